@@ -1,0 +1,20 @@
+cmake_minimum_required(VERSION 3.22)
+project(besra VERSION 0.1.0 LANGUAGES C CXX)
+
+option(BESRA_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(BESRA_WERROR "Treat compiler warnings as errors" OFF)
+
+include(cmake/toolchain.cmake)
+include(cmake/targets.cmake)
+
+# In the order of docs/architecture.md: each folder depends only on those before it.
+foreach(folder core network graph image reference lower passes detect heads plan formats backends
+               runtime)
+  add_subdirectory(src/${folder})
+endforeach()
+add_subdirectory(apps)
+
+if(BESRA_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,12 @@
+#pragma once
+
+// The whole C++ API.
+#include "besra/detection.hpp"
+#include "besra/detector.hpp"
+#include "besra/error.hpp"
+#include "besra/image.hpp"
+#include "besra/log.hpp"
+#include "besra/options.hpp"
+#include "besra/session.hpp"
+#include "besra/tensor.hpp"
+#include "besra/version.hpp"

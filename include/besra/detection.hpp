@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "besra/export.hpp"
+#include "besra/image.hpp"
+
+namespace besra {
+
+// All coordinates are pixels of the upright original image.
+
+struct Box {
+  float x1 = 0, y1 = 0, x2 = 0, y2 = 0;
+};
+
+struct RotatedBox {
+  float cx = 0, cy = 0, width = 0, height = 0;
+  float angle = 0;  ///< Radians, clockwise on the screen.
+};
+
+struct Keypoint {
+  float x = 0, y = 0;
+  float score = 1;  ///< 1 where the model gives none.
+};
+
+/// The pixels of one object, within a rectangle of the image.
+struct Mask {
+  int left = 0, top = 0, width = 0, height = 0;
+  std::vector<std::uint8_t> pixels{};  ///< Row by row: 1 on the object, 0 elsewhere.
+};
+
+struct Detection {
+  int class_id = 0;     ///< The model's own index.
+  std::string label{};  ///< The class's name, or its index where the model has no labels.
+  float score = 0;
+  Box box{};  ///< Clipped to the image. For a rotated box, the upright box around it.
+  std::optional<RotatedBox> rotated{};
+  std::vector<Keypoint> keypoints{};
+  std::optional<Mask> mask{};
+};
+
+/// What was found in one image, best score first.
+struct Detections {
+  std::vector<Detection> items{};
+  int width = 0;  ///< Of the image.
+  int height = 0;
+  /// `top_k` or `max_detections` left out boxes that passed the score threshold.
+  bool truncated = false;
+
+  auto begin() const { return items.begin(); }
+  auto end() const { return items.end(); }
+  std::size_t size() const { return items.size(); }
+  bool empty() const { return items.empty(); }
+  const Detection& operator[](std::size_t index) const { return items[index]; }
+};
+
+/// Draws the boxes with their labels, and any masks and keypoints.
+BESRA_API void draw(Image& image, const Detections& detections);
+
+}  // namespace besra

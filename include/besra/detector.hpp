@@ -1,0 +1,42 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "besra/detection.hpp"
+#include "besra/export.hpp"
+#include "besra/image.hpp"
+#include "besra/options.hpp"
+
+namespace besra {
+
+/// Images in, detections out. Any number of threads may call one detector: they take turns.
+/// Clones run at the same time.
+class BESRA_API Detector {
+ public:
+  /// `model` is a model file of any supported format, or "hf:OWNER/NAME".
+  explicit Detector(const std::filesystem::path& model, const Options& options = {});
+  Detector(Detector&&) noexcept;
+  Detector& operator=(Detector&&) noexcept;
+  ~Detector();
+
+  Detections detect(const ImageView& image, const DetectOptions& options = {}) const;
+  /// One result an image, in order. The images may differ in size and format.
+  std::vector<Detections> detect(std::span<const ImageView> images,
+                                 const DetectOptions& options = {}) const;
+
+  /// Class names by class id.
+  const std::vector<std::string>& labels() const;
+  /// A detector with its own buffers and threads or stream, which shares this one's weights.
+  Detector clone() const;
+
+ private:
+  class Impl;
+  explicit Detector(std::unique_ptr<Impl> impl);
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace besra

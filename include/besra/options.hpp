@@ -1,0 +1,88 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace besra {
+
+struct Size {
+  int width = 0;
+  int height = 0;
+  bool operator==(const Size&) const = default;
+};
+
+enum class Precision {
+  kAuto,  ///< FP32 on a CPU, FP16 on a GPU.
+  kFp32,
+  kFp16,
+};
+
+enum class ResizeMode {
+  kLetterbox,  ///< Keeps the aspect ratio, and pads both sides.
+  kTopLeft,    ///< Keeps the aspect ratio, and pads the right and the bottom.
+  kStretch,
+};
+
+enum class Interpolation {
+  kBilinear,   ///< Half-pixel centres, as OpenCV's INTER_LINEAR.
+  kBicubic,    ///< As OpenCV's INTER_CUBIC.
+  kNearest,    ///< As OpenCV's INTER_NEAREST.
+  kAntialias,  ///< Bilinear, widened when shrinking, as Pillow's BILINEAR.
+};
+
+enum class ColorOrder { kRgb, kBgr };
+
+/// How an image becomes the network's input. What is left unset comes from the model.
+struct PreprocessOptions {
+  std::optional<Size> size{};
+  std::optional<ResizeMode> resize{};
+  std::optional<Interpolation> interpolation{};
+  std::optional<float> pad_value{};  ///< A pixel value, from 0 to 255.
+  std::optional<ColorOrder> color{};
+  /// The input is (pixel - mean) / std, with pixels from 0 to 255, in the order of `color`.
+  std::optional<std::array<float, 3>> mean{};
+  std::optional<std::array<float, 3>> std{};
+};
+
+/// The batch sizes to prepare for. A call with more images than `max` is run in parts.
+struct BatchRange {
+  int min = 1;
+  int opt = 1;  ///< The size that is made ready first.
+  int max = 0;  ///< 0 leaves the choice to the device.
+};
+
+/// How to load a model, and where to run it.
+struct Options {
+  std::string device = "cpu";  ///< "cpu", "cuda" or "cuda:N".
+  std::string backend{};       ///< Empty for the device's own, or "reference".
+  Precision precision = Precision::kAuto;
+  int threads = 0;  ///< 0 for as many as the process may use.
+  BatchRange batch{};
+  /// The most scratch memory, in bytes, that a GPU kernel may ask for.
+  std::size_t workspace_limit = std::size_t{1} << 30;
+
+  /// The second file of a two-file model, where it is not beside the first under the same stem.
+  std::filesystem::path weights{};
+  std::filesystem::path labels{};  ///< A text file with one class name a line.
+  std::string head{};              ///< A family from docs/models.md; empty to recognise it.
+  PreprocessOptions preprocess{};
+};
+
+enum class NmsMode { kClass, kAgnostic, kNone };
+
+/// Which boxes one call keeps. What is left unset comes from the model.
+struct DetectOptions {
+  std::optional<float> score{};  ///< A box is kept if its score is above this.
+  std::optional<float> iou{};    ///< NMS drops a box that overlaps a better one by more than this.
+  std::optional<int> top_k{};    ///< How many of the best boxes enter NMS; 0 for all.
+  std::optional<int> max_detections{};  ///< How many leave it; 0 for all.
+  std::optional<NmsMode> nms{};
+  std::vector<int> classes{};  ///< The class ids to keep; empty for all.
+  bool multi_label = false;    ///< Reports every class of a box that passes, not just the best.
+};
+
+}  // namespace besra

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "besra/export.hpp"
+#include "besra/options.hpp"
+#include "besra/tensor.hpp"
+
+namespace besra {
+
+/// The bare network: tensors in and out, in the source model's own order, types and layout.
+/// Any number of threads may call one session: they take turns. Clones run at the same time.
+class BESRA_API Session {
+ public:
+  /// `model` is a model file of any supported format, or "hf:OWNER/NAME".
+  explicit Session(const std::filesystem::path& model, const Options& options = {});
+  Session(Session&&) noexcept;
+  Session& operator=(Session&&) noexcept;
+  ~Session();
+
+  const std::vector<TensorInfo>& inputs() const;
+  const std::vector<TensorInfo>& outputs() const;
+
+  /// The first run with new input shapes compiles the network for them.
+  std::vector<Tensor> run(std::span<const Tensor> inputs) const;
+  /// The same, writing into those tensors of `outputs` that already have the right type and shape.
+  void run(std::span<const Tensor> inputs, std::vector<Tensor>& outputs) const;
+
+  /// A session with its own buffers and threads or stream, which shares this one's weights.
+  Session clone() const;
+
+ private:
+  class Impl;
+  explicit Session(std::unique_ptr<Impl> impl);
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace besra

@@ -1,0 +1,3 @@
+besra_library(core PUBLIC Threads::Threads)
+set_source_files_properties(version.cpp PROPERTIES
+                            COMPILE_DEFINITIONS BESRA_VERSION="${PROJECT_VERSION}")

@@ -1,0 +1,90 @@
+#include "core/file.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <random>
+#include <system_error>
+
+#include "core/error.hpp"
+
+namespace besra {
+namespace {
+
+std::string last_error() { return std::generic_category().message(errno); }
+
+struct Closer {
+  int descriptor;
+  ~Closer() { ::close(descriptor); }
+};
+
+}  // namespace
+
+Bytes map_file(const fs::path& path) {
+  // O_NONBLOCK, so that a named pipe is refused below instead of waited for.
+  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0) fail(ErrorCode::kIo, "{}: cannot open: {}", path.string(), last_error());
+  const Closer closer{descriptor};
+  struct stat status{};
+  require(::fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode), ErrorCode::kIo, "{}: is {}",
+          path.string(), S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
+  const auto size = static_cast<std::size_t>(status.st_size);
+  if (size == 0) return {};
+  void* data = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  if (data == MAP_FAILED) fail(ErrorCode::kIo, "{}: cannot read: {}", path.string(), last_error());
+  return {{static_cast<const std::byte*>(data), size},
+          std::shared_ptr<void>(data, [size](void* mapped) { ::munmap(mapped, size); })};
+}
+
+AtomicFile::AtomicFile(fs::path path) : path_(std::move(path)) {
+  std::random_device random;
+  temporary_ = path_.parent_path() / fmt::format(".besra-{:08x}{:08x}.part", random(), random());
+  descriptor_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  check(descriptor_ >= 0);
+}
+
+AtomicFile::~AtomicFile() {
+  if (descriptor_ < 0) return;
+  ::close(descriptor_);
+  ::unlink(temporary_.c_str());
+}
+
+void AtomicFile::write(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(descriptor_, bytes.data(), bytes.size());
+    if (written < 0 && errno == EINTR) continue;
+    check(written >= 0);
+    bytes = bytes.subspan(written);
+  }
+}
+
+void AtomicFile::commit() {
+  check(::fsync(descriptor_) == 0 && ::rename(temporary_.c_str(), path_.c_str()) == 0);
+  ::close(std::exchange(descriptor_, -1));
+}
+
+void AtomicFile::check(bool succeeded) const {
+  if (!succeeded) fail(ErrorCode::kIo, "{}: cannot write: {}", path_.string(), last_error());
+}
+
+void write_file(const fs::path& path, std::span<const std::byte> bytes) {
+  AtomicFile file(path);
+  file.write(bytes);
+  file.commit();
+}
+
+fs::path cache_folder() {
+  const auto variable = [](const char* name) {
+    const char* value = std::getenv(name);
+    return fs::path(value != nullptr ? value : "");
+  };
+  if (fs::path own = variable("BESRA_CACHE_DIR"); !own.empty()) return own;
+  if (const fs::path base = variable("XDG_CACHE_HOME"); !base.empty()) return base / "besra";
+  return variable("HOME") / ".cache" / "besra";
+}
+
+}  // namespace besra

@@ -1,0 +1,133 @@
+#include "core/tensor.hpp"
+
+#include <array>
+#include <cstdlib>
+#include <cstring>
+
+#include "core/limits.hpp"
+
+namespace besra {
+namespace {
+
+struct DTypeFacts {
+  std::string_view name;
+  std::size_t size;
+};
+
+constexpr std::array<DTypeFacts, 13> kDTypes = {{{"f32", 4},
+                                                 {"f16", 2},
+                                                 {"bf16", 2},
+                                                 {"f64", 8},
+                                                 {"i8", 1},
+                                                 {"u8", 1},
+                                                 {"i16", 2},
+                                                 {"u16", 2},
+                                                 {"i32", 4},
+                                                 {"u32", 4},
+                                                 {"i64", 8},
+                                                 {"u64", 8},
+                                                 {"bool", 1}}};
+
+constexpr std::size_t kCacheLine = 64;
+
+}  // namespace
+
+std::size_t size_of(DType dtype) { return kDTypes.at(static_cast<int>(dtype)).size; }
+std::string_view name_of(DType dtype) { return kDTypes.at(static_cast<int>(dtype)).name; }
+
+bool is_float(DType dtype) {
+  return dtype == DType::kF32 || dtype == DType::kF16 || dtype == DType::kBF16 ||
+         dtype == DType::kF64;
+}
+
+int64_t element_count(const Shape& shape) {
+  int64_t count = 1;
+  bool empty = false;
+  for (const int64_t extent : shape) {
+    require(extent >= 0, "the shape {} has a negative extent", shape);
+    // The other extents of an empty tensor are bounded too, since they still make its strides.
+    empty |= extent == 0;
+    require(extent <= limits::kTensorElements / count, ErrorCode::kLimitExceeded,
+            "the shape {} is past the limit of {} elements", shape, limits::kTensorElements);
+    count *= std::max<int64_t>(extent, 1);
+  }
+  return empty ? 0 : count;
+}
+
+int64_t extent_between(const Shape& shape, int first, int last) {
+  int64_t product = 1;
+  for (int axis = first; axis < last; ++axis) product *= shape[axis];
+  return product;
+}
+
+Shape dense_strides(const Shape& shape) {
+  Shape strides(shape.size(), 1);
+  for (int axis = static_cast<int>(shape.size()) - 2; axis >= 0; --axis) {
+    strides[axis] = strides[axis + 1] * shape[axis + 1];
+  }
+  return strides;
+}
+
+Shape broadcast(const Shape& a, const Shape& b) {
+  Shape result = a.size() >= b.size() ? a : b;
+  const Shape& shorter = a.size() >= b.size() ? b : a;
+  for (std::size_t i = 0; i < shorter.size(); ++i) {
+    int64_t& extent = result[result.size() - shorter.size() + i];
+    require(extent == shorter[i] || extent == 1 || shorter[i] == 1,
+            "the shapes {} and {} do not broadcast", a, b);
+    if (extent == 1) extent = shorter[i];
+  }
+  return result;
+}
+
+std::string to_string(const TensorType& type) {
+  std::vector<std::string> extents;
+  extents.reserve(type.shape.size());
+  for (const int64_t extent : type.shape) {
+    extents.push_back(extent < 0 ? "?" : std::to_string(extent));
+  }
+  return fmt::format("{}[{}]", name_of(type.dtype), fmt::join(extents, ","));
+}
+
+Tensor::Tensor(DType dtype, Shape shape)
+    : dtype_(dtype), shape_(std::move(shape)), size_(element_count(shape_)) {
+  // calloc leaves large blocks untouched, so pages that are never written cost nothing.
+  std::size_t space = byte_size() + kCacheLine;
+  data_ = std::calloc(space, 1);
+  if (data_ == nullptr) fail(ErrorCode::kOutOfMemory, "out of memory for {}", type_of(*this));
+  owner_ = std::shared_ptr<void>(data_, std::free);
+  std::align(kCacheLine, byte_size(), data_, space);
+}
+
+Tensor Tensor::borrow(DType dtype, Shape shape, void* data, std::shared_ptr<const void> owner) {
+  const int64_t size = element_count(shape);
+  if (size == 0) return {dtype, std::move(shape)};
+  require(data != nullptr, ErrorCode::kInvalidArgument, "a tensor's data is a null pointer");
+  Tensor tensor;
+  tensor.dtype_ = dtype;
+  tensor.shape_ = std::move(shape);
+  tensor.size_ = size;
+  tensor.data_ = data;
+  tensor.owner_ = std::move(owner);
+  return tensor;
+}
+
+Tensor Tensor::reshaped(Shape shape) const {
+  require(element_count(shape) == size_, ErrorCode::kInvalidArgument, "cannot reshape {} to {}",
+          shape_, shape);
+  return borrow(dtype_, std::move(shape), data_, owner_);
+}
+
+Tensor Tensor::clone() const {
+  if (!*this) return {};
+  Tensor copy(dtype_, shape_);
+  std::memcpy(copy.data_, data_, byte_size());
+  return copy;
+}
+
+void Tensor::expect(DType dtype) const {
+  if (dtype == dtype_) return;
+  fail(ErrorCode::kInvalidArgument, "the tensor holds {}, not {}", name_of(dtype_), name_of(dtype));
+}
+
+}  // namespace besra

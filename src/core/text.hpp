@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/file.hpp"
+
+namespace besra {
+
+/// A text file's content without its UTF-8 byte order mark. A binary or UTF-16 file is refused.
+std::string_view as_text(const Bytes& bytes);
+/// as_text of a file. Errors name it.
+std::string read_text(const fs::path& path);
+
+/// Splits at LF, CRLF or CR. Blank lines stay, so an index is a line number less one.
+std::vector<std::string_view> split_lines(std::string_view text);
+std::vector<std::string_view> split(std::string_view text, char separator);
+/// Without the white space at either end.
+std::string_view trim(std::string_view text);
+/// With ASCII letters in lower case.
+std::string lowercase(std::string_view text);
+/// With control characters escaped, so that a user's text cannot steer a terminal.
+std::string printable(std::string_view text);
+
+}  // namespace besra

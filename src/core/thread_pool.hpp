@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+namespace besra {
+
+/// The cores that this process may keep busy: its affinity mask, capped by its cgroup's quota.
+int available_cores();
+
+/// Workers that spin briefly between the loops of a run, and sleep between runs.
+/// One thread at a time may use a pool.
+class ThreadPool {
+ public:
+  /// `threads` counts the caller, who works too; 0 means available_cores().
+  explicit ThreadPool(int threads);
+  ~ThreadPool();
+
+  int size() const;
+
+  /// Calls task(index, worker) for each index below `count`, with worker below size(), and returns
+  /// when all are done. A task must not throw.
+  template <class Task>
+  void parallel_for(std::int64_t count, const Task& task) {
+    run(count, &task, [](const void* erased, std::int64_t index, int worker) {
+      (*static_cast<const Task*>(erased))(index, worker);
+    });
+  }
+
+ private:
+  using Call = void (*)(const void* task, std::int64_t index, int worker);
+  void run(std::int64_t count, const void* task, Call call);
+
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace besra

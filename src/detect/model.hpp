@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "detect/head.hpp"
+#include "image/preprocess.hpp"
+#include "network/network.hpp"
+
+namespace besra {
+
+/// What one of a network's inputs is fed with.
+enum class InputRole {
+  kImage,              ///< [N, C, H, W]
+  kImageChannelsLast,  ///< [N, H, W, C]
+  kScaleHw,            ///< [N, 2]: resized size / source size.
+  kResizedSizeHw,      ///< [N, 2]
+  kSourceSizeWh,       ///< [N, 2]
+  kPixelMask,          ///< [N, H, W]: 1 on the picture, 0 on the padding.
+};
+
+/// A trained model as plain data. An importer fills in what its files state, and
+/// complete_model() works out the rest. Nothing after that knows where the model came from.
+struct Model {
+  std::string format;  ///< For people: "ONNX", "Darknet".
+  Network network;
+  std::map<std::string, std::string> metadata;
+  std::vector<InputRole> input_roles;  ///< One for each input of the network, or none yet.
+  std::optional<Preprocess> preprocess;
+  Head head;
+  std::vector<std::string> labels;
+  /// What was found where, and what was assumed, for `besra inspect`.
+  std::vector<std::string> notes;
+};
+
+}  // namespace besra

@@ -1,0 +1,1 @@
+besra_library(formats RECURSE PUBLIC besra_detect)

@@ -1,0 +1,1 @@
+besra_library(graph PUBLIC besra_core)

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "besra/options.hpp"
+#include "detect/detection_graph.hpp"
+#include "detect/model.hpp"
+
+namespace besra {
+
+/// Works out whatever the importer left open (the head, the inputs' roles, pre-processing, labels)
+/// from the metadata and from what the graph computes, and applies the user's choices. Where the
+/// head cannot be told, the error shows the outputs and the flags to choose from.
+void complete_model(Model& model, const Options& options);
+
+/// The shapes of a completed model's inputs, for one image at `input_size`.
+std::vector<Shape> input_shapes(const Model& model, Size input_size);
+
+/// Specialises a completed model for one image at `input_size`.
+DetectionGraph make_detection_graph(const Model& model, Size input_size);
+
+}  // namespace besra

@@ -1,0 +1,1 @@
+besra_library(image PUBLIC besra_core)

@@ -1,0 +1,1 @@
+besra_library(network PUBLIC besra_core)

@@ -1,0 +1,1 @@
+besra_library(passes PUBLIC besra_graph PRIVATE besra_reference)

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "graph/graph.hpp"
+
+// Each pass returns a graph with the same results, inputs and outputs, unless it says otherwise.
+namespace besra {
+
+/// Folds constants, drops nodes that do nothing, joins chains of reshapes, transposes and slices,
+/// and computes equal nodes once.
+Graph simplify(const Graph& graph);
+
+/// Moves transposes towards the outputs until they cancel, so that a convolutional body stays
+/// channels-last from end to end.
+Graph sink_transposes(const Graph& graph);
+
+/// Recognises SiLU, Mish, HardSwish, GELU and LayerNorm written out in smaller operators.
+Graph recognize_functions(const Graph& graph);
+
+/// Turns products with a constant matrix into 1x1 convolutions.
+Graph matmul_to_conv(const Graph& graph);
+
+/// Folds padding before a convolution, and per-channel scales and shifts after it (batch norm among
+/// them), into the convolution.
+Graph fold_into_conv(const Graph& graph);
+
+/// Moves activations and residual additions into the convolution before them.
+Graph fuse_epilogues(const Graph& graph);
+
+/// All of the passes above, in order.
+Graph optimize(const Graph& graph);
+
+/// Changes input number `input` from [N,C,H,W] to [N,H,W,C], which is what pre-processing writes.
+Graph take_channels_last(const Graph& graph, int input);
+
+}  // namespace besra

@@ -1,0 +1,1 @@
+besra_library(plan PUBLIC besra_detect)

@@ -1,0 +1,1 @@
+besra_library(reference PUBLIC besra_graph)

@@ -1,0 +1,1 @@
+besra_library(runtime PUBLIC besra_plan PRIVATE besra_formats besra_heads besra_lower besra_passes)

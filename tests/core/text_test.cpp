@@ -1,0 +1,35 @@
+#include "core/text.hpp"
+
+#include "support/files.hpp"
+#include "support/tensors.hpp"
+
+namespace besra {
+namespace {
+
+using test::fails_with;
+using testing::ElementsAre;
+
+TEST(Text, ReadsEveryLineEndingAndDropsTheByteOrderMark) {
+  const test::TempFolder folder;
+  const std::string text = read_text(folder.write("a.txt", "\xEF\xBB\xBFone\r\n\ntwo\rthree"));
+  EXPECT_THAT(split_lines(text), ElementsAre("one", "", "two", "three"));
+}
+
+TEST(Text, RefusesUtf16ByName) {
+  const test::TempFolder folder;
+  const fs::path path = folder.write("wide.txt", std::string("\xFF\xFEx\0", 4));
+  EXPECT_THAT([&] { read_text(path); }, fails_with("wide.txt: is not UTF-8"));
+}
+
+TEST(Text, EscapesTerminalControls) { EXPECT_EQ(printable("é\x1b[2J"), "é\\x1b[2J"); }
+
+TEST(AtomicFile, LeavesTheOldContentUnlessCommitted) {
+  const test::TempFolder folder;
+  const fs::path path = folder.write("a", "old");
+  AtomicFile{path}.write(bytes_of("new"));
+  EXPECT_EQ(read_text(path), "old");
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder.path()), {}), 1);
+}
+
+}  // namespace
+}  // namespace besra
