@@ -1,0 +1,89 @@
+#pragma once
+
+// Convolutions on the GPU. Nothing here needs a device: tuner.hpp is the part that does.
+//
+// A convolution is one launch and needs no scratch memory. Each kernel takes part in programmatic
+// dependent launch: before its wait it reads only its weights, and it writes nothing.
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "core/tensor.hpp"
+#include "graph/ops.hpp"
+
+namespace besra::cuda {
+
+/// How an NHWC image lies in device memory.
+struct ConvOperand {
+  DType dtype = DType::kF16;  ///< kF16 or kF32.
+  int64_t pixel_stride = 0;   ///< In elements; at least the channels.
+  /// Whether the first element's address is a multiple of 16 bytes. Any view is right, but the fast
+  /// kernels need this of the input, with a pixel stride that is such a multiple too.
+  bool aligned = true;
+  bool operator==(const ConvOperand&) const = default;
+};
+
+/// The pixel stride to give an FP16 image of up to this many channels, such as a network's input.
+/// What lies past the channels is never used, so it may hold anything.
+constexpr int64_t kStemPixelStride = 4;
+
+/// An FP16 input is multiplied by FP16 weights, and an FP32 input by FP32 weights in true FP32.
+/// Sums, the bias and the activation are always FP32.
+struct ConvProblem {
+  op::Conv conv;
+  Shape input_shape;  ///< [N, H, W, C].
+  int64_t filters = 0;
+  ConvOperand input;
+  ConvOperand output;
+  ConvOperand residual;  ///< Ignored unless the convolution has one.
+
+  Shape output_shape() const;
+  bool operator==(const ConvProblem&) const = default;
+};
+
+/// Names everything in the problem, so it serves as a key.
+std::string to_string(const ConvProblem& problem);
+
+/// What the choice of a kernel depends on.
+struct ConvTarget {
+  int compute_capability = 90;  ///< Ten times the major version, plus the minor.
+  int multiprocessors = 132;
+  int shared_bytes = 227 * 1024;  ///< The most that a block can opt in to.
+};
+
+/// One way to run a problem.
+struct ConvTactic {
+  enum Family { kPlain, kDirect, kDepthwise, kMma, kWgmma };
+  Family family = kPlain;
+  std::vector<int> parameters;  ///< Their meaning is the family's.
+  bool operator==(const ConvTactic&) const = default;
+};
+
+/// As "mma 64 32 2".
+std::string to_string(const ConvTactic& tactic);
+
+/// Every tactic that can run the problem, best guess first. The last is always the plain one.
+std::vector<ConvTactic> conv_candidates(const ConvProblem& problem, const ConvTarget& target);
+
+/// The weights [O, C/groups, KH, KW] and the bias [O], both f32, in the form that the tactic reads.
+/// Upload the bytes to an address that is a multiple of 256.
+std::vector<std::byte> pack_conv_weights(const ConvProblem& problem, const ConvTactic& tactic,
+                                         const Tensor& weights, const Tensor& bias);
+/// Equal for two tactics only if they pack the same constants into the same bytes.
+std::string conv_packing_key(const ConvProblem& problem, const ConvTactic& tactic);
+
+/// Device addresses of the first element of each operand.
+struct ConvAddresses {
+  std::uint64_t input = 0;
+  std::uint64_t output = 0;
+  std::uint64_t residual = 0;
+  std::uint64_t weights = 0;  ///< What pack_conv_weights() gave.
+};
+
+// With launch.hpp:
+//   Launch conv_launch(const ConvProblem&, const ConvTactic&, const ConvAddresses&);
+// and, in tuner.hpp, for all the convolutions of a plan at once:
+//   std::vector<ConvTactic> choose_conv_tactics(device, std::span<const ConvProblem>, options);
+
+}  // namespace besra::cuda
