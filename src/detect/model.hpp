@@ -21,6 +21,15 @@ enum class InputRole {
   kPixelMask,          ///< [N, H, W]: 1 on the picture, 0 on the padding.
 };
 
+/// A text file that may hold a model's class names.
+struct LabelFile {
+  enum class Origin { kGiven, kSameStem, kSameFolder };  ///< The most trusted first.
+
+  std::string path;
+  std::vector<std::string> lines;
+  Origin origin = Origin::kSameFolder;
+};
+
 /// A trained model as plain data. An importer fills in what its files state, and
 /// complete_model() works out the rest. Nothing after that knows where the model came from.
 struct Model {
@@ -31,6 +40,7 @@ struct Model {
   std::optional<Preprocess> preprocess;
   Head head;
   std::vector<std::string> labels;
+  std::vector<LabelFile> label_files;  ///< For settle_labels() to choose from.
   /// What was found where, and what was assumed, for `besra inspect`.
   std::vector<std::string> notes;
 };

@@ -1,0 +1,184 @@
+#include "formats/file_kind.hpp"
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+
+namespace besra {
+namespace {
+
+using namespace std::string_view_literals;
+
+constexpr std::size_t kSniffedBytes = std::size_t{1} << 16;
+
+constexpr std::string_view kCheckpoint =
+    "is a PyTorch checkpoint or another Python pickle, which only its own Python code can run. "
+    "Export it to ONNX: `yolo export model=FILE format=onnx` for Ultralytics, `python export.py "
+    "--weights FILE --include onnx` for YOLOv5, or else torch.onnx.export";
+constexpr std::string_view kPlan =
+    "is a TensorRT plan, which only runs on the TensorRT version and GPU that built it. Give "
+    "Besra the ONNX file that it was built from, or export one: `yolo export format=onnx`";
+constexpr std::string_view kPicture = "is a picture, not a model. Name the model first";
+constexpr std::string_view kArchive =
+    "is a compressed archive. Unpack it, and name the model in it";
+
+struct Signature {
+  std::size_t offset;
+  std::string_view bytes;
+  std::string_view message;
+};
+
+constexpr Signature kRefused[] = {
+    {0, "\x80\x02", kCheckpoint},
+    {0, "\x80\x03", kCheckpoint},
+    {0, "\x80\x04\x95", kCheckpoint},
+    {0, "\x80\x05\x95", kCheckpoint},
+    {0, "ptrt", kPlan},
+    {0, "ftrt", kPlan},
+    {0, "\xFF\xD8\xFF", kPicture},
+    {0, "\x89PNG", kPicture},
+    {0, "GIF8", kPicture},
+    {0, "II*\0"sv, kPicture},
+    {0, "MM\0*"sv, kPicture},
+    {8, "WEBP", kPicture},
+    {4, "ftyp", "is a video or a picture, not a model. Name the model first"},
+    {0, "PK\x03\x04", kArchive},
+    {0, "\x1F\x8B\x08", kArchive},
+    {0, "\xFD\x37zXZ", kArchive},
+    {0, "7z\xBC\xAF", kArchive},
+    {257, "ustar", kArchive},
+    {4, "TFL3",
+     "is a TensorFlow Lite model, which Besra does not read. Convert it to ONNX: "
+     "`python -m tf2onnx.convert --tflite FILE --output model.onnx`"},
+    {4, "ORTM", "is in ONNX Runtime's own format. Give Besra the ONNX file that it was made from"},
+    {0, "\x89HDF", "is a Keras or other HDF5 file. Convert the model to ONNX with tf2onnx"},
+    {0, "7767517", "is an ncnn model. Give Besra the ONNX or Darknet model that it was made from"},
+    {0, "RKNN", "is an RKNN model. Give Besra the ONNX file that it was made from"},
+    {0, "GGUF", "is a GGUF file, which Besra does not read. Export the model to ONNX"},
+    {0, "\x93NUMPY", "is a NumPy array, not a model"},
+};
+
+[[noreturn]] void refuse(std::string_view message) { fail(ErrorCode::kUnsupported, "{}", message); }
+
+bool has_at(std::string_view data, std::size_t offset, std::string_view bytes) {
+  return offset <= data.size() && data.substr(offset).starts_with(bytes);
+}
+
+bool contains(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
+
+/// The little-endian word at `index`; all ones past the end.
+std::uint32_t word(std::string_view data, std::size_t index) {
+  std::uint32_t value = ~0U;
+  if (data.size() >= 4 * (index + 1)) std::memcpy(&value, data.data() + 4 * index, 4);
+  return value;
+}
+
+bool is_text(std::string_view start) {
+  return std::ranges::none_of(start,
+                              [](unsigned char c) { return c < '\t' || (c > '\r' && c < 26); });
+}
+
+std::string_view without_mark(std::string_view text) {
+  return text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
+}
+
+FileKind identify_binary(std::string_view data) {
+  const std::string_view start = data.substr(0, kSniffedBytes);
+  if (word(data, 0) <= 1 && word(data, 1) <= 1001 && word(data, 2) < 1000) {
+    return FileKind::kDarknetWeights;
+  }
+  if (word(data, 1) == 0 && has_at(data, 8, "{")) return FileKind::kSafetensors;
+  // Ultralytics puts a length and that much JSON before the plan.
+  if (has_at(data, 4, "{\"") && has_at(data, std::size_t{word(data, 0)} + 3, "}")) refuse(kPlan);
+  if (data.starts_with("BM") && word(data.substr(2), 1) == 0) refuse(kPicture);
+  require(!data.starts_with("\xFF\xFE") && !data.starts_with("\xFE\xFF"),
+          "is UTF-16 text; save it again as UTF-8");
+  // These formats' first protobuf field is a string or a message, where ONNX's is a number.
+  if (data.starts_with('\x0A') && contains(start, "Placeholder")) {
+    refuse("is a TensorFlow graph, which Besra does not read. Convert it to ONNX with tf2onnx");
+  }
+  if (data.starts_with('\x0A') && contains(start, "feed")) {
+    refuse("is a Paddle model, which Besra does not read. Convert it to ONNX with paddle2onnx");
+  }
+  if (data.starts_with('\x0A')) {
+    refuse("looks like a Caffe or TensorFlow model, which Besra does not read. Convert it to ONNX");
+  }
+  return FileKind::kOnnx;
+}
+
+FileKind identify_text(std::string_view text) {
+  std::vector<std::string> lines;
+  for (const std::string_view line : split_lines(text)) {
+    std::string packed = lowercase(line);
+    std::erase_if(packed, [](char c) { return c == ' ' || c == '\t' || c == '"' || c == '\''; });
+    if (!packed.empty() && packed[0] != '#' && packed[0] != ';') lines.push_back(std::move(packed));
+  }
+  const auto has_line = [&](std::string_view prefix) {
+    return std::ranges::any_of(lines, [&](const auto& line) { return line.starts_with(prefix); });
+  };
+  if (lines.empty()) return FileKind::kOtherText;
+  if (has_line("[net]") || has_line("[network]")) return FileKind::kDarknetCfg;
+  if (has_line("[property]")) return FileKind::kDeepStreamConfig;
+  if (has_line("[conv")) return FileKind::kDarknetCfg;
+  if (has_line("[application]")) {
+    refuse("configures a whole DeepStream application. Name the config-file of its [primary-gie]");
+  }
+  if (lines[0].starts_with('{')) return FileKind::kJson;
+  if (lines.size() > 1 && lines[0].find_first_not_of("0123456789") == std::string::npos) {
+    return FileKind::kWts;
+  }
+  if (lines[0].starts_with('<') && has_line("<net")) {
+    refuse("is an OpenVINO model. Give Besra the ONNX file that it was made from");
+  }
+  if (has_line("layer{") || has_line("layers{")) {
+    refuse("describes a Caffe model, which Besra does not read. Convert it to ONNX");
+  }
+  if (has_line("node{")) {
+    refuse("describes a TensorFlow graph, which Besra does not read. Convert it with tf2onnx");
+  }
+  if (has_line("backbone:")) {
+    refuse("describes a network for training. Export the trained model to ONNX, and name that");
+  }
+  return has_line("version:") || has_line("model:") ? FileKind::kBesraConfig : FileKind::kOtherText;
+}
+
+}  // namespace
+
+void refuse_placeholder(const Bytes& bytes) {
+  require(bytes.size() > 0, "is empty; if it was downloaded, download it again");
+  const std::string_view start = without_mark(bytes.text().substr(0, 1024));
+  require(!start.starts_with("version https://git-lfs."),
+          "is a Git LFS pointer, not the file itself. Run `git lfs pull` in its repository");
+  const std::vector<std::string_view> lines = split_lines(start);
+  const auto first = std::ranges::find_if(lines, [](auto line) { return !trim(line).empty(); });
+  if (first == lines.end()) return;
+  const std::string opening = lowercase(trim(*first));
+  require(!opening.starts_with("<!doctype html") && !opening.starts_with("<html"),
+          "line {}: this is a web page (HTML), saved in the file's place. Download the file again, "
+          "by its raw or direct link",
+          first - lines.begin() + 1);
+}
+
+FileKind identify(const Bytes& bytes) {
+  refuse_placeholder(bytes);
+  const std::string_view data = bytes.text();
+  const std::string_view start = data.substr(0, kSniffedBytes);
+  if (data.starts_with("PK\x03\x04") && contains(start, ".pkl")) refuse(kCheckpoint);
+  // First, because the length that opens a safetensors file can look like a short signature.
+  if (word(data, 1) == 0 && has_at(data, 8, "{\"")) return FileKind::kSafetensors;
+  const bool text = is_text(start);
+  for (const Signature& signature : kRefused) {
+    // Further in, a text file can hold any word by chance.
+    if ((signature.offset == 0 || !text) && has_at(data, signature.offset, signature.bytes)) {
+      refuse(signature.message);
+    }
+  }
+  return text ? identify_text(without_mark(start)) : identify_binary(data);
+}
+
+}  // namespace besra

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "core/file.hpp"
+
+namespace besra {
+
+/// What a file holds, by its content alone.
+enum class FileKind {
+  kOnnx,  ///< Also any binary file that is nothing else, since ONNX has no signature.
+  kSafetensors,
+  kJson,
+  kDarknetCfg,
+  kDarknetWeights,
+  kWts,
+  kDeepStreamConfig,
+  kBesraConfig,
+  kOtherText,
+};
+
+/// Throws for what people pass by mistake (a checkpoint, a failed download, a picture) and for the
+/// formats that Besra does not read, saying what the file is and what to do.
+FileKind identify(const Bytes& bytes);
+
+/// Throws if the file is empty, or is what a failed download or clone leaves in a file's place.
+void refuse_placeholder(const Bytes& bytes);
+
+}  // namespace besra
