@@ -19,6 +19,9 @@ struct StepTime {
   double milliseconds = 0;
 };
 
+/// Zeroed tensors, as for a program's inputs or outputs.
+std::vector<Tensor> allocate(const std::vector<TensorType>& types);
+
 /// A graph made ready to run.
 class Program {
  public:
