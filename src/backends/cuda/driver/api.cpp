@@ -1,0 +1,86 @@
+#include "backends/cuda/driver/api.hpp"
+
+#include <dlfcn.h>
+
+#include "core/error.hpp"
+
+namespace besra::cuda {
+namespace {
+
+template <class Function>
+void look_up(void* library, const char* name, Function& function) {
+  function = reinterpret_cast<Function>(::dlsym(library, name));
+  require(function != nullptr, ErrorCode::kDeviceUnavailable,
+          "the NVIDIA driver is too old for CUDA {}.{}: it lacks {}", CUDA_VERSION / 1000,
+          CUDA_VERSION % 1000 / 10, name);
+}
+
+const char* describe(const Driver& functions, CUresult result) {
+  const char* text = nullptr;
+  return functions.cuGetErrorString(result, &text) == CUDA_SUCCESS ? text : "unknown error";
+}
+
+Driver load_driver() {
+  void* library = ::dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) {
+    fail(ErrorCode::kDeviceUnavailable, "no NVIDIA driver is installed ({})", ::dlerror());
+  }
+  Driver functions;
+  // The header renames functions to their current versions, hence the second expansion.
+#define BESRA_QUOTE(name) #name
+#define BESRA_LOOK_UP(name) look_up(library, BESRA_QUOTE(name), functions.name);
+  BESRA_DRIVER_FUNCTIONS(BESRA_LOOK_UP)
+#undef BESRA_LOOK_UP
+#undef BESRA_QUOTE
+  const CUresult started = functions.cuInit(0);
+  require(started == CUDA_SUCCESS, ErrorCode::kDeviceUnavailable,
+          "the NVIDIA driver did not start: {}", describe(functions, started));
+  return functions;
+}
+
+ErrorCode code_for(CUresult result) {
+  switch (result) {
+    case CUDA_ERROR_OUT_OF_MEMORY:
+      return ErrorCode::kOutOfMemory;
+    case CUDA_ERROR_NO_DEVICE:
+    case CUDA_ERROR_INVALID_DEVICE:
+    case CUDA_ERROR_DEVICE_UNAVAILABLE:
+    case CUDA_ERROR_DEVICE_NOT_LICENSED:
+    case CUDA_ERROR_NO_BINARY_FOR_GPU:
+    case CUDA_ERROR_SYSTEM_NOT_READY:
+    case CUDA_ERROR_SYSTEM_DRIVER_MISMATCH:
+      return ErrorCode::kDeviceUnavailable;
+    // After any of these, every later call in the context fails too.
+    case CUDA_ERROR_ECC_UNCORRECTABLE:
+    case CUDA_ERROR_NVLINK_UNCORRECTABLE:
+    case CUDA_ERROR_ILLEGAL_ADDRESS:
+    case CUDA_ERROR_LAUNCH_TIMEOUT:
+    case CUDA_ERROR_CONTEXT_IS_DESTROYED:
+    case CUDA_ERROR_ASSERT:
+    case CUDA_ERROR_HARDWARE_STACK_ERROR:
+    case CUDA_ERROR_ILLEGAL_INSTRUCTION:
+    case CUDA_ERROR_MISALIGNED_ADDRESS:
+    case CUDA_ERROR_INVALID_ADDRESS_SPACE:
+    case CUDA_ERROR_INVALID_PC:
+    case CUDA_ERROR_LAUNCH_FAILED:
+    case CUDA_ERROR_DEINITIALIZED:
+    case CUDA_ERROR_UNKNOWN:
+      return ErrorCode::kDeviceLost;
+    default:
+      return ErrorCode::kInternal;
+  }
+}
+
+}  // namespace
+
+const Driver& driver() {
+  static const Driver functions = load_driver();
+  return functions;
+}
+
+void check(CUresult result, std::string_view action) {
+  if (result == CUDA_SUCCESS) return;
+  fail(code_for(result), "CUDA: {}: {}", action, describe(driver(), result));
+}
+
+}  // namespace besra::cuda

@@ -1,0 +1,40 @@
+#pragma once
+
+// NVRTC, which works without a GPU or a driver.
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "backends/cuda/driver/launch.hpp"
+
+namespace besra::cuda {
+
+struct EmbeddedFile {
+  const char* path;  ///< From src/, as in an #include.
+  const char* text;
+};
+
+/// All that a kernel can include: this folder's .cu and .cuh files, and the headers that the host
+/// shares with them. The toolkit's headers are not among them, since users need not have those.
+std::span<const EmbeddedFile> embedded_files();
+
+/// 32 hexadecimal digits that stand for `content`.
+std::string fingerprint(std::string_view content);
+/// Changes with NVRTC's version and the embedded files: a part of every key of a disk cache.
+const std::string& toolchain_fingerprint();
+
+struct Cubin {
+  std::string code;
+  std::string log;  ///< Warnings, registers and spills; empty if the code came from the cache.
+};
+
+/// Compiles for a compute capability (90 means sm_90a), past the cache. Throws kInternal with the
+/// compiler's messages.
+Cubin compile_kernel(const KernelSource& source, int capability);
+
+/// The same for many, in parallel and through the cache on disk.
+std::vector<Cubin> compile_kernels(std::span<const KernelSource> sources, int capability);
+
+}  // namespace besra::cuda

@@ -1,0 +1,150 @@
+#include "backends/cuda/driver/device.hpp"
+
+#include <array>
+#include <utility>
+
+#include "core/error.hpp"
+
+namespace besra::cuda {
+namespace {
+
+constexpr int kOldestCapability = 75;
+
+thread_local const Device* current_device = nullptr;
+
+DeviceInfo read_info(CUdevice device) {
+  const auto attribute = [device](CUdevice_attribute which) {
+    int value = 0;
+    BESRA_CU(cuDeviceGetAttribute, &value, which, device);
+    return value;
+  };
+  std::array<char, 256> name{};
+  BESRA_CU(cuDeviceGetName, name.data(), name.size() - 1, device);
+  return {
+      .name = name.data(),
+      .capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                    attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+      .multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+      .shared_bytes_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+      .l2_bytes = attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)};
+}
+
+}  // namespace
+
+Device::Scope::Scope(const Device& device) : outer_(current_device) {
+  BESRA_CU(cuCtxPushCurrent, device.context_);
+  current_device = &device;
+}
+
+Device::Scope::~Scope() {
+  CUcontext popped = nullptr;
+  driver().cuCtxPopCurrent(&popped);
+  current_device = outer_;
+}
+
+std::shared_ptr<const Device> Device::open(int ordinal) {
+  return std::make_shared<Device>(ordinal);
+}
+
+const Device& Device::current() {
+  require(current_device != nullptr, ErrorCode::kInternal, "no CUDA device is current");
+  return *current_device;
+}
+
+Device::Device(int ordinal) : ordinal_(ordinal) {
+  int count = 0;
+  BESRA_CU(cuDeviceGetCount, &count);
+  require(0 <= ordinal && ordinal < count, ErrorCode::kDeviceUnavailable,
+          "there is no GPU number {}: this machine has {}, counted from 0", ordinal, count);
+  BESRA_CU(cuDeviceGet, &handle_, ordinal);
+  info_ = read_info(handle_);
+  require(info_.capability >= kOldestCapability, ErrorCode::kDeviceUnavailable,
+          "the {} is too old: Besra needs compute capability 7.5 (Turing) or later", info_.name);
+  BESRA_CU(cuDevicePrimaryCtxRetain, &context_, handle_);
+}
+
+Device::~Device() { driver().cuDevicePrimaryCtxRelease(handle_); }
+
+std::size_t Device::free_bytes() const {
+  const Scope scope(*this);
+  std::size_t free = 0;
+  std::size_t total = 0;
+  BESRA_CU(cuMemGetInfo, &free, &total);
+  return free;
+}
+
+std::shared_ptr<void> Device::on_release(std::function<void()> release) const {
+  return {nullptr, [device = shared_from_this(), release = std::move(release)](void*) {
+            // This fails only if the context has gone, and the object with it.
+            if (driver().cuCtxPushCurrent(device->context_) != CUDA_SUCCESS) return;
+            release();
+            CUcontext popped = nullptr;
+            driver().cuCtxPopCurrent(&popped);
+          }};
+}
+
+DeviceMemory::DeviceMemory(std::size_t bytes) : size_(bytes) {
+  if (bytes == 0) return;
+  const Device& device = Device::current();
+  CUdeviceptr address = 0;
+  check(driver().cuMemAlloc(&address, bytes),
+        fmt::format("allocating {:.1f} MiB on the {}", bytes / 1048576.0, device.info().name));
+  address_ = address;
+  owner_ = device.on_release([address] { driver().cuMemFree(address); });
+}
+
+PinnedMemory::PinnedMemory(std::size_t bytes) : size_(bytes) {
+  if (bytes == 0) return;
+  void* data = nullptr;
+  check(driver().cuMemHostAlloc(&data, bytes, CU_MEMHOSTALLOC_DEVICEMAP),
+        fmt::format("allocating {:.1f} MiB of page-locked memory", bytes / 1048576.0));
+  data_ = static_cast<std::byte*>(data);
+  owner_ = Device::current().on_release([data] { driver().cuMemFreeHost(data); });
+}
+
+Stream::Stream() {
+  BESRA_CU(cuStreamCreate, &handle_, CU_STREAM_NON_BLOCKING);
+  owner_ = Device::current().on_release([handle = handle_] { driver().cuStreamDestroy(handle); });
+}
+
+void Stream::upload(Address to, std::span<const std::byte> from) const {
+  if (!from.empty()) BESRA_CU(cuMemcpyHtoDAsync, to, from.data(), from.size(), handle_);
+}
+
+void Stream::download(std::span<std::byte> to, Address from) const {
+  if (!to.empty()) BESRA_CU(cuMemcpyDtoHAsync, to.data(), from, to.size(), handle_);
+}
+
+void Stream::copy(Address to, Address from, std::size_t bytes) const {
+  if (bytes > 0) BESRA_CU(cuMemcpyDtoDAsync, to, from, bytes, handle_);
+}
+
+void Stream::fill(Address to, std::uint8_t value, std::size_t bytes) const {
+  if (bytes > 0) BESRA_CU(cuMemsetD8Async, to, value, bytes, handle_);
+}
+
+void Stream::synchronize() const { BESRA_CU(cuStreamSynchronize, handle_); }
+
+Event::Event(Kind kind) {
+  BESRA_CU(cuEventCreate, &handle_, kind == kTimed ? CU_EVENT_DEFAULT : CU_EVENT_DISABLE_TIMING);
+  owner_ = Device::current().on_release([handle = handle_] { driver().cuEventDestroy(handle); });
+}
+
+void Event::record(const Stream& stream) const {
+  BESRA_CU(cuEventRecord, handle_, stream.handle());
+}
+
+void Event::hold_back(const Stream& stream) const {
+  BESRA_CU(cuStreamWaitEvent, stream.handle(), handle_, 0);
+}
+
+void Event::synchronize() const { BESRA_CU(cuEventSynchronize, handle_); }
+
+float Event::milliseconds_since(const Event& start) const {
+  synchronize();
+  float milliseconds = 0;
+  BESRA_CU(cuEventElapsedTime, &milliseconds, start.handle_, handle_);
+  return milliseconds;
+}
+
+}  // namespace besra::cuda

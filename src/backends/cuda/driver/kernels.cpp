@@ -1,0 +1,152 @@
+#include "backends/cuda/driver/kernels.hpp"
+
+#include <algorithm>
+
+#include "backends/cuda/driver/compiler.hpp"
+#include "core/error.hpp"
+
+namespace besra::cuda {
+namespace {
+
+bool may_start_early(const Launch& launch) {
+  return launch.programmatic && Device::current().info().capability >= 90;
+}
+
+CUlaunchAttribute cluster_attribute(const Dim3& cluster) {
+  CUlaunchAttribute attribute{.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION};
+  attribute.value.clusterDim.x = cluster.x;
+  attribute.value.clusterDim.y = cluster.y;
+  attribute.value.clusterDim.z = cluster.z;
+  return attribute;
+}
+
+/// The fields that the driver's two descriptions of a launch have in common.
+template <class Description>
+Description describe(const Launch& launch) {
+  Description description{};
+  description.gridDimX = launch.grid.x;
+  description.gridDimY = launch.grid.y;
+  description.gridDimZ = launch.grid.z;
+  description.blockDimX = launch.block.x;
+  description.blockDimY = launch.block.y;
+  description.blockDimZ = launch.block.z;
+  description.sharedMemBytes = launch.shared_bytes;
+  return description;
+}
+
+std::vector<std::vector<int>> in_sequence(std::size_t count) {
+  std::vector<std::vector<int>> after(count);
+  for (int index = 1; index < count; ++index) after[index] = {index - 1};
+  return after;
+}
+
+}  // namespace
+
+void Kernels::prepare(std::span<const KernelSource> sources) {
+  std::vector<KernelSource> missing;
+  {
+    const std::lock_guard lock(mutex_);
+    std::ranges::copy_if(sources, std::back_inserter(missing),
+                         [this](const KernelSource& source) { return !loaded_.contains(source); });
+  }
+  std::ranges::sort(missing);
+  missing.erase(std::unique(missing.begin(), missing.end()), missing.end());
+
+  const Device& device = Device::current();
+  const std::vector<Cubin> cubins = compile_kernels(missing, device.info().capability);
+  for (std::size_t index = 0; index < missing.size(); ++index) {
+    CUmodule module = nullptr;
+    BESRA_CU(cuModuleLoadData, &module, cubins[index].code.data());
+    Loaded loaded{.module = device.on_release([module] { driver().cuModuleUnload(module); })};
+    BESRA_CU(cuModuleGetFunction, &loaded.function, module, missing[index].entry.c_str());
+    const std::lock_guard lock(mutex_);
+    loaded_.try_emplace(missing[index], std::move(loaded));
+  }
+}
+
+void Kernels::prepare(std::span<const Launch> launches) {
+  std::vector<KernelSource> sources;
+  for (const Launch& launch : launches) sources.push_back(launch.kernel);
+  prepare(sources);
+}
+
+CUfunction Kernels::function(const Launch& launch) {
+  prepare(std::span(&launch.kernel, 1));
+  const std::lock_guard lock(mutex_);
+  Loaded& loaded = loaded_.at(launch.kernel);
+  if (launch.shared_bytes > loaded.shared_bytes) {
+    BESRA_CU(cuFuncSetAttribute, loaded.function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+             launch.shared_bytes);
+    loaded.shared_bytes = launch.shared_bytes;
+  }
+  return loaded.function;
+}
+
+void Kernels::launch(const Launch& launch, const Stream& stream) {
+  std::vector<CUlaunchAttribute> attributes;
+  if (launch.cluster.count() > 1) attributes.push_back(cluster_attribute(launch.cluster));
+  if (may_start_early(launch)) {
+    attributes.push_back({.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION});
+    attributes.back().value.programmaticStreamSerializationAllowed = 1;
+  }
+  auto config = describe<CUlaunchConfig>(launch);
+  config.hStream = stream.handle();
+  config.attrs = attributes.data();
+  config.numAttrs = attributes.size();
+  std::vector<void*> arguments = launch.arguments.pointers();
+  check(driver().cuLaunchKernelEx(&config, function(launch), arguments.data(), nullptr),
+        launch.kernel.entry);
+}
+
+LaunchGraph::LaunchGraph(Kernels& kernels, std::span<const Launch> launches)
+    : LaunchGraph(kernels, launches, in_sequence(launches.size())) {}
+
+LaunchGraph::LaunchGraph(Kernels& kernels, std::span<const Launch> launches,
+                         std::span<const std::vector<int>> after) {
+  kernels.prepare(launches);
+  const Device& device = Device::current();
+  BESRA_CU(cuGraphCreate, &graph_, 0);
+  graph_owner_ = device.on_release([graph = graph_] { driver().cuGraphDestroy(graph); });
+  for (std::size_t index = 0; index < launches.size(); ++index) {
+    add_node(kernels, launches[index]);
+    CUgraphEdgeData edge{};
+    if (may_start_early(launches[index])) {
+      edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
+      edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
+    }
+    for (const int earlier : after[index]) {
+      BESRA_CU(cuGraphAddDependencies_v2, graph_, &nodes_[earlier], &nodes_[index], &edge, 1);
+    }
+  }
+  BESRA_CU(cuGraphInstantiateWithFlags, &executable_, graph_, 0);
+  executable_owner_ =
+      device.on_release([executable = executable_] { driver().cuGraphExecDestroy(executable); });
+}
+
+void LaunchGraph::add_node(Kernels& kernels, const Launch& launch) {
+  auto parameters = describe<CUDA_KERNEL_NODE_PARAMS>(launch);
+  parameters.func = kernels.function(launch);
+  parameters_.push_back(parameters);
+  std::vector<void*> arguments = launch.arguments.pointers();
+  parameters.kernelParams = arguments.data();
+  CUgraphNode node = nullptr;
+  check(driver().cuGraphAddKernelNode(&node, graph_, nullptr, 0, &parameters), launch.kernel.entry);
+  if (launch.cluster.count() > 1) {
+    const CUlaunchAttribute cluster = cluster_attribute(launch.cluster);
+    BESRA_CU(cuGraphKernelNodeSetAttribute, node, cluster.id, &cluster.value);
+  }
+  nodes_.push_back(node);
+}
+
+void LaunchGraph::set_arguments(int index, const Arguments& arguments) {
+  CUDA_KERNEL_NODE_PARAMS parameters = parameters_[index];
+  std::vector<void*> pointers = arguments.pointers();
+  parameters.kernelParams = pointers.data();
+  BESRA_CU(cuGraphExecKernelNodeSetParams, executable_, nodes_[index], &parameters);
+}
+
+void LaunchGraph::run(const Stream& stream) const {
+  BESRA_CU(cuGraphLaunch, executable_, stream.handle());
+}
+
+}  // namespace besra::cuda

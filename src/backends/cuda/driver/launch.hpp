@@ -1,0 +1,79 @@
+#pragma once
+
+// What to run, as plain data: planning needs neither a GPU nor a driver.
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+namespace besra::cuda {
+
+using Address = std::uint64_t;  ///< In a GPU's memory.
+
+/// What planning and compiling need to know of a GPU.
+struct DeviceInfo {
+  std::string name;
+  int capability = 0;  ///< 75 for Turing, 90 for Hopper.
+  int multiprocessors = 0;
+  int shared_bytes_per_block = 0;  ///< The most that a kernel can ask for.
+  int l2_bytes = 0;
+};
+
+/// One translation unit, typically a few definitions and the #include of an embedded file.
+struct KernelSource {
+  std::string entry;  ///< The name of its extern "C" kernel.
+  std::string text;
+  auto operator<=>(const KernelSource&) const = default;
+};
+
+/// A kernel's parameters, in order. An Address stands for a pointer.
+class Arguments {
+ public:
+  Arguments() = default;
+  template <class... Values>
+  static Arguments of(const Values&... values) {
+    Arguments arguments;
+    (arguments.add(values), ...);
+    return arguments;
+  }
+
+  template <class T>
+  void add(const T& value) {
+    static_assert(std::is_trivially_copyable_v<T>);
+    const auto bytes = std::as_bytes(std::span(&value, 1));
+    values_.emplace_back(bytes.begin(), bytes.end());
+  }
+
+  /// As the driver takes them. They last as long as this object.
+  std::vector<void*> pointers() const {
+    std::vector<void*> pointers;
+    pointers.reserve(values_.size());
+    for (const auto& value : values_) pointers.push_back(const_cast<std::byte*>(value.data()));
+    return pointers;
+  }
+
+ private:
+  std::vector<std::vector<std::byte>> values_;
+};
+
+struct Dim3 {
+  std::int64_t x = 1, y = 1, z = 1;
+  std::int64_t count() const { return x * y * z; }
+};
+
+struct Launch {
+  KernelSource kernel;
+  Dim3 grid;
+  Dim3 block;
+  Dim3 cluster;
+  int shared_bytes = 0;  ///< Dynamic.
+  Arguments arguments;
+  /// The kernel may start before the one that it follows has ended. Each of its blocks must then
+  /// call await_inputs() before it ends, and before it touches anything but constants.
+  bool programmatic = false;
+};
+
+}  // namespace besra::cuda
