@@ -9,6 +9,12 @@ Rewriter::Rewriter(const Graph& source)
   }
 }
 
+Rewriter::Rewriter(const Graph& source, Graph target, const std::vector<ValueId>& inputs)
+    : Rewriter(source) {
+  target_ = std::move(target);
+  for (std::size_t i = 0; i < inputs.size(); ++i) mapping_[source.inputs()[i]] = inputs[i];
+}
+
 ValueId Rewriter::operator()(ValueId source_value) {
   if (mapping_[source_value] == kNoValue) {
     const Tensor& constant = source_.constant(source_value);

@@ -9,7 +9,10 @@ namespace besra {
 /// The state of a rewrite: a source graph, and the target that is being made from it.
 class Rewriter {
  public:
+  /// Starts a target with the source's inputs.
   explicit Rewriter(const Graph& source);
+  /// Goes on with `target`, in which `inputs` stand for the source's inputs.
+  Rewriter(const Graph& source, Graph target, const std::vector<ValueId>& inputs);
 
   const Graph& source() const { return source_; }
   Graph& target() { return target_; }

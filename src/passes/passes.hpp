@@ -13,17 +13,20 @@ Graph simplify(const Graph& graph);
 /// channels-last from end to end.
 Graph sink_transposes(const Graph& graph);
 
-/// Recognises SiLU, Mish, HardSwish, GELU and LayerNorm written out in smaller operators.
-Graph recognize_functions(const Graph& graph);
+/// Recognises SiLU, Mish, HardSwish, GELU and the like, written out in smaller operators.
+Graph recognize_activations(const Graph& graph);
+
+/// Recognises a layer norm written out in smaller operators, with its scale and bias.
+Graph recognize_layer_norm(const Graph& graph);
 
 /// Turns products with a constant matrix into 1x1 convolutions.
 Graph matmul_to_conv(const Graph& graph);
 
-/// Folds padding before a convolution, and per-channel scales and shifts after it (batch norm among
-/// them), into the convolution.
-Graph fold_into_conv(const Graph& graph);
+/// Folds zero padding, or a Focus layer's slices, into the convolution that follows.
+Graph fold_conv_inputs(const Graph& graph);
 
-/// Moves activations and residual additions into the convolution before them.
+/// Moves per-channel scales and shifts (batch norm among them), activations and residual additions
+/// into the convolution before them.
 Graph fuse_epilogues(const Graph& graph);
 
 /// All of the passes above, in order.

@@ -1,0 +1,104 @@
+// Exporters spell one activation in many ways, so a few elementwise nodes over one value are told
+// by what they compute, on a set of probes, and not by their arrangement.
+#include <cmath>
+#include <map>
+#include <set>
+
+#include "graph/rewrite.hpp"
+#include "passes/constants.hpp"
+#include "passes/passes.hpp"
+#include "reference/reference.hpp"
+
+namespace besra {
+namespace {
+
+constexpr std::size_t kLongestSpelling = 12;
+constexpr float kTolerance = 1e-5F;
+
+const Tensor& probes() {
+  static const Tensor tensor = [] {
+    std::vector<float> values{-1, -1e9F, -1e4F, -50, -13, 13, 50, 1e4F, 1e9F};
+    for (int i = -32; i <= 32; ++i) values.push_back(0.247F * static_cast<float>(i));
+    return make_vector(values);
+  }();
+  return tensor;
+}
+
+/// Functions that are smooth but for a kink or two, so that the probes pin them down.
+bool is_tame(const Graph& graph, const Node& node) {
+  if (graph.type(node.output()).dtype != DType::kF32) return false;
+  if (const auto* unary = node.as<op::Unary>()) {
+    return unary->kind <= op::Unary::kErf || unary->kind == op::Unary::kNeg;
+  }
+  const auto* binary = node.as<op::Binary>();
+  return binary != nullptr && binary->kind <= op::Binary::kMax;
+}
+
+/// What the producers of `values` make of the probes, fed in as `root`.
+Tensor evaluate(const Graph& graph, const std::set<ValueId>& values, ValueId root) {
+  std::map<ValueId, Tensor> results{{root, probes()}};
+  for (const ValueId id : values) {
+    const Node& node = *graph.producer(id);
+    std::vector<Tensor> inputs;
+    for (const ValueId input : node.inputs) {
+      const Tensor& constant = graph.constant(input);
+      inputs.push_back(constant ? constant.reshaped({1}) : results.at(input));
+    }
+    results[id] = reference::evaluate(node.op, inputs).front();
+  }
+  return results.at(*values.rbegin());
+}
+
+std::optional<op::Unary> identify(const Tensor& results) {
+  using enum op::Unary::Kind;
+  const auto actual = results.values<float>();
+  const op::Unary known[] = {{kSilu},
+                             {kMish},
+                             {kHardSwish},
+                             {kGelu},
+                             {kGeluTanh},
+                             {kSigmoid},
+                             {kClip, 0, 6},
+                             {kHardSigmoid, 1.0F / 6, 0.5F},
+                             {kLeakyRelu, -actual[0]}};
+  for (const op::Unary& candidate : known) {
+    const Tensor expected = reference::evaluate(candidate, {&probes(), 1}).front();
+    const auto close = [](float a, float b) {
+      return std::isfinite(b) && std::abs(a - b) <= kTolerance * std::max(1.0F, std::abs(b));
+    };
+    if (std::ranges::equal(actual, expected.values<float>(), close)) return candidate;
+  }
+  return std::nullopt;
+}
+
+ValueId recognize(Rewriter& rewriter, const Node& node) {
+  const Graph& graph = rewriter.source();
+  // Walks back, latest value first. Whenever one value is left, all since is a function of it.
+  std::set<ValueId> frontier{node.output()};
+  std::set<ValueId> passed;
+  while (passed.size() < kLongestSpelling && !frontier.empty()) {
+    const ValueId latest = frontier.extract(std::prev(frontier.end())).value();
+    const Node* producer = graph.producer(latest);
+    if (producer == nullptr || !is_tame(graph, *producer)) break;
+    passed.insert(latest);
+    for (const ValueId input : producer->inputs) {
+      if (!graph.constant(input)) {
+        frontier.insert(input);
+      } else if (!scalar_constant(graph, input)) {
+        return kNoValue;
+      }
+    }
+    if (frontier.size() != 1 || passed.size() < 2) continue;
+    const ValueId root = *frontier.begin();
+    if (const auto activation = identify(evaluate(graph, passed, root))) {
+      return rewriter.target().add(*activation, {rewriter(root)}, node.name);
+    }
+  }
+  return kNoValue;
+}
+
+}  // namespace
+
+Graph recognize_activations(const Graph& graph) { return rewrite(graph, recognize); }
+
+}  // namespace besra

@@ -1,0 +1,1 @@
+besra_test(passes besra_passes besra_reference)

@@ -1,0 +1,1 @@
+besra_test(plan besra_plan)
