@@ -89,7 +89,7 @@ std::string_view without_mark(std::string_view text) {
 
 FileKind identify_binary(std::string_view data) {
   const std::string_view start = data.substr(0, kSniffedBytes);
-  if (word(data, 0) <= 1 && word(data, 1) <= 1001 && word(data, 2) < 1000) {
+  if (word(data, 0) < 2000 && word(data, 1) < 2000 && word(data, 2) < 2000) {
     return FileKind::kDarknetWeights;
   }
   if (word(data, 1) == 0 && has_at(data, 8, "{")) return FileKind::kSafetensors;

@@ -1,6 +1,7 @@
 #include "formats/load.hpp"
 
 #include "core/error.hpp"
+#include "formats/darknet/darknet.hpp"
 #include "formats/file_kind.hpp"
 #include "formats/label_files.hpp"
 #include "formats/onnx/onnx.hpp"
@@ -10,16 +11,27 @@ namespace {
 
 Model import_file(const fs::path& path, const Options& options) {
   const Bytes bytes = map_file(path);
-  return with_context(path.string(), [&] {
-    switch (identify(bytes)) {
-      case FileKind::kOnnx:
-        require(options.weights.empty(), ErrorCode::kInvalidArgument,
-                "an ONNX model has its own weights, so --weights does not apply");
+  const std::string name = path.string();
+  switch (with_context(name, [&] { return identify(bytes); })) {
+    case FileKind::kOnnx:
+      require(options.weights.empty(), ErrorCode::kInvalidArgument,
+              "{}: an ONNX model has its own weights, so --weights does not apply", name);
+      return with_context(name, [&] {
         return read_onnx(bytes, path.has_parent_path() ? path.parent_path() : ".");
-      default:
-        fail(ErrorCode::kUnsupported, "is not a model or a config file that Besra reads");
-    }
-  });
+      });
+    case FileKind::kDarknetCfg:
+      return read_darknet(find_darknet_files(path, options.weights), options.preprocess.size);
+    case FileKind::kDarknetWeights:
+    case FileKind::kWts:
+      require(options.weights.empty(), ErrorCode::kInvalidArgument,
+              "{}: holds weights; with --weights, name the cfg as the model", name);
+      return read_darknet(find_darknet_files({}, path), options.preprocess.size);
+    default:
+      fail(ErrorCode::kUnsupported,
+           "{}: is not a model that Besra reads: ONNX, a Darknet cfg, or a Besra or DeepStream "
+           "config file",
+           name);
+  }
 }
 
 }  // namespace
