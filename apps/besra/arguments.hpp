@@ -1,0 +1,36 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "besra/options.hpp"
+
+namespace besra::cli {
+
+enum ExitStatus { kSuccess = 0, kFailure = 1, kWrongUsage = 2 };
+
+enum class Format { kTable, kJson, kJsonLines, kCoco, kYolo };
+
+/// A parsed command line. Each command reads the fields that its flags set.
+struct Arguments {
+  ExitStatus (*command)(const Arguments&) = nullptr;
+  std::filesystem::path model;
+  std::vector<std::string> inputs;
+  Options options;
+  DetectOptions selection;
+  Format format = Format::kTable;
+  std::filesystem::path output_folder;
+  std::filesystem::path draw_folder;
+
+  std::filesystem::path image;
+  std::optional<int> runs;
+  bool profile = false;
+};
+
+/// Gives an exit status instead if it has printed help, the version, or what is wrong.
+std::variant<Arguments, ExitStatus> parse_arguments(int count, char** words);
+
+}  // namespace besra::cli

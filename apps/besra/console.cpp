@@ -1,0 +1,63 @@
+#include "console.hpp"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstdio>
+
+#include "besra/log.hpp"
+#include "core/error.hpp"
+#include "core/text.hpp"
+
+namespace besra::cli {
+namespace {
+
+std::atomic<bool> bar_is_shown = false;
+
+void clear_bar() {
+  if (bar_is_shown.exchange(false)) std::fputs("\r\x1b[K", stderr);
+}
+
+}  // namespace
+
+void print(std::string_view text) {
+  clear_bar();
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    fail(ErrorCode::kIo, "cannot write the results: {}", std::generic_category().message(errno));
+  }
+}
+
+void print_message(std::string_view kind, std::string_view message) {
+  clear_bar();
+  std::vector<std::string> lines;
+  for (const std::string_view line : split(message, '\n')) lines.push_back(printable(line));
+  std::fputs(fmt::format("besra: {}{}\n", kind, fmt::join(lines, "\n  ")).c_str(), stderr);
+}
+
+void show_library_messages() {
+  set_log_callback([](LogLevel level, std::string_view message) {
+    if (level != LogLevel::kDebug)
+      print_message(level == LogLevel::kWarning ? "warning: " : "", message);
+  });
+}
+
+void make_folder(const std::filesystem::path& folder) {
+  with_context(folder.string(), [&] { std::filesystem::create_directories(folder); });
+}
+
+ProgressBar::~ProgressBar() { clear_bar(); }
+
+void ProgressBar::advance() {
+  constexpr std::size_t kWidth = 30;
+  if (++done_ >= total_ || ::isatty(STDERR_FILENO) == 0) return;
+  const double rate = 1000.0 * static_cast<double>(done_) / stopwatch_.milliseconds();
+  const auto seconds_left = static_cast<long>(static_cast<double>(total_ - done_) / rate);
+  const std::string line = fmt::format("\r[{:<{}}] {}/{}  {:.1f} images/s  {}:{:02} left\x1b[K",
+                                       std::string(kWidth * done_ / total_, '#'), kWidth, done_,
+                                       total_, rate, seconds_left / 60, seconds_left % 60);
+  std::fputs(line.c_str(), stderr);
+  bar_is_shown = true;
+}
+
+}  // namespace besra::cli

@@ -1,0 +1,134 @@
+#include <deque>
+#include <future>
+
+#include "besra/detector.hpp"
+#include "commands.hpp"
+#include "console.hpp"
+#include "core/error.hpp"
+#include "core/thread_pool.hpp"
+#include "result_writer.hpp"
+
+namespace besra::cli {
+namespace {
+
+/// Decodes the next few images on other threads while the detector works.
+class ReadAhead {
+ public:
+  ReadAhead(const std::vector<fs::path>& paths, std::size_t depth) : paths_(paths), depth_(depth) {}
+
+  /// The next image, or its error thrown.
+  Image next() {
+    while (started_ < paths_.size() && pending_.size() <= depth_) {
+      pending_.push_back(std::async(std::launch::async, read_image, paths_[started_++]));
+    }
+    std::future<Image> first = std::move(pending_.front());
+    pending_.pop_front();
+    return first.get();
+  }
+
+ private:
+  const std::vector<fs::path>& paths_;
+  std::size_t depth_;
+  std::size_t started_ = 0;
+  std::deque<std::future<Image>> pending_;
+};
+
+class DetectCommand {
+ public:
+  explicit DetectCommand(const Arguments& arguments)
+      : arguments_(arguments),
+        detector_(arguments.model, arguments.options),
+        sources_(find_sources()),
+        writer_(arguments, sources_, detector_.labels()),
+        progress_(sources_.size()) {}
+
+  ExitStatus run() {
+    // Wrong thresholds are wrong usage, whatever the images are.
+    detector_.detect(std::span<const ImageView>(), arguments_.selection);
+    const std::size_t batch_size = arguments_.options.batch.opt;
+    ReadAhead reader(sources_, std::max<std::size_t>(batch_size, available_cores() / 2));
+    std::vector<Picture> batch;
+    for (const fs::path& source : sources_) {
+      try {
+        batch.push_back({source, reader.next()});
+      } catch (const std::exception& error) {
+        skip(error.what());
+      }
+      if (batch.size() == batch_size || &source == &sources_.back()) {
+        process(batch);
+        batch.clear();
+      }
+    }
+    writer_.finish();
+    return status_;
+  }
+
+ private:
+  struct Picture {
+    fs::path source;
+    Image image;
+  };
+
+  std::vector<fs::path> find_sources() {
+    std::vector<fs::path> sources;
+    for (const std::string& input : arguments_.inputs) {
+      try {
+        std::ranges::move(list_images(input), std::back_inserter(sources));
+      } catch (const Error& error) {
+        report(error.what());
+      }
+    }
+    return sources;
+  }
+
+  void report(std::string_view error) {
+    print_message("error: ", error);
+    status_ = kFailure;
+  }
+
+  void skip(std::string_view error) {
+    report(error);
+    progress_.advance();
+  }
+
+  void process(std::span<Picture> pictures) {
+    std::vector<ImageView> views;
+    for (const Picture& picture : pictures) views.push_back(picture.image);
+    std::vector<Detections> results;
+    try {
+      results = detector_.detect(views, arguments_.selection);
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::kDeviceLost) throw;
+      if (pictures.size() == 1) {
+        return skip(fmt::format("{}: {}", pictures[0].source.string(), error.what()));
+      }
+      // One image's fault must not cost its neighbours their results.
+      for (Picture& picture : pictures) process({&picture, 1});
+    }
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      writer_.write(pictures[i].source, results[i]);
+      if (!arguments_.draw_folder.empty()) {
+        writer_.write_picture(pictures[i].source, pictures[i].image, results[i]);
+      }
+      progress_.advance();
+    }
+  }
+
+  const Arguments& arguments_;
+  ExitStatus status_ = kSuccess;
+  Detector detector_;
+  std::vector<fs::path> sources_;
+  ResultWriter writer_;
+  ProgressBar progress_;
+};
+
+}  // namespace
+
+ExitStatus detect(const Arguments& arguments) {
+  require(arguments.output_folder.empty() || arguments.format == Format::kYolo,
+          ErrorCode::kInvalidArgument,
+          "--output-dir goes with --format yolo; the other formats are printed");
+  return DetectCommand(arguments).run();
+}
+
+}  // namespace besra::cli

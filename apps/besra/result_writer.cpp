@@ -1,0 +1,51 @@
+#include "result_writer.hpp"
+
+#include "console.hpp"
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "results.hpp"
+
+namespace besra::cli {
+
+ResultWriter::ResultWriter(const Arguments& arguments, const std::vector<fs::path>& sources,
+                           const std::vector<std::string>& labels)
+    : arguments_(arguments),
+      labels_(labels),
+      has_many_sources_(sources.size() > 1),
+      picture_names_(arguments.draw_folder, sources),
+      label_names_(arguments.output_folder, sources) {}
+
+void ResultWriter::write(const fs::path& source, const Detections& detections) {
+  switch (arguments_.format) {
+    case Format::kJsonLines:
+      return print(as_json_line(source, detections));
+    case Format::kCoco:
+      for (const std::string& result : as_coco_results(source, detections, labels_)) {
+        print((std::exchange(has_printed_coco_, true) ? ",\n" : "[\n") + result);
+      }
+      return;
+    case Format::kYolo:
+      if (!arguments_.output_folder.empty()) {
+        return write_file(label_names_.next(source, ".txt"), bytes_of(as_yolo_lines(detections)));
+      }
+      if (has_many_sources_) print(fmt::format("# {}\n", printable(source.string())));
+      return print(as_yolo_lines(detections));
+    default:
+      return print(as_table(source, detections));
+  }
+}
+
+void ResultWriter::write_picture(const fs::path& source, Image& image,
+                                 const Detections& detections) {
+  const std::string extension = source.extension().string();
+  const std::string kind = lowercase(extension);
+  const bool writable = kind == ".jpg" || kind == ".jpeg" || kind == ".png";
+  draw(image, detections);
+  write_image(picture_names_.next(source, writable ? extension : ".png"), image);
+}
+
+void ResultWriter::finish() const {
+  if (arguments_.format == Format::kCoco) print(has_printed_coco_ ? "\n]\n" : "[]\n");
+}
+
+}  // namespace besra::cli

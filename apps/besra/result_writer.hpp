@@ -1,0 +1,29 @@
+#pragma once
+
+#include "arguments.hpp"
+#include "besra/detection.hpp"
+#include "image_files.hpp"
+
+namespace besra::cli {
+
+/// Sends each image's detections where the flags of `detect` say.
+class ResultWriter {
+ public:
+  ResultWriter(const Arguments& arguments, const std::vector<fs::path>& sources,
+               const std::vector<std::string>& labels);
+
+  /// Throws if the results cannot be written, which ends the command.
+  void write(const fs::path& source, const Detections& detections);
+  void write_picture(const fs::path& source, Image& image, const Detections& detections);
+  void finish() const;
+
+ private:
+  const Arguments& arguments_;
+  const std::vector<std::string>& labels_;
+  bool has_many_sources_;
+  bool has_printed_coco_ = false;
+  OutputNames picture_names_;
+  OutputNames label_names_;
+};
+
+}  // namespace besra::cli

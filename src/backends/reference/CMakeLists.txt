@@ -1,0 +1,1 @@
+besra_library(reference_backend PUBLIC besra_plan PRIVATE besra_reference)

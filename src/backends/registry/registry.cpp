@@ -1,0 +1,62 @@
+#include "backends/registry/registry.hpp"
+
+#include <charconv>
+
+#include "backends/cpu/cpu.hpp"
+#include "backends/reference/reference_backend.hpp"
+#include "core/isa.hpp"
+#include "core/limits.hpp"
+#include "core/text.hpp"
+#include "core/thread_pool.hpp"
+
+namespace besra {
+namespace {
+
+constexpr ErrorCode kWrong = ErrorCode::kInvalidArgument;
+
+/// The GPU's number, or nothing for the CPU.
+std::optional<int> parse_device(std::string_view given) {
+  const std::string device = lowercase(trim(given));
+  if (device == "cpu") return std::nullopt;
+  if (device == "cuda") return 0;
+  int number = -1;
+  if (device.starts_with("cuda:")) {
+    const char* end = device.data() + device.size();
+    if (std::from_chars(device.data() + 5, end, number).ptr != end) number = -1;
+  }
+  require(number >= 0, kWrong, "the device must be cpu, cuda or cuda:N, not '{}'", given);
+  return number;
+}
+
+void check_batch(const BatchRange& batch) {
+  const int highest = batch.max == 0 ? limits::kBatch : batch.max;
+  require(
+      1 <= batch.min && batch.min <= batch.opt && batch.opt <= highest && highest <= limits::kBatch,
+      kWrong, "the batch sizes need 1 <= min <= opt <= max <= {}, not {}, {}, {}", limits::kBatch,
+      batch.min, batch.opt, batch.max);
+}
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend(const Options& options) {
+  const std::optional<int> gpu = parse_device(options.device);
+  check_batch(options.batch);
+  const bool wants_reference = options.backend == kReferenceBackend;
+  require(options.backend.empty() || wants_reference, kWrong,
+          "there is no back end '{}': leave it out for the device's own, or give '{}'",
+          options.backend, kReferenceBackend);
+  if (gpu) {
+    require(!wants_reference, kWrong, "the reference back end runs only on the CPU");
+    fail(ErrorCode::kDeviceUnavailable, "this build of Besra has no CUDA back end");
+  }
+  require(options.precision != Precision::kFp16, ErrorCode::kUnsupported,
+          "the CPU computes in fp32; fp16 needs a GPU");
+  return wants_reference ? make_reference_backend() : make_cpu_backend(options);
+}
+
+std::vector<BackendStatus> list_backends() {
+  return {{"--device cpu", fmt::format("{}, {} cores", name_of(active_isa()), available_cores())},
+          {"--backend reference", "plain loops, for checking"}};
+}
+
+}  // namespace besra

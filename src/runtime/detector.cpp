@@ -1,0 +1,33 @@
+#include "besra/detector.hpp"
+
+#include "formats/load.hpp"
+#include "runtime/image_runner.hpp"
+
+namespace besra {
+
+class Detector::Impl : public ImageRunner {
+ public:
+  using ImageRunner::ImageRunner;
+};
+
+Detector::Detector(const std::filesystem::path& model, const Options& options)
+    : impl_(std::make_unique<Impl>(model.string(), load_model(model, options), options)) {}
+Detector::Detector(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+Detector::Detector(Detector&&) noexcept = default;
+Detector& Detector::operator=(Detector&&) noexcept = default;
+Detector::~Detector() = default;
+
+Detections Detector::detect(const ImageView& image, const DetectOptions& options) const {
+  return std::move(impl_->detect({&image, 1}, options).front());
+}
+
+std::vector<Detections> Detector::detect(std::span<const ImageView> images,
+                                         const DetectOptions& options) const {
+  return impl_->detect(images, options);
+}
+
+const std::vector<std::string>& Detector::labels() const { return impl_->model().labels; }
+
+Detector Detector::clone() const { return Detector(std::make_unique<Impl>(*impl_)); }
+
+}  // namespace besra

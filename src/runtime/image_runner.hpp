@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "plan/backend.hpp"
+#include "runtime/graph_cache.hpp"
+
+namespace besra {
+
+/// What a Detector does: runs a model on images, compiling it for each input size it needs.
+class ImageRunner {
+ public:
+  /// `name` goes before error messages. The model is as its importer made it.
+  ImageRunner(std::string name, Model model, const Options& options);
+  /// A clone.
+  ImageRunner(const ImageRunner& other);
+  ImageRunner& operator=(const ImageRunner&) = delete;
+
+  const Model& model() const { return shared_->model; }
+  std::vector<Detections> detect(std::span<const ImageView> images, const DetectOptions& options);
+
+ private:
+  struct Shared {
+    std::string name;
+    Model model;
+    GraphCache<Size, DetectionGraph> graphs;
+  };
+  struct Plan {
+    std::shared_ptr<const DetectionGraph> graph;
+    std::unique_ptr<Pipeline> pipeline;
+  };
+
+  /// Compiles now if the input size is known, so that errors and the wait come with loading.
+  void prepare();
+  Pipeline& pipeline_for(Size input_size);
+  Selection selection_for(const DetectOptions& options) const;
+  void add_labels(Detections& detections) const;
+
+  std::shared_ptr<Shared> shared_;
+  std::mutex mutex_;
+  std::unique_ptr<Backend> backend_;
+  RecentCache<Size, Plan> plans_;
+};
+
+}  // namespace besra

@@ -1,0 +1,159 @@
+#include "runtime/network_runner.hpp"
+
+#include "backends/registry/registry.hpp"
+#include "reference/reference.hpp"
+
+namespace besra {
+namespace {
+
+bool fits(const Shape& declared, const Shape& given) {
+  return std::ranges::equal(declared, given, [](int64_t a, int64_t b) { return a < 0 || a == b; });
+}
+
+/// Checks the inputs, and returns in how many parts they are run: more than one where the network
+/// has a fixed batch and was given a multiple of it.
+int64_t count_parts(const Network& network, std::span<const Tensor> inputs) {
+  constexpr ErrorCode kWrong = ErrorCode::kInvalidArgument;
+  require(inputs.size() == network.inputs.size(), kWrong,
+          "the model has {} inputs, but {} were given", network.inputs.size(), inputs.size());
+  int64_t parts = 1;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const TensorInfo& info = network.inputs[i];
+    require(static_cast<bool>(inputs[i]), kWrong, "input '{}' was not given", info.name);
+    Shape shape = inputs[i].shape();
+    if (i == 0 && info.shape.size() > 1 && info.shape[0] > 0 && !shape.empty()) {
+      parts = std::max<int64_t>(shape[0] / info.shape[0], 1);
+    }
+    const bool divides = parts == 1 || (!shape.empty() && shape[0] % parts == 0);
+    if (divides && !shape.empty()) shape[0] /= parts;
+    // An empty shape may also be one that the file does not state.
+    require(divides && (info.shape.empty() || fits(info.shape, shape)) &&
+                is_float(info.dtype) == is_float(inputs[i].dtype()),
+            kWrong, "input '{}' must be {}, not {}", info.name, TensorType{info.dtype, info.shape},
+            type_of(inputs[i]));
+  }
+  return parts;
+}
+
+Tensor part_of(const Tensor& tensor, int64_t part, int64_t parts) {
+  Shape shape = tensor.shape();
+  shape[0] /= parts;
+  return Tensor::borrow(tensor.dtype(), shape,
+                        static_cast<std::byte*>(tensor.data()) + tensor.byte_size() / parts * part);
+}
+
+/// Puts `result` into `output`: into its memory if that fits, since the caller may have bound it.
+void deliver(const Tensor& result, Tensor& output) {
+  if (!output || type_of(output) != type_of(result)) {
+    output = result;
+  } else if (output.data() != result.data()) {
+    std::copy_n(static_cast<const std::byte*>(result.data()), result.byte_size(),
+                static_cast<std::byte*>(output.data()));
+  }
+}
+
+}  // namespace
+
+NetworkRunner::NetworkRunner(std::string name, Network network, const Options& options)
+    : shared_(std::make_shared<Shared>()), backend_(make_backend(options)) {
+  with_context(name, [&] { check_operators(network); });
+  shared_->name = std::move(name);
+  shared_->network = std::move(network);
+  // As the oracle, the reference checks the passes too.
+  shared_->optimizes = options.backend != kReferenceBackend;
+}
+
+NetworkRunner::NetworkRunner(const NetworkRunner& other)
+    : shared_(other.shared_), backend_(other.backend_->clone()) {}
+
+void NetworkRunner::run(std::span<const Tensor> inputs, std::vector<Tensor>& outputs) {
+  call(inputs, outputs, [](Program& program, auto in, auto out) { program.run(in, out); });
+}
+
+double NetworkRunner::time(std::span<const Tensor> inputs, std::vector<Tensor>& outputs) {
+  double total = 0;
+  call(inputs, outputs,
+       [&](Program& program, auto in, auto out) { total += program.time(in, out); });
+  return total;
+}
+
+std::vector<StepTime> NetworkRunner::profile(std::span<const Tensor> inputs) {
+  std::vector<StepTime> steps;
+  std::vector<Tensor> outputs;
+  call(inputs, outputs, [&](Program& program, auto in, auto out) {
+    program.run(in, out);  // Or the first touch of the outputs' pages would be timed.
+    steps = program.profile(in, out);
+  });
+  return steps;
+}
+
+void NetworkRunner::call(std::span<const Tensor> inputs, std::vector<Tensor>& outputs,
+                         const Execute& execute) {
+  const std::lock_guard lock(mutex_);
+  with_context(shared_->name, [&] {
+    const int64_t parts = count_parts(network(), inputs);
+    outputs.resize(network().outputs.size());
+    if (parts == 1) return call_whole(inputs, outputs, execute);
+
+    std::vector<std::vector<Tensor>> pieces(outputs.size());
+    for (int64_t part = 0; part < parts; ++part) {
+      std::vector<Tensor> some_inputs;
+      for (const Tensor& input : inputs) some_inputs.push_back(part_of(input, part, parts));
+      std::vector<Tensor> results(outputs.size());
+      call_whole(some_inputs, results, execute);
+      for (std::size_t i = 0; i < results.size(); ++i) {
+        pieces[i].push_back(results[i].rank() == 0 ? results[i].reshaped({1}) : results[i]);
+      }
+    }
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      deliver(reference::evaluate(op::Concat{0}, pieces[i]).front(), outputs[i]);
+    }
+  });
+}
+
+void NetworkRunner::call_whole(std::span<const Tensor> inputs, std::vector<Tensor>& outputs,
+                               const Execute& execute) {
+  const Plan& plan = plan_for(inputs);
+  const Graph& graph = plan.lowered->graph;
+  const std::optional<Network>& tail = plan.lowered->tail;
+
+  std::vector<Tensor> converted;
+  converted.reserve(inputs.size());
+  for (const ValueId id : graph.inputs()) {
+    converted.push_back(inputs[converted.size()].to(graph.type(id).dtype));
+  }
+  std::vector<Tensor> results;
+  results.reserve(graph.outputs().size());
+  for (const ValueId id : graph.outputs()) {
+    const TensorType& type = graph.type(id);
+    const Tensor bound = tail ? Tensor() : outputs[results.size()];
+    results.push_back(bound && type_of(bound) == type ? bound : Tensor(type.dtype, type.shape));
+  }
+  execute(*plan.program, converted, results);
+  if (tail) {
+    results = interpret(*tail, results);
+    // A result may be one of the model's own constants.
+    for (Tensor& result : results) result = result.clone();
+  }
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const DType declared = network().outputs[i].dtype;
+    const bool narrows = is_float(declared) && is_float(results[i].dtype());
+    deliver(narrows ? results[i].to(declared) : results[i], outputs[i]);
+  }
+}
+
+NetworkRunner::Plan& NetworkRunner::plan_for(std::span<const Tensor> inputs) {
+  std::vector<Shape> shapes;
+  for (const Tensor& input : inputs) shapes.push_back(input.shape());
+  return plans_.get(shapes, [&] {
+    auto lowered = shared_->graphs.get(shapes, [&] {
+      Lowered made = lower(network(), shapes);
+      if (shared_->optimizes) made.graph = optimize(made.graph);
+      return made;
+    });
+    auto program = backend_->compile(lowered->graph);
+    return Plan{std::move(lowered), std::move(program)};
+  });
+}
+
+}  // namespace besra

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "lower/lower.hpp"
+#include "plan/backend.hpp"
+#include "runtime/graph_cache.hpp"
+
+namespace besra {
+
+/// What a Session does: runs a network on tensors, compiling it for each set of shapes it meets.
+class NetworkRunner {
+ public:
+  /// `name` goes before error messages.
+  NetworkRunner(std::string name, Network network, const Options& options);
+  /// A clone.
+  NetworkRunner(const NetworkRunner& other);
+  NetworkRunner& operator=(const NetworkRunner&) = delete;
+
+  const Network& network() const { return shared_->network; }
+  void run(std::span<const Tensor> inputs, std::vector<Tensor>& outputs);
+  /// Runs once, and returns the milliseconds that the network itself took.
+  double time(std::span<const Tensor> inputs, std::vector<Tensor>& outputs);
+  std::vector<StepTime> profile(std::span<const Tensor> inputs);
+
+ private:
+  struct Shared {
+    std::string name;
+    Network network;
+    bool optimizes = true;
+    GraphCache<std::vector<Shape>, Lowered> graphs;
+  };
+  struct Plan {
+    std::shared_ptr<const Lowered> lowered;
+    std::unique_ptr<Program> program;
+  };
+  /// How a call executes a program: plainly, timed or profiled.
+  using Execute = std::function<void(Program&, std::span<const Tensor>, std::span<const Tensor>)>;
+
+  void call(std::span<const Tensor> inputs, std::vector<Tensor>& outputs, const Execute& execute);
+  void call_whole(std::span<const Tensor> inputs, std::vector<Tensor>& outputs,
+                  const Execute& execute);
+  Plan& plan_for(std::span<const Tensor> inputs);
+
+  std::shared_ptr<Shared> shared_;
+  std::mutex mutex_;
+  std::unique_ptr<Backend> backend_;
+  RecentCache<std::vector<Shape>, Plan> plans_;
+};
+
+}  // namespace besra

@@ -1,0 +1,35 @@
+#include "besra/session.hpp"
+
+#include "formats/load.hpp"
+#include "runtime/network_runner.hpp"
+
+namespace besra {
+
+class Session::Impl : public NetworkRunner {
+ public:
+  using NetworkRunner::NetworkRunner;
+};
+
+Session::Session(const std::filesystem::path& model, const Options& options)
+    : impl_(std::make_unique<Impl>(model.string(), load_model(model, options).network, options)) {}
+Session::Session(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+Session::Session(Session&&) noexcept = default;
+Session& Session::operator=(Session&&) noexcept = default;
+Session::~Session() = default;
+
+const std::vector<TensorInfo>& Session::inputs() const { return impl_->network().inputs; }
+const std::vector<TensorInfo>& Session::outputs() const { return impl_->network().outputs; }
+
+std::vector<Tensor> Session::run(std::span<const Tensor> inputs) const {
+  std::vector<Tensor> outputs;
+  impl_->run(inputs, outputs);
+  return outputs;
+}
+
+void Session::run(std::span<const Tensor> inputs, std::vector<Tensor>& outputs) const {
+  impl_->run(inputs, outputs);
+}
+
+Session Session::clone() const { return Session(std::make_unique<Impl>(*impl_)); }
+
+}  // namespace besra
