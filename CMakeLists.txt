@@ -12,6 +12,7 @@ foreach(folder core network graph image reference lower passes detect heads plan
                runtime)
   add_subdirectory(src/${folder})
 endforeach()
+include(cmake/library.cmake)
 add_subdirectory(apps)
 
 if(BESRA_TESTS)

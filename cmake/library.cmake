@@ -1,0 +1,15 @@
+# besra::besra, the shared library. It exports what include/besra declares, and nothing else.
+add_library(besra SHARED ${PROJECT_BINARY_DIR}/empty.cpp)
+add_library(besra::besra ALIAS besra)
+target_compile_features(besra PUBLIC cxx_std_20)
+target_include_directories(besra PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                        $<INSTALL_INTERFACE:include>)
+set_target_properties(besra PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+
+# Nothing in the library calls the public functions, so the linker would leave them out.
+target_link_libraries(besra PRIVATE $<TARGET_OBJECTS:besra_runtime> $<TARGET_OBJECTS:besra_image>
+                                    $<TARGET_OBJECTS:besra_core> besra_runtime)
+
+set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+target_link_options(besra PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined)
+set_property(TARGET besra PROPERTY LINK_DEPENDS ${exports})

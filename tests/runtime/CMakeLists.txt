@@ -1,0 +1,1 @@
+besra_test(runtime besra_runtime)
