@@ -303,15 +303,30 @@ TensorType infer(const op::Dequantize&, Inputs in) {
   return {DType::kF32, in[0].shape};
 }
 
+template <class T>
+std::vector<TensorType> infer_all(const T& op, Inputs in) {
+  return {infer(op, in)};
+}
+
+std::vector<TensorType> infer_all(const op::TopK& top, Inputs in) {
+  const TensorType values = infer(top, in);
+  return {values, {DType::kI64, values.shape}};
+}
+
+std::vector<TensorType> infer_all(const op::Custom& custom, Inputs in) {
+  return custom.prototype->infer(in);
+}
+
 }  // namespace
 
 std::vector<TensorType> infer_types(const Op& op, std::span<const TensorType> inputs) {
-  TensorType out = std::visit([&](const auto& held) { return infer(held, inputs); }, op);
-  element_count(out.shape);  // Throws past the limit.
-  require(out.rank() <= limits::kTensorRank, ErrorCode::kLimitExceeded,
-          "{} is past the limit of {} axes", out, limits::kTensorRank);
-  if (std::holds_alternative<op::TopK>(op)) return {out, {DType::kI64, out.shape}};
-  return {std::move(out)};
+  std::vector outputs = std::visit([&](const auto& held) { return infer_all(held, inputs); }, op);
+  for (const TensorType& out : outputs) {
+    element_count(out.shape);  // Throws past the limit.
+    require(out.rank() <= limits::kTensorRank, ErrorCode::kLimitExceeded,
+            "{} is past the limit of {} axes", out, limits::kTensorRank);
+  }
+  return outputs;
 }
 
 }  // namespace besra

@@ -28,6 +28,7 @@ int64_t op::Window::positions(int axis, int64_t extent) const {
 std::string_view name_of(const Op& op) {
   if (const auto* unary = std::get_if<op::Unary>(&op)) return kUnaryNames[unary->kind];
   if (const auto* binary = std::get_if<op::Binary>(&op)) return kBinaryNames[binary->kind];
+  if (const auto* custom = std::get_if<op::Custom>(&op)) return custom->prototype->name();
   return std::visit([](const auto& held) { return held.kName; }, op);
 }
 

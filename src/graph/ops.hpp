@@ -9,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "core/custom_operator.hpp"
 #include "core/tensor.hpp"
 
 namespace besra::op {
@@ -275,6 +276,13 @@ struct Dequantize {
   bool operator==(const Dequantize&) const = default;
 };
 
+/// A plug-in's operator, with any number of inputs and outputs.
+struct Custom {
+  static constexpr std::string_view kName = "Custom";
+  std::shared_ptr<const CustomOperator> prototype;
+  bool operator==(const Custom&) const = default;
+};
+
 }  // namespace besra::op
 
 namespace besra {
@@ -283,7 +291,7 @@ using Op = std::variant<op::Unary, op::Binary, op::Select, op::Cast, op::Conv, o
                         op::Upsample, op::Resample, op::GridSample, op::MatMul, op::Softmax,
                         op::LayerNorm, op::Reduce, op::TopK, op::CumSum, op::Reshape, op::Transpose,
                         op::Slice, op::Concat, op::Expand, op::Pad, op::Gather, op::GatherElements,
-                        op::ScatterElements, op::Quantize, op::Dequantize>;
+                        op::ScatterElements, op::Quantize, op::Dequantize, op::Custom>;
 
 /// The operator's name, or its kind's where it has kinds: "Conv", "Silu", "Add".
 std::string_view name_of(const Op& op);

@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "core/custom_operator.hpp"
 #include "core/tensor.hpp"
 
 namespace besra {
@@ -25,6 +26,7 @@ struct Layer {
   std::vector<std::string> inputs;  ///< An empty name is an optional input left out.
   std::vector<std::string> outputs;
   Attributes attributes;
+  std::shared_ptr<const CustomOperator> custom;  ///< Set where a plug-in implements the layer.
 };
 
 /// The opset that Besra's own importers write.
@@ -34,6 +36,7 @@ constexpr int kOwnOpset = 17;
 /// ONNX's, whatever it was imported from, because that meaning is fixed by a public specification.
 struct Network {
   int opset = kOwnOpset;
+  std::map<std::string, int, std::less<>> other_opsets;  ///< By domain.
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;  ///< A shape is empty where the file does not state it.
   std::map<std::string, Tensor, std::less<>> weights;

@@ -139,6 +139,8 @@ class Sinker {
       deferred_[node.output()] = {input.stored, permuted(input.order, transpose->order)};
       return true;
     }
+    // Its inputs may differ in rank, and their layout is the plug-in's business.
+    if (node.as<op::Custom>() != nullptr) return false;
     const AxisOrder order = prevailing_order(node);
     if (std::ranges::is_sorted(order)) return false;
     if (const auto* reshape = node.as<op::Reshape>()) return defer_reshape(node, reshape->shape);

@@ -3,16 +3,36 @@
 #include "reference/kernels.hpp"
 
 namespace besra::reference {
+namespace {
+
+using Types = std::span<const TensorType>;
+
+template <class T>
+std::vector<Tensor> compute_all(const T& op, Inputs in, Types, Types out) {
+  return {compute(op, in, out[0])};
+}
+
+std::vector<Tensor> compute_all(const op::TopK& top, Inputs in, Types, Types out) {
+  const Tensor indices = compute(top, in, out[0]);
+  return {compute(op::GatherElements{top.axis}, std::array{in[0], indices}, out[0]), indices};
+}
+
+std::vector<Tensor> compute_all(const op::Custom& custom, Inputs in, Types types, Types out) {
+  std::vector<Tensor> results;
+  for (const TensorType& type : out) results.emplace_back(type.dtype, type.shape);
+  const Tensor workspace(DType::kU8,
+                         {static_cast<int64_t>(custom.prototype->workspace_bytes(types))});
+  custom.prototype->clone()->run(in, results, workspace.data());
+  return results;
+}
+
+}  // namespace
 
 std::vector<Tensor> evaluate(const Op& op, std::span<const Tensor> inputs) {
   std::vector<TensorType> types;
   for (const Tensor& input : inputs) types.push_back(type_of(input));
-  const TensorType out = infer_types(op, types).front();
-  Tensor result = std::visit([&](const auto& held) { return compute(held, inputs, out); }, op);
-  if (const auto* top = std::get_if<op::TopK>(&op)) {
-    return {compute(op::GatherElements{top->axis}, std::array{inputs[0], result}, out), result};
-  }
-  return {std::move(result)};
+  const std::vector<TensorType> out = infer_types(op, types);
+  return std::visit([&](const auto& held) { return compute_all(held, inputs, types, out); }, op);
 }
 
 std::vector<Tensor> run(const Graph& graph, std::span<const Tensor> inputs,
