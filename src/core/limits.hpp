@@ -6,6 +6,8 @@
 namespace besra::limits {
 
 constexpr std::int64_t kImagePixels = std::int64_t{1} << 28;
+constexpr std::int64_t kImageSide = std::int64_t{1} << 20;
+constexpr int kJpegScans = 500;
 constexpr std::int64_t kInputSide = 16384;
 constexpr std::int64_t kTensorElements = (std::int64_t{1} << 31) - 1;
 constexpr int kTensorRank = 8;

@@ -4,13 +4,15 @@
 
 #include "besra/image.hpp"
 #include "besra/options.hpp"
+#include "core/isa.hpp"
 #include "core/thread_pool.hpp"
 
 namespace besra {
 
 /// How an image becomes a network's input.
 struct Preprocess {
-  /// How a scaled side becomes a whole number of pixels.
+  /// How a scaled side becomes a whole number of pixels: kNearestEven for the YOLO letterbox, and
+  /// kDown for YOLOX, for Darknet's letterbox and for the long side of DETR.
   enum class Rounding { kNearestEven, kDown };
 
   /// The input's size. It is 0x0 where it follows each image, by the three fields below.
@@ -52,7 +54,11 @@ Preprocess overridden(Preprocess base, const PreprocessOptions& options);
 ImageView resolved(const ImageView& view);
 
 /// Converts, resizes, pads and normalises in one pass, to floats in [H, W, channels] order.
+/// A thread keeps its scratch memory, so only a call that needs more than before allocates.
 void preprocess_image(const ImageView& image, const Preprocess& preprocess,
                       const Placement& placement, float* output, ThreadPool& pool);
+/// The same on the given instruction set.
+void preprocess_image(const ImageView& image, const Preprocess& preprocess,
+                      const Placement& placement, float* output, ThreadPool& pool, Isa isa);
 
 }  // namespace besra

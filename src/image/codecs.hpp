@@ -1,0 +1,46 @@
+#pragma once
+
+#include <csetjmp>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "besra/image.hpp"
+
+namespace besra {
+
+using FileBytes = std::span<const std::uint8_t>;
+
+/// The pixels as the file stores them.
+struct StoredImage {
+  Image image;
+  int orientation = 1;  ///< As in EXIF and TIFF: 1 is upright.
+};
+
+StoredImage decode_jpeg(FileBytes file);
+StoredImage decode_png(FileBytes file);
+StoredImage decode_webp(FileBytes file);
+StoredImage decode_bmp(FileBytes file);
+StoredImage decode_tiff(FileBytes file);
+
+std::vector<std::uint8_t> encode_jpeg(const Image& image);
+std::vector<std::uint8_t> encode_png(const Image& image);
+
+/// The orientation in an EXIF block, with or without its "Exif" header; 1 if it holds none.
+int exif_orientation(FileBytes exif);
+Image upright(StoredImage stored);
+
+inline std::uint8_t* row_of(Image& image, std::size_t y) {
+  return image.pixels().data() + 3 * y * image.width();
+}
+
+/// Runs calls into a C library whose error handler jumps to `exit`, and returns whether they ended
+/// normally. The jump skips destructors, so `calls` must make no objects that have one.
+template <class Calls>
+bool completes(std::jmp_buf& exit, const Calls& calls) {
+  if (setjmp(exit) != 0) return false;
+  calls();
+  return true;
+}
+
+}  // namespace besra

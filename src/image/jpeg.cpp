@@ -1,0 +1,174 @@
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+// These need FILE and size_t declared first, and come in this order.
+// clang-format off
+#include <jpeglib.h>
+#include <jerror.h>
+// clang-format on
+
+#include "core/error.hpp"
+#include "core/limits.hpp"
+#include "image/codecs.hpp"
+#include "image/pixel_format.hpp"
+
+namespace besra {
+namespace {
+
+constexpr int kQuality = 92;
+
+/// Keeps libjpeg from printing and exiting, and from passing off a damaged picture as whole.
+struct Errors : jpeg_error_mgr {
+  std::jmp_buf exit;
+  char message[JMSG_LENGTH_MAX] = "";
+  bool reached_end = false;
+
+  Errors() : jpeg_error_mgr() {
+    jpeg_std_error(this);
+    error_exit = [](j_common_ptr info) {
+      auto& self = static_cast<Errors&>(*info->err);
+      self.format_message(info, self.message);
+      std::longjmp(self.exit, 1);
+    };
+    emit_message = [](j_common_ptr info, int level) {
+      auto& self = static_cast<Errors&>(*info->err);
+      if (level >= 0) return;
+      if (self.msg_code == JWRN_JPEG_EOF) self.reached_end = true;
+      if (loses_pixels(self.msg_code)) self.error_exit(info);
+    };
+  }
+
+  /// The other warnings, such as stray bytes between segments, are common in sound files.
+  static bool loses_pixels(int warning) {
+    return warning == JWRN_HIT_MARKER || warning == JWRN_HUFF_BAD_CODE ||
+           warning == JWRN_MUST_RESYNC || warning == JWRN_BOGUS_PROGRESSION ||
+           warning == JWRN_ARITH_BAD_CODE;
+  }
+};
+
+/// Each scan is a pass over the whole picture, so a small file with many could take hours.
+void limit_scans(j_common_ptr info) {
+  if (reinterpret_cast<j_decompress_ptr>(info)->input_scan_number <= limits::kJpegScans) return;
+  std::longjmp(static_cast<Errors&>(*info->err).exit, 1);
+}
+
+class Decoder {
+ public:
+  Decoder() { info_.err = &errors_; }
+  Decoder(const Decoder&) = delete;
+  Decoder& operator=(const Decoder&) = delete;
+  ~Decoder() { jpeg_destroy_decompress(&info_); }
+
+  StoredImage decode(FileBytes file) {
+    bool one_huffman_scan = false;
+    run([&] {
+      jpeg_create_decompress(&info_);
+      info_.progress = &progress_;
+      jpeg_mem_src(&info_, file.data(), file.size());
+      jpeg_save_markers(&info_, JPEG_APP0 + 1, 0xffff);
+      jpeg_read_header(&info_, TRUE);
+      one_huffman_scan = !jpeg_has_multiple_scans(&info_) && !info_.arith_code;
+    });
+    check_image_size(info_.image_width, info_.image_height);
+    StoredImage stored{Image(info_.image_width, info_.image_height), orientation()};
+    const bool inks = info_.num_components == 4;
+    std::vector<std::uint8_t> ink_row(inks ? 4 * info_.image_width : 0);
+    info_.out_color_space = inks ? JCS_CMYK : JCS_RGB;
+    run([&] {
+      jpeg_start_decompress(&info_);
+      for (JDIMENSION y = 0; y < info_.output_height; ++y) {
+        JSAMPROW row = inks ? ink_row.data() : row_of(stored.image, y);
+        jpeg_read_scanlines(&info_, &row, 1);
+        if (inks) inks_to_rgb(ink_row, row_of(stored.image, y));
+      }
+    });
+    // A single Huffman scan reports its own missing data, so it may lack just the end marker.
+    require(one_huffman_scan || !errors_.reached_end, "the file is cut short");
+    return stored;
+  }
+
+ private:
+  template <class Calls>
+  void run(const Calls& calls) {
+    if (completes(errors_.exit, calls)) return;
+    require(info_.input_scan_number <= limits::kJpegScans, ErrorCode::kLimitExceeded,
+            "the file is past the limit of {} scans", limits::kJpegScans);
+    require(!errors_.reached_end, "the file is cut short");
+    const int code = errors_.msg_code;
+    if (code == JERR_OUT_OF_MEMORY) throw std::bad_alloc();
+    const bool valid = code == JERR_BAD_PRECISION || code == JERR_SOF_UNSUPPORTED;
+    fail(valid ? ErrorCode::kUnsupported : ErrorCode::kInvalidData, "{}", errors_.message);
+  }
+
+  int orientation() const {
+    for (auto* marker = info_.marker_list; marker != nullptr; marker = marker->next) {
+      if (marker->data_length > 6 && std::memcmp(marker->data, "Exif", 5) == 0) {
+        return exif_orientation({marker->data, marker->data_length});
+      }
+    }
+    return 1;
+  }
+
+  /// JPEG files store inks as Adobe's programs do: 255 is none.
+  static void inks_to_rgb(FileBytes inks, std::uint8_t* rgb) {
+    for (std::size_t i = 0; i < inks.size(); i += 4) {
+      const int black = inks[i + 3];
+      for (int c = 0; c < 3; ++c) *rgb++ = black - (((255 - inks[i + c]) * black) >> 8);
+    }
+  }
+
+  Errors errors_;
+  jpeg_progress_mgr progress_{.progress_monitor = limit_scans};
+  jpeg_decompress_struct info_{};
+};
+
+struct Encoder {
+  Errors errors;
+  jpeg_compress_struct info{};
+  unsigned char* data = nullptr;
+  unsigned long size = 0;
+
+  ~Encoder() {
+    jpeg_destroy_compress(&info);
+    std::free(data);
+  }
+};
+
+}  // namespace
+
+StoredImage decode_jpeg(FileBytes file) { return Decoder().decode(file); }
+
+std::vector<std::uint8_t> encode_jpeg(const Image& image) {
+  require(std::max(image.width(), image.height()) <= JPEG_MAX_DIMENSION, ErrorCode::kUnsupported,
+          "a JPEG image has at most {} pixels a side; write a PNG", JPEG_MAX_DIMENSION);
+  Encoder encoder;
+  jpeg_compress_struct& info = encoder.info;
+  info.err = &encoder.errors;
+  const bool done = completes(encoder.errors.exit, [&] {
+    jpeg_create_compress(&info);
+    jpeg_mem_dest(&info, &encoder.data, &encoder.size);
+    info.image_width = image.width();
+    info.image_height = image.height();
+    info.input_components = 3;
+    info.in_color_space = JCS_RGB;
+    jpeg_set_defaults(&info);
+    jpeg_set_quality(&info, kQuality, TRUE);
+    // Full-size chroma keeps thin coloured lines sharp.
+    info.comp_info[0].h_samp_factor = info.comp_info[0].v_samp_factor = 1;
+    jpeg_start_compress(&info, TRUE);
+    for (std::size_t y = 0; y < info.image_height; ++y) {
+      auto* row = const_cast<JSAMPROW>(&image.pixels()[3 * y * image.width()]);
+      jpeg_write_scanlines(&info, &row, 1);
+    }
+    jpeg_finish_compress(&info);
+  });
+  if (!done) {
+    // Only this brings `data` up to date, where the library has moved to a larger buffer.
+    if (info.dest != nullptr && encoder.data != nullptr) info.dest->term_destination(&info);
+    fail(ErrorCode::kOutOfMemory, "{}", encoder.errors.message);
+  }
+  return {encoder.data, encoder.data + encoder.size};
+}
+
+}  // namespace besra
