@@ -1,37 +1,12 @@
-#include <deque>
-#include <future>
-
 #include "besra/detector.hpp"
 #include "commands.hpp"
 #include "console.hpp"
 #include "core/error.hpp"
-#include "core/thread_pool.hpp"
+#include "image/image_files.hpp"
 #include "result_writer.hpp"
 
 namespace besra::cli {
 namespace {
-
-/// Decodes the next few images on other threads while the detector works.
-class ReadAhead {
- public:
-  ReadAhead(const std::vector<fs::path>& paths, std::size_t depth) : paths_(paths), depth_(depth) {}
-
-  /// The next image, or its error thrown.
-  Image next() {
-    while (started_ < paths_.size() && pending_.size() <= depth_) {
-      pending_.push_back(std::async(std::launch::async, read_image, paths_[started_++]));
-    }
-    std::future<Image> first = std::move(pending_.front());
-    pending_.pop_front();
-    return first.get();
-  }
-
- private:
-  const std::vector<fs::path>& paths_;
-  std::size_t depth_;
-  std::size_t started_ = 0;
-  std::deque<std::future<Image>> pending_;
-};
 
 class DetectCommand {
  public:
@@ -46,7 +21,7 @@ class DetectCommand {
     // Wrong thresholds are wrong usage, whatever the images are.
     detector_.detect(std::span<const ImageView>(), arguments_.selection);
     const std::size_t batch_size = arguments_.options.batch.opt;
-    ReadAhead reader(sources_, std::max<std::size_t>(batch_size, available_cores() / 2));
+    ReadAhead reader(sources_, batch_size);
     std::vector<Picture> batch;
     for (const fs::path& source : sources_) {
       try {

@@ -2,7 +2,7 @@
 
 #include "arguments.hpp"
 #include "besra/detection.hpp"
-#include "image_files.hpp"
+#include "output_names.hpp"
 
 namespace besra::cli {
 

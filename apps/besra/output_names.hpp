@@ -8,9 +8,6 @@
 
 namespace besra::cli {
 
-/// `input` itself, or if it is a folder, the pictures directly in it, by name.
-std::vector<fs::path> list_images(const fs::path& input);
-
 /// Names the files that are made from images, so that none replaces another or an input.
 class OutputNames {
  public:

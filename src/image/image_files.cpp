@@ -1,10 +1,12 @@
-#include "image_files.hpp"
+#include "image/image_files.hpp"
 
-#include "console.hpp"
+#include <set>
+
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "core/thread_pool.hpp"
 
-namespace besra::cli {
+namespace besra {
 namespace {
 
 bool looks_like_a_picture(const fs::path& path) {
@@ -30,25 +32,16 @@ std::vector<fs::path> list_images(const fs::path& input) {
   });
 }
 
-OutputNames::OutputNames(fs::path folder, const std::vector<fs::path>& inputs)
-    : folder_(std::move(folder)) {
-  if (folder_.empty()) return;
-  make_folder(folder_);
-  for (const fs::path& input : inputs) {
-    std::error_code missing;
-    for (const fs::path& path : {fs::absolute(input, missing), fs::canonical(input, missing)}) {
-      if (fs::equivalent(path.parent_path(), folder_, missing)) taken_.insert(path.filename());
-    }
+ReadAhead::ReadAhead(const std::vector<fs::path>& paths, std::size_t depth)
+    : paths_(paths), depth_(std::max<std::size_t>(depth, available_cores() / 2)) {}
+
+Image ReadAhead::next() {
+  while (started_ < paths_.size() && pending_.size() <= depth_) {
+    pending_.push_back(std::async(std::launch::async, read_image, paths_[started_++]));
   }
+  std::future<Image> first = std::move(pending_.front());
+  pending_.pop_front();
+  return first.get();
 }
 
-fs::path OutputNames::next(const fs::path& source, const std::string& extension) {
-  const std::string stem = source.stem().string();
-  fs::path name = stem + extension;
-  for (int number = 2; !taken_.insert(name).second; ++number) {
-    name = fmt::format("{}-{}{}", stem, number, extension);
-  }
-  return folder_ / name;
-}
-
-}  // namespace besra::cli
+}  // namespace besra
