@@ -1,10 +1,11 @@
 // Tensor::to: conversion between element types.
+#include "core/convert.hpp"
+
 #include <cmath>
 #include <cstring>
 #include <limits>
 
 #include "core/half.hpp"
-#include "core/tensor.hpp"
 
 namespace besra {
 namespace {
@@ -72,17 +73,21 @@ To convert(From value) {
 
 }  // namespace
 
+void convert_elements(DType from_type, const void* from, DType to_type, void* to, int64_t count) {
+  // A file may store any byte as a bool, and reading that as a C++ bool is undefined.
+  visit_dtype(from_type == DType::kBool ? DType::kU8 : from_type, [&]<class From>(From) {
+    visit_dtype(to_type, [&]<class To>(To) {
+      const auto* source = static_cast<const From*>(from);
+      auto* target = static_cast<To*>(to);
+      for (int64_t i = 0; i < count; ++i) target[i] = convert<To>(source[i]);
+    });
+  });
+}
+
 Tensor Tensor::to(DType dtype) const {
   if (dtype == dtype_) return *this;
   Tensor result(dtype, shape_);
-  // A file may store any byte as a bool, and reading that as a C++ bool is undefined.
-  visit_dtype(dtype_ == DType::kBool ? DType::kU8 : dtype_, [&]<class From>(From) {
-    visit_dtype(dtype, [&]<class To>(To) {
-      const auto* from = static_cast<const From*>(data_);
-      auto* to = static_cast<To*>(result.data_);
-      for (int64_t i = 0; i < size_; ++i) to[i] = convert<To>(from[i]);
-    });
-  });
+  convert_elements(dtype_, data_, dtype, result.data_, size_);
   return result;
 }
 

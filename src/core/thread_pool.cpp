@@ -2,19 +2,25 @@
 
 #include <sched.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <thread>
 #include <vector>
 
+#include "core/cgroup.hpp"
 #include "core/error.hpp"
 #include "core/limits.hpp"
 
 namespace besra {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
 /// Longer than the gap between two layers, and short enough to cost nothing between requests.
-constexpr std::chrono::microseconds kSpinTime{300};
+constexpr std::chrono::microseconds kSpinTime{500};
+/// After this long an idle worker offers its core to whoever else wants it.
+constexpr std::chrono::microseconds kYieldTime{20};
 
 void relax() {
 #if defined(__x86_64__)
@@ -25,47 +31,91 @@ void relax() {
 }
 
 /// Returns once `value` differs from `old`.
-void await_change(const std::atomic<int>& value, int old) {
-  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+void await_change(const std::atomic<int>& value, int old, Clock::duration yield_time) {
+  const Clock::time_point start = Clock::now();
   while (value.load(std::memory_order_acquire) == old) {
     relax();
-    if (std::chrono::steady_clock::now() > deadline) value.wait(old);
+    const Clock::duration waited = Clock::now() - start;
+    if (waited > kSpinTime) return value.wait(old);
+    if (waited > yield_time) std::this_thread::yield();
   }
 }
+
+/// The indices that one thread starts with. It takes them from the front, so that it meets the same
+/// part of an image in layer after layer, and threads that have run out take them from the back.
+class alignas(128) Share {
+ public:
+  void assign(std::uint64_t first, std::uint64_t end) {
+    range_.store(first << 32 | end, std::memory_order_release);
+  }
+
+  /// -1 if none is left.
+  std::int64_t take(bool from_front) {
+    std::uint64_t range = range_.load(std::memory_order_relaxed);
+    for (;;) {
+      const auto first = static_cast<std::int64_t>(range >> 32);
+      const auto end = static_cast<std::int64_t>(range & 0xffffffff);
+      if (first == end) return -1;
+      const std::uint64_t rest = from_front ? range + (std::uint64_t{1} << 32) : range - 1;
+      if (range_.compare_exchange_weak(range, rest, std::memory_order_acquire,
+                                       std::memory_order_relaxed)) {
+        return from_front ? first : end - 1;
+      }
+    }
+  }
+
+ private:
+  std::atomic<std::uint64_t> range_ = 0;
+};
 
 }  // namespace
 
 int available_cores() {
   cpu_set_t allowed;
-  return ::sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  const int cores = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                        ? CPU_COUNT(&allowed)
+                        : static_cast<int>(std::thread::hardware_concurrency());
+  return std::clamp(cores, 1, cgroup_cores().value_or(limits::kThreads));
 }
 
+// A loop ends when its tasks are done, whoever did them, so a worker that is asleep or has lost its
+// core holds nobody up. Only a thread that holds a task may look at the loop's description.
 class ThreadPool::Impl {
  public:
-  explicit Impl(int threads) {
-    for (int worker = 1; worker < threads; ++worker) {
-      workers_.emplace_back([this, worker] { serve(worker); });
+  explicit Impl(int threads) : shares_(threads) {
+    try {
+      for (int worker = 1; worker < threads; ++worker) {
+        workers_.emplace_back([this, worker] { serve(worker); });
+      }
+    } catch (const std::system_error& error) {
+      stop();
+      fail(ErrorCode::kOutOfMemory, "cannot start {} threads: {}", threads, error.what());
     }
   }
 
-  ~Impl() {
-    stopping_ = true;
-    announce();
-  }
+  ~Impl() { stop(); }
 
-  int size() const { return static_cast<int>(workers_.size()) + 1; }
+  int size() const { return static_cast<int>(shares_.size()); }
 
   void run(std::int64_t count, const void* task, Call call) {
-    count_ = count;
+    if (count <= 1 || size() == 1) {
+      for (std::int64_t index = 0; index < count; ++index) call(task, index, 0);
+      return;
+    }
+    require(count <= limits::kTensorElements, ErrorCode::kInternal, "too many tasks: {}", count);
     task_ = task;
     call_ = call;
-    next_ = 0;
-    if (count > 1 && size() > 1) {
-      busy_ = size() - 1;
-      announce();
+    unfinished_.store(static_cast<int>(count), std::memory_order_relaxed);
+    const auto boundary = [&](int worker) { return (count * worker + size() - 1) / size(); };
+    for (int worker = 0; worker < size(); ++worker) {
+      shares_[worker].assign(boundary(worker), boundary(worker + 1));
     }
+    announce();
     work(0);
-    for (int busy = busy_; busy != 0; busy = busy_) await_change(busy_, busy);
+    // The caller never yields: it would get its core back only after the other's time slice.
+    for (int left = unfinished_; left != 0; left = unfinished_) {
+      await_change(unfinished_, left, kSpinTime);
+    }
   }
 
  private:
@@ -74,27 +124,35 @@ class ThreadPool::Impl {
     round_.notify_all();
   }
 
-  void work(int worker) {
-    for (std::int64_t index = next_++; index < count_; index = next_++) call_(task_, index, worker);
+  void stop() {
+    stopping_ = true;
+    announce();
   }
 
-  void serve(int worker) {
-    for (int seen = 0;; seen = static_cast<int>(seen + 1U)) {
-      await_change(round_, seen);
-      if (stopping_) return;
-      work(worker);
-      --busy_;
-      busy_.notify_one();
+  void work(int worker) {
+    for (int distance = 0; distance < size(); ++distance) {
+      Share& share = shares_[(worker + distance) % size()];
+      int done = 0;
+      for (std::int64_t index = 0; (index = share.take(distance == 0)) >= 0; ++done) {
+        call_(task_, index, worker);
+      }
+      if (done > 0 && (unfinished_ -= done) == 0 && worker != 0) unfinished_.notify_one();
     }
   }
 
-  std::int64_t count_ = 0;
+  void serve(int worker) {
+    for (int seen = round_; !stopping_; seen = round_) {
+      work(worker);
+      await_change(round_, seen, kYieldTime);
+    }
+  }
+
+  std::vector<Share> shares_;
   const void* task_ = nullptr;
   Call call_ = nullptr;
-  bool stopping_ = false;
-  alignas(64) std::atomic<int> round_ = 0;
-  alignas(64) std::atomic<int> busy_ = 0;
-  alignas(64) std::atomic<std::int64_t> next_ = 0;
+  std::atomic<bool> stopping_ = false;
+  alignas(128) std::atomic<int> round_ = 0;
+  alignas(128) std::atomic<int> unfinished_ = 0;
   std::vector<std::jthread> workers_;
 };
 

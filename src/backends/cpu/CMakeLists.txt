@@ -1,0 +1,1 @@
+besra_library(cpu RECURSE PUBLIC besra_plan PRIVATE besra_reference)

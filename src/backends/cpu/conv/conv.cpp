@@ -1,0 +1,80 @@
+// The choice of a convolution's algorithm, and what the algorithms share.
+#include "backends/cpu/conv/conv.hpp"
+
+namespace besra::cpu {
+
+Region Image::region(const float* start, int64_t first, int64_t count) const {
+  count = std::min(count, pixels() - first);
+  if (count <= 0 || 2 * channels < stride) return {};
+  return {start + first * stride, count * stride * kFloatBytes};
+}
+
+Interval steps_inside(int64_t start, int64_t step, int64_t count, int64_t extent) {
+  const int64_t first = start >= 0 ? 0 : std::min(count, ceil_div(-start, step));
+  if (start + (count - 1) * step < extent) return {first, count};
+  return {first, std::max(first, start >= extent ? 0 : ceil_div(extent - start, step))};
+}
+
+Epilogue::Epilogue(const Site& site)
+    : conv_(*site.node.as<op::Conv>()),
+      kernel_(unary_kernel(site.machine.isa, conv_.activation.kind)),
+      out_(site.output(), site.output_stride()),
+      residual_(site.output(), conv_.residual == op::Conv::kNoResidual ? 0 : site.input_stride(3)) {
+}
+
+void Epilogue::finish(const Frame& frame, const float* sums, int64_t sums_stride, Interval pixels,
+                      Interval channels) const {
+  UnaryBlock block{.rows = pixels.size(),
+                   .columns = channels.size(),
+                   .in = sums,
+                   .in_stride = sums_stride,
+                   .out = frame.output() + pixels.first * out_.stride + channels.first,
+                   .out_stride = out_.stride,
+                   .residual_stride = residual_.stride};
+  if (conv_.residual != op::Conv::kNoResidual) {
+    (conv_.residual == op::Conv::kBeforeActivation ? block.before : block.after) =
+        frame.input(3) + pixels.first * residual_.stride + channels.first;
+  }
+  kernel_(conv_.activation, block);
+}
+
+Region Epilogue::region(const Frame& frame, Interval pixels) const {
+  return conv_.residual == op::Conv::kNoResidual
+             ? out_.region(frame.output(), pixels.first, pixels.size())
+             : residual_.region(frame.input(3), pixels.first, pixels.size());
+}
+
+void Agenda::add(const Region& region) {
+  if (region.bytes == 0 || count_ == std::ssize(regions_)) return;
+  regions_[count_++] = region;
+  bytes_ += region.bytes;
+}
+
+void Agenda::share_among(int64_t products) {
+  // A share stops at the end of a region, which wastes half a share each.
+  share_ = round_up(ceil_div(bytes_, std::max<int64_t>(products - count_ / 2, 1)), kCacheLine);
+}
+
+Region Agenda::take() {
+  if (next_ == count_) return {};
+  Region& region = regions_[next_];
+  const Region taken{region.start, std::min(share_, region.bytes)};
+  region = {static_cast<const std::byte*>(region.start) + taken.bytes, region.bytes - taken.bytes};
+  if (region.bytes == 0) ++next_;
+  return taken;
+}
+
+Step make_step(const Site& site, const op::Conv& conv) {
+  const Shape& weights = site.input(1).shape;
+  if (conv.groups > 1 && conv.groups == weights[0] && weights[1] == 1) {
+    return make_depthwise_conv(site);
+  }
+  const WinogradChoice winograd = choose_winograd(site);
+  if (winograd.scheme != nullptr &&
+      winograd.cost * site.machine.winograd_cost_factor < direct_cost(site)) {
+    return make_winograd_conv(site, winograd);
+  }
+  return make_direct_conv(site);
+}
+
+}  // namespace besra::cpu

@@ -1,0 +1,88 @@
+#pragma once
+
+#include "backends/cpu/conv/packing.hpp"
+#include "backends/cpu/kernels/unary.hpp"
+
+namespace besra::cpu {
+
+constexpr int64_t kFloatBytes = sizeof(float);
+
+/// The extents of an [N,H,W,C] value, and the distance between its pixels.
+struct Image {
+  Image(const TensorType& type, int64_t pixel_stride)
+      : batch(type.shape[0]),
+        height(type.shape[1]),
+        width(type.shape[2]),
+        channels(type.shape[3]),
+        stride(pixel_stride) {}
+
+  int64_t pixels() const { return batch * height * width; }
+  /// What to prefetch for some pixels: nothing if most of their memory is other values'.
+  Region region(const float* start, int64_t first, int64_t count) const;
+
+  int64_t batch;
+  int64_t height;
+  int64_t width;
+  int64_t channels;
+  int64_t stride;
+};
+
+struct Interval {
+  int64_t first = 0;
+  int64_t end = 0;
+  int64_t size() const { return end - first; }
+};
+
+/// The i below `count` for which start + i step is inside an axis of `extent`.
+Interval steps_inside(int64_t start, int64_t step, int64_t count, int64_t extent);
+
+/// Takes a convolution's sums through its activation and residual to its output.
+class Epilogue {
+ public:
+  explicit Epilogue(const Site& site);
+
+  /// `sums` has a row for each of `pixels`, of the output's `channels`.
+  void finish(const Frame& frame, const float* sums, int64_t sums_stride, Interval pixels,
+              Interval channels) const;
+  /// What finish() waits for: the residual if there is one, or else the output.
+  Region region(const Frame& frame, Interval pixels) const;
+
+ private:
+  op::Conv conv_;
+  UnaryKernel kernel_;
+  Image out_;
+  Image residual_;
+};
+
+/// Regions to prefetch, handed out in even shares to the products that run before they are needed.
+class Agenda {
+ public:
+  /// What does not fit is left to the hardware.
+  void add(const Region& region);
+  void share_among(int64_t products);
+  Region take();
+
+ private:
+  std::array<Region, 32> regions_;
+  int count_ = 0;
+  int next_ = 0;
+  int64_t bytes_ = 0;
+  int64_t share_ = 0;
+};
+
+Step make_depthwise_conv(const Site& site);
+Step make_direct_conv(const Site& site);
+/// Estimates are in vector multiply-adds, for one image on one core.
+double direct_cost(const Site& site);
+
+struct WinogradChoice {
+  const WinogradScheme* scheme = nullptr;
+  bool keeps_weights = false;  ///< Otherwise each run transforms them.
+  double cost = 0;
+};
+
+/// The scheme is null if none fits the convolution.
+WinogradChoice choose_winograd(const Site& site);
+Step make_winograd_conv(const Site& site, const WinogradChoice& choice);
+
+}  // namespace besra::cpu

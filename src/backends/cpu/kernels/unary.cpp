@@ -1,0 +1,162 @@
+// Functions of one float: the Unary operator, and the epilogue of every convolution.
+#include "backends/cpu/kernels/unary.hpp"
+
+#include <cmath>
+
+#include "core/simd.hpp"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/kernels/unary.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/kernels/vector-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace besra::cpu::HWY_NAMESPACE {
+namespace {
+
+using enum op::Unary::Kind;
+
+/// x / (1 + 2^power).
+HWY_INLINE V gate(V x, V power) { return x / (splat(1) + exp2(power)); }
+
+HWY_INLINE V mish(V x) {
+  // tanh(log(1 + e)) is n / (n + 2) with n = e (e + 2), and rounds to 1 long before n overflows.
+  const V e = exp(at_most(x, splat(20)));
+  const V n = e * (e + splat(2));
+  return x * (n / (n + splat(2)));
+}
+
+/// erfc(|x|) within 2e-7, by formula 7.1.26 of Abramowitz and Stegun.
+HWY_INLINE V erfc_of_magnitude(V x) {
+  const V t = splat(1) / fma(hn::Abs(x), 0.3275911F, 1);
+  V sum = fma(t, 1.061405429F, -1.453152027F);
+  sum = fma(sum, t, splat(1.421413741F));
+  sum = fma(sum, t, splat(-0.284496736F));
+  sum = fma(sum, t, splat(0.254829592F));
+  return sum * t * exp2(x * x * splat(-kLog2E));
+}
+
+HWY_INLINE V gelu(V x) {
+  const V tail = erfc_of_magnitude(x * splat(0.70710678F)) * splat(0.5F);
+  return x * hn::IfThenElse(x < splat(0), tail, splat(1) - tail);
+}
+
+HWY_INLINE V tanh(V x) {
+  const V far = splat(1) - gate(splat(2), x * splat(2 * kLog2E));
+  // That difference cancels near zero, where the series does not.
+  const V square = x * x;
+  const V series = fma(fma(square, -17.0F / 315, 2.0F / 15), square, splat(-1.0F / 3));
+  return hn::IfThenElse(square < splat(0.05F), fma(series * square, x, x), far);
+}
+
+/// The functions that detectors apply to a few hundred numbers at most.
+HWY_NOINLINE float apply_to_lane(op::Unary::Kind kind, float x) {
+  switch (kind) {
+    case kSoftplus:
+      return std::fmax(x, 0.0F) + std::log1p(std::exp(-std::fabs(x)));
+    case kLog:
+      return std::log(x);
+    case kSin:
+      return std::sin(x);
+    case kCos:
+      return std::cos(x);
+    case kAtan:
+      return std::atan(x);
+    case kRound:
+      return std::nearbyint(x);
+    case kFloor:
+      return std::floor(x);
+    case kCeil:
+      return std::ceil(x);
+    default:
+      return x == 0 || std::isnan(x) ? x : std::copysign(1.0F, x);
+  }
+}
+
+/// Stands for all the kinds of apply_to_lane().
+constexpr op::Unary::Kind kByLane = kSign;
+
+template <op::Unary::Kind kKind>
+HWY_INLINE V apply(const op::Unary& f, V x) {
+  if constexpr (kKind == kRelu) return at_least(x, splat(0));
+  if constexpr (kKind == kLeakyRelu) return hn::IfThenElse(x < splat(0), x * splat(f.alpha), x);
+  if constexpr (kKind == kClip) return clamp(x, f.alpha, f.beta);
+  if constexpr (kKind == kSigmoid) return gate(splat(1), x * splat(-kLog2E));
+  if constexpr (kKind == kSilu) return gate(x, x * splat(-kLog2E));
+  if constexpr (kKind == kMish) return mish(x);
+  if constexpr (kKind == kHardSigmoid) return clamp(fma(x, f.alpha, f.beta), 0, 1);
+  if constexpr (kKind == kHardSwish) return x * clamp(fma(x, 1.0F / 6, 0.5F), 0, 1);
+  if constexpr (kKind == kGelu) return gelu(x);
+  if constexpr (kKind == kGeluTanh) {
+    constexpr float kScale = -2 * 0.79788456F * kLog2E;
+    return gate(x, x * fma(x * x, kScale * 0.044715F, kScale));
+  }
+  if constexpr (kKind == kElu) {
+    return hn::IfThenElse(x < splat(0), fma(exp(x), f.alpha, -f.alpha), x);
+  }
+  if constexpr (kKind == kTanh) return tanh(x);
+  if constexpr (kKind == kExp) return exp(x);
+  if constexpr (kKind == kSqrt) return hn::Sqrt(x);
+  if constexpr (kKind == kReciprocal) return splat(1) / x;
+  if constexpr (kKind == kErf) return hn::CopySign(splat(1) - erfc_of_magnitude(x), x);
+  if constexpr (kKind == kNeg) return hn::Neg(x);
+  if constexpr (kKind == kAbs) return hn::Abs(x);
+  if constexpr (kKind == kByLane) {
+    float lanes[kLanes];
+    store(x, lanes);
+    for (float& lane : lanes) lane = apply_to_lane(f.kind, lane);
+    return load(lanes);
+  }
+  return x;
+}
+
+template <op::Unary::Kind kKind, class Lanes>
+HWY_INLINE void apply_at(const op::Unary& f, const UnaryBlock& row, int64_t i, const Lanes& lanes) {
+  V x = lanes.load(row.in + i);
+  if (row.before != nullptr) x = x + lanes.load(row.before + i);
+  x = apply<kKind>(f, x);
+  if (row.after != nullptr) x = x + lanes.load(row.after + i);
+  lanes.store(x, row.out + i);
+}
+
+template <op::Unary::Kind kKind>
+void apply_to_block(const op::Unary& unary, const UnaryBlock& block) {
+  // Copies, which the stores cannot alias.
+  const op::Unary f = unary;
+  UnaryBlock row = block;
+  const int64_t body = row.columns / kLanes * kLanes;
+  const Partial tail(row.columns - body);
+  for (int64_t r = 0; r < row.rows; ++r) {
+    for (int64_t i = 0; i < body; i += kLanes) apply_at<kKind>(f, row, i, Whole());
+    if (body < row.columns) apply_at<kKind>(f, row, body, tail);
+    row.in += row.in_stride;
+    row.out += row.out_stride;
+    if (row.before != nullptr) row.before += row.residual_stride;
+    if (row.after != nullptr) row.after += row.residual_stride;
+  }
+}
+
+template <op::Unary::Kind... kKinds>
+UnaryKernel find_among(op::Unary::Kind kind) {
+  UnaryKernel found = &apply_to_block<kByLane>;
+  ((found = kind == kKinds ? &apply_to_block<kKinds> : found), ...);
+  return found;
+}
+
+UnaryKernel kernel(op::Unary::Kind kind) {
+  return find_among<kIdentity, kRelu, kLeakyRelu, kClip, kSigmoid, kSilu, kMish, kHardSigmoid,
+                    kHardSwish, kGelu, kGeluTanh, kElu, kTanh, kExp, kSqrt, kReciprocal, kErf, kNeg,
+                    kAbs>(kind);
+}
+
+}  // namespace
+}  // namespace besra::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace besra::cpu {
+
+UnaryKernel unary_kernel(Isa isa, op::Unary::Kind kind) { return BESRA_FOR_ISA(isa, kernel)(kind); }
+
+}  // namespace besra::cpu
+#endif

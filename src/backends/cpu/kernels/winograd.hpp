@@ -1,0 +1,51 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "core/isa.hpp"
+
+namespace besra::cpu {
+
+using std::int64_t;
+
+/// A square of pixels, each a run of channels.
+template <class Float>
+struct Square {
+  Float* start = nullptr;
+  int64_t row_stride = 0;
+  int64_t pixel_stride = 0;
+};
+
+/// One way to compute a tile of a 3x3 convolution with fewer multiplications. It takes a square of
+/// `points` x `points` input pixels to as many positions, where each meets its own weight matrix,
+/// and takes the products back to `outputs` x `outputs` pixels.
+struct WinogradScheme {
+  static constexpr int kMostKinds = 8;
+
+  std::string_view name;
+  int stride = 1;
+  int outputs = 0;
+  int points = 0;
+  /// Points have weights of this many kinds: those past the last kind share its weights.
+  int kinds = 0;
+  /// Every output adds this point's product once, so the bias can enter there.
+  int unit_point = 0;
+  /// Each kind's weight, as a sum over the three taps.
+  std::array<std::array<float, 3>, kMostKinds> taps{};
+
+  /// Both need at least a vector of channels. Positions are row-major, `stride` apart.
+  void (*transform_input)(Square<const float> pixels, int64_t channels, float* positions,
+                          int64_t stride) = nullptr;
+  void (*transform_output)(const float* positions, int64_t stride, int64_t channels,
+                           Square<float> pixels) = nullptr;
+  /// Turns nine runs of `count` weights, a whole number of vectors, into kinds x kinds runs.
+  void (*transform_weights)(const WinogradScheme&, const float* in, int64_t in_stride,
+                            int64_t count, float* out, int64_t out_stride) = nullptr;
+};
+
+std::vector<WinogradScheme> winograd_schemes(Isa isa);
+
+}  // namespace besra::cpu

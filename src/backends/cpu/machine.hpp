@@ -1,0 +1,42 @@
+#pragma once
+
+#include <vector>
+
+#include "backends/cpu/kernels/gemm.hpp"
+#include "backends/cpu/kernels/rows.hpp"
+#include "backends/cpu/kernels/window.hpp"
+#include "backends/cpu/kernels/winograd.hpp"
+
+namespace besra::cpu {
+
+/// The kernels of one instruction set, and the figures by which layers choose among them.
+struct Machine {
+  explicit Machine(Isa set);
+
+  Isa isa;
+  GemmKernels gemm;
+  std::vector<WinogradScheme> winograd;
+  WindowKernels window;
+  RowKernels rows;
+
+  int64_t l2_bytes;  ///< Of one core.
+  /// Winograd's weights are several times the model's. Those past this much in one program are not
+  /// kept, but made again by each run.
+  int64_t winograd_weight_budget = int64_t{96} << 20;
+  /// Scales the estimated time of Winograd's convolutions: at 0 they run wherever they can.
+  double winograd_cost_factor = 1;
+};
+
+/// Flushes denormal floats to zero on this thread while it lives, as they cost a hundred cycles.
+class FlushDenormals {
+ public:
+  FlushDenormals();
+  FlushDenormals(const FlushDenormals&) = delete;
+  FlushDenormals& operator=(const FlushDenormals&) = delete;
+  ~FlushDenormals();
+
+ private:
+  std::uint64_t saved_;
+};
+
+}  // namespace besra::cpu

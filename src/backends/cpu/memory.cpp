@@ -1,0 +1,67 @@
+#include "backends/cpu/memory.hpp"
+
+#include <sys/mman.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+namespace besra::cpu {
+namespace {
+
+constexpr std::size_t kHugePage = std::size_t{2} << 20;
+constexpr std::size_t kSlab = 16 * kHugePage;
+
+}  // namespace
+
+std::shared_ptr<std::byte> allocate_pages(std::size_t bytes) {
+  const std::size_t mapped = bytes + kHugePage;
+  void* const base =
+      ::mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  require(base != MAP_FAILED, ErrorCode::kOutOfMemory, "out of memory for {} bytes", bytes);
+  void* start = base;
+  std::size_t space = mapped;
+  std::align(kHugePage, bytes, start, space);
+  if (bytes >= kHugePage) ::madvise(start, bytes, MADV_HUGEPAGE);
+  return {static_cast<std::byte*>(start), [=](std::byte*) { ::munmap(base, mapped); }};
+}
+
+std::shared_ptr<const float> WeightCache::find_or_pack(const std::string& layout,
+                                                       std::span<const Tensor> sources,
+                                                       int64_t count,
+                                                       const std::function<void(float*)>& pack) {
+  std::string key = layout;
+  for (const Tensor& source : sources) {
+    const XXH128_hash_t hash = XXH3_128bits(source.data(), source.byte_size());
+    key += fmt::format(" {} {:x}.{:x}", type_of(source), hash.high64, hash.low64);
+  }
+  const std::scoped_lock lock(mutex_);
+  Entry& entry = entries_[key];
+  if (auto found = entry.weights.lock()) return found;
+  entry.bytes = round_up(count * sizeof(float), kCacheLine);
+  const std::shared_ptr<float> weights = allocate(entry.bytes);
+  pack(weights.get());
+  entry.weights = weights;
+  return weights;
+}
+
+std::size_t WeightCache::bytes() const {
+  const std::scoped_lock lock(mutex_);
+  std::size_t total = 0;
+  for (const auto& [key, entry] : entries_) total += entry.weights.expired() ? 0 : entry.bytes;
+  return total;
+}
+
+std::shared_ptr<float> WeightCache::allocate(std::size_t bytes) {
+  std::shared_ptr<std::byte> slab = slab_.lock();
+  if (slab == nullptr || slab_used_ + bytes > slab_bytes_) {
+    slab = allocate_pages(std::max(bytes, kSlab));
+    slab_ = slab;
+    slab_bytes_ = std::max(bytes, kSlab);
+    slab_used_ = 0;
+  }
+  std::byte* const start = slab.get() + slab_used_;
+  slab_used_ += bytes;
+  return {slab, reinterpret_cast<float*>(start)};
+}
+
+}  // namespace besra::cpu

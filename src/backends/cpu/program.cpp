@@ -1,0 +1,251 @@
+#include "backends/cpu/program.hpp"
+
+#include <chrono>
+#include <cstring>
+#include <numeric>
+
+#include "backends/cpu/rewrites.hpp"
+#include "backends/cpu/step.hpp"
+#include "plan/memory_plan.hpp"
+#include "reference/reference.hpp"
+
+namespace besra::cpu {
+namespace {
+
+template <class... Ops>
+bool is_any_of(const Node& node) {
+  return (... || (node.as<Ops>() != nullptr));
+}
+
+bool has_constant_weights(const Graph& graph, const Node& conv) {
+  return graph.constant(conv.inputs[1]) && graph.constant(conv.inputs[2]);
+}
+
+bool takes_strided_rows(const Graph& graph, const Node& node) {
+  if (is_any_of<op::Conv>(node)) return has_constant_weights(graph, node);
+  if (is_any_of<op::Unary, op::Binary>(node)) return graph.type(node.output()).dtype == DType::kF32;
+  return is_any_of<op::Pool, op::Upsample, op::Transpose, op::Expand, op::Select>(node);
+}
+
+/// For the integer operators that no detector spends time in. Unlike the others, it allocates.
+Step make_reference_step(const Site& site) {
+  const auto run = [types = site.graph.types(site.node.inputs)](const Frame& frame) {
+    const std::vector<Tensor> results =
+        reference::evaluate(frame.node.op, frame.tensors(frame.node.inputs, types));
+    for (int i = 0; i < std::ssize(results); ++i) {
+      std::memcpy(frame.output<void>(i), results[i].data(), results[i].byte_size());
+    }
+  };
+  return {"reference", run};
+}
+
+Step make_any_step(const Site& site) {
+  Step step = std::visit([&](const auto& held) { return make_step(site, held); }, site.node.op);
+  return step.run ? step : make_reference_step(site);
+}
+
+/// Lets each convolution overwrite its residual where that is not read again, which saves the
+/// memory and the traffic of a whole image. Returns the buffer whose memory each buffer uses.
+std::vector<int> reuse_residuals(const Graph& graph, Storage& storage) {
+  std::vector<int> hosts(storage.buffers.size());
+  std::iota(hosts.begin(), hosts.end(), 0);
+  const auto fills_arena_buffer = [&](ValueId id) {
+    if (graph.constant(id)) return false;
+    const Storage::Buffer& buffer = storage.buffers[storage.views[id].buffer];
+    return buffer.input < 0 && buffer.output < 0 && buffer.type == graph.type(id);
+  };
+  for (int i = 0; i < std::ssize(graph.nodes()); ++i) {
+    const Node& node = graph.nodes()[i];
+    if (!is_any_of<op::Conv>(node) || node.inputs.size() < 4 ||
+        !fills_arena_buffer(node.inputs[3]) || !fills_arena_buffer(node.output())) {
+      continue;
+    }
+    const int residual = storage.views[node.inputs[3]].buffer;
+    const int output = storage.views[node.output()].buffer;
+    Storage::Buffer& host = storage.buffers[hosts[residual]];
+    if (host.last_node != i || residual == storage.views[node.inputs[0]].buffer) continue;
+    host.last_node = storage.buffers[output].last_node;
+    hosts[output] = hosts[residual];
+  }
+  return hosts;
+}
+
+class CpuProgram final : public Program {
+ public:
+  CpuProgram(const Graph& graph, const Machine& machine, ThreadPool& pool, WeightCache& weights)
+      : pool_(pool),
+        workers_(pool.size()),
+        addresses_(graph.values().size()),
+        outputs_(graph.outputs()) {
+    const auto is_strided = [&](const Node& node) { return takes_strided_rows(graph, node); };
+    Storage storage = assign_storage(graph, {.takes_strided_rows = is_strided});
+    int64_t budget = machine.winograd_weight_budget;
+    for (int i = 0; i < std::ssize(graph.nodes()); ++i) {
+      const Node& node = graph.nodes()[i];
+      const auto is_empty = [&](ValueId id) { return graph.type(id).size() == 0; };
+      if (storage.is_free[i] || std::ranges::all_of(node.outputs, is_empty)) continue;
+      Step step = make_any_step({graph, node, storage, machine, pool, weights, budget});
+      stages_.push_back(
+          {node, i, std::move(step), graph.type(node.output()), count_flops(graph, node)});
+      keep_constants_of(graph, node);
+    }
+    for (const ValueId id : outputs_) keep_constant(graph, id);
+    place_values(graph, storage);
+  }
+
+  void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs) override {
+    const FlushDenormals flush;
+    bind(inputs, outputs);
+    for (const Stage& stage : stages_) run_stage(stage);
+    copy_remaining(outputs);
+  }
+
+  std::vector<StepTime> profile(std::span<const Tensor> inputs,
+                                std::span<const Tensor> outputs) override {
+    using Clock = std::chrono::steady_clock;
+    std::vector<StepTime> times;
+    times.reserve(stages_.size());
+    for (const Stage& stage : stages_) {
+      times.push_back({stage.node.name, stage.step.kernel, stage.output, stage.flops});
+    }
+    const FlushDenormals flush;
+    bind(inputs, outputs);
+    for (std::size_t i = 0; i < stages_.size(); ++i) {
+      const Clock::time_point start = Clock::now();
+      run_stage(stages_[i]);
+      times[i].milliseconds =
+          std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+    }
+    copy_remaining(outputs);
+    return times;
+  }
+
+ private:
+  struct Stage {
+    Node node;
+    int index = 0;  ///< Of the node.
+    Step step;
+    TensorType output;
+    double flops = 0;
+    std::byte* shared_scratch = nullptr;
+  };
+
+  /// A value in the caller's memory.
+  struct External {
+    ValueId value = kNoValue;
+    int input = -1;
+    int output = -1;
+    std::size_t offset = 0;
+  };
+
+  void keep_constant(const Graph& graph, ValueId id) {
+    if (!graph.constant(id)) return;
+    addresses_[id] = graph.constant(id).data();
+    constants_.push_back(graph.constant(id));
+  }
+
+  /// Weights that have been packed are not kept, so that their source can be freed.
+  void keep_constants_of(const Graph& graph, const Node& node) {
+    const bool is_packed = is_any_of<op::Conv>(node) && has_constant_weights(graph, node);
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      if (!is_packed || i == 0 || i == 3) keep_constant(graph, node.inputs[i]);
+    }
+  }
+
+  void place_values(const Graph& graph, Storage& storage) {
+    const std::vector<int> hosts = reuse_residuals(graph, storage);
+    std::vector<Lifetime> lifetimes;
+    for (std::size_t i = 0; i < storage.buffers.size(); ++i) {
+      const Storage::Buffer& buffer = storage.buffers[i];
+      const bool needs_room = hosts[i] == i && buffer.input < 0 && buffer.output < 0;
+      lifetimes.push_back(
+          {needs_room ? buffer.type.byte_size() : 0, buffer.first_node, buffer.last_node});
+    }
+    std::size_t worker_bytes = 0;
+    for (const Stage& stage : stages_) {
+      lifetimes.push_back({stage.step.shared_bytes, stage.index, stage.index});
+      worker_bytes = std::max<std::size_t>(worker_bytes, round_up(stage.step.worker_bytes, 4096));
+    }
+    const MemoryPlan plan = plan_memory(lifetimes, kCacheLine);
+
+    arena_ = allocate_pages(worker_bytes * workers_.size() + plan.bytes);
+    std::byte* next = arena_.get();
+    for (Worker& worker : workers_) worker.scratch = std::exchange(next, next + worker_bytes);
+    for (std::size_t i = 0; i < stages_.size(); ++i) {
+      stages_[i].shared_scratch = next + plan.offsets[storage.buffers.size() + i];
+    }
+    for (ValueId id = 0; id < std::ssize(addresses_); ++id) {
+      const View& view = storage.views[id];
+      if (view.buffer < 0) continue;
+      const Storage::Buffer& buffer = storage.buffers[view.buffer];
+      const std::size_t offset = view.offset * size_of(buffer.type.dtype);
+      if (buffer.input >= 0 || buffer.output >= 0) {
+        externals_.push_back({id, buffer.input, buffer.output, offset});
+      } else {
+        addresses_[id] = next + plan.offsets[hosts[view.buffer]] + offset;
+      }
+    }
+  }
+
+  void bind(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
+    for (const External& external : externals_) {
+      const Tensor& tensor =
+          external.input >= 0 ? inputs[external.input] : outputs[external.output];
+      addresses_[external.value] = static_cast<std::byte*>(tensor.data()) + external.offset;
+    }
+  }
+
+  void run_stage(const Stage& stage) {
+    for (Worker& worker : workers_) {
+      if (worker.prepared != -1) worker.prepared = -1;
+    }
+    stage.step.run({stage.node, addresses_, workers_, pool_, stage.shared_scratch});
+  }
+
+  /// The outputs that are constants, inputs or repeats.
+  void copy_remaining(std::span<const Tensor> outputs) const {
+    for (std::size_t i = 0; i < outputs_.size(); ++i) {
+      const void* value = addresses_[outputs_[i]];
+      if (value != outputs[i].data()) std::memcpy(outputs[i].data(), value, outputs[i].byte_size());
+    }
+  }
+
+  ThreadPool& pool_;
+  std::vector<Worker> workers_;
+  std::vector<void*> addresses_;
+  std::vector<ValueId> outputs_;
+  std::vector<Stage> stages_;
+  std::vector<External> externals_;
+  std::vector<Tensor> constants_;
+  std::shared_ptr<std::byte> arena_;
+};
+
+}  // namespace
+
+std::vector<Tensor> Frame::tensors(std::span<const ValueId> ids,
+                                   std::span<const TensorType> types) const {
+  std::vector<Tensor> views;
+  views.reserve(ids.size());
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    views.push_back(Tensor::borrow(types[i].dtype, types[i].shape, addresses[ids[i]]));
+  }
+  return views;
+}
+
+Shape Site::strides(ValueId id) const {
+  const Shape& shape = graph.shape(id);
+  Shape result(shape.size());
+  int64_t stride = 1;
+  for (int axis = static_cast<int>(shape.size()) - 1; axis >= 0; --axis) {
+    result[axis] = shape[axis] == 1 ? 0 : stride;
+    stride *= axis + 1 == std::ssize(shape) ? storage.views[id].row_stride : shape[axis];
+  }
+  return result;
+}
+
+std::unique_ptr<Program> compile(const Graph& graph, const Machine& machine, ThreadPool& pool,
+                                 WeightCache& weights) {
+  return std::make_unique<CpuProgram>(rewrite_for_cpu(graph), machine, pool, weights);
+}
+
+}  // namespace besra::cpu

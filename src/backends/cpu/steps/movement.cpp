@@ -1,0 +1,148 @@
+// The operators that are strided copies.
+#include <cstring>
+
+#include "backends/cpu/steps/block_loop.hpp"
+#include "backends/cpu/steps/elements.hpp"
+
+namespace besra::cpu {
+namespace {
+
+template <class T>
+void copy_elements(const Block& block) {
+  const int64_t in_stride = block.in[0].column_stride;
+  const int64_t out_stride = block.out.column_stride;
+  for (int64_t r = 0; r < block.rows; ++r) {
+    const T* in = block.in[0].row<T>(r);
+    T* out = block.out.row<T>(r);
+    if (in_stride == 1 && out_stride == 1) {
+      std::memcpy(out, in, block.columns * sizeof(T));
+    } else {
+      for (int64_t i = 0; i < block.columns; ++i) out[i * out_stride] = in[i * in_stride];
+    }
+  }
+}
+
+/// A place in a tensor's memory and a way to walk from it, in elements.
+struct Walk {
+  Shape strides;
+  int64_t start = 0;
+};
+
+class Copy {
+ public:
+  Copy(const Site& site, const Shape& shape, const Walk& from, const Walk& to)
+      : loop_(shape, {{site.output().dtype, to.strides}, {site.output().dtype, from.strides}}) {
+    const DType dtype = site.output().dtype;
+    const auto bytes = static_cast<int64_t>(size_of(dtype));
+    from_offset_ = from.start * bytes;
+    to_offset_ = to.start * bytes;
+    if (bytes == sizeof(float) && loop_.has_unit_columns()) {
+      kernel_ = site.machine.rows.copy;
+    } else if (bytes == sizeof(float) && loop_.arrange_as_transpose()) {
+      kernel_ = site.machine.rows.transpose;
+    } else {
+      kernel_ = for_element_size(dtype, []<class T>(T) { return &copy_elements<T>; });
+    }
+  }
+
+  /// Into the node's output.
+  void run(const Frame& frame, void* from) const {
+    loop_.run(
+        frame,
+        {frame.output<std::byte>() + to_offset_, static_cast<std::byte*>(from) + from_offset_},
+        kernel_);
+  }
+
+ private:
+  BlockLoop loop_;
+  int64_t from_offset_ = 0;
+  int64_t to_offset_ = 0;
+  RowKernels::BlockKernel kernel_ = nullptr;
+};
+
+Step copy_step(std::string name, const Copy& copy) {
+  return {std::move(name), [copy](const Frame& frame) { copy.run(frame, frame.input<void>(0)); }};
+}
+
+/// Fills the output by walking over the input.
+Step read_step(const Site& site, std::string name, const Walk& from) {
+  return copy_step(std::move(name), Copy(site, site.output().shape, from, {site.output_strides()}));
+}
+
+}  // namespace
+
+Step make_step(const Site& site, const op::Reshape&) {
+  return read_step(site, "copy", {site.output_strides()});
+}
+
+Step make_step(const Site& site, const op::Transpose& transpose) {
+  const Shape strides = site.input_strides(0);
+  Walk from;
+  for (const int axis : transpose.order) from.strides.push_back(strides[axis]);
+  return read_step(site, "transpose", from);
+}
+
+Step make_step(const Site& site, const op::Slice& slice) {
+  Walk from{site.input_strides(0)};
+  for (std::size_t axis = 0; axis < from.strides.size(); ++axis) {
+    from.start += slice.start[axis] * from.strides[axis];
+    from.strides[axis] *= slice.shape[axis] == 1 ? 0 : slice.step[axis];
+  }
+  return read_step(site, "slice", from);
+}
+
+Step make_step(const Site& site, const op::Expand&) {
+  return read_step(site, "expand", {site.input_strides(0)});
+}
+
+Step make_step(const Site& site, const op::Concat& concat) {
+  std::vector<std::pair<int, Copy>> copies;
+  Walk to{site.output_strides()};
+  for (int i = 0; i < std::ssize(site.node.inputs); ++i) {
+    const Shape& shape = site.input(i).shape;
+    if (shape[concat.axis] > 0 && !site.storage.is_in_place(site.graph, site.node, i)) {
+      copies.emplace_back(i, Copy(site, shape, {site.input_strides(i)}, to));
+    }
+    to.start += shape[concat.axis] * to.strides[concat.axis];
+  }
+  return {"concat", [copies](const Frame& frame) {
+            for (const auto& [input, copy] : copies) copy.run(frame, frame.input<void>(input));
+          }};
+}
+
+Step make_step(const Site& site, const op::Pad& pad) {
+  const Tensor value = make_scalar(pad.value).to(site.output().dtype);
+  // Each axis in turn loses its two margins, and what is left at the end is the input.
+  std::vector<Copy> margins;
+  Shape rest = site.output().shape;
+  Walk to{site.output_strides()};
+  const Walk repeat{Shape(rest.size())};
+  for (std::size_t axis = 0; axis < rest.size(); ++axis) {
+    const int64_t extent = site.input(0).shape[axis];
+    rest[axis] = pad.before[axis];
+    margins.emplace_back(site, rest, repeat, to);
+    to.start += pad.before[axis] * to.strides[axis];
+    rest[axis] = pad.after[axis];
+    margins.emplace_back(site, rest, repeat,
+                         Walk{to.strides, to.start + extent * to.strides[axis]});
+    rest[axis] = extent;
+  }
+  const Copy inside(site, rest, {site.input_strides(0)}, to);
+  return {"pad", [=](const Frame& frame) {
+            for (const Copy& margin : margins) margin.run(frame, value.data());
+            inside.run(frame, frame.input<void>(0));
+          }};
+}
+
+Step make_step(const Site& site, const op::Upsample& upsample) {
+  const Shape& in = site.input(0).shape;
+  const auto [tall, wide] = upsample.factor;
+  const int64_t from = site.input_stride(0);
+  const int64_t to = site.output_stride();
+  const int64_t out_row = in[2] * wide * to;
+  return copy_step("upsample", Copy(site, {in[0] * in[1], tall, wide, in[2], in[3]},
+                                    {{in[2] * from, 0, 0, from, 1}},
+                                    {{tall * out_row, out_row, to, wide * to, 1}}));
+}
+
+}  // namespace besra::cpu
