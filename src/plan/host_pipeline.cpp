@@ -6,9 +6,7 @@ namespace {
 class HostPipeline : public Pipeline {
  public:
   HostPipeline(const DetectionGraph& source, std::unique_ptr<Program> program, ThreadPool& pool)
-      : roles_(source.input_roles),
-        preprocess_(source.preprocess),
-        decoding_(source.decoding),
+      : source_(source),
         program_(std::move(program)),
         pool_(pool),
         inputs_(allocate(source.graph.types(source.graph.inputs()))),
@@ -21,27 +19,14 @@ class HostPipeline : public Pipeline {
     for (std::size_t i = 0; i < images.size(); ++i) {
       require(!images[i].on_device, ErrorCode::kInvalidArgument,
               "the image is on a GPU, but the detector runs on the CPU");
-      const Placement placement = place(preprocess_, {images[i].width, images[i].height});
-      fill_inputs(images[i], placement);
+      const Placement placement = fill_inputs(source_, images[i], inputs_, pool_);
       program_->run(inputs_, outputs_);
-      results[i] = decode(decoding_, output_data_, placement, selection);
+      results[i] = decode(source_.decoding, output_data_, placement, selection);
     }
   }
 
  private:
-  void fill_inputs(const ImageView& image, const Placement& placement) {
-    for (std::size_t i = 0; i < roles_.size(); ++i) {
-      if (roles_[i] == InputRole::kImage || roles_[i] == InputRole::kImageChannelsLast) {
-        preprocess_image(image, preprocess_, placement, inputs_[i].values<float>().data(), pool_);
-      } else {
-        inputs_[i] = side_input(roles_[i], type_of(inputs_[i]), placement);
-      }
-    }
-  }
-
-  std::vector<InputRole> roles_;
-  Preprocess preprocess_;
-  Decoding decoding_;
+  const DetectionGraph& source_;
   std::unique_ptr<Program> program_;
   ThreadPool& pool_;
   std::vector<Tensor> inputs_;
@@ -50,6 +35,20 @@ class HostPipeline : public Pipeline {
 };
 
 }  // namespace
+
+Placement fill_inputs(const DetectionGraph& graph, const ImageView& image, std::span<Tensor> inputs,
+                      ThreadPool& pool) {
+  const Placement placement = place(graph.preprocess, {image.width, image.height});
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const InputRole role = graph.input_roles[i];
+    if (role == InputRole::kImage || role == InputRole::kImageChannelsLast) {
+      preprocess_image(image, graph.preprocess, placement, inputs[i].values<float>().data(), pool);
+    } else {
+      inputs[i] = side_input(role, type_of(inputs[i]), placement);
+    }
+  }
+  return placement;
+}
 
 std::unique_ptr<Pipeline> make_host_pipeline(const DetectionGraph& graph,
                                              std::unique_ptr<Program> program, ThreadPool& pool) {

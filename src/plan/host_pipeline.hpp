@@ -5,8 +5,12 @@
 
 namespace besra {
 
+/// Pre-processes a resolved() image into tensors that have the types of the graph's inputs.
+Placement fill_inputs(const DetectionGraph& graph, const ImageView& image, std::span<Tensor> inputs,
+                      ThreadPool& pool);
+
 /// A pipeline that pre-processes and decodes on the host, around `program`, which is the compiled
-/// `graph.graph`.
+/// `graph.graph`. `graph` must outlive it.
 std::unique_ptr<Pipeline> make_host_pipeline(const DetectionGraph& graph,
                                              std::unique_ptr<Program> program, ThreadPool& pool);
 
