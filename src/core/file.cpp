@@ -22,6 +22,11 @@ struct Closer {
   ~Closer() { ::close(descriptor); }
 };
 
+struct Unmapper {
+  std::size_t size;
+  void operator()(void* mapped) const { ::munmap(mapped, size); }
+};
+
 }  // namespace
 
 Bytes map_file(const fs::path& path) {
@@ -36,8 +41,13 @@ Bytes map_file(const fs::path& path) {
   if (size == 0) return {};
   void* data = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
   if (data == MAP_FAILED) fail(ErrorCode::kIo, "{}: cannot read: {}", path.string(), last_error());
-  return {{static_cast<const std::byte*>(data), size},
-          std::shared_ptr<void>(data, [size](void* mapped) { ::munmap(mapped, size); })};
+  return {{static_cast<const std::byte*>(data), size}, std::shared_ptr<void>(data, Unmapper{size})};
+}
+
+void drop_pages(const Bytes& bytes, std::span<const std::byte> part) {
+  if (std::get_deleter<Unmapper>(bytes.owner) == nullptr) return;
+  const std::size_t lead = reinterpret_cast<std::uintptr_t>(part.data()) % ::getpagesize();
+  ::madvise(const_cast<std::byte*>(part.data() - lead), lead + part.size(), MADV_DONTNEED);
 }
 
 AtomicFile::AtomicFile(fs::path path) : path_(std::move(path)) {

@@ -28,6 +28,10 @@ inline std::span<const std::byte> bytes_of(std::string_view text) {
 /// Maps a regular file. Errors name it.
 Bytes map_file(const fs::path& path);
 
+/// Says that `part` of `bytes` has been copied. If they map a file, its pages stop counting as this
+/// process's memory until they are read again.
+void drop_pages(const Bytes& bytes, std::span<const std::byte> part);
+
 /// A file that appears whole on commit(), or not at all.
 class AtomicFile {
  public:

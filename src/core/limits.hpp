@@ -13,6 +13,11 @@ constexpr std::int64_t kTensorElements = (std::int64_t{1} << 31) - 1;
 constexpr int kTensorRank = 8;
 constexpr std::int64_t kNodes = 200'000;
 constexpr int kNesting = 32;
+/// Constants that a model has Besra work out or unpack, beyond what its own size accounts for.
+constexpr std::int64_t kDerivedBytes = std::int64_t{1} << 30;
+constexpr std::int64_t kFoldingOperations = std::int64_t{1} << 32;
+/// The values that layers read, counting each round of a loop.
+constexpr std::int64_t kUnrolledReads = 2'000'000;
 constexpr int kBatch = 1024;
 constexpr int kThreads = 1024;
 constexpr std::int64_t kTextFileBytes = std::int64_t{64} << 20;

@@ -6,6 +6,14 @@
 namespace besra {
 
 /// Reads an ONNX model. External data must lie within `folder`; an empty path allows none.
+/// Weights point into `bytes` where their alignment allows, if `bytes` has an owner.
 Model read_onnx(const Bytes& bytes, const fs::path& folder);
+
+/// Reads a file that holds one TensorProto, as ONNX's test data does.
+Tensor read_onnx_tensor(const Bytes& bytes);
+
+/// The content of an ONNX file that holds `network`.
+std::string write_onnx(const Network& network,
+                       const std::map<std::string, std::string>& metadata = {});
 
 }  // namespace besra
