@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -10,11 +11,37 @@
 
 namespace besra {
 
+/// The maps that each mask is a weighted sum of. They cover the whole input.
+struct Prototypes {
+  Field field;  ///< With one channel for each of a level's mask weights.
+  int rows = 0;
+  int columns = 0;
+};
+
 /// How the outputs of a DetectionGraph become candidates.
 struct Decoding {
-  int classes = 0;
+  /// What decoded coordinates are measured in.
+  enum class Space { kInputPixels, kSourcePixels, kSourceFractions };
+  using HostDecoder = std::function<Detections(std::span<const float* const> outputs,
+                                               const Placement&, const Selection&)>;
+
+  int classes = 0;  ///< Class ids are below this.
+  /// All have the same kinds of field, and the same number of extras.
   std::vector<Level> levels;
+  std::vector<Prior> priors;
+  Prototypes prototypes;
+  Space space = Space::kInputPixels;
+  /// Takes the place of the levels where the network ends in layers whose shapes depend on data. A
+  /// device then copies all outputs to the host and calls decode().
+  HostDecoder on_host;
+
+  /// Appends a level with one anchor for each of `level_priors`.
+  void add(Level level, std::span<const Prior> level_priors);
+  void add(const Level& level, const Prior& prior = {}) { add(level, std::span(&prior, 1)); }
 };
+
+/// Throws unless every field lies within its output, given the outputs' numbers of elements.
+void check_bounds(const Decoding& decoding, std::span<const int64_t> output_sizes);
 
 /// All that a back end needs to go from pixels to detections, for one image at one input size.
 struct DetectionGraph {
@@ -31,7 +58,7 @@ struct DetectionGraph {
 Tensor side_input(InputRole role, const TensorType& type, const Placement& placement);
 
 /// Thresholds, decodes and suppresses one image's candidates on the host, and maps them back to the
-/// source image. Labels are left empty.
+/// source image: the stages of stages.hpp in turn. Labels are left empty.
 Detections decode(const Decoding& decoding, std::span<const float* const> outputs,
                   const Placement& placement, const Selection& selection);
 

@@ -7,31 +7,24 @@
 #include <vector>
 
 #include "besra/options.hpp"
+#include "detect/overlap.hpp"
 
 namespace besra {
-
-/// What NMS compares with the IoU threshold.
-enum class Overlap {
-  kIou,
-  kIouInclusive,   ///< Sizes count both end pixels: x2 - x1 + 1.
-  kDiou,           ///< IoU - (centre distance / enclosing diagonal)^(2 beta).
-  kPolygon,        ///< Exact IoU of rotated boxes.
-  kProbabilistic,  ///< Rotated boxes as Gaussians.
-};
 
 /// Thresholds that take the place of the common ones for one class.
 struct ClassThresholds {
   std::optional<float> score;
   std::optional<float> iou;
-  std::optional<int> top_k;
+  std::optional<int> top_k;  ///< How many of the class may leave NMS; 0 for all.
 };
 
 /// Which candidates become detections. A head holds the defaults, and a call overrides them.
 struct Selection {
   float score = 0.25F;
   float iou = 0.45F;
-  int top_k = 0;           ///< 0 for no limit.
-  int max_detections = 0;  ///< 0 for no limit.
+  int top_k = 0;  ///< How many enter NMS; 0 for all.
+  bool top_k_per_level = false;
+  int max_detections = 0;  ///< How many leave it; 0 for all.
   NmsMode nms = NmsMode::kClass;
   Overlap overlap = Overlap::kIou;
   float diou_beta = 0.6F;
@@ -40,7 +33,8 @@ struct Selection {
   std::map<int, ClassThresholds> per_class;
 };
 
-/// `defaults` with what the call set. Throws kInvalidArgument for values that make no sense.
+/// `defaults` with what the call set, which holds for every class. Throws kInvalidArgument for
+/// values that make no sense.
 Selection overridden(Selection defaults, const DetectOptions& options);
 
 /// One raw YOLO output, [N, anchors * (5 + classes), rows, columns], whose decoding is not in the
@@ -68,7 +62,12 @@ struct Head {
   std::string family;  ///< A name from docs/models.md; empty while it is not known.
   int classes = 0;
   std::vector<AnchorGrid> grids;
+  /// complete_model() sets these to the family's, with `stated` on top, but keeps `per_class`. With
+  /// `grids`, the importer's own stand in for the family's.
   Selection defaults;
+  DetectOptions stated;  ///< What the model's files say.
+  /// Width and height in input pixels, finest level first, for raw heads.
+  std::vector<std::array<float, 2>> anchors;
 };
 
 }  // namespace besra

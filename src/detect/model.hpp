@@ -38,7 +38,12 @@ struct Model {
   std::map<std::string, std::string> metadata;
   std::vector<InputRole> input_roles;  ///< One for each input of the network, or none yet.
   std::optional<Preprocess> preprocess;
+  /// What the model's files say where they do not give a whole `preprocess`. It goes on top of the
+  /// family's, and under the user's.
+  PreprocessOptions stated_preprocess;
   Head head;
+  /// A plug-in's head, which takes the place of a family: see BESRA_PLUGIN_HEAD.
+  std::shared_ptr<const CustomOperator> custom_head;
   std::vector<std::string> labels;
   std::vector<LabelFile> label_files;  ///< For settle_labels() to choose from.
   /// What was found where, and what was assumed, for `besra inspect`.

@@ -1,0 +1,245 @@
+#pragma once
+
+// The arithmetic of one candidate, for the host and for GPU kernels alike. `read(output, index)`
+// gives an element of one of the image's outputs as a float.
+
+#include "detect/decoding.hpp"
+
+namespace besra {
+
+/// Reads outputs that lie in memory as f32.
+struct FloatOutputs {
+  const float* const* outputs;
+  BESRA_ANYWHERE float operator()(int output, int index) const { return outputs[output][index]; }
+};
+
+constexpr float kHugeFloat = 3e38F;
+
+BESRA_ANYWHERE float sigmoid(float x) { return 1 / (1 + expf(-x)); }
+
+BESRA_ANYWHERE float squashed(Field::Squash squash, float raw) {
+  return squash == Field::kSigmoid ? sigmoid(raw) : raw;
+}
+
+/// A raw class or objectness value must be above this for a score above `threshold`. It errs on the
+/// low side, so that rounding loses nothing. Under a softmax it bounds the value's lead over any
+/// other channel.
+BESRA_ANYWHERE float raw_threshold(const Level& level, const Field& field, float threshold) {
+  const float least = (level.root_score ? threshold * threshold : threshold) * 0.9999F;
+  if (least <= 0) return -kHugeFloat;
+  if (field.squash == Field::kAsIs) return least;
+  return least >= 1 ? kHugeFloat : logf(least / (1 - least)) - 1e-3F;
+}
+
+/// Turns a candidate's raw class values into scores.
+struct Scorer {
+  Field::Squash squash = Field::kAsIs;
+  bool root = false;
+  float factor = 1;
+  float largest = 0;  ///< Of a softmax.
+
+  BESRA_ANYWHERE float operator()(float raw) const {
+    const float score =
+        factor * (squash == Field::kSoftmax ? expf(raw - largest) : squashed(squash, raw));
+    return root ? sqrtf(score) : score;
+  }
+};
+
+/// One candidate of a level.
+template <class Read>
+class CandidateReader {
+ public:
+  /// `priors` is the whole table of the decoding.
+  BESRA_ANYWHERE CandidateReader(const Level& level, const Prior* priors, const Read& read,
+                                 int index)
+      : level_(level),
+        priors_(priors),
+        read_(read),
+        anchor_(index % level.anchors),
+        cell_(index / level.anchors) {}
+
+  BESRA_ANYWHERE float raw(const Field& field, int channel) const {
+    return read_(field.output, field.at(anchor_, cell_, channel));
+  }
+  BESRA_ANYWHERE float value(const Field& field, int channel) const {
+    return squashed(field.squash, raw(field, channel));
+  }
+
+  /// False for the rows past the level's count.
+  BESRA_ANYWHERE bool is_counted() const {
+    return !level_.count.exists() || static_cast<float>(cell_ * level_.anchors + anchor_) <
+                                         read_(level_.count.output, level_.count.offset);
+  }
+
+  /// The first of the channels with the largest value; -1 if none is a number.
+  BESRA_ANYWHERE int best_channel() const {
+    int best = -1;
+    float largest = -kHugeFloat;
+    for (int channel = 0; channel < level_.class_channels; ++channel) {
+      const float x = raw(level_.classes, channel);
+      if (x > largest && channel != level_.background) {
+        largest = x;
+        best = channel;
+      }
+    }
+    return best;
+  }
+
+  /// Negative if the channel stands for no class.
+  BESRA_ANYWHERE int class_id(int channel) const {
+    if (!level_.class_ids.exists()) return channel == level_.background ? -1 : channel;
+    const float id = raw(level_.class_ids, 0);
+    return id > -0.5F && id < 1e9F ? static_cast<int>(rintf(id)) : -1;
+  }
+
+  /// The score of a channel is scorer()(raw(level.classes, channel)).
+  BESRA_ANYWHERE Scorer scorer() const {
+    Scorer scorer;
+    scorer.squash = level_.classes.squash;
+    scorer.root = level_.root_score;
+    if (level_.objectness.exists()) scorer.factor = value(level_.objectness, 0);
+    if (level_.uncertainties.exists()) {
+      float sum = 0;
+      for (int i = 0; i < 4; ++i) sum += value(level_.uncertainties, i);
+      scorer.factor *= 1 - sum / 4;
+    }
+    if (scorer.squash == Field::kSoftmax) {
+      scorer.largest = largest_of(level_.classes, 0, level_.class_channels);
+      float sum = 0;
+      for (int i = 0; i < level_.class_channels; ++i) {
+        sum += expf(raw(level_.classes, i) - scorer.largest);
+      }
+      scorer.factor /= sum;
+    }
+    return scorer;
+  }
+
+  BESRA_ANYWHERE float angle() const {
+    if (!level_.angles.exists()) return 0;
+    const AngleCoding& coding = level_.angle_coding;
+    if (coding.sine_cosine) return atan2f(raw(level_.angles, 0), raw(level_.angles, 1));
+    return coding.scale * value(level_.angles, 0) + coding.shift;
+  }
+
+  /// Drop the candidate unless is_finite() holds for this.
+  BESRA_ANYWHERE Outline outline() const {
+    if (!level_.boxes.exists()) return {};
+    const BoxCoding& coding = level_.box_coding;
+    Outline box = coding.form == BoxCoding::kCenterSize  ? from_center_and_size()
+                  : coding.form == BoxCoding::kDistances ? from_distances()
+                                                         : from_corners();
+    box.x2 -= coding.far_inset;
+    box.y2 -= coding.far_inset;
+    if (coding.clip_x > 0) {
+      // Unlike fmaxf, these comparisons let a NaN through to is_finite().
+      if (box.x1 < 0) box.x1 = 0;
+      if (box.y1 < 0) box.y1 = 0;
+      if (box.x2 > coding.clip_x) box.x2 = coding.clip_x;
+      if (box.y2 > coding.clip_y) box.y2 = coding.clip_y;
+    }
+    return box;
+  }
+
+  /// Writes level.extras() floats: x, y and score of each keypoint, then the mask's weights.
+  BESRA_ANYWHERE void read_extras(float* extras) const {
+    const KeypointCoding& coding = level_.keypoint_coding;
+    const Field& points = level_.keypoints;
+    const Prior p = prior();
+    for (int k = 0; k < coding.count; ++k) {
+      const int first = k * coding.values;
+      *extras++ = p.x + (coding.scale * raw(points, first) + coding.shift) * p.unit_x;
+      *extras++ = p.y + (coding.scale * raw(points, first + 1) + coding.shift) * p.unit_y;
+      *extras++ = coding.values > 2 ? value(points, first + 2) : 1;
+    }
+    for (int i = 0; i < level_.mask_channels; ++i) *extras++ = value(level_.mask_weights, i);
+  }
+
+ private:
+  BESRA_ANYWHERE Prior prior() const {
+    const int row = cell_ / level_.columns;
+    Prior p = priors_[level_.first_prior + anchor_];
+    p.x += static_cast<float>(cell_ - row * level_.columns) * level_.stride_x;
+    p.y += static_cast<float>(row) * level_.stride_y;
+    return p;
+  }
+
+  BESRA_ANYWHERE float largest_of(const Field& field, int first, int count) const {
+    float largest = -kHugeFloat;
+    for (int i = 0; i < count; ++i) largest = fmaxf(largest, raw(field, first + i));
+    return largest;
+  }
+
+  BESRA_ANYWHERE int slot(int which) const { return level_.box_coding.y_first ? which ^ 1 : which; }
+
+  BESRA_ANYWHERE float coordinate(int which) const {
+    const int bins = level_.box_coding.bins;
+    if (bins == 1) return value(level_.boxes, slot(which));
+    const int first = slot(which) * bins;
+    const float largest = largest_of(level_.boxes, first, bins);
+    float sum = 0;
+    float moment = 0;
+    for (int i = 0; i < bins; ++i) {
+      const float weight = expf(raw(level_.boxes, first + i) - largest);
+      sum += weight;
+      moment += weight * static_cast<float>(i);
+    }
+    return moment / sum;
+  }
+
+  BESRA_ANYWHERE float growth(int which) const {
+    const BoxCoding& coding = level_.box_coding;
+    if (coding.growth == BoxCoding::kExponential) {
+      const float exponent = coding.exponent_scale * raw(level_.boxes, slot(which));
+      return expf(exponent > coding.exponent_limit ? coding.exponent_limit : exponent);
+    }
+    const float t = coordinate(which);
+    return coding.growth == BoxCoding::kSquare ? t * t : t;
+  }
+
+  BESRA_ANYWHERE Outline from_corners() const {
+    const Prior p = prior();
+    return {p.x + coordinate(0) * p.unit_x, p.y + coordinate(1) * p.unit_y,
+            p.x + coordinate(2) * p.unit_x, p.y + coordinate(3) * p.unit_y, angle()};
+  }
+
+  BESRA_ANYWHERE Outline from_center_and_size() const {
+    const Prior p = prior();
+    const float x = p.x + coordinate(0) * p.unit_x;
+    const float y = p.y + coordinate(1) * p.unit_y;
+    const float width = p.width * growth(2);
+    const float height = p.height * growth(3);
+    const float before = level_.box_coding.pivot;
+    const float after = 1 - before;
+    return {x - before * width, y - before * height, x + after * width, y + after * height,
+            angle()};
+  }
+
+  BESRA_ANYWHERE Outline from_distances() const {
+    Prior p = prior();
+    const float left = coordinate(0) * p.unit_x;
+    const float top = coordinate(1) * p.unit_y;
+    const float right = coordinate(2) * p.unit_x;
+    const float bottom = coordinate(3) * p.unit_y;
+    const float turn = angle();
+    if (turn != 0) {
+      const float dx = (right - left) / 2;
+      const float dy = (bottom - top) / 2;
+      p.x += dx * cosf(turn) - dy * sinf(turn) - dx;
+      p.y += dx * sinf(turn) + dy * cosf(turn) - dy;
+    }
+    return {p.x - left, p.y - top, p.x + right, p.y + bottom, turn};
+  }
+
+  const Level& level_;
+  const Prior* priors_;
+  const Read& read_;
+  int anchor_;
+  int cell_;
+};
+
+/// Whether all five numbers are small enough for areas to be finite. A NaN is not.
+BESRA_ANYWHERE bool is_finite(const Outline& box) {
+  return fabsf(box.x1) + fabsf(box.y1) + fabsf(box.x2) + fabsf(box.y2) + fabsf(box.angle) < 1e18F;
+}
+
+}  // namespace besra

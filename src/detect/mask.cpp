@@ -1,0 +1,94 @@
+#include "detect/mask.hpp"
+
+namespace besra {
+namespace {
+
+/// Along one axis: the prototype cells in a box, and how source pixels sample them.
+struct Sampling {
+  /// Between entries `before` and `before + 1` of the cells with a zero added at either end.
+  struct Tap {
+    int before;
+    float share;
+  };
+
+  int first_cell = 0;
+  int cells = 0;
+  int first_pixel = 0;
+  std::vector<Tap> taps;  ///< One for each pixel that the cells reach.
+};
+
+Sampling sample_axis(float low, float high, int cells, int input, int source, int offset,
+                     float scale) {
+  const float cells_per_pixel = static_cast<float>(cells) / static_cast<float>(input);
+  const auto cell_at = [&](float position) {
+    return static_cast<int>(
+        std::clamp(std::ceil(position * cells_per_pixel), 0.0F, static_cast<float>(cells)));
+  };
+  Sampling axis;
+  axis.first_cell = cell_at(low);
+  axis.cells = std::max(cell_at(high) - axis.first_cell, 0);
+  for (int pixel = 0; pixel < source && axis.cells > 0; ++pixel) {
+    const float in_input = (static_cast<float>(pixel) + 0.5F) * scale + static_cast<float>(offset);
+    const float position =
+        std::clamp(in_input * cells_per_pixel - 0.5F, 0.0F, static_cast<float>(cells - 1)) -
+        static_cast<float>(axis.first_cell - 1);
+    if (position <= 0) continue;
+    const int before = static_cast<int>(position);
+    if (before > axis.cells) break;
+    if (axis.taps.empty()) axis.first_pixel = pixel;
+    axis.taps.push_back({before, position - static_cast<float>(before)});
+  }
+  return axis;
+}
+
+float weighted_sum(const float* values, int stride, std::span<const float> weights) {
+  constexpr int kLanes = 8;
+  std::array<float, kLanes> sums{};
+  std::size_t done = 0;
+  for (; stride == 1 && done + kLanes <= weights.size(); done += kLanes) {
+    for (int i = 0; i < kLanes; ++i) sums[i] += values[done + i] * weights[done + i];
+  }
+  for (; done < weights.size(); ++done) sums[0] += values[done * stride] * weights[done];
+  return std::accumulate(sums.begin(), sums.end(), 0.0F);
+}
+
+}  // namespace
+
+Mask make_mask(const Prototypes& prototypes, const float* output, std::span<const float> weights,
+               const Outline& box, const Placement& placement) {
+  const Sampling across = sample_axis(box.x1, box.x2, prototypes.columns, placement.input.width,
+                                      placement.source.width, placement.left, placement.scale_x);
+  const Sampling down = sample_axis(box.y1, box.y2, prototypes.rows, placement.input.height,
+                                    placement.source.height, placement.top, placement.scale_y);
+  if (across.taps.empty() || down.taps.empty()) return {};
+  const int width = static_cast<int>(across.taps.size());
+  const int height = static_cast<int>(down.taps.size());
+
+  // Each row of cells is widened to the mask's width first, between two rows of zeros.
+  std::vector<float> widened(static_cast<std::size_t>(down.cells + 2) * width);
+  std::vector<float> logits(across.cells + 2);
+  const Field& field = prototypes.field;
+  for (int row = 0; row < down.cells; ++row) {
+    const int first = (down.first_cell + row) * prototypes.columns + across.first_cell;
+    for (int i = 0; i < across.cells; ++i) {
+      logits[i + 1] =
+          weighted_sum(output + field.at(0, first + i, 0), field.channel_stride, weights);
+    }
+    float* line = &widened[static_cast<std::size_t>(row + 1) * width];
+    for (const auto [before, share] : across.taps) {
+      *line++ = logits[before] + share * (logits[before + 1] - logits[before]);
+    }
+  }
+
+  Mask mask{across.first_pixel, down.first_pixel, width, height,
+            std::vector<std::uint8_t>(static_cast<std::size_t>(width) * height)};
+  std::uint8_t* pixel = mask.pixels.data();
+  for (const auto [before, share] : down.taps) {
+    const float* above = &widened[static_cast<std::size_t>(before) * width];
+    const float* below = above + width;
+    for (int x = 0; x < width; ++x) *pixel++ = above[x] + share * (below[x] - above[x]) > 0 ? 1 : 0;
+  }
+  return mask;
+}
+
+}  // namespace besra

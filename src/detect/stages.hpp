@@ -1,0 +1,38 @@
+#pragma once
+
+// The stages of decode(). A device may do the first ones itself and hand over at any point.
+
+#include <span>
+#include <vector>
+
+#include "detect/detection_graph.hpp"
+
+namespace besra {
+
+struct Candidates {
+  std::vector<Candidate> items;
+  bool truncated = false;  ///< A limit left some out.
+};
+
+/// The score that each class id must exceed: infinity for the classes that are not wanted. A box's
+/// best class is chosen among all, and then meets its threshold.
+std::vector<float> score_thresholds(const Selection& selection, int classes);
+
+OverlapRule overlap_rule(const Selection& selection, const Placement& placement);
+
+/// All that pass their thresholds and have finite boxes, in no particular order.
+std::vector<Candidate> find_candidates(const Decoding& decoding,
+                                       std::span<const float* const> outputs,
+                                       const Selection& selection);
+
+/// Sorts by ranks_before(), and applies top_k, NMS and the limits on detections.
+Candidates suppress(std::vector<Candidate> candidates, const Selection& selection,
+                    const OverlapRule& rule);
+
+/// Maps to the source image and makes the masks. `extras` has what read_extras() gives for each
+/// candidate in turn, and `prototypes` is the output that decoding.prototypes names, if any.
+Detections to_detections(const Decoding& decoding, const Candidates& kept,
+                         std::span<const float> extras, const float* prototypes,
+                         const Placement& placement);
+
+}  // namespace besra
