@@ -1,0 +1,84 @@
+#pragma once
+
+// The accumulators of mma.sync and wgmma. A fragment is 16 pixels by 8 filters, of which lane l
+// holds columns 2 (l % 4) and the next, in rows l / 4 and l / 4 + 8. The filters are packed in such
+// an order (filter_of_column() on the host) that a lane's columns in up to kRunFragments neighbouring
+// fragments are consecutive channels, so it stores 16 bytes at a time straight from its registers.
+
+#include "backends/cuda/conv/kernels/layer.cuh"
+
+namespace besra::cuda {
+
+template <int kFragments>
+struct FragmentRow {
+  using Sums = float[kFragments][4];
+  static constexpr int kResidualWords = Residual::words_for(2);  ///< Of each fragment's half.
+
+  /// Calls visit(the run's length, its first fragment, its first filter) for this lane's runs.
+  template <class Visit>
+  static void for_each_run(const Visit& visit) {
+    constexpr int kWhole = kFragments / kRunFragments * kRunFragments;
+    const int quarter = threadIdx.x % 4;
+#pragma unroll
+    for (int first = 0; first < kWhole; first += kRunFragments) {
+      visit(Constant<2 * kRunFragments>{}, first, 8 * first + 2 * kRunFragments * quarter);
+    }
+    if constexpr (kFragments - kWhole >= 2) visit(Constant<4>{}, kWhole, 8 * kWhole + 4 * quarter);
+    if constexpr ((kFragments - kWhole) % 2 == 1) {
+      visit(Constant<2>{}, kFragments - 1, 8 * (kFragments - 1) + 2 * quarter);
+    }
+  }
+
+  /// Sets both rows to the bias, which lies in the order of the filters.
+  static void start(Sums& sums, const float* bias) {
+    for_each_run([&](auto run, int first, int filter) {
+#pragma unroll
+      for (int pair = 0; pair < run.kIs / 2; ++pair) {
+        const auto both = *reinterpret_cast<const Words<2>*>(bias + filter + 2 * pair);
+#pragma unroll
+        for (int index = 0; index < 4; ++index) {
+          sums[first + pair][index] = __uint_as_float(both.at[index % 2]);
+        }
+      }
+    });
+  }
+
+  template <int kRun>
+  static void gather(float (&values)[kRun], const Sums& sums, int half, int first) {
+#pragma unroll
+    for (int index = 0; index < kRun; ++index) {
+      values[index] = sums[first + index / 2][2 * half + index % 2];
+    }
+  }
+
+  void fetch(const Epilogue& epilogue, int first_filter) {
+    if constexpr (kHasResidual) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        for_each_run([&](auto run, int first, int filter) {
+          epilogue.fetch<run.kIs>(residual[half] + first * kResidualWords, pixels[half],
+                                  first_filter + filter);
+        });
+      }
+    }
+  }
+
+  void finish(const Sums& sums, const Epilogue& epilogue, int first_filter) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      if (pixels[half] < 0) continue;
+      for_each_run([&](auto run, int first, int filter) {
+        if (kFilters % kTileFilters != 0 && first_filter + filter >= kFilters) return;
+        float values[run.kIs];
+        gather(values, sums, half, first);
+        epilogue.finish(values, residual[half] + first * kResidualWords, pixels[half],
+                        first_filter + filter);
+      });
+    }
+  }
+
+  int pixels[2];  ///< Of this lane's two rows; below 0 for none.
+  unsigned residual[2][kFragments * kResidualWords];
+};
+
+}  // namespace besra::cuda

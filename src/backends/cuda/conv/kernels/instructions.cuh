@@ -1,0 +1,100 @@
+#pragma once
+
+// The instructions of the mma.sync kernel, with stand-ins where an older GPU lacks one.
+
+#include "backends/cuda/kernels/ptx.cuh"
+
+namespace besra::cuda {
+
+inline unsigned char* dynamic_shared() {
+  extern __shared__ __align__(1024) unsigned char memory[];
+  return memory;
+}
+
+inline unsigned shared_address(const void* pointer) {
+  return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
+}
+
+inline float approximate_tanh(float x) {
+  float result;
+  asm("tanh.approx.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+/// Writes kBytes to shared memory: `valid` bytes from global memory, then zeros. Both addresses are
+/// multiples of kBytes. The copy may be under way until await_copies().
+template <int kBytes>
+void start_copy(unsigned char* to, const char* from, int valid) {
+  if constexpr (kBytes == 2) {
+    *reinterpret_cast<unsigned short*>(to) =
+        valid > 0 ? *reinterpret_cast<const unsigned short*>(from) : 0;
+  } else {
+#if __CUDA_ARCH__ >= 800
+    if constexpr (kBytes == 16) {
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
+                   "l"(from), "r"(valid));
+    } else {
+      asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(to)),
+                   "l"(from), "n"(kBytes), "r"(valid));
+    }
+#else
+    struct alignas(kBytes) Piece {
+      unsigned words[kBytes / 4];
+    } piece{};
+    if (valid > 0) piece = *reinterpret_cast<const Piece*>(from);
+#pragma unroll
+    for (int word = 0; word < kBytes / 4; ++word) {
+      if (valid < 4 * word + 4) piece.words[word] &= valid > 4 * word ? 0xffffU : 0U;
+    }
+    *reinterpret_cast<Piece*>(to) = piece;
+#endif
+  }
+}
+
+/// Makes a group of this thread's copies since the last call.
+inline void commit_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+/// Waits for all but the newest kPending groups.
+template <int kPending>
+void await_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+#endif
+}
+
+/// Loads the A operand of multiply_tiles(). Lane l names row l % 16 from column l / 16 * 8 on.
+inline void load_fragment(unsigned (&a)[4], const unsigned char* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+               : "=r"(a[0]), "=r"(a[1]), "=r"(a[2]), "=r"(a[3])
+               : "r"(shared_address(row)));
+}
+
+// Clusters need compute capability 9.0.
+
+/// Arrives at the cluster's barrier without publishing any writes.
+inline void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
+inline void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
+inline void cluster_synchronize() {
+  asm volatile("barrier.cluster.arrive.aligned;" ::: "memory");
+  cluster_wait();
+}
+
+/// Stores two or four floats at the same place in the shared memory of the cluster's block `rank`.
+template <int kCount>
+void store_to_rank(int rank, float* to, const float (&values)[kCount]) {
+  unsigned remote;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(shared_address(to)), "r"(rank));
+  if constexpr (kCount == 2) {
+    asm volatile("st.shared::cluster.v2.f32 [%0], {%1,%2};" ::"r"(remote), "f"(values[0]),
+                 "f"(values[1]));
+  } else {
+    asm volatile("st.shared::cluster.v4.f32 [%0], {%1,%2,%3,%4};" ::"r"(remote), "f"(values[0]),
+                 "f"(values[1]), "f"(values[2]), "f"(values[3]));
+  }
+}
+
+}  // namespace besra::cuda

@@ -1,0 +1,76 @@
+// A convolution that is easy to trust, for any layer and compiled only once, and what the tuner
+// needs to hold other kernels against it.
+
+#include "backends/cuda/conv/kernels/activation.cuh"
+#include "backends/cuda/conv/kernels/plain.cuh"
+#include "backends/cuda/kernels/ptx.cuh"
+
+namespace besra::cuda {
+
+inline float read(const PlainImage& image, long long pixel, int channel) {
+  const long long index = pixel * image.pixel_stride + channel;
+  return image.is_half ? half_bits_to_float(reinterpret_cast<unsigned short*>(image.address)[index])
+                       : reinterpret_cast<float*>(image.address)[index];
+}
+
+inline void write(const PlainImage& image, long long pixel, int channel, float value) {
+  const long long index = pixel * image.pixel_stride + channel;
+  if (image.is_half) {
+    reinterpret_cast<unsigned short*>(image.address)[index] = float_to_half_bits(value);
+  } else {
+    reinterpret_cast<float*>(image.address)[index] = value;
+  }
+}
+
+inline unsigned own_element() { return blockIdx.x * blockDim.x + threadIdx.x; }
+
+extern "C" __global__ void conv_plain(PlainConv conv) {
+  release_dependents();
+  await_inputs();
+  if (own_element() >= conv.elements) return;
+  const long long all_filters = conv.groups * conv.filters;
+  const int filter = own_element() % all_filters;
+  const int pixel = own_element() / all_filters;
+  const int top = pixel / conv.x.output % conv.y.output * conv.y.stride - conv.y.pad;
+  const int left = pixel % conv.x.output * conv.x.stride - conv.x.pad;
+  const long long image = pixel / conv.x.output / conv.y.output;
+  const int first_channel = filter / conv.filters * conv.channels;
+  const int taps = conv.y.taps * conv.x.taps;
+  const float* weights = reinterpret_cast<const float*>(conv.weights) + filter;
+
+  float sum = weights[all_filters * taps * conv.channels];
+  for (int tap = 0; tap < taps; ++tap, weights += all_filters * conv.channels) {
+    const int y = top + tap / conv.x.taps * conv.y.dilation;
+    const int x = left + tap % conv.x.taps * conv.x.dilation;
+    if (y < 0 || y >= conv.y.input || x < 0 || x >= conv.x.input) continue;
+    const long long from = (image * conv.y.input + y) * conv.x.input + x;
+    for (int channel = 0; channel < conv.channels; ++channel) {
+      sum += read(conv.input, from, first_channel + channel) * weights[all_filters * channel];
+    }
+  }
+  if (conv.residual_before) sum += read(conv.residual, pixel, filter);
+  sum = apply_activation(static_cast<Activation>(conv.activation), sum, conv.alpha, conv.beta);
+  if (conv.residual_after) sum += read(conv.residual, pixel, filter);
+  write(conv.output, pixel, filter, sum);
+}
+
+/// Gives each of the image's channels a value between -1 and 1.
+extern "C" __global__ void conv_randomize(PlainImage image, int channels, long long elements,
+                                          unsigned seed) {
+  if (own_element() >= elements) return;
+  unsigned bits = (own_element() + seed) * 0x9e3779b1U;
+  bits = (bits ^ bits >> 15) * 0x85ebca6bU;
+  bits = (bits ^ bits >> 13) * 0xc2b2ae35U;
+  write(image, own_element() / channels, own_element() % channels, (bits >> 8) * 0x1p-23F - 1);
+}
+
+/// Sets `differs` if any element is further from the trusted one than `tolerance` (1 + |trusted|).
+extern "C" __global__ void conv_compare(PlainImage actual, PlainImage trusted, int channels,
+                                        long long elements, float tolerance, int* differs) {
+  if (own_element() >= elements) return;
+  const float found = read(actual, own_element() / channels, own_element() % channels);
+  const float wanted = read(trusted, own_element() / channels, own_element() % channels);
+  if (!(fabsf(found - wanted) <= tolerance * (1 + fabsf(wanted)))) *differs = 1;
+}
+
+}  // namespace besra::cuda

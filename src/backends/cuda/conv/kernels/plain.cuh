@@ -1,0 +1,28 @@
+#pragma once
+
+// The arguments of the kernels in plain.cu, which the host shares.
+
+namespace besra::cuda {
+
+struct PlainImage {
+  unsigned long long address;
+  long long pixel_stride;
+  int is_half;
+};
+
+struct PlainAxis {
+  int input, output, taps, stride, dilation, pad;
+};
+
+struct PlainConv {
+  PlainImage input, output, residual;
+  unsigned long long weights;  ///< FP32 [taps, channels, groups * filters], then the bias.
+  long long elements;          ///< Of the output.
+  PlainAxis y, x;
+  int groups, channels, filters;  ///< The last two of each group.
+  int activation;
+  float alpha, beta;
+  int residual_before, residual_after;
+};
+
+}  // namespace besra::cuda

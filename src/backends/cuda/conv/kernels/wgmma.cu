@@ -1,0 +1,309 @@
+// Implicit GEMM on Hopper's warpgroup multiplication. A block stays on its multiprocessor and takes
+// tiles of output pixels in turn, for one range of filters. One warp has the TMA fetch the input and
+// another the weights, each into a ring of stages. Teams of warpgroups take turns at the tensor
+// cores, so that one's epilogue runs under the next one's multiplications.
+//
+// A tile is made of blocks of 64 pixels, and the input comes in slabs of one chunk of channels:
+// - with kPatches, a block is 8 by 8 pixels, and a slab holds its whole patch once. A tap is then
+//   only another start address, since the swizzle is a function of the address alone;
+// - otherwise a block is consecutive pixels, and a slab holds one tap of each.
+// The weights of a slab come in parts of kPartTaps taps. wgmma.cpp works out the constants, and
+// writes multiply_block(), whose operand list depends on the number of filters.
+
+#include "backends/cuda/conv/kernels/fragments.cuh"
+#include "backends/cuda/conv/kernels/hopper.cuh"
+
+namespace besra::cuda {
+
+constexpr int kFragments = kTileFilters / 8;
+constexpr int kTileBlocks = kTeamGroups * kGroupBlocks;
+constexpr int kConsumerWarps = 4 * kTeamGroups * kTeams;
+constexpr int kBlocksX = divide_up(kOutputWidth, 8);
+constexpr int kBlocksY = divide_up(kOutputHeight, 8);
+constexpr int kPixelBytes = 2 * kChunkChannels;
+constexpr int kSlabBytes = kTileBlocks * kBlockBytes;
+
+constexpr int kChunks = divide_up(kChannels, kChunkChannels);
+constexpr int kChunkSlabs = kPatches ? 1 : kTaps;
+constexpr int kSlabParts = kPatches ? kTaps / kPartTaps : 1;
+constexpr int kSlabs = kChunks * kChunkSlabs;
+constexpr int kParts = kSlabs * kSlabParts;
+// A step is 16 channels of one tap. The last chunk may have fewer steps than the others.
+constexpr int kChunkSteps = kChunkChannels / 16;
+constexpr int kTailSteps = divide_up(kChannels, 16) % kChunkSteps;
+constexpr int kWholeSlabs = (kTailSteps == 0 ? kChunks : kChunks - 1) * kChunkSlabs;
+constexpr int kStepBytes = 32 * kTileFilters;
+constexpr int kPartBytes = kPartTaps * kChunkSteps * kStepBytes;
+constexpr int kTailPartBytes = kPartTaps * kTailSteps * kStepBytes;
+/// All the weights stay in shared memory.
+constexpr bool kResident = kWeightStages == kParts;
+
+using Row = FragmentRow<kFragments>;
+using Sums = Row::Sums[kGroupBlocks];
+
+inline unsigned shared_at(int offset) { return shared_address(dynamic_shared()) + offset; }
+inline unsigned barrier_at(int index) { return shared_at(kBarriersOffset + 8 * index); }
+
+/// Stages that a producer fills and a team empties. Item i goes to stage i % kStages.
+template <int kStages, int kFirstBarrier>
+struct Ring {
+  static constexpr int kEnd = kFirstBarrier + 2 * kStages;
+  static unsigned full(unsigned item) { return barrier_at(kFirstBarrier + 2 * (item % kStages)); }
+  static unsigned empty(unsigned item) { return full(item) + 8; }
+  static unsigned parity(unsigned item) { return item / kStages % 2; }
+
+  /// Returns the barrier that the item's copies complete on.
+  static unsigned acquire(unsigned item, int bytes) {
+    if (item >= kStages) barrier_wait(empty(item), parity(item) ^ 1);
+    barrier_expect(full(item), bytes);
+    return full(item);
+  }
+  static void await(unsigned item) { barrier_wait(full(item), parity(item)); }
+  static void release(unsigned item) {
+    if (threadIdx.x % 32 == 0) barrier_arrive(empty(item));
+  }
+};
+
+// Barriers at even places have one arrival, and those at odd places one for each warp of a team.
+using InputRing = Ring<kInputStages, 0>;
+using WeightRing = Ring<kWeightStages, InputRing::kEnd>;
+constexpr int kBiasBarrier = WeightRing::kEnd;
+constexpr int kBarriers = kBiasBarrier + 2 * kTeams;
+inline unsigned turn_barrier(int team) { return barrier_at(kBiasBarrier + 1 + 2 * team); }
+
+inline int turn_count() {
+  return kTiles == kWorkers ? 1 : divide_up(kTiles - blockIdx.y, kWorkers);
+}
+inline unsigned first_block(int turn, bool backwards) {
+  const unsigned tile = blockIdx.y + turn * kWorkers;
+  return (backwards ? kTiles - 1 - tile : tile) * kTileBlocks;
+}
+
+/// A block's first output pixel.
+struct Corner {
+  explicit Corner(unsigned block) {
+    if constexpr (kPatches) {
+      image = block / (kBlocksX * kBlocksY);
+      y = block / kBlocksX % kBlocksY * 8;
+      x = block % kBlocksX * 8;
+    } else {
+      image = 64 * block / (kOutputWidth * kOutputHeight);
+      y = 64 * block / kOutputWidth % kOutputHeight;
+      x = 64 * block % kOutputWidth;
+    }
+  }
+  int input_x() const { return x * kStrideX - kPadX; }
+  int input_y() const { return y * kStrideY - kPadY; }
+
+  int image, y, x;
+};
+
+/// The output pixel of a block's row, or -1.
+inline int pixel_of(unsigned block, unsigned row) {
+  if constexpr (kPatches) {
+    const Corner corner(block);
+    const int y = corner.y + row / 8;
+    const int x = corner.x + row % 8;
+    const bool exists = corner.image < kBatch && y < kOutputHeight && x < kOutputWidth;
+    return exists ? (corner.image * kOutputHeight + y) * kOutputWidth + x : -1;
+  } else {
+    return 64 * block + row < kOutputPixels ? 64 * block + row : -1;
+  }
+}
+
+/// Whatever lies outside the image or past its channels arrives as zeros.
+inline void load_slab(const TensorMap& map, unsigned item, unsigned block, unsigned slab) {
+  constexpr int kBlockPixels = kPatches ? kPhases * kPatchRows * kPatchColumns : 64;
+  const unsigned barrier = InputRing::acquire(item, kTileBlocks * kBlockPixels * kPixelBytes);
+  const unsigned to = shared_at(item % kInputStages * kSlabBytes);
+  const int channel = slab / kChunkSlabs * kChunkChannels;
+  if constexpr (kPatches) {
+#pragma unroll
+    for (int index = 0; index < kTileBlocks * kPhases; ++index) {
+      const Corner corner(block + index / kPhases);
+      load_box(to + index * (kBlockBytes / kPhases), map, channel,
+               corner.input_x() + index % kPhases, corner.input_y(), corner.image, barrier);
+    }
+  } else if constexpr (kPointwise) {
+    load_box(to, map, channel, 64 * block, 0, 0, barrier);
+  } else {
+    const Corner corner(block);
+    const unsigned tap = slab % kTaps;
+    load_tap(to, map, channel, corner.input_x(), corner.input_y(), corner.image,
+             tap % kWindowWidth * kDilationX, tap / kWindowWidth * kDilationY, barrier);
+  }
+}
+
+inline void produce_input(const TensorMap& map, int flags) {
+  prefetch_map(map);
+  const int turns = turn_count();
+  await_inputs();
+  if (flags & 2) release_dependents();
+#pragma unroll 1
+  for (int turn = 0; turn < turns; ++turn) {
+    const unsigned block = first_block(turn, flags & 1);
+#pragma unroll 1
+    for (int slab = 0; slab < kSlabs; ++slab) load_slab(map, turn * kSlabs + slab, block, slab);
+  }
+}
+
+/// Where a part lies among a tile's weights.
+inline int part_offset(int part) {
+  const int tails = kTailSteps == 0 ? 0 : max(part - kWholeSlabs * kSlabParts, 0);
+  return part * kPartBytes - tails * (kPartBytes - kTailPartBytes);
+}
+inline unsigned part_address(unsigned item, int part) {
+  return shared_at(kWeightsOffset) +
+         (kResident ? part_offset(part) : item % kWeightStages * kPartBytes);
+}
+
+/// Weights are constants, so this runs ahead of the previous kernel's end.
+inline void produce_weights(const char* packed) {
+  barrier_expect(barrier_at(kBiasBarrier), 4 * kTileFilters);
+  load_bytes(shared_at(kBiasOffset), packed + blockIdx.x * 4 * kTileFilters, 4 * kTileFilters,
+             barrier_at(kBiasBarrier));
+  const char* weights = packed + kBiasBytes + 1LL * blockIdx.x * part_offset(kParts);
+  const unsigned items = kResident ? kParts : turn_count() * kParts;
+#pragma unroll 1
+  for (unsigned item = 0; item < items; ++item) {
+    const int part = item % kParts;
+    const int bytes = part_offset(part + 1) - part_offset(part);
+    const unsigned barrier = WeightRing::acquire(item, bytes);
+    load_bytes(part_address(item, part), weights + part_offset(part), bytes, barrier);
+  }
+}
+
+/// The upper half of a matrix descriptor: the distance between groups of eight rows, and the swizzle.
+constexpr unsigned describe_rows(int group_bytes, int swizzle_bytes) {
+  const unsigned mode = swizzle_bytes == 128 ? 1 : swizzle_bytes == 64 ? 2 : 3;
+  return group_bytes / 16 | mode << 30;
+}
+/// The lower half, to which a sixteenth of an offset can be added.
+inline unsigned describe_start(unsigned address) { return (address & 0x3ffff) / 16 | 1 << 16; }
+
+/// From a block's start. A patch has a plane for each remainder of its columns by the stride.
+inline int tap_offset(unsigned tap) {
+  if constexpr (!kPatches) return 0;
+  const unsigned column = tap % kWindowWidth * kDilationX;
+  return column % kStrideX * (kBlockBytes / kPhases) +
+         (tap / kWindowWidth * kDilationY * kPatchColumns + column / kStrideX) * kPixelBytes;
+}
+
+template <int kSteps>
+void multiply_part(Sums& sums, unsigned input, unsigned weights, int first_tap) {
+  constexpr unsigned kInputRows =
+      describe_rows((kPatches ? kStrideY * kPatchColumns : 8) * kPixelBytes, kPixelBytes);
+  constexpr unsigned kWeightRows = describe_rows(256, 32);
+  begin_multiplications();
+#pragma unroll
+  for (int tap = 0; tap < kPartTaps; ++tap) {
+    const unsigned a = describe_start(input) + tap_offset(first_tap + tap) / 16;
+    const unsigned b = describe_start(weights) + tap * kSteps * kStepBytes / 16;
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+#pragma unroll
+      for (int block = 0; block < kGroupBlocks; ++block) {
+        multiply_block(sums[block], a + (block * kBlockBytes + 32 * step) / 16, kInputRows,
+                       b + step * kStepBytes / 16, kWeightRows);
+      }
+    }
+  }
+  commit_multiplications();
+}
+
+/// Hands back the stages that a part was the last to read.
+inline void release_part(int turn, unsigned part) {
+  if constexpr (!kResident) WeightRing::release(turn * kParts + part);
+  if (part % kSlabParts == kSlabParts - 1) InputRing::release(turn * kSlabs + part / kSlabParts);
+}
+
+/// Keeps one part queued behind the one that runs.
+template <int kSteps>
+void multiply_parts(Sums& sums, int turn, int group, unsigned begin, unsigned end) {
+#pragma unroll 1
+  for (unsigned part = begin; part < end; ++part) {
+    const unsigned slab = turn * kSlabs + part / kSlabParts;
+    const unsigned item = kResident ? part : turn * kParts + part;
+    WeightRing::await(item);
+    if (part % kSlabParts == 0) InputRing::await(slab);
+    const unsigned input =
+        shared_at(slab % kInputStages * kSlabBytes + group * kGroupBlocks * kBlockBytes);
+    multiply_part<kSteps>(sums, input, part_address(item, part), part % kSlabParts * kPartTaps);
+    if (kParts > 1) {
+      await_multiplications<1>();
+      if (part > 0) release_part(turn, part - 1);
+    }
+  }
+}
+
+inline void pin(Sums& sums) {
+#pragma unroll
+  for (int index = 0; index < kGroupBlocks * kFragments * 4; ++index) {
+    pin(sums[index / 4 / kFragments][index / 4 % kFragments][index % 4]);
+  }
+}
+
+inline void consume(const Epilogue& epilogue, int warp, int flags) {
+  const int team = warp / (4 * kTeamGroups) % kTeams;
+  const int group = warp / 4 % kTeamGroups;
+  const int row = warp % 4 * 16 + threadIdx.x % 32 / 4;
+  const int first_filter = kTileFilters >= kFilters ? 0 : blockIdx.x * kTileFilters;
+  const int turns = turn_count();
+  barrier_wait(barrier_at(kBiasBarrier), 0);
+  await_inputs();
+  if (flags & 2) release_dependents();
+#pragma unroll 1
+  for (int turn = team; turn < turns; turn += kTeams) {
+    Row rows[kGroupBlocks] = {};
+    Sums sums;
+#pragma unroll
+    for (int index = 0; index < kGroupBlocks; ++index) {
+      const unsigned block = first_block(turn, flags & 1) + group * kGroupBlocks + index;
+      rows[index].pixels[0] = pixel_of(block, row);
+      rows[index].pixels[1] = pixel_of(block, row + 8);
+      rows[index].fetch(epilogue, first_filter);
+      Row::start(sums[index], reinterpret_cast<const float*>(dynamic_shared() + kBiasOffset));
+    }
+    if (kTeams > 1 && turn > 0) barrier_wait(turn_barrier(team), (turn - 1) / kTeams % 2);
+    pin(sums);
+    multiply_parts<kChunkSteps>(sums, turn, group, 0, kWholeSlabs * kSlabParts);
+    if constexpr (kTailSteps > 0) {
+      multiply_parts<kTailSteps>(sums, turn, group, kWholeSlabs * kSlabParts, kParts);
+    }
+    if (kTeams > 1 && threadIdx.x % 32 == 0) barrier_arrive(turn_barrier((team + 1) % kTeams));
+    await_multiplications<0>();
+    pin(sums);
+    release_part(turn, kParts - 1);
+#pragma unroll
+    for (int index = 0; index < kGroupBlocks; ++index) {
+      rows[index].finish(sums[index], epilogue, first_filter);
+    }
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
+    conv_wgmma(const __grid_constant__ TensorMap input, Output output, Residual residual,
+               const char* packed, int flags) {
+  if (!(flags & 2)) release_dependents();
+  for (int index = threadIdx.x; index < kBarriers; index += kThreads) {
+    barrier_initialize(barrier_at(index), index % 2 == 0 ? 1 : 4 * kTeamGroups);
+  }
+  publish_barriers();
+  __syncthreads();
+
+  // The shuffle tells the compiler that a warp agrees, which keeps descriptors in uniform registers.
+  const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
+  if (warp >= kConsumerWarps) {
+    if constexpr (kConsumerRegisters > 0) give_up_registers<kProducerRegisters>();
+    if (warp == kConsumerWarps) {
+      if (is_elected()) produce_input(input, flags);
+    } else if (warp == kConsumerWarps + 1) {
+      if (is_elected()) produce_weights(packed);
+    }
+  } else {
+    if constexpr (kConsumerRegisters > 0) take_registers<kConsumerRegisters>();
+    consume({output, residual, 0}, warp, flags);
+  }
+}
+
+}  // namespace besra::cuda
