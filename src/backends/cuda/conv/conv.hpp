@@ -1,6 +1,6 @@
 #pragma once
 
-// Convolutions on the GPU. Nothing here needs a device: tuner.hpp is the part that does.
+// Convolutions on the GPU. Only conv_launch() needs a driver; tuner.hpp chooses among the tactics.
 //
 // A convolution is one launch and needs no scratch memory. Each kernel takes part in programmatic
 // dependent launch: before its wait it reads only its weights, and it writes nothing.
@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "backends/cuda/driver/launch.hpp"
 #include "core/tensor.hpp"
 #include "graph/ops.hpp"
 
@@ -45,13 +46,6 @@ struct ConvProblem {
 /// Names everything in the problem, so it serves as a key.
 std::string to_string(const ConvProblem& problem);
 
-/// What the choice of a kernel depends on.
-struct ConvTarget {
-  int compute_capability = 90;  ///< Ten times the major version, plus the minor.
-  int multiprocessors = 132;
-  int shared_bytes = 227 * 1024;  ///< The most that a block can opt in to.
-};
-
 /// One way to run a problem.
 struct ConvTactic {
   enum Family { kPlain, kDirect, kDepthwise, kMma, kWgmma };
@@ -63,8 +57,8 @@ struct ConvTactic {
 /// As "mma 64 32 2".
 std::string to_string(const ConvTactic& tactic);
 
-/// Every tactic that can run the problem, best guess first. The last is always the plain one.
-std::vector<ConvTactic> conv_candidates(const ConvProblem& problem, const ConvTarget& target);
+/// The tactics worth trying, best guess first. The last is always the plain one.
+std::vector<ConvTactic> conv_candidates(const ConvProblem& problem, const DeviceInfo& device);
 
 /// The weights [O, C/groups, KH, KW] and the bias [O], both f32, in the form that the tactic reads.
 /// Upload the bytes to an address that is a multiple of 256.
@@ -73,17 +67,21 @@ std::vector<std::byte> pack_conv_weights(const ConvProblem& problem, const ConvT
 /// Equal for two tactics only if they pack the same constants into the same bytes.
 std::string conv_packing_key(const ConvProblem& problem, const ConvTactic& tactic);
 
-/// Device addresses of the first element of each operand.
+/// Where the first element of each operand lies.
 struct ConvAddresses {
-  std::uint64_t input = 0;
-  std::uint64_t output = 0;
-  std::uint64_t residual = 0;
-  std::uint64_t weights = 0;  ///< What pack_conv_weights() gave.
+  Address input = 0;
+  Address output = 0;
+  Address residual = 0;
+  Address weights = 0;  ///< What pack_conv_weights() gave.
 };
 
-// With launch.hpp:
-//   Launch conv_launch(const ConvProblem&, const ConvTactic&, const ConvAddresses&);
-// and, in tuner.hpp, for all the convolutions of a plan at once:
-//   std::vector<ConvTactic> choose_conv_tactics(device, std::span<const ConvProblem>, options);
+/// The order in which a kernel visits the pixels. One that goes the opposite way to the kernel that
+/// wrote its input starts with what is still in the L2 cache.
+enum class ConvOrder { kForwards, kBackwards };
+
+/// The launch without its arguments.
+Launch conv_kernel(const ConvProblem& problem, const ConvTactic& tactic);
+Launch conv_launch(const ConvProblem& problem, const ConvTactic& tactic,
+                   const ConvAddresses& addresses, ConvOrder order = ConvOrder::kForwards);
 
 }  // namespace besra::cuda

@@ -77,7 +77,9 @@ fs::path cache_path(const KernelSource& source, int capability) {
   return cache_folder() / "cuda" / "kernels" / fingerprint(key);
 }
 
-/// An entry starts with its own fingerprint, since the driver trusts whatever code it is given.
+}  // namespace
+
+// An entry starts with its own fingerprint, since the driver trusts whatever code it is given.
 std::optional<std::string> read_cached(const fs::path& path) {
   std::error_code ignored;
   if (!fs::exists(path, ignored)) return std::nullopt;
@@ -85,7 +87,7 @@ std::optional<std::string> read_cached(const fs::path& path) {
     const Bytes bytes = map_file(path);
     const std::string_view code = bytes.text().substr(std::min(kFingerprintSize, bytes.size()));
     if (bytes.text().starts_with(fingerprint(code))) return std::string(code);
-    log_at(LogLevel::kInfo, "{}: damaged, so the kernel is compiled again", path.string());
+    log_at(LogLevel::kInfo, "{}: damaged, so it is made again", path.string());
   } catch (const Error& error) {
     log_message(LogLevel::kInfo, error.what());
   }
@@ -104,8 +106,6 @@ void write_cached(const fs::path& path, const std::string& code) {
     });
   }
 }
-
-}  // namespace
 
 std::string fingerprint(std::string_view content) {
   const XXH128_hash_t hash = XXH3_128bits(content.data(), content.size());

@@ -2,6 +2,8 @@
 
 // NVRTC, which works without a GPU or a driver.
 
+#include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -24,6 +26,11 @@ std::span<const EmbeddedFile> embedded_files();
 std::string fingerprint(std::string_view content);
 /// Changes with NVRTC's version and the embedded files: a part of every key of a disk cache.
 const std::string& toolchain_fingerprint();
+
+/// Entries of the cache on disk. A damaged one is as none, and a failure to write is only a
+/// warning.
+std::optional<std::string> read_cached(const std::filesystem::path& path);
+void write_cached(const std::filesystem::path& path, const std::string& code);
 
 struct Cubin {
   std::string code;

@@ -1,5 +1,5 @@
-// One filter for each channel. A thread holds the weights of a run of channels, and computes a small
-// tile of pixels from a patch that it loads once.
+// One filter for each channel. A thread holds the weights of a run of channels, and computes a
+// small tile of pixels from a patch that it loads once.
 
 #include "backends/cuda/conv/kernels/layer.cuh"
 
@@ -21,7 +21,8 @@ constexpr int tap_at(int distance, int dilation, int taps) {
 extern "C" __global__ void __launch_bounds__(kThreads)
     conv_depthwise(Input input, Output output, Residual residual, const char* packed, int flags) {
   if (!(flags & 2)) release_dependents();
-  const unsigned item = (flags & 1 ? gridDim.x - 1 - blockIdx.x : blockIdx.x) * kThreads + threadIdx.x;
+  const unsigned item =
+      (flags & 1 ? gridDim.x - 1 - blockIdx.x : blockIdx.x) * kThreads + threadIdx.x;
   const int channel = item % kRuns * kRun;
   const int x = item / kRuns % kTilesX * kTileWidth;
   const int y = item / (kRuns * kTilesX) % kTilesY * kTileHeight;
@@ -64,7 +65,8 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     const int row = position / kPatchColumns;
     const int column = position % kPatchColumns;
     unsigned words[Input::words_for(kRun)] = {};
-    if (static_cast<unsigned>(top + row) < kHeight && static_cast<unsigned>(left + column) < kWidth) {
+    if (static_cast<unsigned>(top + row) < kHeight &&
+        static_cast<unsigned>(left + column) < kWidth) {
       const long long distance = static_cast<long long>(row) * kWidth + column;
       Input::load<kRun>(words, corner + distance * kInputStride * kInputBytes, kChannels - channel);
     }

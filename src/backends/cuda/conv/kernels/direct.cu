@@ -90,7 +90,8 @@ extern "C" __global__ void __launch_bounds__(kThreads)
 #pragma unroll
   for (int index = 0; index < kThreadPixels * kThreadRuns * 4; ++index) {
     const int run = index / 4 % kThreadRuns;
-    sums[index / 4 / kThreadRuns][run][index % 4] = bias[(run * kThreadsN + thread_n) * 4 + index % 4];
+    sums[index / 4 / kThreadRuns][run][index % 4] =
+        bias[(run * kThreadsN + thread_n) * 4 + index % 4];
   }
   await_inputs();
 

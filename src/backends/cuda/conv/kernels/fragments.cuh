@@ -2,8 +2,9 @@
 
 // The accumulators of mma.sync and wgmma. A fragment is 16 pixels by 8 filters, of which lane l
 // holds columns 2 (l % 4) and the next, in rows l / 4 and l / 4 + 8. The filters are packed in such
-// an order (filter_of_column() on the host) that a lane's columns in up to kRunFragments neighbouring
-// fragments are consecutive channels, so it stores 16 bytes at a time straight from its registers.
+// an order (filter_of_column() on the host) that a lane's columns in up to kRunFragments
+// neighbouring fragments are consecutive channels, so it stores 16 bytes at a time straight from
+// its registers.
 
 #include "backends/cuda/conv/kernels/layer.cuh"
 

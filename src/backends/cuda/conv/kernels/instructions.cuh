@@ -76,7 +76,9 @@ inline void load_fragment(unsigned (&a)[4], const unsigned char* row) {
 // Clusters need compute capability 9.0.
 
 /// Arrives at the cluster's barrier without publishing any writes.
-inline void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
+inline void cluster_arrive() {
+  asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+}
 inline void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
 inline void cluster_synchronize() {
   asm volatile("barrier.cluster.arrive.aligned;" ::: "memory");

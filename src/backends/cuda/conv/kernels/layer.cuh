@@ -58,7 +58,8 @@ struct Image {
       if constexpr (kBytes == 4) {
         words[index] = index < left ? reinterpret_cast<const unsigned*>(from)[index] : 0;
       } else {
-        const unsigned bits = index < left ? reinterpret_cast<const unsigned short*>(from)[index] : 0;
+        const unsigned bits =
+            index < left ? reinterpret_cast<const unsigned short*>(from)[index] : 0;
         words[index / 2] = index % 2 == 0 ? bits : words[index / 2] | bits << 16;
       }
     }

@@ -1,7 +1,7 @@
-// Implicit GEMM on mma.sync, for Turing and later. A block takes tiles of output pixels in turn, for
-// one range of filters. Each step brings a chunk of the channels of the tile's input patch to shared
-// memory, where every tap of the window reads it. The channels may be split among warps and among
-// the blocks of a cluster, whose partial sums are then added in a fixed order.
+// Implicit GEMM on mma.sync, for Turing and later. A block takes tiles of output pixels in turn,
+// for one range of filters. Each step brings a chunk of the channels of the tile's input patch to
+// shared memory, where every tap of the window reads it. The channels may be split among warps and
+// among the blocks of a cluster, whose partial sums are then added in a fixed order.
 //
 // Depth is counted in units of 16 bytes: eight channels or, where an image has at most four, two
 // neighbouring pixels. mma.cpp works out the constants.
@@ -83,14 +83,16 @@ inline void load_patch(unsigned char* patch, Input input, const Role& role, cons
   const int x = tile.x * kStrideX - kPadX + own_column * kColumnStep + (kPaired ? own_piece : 0);
   const int channel =
       kPaired ? 0 : (role.rank * kChunks + chunk) * kChunkChannels + own_piece * (kPieceBytes / 2);
-  const char* corner = input.address((static_cast<long long>(tile.image) * kHeight + y) * kWidth + x,
-                                     role.group * kChannels + channel);
+  const char* corner =
+      input.address((static_cast<long long>(tile.image) * kHeight + y) * kWidth + x,
+                    role.group * kChannels + channel);
 #pragma unroll
   for (int piece = 0; piece < kPieces; piece += kLoadPieces) {
     if (piece + kLoadPieces > kPieces && piece + own_piece >= kPieces) continue;
-    const int bytes = kChannels == kRanks * kChunks * kChunkChannels
-                          ? kPieceBytes
-                          : min(max(2 * (kChannels - channel) - piece * kPieceBytes, 0), kPieceBytes);
+    const int bytes =
+        kChannels == kRanks * kChunks * kChunkChannels
+            ? kPieceBytes
+            : min(max(2 * (kChannels - channel) - piece * kPieceBytes, 0), kPieceBytes);
 #pragma unroll
     for (int column = 0; column < kPatchColumns; column += kLoadColumns) {
       if (column + kLoadColumns > kPatchColumns && column + own_column >= kPatchColumns) continue;
@@ -101,7 +103,8 @@ inline void load_patch(unsigned char* patch, Input input, const Role& role, cons
       for (int row = 0; row < kPatchRows; row += kLoadRows) {
         if (row + kLoadRows > kPatchRows && row + own_row >= kPatchRows) continue;
         const bool exists = has_column && static_cast<unsigned>(y + row * kRowStep) < kHeight;
-        const long long pixels = static_cast<long long>(row) * kRowStep * kWidth + column * kColumnStep;
+        const long long pixels =
+            static_cast<long long>(row) * kRowStep * kWidth + column * kColumnStep;
         start_copy<kPieceBytes>(to + row * kRowBytes,
                                 corner + pixels * kInputStride * 2 + piece * kPieceBytes,
                                 exists ? bytes : 0);
@@ -125,7 +128,8 @@ inline void read_weights(WeightFragments& b, const void* warp_weights, int step,
   for (int first = 0; first < kFragmentsN; first += kTogether) {
     const auto vector = vectors[(step * kFragmentsN + first) / kTogether * 32];
 #pragma unroll
-    for (int word = 0; word < 2 * kTogether; ++word) b[first + word / 2][word % 2] = vector.at[word];
+    for (int word = 0; word < 2 * kTogether; ++word)
+      b[first + word / 2][word % 2] = vector.at[word];
   }
 }
 
@@ -143,7 +147,8 @@ void multiply_chunk(Sums& sums, const unsigned char* patch, const Role& role,
   const unsigned char* windows[kFragmentsM];
 #pragma unroll
   for (int m = 0; m < kFragmentsM; ++m) {
-    const unsigned row = min((role.warp_m * kFragmentsM + m) * 16 + role.lane % 16, kTilePixels - 1);
+    const unsigned row =
+        min((role.warp_m * kFragmentsM + m) * 16 + role.lane % 16, kTilePixels - 1);
     windows[m] = patch + row / kTileWidth * (kRowStride * kRowBytes) +
                  row % kTileWidth * kPixelBytes + role.warp_k * kSliceUnits * 16;
   }
@@ -175,7 +180,8 @@ struct WholeSums {
     }
   }
 
-  void finish(const Sums& sums, const Epilogue& epilogue, const Role& role, bool /*is_last*/) const {
+  void finish(const Sums& sums, const Epilogue& epilogue, const Role& role,
+              bool /*is_last*/) const {
     __syncthreads();
 #pragma unroll
     for (int m = 0; m < kFragmentsM; ++m) {
@@ -278,7 +284,9 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
   const Role role;
   const Epilogue epilogue{output, residual, role.group};
   const char* weights = packed + kBiasBytes + blockIdx.x * (1LL * kChunks * kChunkWeightBytes);
-  const auto patch_of = [](unsigned step) { return dynamic_shared() + step % kStages * kPatchBytes; };
+  const auto patch_of = [](unsigned step) {
+    return dynamic_shared() + step % kStages * kPatchBytes;
+  };
   const auto weights_of = [](unsigned step) {
     return dynamic_shared() + kWeightsOffset + step % smaller(kChunks, kStages) * kChunkWeightBytes;
   };

@@ -24,13 +24,8 @@ inline void write(const PlainImage& image, long long pixel, int channel, float v
 
 inline unsigned own_element() { return blockIdx.x * blockDim.x + threadIdx.x; }
 
-extern "C" __global__ void conv_plain(PlainConv conv) {
-  release_dependents();
-  await_inputs();
-  if (own_element() >= conv.elements) return;
+inline float convolve(const PlainConv& conv, int pixel, int filter) {
   const long long all_filters = conv.groups * conv.filters;
-  const int filter = own_element() % all_filters;
-  const int pixel = own_element() / all_filters;
   const int top = pixel / conv.x.output % conv.y.output * conv.y.stride - conv.y.pad;
   const int left = pixel % conv.x.output * conv.x.stride - conv.x.pad;
   const long long image = pixel / conv.x.output / conv.y.output;
@@ -50,8 +45,16 @@ extern "C" __global__ void conv_plain(PlainConv conv) {
   }
   if (conv.residual_before) sum += read(conv.residual, pixel, filter);
   sum = apply_activation(static_cast<Activation>(conv.activation), sum, conv.alpha, conv.beta);
-  if (conv.residual_after) sum += read(conv.residual, pixel, filter);
-  write(conv.output, pixel, filter, sum);
+  return conv.residual_after ? sum + read(conv.residual, pixel, filter) : sum;
+}
+
+extern "C" __global__ void conv_plain(PlainConv conv) {
+  release_dependents();
+  await_inputs();
+  if (own_element() >= conv.elements) return;
+  const int pixel = own_element() / (conv.groups * conv.filters);
+  const int filter = own_element() % (conv.groups * conv.filters);
+  write(conv.output, pixel, filter, convolve(conv, pixel, filter));
 }
 
 /// Gives each of the image's channels a value between -1 and 1.
@@ -64,12 +67,14 @@ extern "C" __global__ void conv_randomize(PlainImage image, int channels, long l
   write(image, own_element() / channels, own_element() % channels, (bits >> 8) * 0x1p-23F - 1);
 }
 
-/// Sets `differs` if any element is further from the trusted one than `tolerance` (1 + |trusted|).
-extern "C" __global__ void conv_compare(PlainImage actual, PlainImage trusted, int channels,
-                                        long long elements, float tolerance, int* differs) {
-  if (own_element() >= elements) return;
-  const float found = read(actual, own_element() / channels, own_element() % channels);
-  const float wanted = read(trusted, own_element() / channels, own_element() % channels);
+/// Sets `differs` if the output holds a NaN, or if one of every `period` pixels is further from the
+/// plain result than `tolerance` (1 + |that|).
+extern "C" __global__ void conv_verify(PlainConv conv, int period, float tolerance, int* differs) {
+  if (own_element() >= conv.elements) return;
+  const int pixel = own_element() / (conv.groups * conv.filters);
+  const int filter = own_element() % (conv.groups * conv.filters);
+  const float found = read(conv.output, pixel, filter);
+  const float wanted = pixel % period == 0 ? convolve(conv, pixel, filter) : found;
   if (!(fabsf(found - wanted) <= tolerance * (1 + fabsf(wanted)))) *differs = 1;
 }
 

@@ -1,6 +1,6 @@
 // Implicit GEMM on Hopper's warpgroup multiplication. A block stays on its multiprocessor and takes
-// tiles of output pixels in turn, for one range of filters. One warp has the TMA fetch the input and
-// another the weights, each into a ring of stages. Teams of warpgroups take turns at the tensor
+// tiles of output pixels in turn, for one range of filters. One warp has the TMA fetch the input
+// and another the weights, each into a ring of stages. Teams of warpgroups take turns at the tensor
 // cores, so that one's epilogue runs under the next one's multiplications.
 //
 // A tile is made of blocks of 64 pixels, and the input comes in slabs of one chunk of channels:
@@ -173,7 +173,8 @@ inline void produce_weights(const char* packed) {
   }
 }
 
-/// The upper half of a matrix descriptor: the distance between groups of eight rows, and the swizzle.
+/// The upper half of a matrix descriptor: the distance between groups of eight rows, and the
+/// swizzle.
 constexpr unsigned describe_rows(int group_bytes, int swizzle_bytes) {
   const unsigned mode = swizzle_bytes == 128 ? 1 : swizzle_bytes == 64 ? 2 : 3;
   return group_bytes / 16 | mode << 30;
@@ -291,7 +292,8 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
   publish_barriers();
   __syncthreads();
 
-  // The shuffle tells the compiler that a warp agrees, which keeps descriptors in uniform registers.
+  // The shuffle tells the compiler that a warp agrees, which keeps descriptors in uniform
+  // registers.
   const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
   if (warp >= kConsumerWarps) {
     if constexpr (kConsumerRegisters > 0) give_up_registers<kProducerRegisters>();

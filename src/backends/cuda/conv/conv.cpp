@@ -1,0 +1,102 @@
+#include "backends/cuda/conv/conv.hpp"
+
+#include "backends/cuda/conv/explorer.hpp"
+#include "backends/cuda/conv/family.hpp"
+
+namespace besra::cuda {
+namespace {
+
+/// In the order of ConvTactic::Family.
+constexpr std::array kFamilies{&conv::kPlainFamily, &conv::kDirectFamily, &conv::kDepthwiseFamily,
+                               &conv::kMmaFamily, &conv::kWgmmaFamily};
+
+constexpr std::size_t kMostCandidates = 32;
+
+const conv::Family& family_of(const ConvTactic& tactic) { return *kFamilies.at(tactic.family); }
+
+std::string to_string(const ConvOperand& operand) {
+  return fmt::format("{}/{}{}", name_of(operand.dtype), operand.pixel_stride,
+                     operand.aligned ? "" : " unaligned");
+}
+
+}  // namespace
+
+Shape ConvProblem::output_shape() const {
+  return {input_shape[0], conv.window.positions(0, input_shape[1]),
+          conv.window.positions(1, input_shape[2]), filters};
+}
+
+std::string to_string(const ConvProblem& problem) {
+  const op::Conv& conv = problem.conv;
+  const op::Window& window = conv.window;
+  std::string text = fmt::format(
+      "{} {} to {} {}, window {} stride {} dilation {} pads {} {}, groups {}, {}({}, {})",
+      problem.input_shape, to_string(problem.input), problem.filters, to_string(problem.output),
+      window.size, window.stride, window.dilation, window.pad_before, window.pad_after, conv.groups,
+      name_of(conv.activation), conv.activation.alpha, conv.activation.beta);
+  if (conv.residual != op::Conv::kNoResidual) {
+    text += fmt::format(" {} adding {}",
+                        conv.residual == op::Conv::kBeforeActivation ? "after" : "before",
+                        to_string(problem.residual));
+  }
+  return text;
+}
+
+std::string to_string(const ConvTactic& tactic) {
+  std::string text(family_of(tactic).name);
+  for (const int parameter : tactic.parameters) text += fmt::format(" {}", parameter);
+  return text;
+}
+
+std::vector<conv::Candidate> conv::all_candidates(const ConvProblem& problem,
+                                                  const DeviceInfo& device) {
+  const Layer layer(problem);
+  std::vector<Candidate> candidates;
+  for (const Family* family : kFamilies) {
+    std::ranges::move(family->candidates(layer, device), std::back_inserter(candidates));
+  }
+  return candidates;
+}
+
+std::vector<ConvTactic> conv_candidates(const ConvProblem& problem, const DeviceInfo& device) {
+  conv::Explorer explorer(conv::all_candidates(problem, device));
+  std::vector<ConvTactic> tactics;
+  while (tactics.size() + 1 < kMostCandidates && explorer.has_more()) {
+    tactics.push_back(explorer.tactic(explorer.start_next()));
+  }
+  tactics.push_back({ConvTactic::kPlain});
+  return tactics;
+}
+
+std::vector<std::byte> pack_conv_weights(const ConvProblem& problem, const ConvTactic& tactic,
+                                         const Tensor& weights, const Tensor& bias) {
+  const conv::Layer layer(problem);
+  return family_of(tactic).pack(layer, tactic, conv::Weights(layer, weights, bias));
+}
+
+std::string conv_packing_key(const ConvProblem& problem, const ConvTactic& tactic) {
+  const conv::Layer layer(problem);
+  return fmt::format("{} {} {} {}", family_of(tactic).name, layer.input.bytes, layer.groups,
+                     family_of(tactic).packing(layer, tactic));
+}
+
+Launch conv_kernel(const ConvProblem& problem, const ConvTactic& tactic) {
+  Launch launch = family_of(tactic).kernel(conv::Layer(problem), tactic);
+  launch.programmatic = true;
+  return launch;
+}
+
+Launch conv_launch(const ConvProblem& problem, const ConvTactic& tactic,
+                   const ConvAddresses& addresses, ConvOrder order) {
+  Launch launch = conv_kernel(problem, tactic);
+  launch.arguments = family_of(tactic).arguments(conv::Layer(problem), tactic, addresses, order);
+  return launch;
+}
+
+Arguments conv::address_arguments(const Layer& /*layer*/, const ConvTactic& /*tactic*/,
+                                  const ConvAddresses& addresses, ConvOrder order) {
+  return Arguments::of(addresses.input, addresses.output, addresses.residual, addresses.weights,
+                       static_cast<int>(order));
+}
+
+}  // namespace besra::cuda

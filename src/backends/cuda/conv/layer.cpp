@@ -1,0 +1,157 @@
+#include "backends/cuda/conv/layer.hpp"
+
+#include <numeric>
+
+#include "core/half.hpp"
+
+namespace besra::cuda::conv {
+namespace {
+
+Axis axis_of(const op::Window& window, int axis, int64_t extent) {
+  return {.input = static_cast<int>(extent),
+          .output = static_cast<int>(window.positions(axis, extent)),
+          .taps = window.size[axis],
+          .stride = window.stride[axis],
+          .dilation = window.size[axis] == 1 ? 1 : window.dilation[axis],
+          .pad = window.pad_before[axis]};
+}
+
+bool keeps_pixels(const Axis& axis) {
+  return axis.taps == 1 && axis.stride == 1 && axis.input == axis.output;
+}
+
+Operand operand_of(const ConvOperand& operand, int groups, int group_size) {
+  require(operand.dtype == DType::kF16 || operand.dtype == DType::kF32, ErrorCode::kInternal,
+          "a convolution cannot store {}", name_of(operand.dtype));
+  const int bytes = static_cast<int>(size_of(operand.dtype));
+  const int alignment =
+      operand.aligned ? static_cast<int>(std::gcd(operand.pixel_stride, 16 / bytes)) : 1;
+  return {bytes, operand.pixel_stride, alignment,
+          groups == 1 ? alignment : std::gcd(alignment, group_size)};
+}
+
+}  // namespace
+
+Layer::Layer(const ConvProblem& problem)
+    : conv(problem.conv),
+      batch(static_cast<int>(problem.input_shape[0])),
+      y(axis_of(conv.window, 0, problem.input_shape[1])),
+      x(axis_of(conv.window, 1, problem.input_shape[2])),
+      groups(conv.groups),
+      channels(static_cast<int>(problem.input_shape[3] / groups)),
+      filters(static_cast<int>(problem.filters / groups)),
+      is_pointwise(keeps_pixels(y) && keeps_pixels(x)),
+      input(operand_of(problem.input, groups, channels)),
+      output(operand_of(problem.output, groups, filters)) {
+  if (has_residual()) residual = operand_of(problem.residual, groups, filters);
+  if (is_pointwise) {
+    x.input = x.output = static_cast<int>(output_pixels());
+    batch = y.input = y.output = 1;
+  }
+}
+
+double Layer::traffic() const {
+  const double pixels = static_cast<double>(output_pixels());
+  const double read = std::min(1.0 * batch * y.input * x.input, pixels * taps());
+  return groups * (read * channels * input.bytes +
+                   pixels * filters * (output.bytes + (has_residual() ? residual.bytes : 0)));
+}
+
+Specialization::Specialization(const Layer& layer) {
+  define({{"kBatch", layer.batch},
+          {"kHeight", layer.y.input},
+          {"kWidth", layer.x.input},
+          {"kOutputHeight", layer.y.output},
+          {"kOutputWidth", layer.x.output},
+          {"kWindowHeight", layer.y.taps},
+          {"kWindowWidth", layer.x.taps},
+          {"kStrideY", layer.y.stride},
+          {"kStrideX", layer.x.stride},
+          {"kDilationY", layer.y.dilation},
+          {"kDilationX", layer.x.dilation},
+          {"kPadY", layer.y.pad},
+          {"kPadX", layer.x.pad},
+          {"kGroups", layer.groups},
+          {"kChannels", layer.channels},
+          {"kFilters", layer.filters},
+          {"kInputBytes", layer.input.bytes},
+          {"kInputStride", layer.input.stride},
+          {"kInputAlignment", layer.input.alignment},
+          {"kOutputBytes", layer.output.bytes},
+          {"kOutputStride", layer.output.stride},
+          {"kOutputAlignment", layer.output.alignment},
+          {"kResidualBytes", layer.residual.bytes},
+          {"kResidualStride", layer.residual.stride},
+          {"kResidualAlignment", layer.residual.alignment},
+          {"kResidualBefore", layer.conv.residual == op::Conv::kBeforeActivation},
+          {"kResidualAfter", layer.conv.residual == op::Conv::kAfterActivation},
+          {"kActivation", layer.conv.activation.kind},
+          {"kAlphaBits", std::bit_cast<int>(layer.conv.activation.alpha)},
+          {"kBetaBits", std::bit_cast<int>(layer.conv.activation.beta)}});
+}
+
+void Specialization::define(std::initializer_list<std::pair<std::string_view, int64_t>> constants) {
+  for (const auto& [name, value] : constants) {
+    fmt::format_to(std::back_inserter(text_), "constexpr int {} = {};\n", name, value);
+  }
+}
+
+KernelSource Specialization::finish(std::string_view family) const {
+  return {
+      fmt::format("conv_{}", family),
+      fmt::format("namespace besra::cuda {{\n{}}}\n#include \"backends/cuda/conv/kernels/{}.cu\"\n",
+                  text_, family)};
+}
+
+Weights::Weights(const Layer& layer, const Tensor& weights, const Tensor& bias)
+    : layer_(layer), weights_(weights.values<const float>()), bias_(bias.values<const float>()) {
+  require(bias.size() == int64_t{layer.groups} * layer.filters &&
+              weights.size() == bias.size() * layer.channels * layer.taps(),
+          ErrorCode::kInternal, "the weights {} are not those of the convolution", weights.shape());
+}
+
+float Weights::exact(int group, int filter, int channel, int tap) const {
+  if (filter >= layer_.filters || channel >= layer_.channels || tap >= layer_.taps()) return 0;
+  return weights_[((int64_t{group} * layer_.filters + filter) * layer_.channels + channel) *
+                      layer_.taps() +
+                  tap];
+}
+
+float Weights::at(int group, int filter, int channel, int tap) const {
+  return layer_.input.bytes == 2 ? half_to_float(half_at(group, filter, channel, tap))
+                                 : exact(group, filter, channel, tap);
+}
+
+std::uint16_t Weights::half_at(int group, int filter, int channel, int tap) const {
+  return float_to_half(exact(group, filter, channel, tap));
+}
+
+float Weights::bias(int group, int filter) const {
+  return filter < layer_.filters ? bias_[group * layer_.filters + filter] : 0;
+}
+
+int64_t bias_bytes(const Layer& layer, int tile_filters) {
+  return round_up(4 * round_up(layer.filters, tile_filters) * layer.groups, 256);
+}
+
+std::vector<std::byte> after_bias(const Layer& layer, const Weights& constants, int tile_filters,
+                                  std::span<const std::byte> weights) {
+  const int padded = static_cast<int>(round_up(layer.filters, tile_filters));
+  std::vector<float> bias(bias_bytes(layer, tile_filters) / 4);
+  for (int index = 0; index < layer.groups * padded; ++index) {
+    bias[index] = constants.bias(index / padded, index % padded);
+  }
+  std::vector<std::byte> packed(4 * bias.size() + weights.size());
+  std::ranges::copy(weights, std::ranges::copy(std::as_bytes(std::span(bias)), packed.begin()).out);
+  return packed;
+}
+
+int filter_of_column(int column, int fragments, int run_fragments) {
+  const int fragment = column / 8;
+  int length = run_fragments;
+  while (fragment / length * length + length > fragments) length /= 2;
+  const int first = fragment / length * length;
+  return 8 * first + column % 8 / 2 * 2 * length + 2 * (fragment - first) + column % 2;
+}
+
+}  // namespace besra::cuda::conv

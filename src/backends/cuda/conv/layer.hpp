@@ -1,0 +1,118 @@
+#pragma once
+
+// A problem as the families of kernels see it, and what they share.
+
+#include <array>
+#include <bit>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "backends/cuda/conv/conv.hpp"
+
+namespace besra::cuda::conv {
+
+struct Axis {
+  int input = 1;
+  int output = 1;
+  int taps = 1;
+  int stride = 1;
+  int dilation = 1;
+  int pad = 0;
+
+  /// The extent of the input that `outputs` neighbouring windows cover.
+  int64_t span(int64_t outputs) const {
+    return (outputs - 1) * stride + int64_t{taps - 1} * dilation + 1;
+  }
+  /// Where the last window starts, from the last pixel.
+  int last_corner() const { return (output - 1) * stride - pad - (input - 1); }
+};
+
+struct Operand {
+  int bytes = 2;  ///< Of an element.
+  int64_t stride = 0;
+  int pixel_alignment = 1;  ///< In elements, and at most 16 bytes.
+  int alignment = 1;        ///< The same of each group within a pixel.
+};
+
+/// A pointwise layer's pixels form one long row.
+struct Layer {
+  explicit Layer(const ConvProblem& problem);
+
+  int taps() const { return y.taps * x.taps; }
+  int64_t output_pixels() const { return int64_t{batch} * y.output * x.output; }
+  bool has_residual() const { return conv.residual != op::Conv::kNoResidual; }
+  /// The fewest bytes that a run moves, without the weights.
+  double traffic() const;
+
+  op::Conv conv;
+  int batch = 1;
+  Axis y, x;
+  int groups = 1;
+  int channels = 0;  ///< Of each group.
+  int filters = 0;   ///< Of each group.
+  bool is_pointwise = false;
+  Operand input, output, residual;
+};
+
+/// The text of a specialised kernel: constants, then an #include.
+class Specialization {
+ public:
+  /// Starts with the layer's own constants.
+  explicit Specialization(const Layer& layer);
+  void define(std::initializer_list<std::pair<std::string_view, int64_t>> constants);
+  void append(std::string_view code) { text_ += code; }
+  /// For the kernel conv_`family` in kernels/`family`.cu.
+  KernelSource finish(std::string_view family) const;
+
+ private:
+  std::string text_;
+};
+
+/// A layer's constants, with zeros around them.
+class Weights {
+ public:
+  Weights(const Layer& layer, const Tensor& weights, const Tensor& bias);
+
+  /// Rounded to FP16 if the input is.
+  float at(int group, int filter, int channel, int tap) const;
+  std::uint16_t half_at(int group, int filter, int channel, int tap) const;
+  float bias(int group, int filter) const;
+
+ private:
+  float exact(int group, int filter, int channel, int tap) const;
+
+  const Layer& layer_;
+  std::span<const float> weights_;
+  std::span<const float> bias_;
+};
+
+/// The room for the bias at the start of the packed constants, with each group's filters padded to
+/// whole tiles.
+int64_t bias_bytes(const Layer& layer, int tile_filters);
+
+/// That bias, followed by `weights`.
+std::vector<std::byte> after_bias(const Layer& layer, const Weights& constants, int tile_filters,
+                                  std::span<const std::byte> weights);
+
+/// Which filter a column of `fragments` accumulator fragments stands for: see fragments.cuh.
+int filter_of_column(int column, int fragments, int run_fragments);
+
+// A family's parameters are a struct of ints.
+
+template <class Parameters>
+std::vector<int> to_list(const Parameters& parameters) {
+  const auto values = std::bit_cast<std::array<int, sizeof(Parameters) / sizeof(int)>>(parameters);
+  return {values.begin(), values.end()};
+}
+
+template <class Parameters>
+Parameters parameters_of(const ConvTactic& tactic) {
+  std::array<int, sizeof(Parameters) / sizeof(int)> values{};
+  require(tactic.parameters.size() == values.size(), ErrorCode::kInternal, "no such tactic as {}",
+          to_string(tactic));
+  std::ranges::copy(tactic.parameters, values.begin());
+  return std::bit_cast<Parameters>(values);
+}
+
+}  // namespace besra::cuda::conv

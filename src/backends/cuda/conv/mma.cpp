@@ -1,0 +1,204 @@
+#include "backends/cuda/conv/mma.hpp"
+
+namespace besra::cuda::conv {
+namespace {
+
+/// A window of one tap needs only the pixels that the stride lands on.
+PatchAxis patch_axis(const Axis& axis) {
+  if (axis.taps == 1) return {.step = axis.stride, .stride = 1, .taps = 1, .dilation = 1};
+  return {.step = 1, .stride = axis.stride, .taps = axis.taps, .dilation = axis.dilation};
+}
+
+/// With an even stride the pairs lie side by side. With an odd one, a pair starts at each pixel.
+PatchAxis paired_axis(const Axis& axis) {
+  const int step = axis.stride % 2 == 0 ? 2 : 1;
+  return {step, axis.stride / step, (axis.taps + 1) / 2, 2 / step};
+}
+
+/// Pads a row so that the eight pixels of an ldmatrix stay in different banks when they run from
+/// one row of the tile into the next.
+int64_t padded_row_units(int64_t units, int64_t tile_row_units, int row_stride) {
+  for (int padding = 0; padding < 8; ++padding) {
+    if ((units + padding) * row_stride % 8 == tile_row_units % 8) return units + padding;
+  }
+  return units;
+}
+
+/// Arranges the threads into the box that covers the patch in the fewest passes.
+void arrange_loads(MmaPlan& plan, int threads, int pieces) {
+  plan.load_pieces = static_cast<int>(ceil_div(pieces, ceil_div(pieces, threads)));
+  const int pixels = threads / plan.load_pieces;
+  plan.load_passes = std::numeric_limits<int64_t>::max();
+  for (int rows = 1; rows <= std::min<int64_t>(pixels, plan.patch_rows); ++rows) {
+    const int columns = static_cast<int>(std::min<int64_t>(pixels / rows, plan.patch_columns));
+    const int64_t passes = ceil_div(pieces, plan.load_pieces) * ceil_div(plan.patch_rows, rows) *
+                           ceil_div(plan.patch_columns, columns);
+    if (passes >= plan.load_passes) continue;
+    plan.load_passes = passes;
+    plan.load_rows = rows;
+    plan.load_columns = columns;
+  }
+}
+
+/// Appends the B fragments of one warp for one chunk, in the order of read_weights().
+void pack_warp(std::vector<std::uint16_t>& packed, const Layer& layer, const Mma& mma,
+               const MmaPlan& plan, const Weights& weights, int group, int first_filter,
+               int first_unit) {
+  const int column_taps = plan.units.columns.taps;
+  const auto weight = [&](int filter, int unit, int element) -> std::uint16_t {
+    const int tap = unit / mma.slice_units;
+    if (!plan.units.paired) {
+      return weights.half_at(group, filter, (first_unit + unit % mma.slice_units) * 8 + element,
+                             tap);
+    }
+    const int x = tap % column_taps * 2 + element / 4;
+    if (x >= layer.x.taps) return 0;
+    return weights.half_at(group, filter, element % 4, tap / column_taps * layer.x.taps + x);
+  };
+  std::vector<int> filters(8 * mma.fragments_n);
+  for (int column = 0; column < std::ssize(filters); ++column) {
+    filters[column] = first_filter + filter_of_column(column, mma.fragments_n, plan.run_fragments);
+  }
+  const int together = mma.fragments_n % 2 == 0 ? 2 : 1;
+  for (int step = 0; step < plan.depth_steps; ++step) {
+    for (int first = 0; first < mma.fragments_n; first += together) {
+      for (int lane = 0; lane < 32; ++lane) {
+        for (int index = 0; index < 4 * together; ++index) {
+          packed.push_back(weight(filters[(first + index / 4) * 8 + lane / 4],
+                                  2 * step + index / 2 % 2, lane % 4 * 2 + index % 2));
+        }
+      }
+    }
+  }
+}
+
+std::vector<std::byte> pack(const Layer& layer, const ConvTactic& tactic, const Weights& weights) {
+  const auto mma = parameters_of<Mma>(tactic);
+  const MmaPlan plan(layer, mma);
+  std::vector<std::uint16_t> packed;
+  packed.reserve(plan.block_columns * plan.chunks * plan.chunk_weight_bytes / 2);
+  for (int group = 0; group < layer.groups; ++group) {
+    for (int first = 0; first < layer.filters; first += mma.tile_filters()) {
+      for (int slice = 0; slice < mma.slices() * plan.chunks; ++slice) {
+        for (int warp = 0; warp < mma.warps_n; ++warp) {
+          pack_warp(packed, layer, mma, plan, weights, group, first + warp * mma.fragments_n * 8,
+                    slice * mma.slice_units);
+        }
+      }
+    }
+  }
+  return after_bias(layer, weights, mma.tile_filters(), std::as_bytes(std::span(packed)));
+}
+
+std::vector<int> packing(const Layer& layer, const ConvTactic& tactic) {
+  const auto mma = parameters_of<Mma>(tactic);
+  const MmaPlan plan(layer, mma);
+  return {plan.units.paired, plan.run_fragments, mma.fragments_n,
+          mma.warps_n,       mma.slice_units,    mma.slices() * plan.chunks};
+}
+
+Launch kernel(const Layer& layer, const ConvTactic& tactic) {
+  const auto mma = parameters_of<Mma>(tactic);
+  const MmaPlan plan(layer, mma);
+  const Units& units = plan.units;
+  Specialization source(layer);
+  source.define({{"kTileHeight", mma.tile_height},
+                 {"kTileWidth", mma.tile_width},
+                 {"kTileFilters", mma.tile_filters()},
+                 {"kFragmentsM", mma.fragments_m},
+                 {"kFragmentsN", mma.fragments_n},
+                 {"kRunFragments", plan.run_fragments},
+                 {"kWarpsM", mma.warps_m},
+                 {"kWarpsN", mma.warps_n},
+                 {"kWarpsK", mma.warps_k},
+                 {"kRanks", mma.ranks},
+                 {"kSliceUnits", mma.slice_units},
+                 {"kChunks", plan.chunks},
+                 {"kStages", mma.stages},
+                 {"kWeightsInRegisters", mma.weights_in_registers},
+                 {"kWorkers", mma.workers},
+                 {"kBlocksPerMultiprocessor", mma.blocks_per_multiprocessor},
+                 {"kPaired", units.paired},
+                 {"kPieceBytes", units.piece_bytes},
+                 {"kRowStep", units.rows.step},
+                 {"kRowStride", units.rows.stride},
+                 {"kRowTaps", units.rows.taps},
+                 {"kRowDilation", units.rows.dilation},
+                 {"kColumnStep", units.columns.step},
+                 {"kColumnStride", units.columns.stride},
+                 {"kColumnTaps", units.columns.taps},
+                 {"kColumnDilation", units.columns.dilation},
+                 {"kPatchRows", plan.patch_rows},
+                 {"kPatchColumns", plan.patch_columns},
+                 {"kPhaseColumns", plan.phase_columns},
+                 {"kPixelBytes", plan.pixel_bytes},
+                 {"kRowBytes", plan.row_bytes},
+                 {"kPatchBytes", plan.patch_bytes},
+                 {"kLoadPieces", plan.load_pieces},
+                 {"kLoadColumns", plan.load_columns},
+                 {"kLoadRows", plan.load_rows},
+                 {"kPartialStride", plan.partial_stride},
+                 {"kWeightsOffset", plan.weights_offset},
+                 {"kPartialsOffset", plan.partials_offset},
+                 {"kBiasBytes", bias_bytes(layer, mma.tile_filters())}});
+  return {.kernel = source.finish("mma"),
+          .grid = {plan.block_columns, mma.workers},
+          .block = {32 * mma.warps()},
+          .cluster = {mma.ranks},
+          .shared_bytes = static_cast<int>(plan.shared_bytes)};
+}
+
+}  // namespace
+
+Units::Units(const Layer& layer)
+    : paired(layer.channels <= 4 && layer.input.alignment >= 4 && layer.x.taps > 1 &&
+             layer.x.dilation == 1),
+      in_pixel(static_cast<int>(ceil_div(layer.channels, 8))),
+      piece_bytes(paired ? 8 : 2 * layer.input.alignment),
+      rows(patch_axis(layer.y)),
+      columns(paired ? paired_axis(layer.x) : patch_axis(layer.x)) {}
+
+MmaPlan::MmaPlan(const Layer& layer, const Mma& mma) : units(layer) {
+  tiles = layer.batch * ceil_div(layer.y.output, mma.tile_height) *
+          ceil_div(layer.x.output, mma.tile_width);
+  block_columns = mma.ranks * ceil_div(layer.filters, mma.tile_filters()) * layer.groups;
+  chunks = static_cast<int>(ceil_div(units.in_pixel, mma.slices() * mma.slice_units));
+  depth_steps =
+      static_cast<int>(ceil_div(units.rows.taps * units.columns.taps * mma.slice_units, 2));
+  // A run is 16 bytes of the output, or of the FP32 partial sums.
+  run_fragments = mma.slices() > 1 ? 2 : 8 / layer.output.bytes;
+
+  const int chunk_units = mma.warps_k * mma.slice_units;
+  const int pixel_units = chunk_units | 1;  // Odd, so that eight pixels lie in different banks.
+  patch_rows = units.rows.extent(mma.tile_height);
+  patch_columns = units.columns.extent(mma.tile_width);
+  phase_columns = ceil_div(patch_columns, units.columns.stride);
+  pixel_bytes = 16 * pixel_units;
+  const int64_t row_units = phase_columns * units.columns.stride * pixel_units;
+  row_bytes =
+      16 * (mma.tile_width % 8 == 0
+                ? row_units
+                : padded_row_units(row_units, mma.tile_width * pixel_units, units.rows.stride));
+  patch_bytes = round_up(patch_rows * row_bytes, 128);
+  arrange_loads(*this, 32 * mma.warps(), 16 * chunk_units / units.piece_bytes);
+
+  chunk_weight_bytes = int64_t{256} * depth_steps * mma.fragments_n * mma.warps_n * mma.warps_k;
+  partial_stride = mma.tile_filters() + (mma.tile_filters() % 32 == 0 ? 16 : 0);
+  weights_offset = mma.stages * patch_bytes;
+  partials_offset =
+      weights_offset +
+      (mma.weights_in_registers != 0 ? 0 : std::min(chunks, mma.stages) * chunk_weight_bytes);
+  const int64_t partial_rows = mma.slices() * ceil_div(mma.tile_height * mma.tile_width, mma.ranks);
+  shared_bytes = partials_offset + (mma.slices() > 1 ? 4 * partial_rows * partial_stride : 0);
+}
+
+int MmaPlan::registers(const Layer& layer, const Mma& mma) const {
+  const int sums = 4 * mma.fragments_m * mma.fragments_n;
+  const int residual = layer.has_residual() ? sums * layer.residual.bytes / (4 * mma.slices()) : 0;
+  const int weights = 2 * mma.fragments_n * (mma.weights_in_registers != 0 ? depth_steps : 2);
+  return sums + residual + weights + 2 * mma.fragments_n + 8 * mma.fragments_m;
+}
+
+const Family kMmaFamily{"mma", mma_candidates, pack, packing, kernel, address_arguments};
+
+}  // namespace besra::cuda::conv

@@ -1,0 +1,142 @@
+// Which instances of the mma.sync kernel are worth a try, and a guess at the time of each.
+
+#include "backends/cuda/conv/costs.hpp"
+#include "backends/cuda/conv/mma.hpp"
+
+namespace besra::cuda::conv {
+namespace {
+
+// Bounds on the unrolled code, which keep a compilation well under a second.
+constexpr int kMostMultiplications = 600;
+constexpr int kMostLoadPasses = 48;
+constexpr int kAddressRegisters = 36;
+
+class Search {
+ public:
+  Search(const Layer& layer, const DeviceInfo& device)
+      : layer_(layer), device_(device), units_(layer) {}
+
+  std::vector<Candidate> run() && {
+    Mma mma{};
+    for (const int fragments_m : {1, 2, 4}) {
+      for (const int warps_m : {1, 2, 3, 4, 5, 8}) {
+        mma.fragments_m = fragments_m;
+        mma.warps_m = warps_m;
+        if (shape_tile(mma)) vary_filters(mma);
+      }
+    }
+    return std::move(found_);
+  }
+
+ private:
+  /// Picks the tile that costs the least arithmetic and loading. False if half the rows would do.
+  bool shape_tile(Mma& mma) const {
+    const int rows = 16 * mma.fragments_m * mma.warps_m;
+    double best = INFINITY;
+    for (int width = std::min(rows, layer_.x.output); width >= 1; --width) {
+      const int64_t tiles_y = ceil_div(layer_.y.output, rows / width);
+      const int height = static_cast<int>(ceil_div(layer_.y.output, tiles_y));
+      const double patch = 1.0 * units_.rows.extent(height) * (units_.columns.extent(width) + 0.5) /
+                           (units_.rows.stride * units_.columns.stride);
+      const double cost = 1.0 * tiles_y * ceil_div(layer_.x.output, width) * (2 * rows + patch);
+      if (cost >= best) continue;
+      best = cost;
+      mma.tile_height = height;
+      mma.tile_width = width;
+    }
+    return rows == 16 || 2 * mma.tile_height * mma.tile_width > rows;
+  }
+
+  void vary_filters(Mma mma) {
+    for (const int fragments_n : {1, 2, 3, 4, 5, 6, 8, 10}) {
+      for (const int warps_n : {1, 2, 4}) {
+        mma.fragments_n = fragments_n;
+        mma.warps_n = warps_n;
+        const bool is_wasteful =
+            6 * round_up(layer_.filters, mma.tile_filters()) > 7 * round_up(layer_.filters, 8);
+        if (!is_wasteful && mma.fragments_m * fragments_n <= 32) vary_split(mma);
+      }
+    }
+  }
+
+  void vary_split(Mma mma) {
+    // Splitting the channels is for layers that would otherwise leave multiprocessors idle.
+    const int64_t outputs = layer_.output_pixels() * layer_.groups * layer_.filters;
+    const bool is_small = outputs <= int64_t{8192} * device_.multiprocessors;
+    for (const int ranks : {1, 2, 4, 8}) {
+      for (const int warps_k : {1, 2, 3, 4, 5, 6, 8, 16}) {
+        mma.ranks = ranks;
+        mma.warps_k = warps_k;
+        if (ranks > 1 && device_.capability < 90) continue;
+        if (mma.slices() > 1 && (!is_small || 2 * mma.slices() > units_.in_pixel)) continue;
+        if (mma.warps() >= 2 - (outputs < 1024) && mma.warps() <= 16) vary_chunks(mma);
+      }
+    }
+  }
+
+  void vary_chunks(Mma mma) {
+    const int whole = static_cast<int>(ceil_div(units_.in_pixel, mma.slices()));
+    for (const int slice_units : {whole, 2, 4, 8}) {
+      if (slice_units >= whole && mma.slice_units == whole) continue;
+      if (slice_units > whole || (slice_units < whole && slice_units * layer_.taps() < 8)) continue;
+      mma.slice_units = slice_units;
+      if (4 * round_up(units_.in_pixel, mma.slices() * slice_units) > 5 * units_.in_pixel + 4)
+        continue;
+      for (const int stages : {1, 2, 3, 4}) {
+        mma.stages = stages;
+        mma.weights_in_registers = 0;
+        vary_grid(mma);
+        mma.weights_in_registers = 1;
+        if (slice_units == whole) vary_grid(mma);
+      }
+    }
+  }
+
+  /// How many blocks a multiprocessor can hold.
+  int capacity(const Mma& mma, const MmaPlan& plan) const {
+    const int registers = plan.registers(layer_, mma) + kAddressRegisters;
+    const int most_warps = device_.capability >= 80 ? 48 : 32;
+    int blocks = std::min(8, most_warps / mma.warps());
+    while (blocks > 0 && (registers > register_limit(mma.warps(), blocks) ||
+                          plan.shared_bytes > shared_limit(device_, blocks))) {
+      --blocks;
+    }
+    return blocks;
+  }
+
+  void vary_grid(Mma mma) {
+    const MmaPlan plan(layer_, mma);
+    if (int64_t{plan.depth_steps} * mma.fragments_m * mma.fragments_n > kMostMultiplications ||
+        plan.load_passes > kMostLoadPasses) {
+      return;
+    }
+    const int fit = capacity(mma, plan);
+    for (const int share : {fit, fit / 2}) {
+      const int64_t room = int64_t{share} * device_.multiprocessors / plan.block_columns;
+      if (share == 0 || (share < fit && room >= plan.tiles)) continue;
+      const int64_t turns = ceil_div(plan.tiles, std::max<int64_t>(room, 1));
+      if (mma.stages > turns * plan.chunks || (mma.ranks > 1 && turns > 1)) continue;
+      mma.workers = static_cast<int>(std::clamp<int64_t>(room, 1, plan.tiles));
+      // Leave room for as many blocks of the next kernel, which can then fetch its weights.
+      const int64_t wanted =
+          2 * ceil_div(mma.workers * plan.block_columns, device_.multiprocessors);
+      mma.blocks_per_multiprocessor = static_cast<int>(std::min<int64_t>(fit, wanted));
+      found_.push_back({{ConvTactic::kMma, to_list(mma)}, estimate_cycles(layer_, mma, device_)});
+    }
+  }
+
+  const Layer& layer_;
+  const DeviceInfo& device_;
+  Units units_;
+  std::vector<Candidate> found_;
+};
+
+}  // namespace
+
+std::vector<Candidate> mma_candidates(const Layer& layer, const DeviceInfo& device) {
+  const bool is_depthwise = layer.groups > 1 && layer.channels == 1 && layer.filters == 1;
+  if (layer.input.bytes != 2 || is_depthwise || layer.taps() > 1024) return {};
+  return Search(layer, device).run();
+}
+
+}  // namespace besra::cuda::conv

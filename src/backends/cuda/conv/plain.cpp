@@ -1,0 +1,115 @@
+#include "backends/cuda/conv/plain.hpp"
+
+#include <numeric>
+
+#include "backends/cuda/conv/family.hpp"
+#include "backends/cuda/conv/kernels/plain.cuh"
+
+namespace besra::cuda::conv {
+namespace {
+
+Launch launch_over(std::string entry, int64_t elements) {
+  constexpr int kThreads = 256;
+  return {.kernel = {std::move(entry), "#include \"backends/cuda/conv/kernels/plain.cu\"\n"},
+          .grid = {ceil_div(elements, kThreads)},
+          .block = {kThreads}};
+}
+
+PlainImage image_at(Address address, const Operand& operand) {
+  return {address, operand.stride, operand.bytes == 2};
+}
+
+PlainImage image_at(Address address, const ConvOperand& operand) {
+  return {address, operand.pixel_stride, operand.dtype == DType::kF16};
+}
+
+PlainAxis plain_axis(const Axis& axis) {
+  return {axis.input, axis.output, axis.taps, axis.stride, axis.dilation, axis.pad};
+}
+
+int64_t output_elements(const Layer& layer) {
+  return layer.output_pixels() * layer.groups * layer.filters;
+}
+
+std::vector<std::byte> pack(const Layer& layer, const ConvTactic& /*tactic*/,
+                            const Weights& weights) {
+  std::vector<float> packed;
+  const int depth = layer.taps() * layer.channels;
+  for (int row = 0; row <= depth; ++row) {
+    for (int group = 0; group < layer.groups; ++group) {
+      for (int filter = 0; filter < layer.filters; ++filter) {
+        packed.push_back(
+            row == depth ? weights.bias(group, filter)
+                         : weights.at(group, filter, row % layer.channels, row / layer.channels));
+      }
+    }
+  }
+  const auto bytes = std::as_bytes(std::span(packed));
+  return {bytes.begin(), bytes.end()};
+}
+
+PlainConv describe(const Layer& layer, const ConvAddresses& addresses) {
+  return {
+      .input = image_at(addresses.input, layer.input),
+      .output = image_at(addresses.output, layer.output),
+      .residual = image_at(addresses.residual, layer.residual),
+      .weights = addresses.weights,
+      .elements = output_elements(layer),
+      .y = plain_axis(layer.y),
+      .x = plain_axis(layer.x),
+      .groups = layer.groups,
+      .channels = layer.channels,
+      .filters = layer.filters,
+      .activation = layer.conv.activation.kind,
+      .alpha = layer.conv.activation.alpha,
+      .beta = layer.conv.activation.beta,
+      .residual_before = layer.conv.residual == op::Conv::kBeforeActivation,
+      .residual_after = layer.conv.residual == op::Conv::kAfterActivation,
+  };
+}
+
+Arguments arguments(const Layer& layer, const ConvTactic& /*tactic*/,
+                    const ConvAddresses& addresses, ConvOrder /*order*/) {
+  return Arguments::of(describe(layer, addresses));
+}
+
+/// Keeps a check to about a millisecond. With no factor in common with a tile or a row, the sample
+/// meets every place in both.
+int sampling_period(const Layer& layer) {
+  constexpr int64_t kMostProducts = int64_t{1} << 29;
+  int64_t period = ceil_div(output_elements(layer) * layer.taps() * layer.channels, kMostProducts);
+  while (std::gcd(period, int64_t{30} * layer.x.output * layer.y.output) != 1) ++period;
+  return static_cast<int>(period);
+}
+
+}  // namespace
+
+const Family kPlainFamily{
+    .name = "plain",
+    // It does not compete: conv_candidates() puts it last.
+    .candidates = [](const Layer&, const DeviceInfo&) { return std::vector<Candidate>{}; },
+    .pack = pack,
+    .packing = [](const Layer&, const ConvTactic&) { return std::vector<int>{}; },
+    .kernel = [](const Layer& layer,
+                 const ConvTactic&) { return launch_over("conv_plain", output_elements(layer)); },
+    .arguments = arguments,
+};
+
+Launch randomize_launch(const Shape& shape, const ConvOperand& operand, Address address,
+                        unsigned seed) {
+  Launch launch = launch_over("conv_randomize", element_count(shape));
+  launch.arguments = Arguments::of(image_at(address, operand), static_cast<int>(shape.back()),
+                                   element_count(shape), seed);
+  return launch;
+}
+
+Launch verify_launch(const ConvProblem& problem, const ConvAddresses& addresses, Address differs) {
+  const Layer layer(problem);
+  const bool is_exact = layer.input.bytes == 4 && layer.output.bytes == 4;
+  Launch launch = launch_over("conv_verify", output_elements(layer));
+  launch.arguments = Arguments::of(describe(layer, addresses), sampling_period(layer),
+                                   is_exact ? 1e-4F : 2e-3F, differs);
+  return launch;
+}
+
+}  // namespace besra::cuda::conv

@@ -1,0 +1,123 @@
+#include "backends/cuda/conv/trial.hpp"
+
+#include <cmath>
+#include <random>
+#include <utility>
+
+#include "backends/cuda/conv/plain.hpp"
+
+namespace besra::cuda::conv {
+namespace {
+
+/// A chain is long enough to hide the cost of starting it, and short enough to be cheap.
+constexpr double kChainMicroseconds = 400;
+constexpr int kShortestChain = 2;
+constexpr int kLongestChain = 32;
+constexpr int kRepeats = 3;
+
+Tensor random_tensor(Shape shape, float bound) {
+  Tensor tensor(DType::kF32, std::move(shape));
+  std::minstd_rand engine(tensor.size());
+  const float scale = 2 * bound / static_cast<float>(std::minstd_rand::max());
+  for (float& value : tensor.values<float>()) value = static_cast<float>(engine()) * scale - bound;
+  return tensor;
+}
+
+Shape weight_shape(const ConvProblem& problem) {
+  return {problem.filters, problem.input_shape[3] / problem.conv.groups,
+          problem.conv.window.size[0], problem.conv.window.size[1]};
+}
+
+int64_t depth_of(const ConvProblem& problem) { return extent_between(weight_shape(problem), 1, 4); }
+
+/// Where the parts of a trial lie in a workspace.
+struct Places {
+  Places(const ConvProblem& problem, std::size_t weight_bytes, Address start) : end(start) {
+    differs = take(sizeof(int));
+    operands.input = take(problem.input_shape, problem.input);
+    operands.output = take(problem.output_shape(), problem.output);
+    if (problem.conv.residual != op::Conv::kNoResidual) {
+      operands.residual = take(problem.output_shape(), problem.residual);
+    }
+    plain_weights = take(4 * problem.filters * (depth_of(problem) + 1));
+    operands.weights = take(static_cast<int64_t>(weight_bytes));
+  }
+
+  Address take(int64_t bytes) { return std::exchange(end, end + round_up(bytes, 256)); }
+  /// Off the alignment if the operand is.
+  Address take(const Shape& shape, const ConvOperand& operand) {
+    const auto element = static_cast<int64_t>(size_of(operand.dtype));
+    return take((extent_between(shape, 0, 3) * operand.pixel_stride + 1) * element) +
+           (operand.aligned ? 0 : element);
+  }
+
+  Address end;
+  Address differs = 0;
+  Address plain_weights = 0;
+  ConvAddresses operands;
+};
+
+}  // namespace
+
+TrialWeights::TrialWeights(const ConvProblem& problem)
+    : weights(random_tensor(weight_shape(problem),
+                            3 / std::sqrt(static_cast<float>(depth_of(problem))))),
+      bias(random_tensor({problem.filters}, 1)),
+      plain(pack(problem, {ConvTactic::kPlain})) {}
+
+std::size_t TrialBench::bytes_for(const ConvProblem& problem, std::size_t weight_bytes) {
+  return Places(problem, weight_bytes, 0).end;
+}
+
+std::optional<double> TrialBench::run(const ConvProblem& problem, const ConvTactic& tactic,
+                                      std::span<const std::byte> weights,
+                                      std::span<const std::byte> plain_weights) {
+  const std::size_t bytes = bytes_for(problem, weights.size());
+  if (bytes > workspace_.size()) {
+    workspace_ = {};
+    workspace_ = DeviceMemory(bytes);
+  }
+  const Places places(problem, weights.size(), workspace_.address());
+  ConvAddresses at = places.operands;
+  // All ones are a NaN, which shows if a kernel skips an output, or uses what lies between pixels.
+  stream_.fill(workspace_.address(), 0xff, bytes);
+  stream_.upload(at.weights, weights);
+  stream_.upload(places.plain_weights, plain_weights);
+  kernels_.launch(randomize_launch(problem.input_shape, problem.input, at.input, 1), stream_);
+  if (at.residual != 0) {
+    kernels_.launch(randomize_launch(problem.output_shape(), problem.residual, at.residual, 2),
+                    stream_);
+  }
+  const Launch launch = conv_launch(problem, tactic, at);
+  double microseconds = time(launch, kShortestChain);
+  const int launches = std::min(kLongestChain, static_cast<int>(kChainMicroseconds / microseconds));
+  if (launches > kShortestChain) microseconds = time(launch, launches);
+  at.weights = places.plain_weights;
+  return is_right(problem, at, places.differs) ? std::optional(microseconds) : std::nullopt;
+}
+
+bool TrialBench::is_right(const ConvProblem& problem, const ConvAddresses& plain, Address differs) {
+  int flag = 0;
+  stream_.fill(differs, 0, sizeof(flag));
+  kernels_.launch(verify_launch(problem, plain, differs), stream_);
+  stream_.download(std::as_writable_bytes(std::span(&flag, 1)), differs);
+  stream_.synchronize();
+  return flag == 0;
+}
+
+double TrialBench::time(const Launch& launch, int launches) {
+  const LaunchGraph chain(kernels_, std::vector(launches, launch));
+  // The first run warms up, and keeps the device busy while the others are queued.
+  const std::array<Event, kRepeats + 1> ends{Event(), Event(), Event(), Event()};
+  for (const Event& end : ends) {
+    chain.run(stream_);
+    end.record(stream_);
+  }
+  float best = INFINITY;
+  for (int run = 1; run <= kRepeats; ++run) {
+    best = std::min(best, ends[run].milliseconds_since(ends[run - 1]));
+  }
+  return 1000.0 * best / launches;
+}
+
+}  // namespace besra::cuda::conv

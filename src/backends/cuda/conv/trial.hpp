@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+
+#include "backends/cuda/conv/conv.hpp"
+#include "backends/cuda/driver/kernels.hpp"
+
+namespace besra::cuda::conv {
+
+/// Seeded weights and a bias under which the outputs are about as large as the inputs.
+struct TrialWeights {
+  explicit TrialWeights(const ConvProblem& problem);
+  std::vector<std::byte> pack(const ConvProblem& problem, const ConvTactic& tactic) const {
+    return pack_conv_weights(problem, tactic, weights, bias);
+  }
+
+  Tensor weights;
+  Tensor bias;
+  std::vector<std::byte> plain;  ///< Packed for the plain tactic.
+};
+
+/// Checks and times launches on random operands, on the current device. One thread at a time.
+class TrialBench {
+ public:
+  /// The workspace that a trial takes, with weights that are packed into `weight_bytes`.
+  static std::size_t bytes_for(const ConvProblem& problem, std::size_t weight_bytes);
+
+  explicit TrialBench(Kernels& kernels) : kernels_(kernels) {}
+
+  /// The microseconds that one launch takes in a chain of them; none if its result is wrong.
+  std::optional<double> run(const ConvProblem& problem, const ConvTactic& tactic,
+                            std::span<const std::byte> weights,
+                            std::span<const std::byte> plain_weights);
+
+ private:
+  bool is_right(const ConvProblem& problem, const ConvAddresses& plain, Address differs);
+  double time(const Launch& launch, int launches);
+
+  Kernels& kernels_;
+  Stream stream_;
+  DeviceMemory workspace_;
+};
+
+}  // namespace besra::cuda::conv

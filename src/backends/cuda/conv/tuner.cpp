@@ -1,0 +1,192 @@
+#include "backends/cuda/conv/tuner.hpp"
+
+#include <charconv>
+#include <condition_variable>
+#include <cstdlib>
+#include <map>
+
+#include "backends/cuda/conv/choices.hpp"
+#include "backends/cuda/conv/explorer.hpp"
+#include "backends/cuda/conv/trial.hpp"
+#include "core/log.hpp"
+#include "core/stopwatch.hpp"
+#include "core/thread_pool.hpp"
+
+namespace besra::cuda {
+namespace {
+
+constexpr int kMostAttempts = 48;
+/// A trial must be expected to save this share of its problem's time.
+constexpr double kLeastGain = 0.001;
+
+/// One distinct problem.
+struct Subject {
+  ConvProblem problem;
+  int uses = 0;
+  std::optional<conv::Choice> best;
+  std::optional<conv::Explorer> explorer;
+  std::optional<conv::TrialWeights> weights;  ///< These two, if it is to have trials.
+  ConvTactic guess;                           ///< For want of a checked tactic.
+  int running = 0;
+};
+
+/// Every core compiles candidates, and they take turns on the GPU. Each trial goes to the problem
+/// where it is expected to save the most.
+class Tuner {
+ public:
+  Tuner(std::vector<Subject*> subjects, const TuningOptions& options)
+      : subjects_(std::move(subjects)), options_(options) {}
+
+  void run() {
+    on_all_cores(std::ssize(subjects_), [this](int64_t index) { prepare(*subjects_[index]); });
+    std::erase_if(subjects_, [](const Subject* subject) { return !subject->weights; });
+    if (subjects_.empty()) return;
+    log_at(LogLevel::kInfo, "tuning {} convolutions for up to {} s", subjects_.size(),
+           options_.seconds);
+    on_all_cores(pool_.size(), [this](int64_t) { work(); });
+    for (Subject* subject : subjects_) {
+      if (!subject->best) continue;
+      subject->best->tuning_seconds = static_cast<float>(options_.seconds);
+      conv::save_choice(subject->problem, device_.info(), *subject->best);
+    }
+  }
+
+ private:
+  template <class Task>
+  void on_all_cores(int64_t count, const Task& task) {
+    pool_.parallel_for(count, [&](int64_t index, int /*worker*/) {
+      try {
+        const Device::Scope scope(device_);
+        task(index);
+      } catch (...) {
+        const std::lock_guard lock(mutex_);
+        if (!error_) error_ = std::current_exception();
+        changed_.notify_all();
+      }
+    });
+    if (error_) std::rethrow_exception(error_);
+  }
+
+  bool fits(const ConvProblem& problem, std::size_t weight_bytes) const {
+    return conv::TrialBench::bytes_for(problem, weight_bytes) <= workspace_limit_;
+  }
+
+  void prepare(Subject& subject) const {
+    std::vector<conv::Candidate> candidates = conv::all_candidates(subject.problem, device_.info());
+    if (candidates.empty()) return;
+    subject.guess = std::ranges::min(candidates, {}, &conv::Candidate::cycles).tactic;
+    if (options_.seconds == 0 || !fits(subject.problem, 0)) return;
+    subject.explorer.emplace(std::move(candidates));
+    subject.weights.emplace(subject.problem);
+  }
+
+  /// The microseconds that the next trial is expected to save the network; 0 if there is to be
+  /// none.
+  double promise(const Subject& subject) const {
+    const conv::Explorer& explorer = *subject.explorer;
+    if (!explorer.has_more() || explorer.attempts() == kMostAttempts) return 0;
+    if (!subject.best) return subject.running == 0 ? INFINITY : 0;
+    if (clock_.milliseconds() > 1000 * options_.seconds) return 0;
+    const double gain = explorer.expected_gain();
+    return gain < kLeastGain ? 0 : gain * explorer.best_time() * subject.uses;
+  }
+
+  void work() {
+    std::unique_lock lock(mutex_);
+    while (!error_) {
+      Subject& subject =
+          *std::ranges::max(subjects_, {}, [this](const Subject* one) { return promise(*one); });
+      if (promise(subject) == 0) {
+        if (std::ranges::none_of(subjects_, &Subject::running)) return;
+        changed_.wait(lock);
+        continue;
+      }
+      const int attempt = subject.explorer->start_next();
+      const ConvTactic tactic = subject.explorer->tactic(attempt);
+      ++subject.running;
+      lock.unlock();
+      const std::optional<double> time = try_out(subject, tactic);
+      lock.lock();
+      --subject.running;
+      subject.explorer->finish(attempt, time);
+      if (time && (!subject.best || *time < subject.best->microseconds)) {
+        subject.best = {tactic, static_cast<float>(*time)};
+      }
+      changed_.notify_all();
+    }
+  }
+
+  std::optional<double> try_out(Subject& subject, const ConvTactic& tactic) {
+    const ConvProblem& problem = subject.problem;
+    const std::vector<std::byte> weights = subject.weights->pack(problem, tactic);
+    if (!fits(problem, weights.size())) return std::nullopt;
+    kernels_.function(conv_kernel(problem, tactic));
+
+    const std::lock_guard turn(bench_mutex_);
+    const std::string name = fmt::format("{}: {}", to_string(problem), to_string(tactic));
+    const std::optional<double> time = with_context(
+        name, [&] { return bench_.run(problem, tactic, weights, subject.weights->plain); });
+    if (time) {
+      log_at(LogLevel::kDebug, "{}: {:.2f} us", name, *time);
+    } else {
+      subject.guess = {ConvTactic::kPlain};
+      warn("{} gives a wrong result on the {}, so it is not used", name, device_.info().name);
+    }
+    return time;
+  }
+
+  std::vector<Subject*> subjects_;
+  TuningOptions options_;
+  const Device& device_ = Device::current();
+  std::size_t workspace_limit_ = std::min(options_.workspace_limit, device_.free_bytes() / 2);
+  Stopwatch clock_;
+  ThreadPool pool_{0};
+  Kernels kernels_;
+
+  std::mutex mutex_;  ///< For the subjects and the error.
+  std::condition_variable changed_;
+  std::exception_ptr error_;
+
+  std::mutex bench_mutex_;
+  conv::TrialBench bench_{kernels_};
+};
+
+}  // namespace
+
+double TuningOptions::default_seconds() {
+  const char* setting = std::getenv("BESRA_TUNING_SECONDS");
+  if (setting == nullptr || *setting == '\0') return 20;
+  const std::string_view text = setting;
+  double seconds = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), seconds);
+  require(error == std::errc() && end == text.end() && seconds >= 0, ErrorCode::kInvalidArgument,
+          "BESRA_TUNING_SECONDS must be a number of seconds, not '{}'", text);
+  return seconds;
+}
+
+std::vector<ConvTactic> choose_conv_tactics(std::span<const ConvProblem> problems,
+                                            const TuningOptions& options) {
+  std::map<std::string, Subject> distinct;
+  std::vector<const Subject*> subjects;
+  std::vector<Subject*> open;
+  for (const ConvProblem& problem : problems) {
+    Subject& subject = distinct[to_string(problem)];
+    subjects.push_back(&subject);
+    if (subject.uses++ > 0) continue;
+    subject.problem = problem;
+    subject.best = conv::load_choice(problem, Device::current().info());
+    if (!subject.best || subject.best->tuning_seconds < static_cast<float>(options.seconds)) {
+      open.push_back(&subject);
+    }
+  }
+  if (!open.empty()) Tuner(std::move(open), options).run();
+
+  std::vector<ConvTactic> tactics;
+  tactics.reserve(subjects.size());
+  for (const Subject* subject : subjects) {
+    tactics.push_back(subject->best ? subject->best->tactic : subject->guess);
+  }
+  return tactics;
+}
+
+}  // namespace besra::cuda

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <span>
+
+#include "backends/cuda/conv/conv.hpp"
+
+namespace besra::cuda {
+
+struct TuningOptions {
+  /// The tuner's own buffers stay within this. A problem that needs more gets the best guess.
+  std::size_t workspace_limit = std::size_t{2} << 30;
+  /// After this long, only problems that have no checked tactic yet get more trials; 0 means no
+  /// trials at all. Choices in the cache stand unless they were made with less time than this.
+  double seconds = default_seconds();
+
+  /// $BESRA_TUNING_SECONDS, or else 20.
+  static double default_seconds();
+};
+
+/// The fastest tactic for each problem on the current device. It times the likeliest candidates,
+/// holds each against the plain kernel, and keeps its choices in the cache on disk. A problem that
+/// is listed several times gets more of the time.
+std::vector<ConvTactic> choose_conv_tactics(std::span<const ConvProblem> problems,
+                                            const TuningOptions& options);
+
+}  // namespace besra::cuda

@@ -1,0 +1,217 @@
+#include "backends/cuda/conv/wgmma.hpp"
+
+#include "backends/cuda/driver/api.hpp"
+
+namespace besra::cuda::conv {
+namespace {
+
+constexpr int kProducerRegisters = 40;
+constexpr int kAddressRegisters = 30;
+
+/// A run is 16 bytes of the output.
+int run_fragments(const Layer& layer) { return 8 / layer.output.bytes; }
+
+/// Appends 16 channels of one tap for a tile's filters, as rows of 32 bytes in the swizzle for that
+/// width, which swaps the halves of the last four rows in every eight.
+void pack_step(std::vector<std::uint16_t>& packed, const Weights& weights,
+               std::span<const int> filters, int first_channel, int tap) {
+  for (int row = 0; row < std::ssize(filters); ++row) {
+    for (int index = 0; index < 16; ++index) {
+      packed.push_back(
+          weights.half_at(0, filters[row], first_channel + (index ^ (row & 4) * 2), tap));
+    }
+  }
+}
+
+std::vector<std::byte> pack(const Layer& layer, const ConvTactic& tactic, const Weights& weights) {
+  const auto wgmma = parameters_of<Wgmma>(tactic);
+  const WgmmaPlan plan(layer, wgmma);
+  std::vector<std::uint16_t> packed;
+  packed.reserve(plan.filter_tiles * plan.tile_weight_bytes / 2);
+  std::vector<int> filters(wgmma.tile_filters);
+  for (int first = 0; first < layer.filters; first += wgmma.tile_filters) {
+    for (int column = 0; column < wgmma.tile_filters; ++column) {
+      filters[column] =
+          first + filter_of_column(column, wgmma.tile_filters / 8, run_fragments(layer));
+    }
+    for (int chunk = 0; chunk < layer.channels; chunk += wgmma.chunk_channels) {
+      const int end = std::min(chunk + wgmma.chunk_channels, layer.channels);
+      for (int tap = 0; tap < layer.taps(); ++tap) {
+        for (int channel = chunk; channel < end; channel += 16) {
+          pack_step(packed, weights, filters, channel, tap);
+        }
+      }
+    }
+  }
+  return after_bias(layer, weights, wgmma.tile_filters, std::as_bytes(std::span(packed)));
+}
+
+std::vector<int> packing(const Layer& layer, const ConvTactic& tactic) {
+  const auto wgmma = parameters_of<Wgmma>(tactic);
+  return {wgmma.tile_filters, wgmma.chunk_channels, run_fragments(layer)};
+}
+
+/// d += a b for 64 pixels, 16 channels and all the tile's filters. An asm statement must list each
+/// accumulator, which no template can do.
+std::string multiply_block_code(int filters) {
+  const int count = filters / 2;
+  std::vector<std::string> places;
+  std::vector<std::string> operands;
+  for (int index = 0; index < count; ++index) {
+    places.push_back(fmt::format("%{}", index));
+    operands.push_back(fmt::format("\"+f\"(d[{}][{}])", index / 4, index % 4));
+  }
+  return fmt::format(
+      R"(inline void multiply_block(float (&d)[{}][4], unsigned a_start, unsigned a_rows,
+                           unsigned b_start, unsigned b_rows) {{
+  asm volatile("{{ .reg .b64 a, b; mov.b64 a, {{%{},%{}}}; mov.b64 b, {{%{},%{}}};"
+               "wgmma.mma_async.sync.aligned.m64n{}k16.f32.f16.f16 {{{}}}, a, b, 1, 1, 1, 0, 0; }}"
+               : {} : "r"(a_start), "r"(a_rows), "r"(b_start), "r"(b_rows));
+}}
+)",
+      filters / 8, count, count + 1, count + 2, count + 3, filters, fmt::join(places, ","),
+      fmt::join(operands, ","));
+}
+
+Launch kernel(const Layer& layer, const ConvTactic& tactic) {
+  const auto wgmma = parameters_of<Wgmma>(tactic);
+  const WgmmaPlan plan(layer, wgmma);
+  Specialization source(layer);
+  source.define({{"kPatches", wgmma.patches},
+                 {"kPointwise", layer.is_pointwise},
+                 {"kTileFilters", wgmma.tile_filters},
+                 {"kRunFragments", run_fragments(layer)},
+                 {"kGroupBlocks", wgmma.group_blocks},
+                 {"kTeamGroups", wgmma.team_groups},
+                 {"kTeams", wgmma.teams},
+                 {"kChunkChannels", wgmma.chunk_channels},
+                 {"kPartTaps", wgmma.part_taps},
+                 {"kInputStages", wgmma.input_stages},
+                 {"kWeightStages", wgmma.weight_stages},
+                 {"kWorkers", wgmma.workers},
+                 {"kBlocksPerMultiprocessor", wgmma.blocks_per_multiprocessor},
+                 {"kTiles", plan.tiles},
+                 {"kPatchRows", plan.patch_rows},
+                 {"kPatchColumns", plan.patch_columns},
+                 {"kPhases", plan.phases},
+                 {"kBlockBytes", plan.block_bytes},
+                 {"kWeightsOffset", plan.weights_offset},
+                 {"kBiasOffset", plan.bias_offset},
+                 {"kBarriersOffset", plan.barriers_offset},
+                 {"kThreads", plan.threads},
+                 {"kConsumerRegisters", plan.consumer_registers},
+                 {"kProducerRegisters", kProducerRegisters},
+                 {"kBiasBytes", bias_bytes(layer, wgmma.tile_filters)}});
+  source.append(multiply_block_code(wgmma.tile_filters));
+  return {.kernel = source.finish("wgmma"),
+          .grid = {plan.filter_tiles, wgmma.workers},
+          .block = {plan.threads},
+          .shared_bytes = static_cast<int>(plan.shared_bytes)};
+}
+
+/// Describes the input to the TMA. Its axes go from the channels outwards.
+CUtensorMap map_input(const Layer& layer, const Wgmma& wgmma, Address address) {
+  const auto sizes = [](auto... values) { return std::array{static_cast<cuuint32_t>(values)...}; };
+  const auto offsets = [](auto... values) {
+    return std::array{static_cast<cuuint64_t>(values)...};
+  };
+  const Axis& x = layer.x;
+  const Axis& y = layer.y;
+  const int64_t pixel = 2 * layer.input.stride;
+  const auto extents = offsets(layer.channels, x.input, y.input, layer.batch);
+  const auto strides = offsets(pixel, pixel * x.input, pixel * x.input * y.input);
+  const CUtensorMapSwizzle swizzle = wgmma.chunk_channels == 64   ? CU_TENSOR_MAP_SWIZZLE_128B
+                                     : wgmma.chunk_channels == 32 ? CU_TENSOR_MAP_SWIZZLE_64B
+                                                                  : CU_TENSOR_MAP_SWIZZLE_32B;
+  // Fetching ahead would waste bandwidth on the neighbours of a narrow slice.
+  const CUtensorMapL2promotion promotion =
+      layer.input.stride == layer.channels || layer.channels % 64 == 0
+          ? CU_TENSOR_MAP_L2_PROMOTION_L2_128B
+          : CU_TENSOR_MAP_L2_PROMOTION_NONE;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver takes a device address as a pointer.
+  void* const start = reinterpret_cast<void*>(address);
+
+  alignas(64) CUtensorMap map{};
+  if (wgmma.patches != 0 || layer.is_pointwise) {
+    const WgmmaPlan plan(layer, wgmma);
+    const auto box =
+        layer.is_pointwise
+            ? sizes(wgmma.chunk_channels, 64 * wgmma.tile_blocks(), 1, 1)
+            : sizes(wgmma.chunk_channels, plan.patch_columns * x.stride, plan.patch_rows, 1);
+    BESRA_CU(cuTensorMapEncodeTiled, &map, CU_TENSOR_MAP_DATA_TYPE_FLOAT16, 4, start,
+             extents.data(), strides.data(), box.data(), sizes(1, x.stride, 1, 1).data(),
+             CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  } else {
+    // The corners of the first and the last window, from the first and the last pixel.
+    const std::array first{-x.pad, -y.pad};
+    const std::array last{x.last_corner(), y.last_corner()};
+    BESRA_CU(cuTensorMapEncodeIm2col, &map, CU_TENSOR_MAP_DATA_TYPE_FLOAT16, 4, start,
+             extents.data(), strides.data(), first.data(), last.data(), wgmma.chunk_channels,
+             64 * wgmma.tile_blocks(), sizes(1, x.stride, y.stride, 1).data(),
+             CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  }
+  return map;
+}
+
+Arguments arguments(const Layer& layer, const ConvTactic& tactic, const ConvAddresses& addresses,
+                    ConvOrder order) {
+  return Arguments::of(map_input(layer, parameters_of<Wgmma>(tactic), addresses.input),
+                       addresses.output, addresses.residual, addresses.weights,
+                       static_cast<int>(order));
+}
+
+/// Two warps produce. If the consumers need more than an even share of the registers, the producers
+/// are a whole warpgroup, since only that can give registers up.
+void share_registers(WgmmaPlan& plan, const Layer& layer, const Wgmma& wgmma) {
+  const int sums = wgmma.group_blocks * wgmma.tile_filters / 2;
+  const int residual = layer.has_residual() ? sums * layer.residual.bytes / 4 : 0;
+  const int needed = sums + residual + 2 * wgmma.group_blocks + kAddressRegisters;
+  const int groups = wgmma.groups();
+  int available = register_limit(4 * groups + 2, wgmma.blocks_per_multiprocessor);
+  plan.threads = 128 * groups + 64;
+  plan.consumer_registers = 0;
+  if (needed > available && groups > 1 && wgmma.blocks_per_multiprocessor == 1) {
+    available = (available * (groups + 1) - kProducerRegisters) / groups / 8 * 8;
+    plan.threads = 128 * (groups + 1);
+    plan.consumer_registers = available;
+  }
+  plan.has_enough_registers = needed <= available;
+}
+
+}  // namespace
+
+WgmmaPlan::WgmmaPlan(const Layer& layer, const Wgmma& wgmma) {
+  const bool patches = wgmma.patches != 0;
+  const int64_t blocks =
+      patches ? layer.batch * ceil_div(layer.y.output, 8) * ceil_div(layer.x.output, 8)
+              : ceil_div(layer.output_pixels(), 64);
+  tiles = ceil_div(blocks, wgmma.tile_blocks());
+  filter_tiles = static_cast<int>(ceil_div(layer.filters, wgmma.tile_filters));
+  const int chunks = static_cast<int>(ceil_div(layer.channels, wgmma.chunk_channels));
+  slabs = patches ? chunks : chunks * layer.taps();
+  parts = chunks * layer.taps() / wgmma.part_taps;
+
+  patch_rows = static_cast<int>(layer.y.span(8));
+  patch_columns = static_cast<int>(ceil_div(layer.x.span(8), layer.x.stride));
+  phases = static_cast<int>(std::min<int64_t>(layer.x.stride, layer.x.span(1)));
+  block_pixels = patches ? phases * patch_rows * patch_columns : 64;
+  // Each copy starts where the swizzle's pattern of eight rows does.
+  const int pixel_bytes = 2 * wgmma.chunk_channels;
+  block_bytes = pixel_bytes *
+                (patches ? phases * static_cast<int>(round_up(patch_rows * patch_columns, 8)) : 64);
+  slab_bytes = wgmma.tile_blocks() * block_bytes;
+  part_bytes = wgmma.part_taps * wgmma.tile_filters * pixel_bytes;
+  tile_weight_bytes = 2 * round_up(layer.channels, 16) * layer.taps() * wgmma.tile_filters;
+  resident = wgmma.weight_stages == parts;
+
+  weights_offset = int64_t{wgmma.input_stages} * slab_bytes;
+  bias_offset =
+      weights_offset + (resident ? tile_weight_bytes : int64_t{wgmma.weight_stages} * part_bytes);
+  barriers_offset = bias_offset + 4 * wgmma.tile_filters;
+  shared_bytes = barriers_offset + 16 * (wgmma.input_stages + wgmma.weight_stages + wgmma.teams);
+  share_registers(*this, layer, wgmma);
+}
+
+const Family kWgmmaFamily{"wgmma", wgmma_candidates, pack, packing, kernel, arguments};
+
+}  // namespace besra::cuda::conv

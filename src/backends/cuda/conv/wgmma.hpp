@@ -1,0 +1,48 @@
+#pragma once
+
+// The shape of one instance of kernels/wgmma.cu.
+
+#include "backends/cuda/conv/family.hpp"
+
+namespace besra::cuda::conv {
+
+struct Wgmma {
+  int patches;  ///< Whether each input pixel is loaded once for all taps.
+  int tile_filters;
+  int group_blocks;  ///< Of 64 pixels, in each warpgroup.
+  int team_groups;   ///< The warpgroups that share a tile.
+  int teams;
+  int chunk_channels;
+  int part_taps;
+  int input_stages;
+  int weight_stages;
+  int workers;                    ///< The blocks that share the tiles for one range of filters.
+  int blocks_per_multiprocessor;  ///< Bounds the registers.
+
+  int tile_blocks() const { return group_blocks * team_groups; }
+  int groups() const { return team_groups * teams; }
+};
+
+/// What follows from the parameters.
+struct WgmmaPlan {
+  WgmmaPlan(const Layer& layer, const Wgmma& wgmma);
+
+  int64_t tiles;
+  int filter_tiles;
+  int slabs, parts;  ///< Of a tile.
+  int patch_rows, patch_columns, phases;
+  int block_pixels;  ///< What one block takes of a slab.
+  int block_bytes, slab_bytes, part_bytes;
+  int64_t tile_weight_bytes;
+  bool resident;
+  int64_t weights_offset, bias_offset, barriers_offset, shared_bytes;
+
+  int threads;
+  /// Above 0 if the consumers need registers that the producers give up.
+  int consumer_registers;
+  bool has_enough_registers;
+};
+
+std::vector<Candidate> wgmma_candidates(const Layer& layer, const DeviceInfo& device);
+
+}  // namespace besra::cuda::conv

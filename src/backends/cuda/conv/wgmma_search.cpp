@@ -1,0 +1,130 @@
+// Which instances of the wgmma kernel are worth a try.
+
+#include <set>
+
+#include "backends/cuda/conv/costs.hpp"
+#include "backends/cuda/conv/wgmma.hpp"
+
+namespace besra::cuda::conv {
+namespace {
+
+constexpr int kMostStages = 24;
+constexpr int kMostResidentParts = 96;
+constexpr int kMostUnrolled = 72;  ///< Multiplications in a part.
+
+/// The TMA's limits on strides, and on the corners and offsets of its im2col mode.
+bool fits_tma(const Axis& axis) {
+  return axis.stride <= 8 && axis.span(1) <= 128 && axis.pad <= 127 &&
+         std::abs(axis.last_corner()) <= 127;
+}
+
+/// Widths that cut the filters into equal ranges with little to spare.
+std::set<int> tile_widths(int filters) {
+  std::set<int> widths;
+  for (const int most : {8, 16, 32, 48, 64, 96, 128, 192, 256}) {
+    widths.insert(static_cast<int>(round_up(ceil_div(filters, ceil_div(filters, most)), 8)));
+  }
+  return widths;
+}
+
+class Search {
+ public:
+  Search(const Layer& layer, const DeviceInfo& device) : layer_(layer), device_(device) {}
+
+  std::vector<Candidate> run() && {
+    Wgmma wgmma{};
+    for (const int width : tile_widths(layer_.filters)) {
+      for (const int group_blocks : {1, 2, 4}) {
+        for (const auto& [team_groups, teams] :
+             {std::pair{1, 1}, {2, 1}, {3, 1}, {4, 1}, {1, 2}, {1, 3}, {1, 4}, {2, 2}}) {
+          wgmma.tile_filters = width;
+          wgmma.group_blocks = group_blocks;
+          wgmma.team_groups = team_groups;
+          wgmma.teams = teams;
+          if (wgmma.tile_blocks() <= 4 && group_blocks * width <= 320) vary_slabs(wgmma);
+        }
+      }
+    }
+    return std::move(found_);
+  }
+
+ private:
+  void vary_slabs(Wgmma wgmma) {
+    const bool has_patches = layer_.taps() > 1 && layer_.x.stride <= 2 && layer_.y.stride <= 2;
+    for (const int chunk : {16, 32, 64}) {
+      if (chunk >= 2 * round_up(layer_.channels, 16)) continue;
+      if (chunk == 16 && layer_.channels % 32 == 0 && layer_.x.stride == 1) continue;
+      wgmma.chunk_channels = chunk;
+      wgmma.patches = 0;
+      wgmma.part_taps = 1;
+      if (chunk == 64 || layer_.channels % 64 != 0) vary_grid(wgmma);
+      if (!has_patches) continue;
+      wgmma.patches = 1;
+      for (const int taps : std::set{1, layer_.x.taps, layer_.taps()}) {
+        wgmma.part_taps = taps;
+        if (taps * chunk / 16 * wgmma.group_blocks <= kMostUnrolled) vary_grid(wgmma);
+      }
+    }
+  }
+
+  /// A block may leave half of what it could have to the next kernel, which then starts early.
+  void vary_grid(Wgmma wgmma) {
+    const WgmmaPlan plan(layer_, wgmma);
+    for (const auto& [own, all] : {std::pair{1, 1}, {1, 2}, {2, 2}, {3, 3}}) {
+      const int64_t room = own * device_.multiprocessors / plan.filter_tiles;
+      if (own > 1 && plan.tiles * plan.filter_tiles <= (own - 1) * device_.multiprocessors)
+        continue;
+      wgmma.workers = static_cast<int>(std::clamp<int64_t>(room, 1, plan.tiles));
+      wgmma.blocks_per_multiprocessor = all;
+      const int64_t turns = ceil_div(plan.tiles, wgmma.workers);
+      if (wgmma.teams <= turns) vary_stages(wgmma, plan, turns);
+    }
+  }
+
+  void vary_stages(Wgmma wgmma, const WgmmaPlan& plan, int64_t turns) {
+    constexpr int kForBiasAndBarriers = 3072;
+    const int64_t room =
+        shared_limit(device_, wgmma.blocks_per_multiprocessor) - kForBiasAndBarriers;
+    const auto stages = [](int64_t fit, int64_t items) {
+      return static_cast<int>(std::min({fit, items, int64_t{kMostStages}}));
+    };
+    if (plan.parts <= kMostResidentParts) {
+      wgmma.weight_stages = plan.parts;
+      wgmma.input_stages =
+          stages((room - plan.tile_weight_bytes) / plan.slab_bytes, turns * plan.slabs);
+      add(wgmma, turns);
+      if (wgmma.input_stages >= std::min<int64_t>(4, turns * plan.slabs)) return;
+    }
+    // Streamed weights: both rings reach about equally far ahead.
+    const int64_t slab_weights = int64_t{plan.part_bytes} * (plan.parts / plan.slabs);
+    wgmma.input_stages =
+        stages(std::max<int64_t>(2, room / (plan.slab_bytes + slab_weights)), turns * plan.slabs);
+    wgmma.weight_stages = stages(
+        (room - int64_t{wgmma.input_stages} * plan.slab_bytes) / plan.part_bytes, plan.parts - 1);
+    if (wgmma.weight_stages >= 3) add(wgmma, turns);
+  }
+
+  void add(const Wgmma& wgmma, int64_t turns) {
+    const WgmmaPlan plan(layer_, wgmma);
+    // A stage is handed back only once the next one is in use.
+    if (wgmma.input_stages < std::min<int64_t>(2, turns * plan.slabs)) return;
+    if (!plan.has_enough_registers) return;
+    found_.push_back(
+        {{ConvTactic::kWgmma, to_list(wgmma)}, estimate_cycles(layer_, wgmma, device_)});
+  }
+
+  const Layer& layer_;
+  const DeviceInfo& device_;
+  std::vector<Candidate> found_;
+};
+
+}  // namespace
+
+std::vector<Candidate> wgmma_candidates(const Layer& layer, const DeviceInfo& device) {
+  const bool can_run = device.capability == 90 && layer.input.bytes == 2 && layer.groups == 1 &&
+                       layer.input.alignment == 8 && layer.channels >= 8 && fits_tma(layer.y) &&
+                       fits_tma(layer.x);
+  return can_run ? Search(layer, device).run() : std::vector<Candidate>{};
+}
+
+}  // namespace besra::cuda::conv
