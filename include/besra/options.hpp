@@ -57,8 +57,8 @@ struct BatchRange {
 
 /// How to load a model, and where to run it.
 struct Options {
-  std::string device = "cpu";  ///< "cpu", "cuda" or "cuda:N".
-  std::string backend{};       ///< Empty for the device's own, or "reference".
+  std::string device{};   ///< "cpu", "cuda" or "cuda:N". Empty for a config file's, or else "cpu".
+  std::string backend{};  ///< Empty for the device's own, or "reference".
   Precision precision = Precision::kAuto;
   int threads = 0;  ///< 0 for as many as the process may use.
   BatchRange batch{};
@@ -69,6 +69,8 @@ struct Options {
   std::filesystem::path weights{};
   std::filesystem::path labels{};  ///< A text file with one class name a line.
   std::string head{};              ///< A family from docs/models.md; empty to recognise it.
+  /// For raw heads: widths and heights in input pixels, finest level first.
+  std::vector<std::array<float, 2>> anchors{};
   PreprocessOptions preprocess{};
 };
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "besra/options.hpp"
+#include "detect/clustering.hpp"
 #include "detect/overlap.hpp"
 
 namespace besra {
@@ -65,7 +66,8 @@ struct Head {
   /// complete_model() sets these to the family's, with `stated` on top, but keeps `per_class`. With
   /// `grids`, the importer's own stand in for the family's.
   Selection defaults;
-  DetectOptions stated;  ///< What the model's files say.
+  std::optional<Clustering> clustering;  ///< Follows the selection.
+  DetectOptions stated;                  ///< What the model's files say.
   /// Width and height in input pixels, finest level first, for raw heads.
   std::vector<std::array<float, 2>> anchors;
 };

@@ -131,6 +131,10 @@ void complete_model(Model& model, const Options& options) {
   if (!options.head.empty())
     head.family = model.custom_head ? options.head : lowercase(options.head);
   if (model.custom_head) head.family = model.custom_head->name();
+  if (!options.anchors.empty()) {
+    require(head.grids.empty(), "a Darknet model has its anchors in its cfg, and takes no others");
+    head.anchors = options.anchors;
+  }
 
   const std::optional<Size> size = known_size(model, image_input(model), options.preprocess);
   Subject subject = make_subject(model, size.value_or(Size{640, 640}), !head.family.empty());

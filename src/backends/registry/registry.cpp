@@ -17,7 +17,7 @@ constexpr ErrorCode kWrong = ErrorCode::kInvalidArgument;
 /// The GPU's number, or nothing for the CPU.
 std::optional<int> parse_device(std::string_view given) {
   const std::string device = lowercase(trim(given));
-  if (device == "cpu") return std::nullopt;
+  if (device.empty() || device == "cpu") return std::nullopt;
   if (device == "cuda") return 0;
   int number = -1;
   if (device.starts_with("cuda:")) {

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <map>
+
+#include "besra/options.hpp"
+
+namespace besra {
+
+/// DeepStream's ways of merging and filtering boxes. They work on finished detections, class by
+/// class, on the host.
+struct Clustering {
+  enum class Mode {
+    kAsIs,
+    kGroupRectangles,  ///< Averages boxes whose sides nearly agree, as OpenCV does.
+    kDbscan,           ///< Averages, by score, boxes that are within `eps` in 1 - IoU.
+    kDbscanThenNms,    ///< Drops the boxes that DBSCAN leaves out, then suppresses.
+  };
+
+  struct Rules {
+    float eps = 0;
+    int group_threshold = 0;    ///< A group needs more boxes than this; 0 turns grouping off.
+    int min_boxes = 0;          ///< A DBSCAN cluster needs this many; 0 turns DBSCAN off.
+    float min_total_score = 0;  ///< Of a DBSCAN cluster.
+    // These apply afterwards.
+    float score = 0;
+    int top_k = -1;  ///< -1 for all.
+    Size least;      ///< In pixels of the source.
+    Size most;       ///< 0 for no limit.
+    bool dropped = false;
+  };
+
+  Mode mode = Mode::kAsIs;
+  Rules rules;
+  std::map<int, Rules> per_class;
+};
+
+}  // namespace besra
