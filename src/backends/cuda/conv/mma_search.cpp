@@ -1,5 +1,7 @@
 // Which instances of the mma.sync kernel are worth a try, and a guess at the time of each.
 
+#include <set>
+
 #include "backends/cuda/conv/costs.hpp"
 #include "backends/cuda/conv/mma.hpp"
 
@@ -76,8 +78,7 @@ class Search {
 
   void vary_chunks(Mma mma) {
     const int whole = static_cast<int>(ceil_div(units_.in_pixel, mma.slices()));
-    for (const int slice_units : {whole, 2, 4, 8}) {
-      if (slice_units >= whole && mma.slice_units == whole) continue;
+    for (const int slice_units : std::set{whole, 2, 4, 8}) {
       if (slice_units > whole || (slice_units < whole && slice_units * layer_.taps() < 8)) continue;
       mma.slice_units = slice_units;
       if (4 * round_up(units_.in_pixel, mma.slices() * slice_units) > 5 * units_.in_pixel + 4)

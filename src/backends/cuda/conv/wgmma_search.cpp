@@ -32,7 +32,7 @@ class Search {
   Search(const Layer& layer, const DeviceInfo& device) : layer_(layer), device_(device) {}
 
   std::vector<Candidate> run() && {
-    Wgmma wgmma{};
+    Wgmma wgmma{.blocks_per_multiprocessor = 1};
     for (const int width : tile_widths(layer_.filters)) {
       for (const int group_blocks : {1, 2, 4}) {
         for (const auto& [team_groups, teams] :

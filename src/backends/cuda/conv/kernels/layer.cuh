@@ -1,7 +1,7 @@
 #pragma once
 
 // What the specialised kernels share: access to the operands, and the epilogue. The layer's
-// constants (kBatch, kInputStride and so on) come before this file, from layer_constants().
+// constants (kBatch, kInputStride and so on) come before this file, from Specialization.
 
 #include "backends/cuda/conv/kernels/activation.cuh"
 #include "backends/cuda/conv/kernels/instructions.cuh"
@@ -38,12 +38,14 @@ struct Image {
     return half_bits_to_float(words[index / 2] >> (index % 2 * 16));
   }
 
+  static bool is_whole(int run, int left) { return kGroupSize % run == 0 || left >= run; }
+
   /// Loads a run, of which only `left` channels may exist.
   template <int kRun>
   static void load(unsigned* words, const char* from, int left) {
     constexpr int kPiece = smaller(kRun, kAlignment) * kBytes / 4;
     if constexpr (kPiece > 0) {
-      if (kGroupSize % kRun == 0 || left >= kRun) {
+      if (is_whole(kRun, left)) {
 #pragma unroll
         for (int first = 0; first < words_for(kRun); first += kPiece) {
           const auto piece = *reinterpret_cast<const Words<kPiece>*>(from + 4 * first);
@@ -69,7 +71,7 @@ struct Image {
   static void store(char* to, const float (&values)[kRun], int left) {
     constexpr int kPiece = smaller(kRun, kAlignment) * kBytes / 4;
     if constexpr (kPiece > 0) {
-      if (kGroupSize % kRun == 0 || left >= kRun) {
+      if (is_whole(kRun, left)) {
 #pragma unroll
         for (int first = 0; first < words_for(kRun); first += kPiece) {
           Words<kPiece> piece;

@@ -58,7 +58,7 @@ struct Tile {
     const unsigned output_y = y + row / kTileWidth;
     const unsigned output_x = x + row % kTileWidth;
     const bool exists = row < kTilePixels && output_y < kOutputHeight && output_x < kOutputWidth;
-    return exists ? (image * kOutputHeight + output_y) * kOutputWidth + output_x : -1;
+    return exists ? static_cast<int>((image * kOutputHeight + output_y) * kOutputWidth + output_x) : -1;
   }
 
   int image, y, x;

@@ -107,7 +107,7 @@ inline int pixel_of(unsigned block, unsigned row) {
     const bool exists = corner.image < kBatch && y < kOutputHeight && x < kOutputWidth;
     return exists ? (corner.image * kOutputHeight + y) * kOutputWidth + x : -1;
   } else {
-    return 64 * block + row < kOutputPixels ? 64 * block + row : -1;
+    return 64 * block + row < kOutputPixels ? static_cast<int>(64 * block + row) : -1;
   }
 }
 
