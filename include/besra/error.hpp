@@ -18,6 +18,9 @@ enum class ErrorCode {
   kDeviceUnavailable,    ///< No such device, driver or module.
   kDeviceLost,           ///< The device failed; everything made on it must be made again.
   kInternal,             ///< A fault in Besra.
+  kTimedOut,             ///< A task's time ran out, or a stream stalled.
+  kCancelled,            ///< A task was cancelled, or its model was unloaded.
+  kQueueFull,            ///< A Manager has as many tasks waiting as it may.
 };
 
 /// What every function throws. The message names the file, the place and the cause.

@@ -16,9 +16,18 @@ struct Size {
 };
 
 enum class Precision {
-  kAuto,  ///< FP32 on a CPU, FP16 on a GPU.
+  kAuto,  ///< FP32 on a CPU and FP16 on a GPU, with INT8 where the model is quantised.
   kFp32,
-  kFp16,
+  kFp16,  ///< On a GPU.
+  kBf16,  ///< On a CPU that has instructions for it.
+  kInt8,  ///< As kAuto, but the model must be quantised, or be calibrated by this build.
+};
+
+/// How much of the machine a model takes.
+enum class Performance {
+  kLow,     ///< A quarter of the cores, no spinning, and a GPU's lowest stream priority.
+  kNormal,  ///< All cores, whose threads spin between layers and sleep between runs.
+  kHigh,    ///< Threads spin for a while between runs too; a GPU's highest stream priority.
 };
 
 enum class ResizeMode {
@@ -55,12 +64,26 @@ struct BatchRange {
   int max = 0;  ///< 0 leaves the choice to the device.
 };
 
+template <class T>
+struct Range {
+  T min{};
+  T max{};
+};
+
+/// The shapes that an engine takes. A single value is a range from it to itself, and an empty list
+/// allows all that the network does.
+struct AllowedShapes {
+  std::vector<Range<int>> batches{};
+  std::vector<Range<Size>> sizes{};
+};
+
 /// How to load a model, and where to run it.
 struct Options {
   std::string device{};   ///< "cpu", "cuda" or "cuda:N". Empty for a config file's, or else "cpu".
   std::string backend{};  ///< Empty for the device's own, or "reference".
   Precision precision = Precision::kAuto;
   int threads = 0;  ///< 0 for as many as the process may use.
+  Performance performance = Performance::kNormal;
   BatchRange batch{};
   /// The most scratch memory, in bytes, that a GPU kernel may ask for.
   std::size_t workspace_limit = std::size_t{1} << 30;
@@ -72,6 +95,11 @@ struct Options {
   /// For raw heads: widths and heights in input pixels, finest level first.
   std::vector<std::array<float, 2>> anchors{};
   PreprocessOptions preprocess{};
+
+  std::vector<std::filesystem::path> plugins{};  ///< Libraries of operators and heads.
+  /// The secret for encrypted files, of at least 16 bytes: itself, or a file that holds it.
+  std::string key{};
+  std::filesystem::path key_file{};
 };
 
 enum class NmsMode { kClass, kAgnostic, kNone };

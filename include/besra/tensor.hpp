@@ -45,6 +45,9 @@ class BESRA_API Tensor {
   /// Uses the caller's memory, which must outlive the tensor unless `owner` keeps it alive.
   static Tensor borrow(DType dtype, Shape shape, void* data,
                        std::shared_ptr<const void> owner = {});
+  /// Maps elements from a file descriptor, such as a memfd or a dma-buf, shared with its other
+  /// users. It must be open for reading and writing, and may be closed afterwards.
+  static Tensor map(DType dtype, Shape shape, int descriptor, std::size_t offset = 0);
 
   explicit operator bool() const { return data_ != nullptr; }
   DType dtype() const { return dtype_; }

@@ -17,6 +17,7 @@ class CustomOperator {
 
   /// As "domain::Name".
   virtual const std::string& name() const = 0;
+  virtual int version() const { return 1; }
   virtual std::vector<TensorType> infer(std::span<const TensorType> inputs) const = 0;
   virtual std::size_t workspace_bytes(std::span<const TensorType> inputs) const = 0;
   /// A run may change the state, so each compiled program runs a clone of its own.

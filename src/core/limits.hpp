@@ -18,6 +18,7 @@ constexpr std::int64_t kDerivedBytes = std::int64_t{1} << 30;
 constexpr std::int64_t kFoldingOperations = std::int64_t{1} << 32;
 /// The values that layers read, counting each round of a loop.
 constexpr std::int64_t kUnrolledReads = 2'000'000;
+constexpr double kAnnotationCoordinate = 2 * kImageSide;
 constexpr int kBatch = 1024;
 constexpr int kThreads = 1024;
 constexpr std::int64_t kTextFileBytes = std::int64_t{64} << 20;

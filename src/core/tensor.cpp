@@ -1,8 +1,13 @@
 #include "core/tensor.hpp"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <array>
+#include <cerrno>
 #include <cstdlib>
 #include <cstring>
+#include <system_error>
 
 #include "core/limits.hpp"
 
@@ -97,6 +102,31 @@ Tensor::Tensor(DType dtype, Shape shape)
   if (data_ == nullptr) fail(ErrorCode::kOutOfMemory, "out of memory for {}", type_of(*this));
   owner_ = std::shared_ptr<void>(data_, std::free);
   std::align(kCacheLine, byte_size(), data_, space);
+}
+
+Tensor Tensor::map(DType dtype, Shape shape, int descriptor, std::size_t offset) {
+  const std::size_t bytes = TensorType{dtype, shape}.byte_size();
+  if (bytes == 0) return {dtype, std::move(shape)};
+  const auto fail_by_errno = [&] {
+    fail(ErrorCode::kIo, "cannot map descriptor {}: {}", descriptor,
+         std::generic_category().message(errno));
+  };
+  // A dma-buf tells its size only by a seek to its end, and cannot tell its position.
+  const off_t position = ::lseek(descriptor, 0, SEEK_CUR);
+  const off_t end = ::lseek(descriptor, 0, SEEK_END);
+  if (end < 0) fail_by_errno();
+  ::lseek(descriptor, std::max<off_t>(position, 0), SEEK_SET);
+  require(offset % size_of(dtype) == 0 && offset <= end && bytes <= end - offset,
+          ErrorCode::kInvalidArgument,
+          "{} does not fit at offset {} of descriptor {}, which has {} bytes",
+          TensorType{dtype, shape}, offset, descriptor, end);
+  const std::size_t lead = offset % ::getpagesize();
+  void* start = ::mmap(nullptr, lead + bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor,
+                       static_cast<off_t>(offset - lead));
+  if (start == MAP_FAILED) fail_by_errno();
+  const std::shared_ptr<void> owner(
+      start, [size = lead + bytes](void* mapped) { ::munmap(mapped, size); });
+  return borrow(dtype, std::move(shape), static_cast<std::byte*>(start) + lead, owner);
 }
 
 Tensor Tensor::borrow(DType dtype, Shape shape, void* data, std::shared_ptr<const void> owner) {

@@ -13,7 +13,7 @@ std::string_view as_text(const Bytes& bytes) {
           "{} bytes are past the limit of {} for a text file", text.size(), limits::kTextFileBytes);
   require(text.find('\0') == std::string_view::npos,
           "is not UTF-8 text; if it was saved as UTF-16, save it again as UTF-8");
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   return text;
 }
 

@@ -8,6 +8,8 @@
 
 namespace besra {
 
+constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+
 /// A text file's content without its UTF-8 byte order mark. A binary or UTF-16 file is refused.
 std::string_view as_text(const Bytes& bytes);
 /// as_text of a file. Errors name it.

@@ -17,8 +17,6 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-/// Longer than the gap between two layers, and short enough to cost nothing between requests.
-constexpr std::chrono::microseconds kSpinTime{500};
 /// After this long an idle worker offers its core to whoever else wants it.
 constexpr std::chrono::microseconds kYieldTime{20};
 
@@ -31,12 +29,13 @@ void relax() {
 }
 
 /// Returns once `value` differs from `old`.
-void await_change(const std::atomic<int>& value, int old, Clock::duration yield_time) {
+void await_change(const std::atomic<int>& value, int old, Clock::duration spin_time,
+                  Clock::duration yield_time) {
   const Clock::time_point start = Clock::now();
   while (value.load(std::memory_order_acquire) == old) {
     relax();
     const Clock::duration waited = Clock::now() - start;
-    if (waited > kSpinTime) return value.wait(old);
+    if (waited >= spin_time) return value.wait(old);
     if (waited > yield_time) std::this_thread::yield();
   }
 }
@@ -82,7 +81,7 @@ int available_cores() {
 // core holds nobody up. Only a thread that holds a task may look at the loop's description.
 class ThreadPool::Impl {
  public:
-  explicit Impl(int threads) : shares_(threads) {
+  Impl(int threads, Clock::duration spin_time) : shares_(threads), spin_time_(spin_time) {
     try {
       for (int worker = 1; worker < threads; ++worker) {
         workers_.emplace_back([this, worker] { serve(worker); });
@@ -114,7 +113,7 @@ class ThreadPool::Impl {
     work(0);
     // The caller never yields: it would get its core back only after the other's time slice.
     for (int left = unfinished_; left != 0; left = unfinished_) {
-      await_change(unfinished_, left, kSpinTime);
+      await_change(unfinished_, left, spin_time_, spin_time_);
     }
   }
 
@@ -143,11 +142,12 @@ class ThreadPool::Impl {
   void serve(int worker) {
     for (int seen = round_; !stopping_; seen = round_) {
       work(worker);
-      await_change(round_, seen, kYieldTime);
+      await_change(round_, seen, spin_time_, kYieldTime);
     }
   }
 
   std::vector<Share> shares_;
+  Clock::duration spin_time_;
   const void* task_ = nullptr;
   Call call_ = nullptr;
   std::atomic<bool> stopping_ = false;
@@ -156,10 +156,10 @@ class ThreadPool::Impl {
   std::vector<std::jthread> workers_;
 };
 
-ThreadPool::ThreadPool(int threads) {
+ThreadPool::ThreadPool(int threads, std::chrono::microseconds spin_time) {
   require(0 <= threads && threads <= limits::kThreads, ErrorCode::kInvalidArgument,
           "the thread count must be from 0 to {}, not {}", limits::kThreads, threads);
-  impl_ = std::make_unique<Impl>(threads == 0 ? available_cores() : threads);
+  impl_ = std::make_unique<Impl>(threads == 0 ? available_cores() : threads, spin_time);
 }
 
 ThreadPool::~ThreadPool() = default;

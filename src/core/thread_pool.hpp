@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 
@@ -12,8 +13,11 @@ int available_cores();
 /// One thread at a time may use a pool.
 class ThreadPool {
  public:
+  /// Longer than the gap between two layers, and short enough to cost nothing between requests.
+  static constexpr std::chrono::microseconds kSpinTime{500};
+
   /// `threads` counts the caller, who works too; 0 means available_cores().
-  explicit ThreadPool(int threads);
+  explicit ThreadPool(int threads, std::chrono::microseconds spin_time = kSpinTime);
   ~ThreadPool();
 
   int size() const;

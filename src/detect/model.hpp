@@ -46,6 +46,9 @@ struct Model {
   std::shared_ptr<const CustomOperator> custom_head;
   std::vector<std::string> labels;
   std::vector<LabelFile> label_files;  ///< For settle_labels() to choose from.
+  /// The head and the pre-processing are an engine's, so they are not worked out again.
+  bool settled = false;
+  AllowedShapes allowed;
   /// What was found where, and what was assumed, for `besra inspect`.
   std::vector<std::string> notes;
 };

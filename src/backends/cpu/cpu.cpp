@@ -6,10 +6,21 @@
 namespace besra {
 namespace {
 
+std::chrono::microseconds spin_time(Performance performance) {
+  using namespace std::chrono_literals;
+  if (performance == Performance::kNormal) return ThreadPool::kSpinTime;
+  // Longer than a camera takes for its next frame.
+  return performance == Performance::kHigh ? 50ms : 0ms;
+}
+
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(cpu::Machine machine, int threads, std::shared_ptr<cpu::WeightCache> weights)
-      : machine_(std::move(machine)), pool_(threads), weights_(std::move(weights)) {}
+  CpuBackend(cpu::Machine machine, int threads, Performance performance,
+             std::shared_ptr<cpu::WeightCache> weights)
+      : machine_(std::move(machine)),
+        performance_(performance),
+        pool_(threads, spin_time(performance)),
+        weights_(std::move(weights)) {}
 
   std::unique_ptr<Program> compile(const Graph& graph) override {
     return cpu::compile(graph, machine_, pool_, *weights_);
@@ -22,11 +33,12 @@ class CpuBackend final : public Backend {
   bool prefers_batches() const override { return false; }
 
   std::unique_ptr<Backend> clone() const override {
-    return std::make_unique<CpuBackend>(machine_, pool_.size(), weights_);
+    return std::make_unique<CpuBackend>(machine_, pool_.size(), performance_, weights_);
   }
 
  private:
   cpu::Machine machine_;
+  Performance performance_;
   ThreadPool pool_;
   std::shared_ptr<cpu::WeightCache> weights_;
 };
@@ -34,7 +46,9 @@ class CpuBackend final : public Backend {
 }  // namespace
 
 std::unique_ptr<Backend> make_cpu_backend(const Options& options) {
-  return std::make_unique<CpuBackend>(cpu::Machine(active_isa()), options.threads,
+  const bool holds_back = options.threads == 0 && options.performance == Performance::kLow;
+  const int threads = holds_back ? std::max(available_cores() / 4, 1) : options.threads;
+  return std::make_unique<CpuBackend>(cpu::Machine(active_isa()), threads, options.performance,
                                       std::make_shared<cpu::WeightCache>());
 }
 
