@@ -1,0 +1,1 @@
+besra_test(cpu besra_cpu besra_reference)
