@@ -14,6 +14,7 @@ foreach(folder core network graph image reference lower passes detect heads plan
 endforeach()
 include(cmake/library.cmake)
 add_subdirectory(apps)
+add_subdirectory(bench)
 
 if(BESRA_TESTS)
   enable_testing()

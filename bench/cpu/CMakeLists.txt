@@ -1,0 +1,3 @@
+add_executable(besra_contestant contestant.cpp)
+target_link_libraries(besra_contestant PRIVATE besra_runtime besra_cpu)
+target_precompile_headers(besra_contestant REUSE_FROM besra_headers)
