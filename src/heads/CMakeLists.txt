@@ -1,1 +1,3 @@
-besra_library(heads RECURSE PUBLIC besra_detect PRIVATE besra_lower besra_passes besra_reference)
+pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-cpp)
+besra_library(heads RECURSE PUBLIC besra_detect PRIVATE besra_lower besra_passes besra_reference
+              PkgConfig::YAML)

@@ -38,6 +38,7 @@ struct Reading {
   /// Its size counts only where the network leaves the size open, and its channels never.
   Preprocess preprocess{.size = {640, 640}};
   std::vector<std::string> notes;
+  std::string family;  ///< Where several names share the function: which of them it is.
 };
 
 struct Family {

@@ -5,6 +5,7 @@
 #include "graph/rewrite.hpp"
 #include "heads/families/families.hpp"
 #include "heads/inputs.hpp"
+#include "heads/metadata.hpp"
 #include "passes/passes.hpp"
 
 namespace besra {
@@ -53,9 +54,11 @@ Reading read_as(const std::string& name, Subject& subject) {
 }
 
 Reading recognize(Subject& subject, Head& head) {
+  decltype(Family::read) asked = nullptr;
   for (const Family& family : families()) {
+    if (std::exchange(asked, family.read) == family.read) continue;
     if (std::optional<Reading> reading = family.read(subject)) {
-      head.family = family.name;
+      head.family = reading->family.empty() ? family.name : reading->family;
       return *std::move(reading);
     }
   }
@@ -135,6 +138,7 @@ void complete_model(Model& model, const Options& options) {
     require(head.grids.empty(), "a Darknet model has its anchors in its cfg, and takes no others");
     head.anchors = options.anchors;
   }
+  adopt_metadata(model);
 
   const std::optional<Size> size = known_size(model, image_input(model), options.preprocess);
   Subject subject = make_subject(model, size.value_or(Size{640, 640}), !head.family.empty());

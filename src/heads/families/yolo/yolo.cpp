@@ -1,0 +1,126 @@
+#include "heads/families/yolo/yolo.hpp"
+
+#include "heads/families/families.hpp"
+#include "heads/metadata.hpp"
+#include "heads/selection.hpp"
+
+namespace besra::heads {
+namespace {
+
+using yolo::Found;
+
+bool is_one_of(std::string_view name, std::initializer_list<std::string_view> names) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+bool has_objectness(std::string_view member) {
+  return is_one_of(member, {"yolov3", "yolov5", "yolov6", "yolov7", "yolox"});
+}
+
+/// Takes the user's word for a list of rows whose making cannot be followed.
+std::optional<Found> find_by_shape(const Subject& subject) {
+  const std::vector<ValueId> outputs = subject.outputs();
+  if (outputs.size() != 1) return std::nullopt;
+  const std::string& member = subject.model.head.family;
+  if (is_one_of(member, {"yolov10", "yolo26"})) {
+    if (auto rows = read_box_list(subject))
+      return Found{member, *std::move(rows), "head: as named"};
+  }
+  std::optional<Table> table = as_table(subject.graph, outputs.front());
+  if (!table) return std::nullopt;
+  if (table->columns > table->rows) table = table->transposed();
+  const int first_class = has_objectness(member) ? 5 : 4;
+  if (table->columns <= first_class) return std::nullopt;
+  Found found{.member = member, .note = "head: taken to hold centres and sizes in pixels"};
+  found.decoding.classes = static_cast<int>(table->columns) - first_class;
+  found.decoding.add({.columns = static_cast<int>(table->rows),
+                      .classes = table->part(first_class, found.decoding.classes).field(),
+                      .class_channels = found.decoding.classes,
+                      .objectness = table->part(4, first_class - 4).field(),
+                      .boxes = table->field(),
+                      .box_coding = {.form = BoxCoding::kCenterSize}});
+  return found;
+}
+
+/// The sizes of the graph's top-k layers, without those that only pick a best class.
+std::vector<int> top_k_sizes(const Graph& graph) {
+  std::vector<int> sizes;
+  for (const Node& node : graph.nodes()) {
+    const auto* top = node.as<op::TopK>();
+    if (top != nullptr && top->k > 1) sizes.push_back(static_cast<int>(top->k));
+  }
+  return sizes;
+}
+
+/// A graph makes NMS keep classes apart by moving each class's boxes somewhere else.
+bool mixes_classes(const Tracer& tracer, const GraphNms& nms) {
+  if (nms.scores.columns != 1) return false;
+  return std::ranges::all_of(tracer.formula(nms.boxes.at(0, 0)).terms(), [&](const auto& term) {
+    return term.first.empty() ||
+           tracer.graph().type(term.first.front().element.value).dtype == DType::kF32;
+  });
+}
+
+void choose_selection(const Subject& subject, const Tracer& tracer, Reading& reading) {
+  Selection& selection = reading.defaults;
+  selection.iou = has_objectness(reading.family) ? 0.45F : 0.7F;
+  if (reading.decoding.levels.front().angles.exists()) selection.overlap = Overlap::kProbabilistic;
+  if (const auto nms = find_nms(subject, selection)) {
+    selection = nms->selection;
+    if (mixes_classes(tracer, *nms) || export_argument(subject.model, "agnostic_nms") == "True") {
+      selection.nms = NmsMode::kAgnostic;
+    }
+    reading.notes.emplace_back("head: the network's NMS is left out, and gives the defaults");
+    return;
+  }
+  // Ultralytics spells the NMS of rotated boxes with a top-k and a matrix.
+  if (has_objectness(reading.family) || export_argument(subject.model, "nms") == "True") return;
+  const std::vector<int> sizes = top_k_sizes(subject.graph);
+  if (sizes.empty() && subject.metadata("end2end") != "True" &&
+      !is_one_of(reading.family, {"yolov10", "yolo26"})) {
+    return;
+  }
+  selection.nms = NmsMode::kNone;
+  // The second top-k is over every class of the boxes that the first has kept.
+  selection.multi_label = sizes.size() > 1;
+  if (!sizes.empty()) selection.max_detections = sizes.back();
+  if (!subject.named) {
+    reading.family = reading.decoding.levels.front().box_coding.bins > 1 ? "yolov10" : "yolo26";
+  }
+}
+
+Preprocess preprocess_of(std::string_view member) {
+  Preprocess preprocess{.size = {640, 640}};
+  if (member == "yolox") {
+    preprocess.resize = ResizeMode::kTopLeft;
+    preprocess.rounding = Preprocess::Rounding::kDown;
+    preprocess.color = ColorOrder::kBgr;
+    preprocess.std.fill(1);
+  }
+  return preprocess;
+}
+
+}  // namespace
+
+std::optional<Reading> read_yolo(Subject& subject) {
+  const Tracer tracer(subject.graph);
+  std::optional<Found> found = yolo::find_decoded(subject, tracer);
+  if (!found) found = yolo::find_raw(subject, tracer);
+  if (!found && subject.named) found = find_by_shape(subject);
+  if (!found) return std::nullopt;
+
+  Reading reading{.decoding = std::move(found->decoding),
+                  .notes = {std::move(found->note)},
+                  .family = subject.named ? subject.model.head.family : std::string(found->member)};
+  reading.preprocess = preprocess_of(reading.family);
+  choose_selection(subject, tracer, reading);
+  if (reading.family == "yolov7" && reading.decoding.classes == 1) {
+    // YOLOv7 does not train the class of a one-class model, and scores by objectness alone.
+    for (Level& level : reading.decoding.levels) {
+      if (level.objectness.exists()) level.classes = std::exchange(level.objectness, {});
+    }
+  }
+  return reading;
+}
+
+}  // namespace besra::heads
