@@ -1,4 +1,8 @@
-find_package(GTest REQUIRED)
+find_package(GTest CONFIG)
+if(NOT TARGET GTest::gmock)
+  message(STATUS "The tests are left out, for want of GoogleTest: scripts/test installs it")
+  return()
+endif()
 include(GoogleTest)
 
 # Test bodies gain nothing from optimisation, and compile three times faster without it.

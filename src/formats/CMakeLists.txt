@@ -1,3 +1,9 @@
 besra_library(formats RECURSE PUBLIC besra_detect)
 include(onnx/schema.cmake)
 target_link_libraries(besra_formats PRIVATE besra_onnx_schema)
+
+# libcurl is loaded on the first download, so only its headers are needed here.
+find_package(CURL 7.85 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+target_include_directories(besra_formats SYSTEM PRIVATE ${CURL_INCLUDE_DIRS})
+target_link_libraries(besra_formats PUBLIC nlohmann_json::nlohmann_json PRIVATE ${CMAKE_DL_LIBS})

@@ -62,7 +62,14 @@ Placement place(const Preprocess& preprocess, Size source) {
   }
   check_input_size(at.input, ErrorCode::kInvalidData);
 
-  const bool keeps_ratio = !follows_image && preprocess.resize != ResizeMode::kStretch;
+  const bool crops = !follows_image && preprocess.center_crop;
+  if (crops) {
+    at.resized = scaled_by_sides(preprocess, source);
+    // Halves round to even, as in torchvision.
+    at.left = static_cast<int>(std::nearbyint((at.input.width - at.resized.width) / 2.0));
+    at.top = static_cast<int>(std::nearbyint((at.input.height - at.resized.height) / 2.0));
+  }
+  const bool keeps_ratio = !follows_image && !crops && preprocess.resize != ResizeMode::kStretch;
   const bool centred = keeps_ratio && preprocess.resize == ResizeMode::kLetterbox;
   double ratio = 0;
   if (centred && preprocess.rounding == Rounding::kDown) {
@@ -90,6 +97,11 @@ Preprocess overridden(Preprocess base, const PreprocessOptions& options) {
   constexpr ErrorCode kCode = ErrorCode::kInvalidArgument;
   if (options.size) {
     check_input_size(*options.size, kCode);
+    if (base.center_crop && base.size != Size{}) {  // The crop keeps its share of the picture.
+      const double growth = std::max(1.0 * options.size->width / base.size.width,
+                                     1.0 * options.size->height / base.size.height);
+      base.short_side = whole(base.short_side * growth, Rounding::kNearestEven);
+    }
     base.size = *options.size;
   }
   if (options.pad_value) {
@@ -107,6 +119,7 @@ Preprocess overridden(Preprocess base, const PreprocessOptions& options) {
             kCode, "the standard deviation must be positive, not {}", *options.std);
     base.std = *options.std;
   }
+  if (options.resize) base.center_crop = false;
   base.resize = options.resize.value_or(base.resize);
   base.interpolation = options.interpolation.value_or(base.interpolation);
   base.color = options.color.value_or(base.color);

@@ -10,11 +10,25 @@
 namespace besra {
 namespace {
 
+/// The part of a resized axis that lies in the input.
+struct Window {
+  int skipped = 0;  ///< Resized positions before it.
+  int padding = 0;  ///< Input positions before it.
+  int size = 0;
+};
+
+Window window_of(int offset, int resized, int input) {
+  const int size = std::min(offset + resized, input) - std::max(offset, 0);
+  require(size > 0, ErrorCode::kInternal, "the image is placed outside the input");
+  return {std::max(-offset, 0), std::max(offset, 0), size};
+}
+
 /// What all rows of one image share.
 struct Plan {
   const RowKernels* kernels = nullptr;
   Interpolation interpolation = Interpolation::kBilinear;
   Placement placement;
+  Window across, down;
   int channels = 3;
   int samples = 0;  ///< In a resized row.
   int stride = 0;   ///< Between scratch rows.
@@ -29,23 +43,25 @@ struct Plan {
 
   bool bilinear() const { return interpolation == Interpolation::kBilinear; }
   std::span<const std::int32_t> picks_of(int tap) const {
-    const std::size_t width = placement.resized.width;
+    const std::size_t width = across.size;
     return std::span(picks).subspan(tap * width, width);
   }
 };
 
 void spread_column_taps(Plan& plan) {
   const Taps& taps = plan.columns;
-  const std::size_t width = plan.placement.resized.width;
+  const std::size_t width = plan.across.size;
+  const std::size_t skipped = plan.across.skipped;
   plan.picks.resize(taps.count * width);
   for (int t = 0; t < taps.count; ++t) {
     for (std::size_t x = 0; x < width; ++x) {
-      plan.picks[t * width + x] = std::clamp(taps.first[x] + t, 0, plan.placement.source.width - 1);
+      plan.picks[t * width + x] =
+          std::clamp(taps.first[skipped + x] + t, 0, plan.placement.source.width - 1);
     }
   }
   const auto spread = [&](int tap, auto* to) {
     for (std::size_t x = 0; x < width; ++x) {
-      to = std::fill_n(to, plan.channels, taps.weights[x * taps.count + tap]);
+      to = std::fill_n(to, plan.channels, taps.weights[(skipped + x) * taps.count + tap]);
     }
   };
   if (plan.bilinear()) {
@@ -63,7 +79,9 @@ void make_plan(const Preprocess& preprocess, const Placement& placement, Isa isa
   plan.interpolation = preprocess.interpolation;
   plan.placement = placement;
   plan.channels = preprocess.channels;
-  plan.samples = placement.resized.width * plan.channels;
+  plan.across = window_of(placement.left, placement.resized.width, placement.input.width);
+  plan.down = window_of(placement.top, placement.resized.height, placement.input.height);
+  plan.samples = plan.across.size * plan.channels;
   plan.stride = plan.samples + kRowSlack;
   make_taps(plan.interpolation, placement.source.width, placement.resized.width, plan.columns);
   make_taps(plan.interpolation, placement.source.height, placement.resized.height, plan.rows);
@@ -158,19 +176,20 @@ class Resizer {
 
 /// Writes one of `bands` equal shares of the picture's rows, and of the rows of padding.
 void write_band(const Plan& plan, int band, int bands, Resizer& resizer, float* output) {
-  const Placement& at = plan.placement;
+  const int top = plan.down.padding;
   const std::size_t row_size = plan.padding.size();
-  const int before = at.left * plan.channels;
-  const int rows = at.resized.height;
+  const int before = plan.across.padding * plan.channels;
+  const int rows = plan.down.size;
   for (int y = rows * band / bands; y < rows * (band + 1) / bands; ++y) {
-    float* out = output + (at.top + y) * row_size;
+    float* out = output + (top + y) * row_size;
     std::copy_n(plan.padding.data(), before, out);
-    plan.kernels->normalize(resizer.row(y), plan.normalization, plan.samples, out + before);
+    plan.kernels->normalize(resizer.row(plan.down.skipped + y), plan.normalization, plan.samples,
+                            out + before);
     std::copy_n(plan.padding.data(), row_size - before - plan.samples, out + before + plan.samples);
   }
-  const int spare = at.input.height - rows;
+  const int spare = plan.placement.input.height - rows;
   for (int y = spare * band / bands; y < spare * (band + 1) / bands; ++y) {
-    std::ranges::copy(plan.padding, output + (y < at.top ? y : y + rows) * row_size);
+    std::ranges::copy(plan.padding, output + (y < top ? y : y + rows) * row_size);
   }
 }
 

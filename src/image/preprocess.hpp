@@ -20,6 +20,9 @@ struct Preprocess {
   int short_side = 0;       ///< The shorter side is scaled to this...
   int long_side_limit = 0;  ///< ...or less, so that the longer one stays within this.
   int size_multiple = 1;    ///< The right and the bottom are then padded to a multiple of this.
+  /// With `size`, and in place of `resize`: the image is scaled by `short_side`, and its middle is
+  /// cut out, as for classifiers.
+  bool center_crop = false;
 
   ResizeMode resize = ResizeMode::kLetterbox;
   Rounding rounding = Rounding::kNearestEven;
@@ -38,7 +41,7 @@ struct Placement {
   Size source;
   Size input;
   Size resized;
-  int left = 0;
+  int left = 0;  ///< Negative where the input shows only a part of the resized image.
   int top = 0;
   /// A source coordinate is (input coordinate - left or top) / scale.
   float scale_x = 1;

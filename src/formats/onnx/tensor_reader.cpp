@@ -13,6 +13,13 @@
 namespace besra::onnx_format {
 namespace {
 
+/// In the Hugging Face cache, a model's files are links from its snapshots folder to its blobs.
+bool is_hub_blob(const fs::path& file, const fs::path& folder) {
+  const fs::path model = file.parent_path().parent_path();
+  return file.parent_path().filename() == "blobs" &&
+         folder.native().starts_with((model / "snapshots" / "").native());
+}
+
 static_assert(std::endian::native == std::endian::little, "ONNX stores little-endian numbers");
 
 using onnx::TensorProto;
@@ -168,7 +175,8 @@ const Bytes& TensorReader::open_external(const std::string& location) {
       location.find('\0') == std::string::npos && !leads_out(fs::path(location).lexically_normal()),
       "it must be a path within the model's folder");
   const fs::path path = fs::canonical(folder_ / location);
-  require(!leads_out(path.lexically_relative(fs::canonical(folder_))),
+  const fs::path folder = fs::canonical(folder_);
+  require(!leads_out(path.lexically_relative(folder)) || is_hub_blob(path, folder),
           "it is a link that leads out of the model's folder");
   const auto [entry, is_new] = external_files_.try_emplace(path);
   if (is_new) {

@@ -1,0 +1,78 @@
+#include "formats/hub/hub.hpp"
+
+#include <algorithm>
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "formats/hub/repository.hpp"
+#include "formats/transformers/transformers.hpp"
+
+namespace besra {
+namespace {
+
+constexpr std::string_view kScheme = "hf:";
+
+struct Address {
+  std::string id;
+  std::string revision = "main";
+  std::string file;
+};
+
+bool is_name(std::string_view text) {
+  const auto allowed = [](char c) {
+    return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') || c == '-' || c == '_' || c == '.';
+  };
+  return stays_inside(text) && std::ranges::all_of(lowercase(text), allowed);
+}
+
+Address parse_address(std::string_view text) {
+  text.remove_prefix(kScheme.size());
+  if (text.starts_with("//")) text.remove_prefix(2);
+  std::vector<std::string_view> parts = split(text, '/');
+  parts.resize(std::max<std::size_t>(parts.size(), 2));
+  const std::size_t at = parts[1].find('@');
+  const std::string_view name = parts[1].substr(0, at);
+  Address address{.id = fmt::format("{}/{}", parts[0], name),
+                  .file = fmt::format("{}", fmt::join(std::span(parts).subspan(2), "/"))};
+  if (at != std::string_view::npos) address.revision = parts[1].substr(at + 1);
+  require(is_name(parts[0]) && is_name(name) && is_name(address.revision) &&
+              (address.file.empty() || stays_inside(address.file)),
+          ErrorCode::kInvalidArgument, "a hub model is named hf:OWNER/NAME[@REVISION][/FILE]");
+  return address;
+}
+
+/// Whether `file` is something that the model `main` may need.
+bool goes_with(const fs::path& file, const fs::path& main) {
+  const std::string name = file.filename();
+  const bool beside = file.parent_path() == main.parent_path();
+  if (name == kConfigName || name == kPreprocessorName) return beside || !file.has_parent_path();
+  if (!beside) return false;
+  if (name == "labels.txt" || file.extension() == ".names") return true;
+  if (main.extension() == ".cfg") return file == fs::path(main).replace_extension(".weights");
+  // ONNX's external weights: model.onnx_data, model.onnx_data_1, model.onnx.data.
+  const std::string own = main.filename();
+  return name.starts_with(own + "_data") || name == own + ".data";
+}
+
+}  // namespace
+
+bool is_hub_source(const fs::path& source) { return source.native().starts_with(kScheme); }
+
+fs::path fetch_from_hub(const fs::path& source) {
+  return with_context(printable(source.native()), [&] {
+    const Address address = parse_address(source.native());
+    const Repository repository(address.id, address.revision);
+    const std::vector<std::string>& files = repository.files();
+    const auto fetch = [&](const std::string& file) { return repository.fetch(file); };
+    const std::string main = address.file.empty() ? choose_model_file(files, fetch) : address.file;
+    require(std::ranges::count(files, main) > 0, ErrorCode::kIo, "has no file {}", main);
+    for (const std::string& file : files) {
+      if (goes_with(file, main)) fetch(file);
+    }
+    fs::path path = fetch(main);
+    repository.remember();
+    return path;
+  });
+}
+
+}  // namespace besra

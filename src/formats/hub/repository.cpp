@@ -1,0 +1,245 @@
+#include "formats/hub/repository.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <charconv>
+#include <utility>
+
+#include "core/error.hpp"
+#include "core/limits.hpp"
+#include "core/log.hpp"
+#include "core/text.hpp"
+#include "formats/hub/environment.hpp"
+#include "formats/json.hpp"
+
+namespace besra {
+namespace {
+
+constexpr const char* kLookUpTimeout = "HF_HUB_ETAG_TIMEOUT";
+
+bool is_hash(std::string_view text) {
+  return text.size() >= 32 && text.size() <= 128 &&
+         text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
+/// An open file that grows at its end. Closing it gives up its lock, however the process ends.
+class OpenFile {
+ public:
+  explicit OpenFile(fs::path path) : path_(std::move(path)) {
+    fs::create_directories(path_.parent_path());
+    descriptor_ = ::open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    check(descriptor_ >= 0);
+  }
+  OpenFile(const OpenFile&) = delete;
+  OpenFile& operator=(const OpenFile&) = delete;
+  ~OpenFile() { ::close(descriptor_); }
+
+  void lock() const {
+    if (::flock(descriptor_, LOCK_EX | LOCK_NB) == 0) return;
+    log_at(LogLevel::kInfo, "waiting for another download of the same file");
+    while (::flock(descriptor_, LOCK_EX) != 0) check(errno == EINTR);
+  }
+
+  void append(std::string_view bytes) const {
+    while (!bytes.empty()) {
+      const ssize_t written = ::write(descriptor_, bytes.data(), bytes.size());
+      check(written >= 0 || errno == EINTR);
+      bytes.remove_prefix(std::max<ssize_t>(written, 0));
+    }
+  }
+
+  std::int64_t size() const { return ::lseek(descriptor_, 0, SEEK_END); }
+  void clear() const { check(::ftruncate(descriptor_, 0) == 0); }
+  void move_to(const fs::path& to) const {
+    check(::fsync(descriptor_) == 0 && ::rename(path_.c_str(), to.c_str()) == 0);
+  }
+
+ private:
+  void check(bool succeeded) const {
+    if (succeeded) return;
+    const std::string cause = std::generic_category().message(errno);
+    fail(ErrorCode::kIo, "{}: cannot write: {}", path_.string(), cause);
+  }
+
+  fs::path path_;
+  int descriptor_ = -1;
+};
+
+/// Whether trying later, or using the cache, is the right answer.
+bool is_outage(const HttpResponse& response) {
+  return !response.failure.empty() || response.status == 429 || response.status >= 500;
+}
+
+std::string explain(const HttpResponse& response) {
+  if (!response.failure.empty()) return response.failure;
+  const std::string code = response.header("x-error-code");
+  std::string_view meaning = "the hub did not serve it";
+  if (code == "RevisionNotFound") {
+    meaning = "the model has no such revision";
+  } else if (code == "GatedRepo") {
+    meaning = "the model is gated: accept its terms on its page, and set HF_TOKEN";
+  } else if (response.status == 401 || response.status == 403 || response.status == 404) {
+    meaning = "it does not exist, or is private and needs a valid HF_TOKEN";
+  }
+  return fmt::format("{} (HTTP {})", meaning, response.status);
+}
+
+/// Reports a long download at each quarter.
+void report_progress(std::int64_t before, std::int64_t now, std::int64_t size) {
+  constexpr std::int64_t kLong = 50'000'000;
+  if (size < kLong || 4 * before / size == 4 * now / size || !hub::shows_progress()) return;
+  log_at(LogLevel::kInfo, "  {} of {} MB", now / 1'000'000, size / 1'000'000);
+}
+
+}  // namespace
+
+bool stays_inside(std::string_view path) {
+  return std::ranges::none_of(split(path, '/'),
+                              [](std::string_view part) {
+                                return part.empty() || part == "." || part == ".." ||
+                                       printable(part) != part;
+                              }) &&
+         !path.empty();
+}
+
+Repository::Repository(std::string id, std::string revision)
+    : id_(std::move(id)),
+      revision_(std::move(revision)),
+      endpoint_(hub::endpoint()),
+      folder_(hub::cache() / fmt::format("models--{}", fmt::join(split(id_, '/'), "--"))) {
+  const std::optional<std::string> obstacle =
+      hub::offline() ? "HF_HUB_OFFLINE is set" : list_from_hub();
+  if (!obstacle) return;
+  require(list_from_cache(), ErrorCode::kIo, "is not in {}, and {}", hub::cache().string(),
+          *obstacle);
+  if (!hub::offline()) warn("using the cached copy of {}, since {}", id_, *obstacle);
+}
+
+HttpRequest Repository::request(const std::string& path, const char* timeout_variable) const {
+  return {endpoint_ + path, hub::token(), hub::timeout(timeout_variable)};
+}
+
+std::optional<std::string> Repository::list_from_hub() {
+  std::string body;
+  const HttpResponse response =
+      http_get(request(fmt::format("/api/models/{}/revision/{}", id_, revision_), kLookUpTimeout),
+               [&](int /*status*/, std::string_view bytes) {
+                 require(std::ssize(body.append(bytes)) <= limits::kTextFileBytes,
+                         ErrorCode::kLimitExceeded, "the hub's list of files is too long");
+               });
+  if (is_outage(response)) {
+    return fmt::format("{} cannot be reached: {}", endpoint_, explain(response));
+  }
+  require(response.succeeded(), ErrorCode::kIo, "{}", explain(response));
+  with_context("the hub's list of files", [&] {
+    const Json listing = Json::parse(body);
+    commit_ = listing["sha"].text();
+    require(is_hash(commit_), "'{}' is not a commit", printable(commit_));
+    for (const Json& entry : listing["siblings"].items()) {
+      if (std::string name = entry["rfilename"].text(); stays_inside(name)) {
+        files_.push_back(std::move(name));
+      }
+    }
+  });
+  return std::nullopt;
+}
+
+bool Repository::list_from_cache() {
+  const fs::path ref = folder_ / "refs" / revision_;
+  commit_ = fs::exists(ref) ? std::string(trim(read_text(ref))) : revision_;
+  if (!is_hash(commit_) || !fs::exists(snapshot())) return false;
+  for (const auto& entry : fs::recursive_directory_iterator(snapshot())) {
+    if (entry.is_regular_file()) files_.push_back(entry.path().lexically_relative(snapshot()));
+  }
+  std::ranges::sort(files_);
+  return true;
+}
+
+Repository::Blob Repository::look_up(const std::string& path) const {
+  // A redirect within the hub is followed. One to its storage already says all that is needed.
+  HttpResponse response = http_head(request(path, kLookUpTimeout));
+  for (int hops = 0; hops < 10 && response.header("location").starts_with('/'); ++hops) {
+    HttpRequest next = request("", kLookUpTimeout);
+    next.url.resize(std::min(next.url.find('/', next.url.find("//") + 2), next.url.size()));
+    next.url += response.header("location");
+    response = http_head(next);
+  }
+  const bool redirected = response.status / 100 == 3;
+  require(response.succeeded() || redirected, ErrorCode::kIo, "{}", explain(response));
+
+  Blob blob{response.header("x-linked-etag"), -1};
+  if (blob.etag.empty()) blob.etag = response.header("etag");
+  if (blob.etag.starts_with("W/")) blob.etag.erase(0, 2);
+  std::erase(blob.etag, '"');
+  std::string size = response.header("x-linked-size");
+  if (size.empty() && !redirected) size = response.header("content-length");
+  std::from_chars(size.data(), size.data() + size.size(), blob.size);
+  require(stays_inside(blob.etag) && blob.etag.find('/') == std::string::npos && blob.size >= 0,
+          ErrorCode::kIo, "the hub did not give the file's ETag and size");
+  return blob;
+}
+
+void Repository::download(const std::string& path, const Blob& blob, const fs::path& to) const {
+  constexpr int kAttempts = 4;
+  const OpenFile part(to.string() + ".incomplete");
+  if (part.size() > blob.size) part.clear();
+  HttpRequest wanted = request(path, "HF_HUB_DOWNLOAD_TIMEOUT");
+  for (int attempt = 1; part.size() < blob.size; ++attempt) {
+    std::int64_t size = wanted.first_byte = part.size();
+    bool started = false;
+    const HttpResponse response = http_get(wanted, [&](int status, std::string_view bytes) {
+      if (!std::exchange(started, true) && status != 206) {
+        part.clear();
+        size = 0;
+      }
+      if (std::ssize(bytes) > blob.size - size) {
+        part.clear();
+        fail(ErrorCode::kIo, "the hub sent more than the {} bytes that it announced", blob.size);
+      }
+      part.append(bytes);
+      report_progress(size, size + std::ssize(bytes), blob.size);
+      size += std::ssize(bytes);
+    });
+    require(size == blob.size || (is_outage(response) && attempt < kAttempts), ErrorCode::kIo,
+            "the download stopped at {} of {} bytes, where the next run will go on: {}", size,
+            blob.size, explain(response));
+  }
+  part.move_to(to);
+}
+
+fs::path Repository::fetch(const std::string& file) const {
+  fs::path link = snapshot() / file;
+  if (fs::exists(link)) return link;
+  with_context(file, [&] {
+    const std::string path = fmt::format("/{}/resolve/{}/{}", id_, commit_, url_escaped(file));
+    const Blob blob = look_up(path);
+    const fs::path stored = folder_ / "blobs" / blob.etag;
+    const OpenFile guard(folder_.parent_path() / ".locks" / folder_.filename() /
+                         (blob.etag + ".lock"));
+    guard.lock();
+    if (!fs::exists(stored)) {
+      if (hub::shows_progress()) {
+        log_at(LogLevel::kInfo, "downloading {}/{} ({} kB)", id_, file, (blob.size + 999) / 1000);
+      }
+      download(path, blob, stored);
+    }
+    fs::create_directories(link.parent_path());
+    if (fs::exists(link)) return;
+    fs::remove(link);  // It may be a link whose blob was deleted.
+    fs::create_symlink(stored.lexically_relative(link.parent_path()), link);
+  });
+  return link;
+}
+
+void Repository::remember() const {
+  const fs::path ref = folder_ / "refs" / revision_;
+  if (revision_ == commit_ || (fs::exists(ref) && trim(read_text(ref)) == commit_)) return;
+  fs::create_directories(ref.parent_path());
+  write_file(ref, bytes_of(commit_));
+}
+
+}  // namespace besra

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/file.hpp"
+#include "formats/hub/http.hpp"
+
+namespace besra {
+
+/// Whether `path` is relative, and made of plain names that cannot leave a folder.
+bool stays_inside(std::string_view path);
+
+/// One revision of a model on the Hugging Face hub, behind the cache that the hub's own client
+/// keeps. Both lay it out and lock it alike, so they share downloads.
+class Repository {
+ public:
+  /// Learns the revision's commit and files from the hub, or else from the cache.
+  Repository(std::string id, std::string revision);
+
+  const std::vector<std::string>& files() const { return files_; }
+  /// Where `file` is in the cache, after downloading it if need be.
+  fs::path fetch(const std::string& file) const;
+  /// Points the revision's name at this commit, for runs without the hub. Call it last, so that a
+  /// broken download never hides an older, whole copy.
+  void remember() const;
+
+ private:
+  struct Blob {
+    std::string etag;
+    std::int64_t size = 0;
+  };
+
+  /// Returns why the hub cannot be reached, or nothing.
+  std::optional<std::string> list_from_hub();
+  bool list_from_cache();
+  fs::path snapshot() const { return folder_ / "snapshots" / commit_; }
+  HttpRequest request(const std::string& path, const char* timeout_variable) const;
+  Blob look_up(const std::string& path) const;
+  void download(const std::string& path, const Blob& blob, const fs::path& to) const;
+
+  std::string id_;
+  std::string revision_;
+  std::string endpoint_;
+  fs::path folder_;
+  std::string commit_;
+  std::vector<std::string> files_;
+};
+
+}  // namespace besra

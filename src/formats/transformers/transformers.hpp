@@ -1,0 +1,31 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "core/file.hpp"
+#include "detect/model.hpp"
+
+// Models in the layout of Hugging Face's transformers.
+namespace besra {
+
+constexpr const char* kConfigName = "config.json";
+constexpr const char* kPreprocessorName = "preprocessor_config.json";
+constexpr const char* kSafetensorsName = "model.safetensors";
+
+/// The one of a repository's `files` to run: the safetensors of an architecture that Besra builds
+/// itself, or else an ONNX file. `locate` gives the path at which a file can be read.
+std::string choose_model_file(const std::vector<std::string>& files,
+                              const std::function<fs::path(const std::string&)>& locate);
+/// The same for a folder on this machine.
+fs::path choose_model_file(const fs::path& folder);
+
+/// Builds the model that the config.json beside a safetensors file describes.
+Model read_transformers(const fs::path& weights);
+
+/// Gives an exported model the labels, head and pre-processing that its repository's files state.
+/// It does nothing unless there is a preprocessor_config.json, beside it or above its onnx folder.
+void apply_transformers_files(Model& model, const fs::path& onnx_file);
+
+}  // namespace besra

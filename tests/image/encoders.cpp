@@ -1,0 +1,213 @@
+#include "image/encoders.hpp"
+
+#include <cstdio>
+
+// clang-format off
+#include <jpeglib.h>
+// clang-format on
+#include <png.h>
+#include <tiffio.h>
+#include <webp/encode.h>
+#include <webp/mux.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "support/files.hpp"
+
+namespace besra::test {
+namespace {
+
+using Row = std::vector<std::uint8_t>;
+
+/// A big-endian TIFF directory with one tag.
+Row exif_block(int orientation) {
+  Row block = {'M', 'M', 0, 42, 0, 0, 0, 8, 0, 1, 0x01, 0x12, 0, 3, 0, 0, 0, 1};
+  block.resize(26);
+  block[19] = orientation;
+  return block;
+}
+
+/// With `copies` of 2, each sample is widened to 16 bits, as 257 times itself.
+Row row_at(const Samples& samples, int y, int copies = 1) {
+  const std::size_t size = static_cast<std::size_t>(samples.width) * samples.channels;
+  Row row;
+  for (std::size_t i = 0; i < size; ++i)
+    row.insert(row.end(), copies, samples.values[y * size + i]);
+  return row;
+}
+
+/// Adobe's inverted inks, with as much black as there can be.
+Row inks_of(const Row& rgb) {
+  Row inks;
+  for (std::size_t i = 0; i < rgb.size(); i += 3) {
+    const int light = std::max<int>({rgb[i], rgb[i + 1], rgb[i + 2], 1});
+    for (int c = 0; c < 3; ++c) inks.push_back((255 * rgb[i + c] + light / 2) / light);
+    inks.push_back(light);
+  }
+  return inks;
+}
+
+}  // namespace
+
+Samples gradient(int width, int height, int channels) {
+  Samples samples{width, height, channels};
+  for (int y = 0; y < height; ++y) {
+    for (int x = 0; x < width; ++x) {
+      const int across = 150 * x / width;
+      const int down = 70 * y / height;
+      const int pixel[] = {20 + across + down, 200 - across, 60 + 2 * down, 10 + across};
+      samples.values.insert(samples.values.end(), pixel, pixel + channels);
+    }
+  }
+  return samples;
+}
+
+Image picture_of(const Samples& samples) {
+  Image image(samples.width, samples.height);
+  for (std::size_t i = 0; i < image.pixels().size(); ++i) {
+    image.pixels()[i] =
+        samples.values[i / 3 * samples.channels + (samples.channels < 3 ? 0 : i % 3)];
+  }
+  return image;
+}
+
+int difference(const Image& a, const Image& b) {
+  if (a.width() != b.width() || a.height() != b.height()) return 256;
+  int most = 0;
+  for (std::size_t i = 0; i < a.pixels().size(); ++i) {
+    most = std::max(most, std::abs(a.pixels()[i] - b.pixels()[i]));
+  }
+  return most;
+}
+
+std::string jpeg_file(const Samples& samples, JpegKind kind, int orientation) {
+  const bool inks = kind == JpegKind::kCmyk || kind == JpegKind::kYcck;
+  jpeg_error_mgr errors{};
+  jpeg_compress_struct info{.err = jpeg_std_error(&errors)};
+  jpeg_create_compress(&info);
+  unsigned char* data = nullptr;
+  unsigned long size = 0;
+  jpeg_mem_dest(&info, &data, &size);
+  info.image_width = samples.width;
+  info.image_height = samples.height;
+  info.input_components = inks ? 4 : samples.channels;
+  info.in_color_space = samples.channels == 1 ? JCS_GRAYSCALE : JCS_RGB;
+  if (inks) info.in_color_space = JCS_CMYK;
+  jpeg_set_defaults(&info);
+  if (kind == JpegKind::kYcck) jpeg_set_colorspace(&info, JCS_YCCK);
+  if (kind == JpegKind::kProgressive) jpeg_simple_progression(&info);
+  jpeg_set_quality(&info, 100, TRUE);
+  jpeg_start_compress(&info, TRUE);
+  if (orientation != 0) {
+    Row exif = exif_block(orientation);
+    exif.insert(exif.begin(), {'E', 'x', 'i', 'f', 0, 0});
+    jpeg_write_marker(&info, JPEG_APP0 + 1, exif.data(), exif.size());
+  }
+  for (int y = 0; y < samples.height; ++y) {
+    Row row = inks ? inks_of(row_at(samples, y)) : row_at(samples, y);
+    JSAMPROW pointer = row.data();
+    jpeg_write_scanlines(&info, &pointer, 1);
+  }
+  jpeg_finish_compress(&info);
+  jpeg_destroy_compress(&info);
+  std::string file(data, data + size);
+  std::free(data);
+  return file;
+}
+
+/// A palette has an entry for each pixel, so its picture must be small.
+std::string png_file(const Samples& samples, PngKind kind, int orientation) {
+  constexpr int kTypes[] = {PNG_COLOR_TYPE_GRAY, PNG_COLOR_TYPE_GA, PNG_COLOR_TYPE_RGB,
+                            PNG_COLOR_TYPE_RGBA};
+  const bool palette = kind == PngKind::kPalette;
+  const int bytes = kind == PngKind::k16Bit ? 2 : 1;
+  std::string file;
+  png_structp png = png_create_write_struct(PNG_LIBPNG_VER_STRING, nullptr, nullptr, nullptr);
+  png_infop info = png_create_info_struct(png);
+  png_set_write_fn(
+      png, &file,
+      [](png_structp writer, png_bytep data, std::size_t size) {
+        static_cast<std::string*>(png_get_io_ptr(writer))->append(data, data + size);
+      },
+      [](png_structp) {});
+  png_set_IHDR(png, info, samples.width, samples.height, 8 * bytes,
+               palette ? PNG_COLOR_TYPE_PALETTE : kTypes[samples.channels - 1],
+               kind == PngKind::kInterlaced ? PNG_INTERLACE_ADAM7 : PNG_INTERLACE_NONE, 0, 0);
+  if (palette) {
+    png_set_PLTE(png, info, reinterpret_cast<png_const_colorp>(samples.values.data()),
+                 samples.width * samples.height);
+  }
+  Row exif = exif_block(orientation);
+  if (orientation != 0) png_set_eXIf_1(png, info, exif.size(), exif.data());
+  png_write_info(png, info);
+  for (int pass = png_set_interlace_handling(png); pass > 0; --pass) {
+    for (int y = 0; y < samples.height; ++y) {
+      Row row = row_at(samples, y, bytes);
+      for (int x = 0; palette && x < samples.width; ++x) row[x] = y * samples.width + x;
+      png_write_row(png, row.data());
+    }
+  }
+  png_write_end(png, nullptr);
+  png_destroy_write_struct(&png, &info);
+  return file;
+}
+
+std::string webp_file(const Samples& samples, int orientation) {
+  std::uint8_t* data = nullptr;
+  const auto encode = samples.channels == 4 ? WebPEncodeLosslessRGBA : WebPEncodeLosslessRGB;
+  const std::size_t size = encode(samples.values.data(), samples.width, samples.height,
+                                  samples.width * samples.channels, &data);
+  const WebPData plain{data, size};
+  const Row exif = exif_block(orientation);
+  const WebPData chunk{exif.data(), exif.size()};
+  WebPMux* mux = WebPMuxCreate(&plain, 1);
+  if (orientation != 0) WebPMuxSetChunk(mux, "EXIF", &chunk, 1);
+  WebPData whole{};
+  WebPMuxAssemble(mux, &whole);
+  std::string file(whole.bytes, whole.bytes + whole.size);
+  WebPDataClear(&whole);
+  WebPMuxDelete(mux);
+  WebPFree(data);
+  return file;
+}
+
+std::string tiff_file(const Samples& samples, TiffKind kind, int orientation) {
+  constexpr const char* kModes[] = {"wl", "wb", "w8", "wl"};
+  const int bytes = kind == TiffKind::k16Bit ? 2 : 1;
+  const TempFolder folder;
+  TIFF* tiff = TIFFOpen((folder / "a").c_str(), kModes[static_cast<int>(kind)]);
+  TIFFSetField(tiff, TIFFTAG_IMAGEWIDTH, samples.width);
+  TIFFSetField(tiff, TIFFTAG_IMAGELENGTH, samples.height);
+  TIFFSetField(tiff, TIFFTAG_SAMPLESPERPIXEL, samples.channels);
+  TIFFSetField(tiff, TIFFTAG_BITSPERSAMPLE, 8 * bytes);
+  TIFFSetField(tiff, TIFFTAG_PLANARCONFIG, PLANARCONFIG_CONTIG);
+  TIFFSetField(tiff, TIFFTAG_PHOTOMETRIC,
+               samples.channels < 3 ? PHOTOMETRIC_MINISBLACK : PHOTOMETRIC_RGB);
+  const std::uint16_t alpha = EXTRASAMPLE_UNASSALPHA;
+  if (samples.channels % 2 == 0) TIFFSetField(tiff, TIFFTAG_EXTRASAMPLES, 1, &alpha);
+  if (kind == TiffKind::kBigEndianLzw) TIFFSetField(tiff, TIFFTAG_COMPRESSION, COMPRESSION_LZW);
+  if (orientation != 0) TIFFSetField(tiff, TIFFTAG_ORIENTATION, orientation);
+  for (int y = 0; y < samples.height; ++y) {
+    TIFFWriteScanline(tiff, row_at(samples, y, bytes).data(), y, 0);
+  }
+  TIFFClose(tiff);
+  return std::string(map_file(folder / "a").text());
+}
+
+std::string bmp_file(const Samples& samples, bool top_down) {
+  const int pitch = (3 * samples.width + 3) / 4 * 4;
+  const int height = top_down ? -samples.height : samples.height;
+  const std::int32_t header[13] = {
+      54 + pitch * samples.height, 0, 54, 40, samples.width, height, 1 | 24 << 16};
+  std::string file = "BM" + std::string(reinterpret_cast<const char*>(header), sizeof header);
+  for (int y = 0; y < samples.height; ++y) {
+    Row row = row_at(samples, top_down ? y : samples.height - 1 - y);
+    for (std::size_t i = 0; i < row.size(); i += 3) std::swap(row[i], row[i + 2]);
+    row.resize(pitch);
+    file.append(row.begin(), row.end());
+  }
+  return file;
+}
+
+}  // namespace besra::test
