@@ -3,10 +3,10 @@
 
 #include "image/preprocess.hpp"
 
-/// Writes the upright RGB pixels to `out`, which must have room for them.
+/// Writes the upright RGB pixels to `out`, which has room for them or is null.
 extern "C" BESRA_API void decode(const char* path, std::uint8_t* out, int* size) {
   const besra::Image image = besra::read_image(path);
-  std::ranges::copy(image.pixels(), out);
+  if (out != nullptr) std::ranges::copy(image.pixels(), out);
   size[0] = image.width();
   size[1] = image.height();
 }

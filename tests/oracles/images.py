@@ -156,7 +156,10 @@ def time_photo(path):
     cv2.setNumThreads(1)
     rgb = decode(path).copy()
     steps = {
-        "read": (lambda: decode(path), lambda: cv2.imread(str(path))),
+        "read": (
+            lambda: PROBE.decode(bytes(path), None, pointer(ROOM)),
+            lambda: cv2.imread(str(path)),
+        ),
         "pre-process": (
             lambda: convert(rgb, rgb.shape[1::-1], (640, 640)),
             lambda: cv2.dnn.blobFromImage(rgb, 1 / 255, (640, 640), swapRB=True),

@@ -25,6 +25,7 @@ struct Curl {
     return reinterpret_cast<Function*>(symbol);
   }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name being declared.
 #define BESRA_CURL_FUNCTION(name) \
   decltype(&curl_##name) name = find<decltype(curl_##name)>("curl_" #name)
   BESRA_CURL_FUNCTION(global_init);
@@ -37,6 +38,7 @@ struct Curl {
   BESRA_CURL_FUNCTION(easy_cleanup);
   BESRA_CURL_FUNCTION(free);
 #undef BESRA_CURL_FUNCTION
+  // NOLINTEND(bugprone-macro-parentheses)
 
   Curl() { global_init(CURL_GLOBAL_DEFAULT); }
 };

@@ -156,7 +156,8 @@ class Detr {
     for (int64_t i = 0; i < size("encoder_layers", 6); ++i) {
       const std::string layer = fmt::format("model.encoder.layers.{}", i);
       const Value placed = add("Add", {x, positions});
-      x = attend(x, placed, placed, x, layer + ".self_attn", size("encoder_attention_heads", 8));
+      const std::string own = layer + ".self_attn";
+      x = attend(x, placed, placed, x, own, size("encoder_attention_heads", 8));
       x = feed_forward(x, layer, size("encoder_ffn_dim", 2048));
     }
     return x;
@@ -170,8 +171,10 @@ class Detr {
     for (int64_t i = 0; i < size("decoder_layers", 6); ++i) {
       const std::string layer = fmt::format("model.decoder.layers.{}", i);
       const Value placed = add("Add", {x, slots});
-      x = attend(x, placed, placed, x, layer + ".self_attn", heads);
-      x = attend(x, add("Add", {x, slots}), keys, memory, layer + ".encoder_attn", heads);
+      const std::string own = layer + ".self_attn";
+      const std::string crossed = layer + ".encoder_attn";
+      x = attend(x, placed, placed, x, own, heads);
+      x = attend(x, add("Add", {x, slots}), keys, memory, crossed, heads);
       x = feed_forward(x, layer, size("decoder_ffn_dim", 2048));
     }
     return normalize(x, "model.decoder.layernorm");

@@ -16,7 +16,8 @@ constexpr const char* kExportHint =
 
 std::string model_type(const fs::path& config) {
   const Json document = Json::read(config);
-  return with_context(config.string(), [&] { return document["model_type"].text_or(""); });
+  return with_context(config.string(),
+                      [&] { return lowercase(trim(document["model_type"].text_or(""))); });
 }
 
 /// Transformers leaves out its default, which is two nameless classes.
@@ -130,12 +131,10 @@ void apply_transformers_files(Model& model, const fs::path& onnx_file) {
   const Json config = Json::read(config_file);
   with_context(config_file.string(), [&] {
     if (config["id2label"]) model.labels = read_labels(config);
-    // Their outputs look like RT-DETR's, but are a softmax whose last class is "no object".
-    const std::string type = config["model_type"].text_or("");
-    if (type == "detr" || type == "yolos" || type == "table-transformer") {
-      model.head.family = "detr";
-    }
   });
+  // Their outputs look like RT-DETR's, but are a softmax whose last class is "no object".
+  const std::string type = model_type(config_file);
+  if (type == "detr" || type == "yolos" || type == "table-transformer") model.head.family = "detr";
 }
 
 }  // namespace besra

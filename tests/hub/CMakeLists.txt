@@ -1,0 +1,1 @@
+besra_test(hub besra_runtime)

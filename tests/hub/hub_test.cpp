@@ -1,0 +1,198 @@
+#include "formats/hub/hub.hpp"
+
+#include <cstdlib>
+
+#include "besra/detector.hpp"
+#include "formats/hub/environment.hpp"
+#include "hub/mock_hub.hpp"
+#include "support/files.hpp"
+#include "support/seeded_detr.hpp"
+#include "support/tensors.hpp"
+
+namespace besra::test {
+namespace {
+
+using testing::ElementsAre;
+using testing::IsEmpty;
+
+std::string content_of(const fs::path& path) { return std::string(map_file(path).text()); }
+
+class Hub : public testing::Test {
+ protected:
+  Hub() {
+    for (const char* name : {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN", "HF_TOKEN_PATH",
+                             "HUGGING_FACE_HUB_TOKEN", "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE",
+                             "HF_HUB_DISABLE_IMPLICIT_TOKEN"}) {
+      ::unsetenv(name);
+    }
+    ::setenv("HF_HOME", home_.path().c_str(), 1);
+    ::setenv("HF_ENDPOINT", (hub_.url() + "/").c_str(), 1);
+    ::setenv("no_proxy", "127.0.0.1", 1);
+    for (int i = 0; weights_.size() < 100'000; ++i) weights_ += std::to_string(i);
+    serve({{"model.onnx", weights_}});
+  }
+
+  void serve(const std::map<std::string, std::string>& files) {
+    hub_.change([&](auto& hub) { hub.files = files; });
+  }
+
+  /// The Range header of each download since the last call.
+  std::vector<std::string> downloads() {
+    std::vector<std::string> ranges;
+    for (const auto& request : hub_.take_requests()) {
+      if (request.to_storage) ranges.push_back(request.range);
+    }
+    return ranges;
+  }
+
+  static fs::path fetch() { return fetch_from_hub("hf:owner/name"); }
+
+  TempFolder home_;
+  MockHub hub_;
+  std::string weights_;
+  fs::path model_ = home_ / "hub/models--owner--name";
+  fs::path snapshot_ = model_ / "snapshots" / std::string(40, 'a');
+};
+
+TEST_F(Hub, FillsTheCacheAsTheHubsClientDoesAndDownloadsOnce) {
+  EXPECT_EQ(fetch(), snapshot_ / "model.onnx");
+  EXPECT_EQ(content_of(fetch()), weights_);
+  EXPECT_EQ(fs::read_symlink(fetch()).parent_path(), "../../blobs");
+  EXPECT_EQ(content_of(model_ / "refs/main"), std::string(40, 'a'));
+  EXPECT_THAT(downloads(), ElementsAre(""));
+
+  hub_.change([](auto& hub) { hub.commit = std::string(40, 'b'); });
+  EXPECT_EQ(fetch().parent_path().filename(), std::string(40, 'b'));
+  EXPECT_THAT(downloads(), IsEmpty()) << "a new commit shares the unchanged file";
+}
+
+TEST_F(Hub, GivesADetectorThatEqualsTheLocalFolders) {
+  const TempFolder folder;
+  write_seeded_detr(folder.path(), kTinyDetr, 1);
+  folder.write("preprocessor_config.json", R"({"size": {"shortest_edge": 48}})");
+  std::map<std::string, std::string> files = {{"pytorch_model.bin", "unused"}};
+  for (const auto& entry : fs::directory_iterator(folder.path())) {
+    files[entry.path().filename()] = content_of(entry.path());
+  }
+  serve(files);
+  const Detections found = Detector("hf:owner/name").detect(Image(80, 60), {.score = 0});
+  const Detections expected = Detector(folder.path()).detect(Image(80, 60), {.score = 0});
+  ASSERT_EQ(found.size(), 5);
+  EXPECT_EQ(found[0].score, expected[0].score);
+  EXPECT_THAT(found[0].label, testing::AnyOf("cat", "dog", "owl"));
+  EXPECT_FALSE(fs::exists(snapshot_ / "pytorch_model.bin"));
+}
+
+TEST_F(Hub, TakesAnOnnxFileWithItsSideFilesAndNoOther) {
+  serve({{"onnx/model.onnx", "1"},
+         {"onnx/model.onnx_data", "2"},
+         {"onnx/model fp16.onnx", "3"},
+         {"config.json", "{}"},
+         {"../../escape.names", "4"}});
+  EXPECT_EQ(content_of(fetch()), "1");
+  EXPECT_EQ(content_of(snapshot_ / "onnx/model.onnx_data"), "2");
+  EXPECT_EQ(content_of(snapshot_ / "config.json"), "{}");
+  EXPECT_EQ(downloads().size(), 2);
+  const std::string pinned = "hf:owner/name@" + std::string(40, 'a');
+  EXPECT_EQ(content_of(fetch_from_hub(pinned + "/onnx/model fp16.onnx")), "3");
+}
+
+TEST_F(Hub, GoesOnWhereADownloadStopped) {
+  hub_.change([](auto& hub) { hub.cut = 1000; });
+  EXPECT_THAT(fetch, fails_with("hf:owner/name: model.onnx: the download stopped at 4000 of"));
+  EXPECT_THAT(downloads(), ElementsAre("", "1000-", "2000-", "3000-"));
+  EXPECT_FALSE(fs::exists(snapshot_ / "model.onnx"));
+  hub_.change([](auto& hub) { hub.cut = std::string::npos; });
+  EXPECT_EQ(content_of(fetch()), weights_);
+  EXPECT_THAT(downloads(), ElementsAre("4000-"));
+}
+
+TEST_F(Hub, StartsAgainWhereRangesAreNotServed) {
+  hub_.change([](auto& hub) { hub.cut = 1000, hub.serves_ranges = false; });
+  EXPECT_THAT(fetch, fails_with("stopped at 1000"));
+  hub_.change([](auto& hub) { hub.cut = std::string::npos; });
+  EXPECT_EQ(content_of(fetch()), weights_);
+}
+
+TEST_F(Hub, KeepsNoFileOfTheWrongSize) {
+  hub_.change([](auto& hub) { hub.extra = "!"; });
+  EXPECT_THAT(fetch, fails_with("sent more than"));
+  hub_.change([](auto& hub) { hub.extra = ""; });
+  EXPECT_EQ(content_of(fetch()), weights_);
+}
+
+// Each opens the lock file for itself, so threads exclude each other exactly as processes do.
+TEST_F(Hub, DownloadsOnceForCallersThatRace) {
+  std::vector<std::jthread> callers(6);
+  for (auto& caller : callers)
+    caller = std::jthread([&] { EXPECT_EQ(content_of(fetch()), weights_); });
+  callers.clear();
+  EXPECT_THAT(downloads(), ElementsAre(""));
+}
+
+TEST_F(Hub, AsksNothingWhenOffline) {
+  ::setenv("HF_HUB_OFFLINE", "True", 1);
+  EXPECT_THAT(fetch, fails_with("HF_HUB_OFFLINE is set"));
+  ::setenv("HF_HUB_OFFLINE", "0", 1);
+  const fs::path path = fetch();
+  hub_.take_requests();
+  ::setenv("HF_HUB_OFFLINE", "1", 1);
+  EXPECT_EQ(fetch(), path);
+  EXPECT_THAT(hub_.take_requests(), IsEmpty());
+}
+
+TEST_F(Hub, FallsBackOnTheLastWholeCopy) {
+  const fs::path path = fetch();
+  serve({{"model.onnx", weights_ + "new"}});
+  hub_.change([](auto& hub) { hub.commit = std::string(40, 'b'), hub.cut = 10; });
+  EXPECT_THAT(fetch, fails_with("the download stopped"));
+  hub_.change([](auto& hub) { hub.status = 503; });
+  EXPECT_EQ(fetch(), path);
+  hub_.stop();
+  EXPECT_EQ(fetch(), path);
+  EXPECT_THAT([] { fetch_from_hub("hf:owner/other"); }, fails_with("cannot be reached"));
+}
+
+TEST_F(Hub, SendsTheTokenToTheHubAlone) {
+  home_.write("token", "stored\n");
+  fetch();
+  for (const auto& request : hub_.take_requests()) {
+    EXPECT_EQ(request.authorization, request.to_storage ? "" : "Bearer stored") << request.path;
+  }
+  ::setenv("HF_TOKEN", "given", 1);
+  EXPECT_EQ(hub::token(), "given");
+  ::setenv("HF_TOKEN", "a\r\nHeader: b", 1);
+  EXPECT_THAT(fetch, fails_with("line breaks"));
+  ::setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1", 1);
+  EXPECT_EQ(hub::token(), "");
+}
+
+TEST_F(Hub, FindsTheCacheByTheUsualVariables) {
+  ::setenv("HF_HUB_CACHE", (home_ / "模型 é").c_str(), 1);
+  EXPECT_THAT(fetch().string(), testing::StartsWith(home_ / "模型 é/models--owner--name/"));
+  ::unsetenv("HF_HUB_CACHE");
+  ::unsetenv("HF_HOME");
+  ::setenv("XDG_CACHE_HOME", (home_ / "xdg").c_str(), 1);
+  EXPECT_EQ(hub::cache(), home_ / "xdg/huggingface/hub");
+}
+
+TEST_F(Hub, SaysWhatIsWrong) {
+  const auto fetching = [](const char* source) { return [=] { fetch_from_hub(source); }; };
+  for (const char* source :
+       {"hf:", "hf:name", "hf:../name", "hf:a/b?c", "hf:a/b@", "hf:a/b/../c"}) {
+    EXPECT_THAT(fetching(source), fails_with("is named hf:OWNER/NAME")) << source;
+  }
+  EXPECT_THAT(fetching("hf:owner/other"), fails_with("does not exist, or is private"));
+  EXPECT_THAT(fetching("hf:owner/name@v9"), fails_with("no such revision"));
+  EXPECT_THAT(fetching("hf:owner/name/b.onnx"), fails_with("has no file b.onnx"));
+  serve({{"a.onnx", "1"}, {"b.onnx", "2"}});
+  EXPECT_THAT(fetch, fails_with("one of: a.onnx, b.onnx"));
+  serve({{"config.json", R"({"model_type": "yolos"})"}, {"model.safetensors", "1"}});
+  EXPECT_THAT(fetch, fails_with("is a 'yolos' model"));
+  EXPECT_THAT(downloads(), IsEmpty());
+  hub_.change([](auto& hub) { hub.commit = "../../elsewhere"; });
+  EXPECT_THAT(fetch, fails_with("is not a commit"));
+}
+
+}  // namespace
+}  // namespace besra::test

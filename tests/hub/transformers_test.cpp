@@ -1,0 +1,141 @@
+#include "formats/transformers/transformers.hpp"
+
+#include "besra/session.hpp"
+#include "formats/load.hpp"
+#include "formats/transformers/image_processor.hpp"
+#include "formats/transformers/safetensors.hpp"
+#include "support/files.hpp"
+#include "support/seeded_detr.hpp"
+#include "support/tensors.hpp"
+
+namespace besra::test {
+namespace {
+
+using testing::ElementsAre;
+
+class TinyDetr : public testing::Test {
+ protected:
+  TinyDetr() { write_seeded_detr(folder_.path(), kTinyDetr, 1); }
+
+  auto loading() const {
+    return [this] { load_model(folder_.path(), {}); };
+  }
+
+  void edit_config(const std::string& from, const std::string& to) const {
+    std::string config(kTinyDetr);
+    folder_.write("config.json", config.replace(config.find(from), from.size(), to));
+  }
+
+  TempFolder folder_;
+};
+
+Tensor waves(Shape shape) {
+  Tensor pixels(DType::kF32, std::move(shape));
+  for (int i = 0; i < pixels.size(); ++i) pixels.values<float>()[i] = std::sin(0.37 * i);
+  return pixels;
+}
+
+TEST_F(TinyDetr, GivesWhatTransformersGives) {
+  // From DetrForObjectDetection in transformers 4.57, on the same folder and input.
+  const Tensor logits = make_tensor<float>(
+      {1, 5, 4}, {-2.210005, 0.443845,  -1.121051, 0.581905,  -2.211892, 0.448903,  -1.128849,
+                  0.587835,  -2.215504, 0.434940,  -1.110928, 0.591583,  -2.212598, 0.438004,
+                  -1.118179, 0.574582,  -2.208800, 0.450914,  -1.125047, 0.580419});
+  const Tensor boxes = make_tensor<float>(
+      {1, 5, 4}, {0.597007, 0.499584, 0.445237, 0.676297, 0.596725, 0.499411, 0.444163,
+                  0.676327, 0.596530, 0.499838, 0.443818, 0.677064, 0.596753, 0.500261,
+                  0.444743, 0.676266, 0.597466, 0.499774, 0.445544, 0.676407});
+  for (const char* backend : {"reference", ""}) {
+    const Session session(folder_.path(), {.backend = backend});
+    const std::vector<Tensor> outputs = session.run(std::vector{waves({1, 3, 45, 70})});
+    EXPECT_TRUE(all_close(outputs[0], logits, 2e-5)) << backend;
+    EXPECT_TRUE(all_close(outputs[1], boxes, 2e-5)) << backend;
+    const Tensor batch = session.run(std::vector{waves({2, 3, 45, 70})})[0];
+    EXPECT_TRUE(all_close(Tensor::borrow(DType::kF32, {1, 5, 4}, batch.data()), logits, 2e-5));
+  }
+}
+
+TEST_F(TinyDetr, OpensByItsFolderOrItsWeightsWithAnyLineEnds) {
+  folder_.write("config.json", fmt::format("\xef\xbb\xbf\r\n{}\r\n\r\n", kTinyDetr));
+  for (const fs::path& source : {folder_.path(), folder_ / "model.safetensors"}) {
+    const Model model = load_model(source, {});
+    EXPECT_THAT(model.labels, ElementsAre("cat", "dog", "owl"));
+    EXPECT_EQ(model.preprocess.value_or(Preprocess()).short_side, 800);
+  }
+}
+
+TEST_F(TinyDetr, NamesWhatIsWrongWithItsConfig) {
+  edit_config(R"("num_queries": 5)", R"("num_queries": 6)");
+  EXPECT_THAT(loading(), fails_with("query_position_embeddings.weight [6, 16], but"));
+  edit_config(R"("decoder_layers": 2)", R"("decoder_layers": 3)");
+  EXPECT_THAT(loading(), fails_with("calls for model.decoder.layers.2."));
+  edit_config(R"("decoder_layers": 2)", R"("decoder_layers": 1)");
+  EXPECT_THAT(loading(), fails_with("has no place for model.decoder.layers.1."));
+  edit_config("[1, 2, 1]", "[1, -2, 1]");
+  EXPECT_THAT(loading(), fails_with("config.json: backbone_config.depths[1] must be a whole"));
+  edit_config("{", R"({"position_embedding_type": "learned",)");
+  EXPECT_THAT(loading(), fails_with("position_embedding_type is 'learned'"));
+  edit_config("16,", "16");
+  EXPECT_THAT(loading(), fails_with("config.json: is not valid JSON: parse error at line 4"));
+  fs::remove(folder_ / "config.json");
+  EXPECT_THAT(loading(), fails_with("holds neither"));
+}
+
+TEST_F(TinyDetr, NoticesCutWeights) {
+  const fs::path weights = folder_ / "model.safetensors";
+  for (const std::uintmax_t size : {fs::file_size(weights) - 4, std::uintmax_t{100}}) {
+    fs::resize_file(weights, size);
+    EXPECT_THAT(loading(), fails_with("cut short"));
+  }
+}
+
+TEST(Safetensors, ReadsHalvesAtOddOffsetsAndRefusesWrongSizes) {
+  const auto read = [](std::string_view entry) {
+    const std::string header = fmt::format(R"({{"__metadata__": {{}}, "a": {{{}}}}})", entry);
+    std::string file(8, '\0');
+    file[0] = static_cast<char>(header.size());
+    file += header + std::string("-\0\x3c\0\xc0", 5);
+    return to_vector<float>(read_safetensors({bytes_of(file)}).at("a"));
+  };
+  EXPECT_THAT(read(R"("dtype":"F16","shape":[2],"data_offsets":[1,5])"), ElementsAre(1, -2));
+  EXPECT_THAT(read(R"("dtype":"F16", "shape":[2],"data_offsets":[1,5])"), ElementsAre(1, -2));
+  EXPECT_THAT([&] { read(R"("dtype":"F32","shape":[2],"data_offsets":[1,5])"); },
+              fails_with("has 4 bytes"));
+  EXPECT_THAT([&] { read(R"("dtype":"F16","shape":[2],"data_offsets":[5,1])"); },
+              fails_with("data_offsets[1]"));
+}
+
+TEST(ImageProcessor, ReadsEachWayOfGivingASize) {
+  const auto read = [](std::string_view text) { return read_image_processor(Json::parse(text)); };
+  const Preprocess old = read(R"({"size": 512, "max_size": 864, "image_mean": 0.5})");
+  EXPECT_EQ(std::pair(old.short_side, old.long_side_limit), std::pair(512, 864));
+  EXPECT_THAT(old.mean, testing::Each(127.5));
+  EXPECT_EQ(old.interpolation, Interpolation::kAntialias);
+
+  const Preprocess fixed =
+      read(R"({"size": {"height": 320, "width": 640}, "do_normalize": false})");
+  EXPECT_EQ(std::pair(fixed.size, fixed.resize), std::pair(Size{640, 320}, ResizeMode::kStretch));
+  EXPECT_THAT(fixed.std, testing::Each(255));
+
+  const Preprocess crop = read(R"({"size": 256, "do_center_crop": true, "crop_size": 224})");
+  EXPECT_EQ(place(crop, {256, 256}).left, -16);
+  EXPECT_THAT([&] { read(R"({"image_std": [1, 0, 1]})"); }, fails_with("must be positive"));
+}
+
+TEST(TransformersFiles, DescribeTheirOwnExportAlone) {
+  const TempFolder folder;
+  folder.write("preprocessor_config.json", R"({"size": {"height": 32, "width": 64}})");
+  folder.write("config.json", R"({"model_type": "yolos", "id2label": {"1": "b", "0": "a"}})");
+  Model model;
+  model.network.inputs = {{"images"}};
+  apply_transformers_files(model, folder / "onnx/model.onnx");
+  EXPECT_FALSE(model.preprocess);
+  model.network.inputs = {{"pixel_values"}};
+  apply_transformers_files(model, folder / "onnx/model.onnx");
+  EXPECT_EQ(model.preprocess.value_or(Preprocess()).size, (Size{64, 32}));
+  EXPECT_THAT(model.labels, ElementsAre("a", "b"));
+  EXPECT_EQ(model.head.family, "detr");
+}
+
+}  // namespace
+}  // namespace besra::test
