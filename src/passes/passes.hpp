@@ -9,6 +9,11 @@ namespace besra {
 /// and computes equal nodes once.
 Graph simplify(const Graph& graph);
 
+/// A dynamically quantised model sums integers, then multiplies by its input's scale and its
+/// weights'. This moves the first before the sum, which leaves a plain convolution for the fusions,
+/// and sums that fit FP16.
+Graph fold_dynamic_scales(const Graph& graph);
+
 /// Moves transposes towards the outputs until they cancel, so that a convolutional body stays
 /// channels-last from end to end.
 Graph sink_transposes(const Graph& graph);
