@@ -143,7 +143,7 @@ Tensor TensorReader::from_bytes(const TensorType& type, const Bytes& file, Encod
     return Tensor::borrow(type.dtype, type.shape, start, file.owner);
   }
   Tensor copy = allocate(type);
-  std::ranges::copy(data, static_cast<std::byte*>(copy.data()));
+  std::memcpy(copy.data(), data.data(), data.size());
   drop_pages(file, data);
   return copy;
 }
