@@ -34,6 +34,8 @@ Operand loop(Context& c) {
   const Network& body = c.network("body");
   require(c.has(0) || c.has(1), "the loop has neither a count nor a condition, so it never ends");
   const int64_t rounds = c.has(0) ? c.constant_int(0) : std::numeric_limits<int64_t>::max();
+  require(c.has(1) || rounds <= limits::kUnrolledReads, ErrorCode::kLimitExceeded,
+          "{} rounds are past the limit of {}", rounds, limits::kUnrolledReads);
   // The condition, then the values that one round hands to the next.
   Operands state = c.inputs(2);
   state.insert(state.begin(), c.has(1) ? c[1] : c.make(make_scalar(true)));

@@ -1,4 +1,6 @@
 // Operators that slide a window over an image. A signal of one axis is an image of one row.
+#include <bit>
+
 #include "lower/operators.hpp"
 
 namespace besra::lowering {
@@ -224,15 +226,20 @@ Operand deformable_convolution(Context& c) {
   const Operand offsets = reshape(c[2], {n * sets, kh, kw, 2, h, w});
   const int64_t taps = int64_t{kh} * kw;
 
+  // A grid holds fractions of the image's size, which are exact if that is a power of two.
+  Operand image = channels_last(reshape(x, {n * sets, depth, x.extent(2), x.extent(3)}));
+  for (const int axis : {1, 2}) {
+    const auto whole = std::bit_ceil(static_cast<std::uint64_t>(image.extent(axis)));
+    image = pad(image, axis, 0, static_cast<int64_t>(whole) - image.extent(axis));
+  }
   const auto coordinates = [&](int axis) {
     const Operand in_window = iota(c.emitter(), window.size[axis]) * window.dilation[axis];
     const Operand origin = iota(c.emitter(), offsets.extent(4 + axis)) * window.stride[axis] +
                            -window.pad_before[axis];
     const Operand regular = along_axis(in_window, 1 + axis, 6) + along_axis(origin, 4 + axis, 6);
     const Operand place = slice(offsets, 3, axis, 1) + (cast(regular, DType::kF32) + 0.5);
-    return reshape(place * (2.0 / x.extent(2 + axis)) + -1, {n * sets, taps, h * w, 1});
+    return reshape(place * (2.0 / image.extent(1 + axis)) + -1, {n * sets, taps, h * w, 1});
   };
-  const Operand image = channels_last(reshape(x, {n * sets, depth, x.extent(2), x.extent(3)}));
   Operand samples = emit(op::GridSample{}, {image, concat({coordinates(1), coordinates(0)}, 3)});
   if (c.has(4)) samples = samples * reshape(c[4], {n * sets, taps, h * w, 1});
 

@@ -1,4 +1,6 @@
 // Operators that read or write at computed places.
+#include <cmath>
+
 #include "lower/operators.hpp"
 
 namespace besra::lowering {
@@ -66,7 +68,7 @@ Operand gather_nd(Context& c) {
   return reshape(emit(op::Gather{0}, {flatten(x, end), rows}), shape);
 }
 
-enum Reduction { kReplace, kAdd, kMultiply, kMaximum, kMinimum };
+enum Reduction { kReplace, kAdd, kMultiply, kMaximum, kMinimum, kMean };
 
 /// Updates that meet in one place are combined in order, which no primitive does.
 Operand scatter_combining(const Operand& x, const Operand& indices, const Operand& updates,
@@ -79,13 +81,18 @@ Operand scatter_combining(const Operand& x, const Operand& indices, const Operan
   std::vector<double> result = to_vector<double>(constant_of(x));
   const std::vector<double> values = to_vector<double>(constant_of(updates));
   const double* update = values.data();
+  std::vector<int> counts(result.size(), 1);
   for (const int64_t place : constant_of(places).values<int64_t>()) {
     double& value = result[place];
-    if (reduction == kAdd) value += *update;
+    if (reduction == kAdd || reduction == kMean) value += *update;
     if (reduction == kMultiply) value *= *update;
     if (reduction == kMaximum) value = std::max(value, *update);
     if (reduction == kMinimum) value = std::min(value, *update);
     ++update;
+    ++counts[place];
+  }
+  for (std::size_t i = 0; reduction == kMean && i < result.size(); ++i) {
+    result[i] = is_float(x.dtype()) ? result[i] / counts[i] : std::floor(result[i] / counts[i]);
   }
   return emitter.constant(make_tensor(x.shape(), result).to(x.dtype()));
 }
@@ -93,7 +100,7 @@ Operand scatter_combining(const Operand& x, const Operand& indices, const Operan
 Operand scatter(Context& c, const Operand& x, const Operand& indices, const Operand& updates,
                 int axis) {
   const auto reduction =
-      static_cast<Reduction>(c.choice("reduction", {"none", "add", "mul", "max", "min"}));
+      static_cast<Reduction>(c.choice("reduction", {"none", "add", "mul", "max", "min", "mean"}));
   if (reduction != kReplace) return scatter_combining(x, indices, updates, axis, reduction);
   return emit(op::ScatterElements{axis}, {x, indices, updates});
 }

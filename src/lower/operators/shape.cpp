@@ -1,4 +1,6 @@
 // Operators that move elements without looking at them.
+#include <utility>
+
 #include "core/limits.hpp"
 #include "lower/operators.hpp"
 
@@ -173,8 +175,12 @@ Operand pad_axes(Context& c) {
   const op::Pad none{Shape(x.rank(), 0), Shape(x.rank(), 0), value};
   op::Pad padding = none;
   for (std::size_t i = 0; i < axes.size(); ++i) {
-    const int before = bounded(pads[i], "a pad", -limits::kTensorElements / 2);
-    const int after = bounded(pads[i + axes.size()], "a pad", -limits::kTensorElements / 2);
+    int before = bounded(pads[i], "a pad", -limits::kTensorElements / 2);
+    int after = bounded(pads[i + axes.size()], "a pad", -limits::kTensorElements / 2);
+    // Cropping may pass the data, into the padding at the other end.
+    const auto extent = static_cast<int>(x.extent(axes[i]));
+    if (before < -extent && after > 0) after += std::exchange(before, -extent) + extent;
+    if (after < -extent && before > 0) before += std::exchange(after, -extent) + extent;
     x = pad(x, axes[i], std::min(before, 0), std::min(after, 0));
     if (mode == kConstant) {
       padding.before[axes[i]] = std::max(before, 0);

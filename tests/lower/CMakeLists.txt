@@ -1,0 +1,1 @@
+besra_test(lower besra_runtime)
