@@ -2,7 +2,7 @@
 # libnvrtc, but neither nvcc nor a driver.
 option(BESRA_CUDA "Build the CUDA back end if the toolkit is there" ON)
 if(BESRA_CUDA)
-  find_package(CUDAToolkit 12.3 QUIET)
+  find_package(CUDAToolkit 12.4 QUIET)
 endif()
 if(NOT BESRA_CUDA OR NOT TARGET CUDA::nvrtc)
   message(STATUS "Besra: building without the CUDA back end")

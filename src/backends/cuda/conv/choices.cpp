@@ -1,6 +1,6 @@
 #include "backends/cuda/conv/choices.hpp"
 
-#include <cstring>
+#include <sstream>
 
 #include "backends/cuda/driver/compiler.hpp"
 #include "besra/version.hpp"
@@ -8,13 +8,6 @@
 
 namespace besra::cuda::conv {
 namespace {
-
-/// An entry is this, and then the tactic's parameters.
-struct Header {
-  ConvTactic::Family family;
-  float microseconds;
-  float tuning_seconds;
-};
 
 fs::path path_of(const ConvProblem& problem, const DeviceInfo& device) {
   const std::string setting = fmt::format("{} {} {} {}", version(), toolchain_fingerprint(),
@@ -26,22 +19,21 @@ fs::path path_of(const ConvProblem& problem, const DeviceInfo& device) {
 }  // namespace
 
 std::optional<Choice> load_choice(const ConvProblem& problem, const DeviceInfo& device) {
-  const std::optional<std::string> entry = read_cached(path_of(problem, device));
-  if (!entry || entry->size() < sizeof(Header)) return std::nullopt;
-  Header header{};
-  std::memcpy(&header, entry->data(), sizeof(header));
-  std::vector<int> parameters((entry->size() - sizeof(header)) / sizeof(int));
-  entry->copy(reinterpret_cast<char*>(parameters.data()), parameters.size() * sizeof(int),
-              sizeof(header));
-  return Choice{{header.family, std::move(parameters)}, header.microseconds, header.tuning_seconds};
+  std::istringstream entry(read_cached(path_of(problem, device)).value_or(""));
+  entry.imbue(std::locale::classic());
+  Choice choice;
+  int family = 0;
+  if (!(entry >> choice.microseconds >> choice.tuning_seconds >> family)) return std::nullopt;
+  choice.tactic.family = static_cast<ConvTactic::Family>(family);
+  for (int parameter = 0; entry >> parameter;) choice.tactic.parameters.push_back(parameter);
+  return choice;
 }
 
 void save_choice(const ConvProblem& problem, const DeviceInfo& device, const Choice& choice) {
-  const Header header{choice.tactic.family, choice.microseconds, choice.tuning_seconds};
-  const std::vector<int>& parameters = choice.tactic.parameters;
-  std::string entry(reinterpret_cast<const char*>(&header), sizeof(header));
-  entry.append(reinterpret_cast<const char*>(parameters.data()), parameters.size() * sizeof(int));
-  write_cached(path_of(problem, device), entry);
+  write_cached(path_of(problem, device),
+               fmt::format(" {} {} {} {}\n", choice.microseconds, choice.tuning_seconds,
+                           static_cast<int>(choice.tactic.family),
+                           fmt::join(choice.tactic.parameters, " ")));
 }
 
 }  // namespace besra::cuda::conv

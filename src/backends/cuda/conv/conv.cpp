@@ -81,8 +81,9 @@ std::string conv_packing_key(const ConvProblem& problem, const ConvTactic& tacti
 }
 
 Launch conv_kernel(const ConvProblem& problem, const ConvTactic& tactic) {
-  Launch launch = family_of(tactic).kernel(conv::Layer(problem), tactic);
-  launch.programmatic = true;
+  const conv::Layer layer(problem);
+  Launch launch = family_of(tactic).kernel(layer, tactic);
+  launch.programmatic = launch.programmatic || layer.is_brief();
   return launch;
 }
 

@@ -3,50 +3,50 @@
 namespace besra::cuda::conv {
 namespace {
 
-// In cycles, unless the name says otherwise.
+// Mostly cycles for each of something, fitted to thousands of timings on an H100.
 
 struct MmaCosts {
-  double launch = 2200;
-  double block = 60;
-  double warp = 6;
-  double multiplication = 6.4;  ///< In one quarter of a multiprocessor.
-  double dependent_step = 24;
-  double shared_wavefront = 1;
-  double load_pass = 8;
-  double step = 60;
-  double output = 7;
-  double partial = 3;
-  double byte = 0.025;
-  double weight_byte = 0.02;
-  double hidden_weight_byte = 0.004;
-  double latency = 700;
-  double serial_instruction = 2;
-  double split = 120;
-  double cluster = 700;
-  double crowding = 900;
-  double memory = 1;
+  double launch = 1000;
+  double block = 270;
+  double warp = 23;
+  double multiplication = 3.8;  ///< In one quarter of a multiprocessor.
+  double dependent_step = 39;
+  double shared_wavefront = 2;
+  double load_pass = 15;
+  double step = 28;
+  double output = 1.31;
+  double partial = 4.5;
+  double byte = 0.043;
+  double weight_byte = 0.0064;
+  double hidden_weight_byte = 0.0024;
+  double latency = 79;
+  double serial_instruction = 3.3;
+  double split = 26;
+  double cluster = 2300;
+  double crowding = 230;
+  double memory = 1.04;
 };
 
 struct WgmmaCosts {
-  double launch = 2600;
-  double block = 100;
-  double multiplication = 1.08;
-  double shared_wavefront = 1;
-  double lone_group = 0.1;
-  double part = 60;
-  double tile = 300;
-  double input_byte = 0.025;
-  double streamed_byte = 0.018;
-  double tma_row = 1.2;
-  double output = 0.045;
-  double special_output = 0.03;
-  double thread_output = 8;
-  double latency = 1100;
-  double weight_byte = 0.015;
-  double hidden_weight_byte = 0.002;
-  double first_byte = 0.02;
-  double crowding = 900;
-  double memory = 1;
+  double launch = 700;
+  double block = 870;
+  double multiplication = 1.17;
+  double shared_wavefront = 1.02;
+  double lone_group = 0.0084;
+  double part = 180;
+  double tile = 360;
+  double input_byte = 0.019;
+  double streamed_byte = 0.0076;
+  double tma_row = 1.44;
+  double output = 0.05;
+  double special_output = 0.045;
+  double thread_output = 3.3;
+  double latency = 790;
+  double weight_byte = 0.0029;
+  double hidden_weight_byte = 0.012;
+  double first_byte = 0.018;
+  double crowding = 110;
+  double memory = 0.989;
 };
 
 constexpr MmaCosts kMma;
@@ -106,7 +106,7 @@ double estimate_cycles(const Layer& layer, const Mma& mma, const DeviceInfo& dev
   const double first_weights = blocks * std::min(plan.chunks, mma.stages) *
                                plan.chunk_weight_bytes *
                                (mma.weights_in_registers != 0 ? std::sqrt(mma.warps_m) : 1);
-  const bool starts_early = 2 * blocks <= mma.blocks_per_multiprocessor;
+  const bool starts_early = layer.is_brief() && 2 * blocks <= mma.blocks_per_multiprocessor;
   return kMma.launch + blocks * (kMma.block + kMma.warp * warps) + running +
          (mma.stages > 1 ? waiting / plan.chunks : 0) +
          (starts_early ? kMma.hidden_weight_byte * first_weights
@@ -152,7 +152,7 @@ double estimate_cycles(const Layer& layer, const Wgmma& wgmma, const DeviceInfo&
                                      kWgmma.memory * memory_cycles(layer, device)});
 
   const double first_weights = blocks * static_cast<double>(plan.bias_offset - plan.weights_offset);
-  const bool starts_early = 2 * blocks <= wgmma.blocks_per_multiprocessor;
+  const bool starts_early = layer.is_brief() && 2 * blocks <= wgmma.blocks_per_multiprocessor;
   return kWgmma.launch + blocks * (kWgmma.block + kWgmma.first_byte * plan.slab_bytes) + running +
          (starts_early ? kWgmma.hidden_weight_byte * first_weights
                        : kWgmma.weight_byte * blocks * plan.part_bytes + kWgmma.crowding);

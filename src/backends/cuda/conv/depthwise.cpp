@@ -41,7 +41,7 @@ double estimate(const Layer& layer, const Depthwise& tile, const DeviceInfo& dev
                         2;
   const double warps =
       kThreads / 32.0 * std::ceil(1.0 * tile.blocks(layer) / device.multiprocessors);
-  return 2500 + 2 * issued +
+  return 1200 + 2 * issued +
          overlapped({warps * issued / 3, warps * cached, memory_cycles(layer, device)});
 }
 

@@ -12,12 +12,14 @@ constexpr int kMostOfFamily = 1000;
 constexpr double kCyclesPerMicrosecond = 1750;
 
 // The variance of the logarithm of an estimate's error, by what shares it.
-constexpr double kOfProblem = 0.04;
-constexpr double kOfFamily = 0.02;
-constexpr double kOfNeighbours = 0.02;
-constexpr double kOfCandidate = 0.001;
+constexpr double kOfProblem = 0.004;
+constexpr double kOfFamily = 0.004;
+constexpr double kOfNeighbours = 0.012;
+constexpr double kOfCandidate = 0.0002;
+/// Those are worth this many timings. A problem that memory bounds soon shows far less variance.
+constexpr double kPriorTimings = 4;
 /// How fast the correlation falls with each parameter that is doubled.
-constexpr double kDecay = 0.2;
+constexpr double kDecay = 0.16;
 
 /// E[max(0, x)] for a normal x.
 double expected_excess(double mean, double variance) {
@@ -93,13 +95,16 @@ void Explorer::choose_next() {
     if (attempt.time || !attempt.is_finished) best = std::min(time, best.value_or(time));
   }
   best_ = best.value_or(points_.front().estimate + 1);
+  const auto timings =
+      std::ranges::count_if(attempts_, [](const Attempt& one) { return one.time.has_value(); });
+  const double spread = (kPriorTimings + dot(surprises, surprises)) / (kPriorTimings + timings);
   next_ = -1;
   expected_gain_ = 0;
   for (int index = 0; index < std::ssize(points_); ++index) {
     const Point& point = points_[index];
     if (point.is_tried) continue;
-    const double gain =
-        expected_excess(best_ - point.estimate - dot(surprises, point.factors), point.variance);
+    const double gain = expected_excess(best_ - point.estimate - dot(surprises, point.factors),
+                                        spread * point.variance);
     if (next_ >= 0 && gain <= expected_gain_) continue;
     next_ = index;
     expected_gain_ = gain;

@@ -56,7 +56,7 @@ inline double overlapped(std::initializer_list<double> times) {
 
 /// The cycles that memory needs for the layer, whatever the kernel.
 inline double memory_cycles(const Layer& layer, const DeviceInfo& device) {
-  const double bytes_per_cycle = layer.traffic() < device.l2_bytes / 2 ? 22 : 12;
+  const double bytes_per_cycle = layer.traffic() < 0.67 * device.l2_bytes ? 22 : 12;
   return layer.traffic() / (bytes_per_cycle * device.multiprocessors);
 }
 

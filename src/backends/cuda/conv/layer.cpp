@@ -57,6 +57,13 @@ double Layer::traffic() const {
                    pixels * filters * (output.bytes + (has_residual() ? residual.bytes : 0)));
 }
 
+bool Layer::is_brief() const {
+  constexpr double kBytesInMicrosecond = 3e6;
+  constexpr double kProductsInMicrosecond = 3.5e8;
+  const double products = 1.0 * output_pixels() * groups * filters * channels * taps();
+  return std::max(traffic() / kBytesInMicrosecond, products / kProductsInMicrosecond) < 6;
+}
+
 Specialization::Specialization(const Layer& layer) {
   define({{"kBatch", layer.batch},
           {"kHeight", layer.y.input},
@@ -97,9 +104,11 @@ void Specialization::define(std::initializer_list<std::pair<std::string_view, in
 }
 
 KernelSource Specialization::finish(std::string_view family) const {
+  // Diagnostic 177 is about the constants that this family does not use.
   return {
       fmt::format("conv_{}", family),
-      fmt::format("namespace besra::cuda {{\n{}}}\n#include \"backends/cuda/conv/kernels/{}.cu\"\n",
+      fmt::format("#pragma nv_diag_suppress 177\n"
+                  "namespace besra::cuda {{\n{}}}\n#include \"backends/cuda/conv/kernels/{}.cu\"\n",
                   text_, family)};
 }
 

@@ -44,6 +44,9 @@ struct Layer {
   bool has_residual() const { return conv.residual != op::Conv::kNoResidual; }
   /// The fewest bytes that a run moves, without the weights.
   double traffic() const;
+  /// Whether a Hopper GPU needs so little time that it pays to start early. An early start puts
+  /// blocks wherever there is room, which can leave some multiprocessors with twice the work.
+  bool is_brief() const;
 
   op::Conv conv;
   int batch = 1;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "backends/cuda/conv/plain.hpp"
+#include "backends/cuda/conv/turn.hpp"
 
 namespace besra::cuda::conv {
 namespace {
@@ -77,6 +78,7 @@ std::optional<double> TrialBench::run(const ConvProblem& problem, const ConvTact
     workspace_ = {};
     workspace_ = DeviceMemory(bytes);
   }
+  const TimingTurn turn;
   const Places places(problem, weights.size(), workspace_.address());
   ConvAddresses at = places.operands;
   // All ones are a NaN, which shows if a kernel skips an output, or uses what lies between pixels.

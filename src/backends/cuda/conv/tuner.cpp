@@ -15,9 +15,9 @@
 namespace besra::cuda {
 namespace {
 
-constexpr int kMostAttempts = 48;
+constexpr int kMostAttempts = 32;
 /// A trial must be expected to save this share of its problem's time.
-constexpr double kLeastGain = 0.001;
+constexpr double kLeastGain = 0.002;
 
 /// One distinct problem.
 struct Subject {
@@ -82,13 +82,14 @@ class Tuner {
 
   /// The microseconds that the next trial is expected to save the network; 0 if there is to be
   /// none.
+  /// It falls with the attempts, so that no problem takes all the trials.
   double promise(const Subject& subject) const {
     const conv::Explorer& explorer = *subject.explorer;
     if (!explorer.has_more() || explorer.attempts() == kMostAttempts) return 0;
     if (!subject.best) return subject.running == 0 ? INFINITY : 0;
     if (clock_.milliseconds() > 1000 * options_.seconds) return 0;
     const double gain = explorer.expected_gain();
-    return gain < kLeastGain ? 0 : gain * explorer.best_time() * subject.uses;
+    return gain < kLeastGain ? 0 : gain * explorer.best_time() * subject.uses / explorer.attempts();
   }
 
   void work() {
@@ -109,6 +110,7 @@ class Tuner {
       lock.lock();
       --subject.running;
       subject.explorer->finish(attempt, time);
+      if (!time) subject.guess = {ConvTactic::kPlain};
       if (time && (!subject.best || *time < subject.best->microseconds)) {
         subject.best = {tactic, static_cast<float>(*time)};
       }
@@ -116,20 +118,25 @@ class Tuner {
     }
   }
 
-  std::optional<double> try_out(Subject& subject, const ConvTactic& tactic) {
+  std::optional<double> try_out(const Subject& subject, const ConvTactic& tactic) {
     const ConvProblem& problem = subject.problem;
     const std::vector<std::byte> weights = subject.weights->pack(problem, tactic);
     if (!fits(problem, weights.size())) return std::nullopt;
-    kernels_.function(conv_kernel(problem, tactic));
+    const std::string name = fmt::format("{}: {}", to_string(problem), to_string(tactic));
+    try {
+      kernels_.function(conv_kernel(problem, tactic));
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::kInternal) throw;
+      warn("{} is not used: {}", name, error.what());
+      return std::nullopt;
+    }
 
     const std::lock_guard turn(bench_mutex_);
-    const std::string name = fmt::format("{}: {}", to_string(problem), to_string(tactic));
     const std::optional<double> time = with_context(
         name, [&] { return bench_.run(problem, tactic, weights, subject.weights->plain); });
     if (time) {
       log_at(LogLevel::kDebug, "{}: {:.2f} us", name, *time);
     } else {
-      subject.guess = {ConvTactic::kPlain};
       warn("{} gives a wrong result on the {}, so it is not used", name, device_.info().name);
     }
     return time;
@@ -159,8 +166,9 @@ double TuningOptions::default_seconds() {
   const std::string_view text = setting;
   double seconds = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), seconds);
-  require(error == std::errc() && end == text.end() && seconds >= 0, ErrorCode::kInvalidArgument,
-          "BESRA_TUNING_SECONDS must be a number of seconds, not '{}'", text);
+  require(error == std::errc() && end == text.end() && seconds >= 0 && seconds <= 86400,
+          ErrorCode::kInvalidArgument,
+          "BESRA_TUNING_SECONDS must be a number from 0 to 86400, not '{}'", text);
   return seconds;
 }
 

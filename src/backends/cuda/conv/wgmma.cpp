@@ -106,7 +106,9 @@ Launch kernel(const Layer& layer, const ConvTactic& tactic) {
   return {.kernel = source.finish("wgmma"),
           .grid = {plan.filter_tiles, wgmma.workers},
           .block = {plan.threads},
-          .shared_bytes = static_cast<int>(plan.shared_bytes)};
+          .shared_bytes = static_cast<int>(plan.shared_bytes),
+          // A block that has a multiprocessor to itself cannot be badly placed.
+          .programmatic = wgmma.blocks_per_multiprocessor == 1};
 }
 
 /// Describes the input to the TMA. Its axes go from the channels outwards.
@@ -168,6 +170,8 @@ void share_registers(WgmmaPlan& plan, const Layer& layer, const Wgmma& wgmma) {
   const int needed = sums + residual + 2 * wgmma.group_blocks + kAddressRegisters;
   const int groups = wgmma.groups();
   int available = register_limit(4 * groups + 2, wgmma.blocks_per_multiprocessor);
+  // Whatever is handed over later, one multiplication must fit in what each thread starts with.
+  const bool can_compile = wgmma.tile_filters / 2 + kAddressRegisters <= available;
   plan.threads = 128 * groups + 64;
   plan.consumer_registers = 0;
   if (needed > available && groups > 1 && wgmma.blocks_per_multiprocessor == 1) {
@@ -175,7 +179,7 @@ void share_registers(WgmmaPlan& plan, const Layer& layer, const Wgmma& wgmma) {
     plan.threads = 128 * (groups + 1);
     plan.consumer_registers = available;
   }
-  plan.has_enough_registers = needed <= available;
+  plan.has_enough_registers = can_compile && needed <= available;
 }
 
 }  // namespace

@@ -10,7 +10,8 @@ namespace {
 
 constexpr int kMostStages = 24;
 constexpr int kMostResidentParts = 96;
-constexpr int kMostUnrolled = 72;  ///< Multiplications in a part.
+/// A part's multiplications times their filters, on which the time to compile depends.
+constexpr int kMostUnrolled = 3200;
 
 /// The TMA's limits on strides, and on the corners and offsets of its im2col mode.
 bool fits_tma(const Axis& axis) {
@@ -62,7 +63,10 @@ class Search {
       wgmma.patches = 1;
       for (const int taps : std::set{1, layer_.x.taps, layer_.taps()}) {
         wgmma.part_taps = taps;
-        if (taps * chunk / 16 * wgmma.group_blocks <= kMostUnrolled) vary_grid(wgmma);
+        const int columns =
+            taps * chunk / 16 * wgmma.group_blocks * std::max(wgmma.tile_filters, 32);
+        const bool is_tiny = taps < layer_.taps() && columns <= kMostUnrolled / 12;
+        if (columns <= kMostUnrolled && !is_tiny) vary_grid(wgmma);
       }
     }
   }
@@ -71,6 +75,7 @@ class Search {
   void vary_grid(Wgmma wgmma) {
     const WgmmaPlan plan(layer_, wgmma);
     for (const auto& [own, all] : {std::pair{1, 1}, {1, 2}, {2, 2}, {3, 3}}) {
+      if (own < all && !layer_.is_brief()) continue;
       const int64_t room = own * device_.multiprocessors / plan.filter_tiles;
       if (own > 1 && plan.tiles * plan.filter_tiles <= (own - 1) * device_.multiprocessors)
         continue;

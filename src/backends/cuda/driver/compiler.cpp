@@ -25,7 +25,7 @@ void check(nvrtcResult result) {
 
 std::vector<std::string> options_for(int capability) {
   return {fmt::format("--gpu-architecture=sm_{}{}", capability, capability == 90 ? "a" : ""),
-          "--std=c++20", "--device-as-default-execution-space", "--ptxas-options=-v"};
+          "--std=c++20", "--minimal", "--device-as-default-execution-space", "--ptxas-options=-v"};
 }
 
 class NvrtcProgram {

@@ -19,10 +19,10 @@ constexpr int tap_at(int distance, int dilation, int taps) {
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads)
-    conv_depthwise(Input input, Output output, Residual residual, const char* packed, int flags) {
-  if (!(flags & 2)) release_dependents();
+    conv_depthwise(Input input, Output output, Residual residual, const char* packed,
+                   int backwards) {
   const unsigned item =
-      (flags & 1 ? gridDim.x - 1 - blockIdx.x : blockIdx.x) * kThreads + threadIdx.x;
+      (backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x) * kThreads + threadIdx.x;
   const int channel = item % kRuns * kRun;
   const int x = item / kRuns % kTilesX * kTileWidth;
   const int y = item / (kRuns * kTilesX) % kTilesY * kTileHeight;
@@ -41,7 +41,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     sums[index / kRun][index % kRun] = Weights::element(weights[kTaps], index % kRun);
   }
   await_inputs();
-  if (flags & 2) release_dependents();
+  release_dependents();
   if (image >= kBatch) return;
 
   const Epilogue epilogue{output, residual, 0};

@@ -73,10 +73,9 @@ struct Fetched {
 };
 
 extern "C" __global__ void __launch_bounds__(kThreads)
-    conv_direct(Input input, Output output, Residual residual, const char* packed, int flags) {
+    conv_direct(Input input, Output output, Residual residual, const char* packed, int backwards) {
   __shared__ Slab slabs[2];
-  release_dependents();
-  const unsigned block = flags & 1 ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+  const unsigned block = backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
   const int filter_tile = block % (kGroups * kFilterTiles);
   const int first_pixel = block / (kGroups * kFilterTiles) * kTilePixels;
   const int thread_n = threadIdx.x % kThreadsN;
@@ -94,6 +93,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
         bias[(run * kThreadsN + thread_n) * 4 + index % 4];
   }
   await_inputs();
+  release_dependents();
 
   Fetched next;
   next.fetch(input, weights, first_pixel, epilogue.group, 0);

@@ -65,11 +65,12 @@ struct FragmentRow {
   }
 
   void finish(const Sums& sums, const Epilogue& epilogue, int first_filter) const {
+    if constexpr (kFilters % kTileFilters == 0) {
+      __builtin_assume(0 <= first_filter && first_filter <= kFilters - 8 * kFragments);
+    }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      if (pixels[half] < 0) continue;
       for_each_run([&](auto run, int first, int filter) {
-        if (kFilters % kTileFilters != 0 && first_filter + filter >= kFilters) return;
         float values[run.kIs];
         gather(values, sums, half, first);
         epilogue.finish(values, residual[half] + first * kResidualWords, pixels[half],
@@ -79,7 +80,7 @@ struct FragmentRow {
   }
 
   int pixels[2];  ///< Of this lane's two rows; below 0 for none.
-  unsigned residual[2][kFragments * kResidualWords];
+  unsigned residual[2][kFragments * kResidualWords] = {};
 };
 
 }  // namespace besra::cuda

@@ -73,6 +73,25 @@ inline void load_fragment(unsigned (&a)[4], const unsigned char* row) {
                : "r"(shared_address(row)));
 }
 
+/// A store to global memory that costs no branch.
+template <int kWords>
+void store_if(bool wanted, char* to, const unsigned (&words)[kWords]) {
+  const int flag = wanted;
+  if constexpr (kWords == 1) {
+    asm volatile("{ .reg .pred p; setp.ne.s32 p, %0, 0; @p st.global.b32 [%1], %2; }" ::"r"(flag),
+                 "l"(to), "r"(words[0]));
+  } else if constexpr (kWords == 2) {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.s32 p, %0, 0; @p st.global.v2.b32 [%1], {%2,%3}; }" ::"r"(flag),
+        "l"(to), "r"(words[0]), "r"(words[1]));
+  } else {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.s32 p, %0, 0; @p st.global.v4.b32 [%1], {%2,%3,%4,%5}; }" ::"r"(
+            flag),
+        "l"(to), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
+  }
+}
+
 // Clusters need compute capability 9.0.
 
 /// Arrives at the cluster's barrier without publishing any writes.

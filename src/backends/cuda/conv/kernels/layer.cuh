@@ -67,6 +67,7 @@ struct Image {
     }
   }
 
+  /// Stores a run, or as much of it as is `left`.
   template <int kRun>
   static void store(char* to, const float (&values)[kRun], int left) {
     constexpr int kPiece = smaller(kRun, kAlignment) * kBytes / 4;
@@ -74,10 +75,10 @@ struct Image {
       if (is_whole(kRun, left)) {
 #pragma unroll
         for (int first = 0; first < words_for(kRun); first += kPiece) {
-          Words<kPiece> piece;
+          unsigned piece[kPiece];
 #pragma unroll
-          for (int word = 0; word < kPiece; ++word) piece.at[word] = word_of(values, first + word);
-          *reinterpret_cast<Words<kPiece>*>(to + 4 * first) = piece;
+          for (int word = 0; word < kPiece; ++word) piece[word] = word_of(values, first + word);
+          store_if(left > 0, to + 4 * first, piece);
         }
         return;
       }
@@ -132,7 +133,7 @@ struct Epilogue {
     }
   }
 
-  /// Activates and stores a run of sums that include the bias. The pixel and the filter must exist.
+  /// Activates and stores a run of sums that include the bias.
   template <int kRun>
   void finish(float (&sums)[kRun], const unsigned* words, int pixel, int filter) const {
 #pragma unroll
@@ -141,7 +142,8 @@ struct Epilogue {
       sums[index] = activate(sums[index]);
       if constexpr (kResidualAfter) sums[index] += Residual::element(words, index);
     }
-    Output::store(output.address(pixel, group * kFilters + filter), sums, kFilters - filter);
+    Output::store(output.address(pixel, group * kFilters + filter), sums,
+                  pixel < 0 ? 0 : kFilters - filter);
   }
 
   Output output;

@@ -44,12 +44,12 @@ struct Role {
 };
 
 struct Tile {
-  /// The block's tile number `turn`. Before the first lies one that is outside the image.
+  /// The block's tile number `turn`.
   Tile(int turn, bool backwards) {
     const unsigned forward = blockIdx.y + turn * kWorkers;
     const unsigned index = backwards ? kTiles - 1 - forward : forward;
     image = kBatch == 1 ? 0 : index / (kTilesX * kTilesY);
-    y = turn < 0 ? -(1 << 16) : static_cast<int>(index / kTilesX % kTilesY) * kTileHeight;
+    y = static_cast<int>(index / kTilesX % kTilesY) * kTileHeight;
     x = index % kTilesX * kTileWidth;
   }
 
@@ -58,7 +58,8 @@ struct Tile {
     const unsigned output_y = y + row / kTileWidth;
     const unsigned output_x = x + row % kTileWidth;
     const bool exists = row < kTilePixels && output_y < kOutputHeight && output_x < kOutputWidth;
-    return exists ? static_cast<int>((image * kOutputHeight + output_y) * kOutputWidth + output_x) : -1;
+    return exists ? static_cast<int>((image * kOutputHeight + output_y) * kOutputWidth + output_x)
+                  : -1;
   }
 
   int image, y, x;
@@ -228,7 +229,11 @@ struct SplitSums {
         if constexpr (kBlocks > 1) {
           store_to_rank(row / kRankRows, to, values);
         } else {
-          Image<4, 0, 4, 8>::store(reinterpret_cast<char*>(to), values, run.kIs);
+          Words<run.kIs> words;
+#pragma unroll
+          for (int index = 0; index < run.kIs; ++index)
+            words.at[index] = __float_as_uint(values[index]);
+          *reinterpret_cast<Words<run.kIs>*>(to) = words;
         }
       });
     }
@@ -246,7 +251,7 @@ struct SplitSums {
     }
 #pragma unroll
     for (int run = 0; run < kRuns; ++run) {
-      if (pixels[run] < 0) continue;
+      if (row_of(run) >= kRankRows) continue;
       float total[4] = {};
 #pragma unroll
       for (int slice = 0; slice < kSlices; ++slice) {
@@ -264,7 +269,7 @@ struct SplitSums {
   }
 
   int pixels[kRuns];
-  unsigned residual[kRuns][Residual::words_for(4)];
+  unsigned residual[kRuns][Residual::words_for(4)] = {};
 };
 
 template <bool kIsSplit>
@@ -277,9 +282,7 @@ auto make_ending() {
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
-    conv_mma(Input input, Output output, Residual residual, const char* packed, int flags) {
-  const bool backwards = flags & 1;
-  if (!(flags & 2)) release_dependents();
+    conv_mma(Input input, Output output, Residual residual, const char* packed, int backwards) {
   if constexpr (kRanks > 1) cluster_arrive();
   const Role role;
   const Epilogue epilogue{output, residual, role.group};
@@ -310,16 +313,15 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
   }
 
   const int steps = kChunks * (kTiles == kWorkers ? 1 : divide_up(kTiles - blockIdx.y, kWorkers));
-  const int rehearsals = kStages == 1 && kChunks == 1 && (flags & 4) ? 1 : 0;
   Sums sums = {};
   auto ending = make_ending<(kSlices > 1)>();
 #pragma unroll 1
-  for (int step = 1 - kStages - rehearsals; step < steps; ++step) {
+  for (int step = 1 - kStages; step < steps; ++step) {
     const int ahead = step + kStages - 1;
     const Tile next(ahead / kChunks, backwards);
     if (ahead == 0) {
       await_inputs();
-      if (flags & 2) release_dependents();
+      release_dependents();
     }
     if (ahead < steps) {
       load_patch(patch_of(ahead), input, role, next, ahead % kChunks);
@@ -328,7 +330,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
       }
     }
     commit_copies();
-    if (kStages > 1 && step < 0) continue;
+    if (step < 0) continue;
 
     const int chunk = step % kChunks;
     if (chunk == 0) {

@@ -49,8 +49,8 @@ inline float convolve(const PlainConv& conv, int pixel, int filter) {
 }
 
 extern "C" __global__ void conv_plain(PlainConv conv) {
-  release_dependents();
   await_inputs();
+  release_dependents();
   if (own_element() >= conv.elements) return;
   const int pixel = own_element() / (conv.groups * conv.filters);
   const int filter = own_element() % (conv.groups * conv.filters);

@@ -35,8 +35,13 @@ constexpr int kWholeSlabs = (kTailSteps == 0 ? kChunks : kChunks - 1) * kChunkSl
 constexpr int kStepBytes = 32 * kTileFilters;
 constexpr int kPartBytes = kPartTaps * kChunkSteps * kStepBytes;
 constexpr int kTailPartBytes = kPartTaps * kTailSteps * kStepBytes;
+constexpr int kWholeParts = kWholeSlabs * kSlabParts;
+constexpr int kTileWeightBytes = kWholeParts * kPartBytes + (kParts - kWholeParts) * kTailPartBytes;
 /// All the weights stay in shared memory.
 constexpr bool kResident = kWeightStages == kParts;
+
+/// A stage of input is used more than once.
+constexpr bool kInputWraps = divide_up(kTiles, kWorkers) * kSlabs > kInputStages;
 
 using Row = FragmentRow<kFragments>;
 using Sums = Row::Sums[kGroupBlocks];
@@ -44,24 +49,30 @@ using Sums = Row::Sums[kGroupBlocks];
 inline unsigned shared_at(int offset) { return shared_address(dynamic_shared()) + offset; }
 inline unsigned barrier_at(int index) { return shared_at(kBarriersOffset + 8 * index); }
 
-/// Stages that a producer fills and a team empties. Item i goes to stage i % kStages.
+/// A place in a ring of stages that a producer fills and a team empties. It counts instead of
+/// dividing, since a chain of scalar instructions soon outlasts a part's multiplications.
 template <int kStages, int kFirstBarrier>
 struct Ring {
   static constexpr int kEnd = kFirstBarrier + 2 * kStages;
-  static unsigned full(unsigned item) { return barrier_at(kFirstBarrier + 2 * (item % kStages)); }
-  static unsigned empty(unsigned item) { return full(item) + 8; }
-  static unsigned parity(unsigned item) { return item / kStages % 2; }
 
-  /// Returns the barrier that the item's copies complete on.
-  static unsigned acquire(unsigned item, int bytes) {
-    if (item >= kStages) barrier_wait(empty(item), parity(item) ^ 1);
-    barrier_expect(full(item), bytes);
-    return full(item);
+  explicit Ring(unsigned item) : stage(item % kStages), parity(item / kStages % 2) {}
+  unsigned full() const { return barrier_at(kFirstBarrier) + 16 * stage; }
+  unsigned empty() const { return full() + 8; }
+
+  /// Returns the barrier that the stage's copies complete on.
+  unsigned acquire(int bytes, bool may_be_in_use) const {
+    if (may_be_in_use) barrier_wait(empty(), parity ^ 1);
+    barrier_expect(full(), bytes);
+    return full();
   }
-  static void await(unsigned item) { barrier_wait(full(item), parity(item)); }
-  static void release(unsigned item) {
-    if (threadIdx.x % 32 == 0) barrier_arrive(empty(item));
+  void await() const { barrier_wait(full(), parity); }
+  void advance() {
+    const bool wraps = stage == kStages - 1;
+    stage = wraps ? 0 : stage + 1;
+    parity ^= wraps;
   }
+
+  unsigned stage, parity;
 };
 
 // Barriers at even places have one arrival, and those at odd places one for each warp of a team.
@@ -112,11 +123,8 @@ inline int pixel_of(unsigned block, unsigned row) {
 }
 
 /// Whatever lies outside the image or past its channels arrives as zeros.
-inline void load_slab(const TensorMap& map, unsigned item, unsigned block, unsigned slab) {
-  constexpr int kBlockPixels = kPatches ? kPhases * kPatchRows * kPatchColumns : 64;
-  const unsigned barrier = InputRing::acquire(item, kTileBlocks * kBlockPixels * kPixelBytes);
-  const unsigned to = shared_at(item % kInputStages * kSlabBytes);
-  const int channel = slab / kChunkSlabs * kChunkChannels;
+inline void load_slab(unsigned to, const TensorMap& map, unsigned block, int channel, int tap,
+                      unsigned barrier) {
   if constexpr (kPatches) {
 #pragma unroll
     for (int index = 0; index < kTileBlocks * kPhases; ++index) {
@@ -128,33 +136,37 @@ inline void load_slab(const TensorMap& map, unsigned item, unsigned block, unsig
     load_box(to, map, channel, 64 * block, 0, 0, barrier);
   } else {
     const Corner corner(block);
-    const unsigned tap = slab % kTaps;
     load_tap(to, map, channel, corner.input_x(), corner.input_y(), corner.image,
              tap % kWindowWidth * kDilationX, tap / kWindowWidth * kDilationY, barrier);
   }
 }
 
-inline void produce_input(const TensorMap& map, int flags) {
+inline void produce_input(const TensorMap& map, int backwards) {
+  constexpr int kBlockPixels = kPatches ? kPhases * kPatchRows * kPatchColumns : 64;
   prefetch_map(map);
   const int turns = turn_count();
+  InputRing ring(0);
+  unsigned block = first_block(0, backwards);
   await_inputs();
-  if (flags & 2) release_dependents();
+  release_dependents();
 #pragma unroll 1
-  for (int turn = 0; turn < turns; ++turn) {
-    const unsigned block = first_block(turn, flags & 1);
+  for (int turn = 0; turn < turns; block = first_block(++turn, backwards)) {
 #pragma unroll 1
-    for (int slab = 0; slab < kSlabs; ++slab) load_slab(map, turn * kSlabs + slab, block, slab);
+    for (int channel = 0; channel < kChannels; channel += kChunkChannels) {
+#pragma unroll(kChunkSlabs <= 9 ? kChunkSlabs : 1)
+      for (int tap = 0; tap < kChunkSlabs; ++tap, ring.advance()) {
+        const unsigned barrier =
+            ring.acquire(kTileBlocks * kBlockPixels * kPixelBytes, kInputWraps);
+        load_slab(shared_at(ring.stage * kSlabBytes), map, block, channel, tap, barrier);
+      }
+    }
   }
 }
 
-/// Where a part lies among a tile's weights.
-inline int part_offset(int part) {
-  const int tails = kTailSteps == 0 ? 0 : max(part - kWholeSlabs * kSlabParts, 0);
-  return part * kPartBytes - tails * (kPartBytes - kTailPartBytes);
-}
-inline unsigned part_address(unsigned item, int part) {
-  return shared_at(kWeightsOffset) +
-         (kResident ? part_offset(part) : item % kWeightStages * kPartBytes);
+/// Where a stage of weights lies, which for resident ones is as in global memory.
+inline unsigned part_address(unsigned stage, bool is_tail) {
+  const unsigned tails = kResident && is_tail ? stage - kWholeParts : 0;
+  return shared_at(kWeightsOffset) + stage * kPartBytes - tails * (kPartBytes - kTailPartBytes);
 }
 
 /// Weights are constants, so this runs ahead of the previous kernel's end.
@@ -162,14 +174,18 @@ inline void produce_weights(const char* packed) {
   barrier_expect(barrier_at(kBiasBarrier), 4 * kTileFilters);
   load_bytes(shared_at(kBiasOffset), packed + blockIdx.x * 4 * kTileFilters, 4 * kTileFilters,
              barrier_at(kBiasBarrier));
-  const char* weights = packed + kBiasBytes + 1LL * blockIdx.x * part_offset(kParts);
-  const unsigned items = kResident ? kParts : turn_count() * kParts;
+  const char* weights = packed + kBiasBytes + 1LL * blockIdx.x * kTileWeightBytes;
+  WeightRing ring(0);
 #pragma unroll 1
-  for (unsigned item = 0; item < items; ++item) {
-    const int part = item % kParts;
-    const int bytes = part_offset(part + 1) - part_offset(part);
-    const unsigned barrier = WeightRing::acquire(item, bytes);
-    load_bytes(part_address(item, part), weights + part_offset(part), bytes, barrier);
+  for (int turns = kResident ? 1 : turn_count(); turns > 0; --turns) {
+    const char* from = weights;
+#pragma unroll 1
+    for (int part = 0; part < kParts; ++part, ring.advance()) {
+      const bool is_tail = kTailSteps > 0 && part >= kWholeParts;
+      const int bytes = is_tail ? kTailPartBytes : kPartBytes;
+      load_bytes(part_address(ring.stage, is_tail), from, bytes, ring.acquire(bytes, !kResident));
+      from += bytes;
+    }
   }
 }
 
@@ -190,15 +206,20 @@ inline int tap_offset(unsigned tap) {
          (tap / kWindowWidth * kDilationY * kPatchColumns + column / kStrideX) * kPixelBytes;
 }
 
+/// That of the first tap of one of a slab's parts, which is a tap, a row of them or all.
+inline int part_offset(unsigned part) {
+  return kPartTaps == 1 ? tap_offset(part) : part * tap_offset(kWindowWidth);
+}
+
 template <int kSteps>
-void multiply_part(Sums& sums, unsigned input, unsigned weights, int first_tap) {
+void multiply_part(Sums& sums, unsigned input, unsigned weights) {
   constexpr unsigned kInputRows =
       describe_rows((kPatches ? kStrideY * kPatchColumns : 8) * kPixelBytes, kPixelBytes);
   constexpr unsigned kWeightRows = describe_rows(256, 32);
   begin_multiplications();
 #pragma unroll
   for (int tap = 0; tap < kPartTaps; ++tap) {
-    const unsigned a = describe_start(input) + tap_offset(first_tap + tap) / 16;
+    const unsigned a = describe_start(input) + tap_offset(tap) / 16;
     const unsigned b = describe_start(weights) + tap * kSteps * kStepBytes / 16;
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
@@ -212,30 +233,45 @@ void multiply_part(Sums& sums, unsigned input, unsigned weights, int first_tap) 
   commit_multiplications();
 }
 
-/// Hands back the stages that a part was the last to read.
-inline void release_part(int turn, unsigned part) {
-  if constexpr (!kResident) WeightRing::release(turn * kParts + part);
-  if (part % kSlabParts == kSlabParts - 1) InputRing::release(turn * kSlabs + part / kSlabParts);
-}
+/// One tile's way through the rings. It keeps one part queued behind the one that runs, so it hands
+/// each stage back a part late.
+struct Reader {
+  explicit Reader(int turn) : input(turn * kSlabs), weights(kResident ? 0 : turn * kParts) {}
 
-/// Keeps one part queued behind the one that runs.
-template <int kSteps>
-void multiply_parts(Sums& sums, int turn, int group, unsigned begin, unsigned end) {
+  template <bool kIsTail>
+  void multiply(Sums& sums, int group, int begin, int end) {
 #pragma unroll 1
-  for (unsigned part = begin; part < end; ++part) {
-    const unsigned slab = turn * kSlabs + part / kSlabParts;
-    const unsigned item = kResident ? part : turn * kParts + part;
-    WeightRing::await(item);
-    if (part % kSlabParts == 0) InputRing::await(slab);
-    const unsigned input =
-        shared_at(slab % kInputStages * kSlabBytes + group * kGroupBlocks * kBlockBytes);
-    multiply_part<kSteps>(sums, input, part_address(item, part), part % kSlabParts * kPartTaps);
-    if (kParts > 1) {
-      await_multiplications<1>();
-      if (part > 0) release_part(turn, part - 1);
+    for (int slab = begin; slab < end; ++slab) {
+      const unsigned start =
+          shared_at(input.stage * kSlabBytes + group * kGroupBlocks * kBlockBytes);
+      input.await();
+#pragma unroll 1
+      for (unsigned part = 0; part < kSlabParts; ++part) {
+        weights.await();
+        multiply_part<kIsTail ? kTailSteps : kChunkSteps>(sums, start + part_offset(part),
+                                                          part_address(weights.stage, kIsTail));
+        if (!kResident || (kSlabs > 1 && kInputWraps && part == 0)) {
+          await_multiplications<1>();
+          if (slab > 0 || part > 0) release(part == 0);
+        }
+        used_weights = weights.empty();
+        weights.advance();
+      }
+      used_input = input.empty();
+      input.advance();
     }
   }
-}
+
+  void release(bool with_input) const {
+    if (threadIdx.x % 32 != 0) return;
+    if (!kResident) barrier_arrive(used_weights);
+    if (kInputWraps && with_input) barrier_arrive(used_input);
+  }
+
+  InputRing input;
+  WeightRing weights;
+  unsigned used_input = 0, used_weights = 0;  ///< The barriers that are owed an arrival.
+};
 
 inline void pin(Sums& sums) {
 #pragma unroll
@@ -244,7 +280,7 @@ inline void pin(Sums& sums) {
   }
 }
 
-inline void consume(const Epilogue& epilogue, int warp, int flags) {
+inline void consume(const Epilogue& epilogue, int warp, int backwards) {
   const int team = warp / (4 * kTeamGroups) % kTeams;
   const int group = warp / 4 % kTeamGroups;
   const int row = warp % 4 * 16 + threadIdx.x % 32 / 4;
@@ -252,29 +288,28 @@ inline void consume(const Epilogue& epilogue, int warp, int flags) {
   const int turns = turn_count();
   barrier_wait(barrier_at(kBiasBarrier), 0);
   await_inputs();
-  if (flags & 2) release_dependents();
+  release_dependents();
 #pragma unroll 1
   for (int turn = team; turn < turns; turn += kTeams) {
     Row rows[kGroupBlocks] = {};
     Sums sums;
 #pragma unroll
     for (int index = 0; index < kGroupBlocks; ++index) {
-      const unsigned block = first_block(turn, flags & 1) + group * kGroupBlocks + index;
+      const unsigned block = first_block(turn, backwards) + group * kGroupBlocks + index;
       rows[index].pixels[0] = pixel_of(block, row);
       rows[index].pixels[1] = pixel_of(block, row + 8);
       rows[index].fetch(epilogue, first_filter);
       Row::start(sums[index], reinterpret_cast<const float*>(dynamic_shared() + kBiasOffset));
     }
+    Reader reader(turn);
     if (kTeams > 1 && turn > 0) barrier_wait(turn_barrier(team), (turn - 1) / kTeams % 2);
     pin(sums);
-    multiply_parts<kChunkSteps>(sums, turn, group, 0, kWholeSlabs * kSlabParts);
-    if constexpr (kTailSteps > 0) {
-      multiply_parts<kTailSteps>(sums, turn, group, kWholeSlabs * kSlabParts, kParts);
-    }
+    reader.multiply<false>(sums, group, 0, kWholeSlabs);
+    if constexpr (kTailSteps > 0) reader.multiply<true>(sums, group, kWholeSlabs, kSlabs);
     if (kTeams > 1 && threadIdx.x % 32 == 0) barrier_arrive(turn_barrier((team + 1) % kTeams));
     await_multiplications<0>();
     pin(sums);
-    release_part(turn, kParts - 1);
+    reader.release(true);
 #pragma unroll
     for (int index = 0; index < kGroupBlocks; ++index) {
       rows[index].finish(sums[index], epilogue, first_filter);
@@ -284,27 +319,29 @@ inline void consume(const Epilogue& epilogue, int warp, int flags) {
 
 extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     conv_wgmma(const __grid_constant__ TensorMap input, Output output, Residual residual,
-               const char* packed, int flags) {
-  if (!(flags & 2)) release_dependents();
-  for (int index = threadIdx.x; index < kBarriers; index += kThreads) {
-    barrier_initialize(barrier_at(index), index % 2 == 0 ? 1 : 4 * kTeamGroups);
-  }
-  publish_barriers();
-  __syncthreads();
-
+               const char* packed, int backwards) {
   // The shuffle tells the compiler that a warp agrees, which keeps descriptors in uniform
   // registers.
   const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
+  if (warp < 2 && is_elected()) {
+#pragma unroll
+    for (int index = 0; index < kBarriers; index += 2) {
+      barrier_initialize(barrier_at(index + warp), warp == 0 ? 1 : 4 * kTeamGroups);
+    }
+    publish_barriers();
+  }
+  __syncthreads();
+
   if (warp >= kConsumerWarps) {
     if constexpr (kConsumerRegisters > 0) give_up_registers<kProducerRegisters>();
     if (warp == kConsumerWarps) {
-      if (is_elected()) produce_input(input, flags);
+      if (is_elected()) produce_input(input, backwards);
     } else if (warp == kConsumerWarps + 1) {
       if (is_elected()) produce_weights(packed);
     }
   } else {
     if constexpr (kConsumerRegisters > 0) take_registers<kConsumerRegisters>();
-    consume({output, residual, 0}, warp, flags);
+    consume({output, residual, 0}, warp, backwards);
   }
 }
 

@@ -1,0 +1,19 @@
+#pragma once
+
+namespace besra::cuda::conv {
+
+/// While it lasts, keeps the other processes that share the cache from timing kernels, which would
+/// spoil their timings and this one's. It is a courtesy: it gives up after two seconds, or at once
+/// if the cache cannot be written.
+class TimingTurn {
+ public:
+  TimingTurn();
+  TimingTurn(const TimingTurn&) = delete;
+  TimingTurn& operator=(const TimingTurn&) = delete;
+  ~TimingTurn();
+
+ private:
+  int descriptor_;
+};
+
+}  // namespace besra::cuda::conv

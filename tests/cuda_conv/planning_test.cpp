@@ -1,0 +1,148 @@
+// What needs no GPU: the candidates, their compilation, the search among them and the cache.
+
+#include <set>
+
+#include "backends/cuda/conv/choices.hpp"
+#include "backends/cuda/conv/explorer.hpp"
+#include "backends/cuda/conv/trial.hpp"
+#include "backends/cuda/conv/tuner.hpp"
+#include "backends/cuda/driver/compiler.hpp"
+#include "cuda_conv/problems.hpp"
+#include "support/files.hpp"
+#include "support/tensors.hpp"
+
+namespace besra::cuda::test {
+namespace {
+
+using testing::HasSubstr;
+using testing::Not;
+
+TEST(ConvCandidates, FitEachDeviceAndEndInThePlainOne) {
+  for (const DeviceInfo& device : {kT4, kA10, kH100}) {
+    for (const auto& [name, problem] : sweep()) {
+      SCOPED_TRACE(name + " on the " + device.name);
+      const std::vector<ConvTactic> tactics = conv_candidates(problem, device);
+      EXPECT_EQ(tactics.back().family, ConvTactic::kPlain);
+      std::set<std::string> distinct;
+      for (const ConvTactic& tactic : tactics) {
+        const Launch launch = conv_kernel(problem, tactic);
+        EXPECT_TRUE(distinct.insert(to_string(tactic)).second) << to_string(tactic);
+        EXPECT_LE(launch.shared_bytes, device.shared_bytes_per_block);
+        EXPECT_LE(launch.block.count(), 1024);
+        EXPECT_LE(launch.grid.y, 65535);
+        EXPECT_LE(launch.cluster.count(), device.capability >= 90 ? 8 : 1);
+        EXPECT_TRUE(tactic.family != ConvTactic::kWgmma || device.capability == 90);
+      }
+    }
+  }
+}
+
+TEST(ConvCandidates, WithOneKeyPackTheSameBytes) {
+  for (const char* name : {"bottleneck", "stem", "head", "depthwise_tail", "fp32"}) {
+    const ConvProblem& problem = problem_named(name);
+    const conv::TrialWeights weights(problem);
+    std::map<std::string, std::vector<std::byte>> packings;
+    const std::vector<ConvTactic> tactics = conv_candidates(problem, kH100);
+    for (const ConvTactic& tactic : tactics) {
+      const std::vector<std::byte> packed = weights.pack(problem, tactic);
+      const auto first = packings.try_emplace(conv_packing_key(problem, tactic), packed).first;
+      EXPECT_TRUE(first->second == packed) << name << ": " << to_string(tactic);
+    }
+    EXPECT_LT(packings.size(), tactics.size()) << name;
+  }
+}
+
+struct Compiled {
+  const char* problem;
+  ConvTactic::Family family;
+  DeviceInfo device;
+};
+
+TEST(ConvKernelSources, CompileWithoutWarningsOrSpills) {
+  const Compiled cases[] = {
+      {"fp32", ConvTactic::kDirect, kT4},         {"fp32_to_fp16", ConvTactic::kDirect, kH100},
+      {"depthwise", ConvTactic::kDepthwise, kT4}, {"depthwise_tail", ConvTactic::kDepthwise, kH100},
+      {"bottleneck", ConvTactic::kMma, kT4},      {"stem", ConvTactic::kMma, kA10},
+      {"unaligned", ConvTactic::kMma, kA10},      {"deep", ConvTactic::kMma, kH100},
+      {"bottleneck", ConvTactic::kWgmma, kH100},  {"head", ConvTactic::kWgmma, kH100},
+      {"framed", ConvTactic::kWgmma, kH100},      {"channel_tail", ConvTactic::kWgmma, kH100}};
+  for (const auto& [name, family, device] : cases) {
+    const ConvProblem& problem = problem_named(name);
+    std::vector<conv::Candidate> candidates = conv::all_candidates(problem, device);
+    std::erase_if(candidates,
+                  [wanted = family](const auto& one) { return one.tactic.family != wanted; });
+    ASSERT_FALSE(candidates.empty()) << name;
+    const ConvTactic tactic = std::ranges::min(candidates, {}, &conv::Candidate::cycles).tactic;
+    SCOPED_TRACE(fmt::format("{}: {} on the {}", name, to_string(tactic), device.name));
+    const std::string log =
+        compile_kernel(conv_kernel(problem, tactic).kernel, device.capability).log;
+    EXPECT_THAT(log, HasSubstr(" 0 bytes spill stores"));
+    EXPECT_THAT(log, Not(HasSubstr("warning")));
+    EXPECT_THAT(log, Not(HasSubstr("Performance Loss")));
+  }
+  const Launch plain = conv_kernel(problem_named("stem"), {ConvTactic::kPlain});
+  EXPECT_THAT(compile_kernel(plain.kernel, kT4.capability).log, Not(HasSubstr("warning")));
+}
+
+TEST(ConvExplorer, FindsTheBestDespiteEstimatesThatMisjudgeAParameter) {
+  std::vector<conv::Candidate> candidates;
+  for (int index = 0; index < 6 * 6 * 6; ++index) {
+    const std::vector parameters{1 << index % 6, 1 << index / 6 % 6, 1 << index / 36};
+    const double cycles = 10000 + 100 * (index % 6) + 700 * (index / 6 % 6 + index / 36);
+    candidates.push_back({{ConvTactic::kMma, parameters}, cycles});
+  }
+  // The first parameter is thought to cost a little, and in truth saves a lot.
+  const auto true_time = [](const ConvTactic& tactic) {
+    const std::vector<int>& at = tactic.parameters;
+    return 7 - 0.4 * std::log2(at[0]) + 0.4 * std::log2(at[1] * at[2]);
+  };
+  conv::Explorer explorer(candidates);
+  double best = INFINITY;
+  while (explorer.attempts() < 6) {
+    const int attempt = explorer.start_next();
+    explorer.finish(attempt, true_time(explorer.tactic(attempt)));
+    best = std::min(best, true_time(explorer.tactic(attempt)));
+  }
+  EXPECT_EQ(explorer.tactic(0), candidates.front().tactic);
+  EXPECT_DOUBLE_EQ(best, 5);
+  EXPECT_NEAR(explorer.best_time(), 5, 1e-9);
+}
+
+TEST(ConvExplorer, GoesOnPastFailuresUntilNothingIsLeft) {
+  conv::Explorer explorer({{{ConvTactic::kMma, {1}}, 100}, {{ConvTactic::kDirect, {1}}, 9000}});
+  explorer.finish(explorer.start_next(), std::nullopt);
+  ASSERT_TRUE(explorer.has_more());
+  EXPECT_EQ(explorer.tactic(explorer.start_next()).family, ConvTactic::kDirect);
+  EXPECT_FALSE(explorer.has_more());
+}
+
+TEST(ConvChoices, AreKeptForOneProblemOnOneDeviceUntilDamaged) {
+  const besra::test::TempFolder cache;
+  const ScopedVariable variable("BESRA_CACHE_DIR", cache.path());
+  const ConvProblem& problem = problem_named("bottleneck");
+  const conv::Choice choice{conv_candidates(problem, kH100).front(), 3.5F, 20};
+  EXPECT_FALSE(conv::load_choice(problem, kH100));
+  conv::save_choice(problem, kH100, choice);
+  EXPECT_EQ(conv::load_choice(problem, kH100), choice);
+
+  EXPECT_FALSE(conv::load_choice(problem, kT4));
+  ConvProblem shifted = problem;
+  shifted.residual.aligned = false;
+  EXPECT_FALSE(conv::load_choice(shifted, kH100));
+  for (const auto& entry : fs::recursive_directory_iterator(cache.path())) {
+    if (entry.is_regular_file()) fs::resize_file(entry, entry.file_size() - 4);
+  }
+  EXPECT_FALSE(conv::load_choice(problem, kH100));
+}
+
+TEST(ConvTuningOptions, ReadTheTimeLimitFromTheEnvironment) {
+  const ScopedVariable good("BESRA_TUNING_SECONDS", "2.5");
+  EXPECT_EQ(TuningOptions().seconds, 2.5);
+  for (const char* text : {"soon", "-1", "3s", "nan"}) {
+    const ScopedVariable bad("BESRA_TUNING_SECONDS", text);
+    EXPECT_THAT([] { return TuningOptions(); }, besra::test::fails_with("BESRA_TUNING_SECONDS"));
+  }
+}
+
+}  // namespace
+}  // namespace besra::cuda::test

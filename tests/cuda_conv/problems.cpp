@@ -1,0 +1,135 @@
+#include "cuda_conv/problems.hpp"
+
+namespace besra::cuda::test {
+namespace {
+
+using op::Unary;
+
+/// Builds a problem from a dense FP16 one with a square window that keeps the image's size.
+struct Layer {
+  Layer(Shape input, int64_t filters, int size, int stride = 1) {
+    const int pad = size / 2;
+    problem.conv.window = {{size, size}, {stride, stride}, {1, 1}, {pad, pad}, {pad, pad}};
+    problem.input.pixel_stride = input[3];
+    problem.output.pixel_stride = problem.residual.pixel_stride = problem.filters = filters;
+    problem.input_shape = std::move(input);
+  }
+  Layer& window(const op::Window& window) { return set(problem.conv.window, window); }
+  Layer& groups(int count) { return set(problem.conv.groups, count); }
+  Layer& then(const Unary& activation) { return set(problem.conv.activation, activation); }
+  Layer& from(const ConvOperand& input) { return set(problem.input, input); }
+  Layer& to(const ConvOperand& output) { return set(problem.output, output); }
+  Layer& adding(op::Conv::Residual when, const ConvOperand& residual) {
+    problem.conv.residual = when;
+    return set(problem.residual, residual);
+  }
+  NamedProblem named(std::string name) const { return {std::move(name), problem}; }
+
+  template <class T>
+  Layer& set(T& field, const T& value) {
+    field = value;
+    return *this;
+  }
+
+  ConvProblem problem;
+};
+
+ConvOperand f16(int64_t stride, bool aligned = true) { return {DType::kF16, stride, aligned}; }
+ConvOperand f32(int64_t stride, bool aligned = true) { return {DType::kF32, stride, aligned}; }
+
+}  // namespace
+
+const std::vector<NamedProblem>& sweep() {
+  constexpr auto kBefore = op::Conv::kBeforeActivation;
+  constexpr auto kAfter = op::Conv::kAfterActivation;
+  constexpr Unary kSilu{Unary::kSilu};
+  constexpr Unary kRelu{Unary::kRelu};
+  static const std::vector<NamedProblem> problems{
+      Layer({2, 19, 21, 64}, 64, 3)
+          .then(kSilu)
+          .from(f16(128))
+          .to(f16(192))
+          .adding(kAfter, f16(128))
+          .named("bottleneck"),
+      Layer({3, 13, 17, 96}, 128, 1).then(kRelu).adding(kBefore, f16(128)).named("pointwise"),
+      Layer({2, 23, 30, 32}, 48, 3, 2).then(kSilu).named("strided"),
+      Layer({2, 15, 14, 128}, 72, 1, 2).named("strided_pointwise"),
+      Layer({1, 7, 7, 384}, 256, 3).then(kRelu).named("deep"),
+      Layer({1, 27, 33, 16}, 16, 3).then({Unary::kLeakyRelu, 0.1F}).named("narrow"),
+      Layer({2, 11, 9, 8}, 8, 3).then({Unary::kClip, 0, 1}).from(f16(24)).named("narrowest"),
+      Layer({1, 17, 18, 80}, 80, 3).then({Unary::kMish}).named("channel_tail"),
+      Layer({2, 10, 13, 72}, 255, 1).then({Unary::kSigmoid}).to(f32(255)).named("head"),
+      Layer({1, 13, 20, 128}, 36, 3).to(f16(36)).named("filter_tail"),
+      Layer({1, 12, 12, 51}, 51, 3).from(f16(56)).adding(kAfter, f32(52)).named("odd_in_padding"),
+      Layer({1, 9, 14, 21}, 13, 3)
+          .then({Unary::kGelu})
+          .from(f16(23, false))
+          .to(f16(15, false))
+          .adding(kBefore, f16(13, false))
+          .named("unaligned"),
+      Layer({5, 1, 1, 512}, 100, 1).to(f32(100)).named("classifier"),
+      Layer({2, 37, 41, 3}, 16, 3, 2).then(kSilu).from(f16(4)).named("stem"),
+      Layer({1, 33, 30, 3}, 64, 7, 2).then(kRelu).from(f16(4)).named("wide_stem"),
+      Layer({1, 18, 19, 1}, 32, 3).then({Unary::kHardSwish}).from(f16(4)).named("grey_stem"),
+      Layer({1, 32, 48, 3}, 24, 1).window({{4, 4}, {4, 4}}).named("patches"),
+      Layer({2, 14, 16, 32}, 40, 1)
+          .window({{3, 3}, {1, 1}, {2, 3}, {2, 3}, {2, 3}})
+          .then({Unary::kGeluTanh})
+          .named("dilated"),
+      Layer({2, 16, 19, 48}, 24, 1)
+          .window({{2, 5}, {2, 1}, {1, 1}, {0, 3}, {1, 0}})
+          .then({Unary::kHardSigmoid, 0.2F, 0.5F})
+          .named("lopsided"),
+      Layer({1, 20, 22, 16}, 32, 1).window({{3, 3}, {3, 2}, {1, 2}}).named("unpadded"),
+      Layer({2, 6, 5, 16}, 16, 1).window({{1, 1}, {1, 1}, {1, 1}, {1, 2}, {2, 1}}).named("framed"),
+      Layer({1, 11, 12, 64}, 96, 3).groups(4).adding(kAfter, f16(96)).named("grouped"),
+      Layer({1, 10, 9, 6}, 12, 3).groups(6).named("multiplier"),
+      Layer({2, 13, 15, 40}, 40, 3)
+          .groups(40)
+          .then(kSilu)
+          .from(f16(64))
+          .adding(kAfter, f16(48))
+          .named("depthwise"),
+      Layer({1, 17, 14, 13}, 13, 5, 2).groups(13).from(f16(14)).named("depthwise_tail"),
+      Layer({1, 9, 10, 12}, 12, 7).groups(12).from(f32(12)).to(f32(12)).named("depthwise_fp32"),
+      Layer({2, 12, 11, 20}, 70, 3)
+          .then(kSilu)
+          .from(f32(24))
+          .to(f32(72))
+          .adding(kBefore, f32(70, false))
+          .named("fp32"),
+      Layer({1, 15, 16, 3}, 10, 3, 2).from(f32(3)).named("fp32_to_fp16"),
+  };
+  return problems;
+}
+
+const ConvProblem& problem_named(std::string_view name) {
+  return sweep()
+      .at(std::ranges::find(sweep(), name, &NamedProblem::name) - sweep().begin())
+      .problem;
+}
+
+void GpuTest::SetUp() {
+  try {
+    static const std::shared_ptr<const Device> device = Device::open(0);
+    scope_.emplace(*device);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kDeviceUnavailable) throw;
+    GTEST_SKIP() << "needs a GPU: " << error.what();
+  }
+}
+
+ScopedVariable::ScopedVariable(const char* name, const std::string& value) : name_(name) {
+  if (const char* before = std::getenv(name)) before_ = before;
+  ::setenv(name, value.c_str(), 1);
+}
+
+ScopedVariable::~ScopedVariable() {
+  if (before_) {
+    ::setenv(name_, before_->c_str(), 1);
+  } else {
+    ::unsetenv(name_);
+  }
+}
+
+}  // namespace besra::cuda::test

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include "backends/cuda/conv/conv.hpp"
+#include "backends/cuda/driver/device.hpp"
+
+namespace besra::cuda::test {
+
+struct NamedProblem {
+  std::string name;
+  ConvProblem problem;
+};
+inline std::ostream& operator<<(std::ostream& stream, const NamedProblem& named) {
+  return stream << to_string(named.problem);
+}
+
+/// Small layers that between them have every kind of window, tail, view and epilogue.
+const std::vector<NamedProblem>& sweep();
+const ConvProblem& problem_named(std::string_view name);
+
+inline const DeviceInfo kT4{"T4", 75, 40, 65536, 4 << 20};
+inline const DeviceInfo kA10{"A10", 86, 72, 101376, 6 << 20};
+inline const DeviceInfo kH100{"H100", 90, 132, 232448, 50 << 20};
+
+/// Makes the first GPU current, or skips the test.
+class GpuTest : public testing::Test {
+ protected:
+  void SetUp() override;
+
+ private:
+  std::optional<Device::Scope> scope_;
+};
+
+/// Sets an environment variable while it lasts.
+class ScopedVariable {
+ public:
+  ScopedVariable(const char* name, const std::string& value);
+  ScopedVariable(const ScopedVariable&) = delete;
+  ScopedVariable& operator=(const ScopedVariable&) = delete;
+  ~ScopedVariable();
+
+ private:
+  const char* name_;
+  std::optional<std::string> before_;
+};
+
+}  // namespace besra::cuda::test

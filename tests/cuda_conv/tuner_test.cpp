@@ -1,0 +1,78 @@
+#include "backends/cuda/conv/tuner.hpp"
+
+#include "backends/cuda/conv/choices.hpp"
+#include "backends/cuda/conv/trial.hpp"
+#include "besra/log.hpp"
+#include "cuda_conv/problems.hpp"
+#include "support/files.hpp"
+#include "support/tensors.hpp"
+
+namespace besra::cuda::test {
+namespace {
+
+class ConvTuner : public GpuTest {
+ protected:
+  ConvTuner() {
+    set_log_callback([this](LogLevel level, std::string_view message) {
+      EXPECT_NE(level, LogLevel::kWarning) << message;
+      if (message.ends_with(" us")) ++trials_;
+    });
+  }
+  ~ConvTuner() override { set_log_callback({}); }
+
+  /// How many candidates it times.
+  int trials_of(const TuningOptions& options) {
+    trials_ = 0;
+    tactics = choose_conv_tactics(problems, options);
+    return trials_;
+  }
+
+  const std::vector<ConvProblem> problems{problem_named("narrowest"), problem_named("framed"),
+                                          problem_named("narrowest")};
+  std::vector<ConvTactic> tactics;
+
+ private:
+  besra::test::TempFolder cache_;
+  ScopedVariable variable_{"BESRA_CACHE_DIR", cache_.path()};
+  int trials_ = 0;
+};
+
+TEST_F(ConvTuner, ChecksOneCandidateHoweverShortTheTimeAndThenTrustsItsCache) {
+  EXPECT_EQ(trials_of({.seconds = 1e-9}), 2);
+  const std::vector<ConvTactic> first = tactics;
+  EXPECT_EQ(first[0], first[2]);
+  EXPECT_EQ(trials_of({.seconds = 1e-9}), 0);
+  EXPECT_EQ(tactics, first);
+}
+
+TEST_F(ConvTuner, SearchesAgainOnlyIfGivenMoreTime) {
+  trials_of({.seconds = 1e-9});
+  EXPECT_GE(trials_of({.seconds = 1}), 2);
+  const std::vector<ConvTactic> tuned = tactics;
+  EXPECT_EQ(trials_of({.seconds = 0}), 0);
+  EXPECT_EQ(tactics, tuned);
+}
+
+TEST_F(ConvTuner, GuessesWithoutTimeOrWorkspaceAndCachesNoGuess) {
+  const DeviceInfo& device = Device::current().info();
+  for (const TuningOptions& options :
+       {TuningOptions{.seconds = 0}, TuningOptions{.workspace_limit = 4096, .seconds = 1}}) {
+    EXPECT_EQ(trials_of(options), 0);
+    EXPECT_EQ(tactics[1], conv_candidates(problems[1], device).front());
+    EXPECT_FALSE(conv::load_choice(problems[1], device));
+  }
+}
+
+TEST_F(ConvTuner, RejectsAResultThatDiffersFromThePlainOne) {
+  const ConvProblem& problem = problems[0];
+  const ConvTactic tactic = conv_candidates(problem, Device::current().info()).front();
+  const conv::TrialWeights weights(problem);
+  Kernels kernels;
+  conv::TrialBench bench(kernels);
+  EXPECT_TRUE(bench.run(problem, tactic, weights.pack(problem, tactic), weights.plain));
+  weights.weights.values<float>().back() += 0.05F;
+  EXPECT_FALSE(bench.run(problem, tactic, weights.pack(problem, tactic), weights.plain));
+}
+
+}  // namespace
+}  // namespace besra::cuda::test
