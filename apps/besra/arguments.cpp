@@ -2,118 +2,55 @@
 
 #include <CLI/CLI.hpp>
 
+#include "besra/error.hpp"
 #include "besra/version.hpp"
 #include "commands.hpp"
-#include "core/limits.hpp"
+#include "formats/config/settings.hpp"
 
 namespace besra::cli {
 namespace {
 
-template <class T>
-using Choices = std::vector<std::pair<std::string, T>>;
+using enum Setting::Group;
 
-/// A flag whose value is one of a few words. `Target` is T, or an optional T.
-template <class T, class Target>
-CLI::Option* add_choice(CLI::App& app, const std::string& flag, Target& target,
-                        const Choices<T>& choices, const std::string& help) {
+void add_format(CLI::App& command, Arguments& arguments,
+                const std::vector<std::pair<std::string, Format>>& formats) {
   std::vector<std::string> words;
-  for (const auto& choice : choices) words.push_back(choice.first);
-  const auto choose = [&target, choices](const std::string& word) {
-    target = std::ranges::find(choices, word, &std::pair<std::string, T>::first)->second;
+  words.reserve(formats.size());
+  for (const auto& format : formats) words.push_back(format.first);
+  const auto choose = [&arguments, formats](const std::string& word) {
+    arguments.format =
+        std::ranges::find(formats, word, &std::pair<std::string, Format>::first)->second;
   };
-  return app.add_option_function<std::string>(flag, choose, help)
+  command.add_option_function<std::string>("--format", choose, "Default: table")
       ->transform(CLI::IsMember(words, CLI::ignore_case))
       ->type_name("");
 }
 
-/// A flag whose value is a few numbers with `separator` between them.
-template <class T, class Apply>
-CLI::Option* add_numbers(CLI::App& app, const std::string& flag, const std::string& form,
-                         char separator, const std::vector<std::size_t>& counts, Apply apply,
-                         const std::string& help) {
-  const auto parse = [=](const std::string& text) {
-    std::vector<T> numbers;
-    bool valid = true;
-    for (const std::string& word : CLI::detail::split(CLI::detail::to_lower(text), separator)) {
-      valid &= CLI::detail::lexical_cast(CLI::detail::trim_copy(word), numbers.emplace_back());
-    }
-    if (!valid || (!counts.empty() && std::ranges::count(counts, numbers.size()) == 0)) {
-      throw CLI::ValidationError(flag, "expected " + form + ", not '" + text + "'");
-    }
-    apply(numbers);
-  };
-  return app.add_option_function<std::string>(flag, parse, help)->type_name(form);
+const char* title_of(Setting::Group group) {
+  if (group == kPreprocess) return "Pre-processing (each defaults to the model's own)";
+  if (group == kDevice) return "Where to run";
+  return group == kModel ? "Options" : "Post-processing (each defaults to the model's own)";
 }
 
-CLI::Option* add_triple(CLI::App& app, const std::string& flag,
-                        std::optional<std::array<float, 3>>& target, const std::string& help) {
-  const auto apply = [&target](const std::vector<float>& n) {
-    target = {n.front(), n[n.size() / 2], n.back()};
-  };
-  return add_numbers<float>(app, flag, "A,B,C", ',', {1, 3}, apply, help);
-}
-
-void add_device_flags(CLI::App& app, Options& options) {
-  app.option_defaults()->group("Where to run");
-  app.add_option("--device", options.device, "cpu (the default), cuda or cuda:N");
-  app.add_option("--backend", options.backend, "'reference' for the slow, plain kernels");
-  add_choice<Precision>(app, "--precision", options.precision,
-                        {{"fp32", Precision::kFp32}, {"fp16", Precision::kFp16}},
-                        "Default: fp32 on a CPU, fp16 on a GPU");
-  app.add_option("--threads", options.threads, "Default: all the cores that the process may use")
-      ->check(CLI::Range(0, limits::kThreads));
-  const auto set_batch = [&options](const std::vector<int>& n) {
-    options.batch = {n.size() == 1 ? 1 : n.front(), n[n.size() / 2], n.back()};
-  };
-  add_numbers<int>(app, "--batch", "N|MIN,OPT,MAX", ',', {1, 3}, set_batch, "Images at a time");
-}
-
-void add_preprocess_flags(CLI::App& app, PreprocessOptions& options) {
-  app.option_defaults()->group("Pre-processing (each defaults to the model's own)");
-  const auto set_size = [&options](const std::vector<int>& n) {
-    options.size = {n.front(), n.back()};
-  };
-  add_numbers<int>(app, "--size", "WxH", 'x', {1, 2}, set_size, "The network's input size");
-  add_choice<ResizeMode>(app, "--resize", options.resize,
-                         {{"letterbox", ResizeMode::kLetterbox},
-                          {"top-left", ResizeMode::kTopLeft},
-                          {"stretch", ResizeMode::kStretch}},
-                         "How the image is fitted to that size");
-  add_choice<Interpolation>(app, "--interpolation", options.interpolation,
-                            {{"bilinear", Interpolation::kBilinear},
-                             {"bicubic", Interpolation::kBicubic},
-                             {"nearest", Interpolation::kNearest},
-                             {"antialias", Interpolation::kAntialias}},
-                            "The first three as in OpenCV, the last as Pillow's bilinear");
-  app.add_option("--pad-value", options.pad_value, "The padding's pixel value, from 0 to 255");
-  add_choice<ColorOrder>(app, "--color", options.color,
-                         {{"rgb", ColorOrder::kRgb}, {"bgr", ColorOrder::kBgr}},
-                         "The order of the network's channels");
-  add_triple(app, "--mean", options.mean, "The input is (pixel - mean) / std...");
-  add_triple(app, "--std", options.std, "...on pixels from 0 to 255");
-}
-
-void add_head_flags(CLI::App& app, Options& options) {
-  app.option_defaults()->group("Post-processing (each defaults to the model's own)");
-  app.add_option("--head", options.head, "The model's family, where it cannot be told")
-      ->type_name("NAME");
-  app.add_option("--labels", options.labels, "Class names, one a line")->type_name("FILE");
-}
-
-void add_selection_flags(CLI::App& app, DetectOptions& selection) {
-  app.add_option("--score", selection.score, "Keeps boxes that score above this")
-      ->check(CLI::Range(0.0, 1.0));
-  app.add_option("--iou", selection.iou, "Drops boxes that overlap a better one by more")
-      ->check(CLI::Range(0.0, 1.0));
-  app.add_option("--top-k", selection.top_k, "How many boxes enter NMS; 0 for all");
-  app.add_option("--max-detections", selection.max_detections, "How many leave it; 0 for all");
-  const auto set_classes = [&selection](const std::vector<int>& ids) { selection.classes = ids; };
-  add_numbers<int>(app, "--classes", "ID,ID,...", ',', {}, set_classes, "Keeps only these classes");
-  add_choice<NmsMode>(
-      app, "--nms", selection.nms,
-      {{"class", NmsMode::kClass}, {"agnostic", NmsMode::kAgnostic}, {"none", NmsMode::kNone}},
-      "Which boxes compete");
-  app.add_flag("--multi-label", selection.multi_label, "Reports every class of a box that passes");
+/// The flags that a config file can stand in for.
+void add_settings(CLI::App& command, Arguments& arguments,
+                  std::initializer_list<Setting::Group> groups) {
+  for (const Setting& setting : settings_of(arguments.options, arguments.selection)) {
+    if (std::ranges::count(groups, setting.group) == 0) continue;
+    const std::string flag = "--" + setting.name;
+    const auto read = [flag, field = setting.field](const std::string& text) {
+      try {
+        field.read(text);
+      } catch (const Error& error) {
+        throw CLI::ValidationError(flag, error.what());
+      }
+    };
+    CLI::Option* option = setting.field.form.empty()
+                              ? command.add_flag_callback(
+                                    flag, [read] { read("true"); }, setting.help)
+                              : command.add_option_function<std::string>(flag, read, setting.help);
+    option->type_name(setting.field.form)->group(title_of(setting.group));
+  }
 }
 
 CLI::App& add_command(CLI::App& app, Arguments& arguments, const std::string& name,
@@ -123,8 +60,7 @@ CLI::App& add_command(CLI::App& app, Arguments& arguments, const std::string& na
   command.add_option("MODEL", arguments.model, "A model or config file, or hf:OWNER/NAME")
       ->required()
       ->type_name("");
-  command.add_option("--weights", arguments.options.weights, "The second file of a two-file model")
-      ->type_name("FILE");
+  add_settings(command, arguments, {kModel});
   return command;
 }
 
@@ -133,21 +69,17 @@ void add_detect(CLI::App& app, Arguments& arguments) {
   command.add_option("INPUT", arguments.inputs, "Images, or folders of them")
       ->required()
       ->type_name("");
-  add_choice<Format>(command, "--format", arguments.format,
-                     {{"table", Format::kTable},
-                      {"jsonl", Format::kJsonLines},
-                      {"coco", Format::kCoco},
-                      {"yolo", Format::kYolo}},
-                     "Default: table");
+  add_format(command, arguments,
+             {{"table", Format::kTable},
+              {"jsonl", Format::kJsonLines},
+              {"coco", Format::kCoco},
+              {"yolo", Format::kYolo}});
   command.add_option("--draw", arguments.draw_folder, "Writes each image here, with its boxes")
       ->type_name("DIR");
   command
       .add_option("--output-dir", arguments.output_folder, "With --format yolo: a .txt an image")
       ->type_name("DIR");
-  add_device_flags(command, arguments.options);
-  add_preprocess_flags(command, arguments.options.preprocess);
-  add_head_flags(command, arguments.options);
-  add_selection_flags(command, arguments.selection);
+  add_settings(command, arguments, {kDevice, kPreprocess, kHead, kSelection});
 }
 
 void add_run(CLI::App& app, Arguments& arguments) {
@@ -158,19 +90,21 @@ void add_run(CLI::App& app, Arguments& arguments) {
       .add_option("--output-dir", arguments.output_folder, "Gets 0.npy, 1.npy... in output order")
       ->required()
       ->type_name("DIR");
-  add_device_flags(command, arguments.options);
+  add_settings(command, arguments, {kDevice});
 }
 
 void add_report_format(CLI::App& command, Arguments& arguments) {
-  add_choice<Format>(command, "--format", arguments.format,
-                     {{"table", Format::kTable}, {"json", Format::kJson}}, "Default: table");
+  add_format(command, arguments, {{"table", Format::kTable}, {"json", Format::kJson}});
 }
 
 void add_inspect(CLI::App& app, Arguments& arguments) {
   CLI::App& command =
       add_command(app, arguments, "inspect", inspect, "Says what a model is, and what is assumed");
-  add_preprocess_flags(command, arguments.options.preprocess);
-  add_head_flags(command, arguments.options);
+  command
+      .add_option("--write-config", arguments.config_file,
+                  "Writes what was found, and these flags, as a new config file")
+      ->type_name("FILE");
+  add_settings(command, arguments, {kPreprocess, kHead});
 }
 
 void add_bench(CLI::App& app, Arguments& arguments) {
@@ -181,10 +115,7 @@ void add_bench(CLI::App& app, Arguments& arguments) {
   command.add_option("--runs", arguments.runs, "Default: as many as fit in two seconds")
       ->check(CLI::Range(1, 1'000'000));
   command.add_flag("--profile", arguments.profile, "Also times each layer");
-  add_device_flags(command, arguments.options);
-  add_preprocess_flags(command, arguments.options.preprocess);
-  add_head_flags(command, arguments.options);
-  add_selection_flags(command, arguments.selection);
+  add_settings(command, arguments, {kDevice, kPreprocess, kHead, kSelection});
 }
 
 }  // namespace

@@ -24,6 +24,7 @@ struct Arguments {
   Format format = Format::kTable;
   std::filesystem::path output_folder;
   std::filesystem::path draw_folder;
+  std::filesystem::path config_file;
 
   std::filesystem::path image;
   std::optional<int> runs;

@@ -3,7 +3,7 @@
 #include "commands.hpp"
 #include "console.hpp"
 #include "core/text.hpp"
-#include "formats/load.hpp"
+#include "formats/open.hpp"
 #include "made_up.hpp"
 #include "runtime/image_runner.hpp"
 #include "runtime/network_runner.hpp"
@@ -109,9 +109,11 @@ void print_table(const Timings& timings, int batch) {
 
 }  // namespace
 
-ExitStatus bench(const Arguments& arguments) {
+ExitStatus bench(const Arguments& given) {
+  auto [model, config] = open_model(given.model, given.options);
+  Arguments arguments = given;
+  arguments.options = config.options;
   const Image image = arguments.image.empty() ? made_up_picture() : read_image(arguments.image);
-  Model model = load_model(arguments.model, arguments.options);
   const Survey found = survey(model, arguments.options, {image.width(), image.height()});
   Timings timings = time_network(arguments, found);
   if (found.head_problem.empty()) {

@@ -1,27 +1,28 @@
-#include "besra/detector.hpp"
 #include "commands.hpp"
 #include "console.hpp"
 #include "core/error.hpp"
+#include "formats/open.hpp"
 #include "image/image_files.hpp"
 #include "result_writer.hpp"
+#include "runtime/image_runner.hpp"
 
 namespace besra::cli {
 namespace {
 
 class DetectCommand {
  public:
-  explicit DetectCommand(const Arguments& arguments)
+  DetectCommand(const Arguments& arguments, OpenedModel opened)
       : arguments_(arguments),
-        detector_(arguments.model, arguments.options),
+        batch_size_(opened.config.options.batch.opt),
+        detector_(arguments.model.string(), std::move(opened.model), opened.config.options),
         sources_(find_sources()),
-        writer_(arguments, sources_, detector_.labels()),
+        writer_(arguments, sources_, detector_.model().labels),
         progress_(sources_.size()) {}
 
   ExitStatus run() {
     // Wrong thresholds are wrong usage, whatever the images are.
     detector_.detect(std::span<const ImageView>(), arguments_.selection);
-    const std::size_t batch_size = arguments_.options.batch.opt;
-    ReadAhead reader(sources_, batch_size);
+    ReadAhead reader(sources_, batch_size_);
     std::vector<Picture> batch;
     for (const fs::path& source : sources_) {
       try {
@@ -29,7 +30,7 @@ class DetectCommand {
       } catch (const std::exception& error) {
         skip(error.what());
       }
-      if (batch.size() == batch_size || &source == &sources_.back()) {
+      if (batch.size() == batch_size_ || &source == &sources_.back()) {
         process(batch);
         batch.clear();
       }
@@ -91,7 +92,8 @@ class DetectCommand {
 
   const Arguments& arguments_;
   ExitStatus status_ = kSuccess;
-  Detector detector_;
+  std::size_t batch_size_;
+  ImageRunner detector_;
   std::vector<fs::path> sources_;
   ResultWriter writer_;
   ProgressBar progress_;
@@ -103,7 +105,7 @@ ExitStatus detect(const Arguments& arguments) {
   require(arguments.output_folder.empty() || arguments.format == Format::kYolo,
           ErrorCode::kInvalidArgument,
           "--output-dir goes with --format yolo; the other formats are printed");
-  return DetectCommand(arguments).run();
+  return DetectCommand(arguments, open_model(arguments.model, arguments.options)).run();
 }
 
 }  // namespace besra::cli

@@ -4,7 +4,7 @@
 #include "commands.hpp"
 #include "console.hpp"
 #include "core/text.hpp"
-#include "formats/load.hpp"
+#include "formats/open.hpp"
 #include "lower/lower.hpp"
 #include "survey.hpp"
 
@@ -118,11 +118,22 @@ std::vector<std::string> describe_backends() {
   return lines;
 }
 
+void write_config(const fs::path& path, const Config& config, const Survey& found) {
+  require(!config.clustering, ErrorCode::kInvalidArgument,
+          "a Besra config file cannot say all that a DeepStream one does. Go on using that, or "
+          "inspect its model, {}",
+          config.model.string());
+  require(!fs::exists(path), ErrorCode::kIo, "{}: exists already; name a new file, or remove it",
+          path.string());
+  const Model* completed = found.head_problem.empty() ? &found.model : nullptr;
+  write_file(path, bytes_of(draft_config(config, completed, path.parent_path())));
+}
+
 }  // namespace
 
 ExitStatus inspect(const Arguments& arguments) {
-  const Survey found =
-      survey(load_model(arguments.model, arguments.options), arguments.options, kTypicalPhoto);
+  const auto [imported, config] = open_model(arguments.model, arguments.options);
+  const Survey found = survey(imported, config.options, kTypicalPhoto);
   const Model& model = found.model;
   print_section("Model", {fmt::format("{} ({})", arguments.model.string(), model.format)});
   print_section("Inputs", describe(model.network.inputs));
@@ -143,6 +154,7 @@ ExitStatus inspect(const Arguments& arguments) {
   }
   print_section("Notes", model.notes);
   print_section("Back ends", describe_backends());
+  if (!arguments.config_file.empty()) write_config(arguments.config_file, config, found);
   return kSuccess;
 }
 

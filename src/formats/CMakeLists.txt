@@ -7,3 +7,6 @@ find_package(CURL 7.85 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 target_include_directories(besra_formats SYSTEM PRIVATE ${CURL_INCLUDE_DIRS})
 target_link_libraries(besra_formats PUBLIC nlohmann_json::nlohmann_json PRIVATE ${CMAKE_DL_LIBS})
+
+pkg_check_modules(CONFIG_PARSERS REQUIRED IMPORTED_TARGET yaml-cpp inih)
+target_link_libraries(besra_formats PRIVATE PkgConfig::CONFIG_PARSERS)

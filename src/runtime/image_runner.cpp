@@ -1,6 +1,7 @@
 #include "runtime/image_runner.hpp"
 
 #include "backends/registry/registry.hpp"
+#include "detect/cluster.hpp"
 #include "heads/heads.hpp"
 #include "lower/lower.hpp"
 
@@ -29,7 +30,10 @@ void ImageRunner::prepare() {
 
 std::vector<Detections> ImageRunner::detect(std::span<const ImageView> images,
                                             const DetectOptions& options) {
-  const Selection selection = selection_for(options);
+  Selection selection = selection_for(options);
+  const std::optional<Clustering>& clustering = model().head.clustering;
+  // Clustering needs every box, so it applies the limit itself.
+  const int limit = clustering ? std::exchange(selection.max_detections, 0) : 0;
   std::vector<ImageView> views;
   std::vector<Size> sizes;
   for (const ImageView& image : images) {
@@ -48,7 +52,13 @@ std::vector<Detections> ImageRunner::detect(std::span<const ImageView> images,
                   std::span(results).subspan(first, last - first));
     });
   }
-  for (Detections& result : results) add_labels(result);
+  for (Detections& result : results) {
+    if (clustering) {
+      const Placement placement = place(*model().preprocess, {result.width, result.height});
+      cluster(result, overridden(*clustering, options), selection, placement, limit);
+    }
+    add_labels(result);
+  }
   return results;
 }
 

@@ -1,6 +1,6 @@
 #include "besra/session.hpp"
 
-#include "formats/load.hpp"
+#include "formats/open.hpp"
 #include "runtime/network_runner.hpp"
 
 namespace besra {
@@ -10,8 +10,10 @@ class Session::Impl : public NetworkRunner {
   using NetworkRunner::NetworkRunner;
 };
 
-Session::Session(const std::filesystem::path& model, const Options& options)
-    : impl_(std::make_unique<Impl>(model.string(), load_model(model, options).network, options)) {}
+Session::Session(const std::filesystem::path& model, const Options& options) {
+  auto [imported, config] = open_model(model, options);
+  impl_ = std::make_unique<Impl>(model.string(), std::move(imported.network), config.options);
+}
 Session::Session(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 Session::Session(Session&&) noexcept = default;
 Session& Session::operator=(Session&&) noexcept = default;

@@ -1,0 +1,72 @@
+#include <yaml-cpp/yaml.h>
+
+#include "formats/config/config.hpp"
+#include "formats/config/settings.hpp"
+
+namespace besra {
+namespace {
+
+template <class T>
+std::string as_yaml(const T& value) {
+  YAML::Emitter emitter;
+  emitter << YAML::Flow << value;
+  return emitter.c_str();
+}
+
+std::string seen_from(const fs::path& folder, const fs::path& path) {
+  if (path.string().starts_with("hf:")) return path.string();
+  // Only the folders are resolved: side files lie beside a link, not beside its target.
+  const fs::path parent =
+      fs::proximate(fs::absolute(path).parent_path(), folder.empty() ? "." : folder);
+  return (parent / path.filename()).lexically_normal().string();
+}
+
+/// Sets what `config` leaves open as the model was found to have it.
+void complete(Config& config, const Model& found) {
+  const Preprocess& p = *found.preprocess;
+  Options own{
+      .head = found.head.family,
+      .preprocess = {
+          .interpolation = p.interpolation, .color = p.color, .mean = p.mean, .std = p.std}};
+  if (p.size != Size{}) {
+    own.preprocess.size = p.size;
+    own.preprocess.resize = p.resize;
+    const bool pads_with_grey =
+        p.resize != ResizeMode::kStretch && std::ranges::count(p.pad, p.pad[0]) == 3;
+    if (pads_with_grey) own.preprocess.pad_value = p.pad[0];
+  }
+  config.options = merged(config.options, own);
+  const Selection& s = found.head.defaults;
+  config.detect = {s.score, s.iou, s.top_k, s.max_detections, s.nms, s.classes, s.multi_label};
+}
+
+}  // namespace
+
+std::string draft_config(Config config, const Model* found, const fs::path& folder) {
+  std::string text = "# Name this file wherever Besra takes a model. Flags override it.\n";
+  if (found != nullptr) {
+    complete(config, *found);
+  } else {
+    text += "# The head could not be told. Choose one from docs/models.md, and check the input.\n";
+  }
+  text += fmt::format("version: 1\nmodel: {}\n", as_yaml(seen_from(folder, config.model)));
+
+  auto group = Setting::Group::kModel;
+  for (const Setting& setting : settings_of(config.options, config.detect)) {
+    const Setting::Field& field = setting.field;
+    const std::string value = field.written();
+    if (std::exchange(group, setting.group) != setting.group) text += '\n';
+    std::string entry = setting.name + ": ";
+    if (!value.empty()) {
+      entry += as_yaml(field.is_path ? seen_from(folder, value) : value);
+    } else if (setting.name == "labels" && !config.labels.empty()) {
+      entry += as_yaml(config.labels);
+    } else {
+      entry = fmt::format("# {}{}", entry, field.form.empty() ? "true" : field.form);
+    }
+    text += fmt::format("{:<30}  # {}\n", entry, setting.help);
+  }
+  return text;
+}
+
+}  // namespace besra

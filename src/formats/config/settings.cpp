@@ -1,0 +1,192 @@
+#include "formats/config/settings.hpp"
+
+#include <ranges>
+
+#include "core/limits.hpp"
+#include "core/text.hpp"
+#include "formats/config/numbers.hpp"
+
+namespace besra {
+namespace {
+
+using Field = Setting::Field;
+
+constexpr float kLargest = 1e6F;
+constexpr int kLargestCount = 1'000'000'000;
+
+/// A field that counts as not set while it equals `unset`.
+template <class T, class Parse, class Format>
+Field field_of(T& target, const T& unset, std::string form, Parse parse, Format format) {
+  return {std::move(form), [&target, parse](std::string_view text) { target = parse(text); },
+          [&target, unset, format] { return target == unset ? std::string() : format(target); }};
+}
+
+template <class T, class Parse, class Format>
+Field field_of(std::optional<T>& target, std::string form, Parse parse, Format format) {
+  return field_of(target, std::optional<T>(), std::move(form), parse,
+                  [format](const std::optional<T>& value) { return format(*value); });
+}
+
+std::string with_commas(const auto& values) { return fmt::format("{}", fmt::join(values, ",")); }
+
+template <class T>
+Field number(std::optional<T>& target, const char* form, T most) {
+  const auto parse = [most](std::string_view text) { return parse_number<T>(text, 0, most); };
+  return field_of(target, form, parse, [](T value) { return fmt::to_string(value); });
+}
+
+Field word(std::string& target, const char* form) {
+  return field_of(target, {}, form, lowercase, [](const std::string& text) { return text; });
+}
+
+Field path(fs::path& target) {
+  return {"FILE", [&target](std::string_view text) { target = text; },
+          [&target] { return target.string(); }, true};
+}
+
+/// `words` name the values of T in order, from `first` on.
+template <class T, class Target>
+Field choice(Target& target, const std::vector<std::string>& words, int first = 0) {
+  const auto parse = [=](std::string_view text) {
+    const auto found = std::ranges::find(words, lowercase(text));
+    require(found != words.end(), "expected one of {}, not '{}'", fmt::join(words, ", "),
+            printable(text));
+    return static_cast<T>(found - words.begin() + first);
+  };
+  const auto format = [=](const std::optional<T>& value) {
+    return words.at(static_cast<int>(*value) - first);
+  };
+  return field_of(target, Target(), fmt::format("{}", fmt::join(words, "|")), parse, format);
+}
+
+Field toggle(bool& target) {
+  const auto parse = [](std::string_view text) {
+    const std::string word = lowercase(text);
+    const bool on = word == "true" || word == "yes" || word == "1";
+    require(on || word == "false" || word == "no" || word == "0",
+            "expected true or false, not '{}'", printable(text));
+    return on;
+  };
+  return field_of(target, false, "", parse, [](bool) { return std::string("true"); });
+}
+
+Field triple(std::optional<std::array<float, 3>>& target, bool divides) {
+  const auto parse = [divides](std::string_view text) {
+    const std::vector<float> n = parse_numbers(text, -kLargest, kLargest);
+    require(n.size() == 1 || n.size() == 3, "expected A,B,C, not '{}'", printable(text));
+    require(!divides || std::ranges::count(n, 0.0F) == 0, "cannot be 0");
+    return std::array{n.front(), n[n.size() / 2], n.back()};
+  };
+  return field_of(target, "A,B,C", parse, [](const auto& values) { return with_commas(values); });
+}
+
+Field size(std::optional<Size>& target) {
+  const auto parse = [](std::string_view text) {
+    std::string sides = lowercase(text);
+    std::ranges::replace(sides, 'x', ',');
+    const std::vector<int> n = parse_numbers(sides, 1, static_cast<int>(limits::kInputSide));
+    require(n.size() <= 2, "expected WxH, not '{}'", printable(text));
+    return Size{n.front(), n.back()};
+  };
+  return field_of(target, "WxH", parse,
+                  [](Size value) { return fmt::format("{}x{}", value.width, value.height); });
+}
+
+Field class_ids(std::vector<int>& target) {
+  const auto parse = [](std::string_view text) { return parse_numbers(text, 0, kLargestCount); };
+  return field_of(target, {}, "ID,ID,...", parse, [](const auto& ids) { return with_commas(ids); });
+}
+
+Field anchors(std::vector<std::array<float, 2>>& target) {
+  const auto parse = [](std::string_view text) {
+    const std::vector<float> n = parse_numbers(text, 0.0F, kLargest);
+    require(n.size() % 2 == 0, "expected pairs of a width and a height");
+    std::vector<std::array<float, 2>> pairs;
+    for (std::size_t i = 0; i < n.size(); i += 2) pairs.push_back({n[i], n[i + 1]});
+    return pairs;
+  };
+  return field_of(target, {}, "W,H,W,H,...", parse,
+                  [](const auto& pairs) { return with_commas(std::views::join(pairs)); });
+}
+
+Field threads(int& target) {
+  const auto parse = [](std::string_view text) { return parse_number(text, 0, limits::kThreads); };
+  return field_of(target, 0, "N", parse, [](int count) { return std::to_string(count); });
+}
+
+Field batch(BatchRange& target) {
+  const auto read = [&target](std::string_view text) {
+    const std::vector<int> n = parse_numbers(text, 1, limits::kBatch);
+    require((n.size() == 1 || n.size() == 3) && std::ranges::is_sorted(n),
+            "expected N, or MIN,OPT,MAX in rising order, not '{}'", printable(text));
+    target = {n.size() == 1 ? 1 : n.front(), n[n.size() / 2], n.back()};
+  };
+  const auto written = [&target] {
+    const bool unset = target.min == 1 && target.opt == 1 && target.max == 0;
+    return unset ? std::string() : with_commas(std::array{target.min, target.opt, target.max});
+  };
+  return {"N|MIN,OPT,MAX", read, written};
+}
+
+}  // namespace
+
+std::vector<Setting> settings_of(Options& options, DetectOptions& detect) {
+  using enum Setting::Group;
+  PreprocessOptions& p = options.preprocess;
+  return {
+      {kModel, "weights", path(options.weights), "The second file of a two-file model"},
+
+      {kHead, "head", word(options.head, "NAME"), "The model's family, where it cannot be told"},
+      {kHead, "labels", path(options.labels), "Class names, one a line"},
+      {kHead, "anchors", anchors(options.anchors),
+       "For raw heads: in input pixels, finest level first"},
+
+      {kPreprocess, "size", size(p.size), "The network's input size"},
+      {kPreprocess, "resize", choice<ResizeMode>(p.resize, {"letterbox", "top-left", "stretch"}),
+       "How the image is fitted to that size"},
+      {kPreprocess, "interpolation",
+       choice<Interpolation>(p.interpolation, {"bilinear", "bicubic", "nearest", "antialias"}),
+       "As in OpenCV; antialias is Pillow's bilinear"},
+      {kPreprocess, "pad-value", number(p.pad_value, "V", 255.0F),
+       "The padding's pixel value, from 0 to 255"},
+      {kPreprocess, "color", choice<ColorOrder>(p.color, {"rgb", "bgr"}),
+       "The order of the network's channels"},
+      {kPreprocess, "mean", triple(p.mean, false), "The input is (pixel - mean) / std..."},
+      {kPreprocess, "std", triple(p.std, true), "...on pixels from 0 to 255"},
+
+      {kSelection, "score", number(detect.score, "T", 1.0F), "Keeps boxes that score above this"},
+      {kSelection, "iou", number(detect.iou, "T", 1.0F),
+       "Drops boxes that overlap a better one by more"},
+      {kSelection, "top-k", number(detect.top_k, "N", kLargestCount),
+       "How many boxes enter NMS; 0 for all"},
+      {kSelection, "max-detections", number(detect.max_detections, "N", kLargestCount),
+       "How many leave it; 0 for all"},
+      {kSelection, "classes", class_ids(detect.classes), "Keeps only these classes"},
+      {kSelection, "nms", choice<NmsMode>(detect.nms, {"class", "agnostic", "none"}),
+       "Which boxes compete"},
+      {kSelection, "multi-label", toggle(detect.multi_label),
+       "Reports every class of a box that passes"},
+
+      {kDevice, "device", word(options.device, "cpu|cuda[:N]"), "Default: cpu"},
+      {kDevice, "backend", word(options.backend, "NAME"),
+       "'reference' for the slow, plain kernels"},
+      {kDevice, "precision", choice<Precision>(options.precision, {"fp32", "fp16"}, 1),
+       "Default: fp32 on a CPU, fp16 on a GPU"},
+      {kDevice, "threads", threads(options.threads),
+       "Default: all the cores that the process may use"},
+      {kDevice, "batch", batch(options.batch), "Images at a time"},
+  };
+}
+
+Options merged(Options preferred, Options fallback) {
+  DetectOptions unused;
+  const std::vector<Setting> targets = settings_of(preferred, unused);
+  const std::vector<Setting> sources = settings_of(fallback, unused);
+  for (std::size_t i = 0; i < targets.size(); ++i) {
+    const std::string text = sources[i].field.written();
+    if (!text.empty() && targets[i].field.written().empty()) targets[i].field.read(text);
+  }
+  return preferred;
+}
+
+}  // namespace besra

@@ -1,0 +1,37 @@
+#pragma once
+
+// The one table of options that the command line and config files share.
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "besra/options.hpp"
+
+namespace besra {
+
+/// An option that is `--name VALUE` as a flag, and `name: VALUE` in a config file.
+struct Setting {
+  enum class Group { kModel, kHead, kPreprocess, kSelection, kDevice };
+
+  /// How one field is read from text, and written as text.
+  struct Field {
+    std::string form;  ///< For help, such as "WxH". Empty for a switch.
+    std::function<void(std::string_view)> read;
+    std::function<std::string()> written;  ///< Empty while the field is not set.
+    bool is_path = false;
+  };
+
+  Group group;
+  std::string name;
+  Field field;
+  std::string help;
+};
+
+/// Every setting, bound to its field of `options` or `detect`.
+std::vector<Setting> settings_of(Options& options, DetectOptions& detect);
+
+/// `preferred`, with the settings that it leaves open taken from `fallback`.
+Options merged(Options preferred, Options fallback);
+
+}  // namespace besra

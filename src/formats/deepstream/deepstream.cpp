@@ -1,0 +1,245 @@
+#include "formats/deepstream/deepstream.hpp"
+
+#include <charconv>
+
+#include "core/limits.hpp"
+#include "core/text.hpp"
+#include "formats/deepstream/key_file.hpp"
+
+namespace besra {
+namespace deepstream {
+namespace {
+
+constexpr int kLargest = 1'000'000;
+
+/// These build TensorRT's engine, load plug-ins, place the model in a pipeline, or colour boxes.
+constexpr std::string_view kWithoutEffect =
+    " model-engine-file int8-calib-file gie-unique-id num-detected-classes custom-lib-path"
+    " parse-bbox-func-name parse-bbox-instance-mask-func-name parse-classifier-func-name"
+    " engine-create-func-name force-implicit-batch-dim output-blob-names output-io-formats"
+    " layer-device-precision strongly-typed enable-dla use-dla-core output-tensor-meta"
+    " tensor-meta-pool-size scaling-compute-hw network-input-order output-instance-mask"
+    " disable-output-host-copy auto-inc-mem max-gpu-mem-per classifier-async-mode classifier-type"
+    " workspace-size border-color bg-color ";
+
+void read_files(Group& property, const fs::path& folder, Config& config) {
+  const std::optional<std::string> onnx = property.text("onnx-file");
+  const std::optional<std::string> cfg = property.text("custom-network-config");
+  const std::optional<std::string> weights = property.text("model-file");
+  require(!property.entries.contains("iou-threshold"),
+          "holds only NMS settings. Name the config_infer_primary file that goes with it");
+  require(onnx || cfg, ErrorCode::kUnsupported,
+          "names no onnx-file and no custom-network-config. Besra cannot run a TensorRT engine, "
+          "or a Caffe, UFF or encrypted TAO model: add onnx-file with the model as ONNX");
+  // DeepStream too prefers a custom network to any other kind.
+  config.model = folder / cfg.value_or(onnx.value_or(""));
+  if (cfg && weights) config.options.weights = folder / *weights;
+  if (const auto labels = property.text("labelfile-path")) config.options.labels = folder / *labels;
+}
+
+void read_preprocess(Group& property, Config& config) {
+  require(!property.text("mean-file"), ErrorCode::kUnsupported,
+          "mean-file is not supported; give the mean of each channel as offsets");
+  PreprocessOptions& p = config.options.preprocess;
+  const float divisor = 1 / property.number("net-scale-factor", 1e-6F, kLargest).value_or(1);
+  // Files write 1/255 with more digits than are right.
+  p.std.emplace().fill(std::abs(divisor - 255) < 1e-3F ? 255 : divisor);
+  const int color = property.integer("model-color-format", 0, 2).value_or(0);
+  p.color = color == 1 ? ColorOrder::kBgr : ColorOrder::kRgb;
+  p.mean.emplace();
+  if (const auto offsets = property.numbers("offsets", -kLargest, kLargest); !offsets.empty()) {
+    require(offsets.size() == (color == 2 ? 1 : 3),
+            "offsets must have one number a channel, not {}", offsets.size());
+    for (std::size_t c = 0; c < 3; ++c) (*p.mean)[c] = offsets[c % offsets.size()];
+  }
+  const bool centred = property.integer("symmetric-padding", 0, 1) == 1;
+  p.resize = ResizeMode::kStretch;
+  if (property.integer("maintain-aspect-ratio", 0, 1) == 1) {
+    p.resize = centred ? ResizeMode::kLetterbox : ResizeMode::kTopLeft;
+    p.pad_value = 0;
+  }
+  if (const auto dims = property.numbers("infer-dims", 1, limits::kInputSide); !dims.empty()) {
+    require(dims.size() == 3, "infer-dims must be channels;height;width");
+    const int first = dims[0] > 3 && dims[2] <= 3 ? 0 : 1;  // Channels may come last.
+    p.size = {static_cast<int>(dims[first + 1]), static_cast<int>(dims[first])};
+  }
+  if (const auto filter = property.integer("scaling-filter", 0, 6); filter && *filter <= 2) {
+    p.interpolation = std::array{Interpolation::kNearest, Interpolation::kBilinear,
+                                 Interpolation::kBicubic}[*filter];
+  } else if (filter) {
+    config.warnings.push_back(
+        fmt::format("scaling-filter={} is not supported; the model's own is used", *filter));
+  }
+}
+
+void read_device(Group& property, std::string_view device, Config& config) {
+  Options& options = config.options;
+  const int gpu = property.integer("gpu-id", 0, 1023).value_or(0);
+  const int mode = property.integer("network-mode", 0, 3).value_or(0);
+  if (const auto size = property.integer("batch-size", 1, limits::kBatch))
+    options.batch = {1, *size, *size};
+  if (!device.starts_with("cuda")) {
+    config.notes.emplace_back("config: gpu-id and network-mode apply only with --device cuda");
+    return;
+  }
+  options.device = fmt::format("cuda:{}", gpu);
+  options.precision = mode == 0 ? Precision::kFp32 : Precision::kFp16;
+  if (mode == 1) config.warnings.emplace_back("network-mode=1 asks for INT8; FP16 is used instead");
+}
+
+void report_pipeline_settings(Group& property, Config& config) {
+  if (property.integer("interval", 0, std::numeric_limits<int>::max() / 2).value_or(0) > 0) {
+    config.warnings.emplace_back(
+        "interval is not applied: Besra runs on every image that it is given");
+  }
+  if (property.integer("process-mode", 1, 2) == 2) {
+    config.warnings.emplace_back(
+        "process-mode=2 is not applied: Besra runs on whole images, not on another model's boxes");
+  }
+}
+
+/// One [class-attrs-...] group, on top of `base`.
+struct ClassAttributes {
+  float score = 0.2F;
+  float iou = 0.3F;
+  Clustering::Rules rules;
+};
+
+ClassAttributes read_attributes(Group& group, ClassAttributes base, int cluster_mode) {
+  const auto fraction = [&](std::string_view key, float& value) {
+    // A threshold above 1 is the usual way to turn a class off.
+    value = std::min(group.number(key, 0, kLargest).value_or(value), 1.0F);
+  };
+  const auto count = [&](std::string_view key, int& value, int least = 0) {
+    value = group.integer(key, least, kLargest).value_or(value);
+  };
+  Clustering::Rules& rules = base.rules;
+  fraction("threshold", base.score);
+  fraction("pre-cluster-threshold", base.score);
+  fraction("post-cluster-threshold", rules.score);
+  fraction("nms-iou-threshold", base.iou);
+  rules.eps = group.number("eps", 0, kLargest).value_or(rules.eps);
+  rules.min_total_score =
+      group.number("dbscan-min-score", 0, kLargest).value_or(rules.min_total_score);
+  count("minboxes", rules.min_boxes);
+  count("group-threshold", rules.group_threshold);
+  count("topk", rules.top_k, -1);
+  count("detected-min-w", rules.least.width);
+  count("detected-min-h", rules.least.height);
+  count("detected-max-w", rules.most.width);
+  count("detected-max-h", rules.most.height);
+  for (const std::string_view key : {"roi-top-offset", "roi-bottom-offset"}) {
+    // Any other offset stays, and is reported as not applied.
+    if (const auto entry = group.entries.find(key);
+        entry != group.entries.end() && entry->second.value == "0") {
+      group.entries.erase(entry);
+    }
+  }
+  // DeepStream applies neither where it does not cluster by score.
+  if (cluster_mode == 0 || cluster_mode == 4) rules.score = 0;
+  if (cluster_mode == 0) rules.top_k = -1;
+  return base;
+}
+
+/// The 2022 versions of DeepStream-Yolo build NMS into the engine, from this file.
+bool read_engine_nms(const fs::path& folder, Config& config) {
+  fs::path path = config.options.weights.parent_path() / "config_nms.txt";
+  if (!fs::exists(path)) path = folder / "config_nms.txt";
+  if (config.options.weights.empty() || !fs::exists(path)) return false;
+  const Bytes bytes = map_file(path);
+  with_context(path.string(), [&] {
+    Group property = parse_key_file(bytes)["property"];
+    const auto score = property.number("score-threshold", 0, 1);
+    const auto iou = property.number("iou-threshold", 0, 1);
+    const auto top_k = property.integer("topk", 1, kLargest);
+    require(score && iou && top_k, "needs score-threshold, iou-threshold and topk in [property]");
+    config.detect.score = std::max(*config.detect.score, *score);
+    config.detect.iou = iou;
+    config.detect.top_k = config.detect.max_detections = top_k;
+    for (auto& [id, own] : config.per_class) own = {.score = std::max(*own.score, *score)};
+  });
+  config.notes.push_back("config: NMS settings from " + path.string());
+  return true;
+}
+
+std::optional<int> class_of(std::string_view group) {
+  constexpr std::string_view kPrefix = "class-attrs-";
+  if (!group.starts_with(kPrefix)) return std::nullopt;
+  int id = 0;
+  const auto result = std::from_chars(group.begin() + kPrefix.size(), group.end(), id);
+  return result.ec == std::errc() && result.ptr == group.end() && id >= 0 ? std::optional(id)
+                                                                          : std::nullopt;
+}
+
+void read_detection(KeyFile& file, const fs::path& folder, Config& config) {
+  Group& property = file["property"];
+  const bool dbscan = property.integer("enable-dbscan", 0, 1) == 1;
+  const std::optional<int> stated_mode = property.integer("cluster-mode", 0, 4);
+  const int mode = stated_mode.value_or(dbscan ? 1 : 2);
+  if (!stated_mode && !dbscan)
+    config.notes.emplace_back("config: no cluster-mode, so NMS is assumed");
+
+  using Mode = Clustering::Mode;
+  const ClassAttributes all = read_attributes(file["class-attrs-all"], {}, mode);
+  Clustering& clustering = config.clustering.emplace();
+  clustering.mode = std::array{Mode::kGroupRectangles, Mode::kDbscan, Mode::kAsIs,
+                               Mode::kDbscanThenNms, Mode::kAsIs}[mode];
+  clustering.rules = all.rules;
+  config.detect = {.score = all.score, .iou = all.iou, .top_k = 0, .max_detections = 0};
+  for (auto& [name, group] : file) {
+    const std::optional<int> id = class_of(name);
+    if (!id) continue;
+    const ClassAttributes own = read_attributes(group, all, mode);
+    config.per_class[*id] = {.score = own.score, .iou = own.iou};
+    clustering.per_class[*id] = own.rules;
+  }
+  for (const float id : property.numbers("filter-out-class-ids", 0, kLargest)) {
+    clustering.per_class[static_cast<int>(id)].dropped = true;
+  }
+  const bool nms = mode == 2 || (mode == 4 && read_engine_nms(folder, config));
+  config.detect.nms = nms ? NmsMode::kClass : NmsMode::kNone;
+  if (clustering.mode != Mode::kAsIs) {
+    config.notes.push_back(
+        fmt::format("config: boxes are merged by {}", mode == 0   ? "grouping rectangles"
+                                                      : mode == 1 ? "DBSCAN"
+                                                                  : "DBSCAN, then NMS"));
+  }
+}
+
+void report_leftovers(const KeyFile& file, Config& config) {
+  for (const auto& [name, group] : file) {
+    for (const auto& [key, entry] : group.entries) {
+      if (kWithoutEffect.find(' ' + key + ' ') != std::string_view::npos) continue;
+      config.warnings.push_back(fmt::format("line {}: {} in [{}] is not applied", entry.line,
+                                            printable(key), printable(name)));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace deepstream
+
+Config read_deepstream_config(const Bytes& bytes, const fs::path& folder, std::string_view device) {
+  using namespace deepstream;
+  KeyFile file = parse_key_file(bytes);
+  Group& property = file["property"];
+  Config config;
+  read_files(property, folder, config);
+  read_preprocess(property, config);
+  read_device(property, device, config);
+  report_pipeline_settings(property, config);
+
+  const bool is_classifier = property.integer("is-classifier", 0, 1) == 1;
+  const int type = property.integer("network-type", 0, 100).value_or(is_classifier ? 1 : 0);
+  require(type != 2, ErrorCode::kUnsupported,
+          "network-type=2, semantic segmentation, is not supported");
+  if (type == 1) {
+    config.detect.score = property.number("classifier-threshold", 0, 1);
+  } else {
+    read_detection(file, folder, config);
+  }
+  report_leftovers(file, config);
+  return config;
+}
+
+}  // namespace besra

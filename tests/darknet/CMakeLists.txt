@@ -1,0 +1,1 @@
+besra_test(darknet besra_runtime)
