@@ -56,7 +56,7 @@ TEST_F(DeepStream, NamesTheModelAndLabelsAndLoadsNoLibrary) {
 TEST_F(DeepStream, PreProcessing) {
   EXPECT_EQ(found("model-color-format=1"), "g67");
   EXPECT_EQ(found("offsets=92;0;0;"), "r75");
-  EXPECT_EQ(found("net-scale-factor=0.0025"), "r75 r26 g21");
+  EXPECT_EQ(found("net-scale-factor=0.0025"), "r75 r29 g21");
   Image strip(96, 32);
   strip.pixels()[0] = 255;
   const auto bottom = [&](const std::string& keys) {

@@ -18,7 +18,8 @@ struct RedHead {
 
   std::string cfg() const {
     return fmt::format(
-        "[route]\nlayers=0\n[maxpool]\nstride={}\n[convolutional]\nfilters={}\nactivation={}\n{}\n",
+        "[route]\nlayers=0\n[maxpool]\npadding=0\nstride={}\n[convolutional]\nfilters={}"
+        "\nactivation={}\n{}\n",
         stride, fields.size(), activation, section);
   }
 
@@ -147,7 +148,7 @@ TEST_F(Heads, AnUnknownKeyIsReportedAndATrainingKeyIsNot) {
   detect({{yolo("jitter=.3\niou_loss=ciou\ncls_normalizer=1"), {0, 0, 0, 0, 20, 20}}});
   EXPECT_THAT(warnings_, IsEmpty());
   detect({{yolo("scale_w_h=2"), {0, 0, 0, 0, 20, 20}}});
-  EXPECT_THAT(warnings_, ElementsAre(testing::HasSubstr("line 17: the key 'scale_w_h' in [yolo]")));
+  EXPECT_THAT(warnings_, ElementsAre(testing::HasSubstr("line 18: the key 'scale_w_h' in [yolo]")));
 }
 
 }  // namespace

@@ -2,8 +2,6 @@
 
 #include <bit>
 
-#include "formats/darknet/darknet.hpp"
-
 namespace besra::test {
 
 std::string weights_file(const Floats& values) {
@@ -26,30 +24,6 @@ std::string wts_file(const std::vector<Floats>& tensors) {
 
 std::string net(int width, int height, int channels) {
   return fmt::format("[net]\nbatch=1\nwidth={}\nheight={}\nchannels={}\n", width, height, channels);
-}
-
-Floats seeded_weights(std::string_view cfg, unsigned seed) {
-  using darknet::Parameter;
-  Floats values;
-  std::uint32_t state = seed;
-  for (const Parameter& parameter : darknet::list_parameters(cfg)) {
-    const int64_t count = element_count(parameter.shape);
-    const bool is_factor =
-        parameter.role == Parameter::kScale || parameter.role == Parameter::kVariance;
-    const float middle = is_factor ? 1 : 0;
-    const float spread =
-        parameter.role == Parameter::kKernel
-            ? std::sqrt(5.0F * static_cast<float>(parameter.shape[0]) / static_cast<float>(count))
-            : 0.2F;
-    values.resize(values.size() + count);
-    // A plain loop and generator, because the largest cfgs have a hundred million values.
-    float* const end = values.data() + values.size();
-    for (float* value = end - count; value != end; ++value) {
-      state = state * 1664525U + 1013904223U;
-      *value = middle + spread * 0x1p-31F * static_cast<float>(static_cast<std::int32_t>(state));
-    }
-  }
-  return values;
 }
 
 std::vector<std::string> summary(const Detections& found) {

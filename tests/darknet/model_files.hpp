@@ -16,8 +16,6 @@ std::string weights_file(const Floats& values);
 std::string wts_file(const std::vector<Floats>& tensors);
 /// The [net] section of a cfg that Darknet trained.
 std::string net(int width, int height, int channels = 3);
-/// Values for each array of a cfg's .weights file, which keep activations near 1 at any depth.
-Floats seeded_weights(std::string_view cfg, unsigned seed);
 
 /// "label score x1 y1 x2 y2" for each detection, rounded.
 std::vector<std::string> summary(const Detections& found);

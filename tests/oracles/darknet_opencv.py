@@ -19,7 +19,6 @@ Array = NDArray[np.float32]
 Section = tuple[str, dict[str, str]]
 
 ROOT = Path(__file__).resolve().parents[2]
-HEADS = ("yolo", "region", "Gaussian_yolo")
 TENSOR_TOLERANCE = 1e-3  # Relative, in the L2 norm.
 BOX_TOLERANCE = 0.1  # Pixels.
 SCORE_TOLERANCE = 1e-3
@@ -105,16 +104,15 @@ class Case:
 
     def opencv(self) -> tuple[list[Array], Array]:
         """The inputs of the heads, and their rows of centre, size, objectness and class scores."""
-        # OpenCV's heads apply a threshold and NMS of their own unless told not to.
+        # OpenCV's heads apply a threshold of their own unless told not to.
         text = re.sub(r"(?m)^thresh *=.*", "", self.text)
-        text = re.sub(r"(?m)^\[(yolo|region)\]", r"\g<0>\nthresh=0\nnms_threshold=0", text)
+        text = re.sub(r"(?m)^\[(yolo|region)\]", r"\g<0>\nthresh=0", text)
         (self.folder / "opencv.txt").write_text(text)
         net = cv2.dnn.readNetFromDarknet(str(self.folder / "opencv.txt"), str(self.weights))
-        names = net.getLayerNames()
-        heads = [i for i, (kind, _) in enumerate(self.layers) if kind in HEADS]
-        before = [[name for name in names if name.endswith(f"_{i - 1}")][-1] for i in heads]
+        names, heads = net.getLayerNames(), net.getUnconnectedOutLayersNames()
+        before = [names[names.index(head) - 2] for head in heads]  # A permutation lies between.
         net.setInput(self.input)
-        outputs = net.forward([*before, *net.getUnconnectedOutLayersNames()])
+        outputs = net.forward([*before, *heads])
         return list(outputs[: len(heads)]), np.concatenate(outputs[len(heads) :])
 
     def box_errors(self, rows: Array) -> tuple[float, float]:
@@ -126,7 +124,10 @@ class Case:
         errors = []
         for item in found:
             box = np.abs(corners - item["box"]).max(axis=1)
-            score = np.abs(rows[:, 5 + item["class_id"]] - item["score"])
+            scores = rows[:, 5 + item["class_id"]]
+            # OpenCV's [region] always applies NMS, which sets a dropped box's score to 0.
+            dropped = (scores == 0) & (self.layers[-1][0] == "region") & (item is not found[0])
+            score = np.where(dropped, 0, np.abs(scores - item["score"]))
             nearest = np.argmin(box / BOX_TOLERANCE + score / SCORE_TOLERANCE)
             errors.append((box[nearest], score[nearest]))
         worst = np.max(errors, axis=0)

@@ -48,7 +48,7 @@ void read_setting(Config& config, const std::string& key, const YAML::Node& valu
     keys.push_back(setting.name);
   }
   fail(ErrorCode::kInvalidData, "is not a key of a Besra config file. The keys are {}",
-       fmt::join(keys, ", "));
+       fmt::to_string(fmt::join(keys, ", ")));
 }
 
 void read_entry(Config& config, const std::string& key, const YAML::Node& value,

@@ -49,8 +49,8 @@ template <class T, class Target>
 Field choice(Target& target, const std::vector<std::string>& words, int first = 0) {
   const auto parse = [=](std::string_view text) {
     const auto found = std::ranges::find(words, lowercase(text));
-    require(found != words.end(), "expected one of {}, not '{}'", fmt::join(words, ", "),
-            printable(text));
+    require(found != words.end(), "expected one of {}, not '{}'",
+            fmt::to_string(fmt::join(words, ", ")), printable(text));
     return static_cast<T>(found - words.begin() + first);
   };
   const auto format = [=](const std::optional<T>& value) {
@@ -170,7 +170,8 @@ std::vector<Setting> settings_of(Options& options, DetectOptions& detect) {
       {kDevice, "device", word(options.device, "cpu|cuda[:N]"), "Default: cpu"},
       {kDevice, "backend", word(options.backend, "NAME"),
        "'reference' for the slow, plain kernels"},
-      {kDevice, "precision", choice<Precision>(options.precision, {"fp32", "fp16"}, 1),
+      {kDevice, "precision",
+       choice<Precision>(options.precision, {"fp32", "fp16", "bf16", "int8"}, 1),
        "Default: fp32 on a CPU, fp16 on a GPU"},
       {kDevice, "threads", threads(options.threads),
        "Default: all the cores that the process may use"},
