@@ -1,6 +1,8 @@
 #include "commands.hpp"
 #include "console.hpp"
 #include "core/error.hpp"
+#include "core/text.hpp"
+#include "file_lanes.hpp"
 #include "formats/open.hpp"
 #include "image/image_files.hpp"
 #include "result_writer.hpp"
@@ -13,6 +15,7 @@ class DetectCommand {
  public:
   DetectCommand(const Arguments& arguments, OpenedModel opened)
       : arguments_(arguments),
+        is_on_gpu_(lowercase(trim(opened.config.options.device)).starts_with("cuda")),
         batch_size_(opened.config.options.batch.opt),
         detector_(arguments.model.string(), std::move(opened.model), opened.config.options),
         sources_(find_sources()),
@@ -22,6 +25,39 @@ class DetectCommand {
   ExitStatus run() {
     // Wrong thresholds are wrong usage, whatever the images are.
     detector_.detect(std::span<const ImageView>(), arguments_.selection);
+    // Starting the GPU's decoder and the clones takes longer than a few files do.
+    constexpr std::size_t kManyFiles = 32;
+    if (is_on_gpu_ && sources_.size() >= kManyFiles && arguments_.draw_folder.empty()) {
+      run_in_lanes();
+    } else {
+      run_in_batches();
+    }
+    writer_.finish();
+    return status_;
+  }
+
+ private:
+  struct Picture {
+    fs::path source;
+    Image image;
+  };
+
+  void run_in_lanes() {
+    FileLanes lanes(detector_, sources_, batch_size_, arguments_.selection);
+    for (const fs::path& source : sources_) {
+      std::optional<Detections> found;
+      try {
+        found = lanes.next();
+      } catch (const Error& error) {
+        if (error.code() == ErrorCode::kDeviceLost) throw;
+        report(error.what());
+      }
+      if (found) writer_.write(source, *found);
+      progress_.advance();
+    }
+  }
+
+  void run_in_batches() {
     ReadAhead reader(sources_, batch_size_);
     std::vector<Picture> batch;
     for (const fs::path& source : sources_) {
@@ -35,15 +71,7 @@ class DetectCommand {
         batch.clear();
       }
     }
-    writer_.finish();
-    return status_;
   }
-
- private:
-  struct Picture {
-    fs::path source;
-    Image image;
-  };
 
   std::vector<fs::path> find_sources() {
     std::vector<fs::path> sources;
@@ -92,6 +120,7 @@ class DetectCommand {
 
   const Arguments& arguments_;
   ExitStatus status_ = kSuccess;
+  bool is_on_gpu_;
   std::size_t batch_size_;
   ImageRunner detector_;
   std::vector<fs::path> sources_;

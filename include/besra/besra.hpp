@@ -3,6 +3,7 @@
 // The whole C++ API.
 #include "besra/detection.hpp"
 #include "besra/detector.hpp"
+#include "besra/device.hpp"
 #include "besra/error.hpp"
 #include "besra/image.hpp"
 #include "besra/log.hpp"

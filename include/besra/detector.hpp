@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "besra/detection.hpp"
+#include "besra/device.hpp"
 #include "besra/export.hpp"
 #include "besra/image.hpp"
 #include "besra/options.hpp"
@@ -27,6 +28,14 @@ class BESRA_API Detector {
   /// One result an image, in order. The images may differ in size and format.
   std::vector<Detections> detect(std::span<const ImageView> images,
                                  const DetectOptions& options = {}) const;
+  /// The same for the contents of image files. A GPU decodes the JPEG files among them.
+  std::vector<Detections> detect_encoded(std::span<const std::span<const std::byte>> files,
+                                         const DetectOptions& options = {}) const;
+
+  /// Puts the detection of images in GPU memory on a CUDA stream (a cudaStream_t), and returns
+  /// without waiting for it. The pixels and `results` must last until the stream has done the work.
+  void enqueue(std::span<const ImageView> images, const DeviceDetections& results, void* stream,
+               const DetectOptions& options = {}) const;
 
   /// Class names by class id.
   const std::vector<std::string>& labels() const;

@@ -29,6 +29,10 @@ class BESRA_API Session {
   /// The same, writing into those tensors of `outputs` that already have the right type and shape.
   void run(std::span<const Tensor> inputs, std::vector<Tensor>& outputs) const;
 
+  /// Puts a run on a CUDA stream (a cudaStream_t) and returns without waiting for it. Each tensor
+  /// borrows GPU memory at a multiple of 16 bytes, and is f32 if it is floating-point.
+  void enqueue(std::span<const Tensor> inputs, std::span<const Tensor> outputs, void* stream) const;
+
   /// A session with its own buffers and threads or stream, which shares this one's weights.
   Session clone() const;
 

@@ -45,6 +45,19 @@ struct Scorer {
   }
 };
 
+/// Whether all five numbers are small enough for areas to be finite. A NaN is not.
+BESRA_ANYWHERE bool is_finite(const Outline& box) {
+  return fabsf(box.x1) + fabsf(box.y1) + fabsf(box.x2) + fabsf(box.y2) + fabsf(box.angle) < 1e18F;
+}
+
+/// What the candidates of one level must pass.
+struct Thresholds {
+  const float* scores;  ///< By class id.
+  int classes;
+  float class_cut;  ///< The raw_threshold() of the level's classes, for the lowest of the scores.
+  bool multi_label;
+};
+
 /// One candidate of a level.
 template <class Read>
 class CandidateReader {
@@ -138,6 +151,32 @@ class CandidateReader {
       if (box.y2 > coding.clip_y) box.y2 = coding.clip_y;
     }
     return box;
+  }
+
+  /// Calls pass(outline, score, class id, channel) for each class that passes, if the box is
+  /// finite.
+  template <class Pass>
+  BESRA_ANYWHERE void examine(const Thresholds& thresholds, const Pass& pass) const {
+    if (!is_counted()) return;
+    const int first = thresholds.multi_label ? 0 : best_channel();
+    if (first < 0) return;
+    const int end = thresholds.multi_label ? level_.class_channels : first + 1;
+    const Scorer score_of = scorer();
+    const float cut = level_.classes.squash == Field::kSoftmax ? -kHugeFloat : thresholds.class_cut;
+    Outline box;
+    bool has_box = false;
+    for (int channel = first; channel < end; ++channel) {
+      const float x = raw(level_.classes, channel);
+      if (!(x > cut)) continue;
+      const int id = class_id(channel);
+      if (id < 0 || id >= thresholds.classes) continue;
+      const float score = score_of(x);
+      if (!(score > thresholds.scores[id] && score < kHugeFloat)) continue;
+      if (!has_box) box = outline();
+      has_box = true;
+      if (!is_finite(box)) return;
+      pass(box, score, id, channel);
+    }
   }
 
   /// Writes level.extras() floats: x, y and score of each keypoint, then the mask's weights.
@@ -236,10 +275,5 @@ class CandidateReader {
   int anchor_;
   int cell_;
 };
-
-/// Whether all five numbers are small enough for areas to be finite. A NaN is not.
-BESRA_ANYWHERE bool is_finite(const Outline& box) {
-  return fabsf(box.x1) + fabsf(box.y1) + fabsf(box.x2) + fabsf(box.y2) + fabsf(box.angle) < 1e18F;
-}
 
 }  // namespace besra

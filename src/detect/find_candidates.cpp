@@ -40,10 +40,9 @@ class LevelSearch {
         level_index_(level),
         priors_(decoding.priors.data()),
         read_{outputs.data()},
-        thresholds_(thresholds),
         lowest_(*std::ranges::min_element(thresholds)),
-        class_cut_(raw_threshold(level_, level_.classes, lowest_)),
-        multi_label_(multi_label),
+        thresholds_{thresholds.data(), static_cast<int>(thresholds.size()),
+                    raw_threshold(level_, level_.classes, lowest_), multi_label},
         found_(found) {}
 
   void run() {
@@ -55,8 +54,9 @@ class LevelSearch {
     } else if (classes.cell_stride == 1 && cells() >= kBlock) {
       scan_planes();
     } else {
-      for_each_candidate(
-          [&](int anchor, int cell) { return has_class_above(anchor, cell, class_cut_); });
+      for_each_candidate([&](int anchor, int cell) {
+        return has_class_above(anchor, cell, thresholds_.class_cut);
+      });
     }
   }
 
@@ -91,7 +91,7 @@ class LevelSearch {
       const float* values = address(level_.classes, anchor, cell);
       const int stride = level_.classes.channel_stride;
       const int after = level_.background + 1;
-      const float cut = values[level_.background * stride] + class_cut_;
+      const float cut = values[level_.background * stride] + thresholds_.class_cut;
       return any_above(values, level_.background, stride, cut) ||
              (after < level_.class_channels &&
               any_above(values + after * stride, level_.class_channels - after, stride, cut));
@@ -101,7 +101,7 @@ class LevelSearch {
   /// For channels-first outputs, which are read one class at a time.
   void scan_planes() {
     std::vector<int> marks(cells());
-    const float cut = class_cut_;
+    const float cut = thresholds_.class_cut;
     for (int anchor = 0; anchor < level_.anchors; ++anchor) {
       std::ranges::fill(marks, 0);
       for (int channel = 0; channel < level_.class_channels; ++channel) {
@@ -120,35 +120,18 @@ class LevelSearch {
   }
 
   void examine(int index) {
-    const CandidateReader reader(level_, priors_, read_, index);
-    if (!reader.is_counted()) return;
-    const int first = multi_label_ ? 0 : reader.best_channel();
-    if (first < 0) return;
-    const int end = multi_label_ ? level_.class_channels : first + 1;
-    const Scorer scorer = reader.scorer();
-    const float cut = level_.classes.squash == Field::kSoftmax ? -kHugeFloat : class_cut_;
-    std::optional<Outline> outline;
-    for (int channel = first; channel < end; ++channel) {
-      const float raw = reader.raw(level_.classes, channel);
-      if (!(raw > cut)) continue;
-      const int id = reader.class_id(channel);
-      if (id < 0 || id >= std::ssize(thresholds_)) continue;
-      const float score = scorer(raw);
-      if (!(score > thresholds_[id] && score < kNever)) continue;
-      if (!outline) outline = reader.outline();
-      if (!is_finite(*outline)) return;
-      found_.push_back({*outline, score, id, level_index_, index});
-    }
+    CandidateReader(level_, priors_, read_, index)
+        .examine(thresholds_, [&](const Outline& outline, float score, int id, int /*channel*/) {
+          found_.push_back({outline, score, id, level_index_, index});
+        });
   }
 
   const Level& level_;
   int level_index_;
   const Prior* priors_;
   FloatOutputs read_;
-  std::span<const float> thresholds_;
   float lowest_;
-  float class_cut_;
-  bool multi_label_;
+  Thresholds thresholds_;
   std::vector<Candidate>& found_;
 };
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "detect/detection_graph.hpp"
+#include "detect/to_source.hpp"
 
 namespace besra {
 
@@ -19,6 +20,8 @@ struct Candidates {
 std::vector<float> score_thresholds(const Selection& selection, int classes);
 
 OverlapRule overlap_rule(const Selection& selection, const Placement& placement);
+
+ToSource way_to_source(Decoding::Space space, const Placement& placement);
 
 /// All that pass their thresholds and have finite boxes, in no particular order.
 std::vector<Candidate> find_candidates(const Decoding& decoding,

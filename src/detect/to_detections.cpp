@@ -4,64 +4,43 @@
 namespace besra {
 namespace {
 
-/// From decoded coordinates to pixels of the source.
-class ToSource {
- public:
-  ToSource(Decoding::Space space, const Placement& placement)
-      : width_(static_cast<float>(placement.source.width)),
-        height_(static_cast<float>(placement.source.height)) {
-    if (space == Decoding::Space::kInputPixels) {
-      left_ = static_cast<float>(placement.left);
-      top_ = static_cast<float>(placement.top);
-      factor_x_ = 1 / placement.scale_x;
-      factor_y_ = 1 / placement.scale_y;
-    } else if (space == Decoding::Space::kSourceFractions) {
-      factor_x_ = width_;
-      factor_y_ = height_;
-    }
+/// Unequal factors shear a turned box. Its two axes keep their lengths, and the longer one its
+/// direction.
+RotatedBox rotated_in_source(const ToSource& way, const Outline& box) {
+  const float c = std::cos(box.angle);
+  const float s = std::sin(box.angle);
+  RotatedBox result{way.x((box.x1 + box.x2) / 2), way.y((box.y1 + box.y2) / 2),
+                    positive(box.x2 - box.x1) * std::hypot(c * way.factor_x, s * way.factor_y),
+                    positive(box.y2 - box.y1) * std::hypot(s * way.factor_x, c * way.factor_y),
+                    box.angle};
+  if (way.factor_x != way.factor_y) {
+    result.angle = result.width >= result.height ? std::atan2(s * way.factor_y, c * way.factor_x)
+                                                 : std::atan2(s * way.factor_x, c * way.factor_y);
   }
-
-  float x(float decoded) const { return (decoded - left_) * factor_x_; }
-  float y(float decoded) const { return (decoded - top_) * factor_y_; }
-  Box whole_image() const { return {0, 0, width_, height_}; }
-
-  Box clipped(const Outline& upright) const {
-    const float x1 = std::clamp(x(upright.x1), 0.0F, width_);
-    const float y1 = std::clamp(y(upright.y1), 0.0F, height_);
-    return {x1, y1, std::clamp(x(upright.x2), x1, width_), std::clamp(y(upright.y2), y1, height_)};
-  }
-
-  /// Unequal factors shear a turned box. Its two axes keep their lengths, and the longer one its
-  /// direction.
-  RotatedBox rotated(const Outline& box) const {
-    const float c = std::cos(box.angle);
-    const float s = std::sin(box.angle);
-    RotatedBox result{x((box.x1 + box.x2) / 2), y((box.y1 + box.y2) / 2),
-                      positive(box.x2 - box.x1) * std::hypot(c * factor_x_, s * factor_y_),
-                      positive(box.y2 - box.y1) * std::hypot(s * factor_x_, c * factor_y_),
-                      box.angle};
-    if (factor_x_ != factor_y_) {
-      result.angle = result.width >= result.height ? std::atan2(s * factor_y_, c * factor_x_)
-                                                   : std::atan2(s * factor_x_, c * factor_y_);
-    }
-    return result;
-  }
-
- private:
-  float width_;
-  float height_;
-  float left_ = 0;
-  float top_ = 0;
-  float factor_x_ = 1;
-  float factor_y_ = 1;
-};
+  return result;
+}
 
 }  // namespace
+
+ToSource way_to_source(Decoding::Space space, const Placement& placement) {
+  ToSource way{static_cast<float>(placement.source.width),
+               static_cast<float>(placement.source.height)};
+  if (space == Decoding::Space::kInputPixels) {
+    way.left = static_cast<float>(placement.left);
+    way.top = static_cast<float>(placement.top);
+    way.factor_x = 1 / placement.scale_x;
+    way.factor_y = 1 / placement.scale_y;
+  } else if (space == Decoding::Space::kSourceFractions) {
+    way.factor_x = way.width;
+    way.factor_y = way.height;
+  }
+  return way;
+}
 
 Detections to_detections(const Decoding& decoding, const Candidates& kept,
                          std::span<const float> extras, const float* prototypes,
                          const Placement& placement) {
-  const ToSource to_source(decoding.space, placement);
+  const ToSource to_source = way_to_source(decoding.space, placement);
   Detections result{.width = placement.source.width,
                     .height = placement.source.height,
                     .truncated = kept.truncated};
@@ -71,9 +50,9 @@ Detections to_detections(const Decoding& decoding, const Candidates& kept,
     Detection& detection = result.items.emplace_back();
     detection.class_id = candidate.class_id;
     detection.score = candidate.score;
-    detection.box = level.boxes.exists() ? to_source.clipped(bounds_of(candidate.outline))
-                                         : to_source.whole_image();
-    if (level.angles.exists()) detection.rotated = to_source.rotated(candidate.outline);
+    const Outline box = to_source.box(level, candidate.outline);
+    detection.box = {box.x1, box.y1, box.x2, box.y2};
+    if (level.angles.exists()) detection.rotated = rotated_in_source(to_source, candidate.outline);
     for (int k = 0; k < level.keypoint_coding.count; ++k, extras = extras.subspan(3)) {
       const Keypoint point{to_source.x(extras[0]), to_source.y(extras[1]), extras[2]};
       const bool usable = std::isfinite(point.x + point.y + point.score);

@@ -2,10 +2,12 @@
 
 #include <csetjmp>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "besra/image.hpp"
+#include "besra/options.hpp"
 
 namespace besra {
 
@@ -22,6 +24,10 @@ StoredImage decode_png(FileBytes file);
 StoredImage decode_webp(FileBytes file);
 StoredImage decode_bmp(FileBytes file);
 StoredImage decode_tiff(FileBytes file);
+
+/// The size of a JPEG file that any decoder reads as decode_jpeg() does: upright, in one scan, grey
+/// or YCbCr, within the limits, and not cut short. Nothing for any other file.
+std::optional<Size> plain_jpeg_size(FileBytes file);
 
 std::vector<std::uint8_t> encode_jpeg(const Image& image);
 std::vector<std::uint8_t> encode_png(const Image& image);

@@ -60,17 +60,16 @@ class Decoder {
   Decoder& operator=(const Decoder&) = delete;
   ~Decoder() { jpeg_destroy_decompress(&info_); }
 
+  std::optional<Size> plain_size(FileBytes file) {
+    const bool is_plain =
+        read_header(file) && orientation() == 1 &&
+        (info_.jpeg_color_space == JCS_YCbCr || info_.jpeg_color_space == JCS_GRAYSCALE);
+    if (!is_plain) return std::nullopt;
+    return Size{static_cast<int>(info_.image_width), static_cast<int>(info_.image_height)};
+  }
+
   StoredImage decode(FileBytes file) {
-    bool one_huffman_scan = false;
-    run([&] {
-      jpeg_create_decompress(&info_);
-      info_.progress = &progress_;
-      jpeg_mem_src(&info_, file.data(), file.size());
-      jpeg_save_markers(&info_, JPEG_APP0 + 1, 0xffff);
-      jpeg_read_header(&info_, TRUE);
-      one_huffman_scan = !jpeg_has_multiple_scans(&info_) && !info_.arith_code;
-    });
-    check_image_size(info_.image_width, info_.image_height);
+    const bool one_huffman_scan = read_header(file);
     StoredImage stored{Image(info_.image_width, info_.image_height), orientation()};
     const bool inks = info_.num_components == 4;
     std::vector<std::uint8_t> ink_row(inks ? 4 * info_.image_width : 0);
@@ -89,6 +88,21 @@ class Decoder {
   }
 
  private:
+  /// Returns whether the picture is in one Huffman-coded scan.
+  bool read_header(FileBytes file) {
+    bool one_huffman_scan = false;
+    run([&] {
+      jpeg_create_decompress(&info_);
+      info_.progress = &progress_;
+      jpeg_mem_src(&info_, file.data(), file.size());
+      jpeg_save_markers(&info_, JPEG_APP0 + 1, 0xffff);
+      jpeg_read_header(&info_, TRUE);
+      one_huffman_scan = !jpeg_has_multiple_scans(&info_) && !info_.arith_code;
+    });
+    check_image_size(info_.image_width, info_.image_height);
+    return one_huffman_scan;
+  }
+
   template <class Calls>
   void run(const Calls& calls) {
     if (completes(errors_.exit, calls)) return;
@@ -138,6 +152,15 @@ struct Encoder {
 }  // namespace
 
 StoredImage decode_jpeg(FileBytes file) { return Decoder().decode(file); }
+
+std::optional<Size> plain_jpeg_size(FileBytes file) {
+  if (file.size() < 2 || file.end()[-2] != 0xff || file.back() != JPEG_EOI) return std::nullopt;
+  try {
+    return Decoder().plain_size(file);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
 
 std::vector<std::uint8_t> encode_jpeg(const Image& image) {
   require(std::max(image.width(), image.height()) <= JPEG_MAX_DIMENSION, ErrorCode::kUnsupported,

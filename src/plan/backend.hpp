@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "besra/device.hpp"
 #include "besra/options.hpp"
 #include "detect/detection_graph.hpp"
 #include "graph/graph.hpp"
@@ -22,6 +23,9 @@ struct StepTime {
 /// Zeroed tensors, as for a program's inputs or outputs.
 std::vector<Tensor> allocate(const std::vector<TensorType>& types);
 
+/// The part of `results` that starts at image number `first`.
+DeviceDetections from_image(const DeviceDetections& results, std::size_t first);
+
 /// A graph made ready to run.
 class Program {
  public:
@@ -34,6 +38,9 @@ class Program {
   /// Runs once, timing each step.
   virtual std::vector<StepTime> profile(std::span<const Tensor> inputs,
                                         std::span<const Tensor> outputs) = 0;
+  /// Puts a run on a CUDA stream, with tensors in the GPU's memory. Throws on a CPU.
+  virtual void enqueue(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+                       void* stream);
 };
 
 /// A DetectionGraph made ready to run: pixels in, detections out.
@@ -44,6 +51,9 @@ class Pipeline {
   /// one result for each, without labels.
   virtual void detect(std::span<const ImageView> images, const Selection& selection,
                       std::span<Detections> results) = 0;
+  /// Puts the same on a CUDA stream, for images in the GPU's memory. Throws on a CPU.
+  virtual void enqueue(std::span<const ImageView> images, const Selection& selection,
+                       const DeviceDetections& results, void* stream);
 };
 
 /// A device with its threads or its stream. One thread at a time may use a back end and what it
@@ -54,8 +64,12 @@ class Backend {
   /// `graph` has been through optimize().
   virtual std::unique_ptr<Program> compile(const Graph& graph) = 0;
   virtual std::unique_ptr<Pipeline> compile(const DetectionGraph& graph) = 0;
-  /// Whether a batch runs faster as one graph than as one image after another.
-  virtual bool prefers_batches() const = 0;
+  /// A program that does `parts` runs of the graph at once, on tensors that hold that many parts
+  /// one after another. Null where it would be no faster than the runs in turn.
+  virtual std::unique_ptr<Program> compile_batch(const Graph& graph, int64_t parts);
+  /// Decodes those image files that the device can, into its memory. The views of the others have
+  /// no width. They are all valid until the next call.
+  virtual std::vector<ImageView> decode(std::span<const std::span<const std::byte>> files);
   /// A back end that runs at the same time as this one. Where both compile graphs that share
   /// constants, they share the packed weights too.
   virtual std::unique_ptr<Backend> clone() const = 0;

@@ -28,6 +28,16 @@ std::vector<Detections> Detector::detect(std::span<const ImageView> images,
   return impl_->detect(images, options);
 }
 
+std::vector<Detections> Detector::detect_encoded(std::span<const std::span<const std::byte>> files,
+                                                 const DetectOptions& options) const {
+  return impl_->detect_encoded(files, options);
+}
+
+void Detector::enqueue(std::span<const ImageView> images, const DeviceDetections& results,
+                       void* stream, const DetectOptions& options) const {
+  impl_->enqueue(images, results, stream, options);
+}
+
 const std::vector<std::string>& Detector::labels() const { return impl_->model().labels; }
 
 Detector Detector::clone() const { return Detector(std::make_unique<Impl>(*impl_)); }

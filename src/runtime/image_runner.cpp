@@ -1,5 +1,7 @@
 #include "runtime/image_runner.hpp"
 
+#include <future>
+
 #include "backends/registry/registry.hpp"
 #include "detect/cluster.hpp"
 #include "heads/heads.hpp"
@@ -30,28 +32,61 @@ void ImageRunner::prepare() {
 
 std::vector<Detections> ImageRunner::detect(std::span<const ImageView> images,
                                             const DetectOptions& options) {
+  const std::lock_guard lock(mutex_);
+  return detect_locked(images, options);
+}
+
+std::vector<Detections> ImageRunner::detect_encoded(
+    std::span<const std::span<const std::byte>> files, const DetectOptions& options) {
+  // Bounds the memory that decoded pictures take.
+  constexpr std::size_t kMostDecoded = 64;
+  std::vector<Detections> results;
+  const std::lock_guard lock(mutex_);
+  while (results.size() < files.size()) {
+    const auto some =
+        files.subspan(results.size(), std::min(kMostDecoded, files.size() - results.size()));
+    std::vector<ImageView> views = backend_->decode(some);
+    std::vector<std::future<Image>> decoding(some.size());
+    const auto policy = some.size() > 1 ? std::launch::async : std::launch::deferred;
+    for (std::size_t i = 0; i < some.size(); ++i) {
+      if (views[i].width == 0) decoding[i] = std::async(policy, decode_image, some[i]);
+    }
+    std::vector<Image> on_host(some.size());
+    for (std::size_t i = 0; i < some.size(); ++i) {
+      if (!decoding[i].valid()) continue;
+      views[i] = on_host[i] = with_context(fmt::format("file {}", results.size() + i),
+                                           [&] { return decoding[i].get(); });
+    }
+    std::ranges::move(detect_locked(views, options), std::back_inserter(results));
+  }
+  return results;
+}
+
+void ImageRunner::enqueue(std::span<const ImageView> images, const DeviceDetections& results,
+                          void* stream, const DetectOptions& options) {
+  const Selection selection = selection_for(options);
+  require(!model().head.clustering, ErrorCode::kUnsupported,
+          "{}: a DeepStream config's clustering runs on the CPU, so it needs detect()",
+          shared_->name);
+  require(results.capacity > 0 && results.counts != nullptr && results.boxes != nullptr &&
+              results.scores != nullptr && results.class_ids != nullptr,
+          ErrorCode::kInvalidArgument, "the results need a capacity and all four arrays");
+  const std::lock_guard lock(mutex_);
+  for_each_group(images, [&](Pipeline& pipeline, auto group, std::size_t first) {
+    pipeline.enqueue(group, selection, from_image(results, first), stream);
+  });
+}
+
+std::vector<Detections> ImageRunner::detect_locked(std::span<const ImageView> images,
+                                                   const DetectOptions& options) {
   Selection selection = selection_for(options);
   const std::optional<Clustering>& clustering = model().head.clustering;
   // Clustering needs every box, so it applies the limit itself.
   const int limit = clustering ? std::exchange(selection.max_detections, 0) : 0;
-  std::vector<ImageView> views;
-  std::vector<Size> sizes;
-  for (const ImageView& image : images) {
-    views.push_back(resolved(image));
-    sizes.push_back(place(*model().preprocess, {image.width, image.height}).input);
-  }
-
   std::vector<Detections> results(images.size());
-  const std::lock_guard lock(mutex_);
-  // Neighbours that need the same input size go to the back end together.
-  for (std::size_t first = 0, last = 0; first < views.size(); first = last) {
-    while (last < views.size() && sizes[last] == sizes[first]) ++last;
-    with_context(shared_->name, [&] {
-      pipeline_for(sizes[first])
-          .detect(std::span(views).subspan(first, last - first), selection,
-                  std::span(results).subspan(first, last - first));
-    });
-  }
+  for_each_group(images, [&](Pipeline& pipeline, auto group, std::size_t first) {
+    pipeline.detect(group, selection, std::span(results).subspan(first, group.size()));
+  });
   for (Detections& result : results) {
     if (clustering) {
       const Placement placement = place(*model().preprocess, {result.width, result.height});
@@ -60,6 +95,23 @@ std::vector<Detections> ImageRunner::detect(std::span<const ImageView> images,
     add_labels(result);
   }
   return results;
+}
+
+void ImageRunner::for_each_group(
+    std::span<const ImageView> images,
+    const std::function<void(Pipeline&, std::span<const ImageView>, std::size_t)>& visit) {
+  std::vector<ImageView> views;
+  std::vector<Size> sizes;
+  for (const ImageView& image : images) {
+    views.push_back(resolved(image));
+    sizes.push_back(place(*model().preprocess, {image.width, image.height}).input);
+  }
+  for (std::size_t first = 0, last = 0; first < views.size(); first = last) {
+    while (last < views.size() && sizes[last] == sizes[first]) ++last;
+    with_context(shared_->name, [&] {
+      visit(pipeline_for(sizes[first]), std::span(views).subspan(first, last - first), first);
+    });
+  }
 }
 
 Pipeline& ImageRunner::pipeline_for(Size input_size) {

@@ -19,6 +19,10 @@ class ImageRunner {
 
   const Model& model() const { return shared_->model; }
   std::vector<Detections> detect(std::span<const ImageView> images, const DetectOptions& options);
+  std::vector<Detections> detect_encoded(std::span<const std::span<const std::byte>> files,
+                                         const DetectOptions& options);
+  void enqueue(std::span<const ImageView> images, const DeviceDetections& results, void* stream,
+               const DetectOptions& options);
 
  private:
   struct Shared {
@@ -33,6 +37,13 @@ class ImageRunner {
 
   /// Compiles now if the input size is known, so that errors and the wait come with loading.
   void prepare();
+  /// Calls `visit` for each run of neighbours that need the same input size, with the place of its
+  /// first image. It and the next need the mutex.
+  void for_each_group(
+      std::span<const ImageView> images,
+      const std::function<void(Pipeline&, std::span<const ImageView>, std::size_t)>& visit);
+  std::vector<Detections> detect_locked(std::span<const ImageView> images,
+                                        const DetectOptions& options);
   Pipeline& pipeline_for(Size input_size);
   Selection selection_for(const DetectOptions& options) const;
   void add_labels(Detections& detections) const;

@@ -87,20 +87,48 @@ std::vector<StepTime> NetworkRunner::profile(std::span<const Tensor> inputs) {
   return steps;
 }
 
+void NetworkRunner::enqueue(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+                            void* stream) {
+  constexpr ErrorCode kWrong = ErrorCode::kInvalidArgument;
+  const std::lock_guard lock(mutex_);
+  with_context(shared_->name, [&] {
+    const Plan& plan = plan_for(inputs, count_parts(network(), inputs));
+    require(!plan.lowered->tail, ErrorCode::kUnsupported,
+            "the shapes of the outputs depend on the data, so enqueue() cannot fill them");
+    require(plan.program != nullptr, kWrong, "enqueue() needs a GPU, but the device is the CPU");
+    require(outputs.size() == plan.outputs.size(), kWrong,
+            "the model has {} outputs, but {} were given", plan.outputs.size(), outputs.size());
+    const Graph& graph = plan.lowered->graph;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      const DType wanted = graph.type(graph.inputs()[i]).dtype;
+      require(inputs[i].dtype() == wanted, kWrong, "on a GPU, input '{}' must be {}, not {}",
+              network().inputs[i].name, name_of(wanted), name_of(inputs[i].dtype()));
+    }
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      require(outputs[i] && type_of(outputs[i]) == plan.outputs[i], kWrong,
+              "on a GPU, output '{}' must be {}, not {}", network().outputs[i].name,
+              plan.outputs[i], type_of(outputs[i]));
+    }
+    plan.program->enqueue(inputs, outputs, stream);
+  });
+}
+
 void NetworkRunner::call(std::span<const Tensor> inputs, std::vector<Tensor>& outputs,
                          const Execute& execute) {
   const std::lock_guard lock(mutex_);
   with_context(shared_->name, [&] {
     const int64_t parts = count_parts(network(), inputs);
     outputs.resize(network().outputs.size());
-    if (parts == 1) return call_whole(inputs, outputs, execute);
+    if (const Plan& plan = plan_for(inputs, parts); plan.program) {
+      return call_whole(plan, inputs, outputs, execute);
+    }
 
     std::vector<std::vector<Tensor>> pieces(outputs.size());
     for (int64_t part = 0; part < parts; ++part) {
       std::vector<Tensor> some_inputs;
       for (const Tensor& input : inputs) some_inputs.push_back(part_of(input, part, parts));
       std::vector<Tensor> results(outputs.size());
-      call_whole(some_inputs, results, execute);
+      call_whole(plan_for(some_inputs, 1), some_inputs, results, execute);
       for (std::size_t i = 0; i < results.size(); ++i) {
         pieces[i].push_back(results[i].rank() == 0 ? results[i].reshaped({1}) : results[i]);
       }
@@ -111,9 +139,8 @@ void NetworkRunner::call(std::span<const Tensor> inputs, std::vector<Tensor>& ou
   });
 }
 
-void NetworkRunner::call_whole(std::span<const Tensor> inputs, std::vector<Tensor>& outputs,
-                               const Execute& execute) {
-  const Plan& plan = plan_for(inputs);
+void NetworkRunner::call_whole(const Plan& plan, std::span<const Tensor> inputs,
+                               std::vector<Tensor>& outputs, const Execute& execute) const {
   const Graph& graph = plan.lowered->graph;
   const std::optional<Network>& tail = plan.lowered->tail;
 
@@ -124,8 +151,7 @@ void NetworkRunner::call_whole(std::span<const Tensor> inputs, std::vector<Tenso
   }
   std::vector<Tensor> results;
   results.reserve(graph.outputs().size());
-  for (const ValueId id : graph.outputs()) {
-    const TensorType& type = graph.type(id);
+  for (const TensorType& type : plan.outputs) {
     const Tensor bound = tail ? Tensor() : outputs[results.size()];
     results.push_back(bound && type_of(bound) == type ? bound : Tensor(type.dtype, type.shape));
   }
@@ -142,17 +168,31 @@ void NetworkRunner::call_whole(std::span<const Tensor> inputs, std::vector<Tenso
   }
 }
 
-NetworkRunner::Plan& NetworkRunner::plan_for(std::span<const Tensor> inputs) {
+NetworkRunner::Plan& NetworkRunner::plan_for(std::span<const Tensor> inputs, int64_t parts) {
   std::vector<Shape> shapes;
   for (const Tensor& input : inputs) shapes.push_back(input.shape());
   return plans_.get(shapes, [&] {
-    auto lowered = shared_->graphs.get(shapes, [&] {
-      Lowered made = lower(network(), shapes);
+    std::vector<Shape> part_shapes = shapes;
+    for (Shape& shape : part_shapes) {
+      if (parts > 1) shape[0] /= parts;
+    }
+    auto lowered = shared_->graphs.get(part_shapes, [&] {
+      Lowered made = lower(network(), part_shapes);
       if (shared_->optimizes) made.graph = optimize(made.graph);
       return made;
     });
-    auto program = backend_->compile(lowered->graph);
-    return Plan{std::move(lowered), std::move(program)};
+    const Graph& graph = lowered->graph;
+    Plan plan{lowered, nullptr, graph.types(graph.outputs())};
+    if (parts == 1) {
+      plan.program = backend_->compile(graph);
+    } else if (!lowered->tail) {
+      plan.program = backend_->compile_batch(graph, parts);
+      for (TensorType& type : plan.outputs) {
+        if (type.shape.empty()) type.shape = {1};
+        type.shape[0] *= parts;
+      }
+    }
+    return plan;
   });
 }
 

@@ -23,6 +23,7 @@ class NetworkRunner {
   /// Runs once, and returns the milliseconds that the network itself took.
   double time(std::span<const Tensor> inputs, std::vector<Tensor>& outputs);
   std::vector<StepTime> profile(std::span<const Tensor> inputs);
+  void enqueue(std::span<const Tensor> inputs, std::span<const Tensor> outputs, void* stream);
 
  private:
   struct Shared {
@@ -33,15 +34,16 @@ class NetworkRunner {
   };
   struct Plan {
     std::shared_ptr<const Lowered> lowered;
-    std::unique_ptr<Program> program;
+    std::unique_ptr<Program> program;  ///< Null where the parts must be run one by one.
+    std::vector<TensorType> outputs;   ///< Of the program.
   };
   /// How a call executes a program: plainly, timed or profiled.
   using Execute = std::function<void(Program&, std::span<const Tensor>, std::span<const Tensor>)>;
 
   void call(std::span<const Tensor> inputs, std::vector<Tensor>& outputs, const Execute& execute);
-  void call_whole(std::span<const Tensor> inputs, std::vector<Tensor>& outputs,
-                  const Execute& execute);
-  Plan& plan_for(std::span<const Tensor> inputs);
+  void call_whole(const Plan& plan, std::span<const Tensor> inputs, std::vector<Tensor>& outputs,
+                  const Execute& execute) const;
+  Plan& plan_for(std::span<const Tensor> inputs, int64_t parts);
 
   std::shared_ptr<Shared> shared_;
   std::mutex mutex_;

@@ -32,6 +32,11 @@ void Session::run(std::span<const Tensor> inputs, std::vector<Tensor>& outputs) 
   impl_->run(inputs, outputs);
 }
 
+void Session::enqueue(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+                      void* stream) const {
+  impl_->enqueue(inputs, outputs, stream);
+}
+
 Session Session::clone() const { return Session(std::make_unique<Impl>(*impl_)); }
 
 }  // namespace besra

@@ -30,8 +30,6 @@ class CpuBackend final : public Backend {
     return make_host_pipeline(graph, compile(graph.graph), pool_);
   }
 
-  bool prefers_batches() const override { return false; }
-
   std::unique_ptr<Backend> clone() const override {
     return std::make_unique<CpuBackend>(machine_, pool_.size(), performance_, weights_);
   }

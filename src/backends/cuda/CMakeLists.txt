@@ -10,7 +10,9 @@ if(NOT BESRA_CUDA OR NOT TARGET CUDA::nvrtc)
 endif()
 
 file(GLOB_RECURSE device_files CONFIGURE_DEPENDS *.cu *.cuh)
-list(APPEND device_files ${PROJECT_SOURCE_DIR}/src/detect/decoding.hpp)
+foreach(shared detect/candidate detect/decoding detect/overlap detect/to_source image/levels)
+  list(APPEND device_files ${PROJECT_SOURCE_DIR}/src/${shared}.hpp)
+endforeach()
 set(embedded ${CMAKE_CURRENT_BINARY_DIR}/embedded_files.cpp)
 add_custom_command(
   OUTPUT ${embedded}
@@ -20,6 +22,23 @@ add_custom_command(
   COMMENT "Embedding the CUDA kernels"
   VERBATIM)
 
-besra_library(cuda RECURSE PUBLIC besra_graph CUDA::toolkit PRIVATE CUDA::nvrtc xxhash
+besra_library(cuda RECURSE PUBLIC besra_plan CUDA::toolkit PRIVATE CUDA::nvrtc xxhash
               ${CMAKE_DL_LIBS})
 target_sources(besra_cuda PRIVATE ${embedded})
+
+# Only nvJPEG's header is needed here: the library is looked for at run time.
+find_path(BESRA_NVJPEG_INCLUDE nvjpeg.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+if(BESRA_NVJPEG_INCLUDE)
+  target_include_directories(besra_cuda SYSTEM PRIVATE ${BESRA_NVJPEG_INCLUDE})
+  set_source_files_properties(pipeline/jpeg.cpp PROPERTIES COMPILE_DEFINITIONS BESRA_NVJPEG)
+else()
+  message(STATUS "Besra: building without nvJPEG, so JPEG files are decoded on the CPU")
+endif()
+
+# The module, which the library loads when a GPU is first asked for.
+add_library(besra_cuda_module MODULE ${PROJECT_BINARY_DIR}/empty.cpp)
+set_target_properties(besra_cuda_module PROPERTIES OUTPUT_NAME besra_cuda)
+target_link_libraries(besra_cuda_module PRIVATE besra_cuda)
+target_link_options(besra_cuda_module PRIVATE LINKER:--undefined=besra_cuda_module
+                    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
+                    LINKER:--no-undefined LINKER:--as-needed)

@@ -50,7 +50,6 @@ class ReferenceBackend : public Backend {
   std::unique_ptr<Pipeline> compile(const DetectionGraph& graph) override {
     return make_host_pipeline(graph, compile(graph.graph), pool_);
   }
-  bool prefers_batches() const override { return false; }
   std::unique_ptr<Backend> clone() const override { return make_reference_backend(); }
 
  private:

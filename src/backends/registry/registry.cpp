@@ -4,6 +4,7 @@
 
 #include "backends/cpu/cpu.hpp"
 #include "backends/reference/reference_backend.hpp"
+#include "backends/registry/cuda_module.hpp"
 #include "core/isa.hpp"
 #include "core/limits.hpp"
 #include "core/text.hpp"
@@ -47,7 +48,7 @@ std::unique_ptr<Backend> make_backend(const Options& options) {
           options.backend, kReferenceBackend);
   if (gpu) {
     require(!wants_reference, kWrong, "the reference back end runs only on the CPU");
-    fail(ErrorCode::kDeviceUnavailable, "this build of Besra has no CUDA back end");
+    return cuda_module().make_backend(options, *gpu);
   }
   require(options.precision != Precision::kFp16, ErrorCode::kUnsupported,
           "the CPU computes in fp32; fp16 needs a GPU");
@@ -55,8 +56,18 @@ std::unique_ptr<Backend> make_backend(const Options& options) {
 }
 
 std::vector<BackendStatus> list_backends() {
-  return {{"--device cpu", fmt::format("{}, {} cores", name_of(active_isa()), available_cores())},
-          {"--backend reference", "plain loops, for checking"}};
+  std::vector<BackendStatus> backends{
+      {"--device cpu", fmt::format("{}, {} cores", name_of(active_isa()), available_cores())},
+      {"--backend reference", "plain loops, for checking"}};
+  try {
+    int gpu = 0;
+    for (const std::string& description : cuda_module().describe_gpus()) {
+      backends.push_back({fmt::format("--device cuda:{}", gpu++), description});
+    }
+  } catch (const Error& error) {
+    backends.push_back({"--device cuda", error.what(), false});
+  }
+  return backends;
 }
 
 }  // namespace besra

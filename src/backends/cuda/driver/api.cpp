@@ -7,14 +7,6 @@
 namespace besra::cuda {
 namespace {
 
-template <class Function>
-void look_up(void* library, const char* name, Function& function) {
-  function = reinterpret_cast<Function>(::dlsym(library, name));
-  require(function != nullptr, ErrorCode::kDeviceUnavailable,
-          "the NVIDIA driver is too old for CUDA {}.{}: it lacks {}", CUDA_VERSION / 1000,
-          CUDA_VERSION % 1000 / 10, name);
-}
-
 const char* describe(const Driver& functions, CUresult result) {
   const char* text = nullptr;
   return functions.cuGetErrorString(result, &text) == CUDA_SUCCESS ? text : "unknown error";
@@ -28,7 +20,8 @@ Driver load_driver() {
   Driver functions;
   // The header renames functions to their current versions, hence the second expansion.
 #define BESRA_QUOTE(name) #name
-#define BESRA_LOOK_UP(name) look_up(library, BESRA_QUOTE(name), functions.name);
+#define BESRA_LOOK_UP(name) \
+  look_up(library, "the NVIDIA driver", BESRA_QUOTE(name), functions.name);
   BESRA_DRIVER_FUNCTIONS(BESRA_LOOK_UP)
 #undef BESRA_LOOK_UP
 #undef BESRA_QUOTE
@@ -72,6 +65,14 @@ ErrorCode code_for(CUresult result) {
 }
 
 }  // namespace
+
+void* find_symbol(void* library, std::string_view title, const char* name) {
+  void* symbol = ::dlsym(library, name);
+  require(symbol != nullptr, ErrorCode::kDeviceUnavailable,
+          "{} is too old for CUDA {}.{}: it lacks {}", title, CUDA_VERSION / 1000,
+          CUDA_VERSION % 1000 / 10, name);
+  return symbol;
+}
 
 const Driver& driver() {
   static const Driver functions = load_driver();

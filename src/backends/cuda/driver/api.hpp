@@ -8,19 +8,19 @@ namespace besra::cuda {
 
 // clang-format off
 #define BESRA_DRIVER_FUNCTIONS(X)                                                                  \
-  X(cuInit) X(cuDriverGetVersion) X(cuGetErrorString)                                              \
-  X(cuDeviceGet) X(cuDeviceGetCount) X(cuDeviceGetName) X(cuDeviceGetAttribute)                    \
-  X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) X(cuCtxPushCurrent) X(cuCtxPopCurrent)  \
-  X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc) X(cuMemFreeHost) X(cuMemGetInfo)                    \
-  X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyDtoDAsync) X(cuMemsetD8Async)                \
-  X(cuPointerGetAttribute)                                                                         \
-  X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamWaitEvent)                 \
-  X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventSynchronize) X(cuEventElapsedTime)  \
+  X(cuInit) X(cuDriverGetVersion) X(cuGetErrorString) X(cuDeviceGet) X(cuDeviceGetCount)           \
+  X(cuDeviceGetName) X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain)                           \
+  X(cuDevicePrimaryCtxRelease) X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuMemAlloc) X(cuMemFree)   \
+  X(cuMemHostAlloc) X(cuMemFreeHost) X(cuMemGetInfo) X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync)     \
+  X(cuMemcpyDtoDAsync) X(cuMemsetD8Async) X(cuPointerGetAttribute) X(cuStreamCreateWithPriority)   \
+  X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamWaitEvent) X(cuEventCreate)                  \
+  X(cuEventDestroy) X(cuEventRecord) X(cuEventSynchronize) X(cuEventElapsedTime)                   \
   X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncSetAttribute)               \
-  X(cuLaunchKernelEx) X(cuTensorMapEncodeTiled) X(cuTensorMapEncodeIm2col)                         \
-  X(cuGraphCreate) X(cuGraphDestroy) X(cuGraphAddKernelNode) X(cuGraphKernelNodeSetAttribute)      \
+  X(cuLaunchKernelEx) X(cuTensorMapEncodeTiled) X(cuTensorMapEncodeIm2col) X(cuGraphCreate)        \
+  X(cuGraphDestroy) X(cuGraphAddKernelNode) X(cuGraphKernelNodeSetAttribute)                       \
   X(cuGraphAddDependencies_v2) X(cuGraphInstantiateWithFlags) X(cuGraphExecDestroy)                \
-  X(cuGraphExecKernelNodeSetParams) X(cuGraphLaunch)
+  X(cuGraphLaunch) X(cuGraphAddChildGraphNode) X(cuStreamBeginCapture) X(cuStreamEndCapture)       \
+  X(cuStreamIsCapturing)
 // clang-format on
 
 /// The driver's functions. They are looked up at run time, so that planning and compiling work on
@@ -31,6 +31,14 @@ struct Driver {
   BESRA_DRIVER_FUNCTIONS(BESRA_DECLARE)
 #undef BESRA_DECLARE
 };
+
+/// In a library from dlopen(), which errors call `title`. Throws kDeviceUnavailable.
+void* find_symbol(void* library, std::string_view title, const char* name);
+
+template <class Function>
+void look_up(void* library, std::string_view title, const char* name, Function& function) {
+  function = reinterpret_cast<Function>(find_symbol(library, title, name));
+}
 
 /// Loads and starts the driver on first use. Throws kDeviceUnavailable.
 const Driver& driver();

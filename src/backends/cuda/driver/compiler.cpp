@@ -23,9 +23,10 @@ void check(nvrtcResult result) {
           "NVRTC: {}", nvrtcGetErrorString(result));
 }
 
-std::vector<std::string> options_for(int capability) {
+std::vector<std::string> options_for(const KernelSource& source, int capability) {
   return {fmt::format("--gpu-architecture=sm_{}{}", capability, capability == 90 ? "a" : ""),
-          "--std=c++20", "--minimal", "--device-as-default-execution-space", "--ptxas-options=-v"};
+          "--std=c++20", "--minimal", "--device-as-default-execution-space", "--ptxas-options=-v",
+          fmt::format("--fmad={}", !source.rounds_as_host)};
 }
 
 class NvrtcProgram {
@@ -73,7 +74,7 @@ class NvrtcProgram {
 
 fs::path cache_path(const KernelSource& source, int capability) {
   const std::string key = fmt::format("{} {} {} {}", toolchain_fingerprint(),
-                                      options_for(capability), source.entry, source.text);
+                                      options_for(source, capability), source.entry, source.text);
   return cache_folder() / "cuda" / "kernels" / fingerprint(key);
 }
 
@@ -126,7 +127,7 @@ const std::string& toolchain_fingerprint() {
 
 Cubin compile_kernel(const KernelSource& source, int capability) {
   NvrtcProgram program(source);
-  const nvrtcResult result = program.compile(options_for(capability));
+  const nvrtcResult result = program.compile(options_for(source, capability));
   require(result != NVRTC_ERROR_INVALID_OPTION, ErrorCode::kDeviceUnavailable,
           "this NVRTC cannot compile for compute capability {}.{}: {}", capability / 10,
           capability % 10, program.log());

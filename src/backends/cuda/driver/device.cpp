@@ -31,6 +31,19 @@ DeviceInfo read_info(CUdevice device) {
 
 }  // namespace
 
+std::vector<DeviceInfo> list_devices() {
+  int count = 0;
+  BESRA_CU(cuDeviceGetCount, &count);
+  require(count > 0, ErrorCode::kDeviceUnavailable, "this machine has no NVIDIA GPU");
+  std::vector<DeviceInfo> devices;
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    CUdevice device = 0;
+    BESRA_CU(cuDeviceGet, &device, ordinal);
+    devices.push_back(read_info(device));
+  }
+  return devices;
+}
+
 Device::Scope::Scope(const Device& device) : outer_(current_device) {
   BESRA_CU(cuCtxPushCurrent, device.context_);
   current_device = &device;
@@ -102,8 +115,12 @@ PinnedMemory::PinnedMemory(std::size_t bytes) : size_(bytes) {
   owner_ = Device::current().on_release([data] { driver().cuMemFreeHost(data); });
 }
 
-Stream::Stream() {
-  BESRA_CU(cuStreamCreate, &handle_, CU_STREAM_NON_BLOCKING);
+Stream::Stream(Performance priority) {
+  // 0 is the lowest, and the driver clamps to the highest that the GPU has.
+  const int level = priority == Performance::kLow      ? 0
+                    : priority == Performance::kNormal ? -1
+                                                       : -100;
+  BESRA_CU(cuStreamCreateWithPriority, &handle_, CU_STREAM_NON_BLOCKING, level);
   owner_ = Device::current().on_release([handle = handle_] { driver().cuStreamDestroy(handle); });
 }
 

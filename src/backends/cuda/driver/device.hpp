@@ -9,8 +9,12 @@
 
 #include "backends/cuda/driver/api.hpp"
 #include "backends/cuda/driver/launch.hpp"
+#include "besra/options.hpp"
 
 namespace besra::cuda {
+
+/// Throws kDeviceUnavailable unless there is at least one.
+std::vector<DeviceInfo> list_devices();
 
 /// A GPU's primary context, which is the one that the CUDA runtime, and so the caller, uses too.
 class Device : public std::enable_shared_from_this<Device> {
@@ -85,7 +89,8 @@ class PinnedMemory {
 class Stream {
  public:
   /// A new stream that does not wait for the default one.
-  Stream();
+  Stream() : Stream(Performance::kNormal) {}
+  explicit Stream(Performance priority);
   /// Someone else's.
   explicit Stream(CUstream handle) : handle_(handle) {}
   CUstream handle() const { return handle_; }

@@ -40,6 +40,47 @@ std::vector<std::vector<int>> in_sequence(std::size_t count) {
   return after;
 }
 
+std::shared_ptr<void> own(CUgraph graph) {
+  return Device::current().on_release([graph] {
+    if (graph != nullptr) driver().cuGraphDestroy(graph);
+  });
+}
+
+CUgraphNode add_kernel(CUgraph graph, CUfunction function, const Launch& launch) {
+  auto parameters = describe<CUDA_KERNEL_NODE_PARAMS>(launch);
+  parameters.func = function;
+  std::vector<void*> arguments = launch.arguments.pointers();
+  parameters.kernelParams = arguments.data();
+  CUgraphNode node = nullptr;
+  check(driver().cuGraphAddKernelNode(&node, graph, nullptr, 0, &parameters), launch.kernel.entry);
+  if (launch.cluster.count() > 1) {
+    const CUlaunchAttribute cluster = cluster_attribute(launch.cluster);
+    BESRA_CU(cuGraphKernelNodeSetAttribute, node, cluster.id, &cluster.value);
+  }
+  return node;
+}
+
+CUgraphNode add_captured(CUgraph graph, const Launch& launch) {
+  const Stream stream;
+  BESRA_CU(cuStreamBeginCapture, stream.handle(), CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+  std::exception_ptr error;
+  try {
+    launch.foreign(stream.handle());
+  } catch (...) {
+    error = std::current_exception();
+  }
+  CUgraph child = nullptr;
+  const CUresult ended = driver().cuStreamEndCapture(stream.handle(), &child);
+  const auto child_owner = own(child);
+  if (error) std::rethrow_exception(error);
+  require(ended != CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, ErrorCode::kUnsupported,
+          "a custom operator waited for the GPU or allocated, which a CUDA graph cannot hold");
+  check(ended, "capturing a custom operator");
+  CUgraphNode node = nullptr;
+  BESRA_CU(cuGraphAddChildGraphNode, &node, graph, nullptr, 0, child);
+  return node;
+}
+
 }  // namespace
 
 void Kernels::prepare(std::span<const KernelSource> sources) {
@@ -66,7 +107,9 @@ void Kernels::prepare(std::span<const KernelSource> sources) {
 
 void Kernels::prepare(std::span<const Launch> launches) {
   std::vector<KernelSource> sources;
-  for (const Launch& launch : launches) sources.push_back(launch.kernel);
+  for (const Launch& launch : launches) {
+    if (!launch.foreign) sources.push_back(launch.kernel);
+  }
   prepare(sources);
 }
 
@@ -104,45 +147,26 @@ LaunchGraph::LaunchGraph(Kernels& kernels, std::span<const Launch> launches)
 LaunchGraph::LaunchGraph(Kernels& kernels, std::span<const Launch> launches,
                          std::span<const std::vector<int>> after) {
   kernels.prepare(launches);
-  const Device& device = Device::current();
-  BESRA_CU(cuGraphCreate, &graph_, 0);
-  graph_owner_ = device.on_release([graph = graph_] { driver().cuGraphDestroy(graph); });
-  for (std::size_t index = 0; index < launches.size(); ++index) {
-    add_node(kernels, launches[index]);
-    CUgraphEdgeData edge{};
-    if (may_start_early(launches[index])) {
-      edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
-      edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
-    }
+  CUgraph graph = nullptr;
+  BESRA_CU(cuGraphCreate, &graph, 0);
+  const auto graph_owner = own(graph);
+  std::vector<CUgraphNode> nodes;
+  for (const Launch& launch : launches) {
+    const std::size_t index = nodes.size();
+    nodes.push_back(launch.foreign ? add_captured(graph, launch)
+                                   : add_kernel(graph, kernels.function(launch), launch));
     for (const int earlier : after[index]) {
-      BESRA_CU(cuGraphAddDependencies_v2, graph_, &nodes_[earlier], &nodes_[index], &edge, 1);
+      CUgraphEdgeData edge{};
+      if (may_start_early(launch) && !launches[earlier].foreign) {
+        edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
+        edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
+      }
+      BESRA_CU(cuGraphAddDependencies_v2, graph, &nodes[earlier], &nodes[index], &edge, 1);
     }
   }
-  BESRA_CU(cuGraphInstantiateWithFlags, &executable_, graph_, 0);
-  executable_owner_ =
-      device.on_release([executable = executable_] { driver().cuGraphExecDestroy(executable); });
-}
-
-void LaunchGraph::add_node(Kernels& kernels, const Launch& launch) {
-  auto parameters = describe<CUDA_KERNEL_NODE_PARAMS>(launch);
-  parameters.func = kernels.function(launch);
-  parameters_.push_back(parameters);
-  std::vector<void*> arguments = launch.arguments.pointers();
-  parameters.kernelParams = arguments.data();
-  CUgraphNode node = nullptr;
-  check(driver().cuGraphAddKernelNode(&node, graph_, nullptr, 0, &parameters), launch.kernel.entry);
-  if (launch.cluster.count() > 1) {
-    const CUlaunchAttribute cluster = cluster_attribute(launch.cluster);
-    BESRA_CU(cuGraphKernelNodeSetAttribute, node, cluster.id, &cluster.value);
-  }
-  nodes_.push_back(node);
-}
-
-void LaunchGraph::set_arguments(int index, const Arguments& arguments) {
-  CUDA_KERNEL_NODE_PARAMS parameters = parameters_[index];
-  std::vector<void*> pointers = arguments.pointers();
-  parameters.kernelParams = pointers.data();
-  BESRA_CU(cuGraphExecKernelNodeSetParams, executable_, nodes_[index], &parameters);
+  BESRA_CU(cuGraphInstantiateWithFlags, &executable_, graph, 0);
+  owner_ = Device::current().on_release(
+      [executable = executable_] { driver().cuGraphExecDestroy(executable); });
 }
 
 void LaunchGraph::run(const Stream& stream) const {

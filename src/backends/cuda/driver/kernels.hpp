@@ -41,19 +41,11 @@ class LaunchGraph {
   /// Each launch waits for the one before it.
   LaunchGraph(Kernels& kernels, std::span<const Launch> launches);
 
-  /// Gives one launch other arguments from the next run on. Runs that are queued keep theirs.
-  void set_arguments(int index, const Arguments& arguments);
   void run(const Stream& stream) const;
 
  private:
-  void add_node(Kernels& kernels, const Launch& launch);
-
-  CUgraph graph_ = nullptr;
   CUgraphExec executable_ = nullptr;
-  std::vector<CUgraphNode> nodes_;
-  std::vector<CUDA_KERNEL_NODE_PARAMS> parameters_;
-  std::shared_ptr<void> graph_owner_;
-  std::shared_ptr<void> executable_owner_;
+  std::shared_ptr<void> owner_;
 };
 
 }  // namespace besra::cuda

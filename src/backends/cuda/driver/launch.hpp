@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 #include <type_traits>
@@ -12,6 +13,12 @@
 namespace besra::cuda {
 
 using Address = std::uint64_t;  ///< In a GPU's memory.
+
+/// For kernels' arguments and other people's code. The host cannot follow it.
+template <class T>
+T* as_pointer(Address address) {
+  return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
 
 /// What planning and compiling need to know of a GPU.
 struct DeviceInfo {
@@ -26,6 +33,7 @@ struct DeviceInfo {
 struct KernelSource {
   std::string entry;  ///< The name of its extern "C" kernel.
   std::string text;
+  bool rounds_as_host = false;  ///< No multiplication is fused with an addition.
   auto operator<=>(const KernelSource&) const = default;
 };
 
@@ -43,7 +51,9 @@ class Arguments {
   template <class T>
   void add(const T& value) {
     static_assert(std::is_trivially_copyable_v<T>);
-    const auto bytes = std::as_bytes(std::span(&value, 1));
+    add_bytes(std::as_bytes(std::span(&value, 1)));
+  }
+  void add_bytes(std::span<const std::byte> bytes) {
     values_.emplace_back(bytes.begin(), bytes.end());
   }
 
@@ -74,6 +84,8 @@ struct Launch {
   /// The kernel may start before the one that it follows has ended. Each of its blocks must then
   /// call await_inputs() before it ends, and before it touches anything but constants.
   bool programmatic = false;
+  /// Takes the place of all the above: someone else's code, which puts its work on a CUstream.
+  std::function<void(void* stream)> foreign;
 };
 
 }  // namespace besra::cuda

@@ -1,0 +1,74 @@
+#include "file_lanes.hpp"
+
+#include "core/error.hpp"
+
+namespace besra::cli {
+namespace {
+
+constexpr std::size_t kLanes = 4;
+
+}  // namespace
+
+FileLanes::FileLanes(const ImageRunner& detector, std::span<const fs::path> paths,
+                     std::size_t batch_size, DetectOptions options)
+    : waiting_(paths), batch_size_(batch_size), options_(std::move(options)) {
+  while (clones_.size() < kLanes && clones_.size() * batch_size < paths.size()) {
+    try {
+      clones_.emplace_back(detector);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::kOutOfMemory || clones_.empty()) throw;
+      break;
+    }
+  }
+}
+
+Detections FileLanes::next() {
+  const auto fill_lanes = [this] {
+    while (!waiting_.empty() && running_.size() < clones_.size()) {
+      const auto batch = waiting_.first(std::min(batch_size_, waiting_.size()));
+      waiting_ = waiting_.subspan(batch.size());
+      ImageRunner& clone = clones_[started_++ % clones_.size()];
+      running_.push_back(
+          std::async(std::launch::async, &FileLanes::run, this, std::ref(clone), batch));
+    }
+  };
+  if (finished_.empty()) {
+    fill_lanes();
+    auto first = std::move(running_.front());
+    running_.pop_front();
+    std::ranges::move(first.get(), std::back_inserter(finished_));
+    fill_lanes();
+  }
+  Outcome outcome = std::move(finished_.front());
+  finished_.pop_front();
+  if (const auto* error = std::get_if<Error>(&outcome)) throw Error(*error);
+  return std::get<Detections>(std::move(outcome));
+}
+
+std::vector<FileLanes::Outcome> FileLanes::run(ImageRunner& detector,
+                                               std::span<const fs::path> paths) const {
+  std::vector<Outcome> outcomes;
+  try {
+    std::vector<Bytes> files;
+    std::vector<std::span<const std::byte>> contents;
+    for (const fs::path& path : paths) contents.push_back(files.emplace_back(map_file(path)).span);
+    std::ranges::move(detector.detect_encoded(contents, options_), std::back_inserter(outcomes));
+    return outcomes;
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::kDeviceLost) throw;
+  }
+  // One file's fault must not cost its neighbours their results.
+  for (const fs::path& path : paths) {
+    try {
+      const Image image = read_image(path);
+      const ImageView view = image;
+      outcomes.emplace_back(with_context(
+          path.string(), [&] { return detector.detect({&view, 1}, options_).front(); }));
+    } catch (const Error& error) {
+      outcomes.emplace_back(error);
+    }
+  }
+  return outcomes;
+}
+
+}  // namespace besra::cli

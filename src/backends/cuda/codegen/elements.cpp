@@ -1,0 +1,200 @@
+// Kernels in which each thread writes a few elements by itself.
+#include <algorithm>
+#include <numeric>
+
+#include "backends/cuda/codegen/generate.hpp"
+
+namespace besra::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+constexpr int kWarp = 32;
+constexpr std::size_t kPartsInKernel = 8;
+/// Wider lanes mean fewer threads and more code, so they must save at least this share.
+constexpr double kLeastSaving = 0.2;
+
+/// Elements for a kernel to write: all of `target`, or one input of the Concat that makes it.
+struct Part {
+  ValueId source;
+  ValueId target;
+  int axis = 0;
+  int64_t start = 0;
+
+  std::string statement(KernelWriter& writer, const Index& index, Lanes lanes) const {
+    const std::string vector =
+        source == target ? writer.compute(source, index, lanes) : writer.read(source, index, lanes);
+    return writer.write_part(target, axis, start, source, index, lanes, vector) + ";";
+  }
+};
+
+std::vector<Part> parts_of(const TaskContext& c) {
+  const Node& node = c.node();
+  const auto* concat = node.as<op::Concat>();
+  if (concat == nullptr) return {{node.output(), node.output()}};
+  std::vector<Part> parts;
+  int64_t start = 0;
+  for (int i = 0; i < std::ssize(node.inputs); ++i) {
+    const int64_t extent = c.graph.shape(node.inputs[i])[concat->axis];
+    if (extent > 0 && !c.storage.is_in_place(c.graph, node, i)) {
+      parts.push_back({node.inputs[i], node.output(), concat->axis, start});
+    }
+    start += extent;
+  }
+  return parts;
+}
+
+std::vector<Lanes> possible_lanes(const Shape& shape) {
+  std::vector<Lanes> result;
+  for (int axis = static_cast<int>(shape.size()) - 1; axis >= 0; --axis) {
+    // A transposition reads whole sectors with 16 lanes, while its threads write side by side.
+    const int64_t width = std::gcd(shape[axis], axis + 1 == std::ssize(shape) ? 8 : 16);
+    if (width > 1) result.push_back({axis, width});
+    if (shape[axis] > width && shape[axis] <= kShortLine) result.push_back({axis, shape[axis]});
+  }
+  return result;
+}
+
+/// The lanes that take the fewest memory instructions, found by writing the part with each.
+Lanes choose_lanes(const TaskContext& c, const Part& part) {
+  const Shape& shape = c.graph.shape(part.source);
+  const int rank = static_cast<int>(shape.size());
+  const Place& place = c.layout.places[part.target];
+  if (place.is_padded && place.row_stride <= 8) return lanes_along(rank - 1, shape.back());
+
+  const auto cost_of = [&](Lanes lanes) {
+    KernelWriter trial = c.writer();
+    part.statement(trial, parameters(rank), lanes);
+    return trial.cost() / static_cast<double>(lanes.width);
+  };
+  Lanes best;
+  double best_cost = cost_of(best);
+  for (const Lanes lanes : possible_lanes(shape)) {
+    const double cost = cost_of(lanes);
+    if (cost > best_cost * (1 - kLeastSaving)) continue;
+    best = lanes;
+    best_cost = cost;
+  }
+  return best;
+}
+
+/// Gives each of several loops over the elements of a shape its own range of threads.
+class ElementKernel {
+ public:
+  explicit ElementKernel(KernelWriter& writer) : writer_(writer) {}
+
+  /// `statements` use `flat`, the thread's number, and i0, i1 and so on.
+  void add_loop(Shape shape, Lanes lanes, std::string_view statements) {
+    if (lanes.width > 1) shape[lanes.axis] /= lanes.width;
+    const Index index = unflatten("flat", shape);
+    std::string coordinates;
+    for (int axis = 0; axis < std::ssize(shape); ++axis) {
+      coordinates += fmt::format("const u32 i{} = {} * {}U; ", axis, index[axis],
+                                 axis == lanes.axis ? lanes.width : 1);
+    }
+    body_ += fmt::format("if (const u32 flat = thread - {}U; flat < {}U) {{ {}{} }}\n    ",
+                         threads_, element_count(shape), coordinates, statements);
+    threads_ += round_up(element_count(shape), kWarp);
+  }
+
+  GeneratedKernel finish(const std::string& entry) && {
+    writer_.add_function("void run(u32 thread)", body_);
+    return std::move(writer_).finish(entry, "values.cuh",
+                                     "io.run(blockIdx.x * blockDim.x + threadIdx.x);",
+                                     ceil_div(threads_, kThreads), kThreads);
+  }
+
+ private:
+  KernelWriter& writer_;
+  std::string body_;
+  int64_t threads_ = 0;
+};
+
+}  // namespace
+
+std::vector<GeneratedKernel> generate_elements(const TaskContext& c) {
+  const std::vector<Part> parts = parts_of(c);
+  std::vector<GeneratedKernel> kernels;
+  for (std::size_t first = 0; first < parts.size(); first += kPartsInKernel) {
+    KernelWriter writer = c.writer();
+    ElementKernel kernel(writer);
+    for (std::size_t i = first; i < std::min(first + kPartsInKernel, parts.size()); ++i) {
+      const TensorType& type = c.graph.type(parts[i].source);
+      const Lanes lanes = choose_lanes(c, parts[i]);
+      kernel.add_loop(type.shape, lanes,
+                      parts[i].statement(writer, parameters(type.rank()), lanes));
+    }
+    kernels.push_back(std::move(kernel).finish("elements"));
+  }
+  return kernels;
+}
+
+// The last update of an element must win, so the updates first bid for their places.
+std::vector<GeneratedKernel> generate_scatter(const TaskContext& c) {
+  const Node& node = c.node();
+  const int axis = node.as<op::ScatterElements>()->axis;
+  const TensorType& type = c.graph.type(node.output());
+  const Index index = parameters(type.rank());
+  std::vector<GeneratedKernel> kernels;
+  const auto add_kernel = [&](const std::string& entry, const Shape& shape, const auto& write) {
+    if (element_count(shape) == 0) return;
+    KernelWriter writer = c.writer();
+    ElementKernel kernel(writer);
+    const std::string winners = fmt::format("int* winners = reinterpret_cast<int*>({}); ",
+                                            writer.scratch(type.size() * sizeof(std::int32_t)));
+    kernel.add_loop(shape, {}, winners + write(writer));
+    kernels.push_back(std::move(kernel).finish(entry));
+  };
+
+  add_kernel("scatter_clear", type.shape, [](KernelWriter&) { return "winners[flat] = -1;"; });
+  add_kernel("scatter_bid", c.graph.shape(node.inputs[1]), [&](KernelWriter& writer) {
+    Index target = index;
+    target[axis] =
+        fmt::format("within({}[0], {})", writer.read(node.inputs[1], index), type.shape[axis]);
+    const Shape strides = dense_strides(type.shape);
+    for (int i = 0; i < type.rank(); ++i) target[i] += fmt::format(" * {}U", strides[i]);
+    return fmt::format("atomicMax(winners + {}, static_cast<int>(i{}));", fmt::join(target, " + "),
+                       axis);
+  });
+  add_kernel("scatter", type.shape, [&](KernelWriter& writer) {
+    Index winner = index;
+    winner[axis] = "static_cast<u32>(winners[flat])";
+    const std::string kept = writer.read(node.inputs[0], index);
+    const std::string chosen =
+        fmt::format("winners[flat] < 0 ? {} : {}", kept, writer.read(node.inputs[2], winner));
+    return writer.write(node.output(), index, {}, chosen) + ";";
+  });
+  return kernels;
+}
+
+GeneratedKernel generate_pool_chain(const TaskContext& c) {
+  const Shape& shape = c.graph.shape(c.node().output());
+  const op::Window& window = c.node().as<op::Pool>()->window;
+  const Lanes lanes = lanes_along(3, std::gcd(shape[3], 4));
+  KernelWriter writer = c.writer();
+  writer.add_constant("kStages", std::ssize(c.task.results));
+  writer.add_constant("kLanes", lanes.width);
+  writer.add_constant("kRows", shape[1]);
+  writer.add_constant("kColumns", shape[2]);
+  writer.add_constant("kWindowRows", window.size[0]);
+  writer.add_constant("kWindowColumns", window.size[1]);
+  writer.add_constant("kTop", window.pad_before[0]);
+  writer.add_constant("kLeft", window.pad_before[1]);
+
+  const Shape slabs{shape[0], shape[3] / lanes.width};
+  const Index slab = unflatten("slab", slabs);
+  const Index index{slab[0], "row", "column", fmt::format("{} * kLanes", slab[1])};
+  writer.add_function("Vec<f32, kLanes> input(u32 slab, u32 row, u32 column)",
+                      fmt::format("return {};", writer.read(c.node().inputs[0], index, lanes)));
+  std::string stores;
+  for (int stage = 0; stage < std::ssize(c.task.results); ++stage) {
+    stores += fmt::format("if (stage == {}) {}; ", stage,
+                          writer.write(c.task.results[stage], index, lanes, "x"));
+  }
+  writer.add_function("void output(int stage, u32 slab, u32 row, u32 column, Vec<f32, kLanes> x)",
+                      stores);
+  const int64_t threads = std::min<int64_t>(round_up(shape[1] * shape[2], kWarp), 512);
+  return std::move(writer).finish("pool_chain", "pool_chain.cuh", "pool_chain(io);",
+                                  element_count(slabs), static_cast<int>(threads));
+}
+
+}  // namespace besra::cuda

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <vector>
+
+#include "backends/cuda/codegen/writer.hpp"
+
+namespace besra::cuda {
+
+struct TaskContext {
+  const Graph& graph;
+  const Storage& storage;
+  const Layout& layout;
+  const Task& task;
+
+  const Node& node() const { return *task.node; }
+  KernelWriter writer() const { return {graph, layout}; }
+};
+
+/// The launches that do a task, in order. Convolutions are not generated here.
+std::vector<GeneratedKernel> generate(const TaskContext& context);
+
+// elements.cpp
+std::vector<GeneratedKernel> generate_elements(const TaskContext& context);
+std::vector<GeneratedKernel> generate_scatter(const TaskContext& context);
+GeneratedKernel generate_pool_chain(const TaskContext& context);
+// lines.cpp
+GeneratedKernel generate_lines(const TaskContext& context);
+GeneratedKernel generate_top_k(const TaskContext& context);
+// matrices.cpp
+GeneratedKernel generate_matmul(const TaskContext& context);
+GeneratedKernel generate_attention(const TaskContext& context);
+
+}  // namespace besra::cuda

@@ -1,0 +1,164 @@
+// Kernels that work along whole lines: reductions, softmax, LayerNorm, running sums and TopK.
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "backends/cuda/codegen/formulas.hpp"
+#include "backends/cuda/codegen/generate.hpp"
+
+namespace besra::cuda {
+namespace {
+
+constexpr int64_t kStepsOfThread = 2;
+
+/// A shape as lines along some of its axes, in vectors along the innermost axis.
+class LineShape {
+ public:
+  LineShape(const Shape& shape, const std::vector<int>& axes, int64_t widest)
+      : lines_(shape), steps_(shape.size(), 1), is_along_(shape.size()) {
+    for (const int axis : axes) {
+      std::swap(lines_[axis], steps_[axis]);
+      is_along_[axis] = true;
+    }
+    int inner = static_cast<int>(shape.size()) - 1;
+    while (inner > 0 && shape[inner] == 1) --inner;
+    if (inner < 0) return;
+    lanes_are_along_ = is_along_[inner];
+    lanes_ = lanes_along(inner, std::gcd(shape[inner], widest));
+    (lanes_are_along_ ? steps_ : lines_)[inner] /= lanes_.width;
+  }
+
+  int64_t lines() const { return element_count(lines_); }
+  int64_t steps() const { return element_count(steps_); }
+  Lanes lanes() const { return lanes_; }
+  bool lanes_are_along() const { return lanes_are_along_; }
+
+  /// The coordinates of vector number `step` of the line `line`.
+  Index index(const std::string& step) const {
+    Index result = unflatten("line", lines_);
+    const Index along = unflatten(step, steps_);
+    for (int axis = 0; axis < std::ssize(result); ++axis) {
+      if (is_along_[axis]) result[axis] = along[axis];
+      if (axis == lanes_.axis) result[axis] += fmt::format(" * {}U", lanes_.width);
+    }
+    return result;
+  }
+
+ private:
+  Shape lines_;
+  Shape steps_;
+  std::vector<bool> is_along_;
+  Lanes lanes_;
+  bool lanes_are_along_ = false;
+};
+
+std::vector<int> line_axes(const Node& node, int rank) {
+  if (const auto* reduce = node.as<op::Reduce>()) return reduce->axes;
+  if (const auto* softmax = node.as<op::Softmax>()) return {softmax->axis};
+  if (const auto* sum = node.as<op::CumSum>()) return {sum->axis};
+  return {rank - 1};
+}
+
+int64_t power_of_two_between(int64_t wanted, int64_t least, int64_t most) {
+  return static_cast<int64_t>(std::bit_ceil<std::uint64_t>(std::clamp(wanted, least, most)));
+}
+
+/// The threads that share a line: more where there are too few lines to fill the GPU.
+int64_t group_size(const LineShape& shape) {
+  const int64_t most = shape.lines() >= 256 ? 32 : shape.lanes_are_along() ? 1024 : 128;
+  return power_of_two_between(shape.steps() / kStepsOfThread, 1, most);
+}
+
+/// Adds what only this operator's kernel needs, and returns that kernel's name.
+std::string add_particulars(KernelWriter& writer, const Node& node, const LineShape& shape,
+                            int64_t elements) {
+  if (const auto* reduce = node.as<op::Reduce>()) {
+    writer.add_member(fmt::format("using Reduction = {};", reduction_name(reduce->kind)));
+    writer.add_constant("kDivisor",
+                        reduce->kind == op::Reduce::kMean ? std::max<int64_t>(elements, 1) : 1);
+    return "reduce_lines";
+  }
+  if (const auto* norm = node.as<op::LayerNorm>()) {
+    writer.add_member(fmt::format("static constexpr f32 kEpsilon = {};", literal(norm->epsilon)));
+    for (const auto& [name, input] : {std::pair("scale", 1), std::pair("bias", 2)}) {
+      const Lanes lanes = shape.lanes_are_along() ? shape.lanes().moved_to(0) : Lanes{};
+      writer.add_function(
+          fmt::format("auto {}(u32 step)", name),
+          fmt::format("return {};", writer.read(node.inputs[input], {"step * kLanes"}, lanes)));
+    }
+    return "layer_norm_lines";
+  }
+  return node.as<op::Softmax>() != nullptr ? "softmax_lines" : "cum_sum_lines";
+}
+
+}  // namespace
+
+GeneratedKernel generate_lines(const TaskContext& c) {
+  const Node& node = c.node();
+  const TensorType& input = c.graph.type(node.inputs[0]);
+  const std::vector<int> axes = line_axes(node, input.rank());
+  const bool is_serial = node.as<op::CumSum>() != nullptr;
+  int64_t elements = 1;
+  for (const int axis : axes) elements *= input.shape[axis];
+  const LineShape shape(input.shape, axes, is_serial || elements <= 1 ? 1 : 8);
+  const int64_t group = is_serial ? 1 : group_size(shape);
+  const int64_t threads = std::max<int64_t>(128, shape.lanes_are_along() ? group : 4 * group);
+
+  KernelWriter writer = c.writer();
+  writer.add_constant("kLines", shape.lines());
+  writer.add_constant("kSteps", shape.steps());
+  writer.add_constant("kElements", elements);
+  writer.add_constant("kLanes", shape.lanes().width);
+  writer.add_constant("kAlong", shape.lanes_are_along() ? 1 : 0);
+  writer.add_constant("kThreads", threads);
+  writer.add_constant("kGroup", group);
+  writer.add_member(fmt::format("using Element = {}; using Total = {};", name_of(input.dtype),
+                                working_type(input.dtype)));
+  const Index index = shape.index("step");
+  writer.add_function("Vec<Element, kLanes> input(u32 line, u32 step)",
+                      fmt::format("return {};", writer.read(node.inputs[0], index, shape.lanes())));
+  const bool folds_lanes = node.as<op::Reduce>() != nullptr && shape.lanes_are_along();
+  const Lanes written = folds_lanes ? Lanes{} : shape.lanes();
+  writer.add_function(fmt::format("void output(u32 line, u32 step, {} x)",
+                                  writer.vector_type(node.output(), written)),
+                      writer.write(node.output(), index, written, "x") + ";");
+  const std::string name = add_particulars(writer, node, shape, elements);
+  return std::move(writer).finish(name, "lines.cuh", name + "(io);",
+                                  ceil_div(shape.lines(), threads / group),
+                                  static_cast<int>(threads));
+}
+
+GeneratedKernel generate_top_k(const TaskContext& c) {
+  const Node& node = c.node();
+  const op::TopK& top = *node.as<op::TopK>();
+  const TensorType& input = c.graph.type(node.inputs[0]);
+  const LineShape shape(input.shape, {top.axis}, 1);
+  KernelWriter writer = c.writer();
+  writer.add_constant("kLines", shape.lines());
+  writer.add_constant("kLength", shape.steps());
+  writer.add_constant("kCount", top.k);
+  const std::string element = writer.read(node.inputs[0], shape.index("at"));
+  writer.add_function("auto key(u32 line, u32 at)",
+                      fmt::format("return make_key({}rank_of(static_cast<{}>({}[0])), at);",
+                                  top.largest ? "" : "~", working_type(input.dtype), element));
+  const Index place = shape.index("place");
+  const std::string value = writer.write(node.outputs[0], place, {}, element);
+  writer.add_function(
+      "void output(u32 line, u32 place, u32 at)",
+      fmt::format("{}; {};", value, writer.write(node.outputs[1], place, {}, "Vec<i64, 1>{at}")));
+
+  constexpr int64_t kMostSerialReads = 512;
+  if (top.k * shape.steps() <= kMostSerialReads) {
+    constexpr int kThreads = 64;
+    return std::move(writer).finish("top_k", "select.cuh", "top_k_by_threads(io);",
+                                    ceil_div(shape.lines(), kThreads), kThreads);
+  }
+  const std::size_t key_bytes = is_float(input.dtype) ? 8 : 16;
+  writer.add_function("char* scratch()",
+                      fmt::format("return {};", writer.scratch(shape.lines() * top.k * key_bytes)));
+  const int64_t threads = power_of_two_between(std::max(top.k, shape.steps() / 4), 32, 1024);
+  return std::move(writer).finish("top_k", "select.cuh", "top_k_by_blocks(io);", shape.lines(),
+                                  static_cast<int>(threads));
+}
+
+}  // namespace besra::cuda

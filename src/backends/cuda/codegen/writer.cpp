@@ -1,0 +1,213 @@
+#include "backends/cuda/codegen/writer.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+
+#include "backends/cuda/codegen/formulas.hpp"
+
+namespace besra::cuda {
+namespace {
+
+constexpr int64_t kWidestAccessBytes = 16;
+/// A load stalls its thread and a store does not.
+constexpr double kLoadCost = 2;
+constexpr double kStoreCost = 1;
+
+std::string literal_of(const Tensor& element) {
+  if (!is_float(element.dtype())) {
+    return fmt::format("static_cast<{}>({:#x}ULL)", name_of(element.dtype()),
+                       static_cast<std::uint64_t>(to_vector<int64_t>(element)[0]));
+  }
+  const float value = to_vector<float>(element)[0];
+  if (std::isfinite(value)) return fmt::format("({:.9e}F)", value);
+  return fmt::format("__uint_as_float({:#x}U)", std::bit_cast<std::uint32_t>(value));
+}
+
+}  // namespace
+
+Index parameters(int rank) {
+  Index index;
+  for (int axis = 0; axis < rank; ++axis) index.push_back(fmt::format("i{}", axis));
+  return index;
+}
+
+Index unflatten(const std::string& flat, const Shape& shape) {
+  Index index(shape.size(), "0U");
+  const int64_t count = element_count(shape);
+  int64_t stride = 1;
+  for (auto axis = std::ssize(shape) - 1; axis >= 0 && count > 0; stride *= shape[axis--]) {
+    if (shape[axis] == 1) continue;
+    index[axis] = stride == 1 ? flat : fmt::format("{} / {}U", flat, stride);
+    if (stride * shape[axis] < count) index[axis] += fmt::format(" % {}U", shape[axis]);
+    index[axis] = fmt::format("({})", index[axis]);
+  }
+  return index;
+}
+
+std::string literal(double value, DType dtype) { return literal_of(make_scalar(value).to(dtype)); }
+
+std::string_view working_type(DType dtype) { return is_float(dtype) ? "f32" : "i64"; }
+
+std::string KernelWriter::vector_type(ValueId id, Lanes lanes) const {
+  return fmt::format("Vec<{}, {}>", name_of(graph_.type(id).dtype), lanes.width);
+}
+
+std::string KernelWriter::read(ValueId id, const Index& index, Lanes lanes) {
+  const std::string_view type = name_of(graph_.type(id).dtype);
+  if (graph_.type(id).size() == 0) return vector_type(id, lanes) + "{}";
+  if (const auto element = bound_.contains(id) ? bound_[id] : uniform_constant(id)) {
+    return fmt::format("splat<{}, {}>({})", type, lanes.width, *element);
+  }
+  if (!layout_.places[id].is_stored) return compute(id, index, lanes);
+
+  const Footprint at = locate(id, index, lanes, 0);
+  kernel_.accesses.push_back({.value = id, .columns = row_length(shape(id))});
+  cost_ += kLoadCost * static_cast<double>(lanes.width) / static_cast<double>(at.chunk);
+  return fmt::format("load<{}, {}, {}, {}>({})", type, lanes.width, at.chunk, at.lane_stride,
+                     at.pointer);
+}
+
+std::string KernelWriter::read_broadcast(ValueId id, Index index, Lanes lanes) {
+  for (int axis = 0; axis < std::ssize(index); ++axis) {
+    if (shape(id)[axis] != 1) continue;
+    index[axis] = "0U";
+    if (axis == lanes.axis) lanes = {};
+  }
+  return read(id, index, lanes);
+}
+
+std::string KernelWriter::compute(ValueId id, const Index& index, Lanes lanes) {
+  auto found = functions_.find({id, lanes});
+  if (found == functions_.end()) {
+    const double outer_cost = std::exchange(cost_, 0);
+    const std::string body = body_of(id, lanes);
+    // Numbered within the kernel, so that equal layers give equal source.
+    const Function function{fmt::format("v{}", functions_.size()),
+                            std::exchange(cost_, outer_cost)};
+    Index declared = parameters(graph_.type(id).rank());
+    for (std::string& parameter : declared) parameter.insert(0, "u32 ");
+    add_function(
+        fmt::format("{} {}({})", vector_type(id, lanes), function.name, fmt::join(declared, ", ")),
+        body);
+    found = functions_.emplace(std::pair(id, lanes), function).first;
+  }
+  cost_ += found->second.cost;
+  return fmt::format("{}({})", found->second.name, fmt::join(index, ", "));
+}
+
+std::string KernelWriter::body_of(ValueId id, Lanes lanes) {
+  if (auto body = formula(*this, *graph_.producer(id), lanes)) return std::move(*body);
+  require(lanes.width > 1, ErrorCode::kInternal, "{} has no formula",
+          name_of(graph_.producer(id)->op));
+  Index index = parameters(graph_.type(id).rank());
+  index[lanes.axis] += " + l";
+  const std::string one = compute(id, index, {});
+  cost_ *= static_cast<double>(lanes.width);
+  return fmt::format("return each<{}, {}>([&](int l) {{ return {}[0]; }});",
+                     name_of(graph_.type(id).dtype), lanes.width, one);
+}
+
+std::optional<std::string> KernelWriter::uniform_constant(ValueId id) const {
+  const Tensor& constant = graph_.constant(id);
+  if (!constant) return std::nullopt;
+  const std::size_t size = size_of(constant.dtype());
+  const auto* bytes = static_cast<const std::byte*>(constant.data());
+  if (std::memcmp(bytes, bytes + size, constant.byte_size() - size) != 0) return std::nullopt;
+  return literal_of(Tensor::borrow(constant.dtype(), {}, constant.data()));
+}
+
+std::string KernelWriter::write(ValueId id, const Index& index, Lanes lanes,
+                                const std::string& vector) {
+  return write_part(id, 0, 0, id, index, lanes, vector);
+}
+
+std::string KernelWriter::write_part(ValueId id, int axis, int64_t start, ValueId part,
+                                     const Index& index, Lanes lanes, const std::string& vector) {
+  const Place& place = layout_.places[id];
+  const int last = graph_.type(id).rank() - 1;
+  // Whole vectors, padding included, spare the memory system from merging partial ones.
+  if (place.is_padded && lanes == lanes_along(last, shape(id)[last])) {
+    lanes = {last, place.row_stride};
+  }
+  const int64_t shift = start == 0 ? 0 : start * strides_of(shape(id), place)[axis];
+  const Footprint at = locate(id, index, lanes, shift);
+  kernel_.accesses.push_back({.value = id,
+                              .writes = true,
+                              .first_column = axis == last ? start : 0,
+                              .columns = row_length(shape(part))});
+  cost_ += kStoreCost * static_cast<double>(lanes.width) / static_cast<double>(at.chunk);
+  return fmt::format("store<{}, {}, {}>({}, {})", lanes.width, at.chunk, at.lane_stride, at.pointer,
+                     vector);
+}
+
+KernelWriter::Footprint KernelWriter::locate(ValueId id, const Index& index, Lanes lanes,
+                                             int64_t shift) {
+  const Place& place = layout_.places[id];
+  const Shape strides = strides_of(shape(id), place);
+  Footprint result{.lane_stride = lanes.axis < 0 ? 1 : strides[lanes.axis]};
+  int64_t alignment = std::gcd(place.offset + shift, place.image_stride);
+  std::string offset = fmt::format("{}U", shift);
+  for (int axis = 0; axis < std::ssize(strides); ++axis) {
+    if (shape(id)[axis] == 1) continue;
+    offset += fmt::format(" + ({}) * {}U", index[axis], strides[axis]);
+    if (axis != lanes.axis) alignment = std::gcd(alignment, strides[axis]);
+  }
+  if (result.lane_stride == 1) {
+    const int64_t widest = kWidestAccessBytes / static_cast<int64_t>(size_of(place.dtype));
+    result.chunk = std::gcd(std::gcd(lanes.width, widest), alignment);
+  }
+  result.pointer = fmt::format("reinterpret_cast<{}*>({}) + u64{{blockIdx.y}} * {} + ({})",
+                               name_of(place.dtype), address(id), place.image_stride, offset);
+  return result;
+}
+
+std::string KernelWriter::address(ValueId id) {
+  std::vector<ValueId>& operands = kernel_.operands;
+  const auto position = std::ranges::find(operands, id) - operands.begin();
+  if (position == std::ssize(operands)) operands.push_back(id);
+  return fmt::format("operands.at[{}]", position);
+}
+
+std::string KernelWriter::scratch(std::size_t bytes) {
+  kernel_.scratch_bytes = round_up(static_cast<int64_t>(bytes), kWidestAccessBytes);
+  kernel_.accesses.push_back({.writes = true, .columns = 1});
+  return fmt::format("({} + u64{{blockIdx.y}} * {})", address(kNoValue), kernel_.scratch_bytes);
+}
+
+void KernelWriter::add_constant(std::string_view name, int64_t value) {
+  add_member(fmt::format("static constexpr u32 {} = {};", name, value));
+}
+
+void KernelWriter::add_function(std::string_view signature, std::string_view body) {
+  add_member(fmt::format("__forceinline__ {} const {{\n    {}\n  }}", signature, body));
+}
+
+GeneratedKernel KernelWriter::finish(const std::string& entry, std::string_view header,
+                                     std::string_view statement, int64_t blocks, int threads) && {
+  constexpr std::string_view kFrame = R"(#include "backends/cuda/kernels/math.cuh"
+#include "backends/cuda/kernels/{header}"
+using namespace besra::cuda;
+struct Io {{
+  Operands<{count}> operands;
+{members}}};
+extern "C" __global__ void __launch_bounds__({threads}) {entry}_kernel(Operands<{count}> operands) {{
+  await_inputs();
+  release_dependents();
+  const Io io{{operands}};
+  {statement}
+}}
+)";
+  kernel_.source = {
+      entry + "_kernel",
+      fmt::format(kFrame, fmt::arg("header", header), fmt::arg("count", kernel_.operands.size()),
+                  fmt::arg("members", members_), fmt::arg("threads", threads),
+                  fmt::arg("entry", entry), fmt::arg("statement", statement))};
+  kernel_.blocks = blocks;
+  kernel_.threads = threads;
+  return std::move(kernel_);
+}
+
+}  // namespace besra::cuda

@@ -1,0 +1,142 @@
+#pragma once
+
+// Kernels in which a group of threads works along one line of a tensor. `Io` gives:
+//   kLines, kSteps  how many lines there are, and how many vectors each has
+//   kElements       the elements that one result depends on
+//   kLanes          of a vector; they run along the line if kAlong, else across neighbouring lines
+//   kThreads        of a block; kGroup of them share a line
+//   input(line, step), output(line, step, vector)
+
+#include "backends/cuda/kernels/math.cuh"
+
+namespace besra::cuda {
+
+template <class Io>
+class LineGroup {
+ public:
+  /// Results for each line that the lanes touch.
+  static constexpr int kResults = Io::kAlong ? 1 : Io::kLanes;
+
+  explicit LineGroup(const Io& io) : io_(io) {
+    const u32 line = blockIdx.x * kLinesInBlock +
+                     (Io::kAlong ? threadIdx.x / Io::kGroup : threadIdx.x % kLinesInBlock);
+    // Spare threads repeat the last line, since they must take part in the exchanges.
+    is_spare_ = line >= Io::kLines;
+    line_ = is_spare_ ? Io::kLines - 1 : line;
+    member_ = threadIdx.x / kSpacing % Io::kGroup;
+  }
+
+  /// Reduces term(element, lane) over the line. Every member gets the result.
+  template <class Reduction, class T, class Term>
+  __forceinline__ Vec<T, kResults> reduce(const Term& term) const {
+    auto totals = splat<T, Io::kLanes>(Reduction::template neutral<T>());
+#pragma unroll 4
+    for (u32 step = member_; step < Io::kSteps; step += Io::kGroup) {
+      const auto x = io_.input(line_, step);
+      totals = each<T, Io::kLanes>(
+          [&](int lane) { return Reduction()(totals[lane], static_cast<T>(term(x[lane], lane))); });
+    }
+    return each<T, kResults>([&](int lane) {
+      return exchange<Reduction>(Io::kAlong ? reduce_lanes<Reduction, T>(totals) : totals[lane]);
+    });
+  }
+
+  /// Writes function(vector, step) over the line.
+  template <class Function>
+  __forceinline__ void transform(const Function& function) const {
+    if (is_spare_) return;
+    for (u32 step = member_; step < Io::kSteps; step += Io::kGroup) {
+      io_.output(line_, step, function(io_.input(line_, step), step));
+    }
+  }
+
+  template <class Result>
+  __forceinline__ void write_once(const Result& result) const {
+    if (!is_spare_ && member_ == 0) io_.output(line_, 0, result);
+  }
+
+ private:
+  static constexpr u32 kLinesInBlock = Io::kThreads / Io::kGroup;
+  /// From one member to the next, so that neighbouring threads read neighbouring memory.
+  static constexpr u32 kSpacing = Io::kAlong ? 1 : kLinesInBlock;
+  static constexpr u32 kSpan = kSpacing * Io::kGroup;
+
+  template <class Reduction, class T>
+  static T exchange(T x) {
+#pragma unroll
+    for (u32 mask = kSpacing; mask < kSpan && mask < 32; mask *= 2) {
+      x = Reduction()(x, __shfl_xor_sync(kWholeWarp, x, mask));
+    }
+    if constexpr (kSpan > 32 && Io::kGroup > 1) {
+      constexpr u32 kStep = kSpacing > 32 ? kSpacing : 32;
+      __shared__ T parts[Io::kThreads];
+      __syncthreads();
+      parts[threadIdx.x] = x;
+      __syncthreads();
+      const u32 first = threadIdx.x / kSpan * kSpan + threadIdx.x % kStep;
+      x = parts[first];
+      for (u32 other = kStep; other < kSpan; other += kStep) {
+        x = Reduction()(x, parts[first + other]);
+      }
+    }
+    return x;
+  }
+
+  const Io& io_;
+  u32 line_;
+  u32 member_;
+  bool is_spare_;
+};
+
+/// Needs Io::Reduction, Io::Total, Io::Element and Io::kDivisor too.
+template <class Io>
+__forceinline__ void reduce_lines(const Io& io) {
+  using Total = typename Io::Total;
+  const LineGroup group(io);
+  const auto totals =
+      group.template reduce<typename Io::Reduction, Total>([](auto x, int) { return x; });
+  group.write_once(each<typename Io::Element, LineGroup<Io>::kResults>(
+      [&](int lane) { return totals[lane] / static_cast<Total>(Io::kDivisor); }));
+}
+
+template <class Io>
+__forceinline__ void softmax_lines(const Io& io) {
+  const LineGroup group(io);
+  const auto highest = group.template reduce<Max, float>([](float x, int) { return x; });
+  const auto power = [&](float x, int lane) { return __expf(x - highest[lane]); };
+  const auto sum = group.template reduce<Sum, float>(power);
+  group.transform([&](const auto& x, u32) {
+    return each<float, Io::kLanes>(
+        [&](int lane) { return power(x[lane], lane) * (1 / sum[lane]); });
+  });
+}
+
+/// Needs scale(step), bias(step) and Io::kEpsilon too.
+template <class Io>
+__forceinline__ void layer_norm_lines(const Io& io) {
+  const LineGroup group(io);
+  const float mean =
+      group.template reduce<Sum, float>([](float x, int) { return x; })[0] / Io::kElements;
+  // Two passes: the mean of squares less the squared mean would cancel for values far from zero.
+  const float squares =
+      group.template reduce<Sum, float>([&](float x, int) { return (x - mean) * (x - mean); })[0];
+  const float factor = rsqrtf(squares / Io::kElements + Io::kEpsilon);
+  group.transform([&](const auto& x, u32 step) {
+    const auto scale = io.scale(step);
+    const auto bias = io.bias(step);
+    return each<float, Io::kLanes>(
+        [&](int lane) { return (x[lane] - mean) * factor * scale[lane] + bias[lane]; });
+  });
+}
+
+/// One thread a line, and one lane. Needs Io::Total and Io::Element too.
+template <class Io>
+__forceinline__ void cum_sum_lines(const Io& io) {
+  typename Io::Total total = 0;
+  LineGroup(io).transform([&](const auto& x, u32) {
+    total += x[0];
+    return splat<typename Io::Element, 1>(total);
+  });
+}
+
+}  // namespace besra::cuda

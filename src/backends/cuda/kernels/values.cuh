@@ -1,0 +1,113 @@
+#pragma once
+
+// Short vectors in registers, and their way from and to memory.
+
+#include "backends/cuda/kernels/ptx.cuh"
+
+namespace besra::cuda {
+
+using i8 = signed char;
+using u8 = unsigned char;
+using i16 = short;
+using u16 = unsigned short;
+using i32 = int;
+using u32 = unsigned;
+using i64 = long long;
+using u64 = unsigned long long;
+using f32 = float;
+/// Only a way to store a float: nothing computes in it.
+struct f16 {
+  u16 bits;
+};
+
+template <class A, class B>
+constexpr bool kSame = false;
+template <class A>
+constexpr bool kSame<A, A> = true;
+
+constexpr u32 kWholeWarp = 0xffffffffU;
+
+inline float infinity() { return __int_as_float(0x7f800000); }
+
+/// The addresses that a generated kernel takes.
+template <int kCount>
+struct Operands {
+  char* at[kCount];
+};
+
+/// A vector of one lane stands for any number of equal lanes.
+template <class T, int kLanes>
+struct Vec {
+  T lanes[kLanes];
+  __forceinline__ T operator[](int lane) const { return lanes[kLanes == 1 ? 0 : lane]; }
+};
+
+/// The vector of function(lane).
+template <class T, int kLanes, class Function>
+__forceinline__ Vec<T, kLanes> each(const Function& function) {
+  Vec<T, kLanes> result;
+#pragma unroll
+  for (int lane = 0; lane < kLanes; ++lane) result.lanes[lane] = static_cast<T>(function(lane));
+  return result;
+}
+
+template <class T, int kLanes>
+__forceinline__ Vec<T, kLanes> splat(T value) {
+  return each<T, kLanes>([&](int) { return value; });
+}
+
+/// What one instruction loads or stores.
+template <class T, int kCount>
+struct alignas(sizeof(T) * kCount) Chunk {
+  T items[kCount];
+};
+
+/// Reads lanes that lie `kStride` apart, `kChunk` at a time.
+template <class T, int kLanes, int kChunk, u32 kStride, class Stored>
+__forceinline__ Vec<T, kLanes> load(const Stored* from) {
+  Vec<T, kLanes> result;
+#pragma unroll
+  for (int first = 0; first < kLanes; first += kChunk) {
+    const Stored* source = from + first * kStride;
+    T* to = result.lanes + first;
+    if constexpr (!kSame<Stored, f16>) {
+      const auto chunk = *reinterpret_cast<const Chunk<Stored, kChunk>*>(source);
+#pragma unroll
+      for (int i = 0; i < kChunk; ++i) to[i] = chunk.items[i];
+    } else if constexpr (kChunk == 1) {
+      to[0] = half_bits_to_float(source->bits);
+    } else {
+      const auto pairs = *reinterpret_cast<const Chunk<u32, kChunk / 2>*>(source);
+#pragma unroll
+      for (int i = 0; i < kChunk; ++i) to[i] = half_bits_to_float(pairs.items[i / 2] >> i % 2 * 16);
+    }
+  }
+  return result;
+}
+
+/// Writes `kCount` elements: the lanes, then zeros.
+template <int kCount, int kChunk, u32 kStride, class Stored, class T, int kLanes>
+__forceinline__ void store(Stored* to, const Vec<T, kLanes>& value) {
+  const auto item = [&](int lane) { return lane < kLanes ? value[lane] : T{}; };
+#pragma unroll
+  for (int first = 0; first < kCount; first += kChunk) {
+    Stored* target = to + first * kStride;
+    if constexpr (!kSame<Stored, f16>) {
+      Chunk<Stored, kChunk> chunk;
+#pragma unroll
+      for (int i = 0; i < kChunk; ++i) chunk.items[i] = item(first + i);
+      *reinterpret_cast<Chunk<Stored, kChunk>*>(target) = chunk;
+    } else if constexpr (kChunk == 1) {
+      target->bits = float_to_half_bits(item(first));
+    } else {
+      Chunk<u32, kChunk / 2> pairs;
+#pragma unroll
+      for (int i = 0; i < kChunk; i += 2) {
+        pairs.items[i / 2] = pack_halves(item(first + i), item(first + i + 1));
+      }
+      *reinterpret_cast<Chunk<u32, kChunk / 2>*>(target) = pairs;
+    }
+  }
+}
+
+}  // namespace besra::cuda

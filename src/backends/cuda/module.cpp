@@ -1,0 +1,69 @@
+#include "backends/cuda/module.hpp"
+
+#include "backends/cuda/pipeline/jpeg.hpp"
+#include "backends/cuda/pipeline/pipeline.hpp"
+#include "backends/cuda/run/program.hpp"
+#include "besra/version.hpp"
+
+namespace besra::cuda {
+namespace {
+
+Stream stream_on(const Gpu& gpu) {
+  const Device::Scope scope(*gpu.device);
+  return Stream(gpu.options.performance);
+}
+
+class CudaBackend : public Backend {
+ public:
+  explicit CudaBackend(std::shared_ptr<Gpu> gpu)
+      : gpu_(std::move(gpu)), stream_(stream_on(*gpu_)), staging_(gpu_->options.threads) {}
+
+  std::unique_ptr<Program> compile(const Graph& graph) override { return compile_batch(graph, 1); }
+  std::unique_ptr<Program> compile_batch(const Graph& graph, int64_t parts) override {
+    return make_program(*gpu_, stream_, graph, parts);
+  }
+  std::unique_ptr<Pipeline> compile(const DetectionGraph& graph) override {
+    return make_pipeline(*gpu_, stream_, staging_, graph);
+  }
+
+  std::vector<ImageView> decode(std::span<const std::span<const std::byte>> files) override {
+    const Device::Scope scope(*gpu_->device);
+    if (!jpeg_) jpeg_ = JpegDecoder::open();
+    return *jpeg_ ? (*jpeg_)->decode(files, stream_) : Backend::decode(files);
+  }
+
+  std::unique_ptr<Backend> clone() const override { return std::make_unique<CudaBackend>(gpu_); }
+
+ private:
+  std::shared_ptr<Gpu> gpu_;
+  Stream stream_;
+  Staging staging_;
+  std::optional<std::unique_ptr<JpegDecoder>> jpeg_;  ///< Opened on first use.
+};
+
+std::unique_ptr<Backend> make_backend(const Options& options, int ordinal) {
+  require(options.precision != Precision::kBf16, ErrorCode::kUnsupported,
+          "a GPU computes in fp16 or fp32; bf16 is for CPUs");
+  auto gpu = std::make_shared<Gpu>();
+  gpu->device = Device::open(ordinal);
+  gpu->options = options;
+  return std::make_unique<CudaBackend>(std::move(gpu));
+}
+
+std::vector<std::string> describe_gpus() {
+  std::vector<std::string> descriptions;
+  for (const DeviceInfo& info : list_devices()) {
+    descriptions.push_back(fmt::format("{}, compute capability {}.{}", info.name,
+                                       info.capability / 10, info.capability % 10));
+  }
+  return descriptions;
+}
+
+}  // namespace
+}  // namespace besra::cuda
+
+const besra::CudaModule* besra_cuda_module() {
+  static constexpr besra::CudaModule kModule{besra::version, besra::set_log_callback,
+                                             besra::cuda::make_backend, besra::cuda::describe_gpus};
+  return &kModule;
+}

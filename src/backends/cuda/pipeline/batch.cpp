@@ -1,0 +1,132 @@
+#include "backends/cuda/pipeline/batch.hpp"
+
+#include "backends/cuda/pipeline/preprocess.hpp"
+
+namespace besra::cuda {
+namespace {
+
+bool is_image(InputRole role) {
+  return role == InputRole::kImage || role == InputRole::kImageChannelsLast;
+}
+
+std::vector<std::vector<Address>> output_addresses(const LoadedNetwork& network) {
+  std::vector<std::vector<Address>> addresses(network.plan().images);
+  for (int64_t image = 0; image < std::ssize(addresses); ++image) {
+    for (const ValueId id : network.graph().outputs()) {
+      addresses[image].push_back(network.address(id, image));
+    }
+  }
+  return addresses;
+}
+
+}  // namespace
+
+NetworkPlan plan_detection(const DetectionGraph& source, bool allows_half, int64_t images) {
+  const auto image = std::ranges::find_if(source.input_roles, is_image);
+  return plan_network(source.graph,
+                      {.allows_half = allows_half,
+                       .images = images,
+                       .free_input = static_cast<int>(image - source.input_roles.begin())});
+}
+
+Batch::Batch(Gpu& gpu, const DetectionGraph& source, int room, Tuning tuning, const Stream& stream)
+    : source_(source),
+      network_(gpu, plan_detection(source, gpu.allows_half(), room), tuning, stream),
+      decoder_(gpu.kernels, source.decoding, output_addresses(network_), stream),
+      graph_(make_graph(gpu.kernels)),
+      placements_(room) {}
+
+LaunchGraph Batch::make_graph(Kernels& kernels) const {
+  const NetworkPlan& plan = network_.plan();
+  std::vector<Launch> launches;
+  std::vector<std::vector<int>> after;
+  std::vector<int> ends;  // The launches that nothing waits for yet.
+  const auto add = [&](Launch launch, std::vector<int> earlier) {
+    for (const int index : earlier) std::erase(ends, index);
+    ends.push_back(static_cast<int>(launches.size()));
+    launches.push_back(std::move(launch));
+    after.push_back(std::move(earlier));
+  };
+
+  for (std::size_t i = 0; i < source_.input_roles.size(); ++i) {
+    if (!is_image(source_.input_roles[i])) continue;
+    const ValueId id = plan.graph.inputs()[i];
+    add(preprocess_launch(source_.preprocess, source_.input_size, plan.layout.places[id],
+                          plan.images, decoder_.image_parameters(), network_.address(id)),
+        {});
+  }
+  const std::vector<int> starts = ends;
+  std::vector<Launch> steps = network_.launches();
+  for (std::size_t step = 0; step < steps.size(); ++step) {
+    std::vector<int> earlier = plan.after[step];
+    for (int& index : earlier) index += static_cast<int>(starts.size());
+    add(std::move(steps[step]), earlier.empty() ? starts : earlier);
+  }
+  for (Launch& launch : decoder_.launches()) add(std::move(launch), ends);
+
+  // All at once, so that they compile side by side.
+  std::vector<KernelSource> sources{deliver_kernel()};
+  for (const Launch& launch : launches) {
+    if (!launch.foreign) sources.push_back(launch.kernel);
+  }
+  kernels.prepare(sources);
+  return {kernels, launches, after};
+}
+
+void Batch::enqueue(std::span<const ImageView> images, const Selection& selection,
+                    const std::optional<DeviceDetections>& results, const Stream& stream) {
+  std::vector<ImageParameters> parameters;
+  parameters.reserve(images.size());
+  for (int i = 0; i < std::ssize(images); ++i) {
+    const Placement placement = place(source_.preprocess, {images[i].width, images[i].height});
+    if (placement.source != placements_[i].source) write_side_inputs(i, placement, stream);
+    placements_[i] = placement;
+    parameters.push_back(describe_image(images[i], source_.preprocess, placement));
+    parameters.back().rule = overlap_rule(selection, placement);
+    parameters.back().to_source = way_to_source(source_.decoding.space, placement);
+  }
+  decoder_.prepare(parameters, selection, results, stream);
+  graph_.run(stream);
+}
+
+void Batch::write_side_inputs(int image, const Placement& placement, const Stream& stream) const {
+  for (std::size_t i = 0; i < source_.input_roles.size(); ++i) {
+    if (is_image(source_.input_roles[i])) continue;
+    const ValueId id = network_.graph().inputs()[i];
+    const Tensor values = side_input(source_.input_roles[i], network_.graph().type(id), placement);
+    stream.upload(network_.address(id, image), bytes_in(values));
+  }
+}
+
+Tensor Batch::download(int output, int image, const Stream& stream) const {
+  const ValueId id = network_.graph().outputs()[output];
+  Tensor values(DType::kF32, network_.graph().shape(id));
+  stream.download(bytes_in(values), network_.address(id, image));
+  stream.synchronize();
+  return values;
+}
+
+bool Batch::read(const Selection& selection, std::span<Detections> results, const Stream& stream) {
+  const Decoding& decoding = source_.decoding;
+  if (!decoding.on_host && decoder_.grow_if_full()) return false;
+  for (int image = 0; image < std::ssize(results); ++image) {
+    std::vector<Tensor> copies;
+    const auto on_host = [&](int output) {
+      return copies.emplace_back(download(output, image, stream)).values<float>().data();
+    };
+    if (decoding.on_host) {
+      std::vector<const float*> outputs(network_.graph().outputs().size());
+      for (int i = 0; i < std::ssize(outputs); ++i) outputs[i] = on_host(i);
+      results[image] = decode(decoding, outputs, placements_[image], selection);
+      continue;
+    }
+    const Candidates kept = decoder_.read(image);
+    const Field& maps = decoding.prototypes.field;
+    results[image] = to_detections(
+        decoding, kept, decoder_.read_extras(image),
+        maps.exists() && !kept.items.empty() ? on_host(maps.output) : nullptr, placements_[image]);
+  }
+  return true;
+}
+
+}  // namespace besra::cuda

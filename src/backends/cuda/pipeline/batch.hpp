@@ -1,0 +1,34 @@
+#pragma once
+
+#include "backends/cuda/pipeline/decoder.hpp"
+#include "backends/cuda/run/network.hpp"
+
+namespace besra::cuda {
+
+NetworkPlan plan_detection(const DetectionGraph& source, bool allows_half, int64_t images);
+
+/// One CUDA graph from pixels to detections, with room for some number of images.
+class Batch {
+ public:
+  /// `source` must outlive this.
+  Batch(Gpu& gpu, const DetectionGraph& source, int room, Tuning tuning, const Stream& stream);
+
+  /// The images are in the device's memory. Without `results`, read() gives the detections.
+  void enqueue(std::span<const ImageView> images, const Selection& selection,
+               const std::optional<DeviceDetections>& results, const Stream& stream);
+  /// Once the run has ended. Returns false if it must be repeated, with the room that was made.
+  bool read(const Selection& selection, std::span<Detections> results, const Stream& stream);
+
+ private:
+  LaunchGraph make_graph(Kernels& kernels) const;
+  void write_side_inputs(int image, const Placement& placement, const Stream& stream) const;
+  Tensor download(int output, int image, const Stream& stream) const;
+
+  const DetectionGraph& source_;
+  LoadedNetwork network_;
+  Decoder decoder_;
+  LaunchGraph graph_;
+  std::vector<Placement> placements_;  ///< Of the last image in each place.
+};
+
+}  // namespace besra::cuda

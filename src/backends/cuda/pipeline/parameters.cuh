@@ -1,0 +1,115 @@
+#pragma once
+
+// What the kernels around the network read, as plain data that the host fills in.
+
+#include "detect/candidate.hpp"
+#include "detect/overlap.hpp"
+#include "detect/to_source.hpp"
+#include "image/levels.hpp"
+
+namespace besra::cuda {
+
+/// Where one of R, G and B, or of Y, U and V, lies. It covers every pixel format.
+struct SampleGrid {
+  const unsigned char* first;
+  long long pitch;
+  int step;     ///< Bytes from one sample of a row to the next.
+  int x_shift;  ///< 1 where two columns share a sample.
+  int y_shift;
+};
+
+/// One image of a call.
+struct ImageParameters {
+  SampleGrid samples[3];
+  YuvMatrix matrix;
+  bool is_yuv;
+  bool blue_first;  ///< In the network's input.
+  ResizedAxis columns;
+  ResizedAxis rows;
+  int left;
+  int top;
+  float scale[3];
+  float bias[3];
+  float padding[3];  ///< Normalised.
+  OverlapRule rule;
+  ToSource to_source;
+};
+
+/// What the host reads of one image before its boxes.
+struct Tally {
+  int count;
+  int truncated;
+};
+
+/// What all the images of a call have in common.
+struct CallParameters {
+  enum Grouping { kNoNms, kByClass, kAllTogether };
+
+  int images;
+  float lowest_score;
+  bool multi_label;
+  bool top_k_per_level;
+  bool limits_classes;
+  Grouping grouping;
+  unsigned top_k;  ///< 0 for all.
+  unsigned most;   ///< Detections of an image; at most `capacity`.
+
+  /// Scratch memory, with `key_capacity` places an image.
+  unsigned long long* keys;
+  unsigned* rivals;
+  unsigned long long key_capacity;
+
+  /// The results go either to the first three or to the last four, `capacity` places an image.
+  int capacity;
+  Tally* tallies;
+  Candidate* kept;
+  float* extras;
+  int* counts;
+  float* boxes;
+  float* scores;
+  int* class_ids;
+};
+
+/// A level's place among those of a head. A class of a box has the number
+/// first_key + index class_channels + channel, which breaks ties as ranks_before() does.
+struct PlacedLevel {
+  Level level;
+  unsigned first_block;
+  unsigned first_box;
+  unsigned first_key;
+  int lanes;  ///< Threads that share a candidate.
+};
+
+/// The argument of the decoding kernels, which stays the same from call to call.
+struct DecoderArguments {
+  const CallParameters* call;
+  const ImageParameters* images;
+  const float* score_thresholds;  ///< These three by class id.
+  const float* iou_thresholds;
+  const unsigned* class_limits;
+
+  const PlacedLevel* levels;
+  const Prior* priors;
+  const float* const* outputs;  ///< [images, output_count]
+  int level_count;
+  int output_count;
+  int classes;
+  unsigned boxes;  ///< Of an image.
+
+  Outline* outlines;   ///< [images, boxes]
+  unsigned* found;     ///< [images]; zero between runs.
+  unsigned* counters;  ///< [images, level_count + classes]
+};
+
+constexpr int kPreprocessColumns = 32;
+constexpr int kPreprocessRows = 8;
+constexpr int kFindThreads = 256;
+constexpr int kSuppressThreads = 1024;
+
+/// Bytes that reach the device as a kernel's argument.
+struct Parcel {
+  static constexpr int kWords = 512;
+  unsigned words[kWords];
+};
+
+}  // namespace besra::cuda

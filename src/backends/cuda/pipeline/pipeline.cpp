@@ -1,0 +1,111 @@
+#include "backends/cuda/pipeline/pipeline.hpp"
+
+#include <bit>
+
+#include "backends/cuda/pipeline/batch.hpp"
+#include "image/pixel_format.hpp"
+
+namespace besra::cuda {
+namespace {
+
+constexpr int kUsualLargestBatch = 32;
+
+/// A wrong pointer would otherwise fault in a kernel, and take the caller's context with it.
+void check_planes(const ImageView& image) {
+  for (int plane = 0; plane < plane_count(image.format); ++plane) {
+    const PlaneExtent extent = plane_extent(image, plane);
+    for (const std::uint8_t* sample :
+         {plane_row(image, plane, 0),
+          plane_row(image, plane, extent.rows - 1) + extent.row_bytes - 1}) {
+      check_reachable(sample, "an image that is marked on_device");
+    }
+  }
+}
+
+class CudaPipeline : public Pipeline {
+ public:
+  CudaPipeline(Gpu& gpu, Stream stream, Staging& staging, const DetectionGraph& source)
+      : gpu_(gpu), stream_(std::move(stream)), staging_(staging), source_(source) {
+    // Where the input follows each image, a caller is waiting for this one.
+    const bool is_loading = source.preprocess.size != Size{};
+    batch_for(gpu.options.batch.opt, is_loading ? Tuning::kMeasure : Tuning::kGuess);
+  }
+
+  void detect(std::span<const ImageView> images, const Selection& selection,
+              std::span<Detections> results) override {
+    const Device::Scope scope(*gpu_.device);
+    for (const ImageView& image : images) {
+      if (image.on_device) check_planes(image);
+    }
+    in_parts(images, [&](Batch& batch, std::span<const ImageView> part, std::size_t first) {
+      const std::vector<ImageView> views = staging_.upload(part, stream_);
+      do {
+        order_.add(stream_, [&] { batch.enqueue(views, selection, std::nullopt, stream_); });
+        order_.finish();
+      } while (!batch.read(selection, results.subspan(first, part.size()), stream_));
+    });
+  }
+
+  void enqueue(std::span<const ImageView> images, const Selection& selection,
+               const DeviceDetections& results, void* stream) override {
+    require(!source_.decoding.on_host, ErrorCode::kUnsupported,
+            "this model's last layers run on the CPU, so it needs detect() and not enqueue()");
+    const Device::Scope scope(*gpu_.device);
+    for (const ImageView& image : images) {
+      require(image.on_device, ErrorCode::kInvalidArgument,
+              "enqueue() takes only images in the GPU's memory, marked on_device");
+      check_planes(image);
+    }
+    check_reachable(results.counts, "the array of counts");
+    check_reachable(results.boxes, "the array of boxes");
+    check_reachable(results.scores, "the array of scores");
+    check_reachable(results.class_ids, "the array of class ids");
+    const Stream callers(static_cast<CUstream>(stream));
+    in_parts(images, [&](Batch& batch, std::span<const ImageView> part, std::size_t first) {
+      order_.add(callers,
+                 [&] { batch.enqueue(part, selection, from_image(results, first), callers); });
+    });
+  }
+
+ private:
+  template <class Run>
+  void in_parts(std::span<const ImageView> images, const Run& run) {
+    const std::size_t largest = largest_batch(gpu_.options.batch);
+    for (std::size_t first = 0; first < images.size(); first += largest) {
+      const auto part = images.subspan(first, std::min(largest, images.size() - first));
+      run(batch_for(static_cast<int>(part.size()), Tuning::kGuess), part, first);
+    }
+  }
+
+  Batch& batch_for(int images, Tuning tuning) {
+    const int room = batch_room(gpu_.options.batch, images);
+    return batches_.try_emplace(room, gpu_, source_, room, tuning, stream_).first->second;
+  }
+
+  Gpu& gpu_;
+  Stream stream_;
+  Staging& staging_;
+  const DetectionGraph& source_;
+  std::map<int, Batch> batches_;
+  RunOrder order_;
+};
+
+}  // namespace
+
+int largest_batch(const BatchRange& range) {
+  return range.max > 0 ? range.max : std::max(range.opt, kUsualLargestBatch);
+}
+
+int batch_room(const BatchRange& range, int images) {
+  if (images <= range.min) return range.min;
+  const int power = static_cast<int>(std::bit_ceil(static_cast<unsigned>(images)));
+  return std::min(power, images <= range.opt ? range.opt : largest_batch(range));
+}
+
+std::unique_ptr<Pipeline> make_pipeline(Gpu& gpu, const Stream& stream, Staging& staging,
+                                        const DetectionGraph& source) {
+  const Device::Scope scope(*gpu.device);
+  return std::make_unique<CudaPipeline>(gpu, stream, staging, source);
+}
+
+}  // namespace besra::cuda

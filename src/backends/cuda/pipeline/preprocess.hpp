@@ -1,0 +1,18 @@
+#pragma once
+
+#include "backends/cuda/driver/launch.hpp"
+#include "backends/cuda/pipeline/parameters.cuh"
+#include "backends/cuda/plan/layout.hpp"
+#include "image/preprocess.hpp"
+
+namespace besra::cuda {
+
+/// What pre-processing reads of a resolved() image in the device's memory.
+ImageParameters describe_image(const ImageView& image, const Preprocess& preprocess,
+                               const Placement& placement);
+
+/// Makes `images` inputs of the size `size` at `input`, from that many ImageParameters.
+Launch preprocess_launch(const Preprocess& preprocess, Size size, const Place& place,
+                         int64_t images, Address parameters, Address input);
+
+}  // namespace besra::cuda

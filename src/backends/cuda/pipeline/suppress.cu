@@ -1,0 +1,317 @@
+// Top-k, NMS and the limits on detections, as suppress() does them on the host, with a block for
+// each image. The candidates are taken in rounds of one a thread, best first, so there is no cap on
+// their number, and the work ends as soon as there are enough detections.
+
+#include "backends/cuda/kernels/select.cuh"
+#include "backends/cuda/pipeline/parameters.cuh"
+
+namespace besra::cuda {
+
+constexpr u32 kRound = kSuppressThreads;
+
+/// A box that drops the later ones of its group that it overlaps.
+struct Rival {
+  float x1, y1, x2, y2, angle;
+  int group;
+  Outline outline() const { return {x1, y1, x2, y2, angle}; }
+};
+
+struct SharedState {
+  u64 keys[kRound];
+  Rival rivals[kRound];
+  u32 rivals_before[kRound / 32 + 1];  ///< Each warp's first place in `rivals`.
+  u32 gathered;
+  u32 kept;
+  bool truncated;
+};
+
+__noinline__ float any_overlap(OverlapRule rule, Outline a, Outline b) {
+  return overlap_of(rule, a, b);
+}
+
+inline u32 lanes_before() { return (1U << threadIdx.x % 32) - 1; }
+
+/// Counts the lanes that take part on counters[slot], in order, and gives each its number.
+inline u32 take_number(u32* counters, int slot, bool takes_part) {
+  const u32 peers = __match_any_sync(kWholeWarp, takes_part ? slot : -1);
+  const u32 number = takes_part ? counters[slot] + __popc(peers & lanes_before()) : 0;
+  __syncwarp();
+  if (takes_part && peers >> threadIdx.x % 32 == 1) counters[slot] = number + 1;
+  return number;
+}
+
+class Suppression {
+ public:
+  Suppression(const DecoderArguments& head, SharedState& shared)
+      : head_(head),
+        call_(*head.call),
+        image_(head.images[blockIdx.x]),
+        rule_(image_.rule),
+        read_{head.outputs + blockIdx.x * head.output_count},
+        keys_(call_.keys + blockIdx.x * call_.key_capacity),
+        earlier_rivals_(call_.rivals + blockIdx.x * call_.key_capacity),
+        counters_(head.counters + u64{blockIdx.x} * (head.level_count + head.classes)),
+        shared_(shared) {}
+
+  __forceinline__ void run() {
+    const u32 found = head_.found[blockIdx.x];
+    const u32 total = call_.top_k == 0 || call_.top_k_per_level ? found : min(found, call_.top_k);
+    if (threadIdx.x == 0) {
+      shared_.kept = shared_.rivals_before[0] = 0;
+      shared_.truncated = total < found;
+    }
+    if (call_.top_k_per_level || call_.limits_classes) {
+      for (u32 i = threadIdx.x; i < head_.level_count + head_.classes; i += kRound)
+        counters_[i] = 0;
+    }
+    u64 ceiling = ~u64{0};
+    for (u32 done = 0; done < total && !is_full_; done += kRound) {
+      const u32 count = min(kRound, total - done);
+      gather_best(found, count, found - done > count, ceiling);
+      ceiling = shared_.keys[count - 1];
+      play_round(count, done + count < total);
+    }
+    __syncthreads();
+    finish();
+  }
+
+ private:
+  /// Sorts the best `count` keys below `ceiling` into shared memory.
+  __forceinline__ void gather_best(u32 found, u32 count, bool leaves_some, u64 ceiling) {
+    const auto key_at = [&](u32 i) { return keys_[i] < ceiling ? keys_[i] : 0; };
+    __syncthreads();
+    shared_.keys[threadIdx.x] = 0;
+    if (threadIdx.x == 0) shared_.gathered = 0;
+    const u64 cut = leaves_some ? find_cut<u64>(found, count, key_at) : 1;
+    __syncthreads();
+    for (u32 i = threadIdx.x; i < found; i += kRound) {
+      if (const u64 key = key_at(i); key >= cut)
+        shared_.keys[atomicAdd(&shared_.gathered, 1U)] = key;
+    }
+    __syncthreads();
+    // A bitonic sort, best first.
+    for (u32 run = 2; run / 2 < count; run *= 2) {
+      for (u32 distance = run / 2; distance > 0; distance /= 2) {
+        const u32 other = threadIdx.x ^ distance;
+        if (other > threadIdx.x) {
+          const u64 a = shared_.keys[threadIdx.x];
+          const u64 b = shared_.keys[other];
+          if ((threadIdx.x & run) == 0 ? a < b : a > b) {
+            shared_.keys[threadIdx.x] = b;
+            shared_.keys[other] = a;
+          }
+        }
+        __syncthreads();
+      }
+    }
+  }
+
+  CandidateReader<FloatOutputs> reader_of(const Candidate& candidate) const {
+    return {head_.levels[candidate.level].level, head_.priors, read_, candidate.index};
+  }
+
+  /// Without its score.
+  Candidate candidate_of(u32 number) const {
+    Candidate candidate{.level = head_.level_count - 1};
+    while (head_.levels[candidate.level].first_key > number) --candidate.level;
+    const PlacedLevel& placed = head_.levels[candidate.level];
+    const u32 within = number - placed.first_key;
+    candidate.index = within / placed.level.class_channels;
+    candidate.class_id = reader_of(candidate).class_id(within % placed.level.class_channels);
+    candidate.outline =
+        head_.outlines[u64{blockIdx.x} * head_.boxes + placed.first_box + candidate.index];
+    return candidate;
+  }
+
+  Rival as_rival(const Candidate& candidate) const {
+    const Outline& box = candidate.outline;
+    const int group = call_.grouping == CallParameters::kByClass ? candidate.class_id : 0;
+    return {box.x1, box.y1, box.x2, box.y2, box.angle, group};
+  }
+
+  bool is_hit_by(const Rival& rival) const {
+    if (rival.group != self_.group) return false;
+    const float overlap = rule_.measure == Overlap::kIou
+                              ? upright_iou(rival.outline(), self_.outline())
+                              : any_overlap(rule_, rival.outline(), self_.outline());
+    return overlap > iou_;
+  }
+
+  void meet_rivals(u32 first, u32 end) {
+    for (u32 i = first; i < end && !is_dropped_; ++i) is_dropped_ = is_hit_by(shared_.rivals[i]);
+  }
+
+  void meet_earlier_rounds() {
+    for (u32 first = 0; first < earlier_count_; first += kRound) {
+      const u32 count = min(kRound, earlier_count_ - first);
+      if (threadIdx.x < count) {
+        shared_.rivals[threadIdx.x] = as_rival(candidate_of(earlier_rivals_[first + threadIdx.x]));
+      }
+      __syncthreads();
+      meet_rivals(0, count);
+      __syncthreads();
+    }
+  }
+
+  /// Which of the `lanes` of this warp come before this thread and overlap it.
+  u32 find_hits_in_warp(u32 lanes) const {
+    u32 hits = 0;
+    for (; lanes != 0; lanes &= lanes - 1) {
+      const int lane = __ffs(lanes) - 1;
+      const auto from_lane = [&](auto own) { return __shfl_sync(kWholeWarp, own, lane); };
+      const Rival rival{from_lane(self_.x1), from_lane(self_.y1),    from_lane(self_.x2),
+                        from_lane(self_.y2), from_lane(self_.angle), from_lane(self_.group)};
+      if (lane < threadIdx.x % 32 && !is_dropped_ && is_hit_by(rival)) hits |= 1U << lane;
+    }
+    return hits;
+  }
+
+  __forceinline__ void play_round(u32 count, bool more_follow) {
+    const bool is_active = threadIdx.x < count;
+    const u64 key = shared_.keys[threadIdx.x];
+    Candidate own;
+    if (is_active) {
+      own = candidate_of(index_of(key));
+      own.score = float_of_rank(key >> 32);
+      iou_ = head_.iou_thresholds[own.class_id];
+    }
+    self_ = as_rival(own);
+    is_dropped_ = !is_active;
+    meet_earlier_rounds();
+    const bool may_be_rival = call_.grouping != CallParameters::kNoNms && is_active &&
+                              (!is_dropped_ || rule_.measure == Overlap::kProbabilistic);
+    const u32 hits = find_hits_in_warp(__ballot_sync(kWholeWarp, may_be_rival));
+
+    // Each warp in turn settles its own candidates, and the later ones then meet its rivals.
+    const u32 warp = threadIdx.x / 32;
+    Verdict verdict;
+    u32 turn = 0;
+    for (; turn * 32 < count && !is_full_; ++turn) {
+      if (turn == warp) verdict = take_turn(own, is_active, hits);
+      is_full_ = __syncthreads_or(verdict.is_one_too_many);
+      if (turn < warp) meet_rivals(shared_.rivals_before[turn], shared_.rivals_before[turn + 1]);
+    }
+    if (verdict.place >= 0) write_result(own, verdict.place);
+    if (more_follow && verdict.rival_place >= 0) {
+      earlier_rivals_[earlier_count_ + verdict.rival_place] = index_of(key);
+    }
+    earlier_count_ += shared_.rivals_before[turn];
+  }
+
+  struct Verdict {
+    int place = -1;  ///< Among the detections.
+    int rival_place = -1;
+    bool is_one_too_many = false;
+  };
+
+  __forceinline__ Verdict take_turn(const Candidate& own, bool enters, u32 hits) {
+    bool is_cut = false;
+    if (call_.top_k_per_level && call_.top_k > 0) {
+      is_cut = take_number(counters_, own.level, enters) >= call_.top_k;
+      enters &= !is_cut;
+    }
+    const u32 own_lane = 1U << threadIdx.x % 32;
+    const u32 rivals = choose_rivals(enters, hits);
+    Verdict verdict;
+    const u32 rivals_before = shared_.rivals_before[threadIdx.x / 32];
+    if ((rivals & own_lane) != 0) {
+      verdict.rival_place = rivals_before + __popc(rivals & lanes_before());
+      shared_.rivals[verdict.rival_place] = self_;
+    }
+
+    bool is_kept = enters && !is_dropped_ && (hits & rivals) == 0;
+    if (call_.limits_classes) {
+      const u32 limit = is_kept ? head_.class_limits[own.class_id] : 0;
+      const u32 number = take_number(counters_ + head_.level_count, own.class_id, limit > 0);
+      if (limit > 0 && number >= limit) {
+        is_cut = true;
+        is_kept = false;
+      }
+    }
+    const u32 kept_before = shared_.kept;
+    const u32 kept = __ballot_sync(kWholeWarp, is_kept);
+    const u32 place = kept_before + __popc(kept & lanes_before());
+    verdict.is_one_too_many = is_kept && place >= call_.most;
+    if (is_kept && place < call_.most) verdict.place = place;
+    const u32 cut = __ballot_sync(kWholeWarp, is_cut || verdict.is_one_too_many);
+    __syncwarp();
+    if (own_lane == 1) {
+      shared_.kept = min(kept_before + __popc(kept), call_.most);
+      shared_.rivals_before[threadIdx.x / 32 + 1] = rivals_before + __popc(rivals);
+      shared_.truncated |= cut != 0;
+    }
+    return verdict;
+  }
+
+  /// The lanes of this warp that drop later boxes.
+  u32 choose_rivals(bool enters, u32 hits) const {
+    if (call_.grouping == CallParameters::kNoNms) return 0;
+    if (rule_.measure == Overlap::kProbabilistic) return __ballot_sync(kWholeWarp, enters);
+    u32 alive = __ballot_sync(kWholeWarp, enters && !is_dropped_);
+    for (u32 left = alive; left != 0; left &= alive & (left - 1)) {
+      alive &= ~__ballot_sync(kWholeWarp, (hits & left & -left) != 0);
+    }
+    return alive;
+  }
+
+  void write_result(const Candidate& own, u32 place) const {
+    const u64 at = u64{blockIdx.x} * call_.capacity + place;
+    const Level& level = head_.levels[own.level].level;
+    if (call_.kept != nullptr) {
+      call_.kept[at] = own;
+      if (level.extras() > 0) reader_of(own).read_extras(call_.extras + at * level.extras());
+    } else {
+      write_to_caller(at, image_.to_source.box(level, own.outline), own.score, own.class_id);
+    }
+  }
+
+  void write_to_caller(u64 at, const Outline& box, float score, int class_id) const {
+    float* corners = call_.boxes + 4 * at;
+    corners[0] = box.x1;
+    corners[1] = box.y1;
+    corners[2] = box.x2;
+    corners[3] = box.y2;
+    call_.scores[at] = score;
+    call_.class_ids[at] = class_id;
+  }
+
+  void finish() const {
+    const int kept = shared_.kept;
+    if (threadIdx.x == 0) head_.found[blockIdx.x] = 0;
+    if (call_.kept != nullptr) {
+      if (threadIdx.x == 0) call_.tallies[blockIdx.x] = {kept, shared_.truncated};
+      return;
+    }
+    if (threadIdx.x == 0) call_.counts[blockIdx.x] = kept;
+    for (u32 place = kept + threadIdx.x; place < call_.capacity; place += kRound) {
+      write_to_caller(u64{blockIdx.x} * call_.capacity + place, {}, 0, -1);
+    }
+  }
+
+  const DecoderArguments& head_;
+  const CallParameters call_;
+  const ImageParameters& image_;
+  const OverlapRule rule_;
+  const FloatOutputs read_;
+  const u64* keys_;
+  u32* earlier_rivals_;
+  u32* counters_;
+  SharedState& shared_;
+  u32 earlier_count_ = 0;
+  bool is_full_ = false;
+  // This thread's candidate in the current round.
+  Rival self_;
+  float iou_ = 0;
+  bool is_dropped_ = false;
+};
+
+extern "C" __global__ void __launch_bounds__(kSuppressThreads)
+    suppress(const DecoderArguments head) {
+  __shared__ SharedState shared;
+  Suppression suppression(head, shared);
+  const bool has_image = blockIdx.x < head.call->images;
+  await_inputs();
+  if (has_image) suppression.run();
+}
+
+}  // namespace besra::cuda

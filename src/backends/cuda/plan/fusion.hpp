@@ -1,0 +1,49 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "backends/cuda/plan/attention.hpp"
+#include "backends/cuda/plan/magnitude.hpp"
+#include "plan/storage.hpp"
+
+namespace besra::cuda {
+
+/// The longest line that one thread holds in registers: enough for a box side's distribution.
+constexpr int64_t kShortLine = 40;
+/// The most pixels of a map that a pool chain holds in shared memory.
+constexpr int64_t kPoolChainPixels = 1536;
+
+/// Work that ends in a stored value.
+struct Task {
+  enum Method {
+    kFormula,  ///< Each element by itself.
+    kConv,
+    kLines,
+    kTopK,
+    kScatter,
+    kMatMul,
+    kAttention,
+    kPoolChain,
+    kCustom,
+  };
+
+  Method method = kFormula;
+  const Node* node = nullptr;
+  std::vector<ValueId> results;
+  std::optional<Attention> attention;
+};
+
+/// Which values are stored. Any other is a formula, computed within the kernels that read it.
+struct Fusion {
+  std::vector<bool> is_stored;  ///< By ValueId. Inputs and constants are.
+  std::vector<Task> tasks;      ///< Producers before consumers.
+};
+
+/// Whether the node is a convolution for conv/. The others are formulas: those with computed
+/// weights, and the tiny ones that decode boxes, which must stay in FP32.
+bool is_tuned_conv(const Graph& graph, const Node& node);
+
+Fusion fuse(const Graph& graph, const Storage& storage, const HalfRange& range);
+
+}  // namespace besra::cuda

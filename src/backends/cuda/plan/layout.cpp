@@ -1,0 +1,128 @@
+#include "backends/cuda/plan/layout.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "backends/cuda/conv/conv.hpp"
+
+namespace besra::cuda {
+namespace {
+
+constexpr int64_t kVectorBytes = 16;
+/// A last layer with no more filters than this gives coordinates, and costs little in FP32.
+constexpr int64_t kMostBoxFilters = 16;
+
+/// What the values in one buffer ask of it.
+struct Needs {
+  bool is_used = false;
+  bool is_external = false;  ///< Someone else reads or writes it, densely and as its own type.
+  bool meets_conv = false;
+  bool is_conv_input = false;
+  bool needs_floats = false;
+  bool is_reshaped = false;
+  int64_t row_stride = 0;
+};
+
+/// By ValueId, whether some tuned convolution depends on the value.
+std::vector<bool> find_features(const Graph& graph) {
+  std::vector<bool> is_feature(graph.values().size());
+  for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
+    if (is_tuned_conv(graph, *node) ||
+        std::ranges::any_of(node->outputs, [&](ValueId id) { return is_feature[id]; })) {
+      for (const ValueId id : node->inputs) is_feature[id] = true;
+    }
+  }
+  return is_feature;
+}
+
+std::vector<Needs> gather_needs(const Graph& graph, const Storage& storage, const Fusion& fusion,
+                                const HalfRange& range, ValueId free_input) {
+  std::vector<Needs> all(storage.buffers.size());
+  const auto needs_of = [&](ValueId id) -> Needs& { return all[storage.views[id].buffer]; };
+  for (ValueId id = 0; id < std::ssize(graph.values()); ++id) {
+    if (!fusion.is_stored[id] || graph.constant(id)) continue;
+    Needs& needs = needs_of(id);
+    const int64_t row_stride = storage.views[id].row_stride;
+    needs.is_reshaped |= needs.is_used && needs.row_stride != row_stride;
+    needs.row_stride = row_stride;
+    needs.is_used = true;
+    needs.needs_floats |= !range.fits(id);
+  }
+  for (const ValueId id : graph.inputs()) needs_of(id).is_external |= id != free_input;
+  for (const ValueId id : graph.outputs()) needs_of(id).is_external = true;
+
+  const std::vector<bool> is_feature = find_features(graph);
+  for (const Task& task : fusion.tasks) {
+    const Node& node = *task.node;
+    if (task.method == Task::kCustom) {
+      for (const ValueId id : node.outputs) needs_of(id).is_external = true;
+      for (const ValueId id : node.inputs) {
+        if (!graph.constant(id)) needs_of(id).is_external = true;
+      }
+    }
+    const bool is_conv = task.method == Task::kConv;
+    // What follows the last convolutions is the arithmetic of boxes and scores.
+    if (!is_feature[node.output()]) {
+      needs_of(node.output()).needs_floats |=
+          !is_conv || graph.shape(node.output()).back() <= kMostBoxFilters;
+    }
+    if (!is_conv) continue;
+    Needs& input = needs_of(node.inputs[0]);
+    input.meets_conv = input.is_conv_input = true;
+    input.needs_floats |= !range.fits(node.inputs[1]);
+    needs_of(node.output()).meets_conv = true;
+    if (node.inputs.size() > 3 && !graph.constant(node.inputs[3]))
+      needs_of(node.inputs[3]).meets_conv = true;
+  }
+  return all;
+}
+
+int64_t padded_row_stride(const Needs& needs, DType dtype) {
+  if (needs.is_external || needs.is_reshaped || !needs.meets_conv) return needs.row_stride;
+  if (needs.is_conv_input && needs.row_stride <= kStemPixelStride) return kStemPixelStride;
+  return round_up(needs.row_stride, kVectorBytes / static_cast<int64_t>(size_of(dtype)));
+}
+
+}  // namespace
+
+Layout lay_out(const Graph& graph, const Storage& storage, const Fusion& fusion,
+               const HalfRange& range, ValueId free_input) {
+  const std::vector<Needs> all_needs = gather_needs(graph, storage, fusion, range, free_input);
+  Layout layout{.places = std::vector<Place>(graph.values().size()),
+                .buffer_bytes = std::vector<std::size_t>(all_needs.size())};
+  for (ValueId id = 0; id < std::ssize(graph.values()); ++id) {
+    if (!fusion.is_stored[id]) continue;
+    const TensorType& type = graph.type(id);
+    const View& view = storage.views[id];
+    Place& place = layout.places[id];
+    place = {.is_stored = true, .dtype = type.dtype, .row_stride = row_length(type.shape)};
+    if (graph.constant(id)) continue;
+
+    const Needs& needs = all_needs[view.buffer];
+    if (needs.meets_conv && !needs.needs_floats && !needs.is_external) place.dtype = DType::kF16;
+    const int64_t padding = padded_row_stride(needs, place.dtype) - needs.row_stride;
+    place.buffer = view.buffer;
+    place.offset = view.offset;
+    place.row_stride = view.row_stride + padding;
+    place.is_padded = padding > 0 && view.row_stride == row_length(type.shape);
+    if (type.size() == 0) continue;
+    place.image_stride = type.size() / row_length(type.shape) * place.row_stride;
+    require(place.image_stride <= std::numeric_limits<std::int32_t>::max(),
+            ErrorCode::kLimitExceeded, "{} is too large for the GPU once its rows are padded",
+            type);
+    layout.buffer_bytes[view.buffer] = place.image_stride * size_of(place.dtype);
+  }
+  return layout;
+}
+
+Shape strides_of(const Shape& shape, const Place& place) {
+  Shape strides(shape.size(), 1);
+  int64_t stride = place.row_stride;
+  for (auto axis = std::ssize(shape) - 2; axis >= 0; --axis) {
+    strides[axis] = stride;
+    stride *= shape[axis];
+  }
+  return strides;
+}
+
+}  // namespace besra::cuda

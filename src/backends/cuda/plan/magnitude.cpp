@@ -1,0 +1,182 @@
+#include "backends/cuda/plan/magnitude.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace besra::cuda {
+namespace {
+
+/// Leaves room for an estimate that is four times too low.
+constexpr double kLargest = 16384;
+/// Filters with a smaller norm would be mostly subnormal.
+constexpr double kFaintestFilter = 1e-3;
+constexpr double kUnbounded = std::numeric_limits<double>::infinity();
+
+double range_of(DType dtype) {
+  if (is_float(dtype)) return kUnbounded;
+  return dtype == DType::kBool ? 1 : std::exp2(8.0 * static_cast<double>(size_of(dtype))) - 1;
+}
+
+double largest_filter_norm(const Tensor& weights) {
+  const auto values = weights.values<float>();
+  const int64_t depth = weights.size() / weights.shape()[0];
+  float largest = 0;
+  for (int64_t first = 0; first < weights.size(); first += depth) {
+    float squares = 0;
+    for (const float weight : values.subspan(first, depth)) squares += weight * weight;
+    largest = std::max(largest, squares);
+  }
+  return std::sqrt(largest);
+}
+
+double through(const op::Unary& unary, double x) {
+  using enum op::Unary::Kind;
+  switch (unary.kind) {
+    case kClip:
+      return std::min<double>(x, std::max(std::abs(unary.alpha), std::abs(unary.beta)));
+    case kSigmoid:
+    case kHardSigmoid:
+    case kTanh:
+    case kErf:
+    case kSin:
+    case kCos:
+    case kAtan:
+    case kSign:
+    case kLog:
+    case kReciprocal:
+      return 1;
+    case kExp:
+      return kUnbounded;
+    case kSqrt:
+      return std::sqrt(x);
+    default:
+      return x;
+  }
+}
+
+class Estimator {
+ public:
+  explicit Estimator(const Graph& graph) : graph_(graph), sizes_(graph.values().size(), -1) {
+    for (const ValueId id : graph.inputs()) {
+      sizes_[id] = is_float(graph.type(id).dtype) ? 1 : range_of(graph.type(id).dtype);
+    }
+    for (const Node& node : graph.nodes()) {
+      const double size = std::visit([&](const auto& op) { return estimate(op, node); }, node.op);
+      for (const ValueId id : node.outputs) {
+        const bool is_index = id != node.output() && node.as<op::TopK>() != nullptr;
+        sizes_[id] = is_index || std::isnan(size) ? kUnbounded : size;
+        sizes_[id] = std::min(sizes_[id], range_of(graph.type(id).dtype));
+      }
+    }
+  }
+
+  double size(ValueId id) {
+    if (sizes_[id] < 0) {
+      const Tensor floats = graph_.constant(id).to(DType::kF32);
+      float largest = 0;
+      for (const float x : floats.values<float>()) largest = std::max(largest, std::abs(x));
+      sizes_[id] = largest;
+    }
+    return sizes_[id];
+  }
+
+ private:
+  double input(const Node& node, int index) { return size(node.inputs[index]); }
+
+  /// The operators that pass on some of their first input.
+  template <class Op>
+  double estimate(const Op&, const Node& node) {
+    return input(node, 0);
+  }
+
+  double estimate(const op::Unary& unary, const Node& node) {
+    return through(unary, input(node, 0));
+  }
+
+  double estimate(const op::Binary& binary, const Node& node) {
+    const double a = input(node, 0);
+    const double b = input(node, 1);
+    const bool by_constant = static_cast<bool>(graph_.constant(node.inputs[1]));
+    switch (binary.kind) {
+      case op::Binary::kMul:
+        return a * b;
+      case op::Binary::kDiv:
+        return by_constant ? a / b : a;
+      case op::Binary::kPow:
+        return by_constant ? std::pow(a, b) : kUnbounded;
+      default:
+        return std::max(a, b);
+    }
+  }
+
+  double estimate(const op::Conv& conv, const Node& node) {
+    const Tensor& weights = graph_.constant(node.inputs[1]);
+    if (!weights) return input(node, 0) * input(node, 1) + input(node, 2);
+    const double gain = largest_filter_norm(weights);
+    sizes_[node.inputs[1]] = gain > 0 && gain < kFaintestFilter ? kUnbounded : gain;
+    const double residual = conv.residual == op::Conv::kNoResidual ? 0 : input(node, 3);
+    double result = input(node, 0) * gain + input(node, 2);
+    if (conv.residual == op::Conv::kBeforeActivation) result += residual;
+    result = through(conv.activation, result);
+    if (conv.residual == op::Conv::kAfterActivation) result += residual;
+    // Compounded over a hundred layers, the gains would say nothing.
+    return result <= kLargest ? 1 : result;
+  }
+
+  double estimate(const op::MatMul&, const Node& node) {
+    const auto depth = static_cast<double>(graph_.shape(node.inputs[0]).back());
+    return input(node, 0) * input(node, 1) * std::sqrt(depth);
+  }
+
+  double estimate(const op::Reduce& reduce, const Node& node) {
+    if (reduce.kind == op::Reduce::kProduct) return kUnbounded;
+    if (reduce.kind != op::Reduce::kSum) return input(node, 0);
+    return input(node, 0) * static_cast<double>(graph_.type(node.inputs[0]).size()) /
+           static_cast<double>(graph_.type(node.output()).size());
+  }
+
+  double estimate(const op::CumSum& sum, const Node& node) {
+    return input(node, 0) * static_cast<double>(graph_.shape(node.output())[sum.axis]);
+  }
+
+  double estimate(const op::Concat&, const Node& node) {
+    double largest = 0;
+    for (const ValueId id : node.inputs) largest = std::max(largest, size(id));
+    return largest;
+  }
+
+  double estimate(const op::Select&, const Node& node) {
+    return std::max(input(node, 1), input(node, 2));
+  }
+  double estimate(const op::ScatterElements&, const Node& node) {
+    return std::max(input(node, 0), input(node, 2));
+  }
+  double estimate(const op::Pad& pad, const Node& node) {
+    return std::max(input(node, 0), std::abs(pad.value));
+  }
+  double estimate(const op::LayerNorm&, const Node& node) {
+    return input(node, 1) + input(node, 2);
+  }
+  double estimate(const op::Dequantize&, const Node& node) {
+    return input(node, 0) * input(node, 1);
+  }
+  static double estimate(const op::Softmax&, const Node&) { return 1; }
+  static double estimate(const op::Custom&, const Node&) { return 1; }
+  static double estimate(const op::Quantize&, const Node&) { return kUnbounded; }
+
+  const Graph& graph_;
+  std::vector<double> sizes_;  ///< Negative for a constant that has not been looked at.
+};
+
+}  // namespace
+
+HalfRange::HalfRange(const Graph& graph, bool allowed) : fits_(graph.values().size()) {
+  if (!allowed) return;
+  Estimator estimator(graph);
+  for (ValueId id = 0; id < std::ssize(fits_); ++id) {
+    fits_[id] = is_float(graph.type(id).dtype) && estimator.size(id) <= kLargest;
+  }
+}
+
+}  // namespace besra::cuda

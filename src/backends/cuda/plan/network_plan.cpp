@@ -1,0 +1,163 @@
+#include "backends/cuda/plan/network_plan.hpp"
+
+#include <algorithm>
+
+#include "backends/cuda/codegen/generate.hpp"
+#include "backends/cuda/plan/schedule.hpp"
+#include "core/limits.hpp"
+
+namespace besra::cuda {
+namespace {
+
+constexpr int64_t kVectorBytes = 16;
+
+Graph with_own_outputs(Graph graph) {
+  std::vector<ValueId> outputs;
+  for (const ValueId id : std::vector(graph.outputs())) {
+    const bool is_own = graph.producer(id) != nullptr && std::ranges::count(outputs, id) == 0;
+    outputs.push_back(is_own ? id : graph.add(op::Expand{graph.shape(id)}, {id}, "copy"));
+  }
+  graph.set_outputs(std::move(outputs));
+  return graph;
+}
+
+Storage storage_for(const Graph& graph) {
+  return assign_storage(
+      graph, {.alignment = kVectorBytes / 2,
+              .takes_strided_rows = [](const Node& node) { return !node.as<op::Custom>(); }});
+}
+
+class Planner {
+ public:
+  Planner(const Graph& graph, const PlanOptions& options)
+      : plan_{.graph = with_own_outputs(graph), .images = options.images},
+        graph_(plan_.graph),
+        storage_(storage_for(graph_)) {
+    const HalfRange range(graph_, options.allows_half);
+    const Fusion fusion = fuse(graph_, storage_, range);
+    plan_.layout = lay_out(graph_, storage_, fusion, range,
+                           options.free_input < 0 ? kNoValue : graph_.inputs()[options.free_input]);
+    request_buffers();
+    for (const Task& task : fusion.tasks) {
+      with_context(task.node->name, [&] { add_task(task); });
+    }
+  }
+
+  NetworkPlan finish() && {
+    Schedule schedule = make_schedule(touches_, buffers_);
+    for (const int step : schedule.order) plan_.steps.push_back(std::move(steps_[step]));
+    plan_.after = std::move(schedule.after);
+    plan_.memory = std::move(schedule.memory);
+    alternate_orders();
+    return std::move(plan_);
+  }
+
+ private:
+  const Place& place(ValueId id) const { return plan_.layout.places[id]; }
+
+  void request_buffers() {
+    for (const std::size_t bytes : plan_.layout.buffer_bytes) {
+      buffers_.push_back({.bytes = bytes * plan_.images});
+    }
+    // Inputs outlast a run, so that one that did not change need not be written again.
+    for (const ValueId id : graph_.inputs()) {
+      buffers_[place(id).buffer].from_start = buffers_[place(id).buffer].to_end = true;
+    }
+    for (const ValueId id : graph_.outputs()) buffers_[place(id).buffer].to_end = true;
+  }
+
+  int add_scratch(std::size_t bytes) {
+    if (bytes == 0) return -1;
+    buffers_.push_back({.bytes = bytes});
+    return static_cast<int>(buffers_.size()) - 1;
+  }
+
+  void add_task(const Task& task) {
+    const Node& node = *task.node;
+    const int index = graph_.value(node.output()).producer;
+    if (task.method == Task::kConv) {
+      return add_step({index, ConvStep{conv_problem(node)}}, whole_accesses(node));
+    }
+    if (const auto* custom = node.as<op::Custom>()) {
+      const int scratch =
+          add_scratch(custom->prototype->workspace_bytes(graph_.types(node.inputs)));
+      std::vector<Access> accesses = whole_accesses(node);
+      if (scratch >= 0) accesses.push_back({.writes = true});
+      return add_step({index, CustomStep{}, scratch}, accesses);
+    }
+    int scratch = -1;
+    for (const GeneratedKernel& kernel : generate({graph_, storage_, plan_.layout, task})) {
+      if (scratch < 0) scratch = add_scratch(kernel.scratch_bytes * plan_.images);
+      add_step({index, kernel, scratch}, kernel.accesses);
+    }
+  }
+
+  void add_step(Step step, const std::vector<Access>& accesses) {
+    std::vector<Touch>& touches = touches_.emplace_back();
+    for (const Access& access : accesses) {
+      if (access.value == kNoValue) {
+        touches.push_back({.buffer = step.scratch, .writes = true});
+      } else if (const Place& at = place(access.value); at.buffer >= 0) {
+        touches.push_back({at.buffer, access.writes, at.row_stride, at.offset + access.first_column,
+                           access.columns});
+      }
+    }
+    steps_.push_back(std::move(step));
+  }
+
+  std::vector<Access> whole_accesses(const Node& node) const {
+    std::vector<Access> accesses;
+    for (const bool writes : {false, true}) {
+      for (const ValueId id : writes ? node.outputs : node.inputs) {
+        accesses.push_back(
+            {.value = id, .writes = writes, .columns = row_length(graph_.shape(id))});
+      }
+    }
+    return accesses;
+  }
+
+  ConvOperand conv_operand(ValueId id) const {
+    const Place& at = place(id);
+    require(at.image_stride * plan_.images <= limits::kTensorElements, ErrorCode::kLimitExceeded,
+            "a batch of {} makes {} too large for the GPU: use a smaller one", plan_.images,
+            graph_.type(id));
+    return {at.dtype, at.row_stride, at.offset * size_of(at.dtype) % kVectorBytes == 0};
+  }
+
+  ConvProblem conv_problem(const Node& node) const {
+    ConvProblem problem{.conv = *node.as<op::Conv>(),
+                        .input_shape = graph_.shape(node.inputs[0]),
+                        .filters = graph_.shape(node.output()).back(),
+                        .input = conv_operand(node.inputs[0]),
+                        .output = conv_operand(node.output())};
+    problem.input_shape[0] *= plan_.images;
+    if (node.inputs.size() > 3) problem.residual = conv_operand(node.inputs[3]);
+    return problem;
+  }
+
+  void alternate_orders() {
+    for (std::size_t i = 0; i < plan_.steps.size(); ++i) {
+      auto* conv = std::get_if<ConvStep>(&plan_.steps[i].work);
+      if (conv == nullptr || plan_.after[i].empty()) continue;
+      const auto* before = std::get_if<ConvStep>(&plan_.steps[plan_.after[i].front()].work);
+      if (before == nullptr || before->order == ConvOrder::kForwards) {
+        conv->order = ConvOrder::kBackwards;
+      }
+    }
+  }
+
+  NetworkPlan plan_;
+  const Graph& graph_;
+  const Storage storage_;
+  std::vector<Step> steps_;
+  std::vector<std::vector<Touch>> touches_;
+  std::vector<BufferRequest> buffers_;
+};
+
+}  // namespace
+
+NetworkPlan plan_network(const Graph& graph, const PlanOptions& options) {
+  return Planner(graph, options).finish();
+}
+
+}  // namespace besra::cuda

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <variant>
+#include <vector>
+
+#include "backends/cuda/codegen/writer.hpp"
+#include "backends/cuda/conv/conv.hpp"
+#include "plan/memory_plan.hpp"
+
+namespace besra::cuda {
+
+struct PlanOptions {
+  bool allows_half = true;
+  /// The graph runs this many times at once. Every input and output has that many parts.
+  int64_t images = 1;
+  /// An input that may be padded and FP16, because pre-processing writes it; -1 for none.
+  int free_input = -1;
+};
+
+struct ConvStep {
+  ConvProblem problem;
+  ConvOrder order = ConvOrder::kForwards;
+};
+
+/// The node is an op::Custom.
+struct CustomStep {};
+
+struct Step {
+  int node = 0;
+  std::variant<GeneratedKernel, ConvStep, CustomStep> work;
+  int scratch = -1;  ///< A buffer.
+};
+
+/// All that can be settled without a GPU: the kernels, their order, and the memory.
+struct NetworkPlan {
+  Graph graph;  ///< The given one, but each output has a buffer of its own.
+  int64_t images = 1;
+  Layout layout;
+  std::vector<Step> steps;
+  std::vector<std::vector<int>> after;  ///< The steps that each step waits for.
+  MemoryPlan memory;                    ///< By buffer.
+};
+
+NetworkPlan plan_network(const Graph& graph, const PlanOptions& options);
+
+}  // namespace besra::cuda

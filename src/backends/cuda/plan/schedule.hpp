@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "plan/memory_plan.hpp"
+
+namespace besra::cuda {
+
+/// What a step does with some columns of a buffer's rows.
+struct Touch {
+  int buffer = 0;
+  bool writes = false;
+  std::int64_t row_stride = 1;
+  std::int64_t first_column = 0;
+  std::int64_t columns = 1;
+};
+
+struct BufferRequest {
+  std::size_t bytes = 0;
+  bool from_start = false;  ///< It is filled before the first step.
+  bool to_end = false;      ///< It is read after the last.
+};
+
+struct Schedule {
+  std::vector<int> order;  ///< The steps, with those that can start soonest first.
+  /// By place in `order`, the places of the steps to wait for, less those that others imply.
+  std::vector<std::vector<int>> after;
+  MemoryPlan memory;
+};
+
+/// Lets steps run side by side unless one needs what the other writes. Two buffers share memory
+/// only where those waits already keep them apart, so saving memory never holds a branch back.
+Schedule make_schedule(std::span<const std::vector<Touch>> steps,
+                       std::span<const BufferRequest> buffers);
+
+}  // namespace besra::cuda

@@ -1,0 +1,57 @@
+#include "backends/cuda/run/gpu.hpp"
+
+#include "core/error.hpp"
+
+namespace besra::cuda {
+
+std::shared_ptr<const DeviceMemory> Constants::get(
+    const std::vector<Tensor>& sources, const std::string& form, const Stream& stream,
+    const std::function<std::vector<std::byte>()>& make) {
+  Key key{{}, form};
+  for (const Tensor& source : sources) key.first.emplace_back(source.data(), source.byte_size());
+  const std::lock_guard lock(mutex_);
+  if (const auto found = uploaded_.find(key); found != uploaded_.end()) {
+    if (auto memory = found->second.lock()) return memory;
+  }
+  std::erase_if(uploaded_, [](const auto& entry) { return entry.second.expired(); });
+
+  // Holding the sources keeps their addresses, which are the key, from being used again.
+  struct Upload {
+    std::vector<Tensor> sources;
+    DeviceMemory memory;
+  };
+  const std::vector<std::byte> bytes = make();
+  const auto upload = std::make_shared<Upload>(Upload{sources, DeviceMemory(bytes.size())});
+  stream.upload(upload->memory.address(), bytes);
+  stream.synchronize();
+  std::shared_ptr<const DeviceMemory> memory(upload, &upload->memory);
+  uploaded_[key] = memory;
+  return memory;
+}
+
+void RunOrder::add(const Stream& stream, const std::function<void()>& enqueue) const {
+  CUstreamCaptureStatus capture{};
+  BESRA_CU(cuStreamIsCapturing, stream.handle(), &capture);
+  require(capture == CU_STREAM_CAPTURE_STATUS_NONE, ErrorCode::kInvalidArgument,
+          "the stream is being captured, but a run is a CUDA graph already and cannot be");
+  last_.hold_back(stream);
+  try {
+    enqueue();
+  } catch (...) {
+    last_.record(stream);
+    throw;
+  }
+  last_.record(stream);
+}
+
+void check_reachable(const void* pointer, std::string_view what) {
+  const auto address = reinterpret_cast<CUdeviceptr>(pointer);
+  CUdeviceptr seen = 0;
+  const CUresult result =
+      driver().cuPointerGetAttribute(&seen, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address);
+  if (result != CUDA_ERROR_INVALID_VALUE) check(result, "cuPointerGetAttribute");
+  require(result == CUDA_SUCCESS && seen == address, ErrorCode::kInvalidArgument,
+          "{} is not in memory that GPU {} can reach", what, Device::current().ordinal());
+}
+
+}  // namespace besra::cuda

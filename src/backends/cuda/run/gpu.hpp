@@ -1,0 +1,60 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "backends/cuda/driver/kernels.hpp"
+#include "besra/options.hpp"
+#include "besra/tensor.hpp"
+
+namespace besra::cuda {
+
+/// Weights on the device, each uploaded once for all the plans and clones that use it.
+class Constants {
+ public:
+  /// `make` gives the bytes for `sources` in the form that `form` names. The memory is freed when
+  /// the last of its users lets go.
+  std::shared_ptr<const DeviceMemory> get(const std::vector<Tensor>& sources,
+                                          const std::string& form, const Stream& stream,
+                                          const std::function<std::vector<std::byte>()>& make);
+
+ private:
+  using Key = std::pair<std::vector<std::pair<const void*, std::size_t>>, std::string>;
+
+  std::mutex mutex_;
+  std::map<Key, std::weak_ptr<const DeviceMemory>> uploaded_;
+};
+
+/// What a back end shares with its clones.
+struct Gpu {
+  std::shared_ptr<const Device> device;
+  Options options;
+  Kernels kernels;
+  Constants constants;
+
+  bool allows_half() const { return options.precision != Precision::kFp32; }
+};
+
+/// Keeps the runs that share an arena in order, on whichever streams they are put.
+class RunOrder {
+ public:
+  /// `enqueue` puts a run on `stream`.
+  void add(const Stream& stream, const std::function<void()>& enqueue) const;
+  /// Waits for all the runs so far.
+  void finish() const { last_.synchronize(); }
+
+ private:
+  Event last_{Event::kUntimed};
+};
+
+inline std::span<std::byte> bytes_in(const Tensor& tensor) {
+  return {static_cast<std::byte*>(tensor.data()), tensor.byte_size()};
+}
+
+/// Throws kInvalidArgument unless kernels on the current device can reach `pointer`.
+void check_reachable(const void* pointer, std::string_view what);
+
+}  // namespace besra::cuda

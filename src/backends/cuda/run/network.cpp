@@ -1,0 +1,176 @@
+#include "backends/cuda/run/network.hpp"
+
+#include "backends/cuda/conv/tuner.hpp"
+
+namespace besra::cuda {
+namespace {
+
+/// Blocks that start early land unevenly on the multiprocessors, which costs a large kernel more
+/// than the early start saves.
+constexpr int64_t kMostEarlyThreads = 1 << 19;
+
+std::vector<std::byte> repeated(const Tensor& tensor, int64_t times) {
+  const std::span<std::byte> once = bytes_in(tensor);
+  std::vector<std::byte> bytes;
+  for (int64_t i = 0; i < times; ++i) bytes.insert(bytes.end(), once.begin(), once.end());
+  return bytes;
+}
+
+}  // namespace
+
+/// Gives one step its addresses.
+class LoadedNetwork::StepBinder {
+ public:
+  StepBinder(const LoadedNetwork& network, const std::vector<Address>& buffers, int step)
+      : plan_(network.plan_),
+        buffers_(buffers),
+        step_(plan_.steps[step]),
+        node_(plan_.graph.nodes()[step_.node]),
+        resources_(network.resources_[step]) {}
+
+  Launch operator()(const GeneratedKernel& kernel) const {
+    std::vector<Address> operands;
+    operands.reserve(kernel.operands.size());
+    for (const ValueId id : kernel.operands) operands.push_back(address(id));
+    Launch launch{
+        .kernel = kernel.source,
+        .grid = {kernel.blocks, plan_.images},
+        .block = {kernel.threads},
+        .programmatic = kernel.blocks * kernel.threads * plan_.images <= kMostEarlyThreads};
+    launch.arguments.add_bytes(std::as_bytes(std::span(operands)));
+    return launch;
+  }
+
+  Launch operator()(const ConvStep& conv) const {
+    return conv_launch(conv.problem, resources_.tactic,
+                       {.input = address(node_.inputs[0]),
+                        .output = address(node_.output()),
+                        .residual = node_.inputs.size() > 3 ? address(node_.inputs[3]) : 0,
+                        .weights = resources_.packed_weights->address()},
+                       conv.order);
+  }
+
+  Launch operator()(const CustomStep&) const {
+    std::vector<std::array<std::vector<Tensor>, 2>> calls;
+    calls.reserve(plan_.images);
+    for (int64_t image = 0; image < plan_.images; ++image) {
+      calls.push_back({tensors(node_.inputs, image), tensors(node_.outputs, image)});
+    }
+    return {.foreign = [calls, custom = resources_.custom,
+                        workspace = as_pointer<void>(address(kNoValue))](void* stream) {
+      for (const auto& [inputs, outputs] : calls) {
+        custom->enqueue(inputs, outputs, workspace, stream);
+      }
+    }};
+  }
+
+ private:
+  Address address(ValueId id) const {
+    if (id == kNoValue) return step_.scratch < 0 ? 0 : buffers_[step_.scratch];
+    const Place& place = plan_.layout.places[id];
+    if (place.buffer < 0) return resources_.constants.at(id)->address();
+    return buffers_[place.buffer] + place.offset * size_of(place.dtype);
+  }
+
+  std::vector<Tensor> tensors(const std::vector<ValueId>& ids, int64_t image) const {
+    std::vector<Tensor> result;
+    for (const ValueId id : ids) {
+      const Place& place = plan_.layout.places[id];
+      const Address at = address(id) + image * place.image_stride * size_of(place.dtype);
+      result.push_back(Tensor::borrow(place.dtype, plan_.graph.shape(id), as_pointer<void>(at)));
+    }
+    return result;
+  }
+
+  const NetworkPlan& plan_;
+  const std::vector<Address>& buffers_;
+  const Step& step_;
+  const Node& node_;
+  const Resources& resources_;
+};
+
+LoadedNetwork::LoadedNetwork(Gpu& gpu, NetworkPlan plan, Tuning tuning, const Stream& stream)
+    : plan_(std::move(plan)), resources_(plan_.steps.size()), arena_(plan_.memory.bytes) {
+  // No result depends on the padding of rows, but kernels load it, and checkers would object.
+  stream.fill(arena_.address(), 0, arena_.size());
+  choose_tactics(gpu, tuning);
+  for (int step = 0; step < std::ssize(resources_); ++step) load_resources(gpu, step, stream);
+  stream.synchronize();
+}
+
+void LoadedNetwork::choose_tactics(const Gpu& gpu, Tuning tuning) {
+  std::vector<ConvProblem> problems;
+  std::vector<Resources*> owners;
+  for (std::size_t step = 0; step < plan_.steps.size(); ++step) {
+    if (const auto* conv = std::get_if<ConvStep>(&plan_.steps[step].work)) {
+      problems.push_back(conv->problem);
+      owners.push_back(&resources_[step]);
+    }
+  }
+  TuningOptions options{.workspace_limit = gpu.options.workspace_limit};
+  if (tuning == Tuning::kGuess) options.seconds = 0;
+  const std::vector<ConvTactic> tactics = choose_conv_tactics(problems, options);
+  for (std::size_t i = 0; i < owners.size(); ++i) owners[i]->tactic = tactics[i];
+}
+
+void LoadedNetwork::load_resources(Gpu& gpu, int step, const Stream& stream) {
+  const auto& work = plan_.steps[step].work;
+  const Node& node = graph().nodes()[plan_.steps[step].node];
+  Resources& resources = resources_[step];
+  const auto load_constant = [&](ValueId id, int64_t times) {
+    if (id == kNoValue || !graph().constant(id)) return;
+    const Tensor& constant = graph().constant(id);
+    resources.constants[id] = gpu.constants.get({constant}, std::to_string(times), stream,
+                                                [&] { return repeated(constant, times); });
+  };
+
+  if (const auto* kernel = std::get_if<GeneratedKernel>(&work)) {
+    for (const ValueId id : kernel->operands) load_constant(id, 1);
+  } else if (const auto* conv = std::get_if<ConvStep>(&work)) {
+    const Tensor& weights = graph().constant(node.inputs[1]);
+    const Tensor& bias = graph().constant(node.inputs[2]);
+    resources.packed_weights = gpu.constants.get(
+        {weights, bias}, conv_packing_key(conv->problem, resources.tactic), stream,
+        [&] { return pack_conv_weights(conv->problem, resources.tactic, weights, bias); });
+    // A convolution sees the batch as one tensor, so each image needs its copy of a constant one.
+    if (node.inputs.size() > 3) load_constant(node.inputs[3], plan_.images);
+  } else {
+    for (const ValueId id : node.inputs) load_constant(id, 1);
+    resources.custom = node.as<op::Custom>()->prototype->clone();
+  }
+}
+
+Address LoadedNetwork::address(ValueId id, int64_t image) const {
+  const Place& place = plan_.layout.places[id];
+  return arena_.address() + plan_.memory.offsets[place.buffer] +
+         (place.offset + image * place.image_stride) * size_of(place.dtype);
+}
+
+std::vector<Launch> LoadedNetwork::launches(const Bindings& bindings) const {
+  std::vector<Address> buffers;
+  buffers.reserve(plan_.memory.offsets.size());
+  for (const std::size_t offset : plan_.memory.offsets)
+    buffers.push_back(arena_.address() + offset);
+  for (const auto& [id, address] : bindings) buffers[plan_.layout.places[id].buffer] = address;
+  std::vector<Launch> result;
+  result.reserve(plan_.steps.size());
+  for (int step = 0; step < std::ssize(plan_.steps); ++step) {
+    result.push_back(std::visit(StepBinder(*this, buffers, step), plan_.steps[step].work));
+  }
+  return result;
+}
+
+std::string LoadedNetwork::describe(int step) const {
+  const auto& work = plan_.steps[step].work;
+  if (const auto* kernel = std::get_if<GeneratedKernel>(&work)) {
+    const Node& node = graph().nodes()[plan_.steps[step].node];
+    return fmt::format("{} ({})", kernel->source.entry, name_of(node.op));
+  }
+  if (const auto* conv = std::get_if<ConvStep>(&work)) {
+    return fmt::format("conv {} {} {}", fmt::join(conv->problem.conv.window.size, "x"),
+                       name_of(conv->problem.input.dtype), to_string(resources_[step].tactic));
+  }
+  return resources_[step].custom->name();
+}
+
+}  // namespace besra::cuda

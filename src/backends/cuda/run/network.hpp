@@ -1,0 +1,52 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "backends/cuda/plan/network_plan.hpp"
+#include "backends/cuda/run/gpu.hpp"
+
+namespace besra::cuda {
+
+enum class Tuning {
+  kMeasure,  ///< Times the convolutions that the cache does not know.
+  kGuess,
+};
+
+/// A plan on the current device, with its kernels chosen, its weights uploaded and its arena.
+class LoadedNetwork {
+ public:
+  /// Memory of the caller's that takes the place of some inputs and outputs.
+  using Bindings = std::map<ValueId, Address>;
+
+  LoadedNetwork(Gpu& gpu, NetworkPlan plan, Tuning tuning, const Stream& stream);
+
+  const NetworkPlan& plan() const { return plan_; }
+  const Graph& graph() const { return plan_.graph; }
+  /// Of a value in the arena, for one image.
+  Address address(ValueId id, int64_t image = 0) const;
+  /// One for each step.
+  std::vector<Launch> launches(const Bindings& bindings = {}) const;
+  /// What runs a step, for people.
+  std::string describe(int step) const;
+
+ private:
+  /// What a step needs besides the arena.
+  struct Resources {
+    ConvTactic tactic;
+    std::shared_ptr<const DeviceMemory> packed_weights;
+    std::map<ValueId, std::shared_ptr<const DeviceMemory>> constants;
+    std::shared_ptr<CustomOperator> custom;
+  };
+  class StepBinder;
+
+  void choose_tactics(const Gpu& gpu, Tuning tuning);
+  void load_resources(Gpu& gpu, int step, const Stream& stream);
+
+  NetworkPlan plan_;
+  std::vector<Resources> resources_;
+  DeviceMemory arena_;
+};
+
+}  // namespace besra::cuda

@@ -1,0 +1,136 @@
+#pragma once
+
+// The arithmetic of pre-processing, which every device follows to the bit. Each source pixel first
+// becomes 8-bit RGB (or grey); those levels are resized across and then down, to whole levels
+// again; and only then are they normalised. It is all integer, because models were trained and
+// checked on pictures that OpenCV and Pillow rounded this way.
+// NVRTC compiles this header too, so it uses no library.
+
+#ifdef __CUDACC__
+namespace besra {
+enum class Interpolation { kBilinear, kBicubic, kNearest, kAntialias };
+}
+#else
+#include <cmath>
+
+#include "besra/options.hpp"
+#endif
+
+namespace besra {
+
+/// With luma = max(Y - y_offset, 0) y_gain + 2^(kBits - 1), and U and V less 128, a channel is
+/// (luma + its two products) >> kBits, clamped to 0..255. A chroma sample serves all its pixels.
+struct YuvMatrix {
+  static constexpr int kBits = 20;
+  int y_offset, y_gain, v_to_r, u_to_g, v_to_g, u_to_b;
+};
+
+/// 0.299, 0.587 and 0.114 in 15 bits.
+constexpr int kGrayWeights[] = {9798, 19235, 3735};
+
+constexpr int gray_level(int r, int g, int b) {
+  return (kGrayWeights[0] * r + kGrayWeights[1] * g + kGrayWeights[2] * b + (1 << 14)) >> 15;
+}
+
+/// For all but kAntialias, whose count grows with the ratio.
+constexpr int fixed_tap_count(Interpolation interpolation) {
+  if (interpolation == Interpolation::kBicubic) return 4;
+  return interpolation == Interpolation::kBilinear ? 2 : 1;
+}
+
+struct ResizedAxis {
+  int source;
+  int resized;
+  int taps;     ///< For each resized position.
+  double step;  ///< Source pixels from one resized position to the next.
+};
+
+/// Which source positions make one position of a resized axis: tap t reads first() + t, clamped to
+/// the source. A weight of one is 2^22 for kAntialias, and otherwise 2^11.
+class PositionTaps {
+ public:
+  PositionTaps(Interpolation interpolation, const ResizedAxis& axis, int position)
+      : interpolation_(interpolation), center_((position + 0.5) * axis.step) {
+    if (interpolation == Interpolation::kNearest) {
+      first_ = static_cast<int>(position * axis.step);
+    } else if (interpolation == Interpolation::kAntialias) {
+      // A triangle as wide as the step, cut at the picture's edges and scaled to a sum of one.
+      radius_ = fmax(axis.step, 1.0);
+      first_ = static_cast<int>(fmax(floor(center_ - radius_ + 0.5), 0.0));
+      const double end = fmin(floor(center_ + radius_ + 0.5), static_cast<double>(axis.source));
+      while (count_ < axis.taps && first_ + count_ < end) sum_ += height(count_++);
+    } else {
+      const auto exact = static_cast<float>(center_ - 0.5);
+      fraction_ = exact - floorf(exact);
+      first_ = static_cast<int>(floorf(exact)) - (interpolation == Interpolation::kBicubic ? 1 : 0);
+    }
+  }
+
+  int first() const { return first_; }
+
+  int weight(int tap) const {
+    switch (interpolation_) {
+      case Interpolation::kBilinear:
+        return tap == 0 ? kOne - fixed(fraction_) : fixed(fraction_);
+      case Interpolation::kBicubic:
+        return fixed(cubic(fabsf(fraction_ + 1 - static_cast<float>(tap))));
+      case Interpolation::kAntialias:
+        return tap < count_ ? static_cast<int>(round(height(tap) / sum_ * (kOne * kOne))) : 0;
+      default:
+        return kOne;
+    }
+  }
+
+ private:
+  static constexpr int kOne = 1 << 11;
+
+  static int fixed(float weight) { return static_cast<int>(rintf(weight * kOne)); }
+
+  /// Keys' cubic with a = -0.75.
+  static float cubic(float distance) {
+    constexpr float kA = -0.75F;
+    if (distance <= 1) return ((kA + 2) * distance - (kA + 3)) * distance * distance + 1;
+    return ((kA * distance - 5 * kA) * distance + 8 * kA) * distance - 4 * kA;
+  }
+
+  double height(int tap) const {
+    return fmax(1 - fabs(first_ + tap - center_ + 0.5) / radius_, 0.0);
+  }
+
+  Interpolation interpolation_;
+  double center_;
+  int first_ = 0;
+  float fraction_ = 0;
+  int count_ = 0;
+  double radius_ = 1;
+  double sum_ = 0;
+};
+
+// A level is made in two steps. In each source row, across(sum of weight x level). Then
+// down(sum of weight x that), except that kBilinear has down_bilinear().
+
+constexpr int across_shift(Interpolation interpolation) {
+  if (interpolation == Interpolation::kAntialias) return 22;
+  return interpolation == Interpolation::kBilinear ? 4 : 0;
+}
+
+constexpr int across_bias(Interpolation interpolation) {
+  return interpolation == Interpolation::kAntialias ? 1 << 21 : 0;
+}
+
+constexpr int across(Interpolation interpolation, int sum) {
+  return (sum + across_bias(interpolation)) >> across_shift(interpolation);
+}
+
+constexpr int kDownShift = 22;
+
+constexpr int down(int sum) {
+  const int level = (sum + (1 << (kDownShift - 1))) >> kDownShift;
+  return level < 0 ? 0 : level > 255 ? 255 : level;
+}
+
+constexpr int down_bilinear(int upper, int upper_weight, int lower, int lower_weight) {
+  return (((upper * upper_weight) >> 16) + ((lower * lower_weight) >> 16) + 2) >> 2;
+}
+
+}  // namespace besra
