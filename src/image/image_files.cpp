@@ -1,5 +1,7 @@
 #include "image/image_files.hpp"
 
+#include <algorithm>
+
 #include <set>
 
 #include "core/error.hpp"
