@@ -1,7 +1,6 @@
 #include "image/image_files.hpp"
 
 #include <algorithm>
-
 #include <set>
 
 #include "core/error.hpp"
