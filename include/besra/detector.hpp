@@ -14,6 +14,15 @@
 
 namespace besra {
 
+/// What a detector takes and gives.
+struct DetectorInfo {
+  std::string family{};    ///< A name from docs/models.md.
+  Size input_size{};       ///< 0x0 where it follows each image.
+  int stride = 0;          ///< Of the head's coarsest grid, in input pixels; 0 if it has no grids.
+  int max_batch = 0;       ///< How many images run at once; 0 where the device chooses.
+  int max_detections = 0;  ///< For each image, unless a call says otherwise; 0 for no limit.
+};
+
 /// Images in, detections out. Any number of threads may call one detector: they take turns.
 /// Clones run at the same time.
 class BESRA_API Detector {
@@ -37,6 +46,7 @@ class BESRA_API Detector {
   void enqueue(std::span<const ImageView> images, const DeviceDetections& results, void* stream,
                const DetectOptions& options = {}) const;
 
+  DetectorInfo info() const;
   /// Class names by class id.
   const std::vector<std::string>& labels() const;
   /// A detector with its own buffers and threads or stream, which shares this one's weights.

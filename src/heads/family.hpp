@@ -23,6 +23,7 @@ struct Subject {
 
   /// The network's outputs; none if there is a tail.
   std::vector<ValueId> outputs() const { return tail ? std::vector<ValueId>{} : graph.outputs(); }
+  bool takes(InputRole role) const { return std::ranges::count(model.input_roles, role) > 0; }
   /// The value of the graph that has this name in the network, or kNoValue.
   ValueId find(std::string_view name) const;
   /// An entry of the model's metadata, or nothing.
@@ -39,6 +40,8 @@ struct Reading {
   Preprocess preprocess{.size = {640, 640}};
   std::vector<std::string> notes;
   std::string family;  ///< Where several names share the function: which of them it is.
+  /// For a model that brings no names of its own, if it has this many classes.
+  std::vector<std::string> labels;
 };
 
 struct Family {
@@ -58,6 +61,10 @@ float stride_of(int input, int64_t cells);
 Prior fractions_of(Size input);
 
 /// Sets the mean and deviation that networks trained on ImageNet expect.
-Preprocess with_imagenet_statistics(Preprocess preprocess);
+Preprocess with_imagenet_statistics(Preprocess preprocess) noexcept;
+/// The same on BGR pixels.
+Preprocess with_bgr_imagenet_statistics(Preprocess preprocess) noexcept;
+/// Makes the padding zero after normalising.
+Preprocess padded_with_mean(Preprocess preprocess) noexcept;
 
 }  // namespace besra::heads

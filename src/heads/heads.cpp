@@ -151,6 +151,9 @@ void complete_model(Model& model, const Options& options) {
   std::ranges::move(reading.notes, std::back_inserter(model.notes));
   settle_preprocess(model, subject, reading.preprocess, size, options.preprocess);
   settle_labels(model);
+  if (model.labels.empty() && std::ssize(reading.labels) == head.classes) {
+    model.labels = std::move(reading.labels);
+  }
 }
 
 DetectionGraph make_detection_graph(const Model& model, Size input_size) {

@@ -123,4 +123,10 @@ bool is_probability(const Tracer& tracer, Element element) {
              });
 }
 
+bool is_score(const Tracer& tracer, Element element) {
+  if (is_probability(tracer, element)) return true;
+  const Node* node = tracer.graph().produced_by<op::Unary>(tracer.origin(element).value);
+  return node != nullptr && node->as<op::Unary>()->kind == op::Unary::kSqrt;
+}
+
 }  // namespace besra::heads

@@ -63,5 +63,7 @@ std::optional<Field> fit_field(
 
 /// Whether the element is a sigmoid, a softmax or a product of those.
 bool is_probability(const Tracer& tracer, Element element);
+/// The same, or a root, as PicoDet takes of such a product.
+bool is_score(const Tracer& tracer, Element element);
 
 }  // namespace besra::heads

@@ -38,6 +38,8 @@ void Detector::enqueue(std::span<const ImageView> images, const DeviceDetections
   impl_->enqueue(images, results, stream, options);
 }
 
+DetectorInfo Detector::info() const { return impl_->info(); }
+
 const std::vector<std::string>& Detector::labels() const { return impl_->model().labels; }
 
 Detector Detector::clone() const { return Detector(std::make_unique<Impl>(*impl_)); }

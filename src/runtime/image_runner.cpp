@@ -17,6 +17,7 @@ ImageRunner::ImageRunner(std::string name, Model model, const Options& options)
   });
   shared_->name = std::move(name);
   shared_->model = std::move(model);
+  shared_->max_batch = options.batch.max;
   prepare();
 }
 
@@ -114,10 +115,25 @@ void ImageRunner::for_each_group(
   }
 }
 
+DetectorInfo ImageRunner::info() const {
+  DetectorInfo info{.family = model().head.family,
+                    .input_size = model().preprocess->size,
+                    .max_batch = shared_->max_batch,
+                    .max_detections = model().head.defaults.max_detections};
+  const auto graph = graph_for(place(*model().preprocess, {640, 640}).input);
+  for (const Level& level : graph->decoding.levels) {
+    info.stride = std::max(info.stride, static_cast<int>(std::lround(level.stride_x)));
+  }
+  return info;
+}
+
+std::shared_ptr<const DetectionGraph> ImageRunner::graph_for(Size input_size) const {
+  return shared_->graphs.get(input_size, [&] { return make_detection_graph(model(), input_size); });
+}
+
 Pipeline& ImageRunner::pipeline_for(Size input_size) {
   const auto compile = [&] {
-    auto graph =
-        shared_->graphs.get(input_size, [&] { return make_detection_graph(model(), input_size); });
+    auto graph = graph_for(input_size);
     auto pipeline = backend_->compile(*graph);
     return Plan{std::move(graph), std::move(pipeline)};
   };

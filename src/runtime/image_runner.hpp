@@ -3,6 +3,7 @@
 #include <memory>
 #include <mutex>
 
+#include "besra/detector.hpp"
 #include "plan/backend.hpp"
 #include "runtime/graph_cache.hpp"
 
@@ -18,6 +19,7 @@ class ImageRunner {
   ImageRunner& operator=(const ImageRunner&) = delete;
 
   const Model& model() const { return shared_->model; }
+  DetectorInfo info() const;
   std::vector<Detections> detect(std::span<const ImageView> images, const DetectOptions& options);
   std::vector<Detections> detect_encoded(std::span<const std::span<const std::byte>> files,
                                          const DetectOptions& options);
@@ -28,6 +30,7 @@ class ImageRunner {
   struct Shared {
     std::string name;
     Model model;
+    int max_batch = 0;
     GraphCache<Size, DetectionGraph> graphs;
   };
   struct Plan {
@@ -44,6 +47,7 @@ class ImageRunner {
       const std::function<void(Pipeline&, std::span<const ImageView>, std::size_t)>& visit);
   std::vector<Detections> detect_locked(std::span<const ImageView> images,
                                         const DetectOptions& options);
+  std::shared_ptr<const DetectionGraph> graph_for(Size input_size) const;
   Pipeline& pipeline_for(Size input_size);
   Selection selection_for(const DetectOptions& options) const;
   void add_labels(Detections& detections) const;

@@ -6,6 +6,19 @@ namespace besra::heads {
 
 std::optional<Reading> read_darknet(Subject& subject);
 std::optional<Reading> read_detr(Subject& subject);
+std::optional<Reading> read_paddle(Subject& subject);
+std::optional<Reading> read_rtmdet(Subject& subject);
+std::optional<Reading> read_mmdetection(Subject& subject);
+std::optional<Reading> read_damo_yolo(Subject& subject);
+std::optional<Reading> read_nanodet(Subject& subject);
+std::optional<Reading> read_nanodet_plus(Subject& subject);
+std::optional<Reading> read_yunet(Subject& subject);
+std::optional<Reading> read_scrfd(Subject& subject);
+std::optional<Reading> read_odtk(Subject& subject);
+std::optional<Reading> read_odtk_rotated(Subject& subject);
+std::optional<Reading> read_ultraface(Subject& subject);
+std::optional<Reading> read_torchvision(Subject& subject);
+std::optional<Reading> read_classifier(Subject& subject);
 std::optional<Reading> read_yolo(Subject& subject);
 std::optional<Reading> read_boxes(Subject& subject);
 

@@ -1,0 +1,16 @@
+#pragma once
+
+// Heads that give each side of a box as a distribution over a few distances (GFL).
+
+#include "heads/pyramid.hpp"
+
+namespace besra::heads {
+
+/// The number of distances in each distribution; 0 unless the maps are such a head's.
+int distribution_bins(const std::vector<Tier>& tiers);
+
+/// Distances are measured from a point `offset` cells into each cell.
+Decoding decode_distributions(const Tracer& tracer, const std::vector<Tier>& tiers, Size input,
+                              float offset);
+
+}  // namespace besra::heads

@@ -1,0 +1,170 @@
+// Face detectors: YuNet, SCRFD and UltraFace.
+
+#include "heads/families/families.hpp"
+#include "heads/pyramid.hpp"
+
+namespace besra::heads {
+namespace {
+
+const Map* with_channels(const std::vector<Map>& maps, int channels) {
+  const auto found = std::ranges::find(maps, channels, &Map::channels);
+  return found == maps.end() ? nullptr : &*found;
+}
+
+/// Whether the maps that are no scores are a box, and perhaps some points.
+bool has_box_and_points(const Tier& tier) {
+  const auto holds_pairs = [](const Map& map) { return map.channels() % 2 == 0; };
+  return with_channels(tier.others, 4) != nullptr && tier.others.size() <= 2 &&
+         std::ranges::all_of(tier.others, holds_pairs);
+}
+
+Level level_with_points(const Tracer& tracer, const Tier& tier, const BoxCoding& coding) {
+  Level level = tier.level(tracer, tier.scores[0]);
+  const Map* boxes = with_channels(tier.others, 4);
+  level.boxes = boxes->field(tracer);
+  level.box_coding = coding;
+  for (const Map& points : tier.others) {
+    if (&points == boxes) continue;
+    level.keypoints = points.field(tracer);
+    level.keypoint_coding.count = points.channels() / 2;
+  }
+  return level;
+}
+
+/// UltraFace's square anchors. They are laid out in fractions of the input, and cut off at 1.
+std::vector<Prior> ultraface_priors(std::size_t tier, const Level& level, Size input) {
+  static const std::vector<std::vector<int>> kSides{
+      {10, 16, 24}, {32, 48}, {64, 96}, {128, 192, 256}};
+  std::vector<Prior> priors;
+  for (const int side : tier < kSides.size() ? kSides[tier] : std::vector<int>{}) {
+    const auto width = static_cast<float>(std::min(side, input.width));
+    const auto height = static_cast<float>(std::min(side, input.height));
+    priors.push_back(
+        {level.stride_x / 2, level.stride_y / 2, 0.1F * width, 0.1F * height, width, height});
+  }
+  return priors;
+}
+
+bool is_softmax(const Tracer& tracer, const Table& table) {
+  const auto atom = tracer.formula(table.at(0, 0)).as_atom();
+  return atom && atom->kind == Atom::kSoftmax && atom->count == table.columns;
+}
+
+/// Whether a box's corners are fractions of the input, either side of an anchor's centre.
+bool has_decoded_anchors(const Tracer& tracer, const Table& boxes) {
+  const Formula width = tracer.formula(boxes.at(0, 2)) - tracer.formula(boxes.at(0, 0));
+  const auto* term = width.only_term();
+  return term != nullptr && term->second > 0 && term->second <= 1 && width.constant() == 0;
+}
+
+}  // namespace
+
+std::optional<Reading> read_yunet(Subject& subject) {
+  const Tracer tracer(subject.graph);
+  const std::vector<Tier> tiers = find_pyramid(subject, tracer);
+  if (tiers.empty() || tiers[0].scores.size() != 2 || tiers[0].scores[1].channels() != 1 ||
+      tiers[0].grid().anchors != 1 || tiers[0].others.size() != 2 ||
+      !has_box_and_points(tiers[0])) {
+    return std::nullopt;
+  }
+  Reading reading{.defaults = {.score = 0.6F, .iou = 0.3F, .top_k = 5000},
+                  .preprocess = {.long_side_limit = 2048,
+                                 .size_multiple = 32,
+                                 .resize = ResizeMode::kTopLeft,
+                                 .rounding = Preprocess::Rounding::kDown,
+                                 .color = ColorOrder::kBgr,
+                                 .pad = {0, 0, 0},
+                                 .std = {1, 1, 1}},
+                  .labels = {"face"}};
+  reading.decoding.classes = tiers[0].scores[0].channels();
+  for (const Tier& tier : tiers) {
+    Level level = level_with_points(
+        tracer, tier, {.form = BoxCoding::kCenterSize, .growth = BoxCoding::kExponential});
+    level.objectness = tier.scores[1].field(tracer);
+    level.root_score = true;
+    reading.decoding.add(level, tier.point(0));
+  }
+  return reading;
+}
+
+std::optional<Reading> read_scrfd(Subject& subject) {
+  const Tracer tracer(subject.graph);
+  const std::vector<Tier> tiers = find_pyramid(subject, tracer);
+  if (tiers.empty() || tiers[0].scores.size() != 1 || !has_box_and_points(tiers[0])) {
+    return std::nullopt;
+  }
+  const int classes = tiers[0].scores[0].channels();
+  const int anchors = tiers[0].grid().anchors;
+  const bool known_layout = tiers.size() == 3 ? anchors == 2
+                                              : tiers.size() == 5 && anchors == 1 && classes == 1;
+  const bool a_map_each = subject.outputs().size() == tiers.size() * (1 + tiers[0].others.size());
+  if (!(known_layout && a_map_each) && !subject.named) return std::nullopt;
+
+  Reading reading{.defaults = {.score = 0.5F, .iou = 0.4F, .overlap = Overlap::kIouInclusive},
+                  .preprocess = {.size = {640, 640},
+                                 .resize = ResizeMode::kTopLeft,
+                                 .rounding = Preprocess::Rounding::kDown,
+                                 .pad = {0, 0, 0},
+                                 .mean = {127.5F, 127.5F, 127.5F},
+                                 .std = {128, 128, 128}},
+                  .labels = {"face"}};
+  reading.decoding.classes = classes;
+  for (const Tier& tier : tiers) {
+    reading.decoding.add(level_with_points(tracer, tier, {.form = BoxCoding::kDistances}),
+                         std::vector(tier.grid().anchors, tier.point(0)));
+  }
+  return reading;
+}
+
+std::optional<Reading> read_ultraface(Subject& subject) {
+  const Tracer tracer(subject.graph);
+  const std::vector<ValueId> outputs = subject.outputs();
+  if (outputs.size() != 2) return std::nullopt;
+  auto scores = as_table(subject.graph, outputs[0]);
+  auto boxes = as_table(subject.graph, outputs[1]);
+  if (!scores || !boxes || scores->rows != boxes->rows) return std::nullopt;
+  if (!is_softmax(tracer, *scores)) std::swap(scores, boxes);
+  if (!is_softmax(tracer, *scores) || boxes->columns != 4) return std::nullopt;
+
+  Reading reading{.defaults = {.score = 0.6F, .iou = 0.3F},
+                  .preprocess = {.size = {320, 240},
+                                 .resize = ResizeMode::kStretch,
+                                 .mean = {127, 127, 127},
+                                 .std = {128, 128, 128}},
+                  .labels = {"background", "face"}};
+  const auto classes = static_cast<int>(scores->columns);
+  reading.decoding.classes = classes;
+  if (has_decoded_anchors(tracer, *boxes)) {
+    reading.decoding.add({.columns = static_cast<int>(scores->rows),
+                          .classes = scores->field(),
+                          .class_channels = classes,
+                          .background = 0,
+                          .boxes = boxes->field()},
+                         fractions_of(subject.input));
+    return reading;
+  }
+
+  const std::vector<Grid> grids = find_grids(tracer, *boxes);
+  if (grids.size() != 4) return std::nullopt;
+  for (const Grid& grid : grids) {
+    const Level level{
+        .rows = grid.rows,
+        .columns = grid.columns,
+        .stride_x = static_cast<float>(subject.input.width) / static_cast<float>(grid.columns),
+        .stride_y = static_cast<float>(subject.input.height) / static_cast<float>(grid.rows),
+        .classes = lifted_field(tracer, *scores, grid),
+        .class_channels = classes,
+        .background = 0,
+        .boxes = lifted_field(tracer, *boxes, grid),
+        .box_coding = {.form = BoxCoding::kCenterSize,
+                       .growth = BoxCoding::kExponential,
+                       .exponent_scale = 0.2F}};
+    const auto priors = ultraface_priors(reading.decoding.levels.size(), level, subject.input);
+    if (std::ssize(priors) != grid.anchors) return std::nullopt;
+    reading.decoding.add(level, priors);
+  }
+  reading.notes.emplace_back("anchors: assumed to be UltraFace's defaults");
+  return reading;
+}
+
+}  // namespace besra::heads

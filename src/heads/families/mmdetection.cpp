@@ -1,0 +1,93 @@
+// RTMDet, raw or decoded, and MMDeploy's exports of MMDetection's other one-stage detectors.
+
+#include "heads/families/families.hpp"
+#include "heads/pyramid.hpp"
+#include "heads/scored_boxes.hpp"
+#include "heads/traits.hpp"
+
+namespace besra::heads {
+namespace {
+
+/// MMDetection multiplies raw distances by the stride in the graph, and MMYOLO does not.
+bool is_in_pixels(const Tracer& tracer, const Map& distances, float stride) {
+  const Graph& graph = tracer.graph();
+  const Node* node = graph.produced_by<op::Binary>(tracer.origin(distances.table.at(0, 0)).value);
+  return node != nullptr && node->as<op::Binary>()->kind == op::Binary::kMul &&
+         std::ranges::any_of(node->inputs, [&](ValueId id) {
+           return graph.constant(id) && tracer.formula({id, 0}).constant() == stride;
+         });
+}
+
+/// Class logits and distances for each level, in that order.
+std::optional<Decoding> decode_raw(const Subject& subject, const Tracer& tracer) {
+  const std::vector<Tier> tiers = find_pyramid(subject, tracer);
+  if (tiers.empty() || tiers[0].scores.size() + tiers[0].others.size() != 2 ||
+      tiers[0].others.empty() || tiers[0].others.back().channels() != 4) {
+    return std::nullopt;
+  }
+  Decoding decoding;
+  for (const Tier& tier : tiers) {
+    const bool logits = tier.scores.empty();
+    const Map& distances = tier.others.back();
+    Level level = tier.level(tracer, logits ? tier.others[0] : tier.scores[0]);
+    if (logits) level.classes.squash = Field::kSigmoid;
+    level.boxes = distances.field(tracer);
+    level.box_coding.form = BoxCoding::kDistances;
+    decoding.classes = level.class_channels;
+    decoding.add(level, is_in_pixels(tracer, distances, tier.stride) ? Prior{} : tier.point(0));
+  }
+  return decoding;
+}
+
+bool has_mmdeploy_outputs(const Network& network) {
+  return network.outputs.size() >= 2 && network.outputs[0].name == "dets" &&
+         network.outputs[1].name == "labels";
+}
+
+}  // namespace
+
+std::optional<Reading> read_rtmdet(Subject& subject) {
+  // Of the detectors with SiLU and plain distances, it alone gates channels by a hard sigmoid.
+  const Graph& graph = subject.graph;
+  if (!subject.named && !(contains(graph, op::Unary::kHardSigmoid) && uses_silu(graph))) {
+    return std::nullopt;
+  }
+  const Tracer tracer(graph);
+  Reading reading{.defaults = {.score = 0.3F, .iou = 0.65F, .max_detections = 300},
+                  .preprocess = with_bgr_imagenet_statistics(
+                      {.size = {640, 640}, .resize = ResizeMode::kTopLeft})};
+  if (auto raw = decode_raw(subject, tracer)) {
+    reading.decoding = *std::move(raw);
+    return reading;
+  }
+  const auto found = find_scored_boxes(subject, tracer, reading.defaults);
+  if (!found) return std::nullopt;
+  const auto layout = find_layout(tracer, *found, subject.input);
+  const bool known = layout ? layout->form.bins == 1 && measures_from_corner(tracer, *layout)
+                            : has_mmdeploy_outputs(subject.model.network);
+  if (!known && !subject.named) return std::nullopt;
+  reading.decoding = decode_scored_boxes(tracer, *found, subject.input);
+  reading.defaults = found->selection;
+  return reading;
+}
+
+std::optional<Reading> read_mmdetection(Subject& subject) {
+  // The YOLOs that MMDeploy exports have their own pre-processing.
+  if (!subject.named && (!has_mmdeploy_outputs(subject.model.network) || uses_silu(subject.graph))) {
+    return std::nullopt;
+  }
+  const Tracer tracer(subject.graph);
+  const auto found =
+      find_scored_boxes(subject, tracer, {.score = 0.3F, .iou = 0.5F, .max_detections = 100});
+  if (!found) return std::nullopt;
+  return Reading{
+      .decoding = decode_scored_boxes(tracer, *found, subject.input),
+      .defaults = found->selection,
+      .preprocess = padded_with_mean(with_imagenet_statistics({.short_side = 800,
+                                                               .long_side_limit = 1333,
+                                                               .size_multiple = 32,
+                                                               .resize = ResizeMode::kTopLeft})),
+      .notes = {"pre-processing: assumed to be MMDetection's usual, with ImageNet's statistics"}};
+}
+
+}  // namespace besra::heads

@@ -1,0 +1,90 @@
+// PaddleDetection's exports: with NMS, without it, or with nothing decoded.
+
+#include "heads/families/distributions.hpp"
+#include "heads/families/families.hpp"
+#include "heads/scored_boxes.hpp"
+#include "heads/traits.hpp"
+
+namespace besra::heads {
+namespace {
+
+constexpr int kPicoDetBins = 8;
+constexpr int kPpYoloeBins = 17;
+
+int last_softmax_extent(const Graph& graph) {
+  int64_t extent = 0;
+  for (const Node& node : graph.nodes()) {
+    if (const auto* softmax = node.as<op::Softmax>()) {
+      extent = graph.shape(node.output())[softmax->axis];
+    }
+  }
+  return static_cast<int>(extent);
+}
+
+/// The boxes as they were before the division by `scale_factor`.
+std::optional<Table> before_rescaling(const Tracer& tracer, const Table& boxes) {
+  const Graph& graph = tracer.graph();
+  const Node* node = graph.produced_by<op::Binary>(tracer.origin(boxes.at(0, 0)).value);
+  if (node == nullptr || node->as<op::Binary>()->kind != op::Binary::kDiv) return std::nullopt;
+  const ValueId divisor = tracer.origin({node->inputs[1], 0}).value;
+  const auto before = as_table(graph, node->inputs[0]);
+  const bool fits = before && before->rows == boxes.rows && before->columns == 4;
+  return fits && std::ranges::count(graph.inputs(), divisor) > 0 ? before : std::nullopt;
+}
+
+std::string family_of(const Subject& subject, int bins) {
+  if (subject.named) return subject.model.head.family;
+  // Both have attention over channels, through a hard sigmoid.
+  if (contains(subject.graph, op::Unary::kHardSigmoid)) {
+    if (bins == kPicoDetBins) return "picodet";
+    if (bins == kPpYoloeBins) return "pp-yoloe";
+  }
+  return subject.takes(InputRole::kScaleHw) ? "paddle" : "";
+}
+
+}  // namespace
+
+std::optional<Reading> read_paddle(Subject& subject) {
+  const Tracer tracer(subject.graph);
+  const std::vector<Tier> tiers = find_pyramid(subject, tracer);
+  const int raw_bins = distribution_bins(tiers);
+  const std::string family =
+      family_of(subject, raw_bins > 0 ? raw_bins : last_softmax_extent(subject.graph));
+  if (family.empty()) return std::nullopt;
+
+  const bool yoloe = family == "pp-yoloe";
+  Reading reading{
+      .defaults = {.score = 0.3F, .iou = yoloe ? 0.7F : 0.6F, .top_k = 1000, .max_detections = 100},
+      .preprocess = {.size = {640, 640},
+                     .resize = ResizeMode::kStretch,
+                     .interpolation = Interpolation::kBicubic}};
+  reading.family = family;
+  if (!yoloe) reading.preprocess = with_imagenet_statistics(reading.preprocess);
+
+  if (raw_bins > 0) {
+    reading.decoding = decode_distributions(tracer, tiers, subject.input, 0.5F);
+  } else if (auto found = find_scored_boxes(subject, tracer, reading.defaults)) {
+    const auto in_input = before_rescaling(tracer, found->boxes);
+    found->boxes = in_input.value_or(found->boxes);
+    reading.defaults = found->selection;
+    reading.decoding = decode_scored_boxes(tracer, *found, subject.input);
+    // An export may keep the input and yet leave its boxes in the input's pixels.
+    if (!in_input && subject.takes(InputRole::kScaleHw) &&
+        !find_layout(tracer, *found, subject.input)) {
+      reading.decoding.space = Decoding::Space::kSourcePixels;
+    }
+  } else {
+    return std::nullopt;
+  }
+
+  if (!subject.model.preprocess) {
+    require(subject.named || family != "paddle", ErrorCode::kUnsupported,
+            "this PaddleDetection model does not show its pre-processing: put its infer_cfg.yml "
+            "beside it, or give --head paddle with --size, --resize, --mean and --std");
+    reading.notes.push_back(fmt::format("pre-processing: assumed to be {}, for want of infer_cfg.yml",
+                                        yoloe ? "that of PP-YOLOE+" : "that of PicoDet"));
+  }
+  return reading;
+}
+
+}  // namespace besra::heads

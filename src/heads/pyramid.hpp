@@ -1,0 +1,35 @@
+#pragma once
+
+// Outputs that are feature maps with nothing decoded, however an exporter has cut and joined them.
+
+#include "heads/lift.hpp"
+
+namespace besra::heads {
+
+/// Some channels of one feature map.
+struct Map {
+  Table table;
+  Grid grid;
+
+  int channels() const { return static_cast<int>(table.columns); }
+  Field field(const Tracer& tracer) const { return lifted_field(tracer, table, grid); }
+};
+
+/// The maps of one size, in the order of the outputs.
+struct Tier {
+  float stride = 0;
+  std::vector<Map> scores;  ///< Those that lie between 0 and 1.
+  std::vector<Map> others;
+
+  const Grid& grid() const { return (scores.empty() ? others : scores).front().grid; }
+  /// A level with the tier's size and stride, whose class scores are `classes`.
+  Level level(const Tracer& tracer, const Map& classes) const;
+  /// A point `offset` cells into the first cell, from which lengths are measured in strides.
+  Prior point(float offset) const;
+};
+
+/// The finest tier first, each half the size of the one before and with the same kinds of map.
+/// Empty unless all of the outputs are such maps.
+std::vector<Tier> find_pyramid(const Subject& subject, const Tracer& tracer);
+
+}  // namespace besra::heads
