@@ -55,7 +55,8 @@ std::optional<ScoredBoxes> find_scored_boxes(const Subject& subject, const Trace
 std::optional<Layout> find_layout(const Tracer& tracer, const ScoredBoxes& found, Size input) {
   std::vector<Grid> grids = find_grids(tracer, found.scores);
   if (grids.empty()) grids = find_grids(tracer, found.boxes);
-  const auto form = grids.empty() ? std::nullopt : find_box_form(tracer, found.boxes, grids[0], input);
+  const auto form =
+      grids.empty() ? std::nullopt : find_box_form(tracer, found.boxes, grids[0], input);
   if (!form) return std::nullopt;
   return Layout{
       .grids = std::move(grids), .form = *form, .boxes = found.boxes, .classes = found.scores};

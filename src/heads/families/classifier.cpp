@@ -21,11 +21,11 @@ std::optional<Reading> read_classifier(Subject& subject) {
   const Size crop = image_input(subject.model).size == Size{} ? Size{224, 224} : subject.input;
   const int side = std::max(crop.width, crop.height);
   const Preprocess preprocess{.size = crop,
-                        .short_side = ultralytics ? side : side * 8 / 7,
-                        .center_crop = true,
-                        .resize = ResizeMode::kStretch,
-                        .rounding = Preprocess::Rounding::kDown,
-                        .interpolation = Interpolation::kAntialias};
+                              .short_side = ultralytics ? side : side * 8 / 7,
+                              .center_crop = true,
+                              .resize = ResizeMode::kStretch,
+                              .rounding = Preprocess::Rounding::kDown,
+                              .interpolation = Interpolation::kAntialias};
   Reading reading{
       .defaults = {.score = 0, .max_detections = 5, .nms = NmsMode::kNone, .multi_label = true},
       .preprocess = ultralytics ? preprocess : with_imagenet_statistics(preprocess)};

@@ -36,8 +36,8 @@ std::optional<Queries> find_separate(const Subject& subject, const Tracer& trace
     return std::nullopt;
   }
   // Beside finished scores, anything but sigmoids may be finished corners.
-  const bool raw = !is_probability(tracer, queries.scores.at(0, 0)) &&
-                   contains<op::GridSample>(subject.graph);
+  const bool raw =
+      !is_probability(tracer, queries.scores.at(0, 0)) && contains<op::GridSample>(subject.graph);
   const bool known = raw || subject.named || is_probability(tracer, queries.boxes.at(0, 0));
   return known ? std::optional(queries) : std::nullopt;
 }
@@ -89,8 +89,9 @@ std::optional<Queries> find_joined(const Subject& subject, const Tracer& tracer)
   if (subject.outputs().size() != 1 || !contains<op::GridSample>(subject.graph)) return {};
   const auto rows = as_table(subject.graph, subject.outputs()[0]);
   if (!rows || rows->columns <= 4) return std::nullopt;
-  const Queries queries = before_top_k(tracer, rows->at(0, 4), rows->at(0, 0))
-                              .value_or(Queries{rows->part(4, rows->columns - 4), rows->part(0, 4)});
+  const Queries queries =
+      before_top_k(tracer, rows->at(0, 4), rows->at(0, 0))
+          .value_or(Queries{rows->part(4, rows->columns - 4), rows->part(0, 4)});
   const bool known = is_probability(tracer, queries.boxes.at(0, 0)) &&
                      is_probability(tracer, queries.scores.at(0, queries.scores.columns - 1));
   return known ? std::optional(queries) : std::nullopt;

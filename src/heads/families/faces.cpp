@@ -95,8 +95,8 @@ std::optional<Reading> read_scrfd(Subject& subject) {
   }
   const int classes = tiers[0].scores[0].channels();
   const int anchors = tiers[0].grid().anchors;
-  const bool known_layout = tiers.size() == 3 ? anchors == 2
-                                              : tiers.size() == 5 && anchors == 1 && classes == 1;
+  const bool known_layout =
+      tiers.size() == 3 ? anchors == 2 : tiers.size() == 5 && anchors == 1 && classes == 1;
   const bool a_map_each = subject.outputs().size() == tiers.size() * (1 + tiers[0].others.size());
   if (!(known_layout && a_map_each) && !subject.named) return std::nullopt;
 

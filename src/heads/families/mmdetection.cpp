@@ -73,7 +73,8 @@ std::optional<Reading> read_rtmdet(Subject& subject) {
 
 std::optional<Reading> read_mmdetection(Subject& subject) {
   // The YOLOs that MMDeploy exports have their own pre-processing.
-  if (!subject.named && (!has_mmdeploy_outputs(subject.model.network) || uses_silu(subject.graph))) {
+  if (!subject.named &&
+      (!has_mmdeploy_outputs(subject.model.network) || uses_silu(subject.graph))) {
     return std::nullopt;
   }
   const Tracer tracer(subject.graph);

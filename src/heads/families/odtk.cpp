@@ -86,20 +86,19 @@ std::optional<Reading> read(Subject& subject, bool rotated) {
           channels, given.empty() ? "ODTK's own anchors" : fmt::format("{} anchors", given.size()),
           tiers.size());
 
-  Reading reading{
-      .defaults = {.score = 0.05F,
-                   .iou = 0.5F,
-                   .top_k = 1000,
-                   .top_k_per_level = true,
-                   .max_detections = 100,
-                   .overlap = rotated ? Overlap::kPolygon : Overlap::kIou},
-      .preprocess = padded_with_mean(
-          with_imagenet_statistics({.short_side = 800,
-                                    .long_side_limit = 1333,
-                                    .size_multiple = kCoarsestStride,
-                                    .resize = ResizeMode::kTopLeft,
-                                    .rounding = Preprocess::Rounding::kDown,
-                                    .interpolation = Interpolation::kAntialias}))};
+  Reading reading{.defaults = {.score = 0.05F,
+                               .iou = 0.5F,
+                               .top_k = 1000,
+                               .top_k_per_level = true,
+                               .max_detections = 100,
+                               .overlap = rotated ? Overlap::kPolygon : Overlap::kIou},
+                  .preprocess = padded_with_mean(
+                      with_imagenet_statistics({.short_side = 800,
+                                                .long_side_limit = 1333,
+                                                .size_multiple = kCoarsestStride,
+                                                .resize = ResizeMode::kTopLeft,
+                                                .rounding = Preprocess::Rounding::kDown,
+                                                .interpolation = Interpolation::kAntialias}))};
   if (given.empty()) reading.notes.emplace_back("anchors: assumed to be ODTK's defaults");
   reading.decoding.classes = tiers[0].scores[0].channels() / anchors;
   auto next = given.begin();

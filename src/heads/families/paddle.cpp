@@ -81,8 +81,9 @@ std::optional<Reading> read_paddle(Subject& subject) {
     require(subject.named || family != "paddle", ErrorCode::kUnsupported,
             "this PaddleDetection model does not show its pre-processing: put its infer_cfg.yml "
             "beside it, or give --head paddle with --size, --resize, --mean and --std");
-    reading.notes.push_back(fmt::format("pre-processing: assumed to be {}, for want of infer_cfg.yml",
-                                        yoloe ? "that of PP-YOLOE+" : "that of PicoDet"));
+    reading.notes.push_back(
+        fmt::format("pre-processing: assumed to be {}, for want of infer_cfg.yml",
+                    yoloe ? "that of PP-YOLOE+" : "that of PicoDet"));
   }
   return reading;
 }

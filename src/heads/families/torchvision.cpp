@@ -60,23 +60,22 @@ std::optional<Reading> read_torchvision(Subject& subject) {
   }
   // SSD, the one with a softmax, stretches; the others keep the picture's proportions.
   const bool stretches = contains<op::Softmax>(subject.graph);
-  Reading reading{
-      .defaults = {.score = 0.5F, .nms = NmsMode::kNone},
-      .preprocess = {.resize = stretches ? ResizeMode::kStretch : ResizeMode::kTopLeft,
-                     .pad = with_imagenet_statistics({}).mean},
-      .notes = {"selection: the network's own threshold and NMS apply first"}};
-  reading.decoding.on_host =
-      [tail = *subject.tail, types = subject.graph.types(subject.graph.outputs()), lists = *lists](
-          std::span<const float* const> outputs, const Placement& placement,
-          const Selection& selection) {
-        std::vector<Tensor> inputs;
-        for (const TensorType& type : types) {
-          Tensor copy(DType::kF32, type.shape);
-          std::copy_n(outputs[inputs.size()], copy.size(), copy.values<float>().begin());
-          inputs.push_back(copy.to(type.dtype));
-        }
-        return decode_lists(interpret(tail, inputs), lists, placement, selection);
-      };
+  Reading reading{.defaults = {.score = 0.5F, .nms = NmsMode::kNone},
+                  .preprocess = {.resize = stretches ? ResizeMode::kStretch : ResizeMode::kTopLeft,
+                                 .pad = with_imagenet_statistics({}).mean},
+                  .notes = {"selection: the network's own threshold and NMS apply first"}};
+  reading.decoding.on_host = [tail = *subject.tail,
+                              types = subject.graph.types(subject.graph.outputs()), lists = *lists](
+                                 std::span<const float* const> outputs, const Placement& placement,
+                                 const Selection& selection) {
+    std::vector<Tensor> inputs;
+    for (const TensorType& type : types) {
+      Tensor copy(DType::kF32, type.shape);
+      std::copy_n(outputs[inputs.size()], copy.size(), copy.values<float>().begin());
+      inputs.push_back(copy.to(type.dtype));
+    }
+    return decode_lists(interpret(tail, inputs), lists, placement, selection);
+  };
   return reading;
 }
 
