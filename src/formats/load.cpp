@@ -6,6 +6,7 @@
 #include "formats/hub/hub.hpp"
 #include "formats/label_files.hpp"
 #include "formats/onnx/onnx.hpp"
+#include "formats/paddle/infer_config.hpp"
 #include "formats/transformers/transformers.hpp"
 
 namespace besra {
@@ -21,6 +22,7 @@ Model import_file(const fs::path& path, const Options& options) {
       return with_context(name, [&] {
         Model model = read_onnx(bytes, path.has_parent_path() ? path.parent_path() : ".");
         apply_transformers_files(model, path);
+        apply_infer_config(model, path.parent_path());
         return model;
       });
     case FileKind::kSafetensors:
