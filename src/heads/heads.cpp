@@ -159,6 +159,9 @@ void complete_model(Model& model, const Options& options) {
 DetectionGraph make_detection_graph(const Model& model, Size input_size) {
   Subject subject = make_subject(model, input_size, true);
   Decoding decoding = read_as(model.head.family, subject).decoding;
+  require(decoding.classes == model.head.classes, ErrorCode::kUnsupported,
+          "at the size {}x{} the head seems to have {} classes, not {}", input_size.width,
+          input_size.height, decoding.classes, model.head.classes);
   expose_fields(subject.graph, decoding);
   return {.graph = optimize(with_pixel_input(prune(subject.graph), image_input(model))),
           .input_roles = model.input_roles,

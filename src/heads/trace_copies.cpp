@@ -27,6 +27,12 @@ int64_t position_named(const Tensor& indices, int64_t which, int64_t extent) {
   return std::clamp<int64_t>(position < 0 ? position + extent : position, 0, extent - 1);
 }
 
+bool same_scale(const Graph& graph, const Node& quantize, const Node& dequantize) {
+  const Tensor& a = graph.constant(quantize.inputs[1]);
+  const Tensor& b = graph.constant(dequantize.inputs[1]);
+  return a && b && std::ranges::equal(a.values<float>(), b.values<float>());
+}
+
 }  // namespace
 
 Element Tracer::operand(const Node& node, int input, int64_t index) const {
@@ -72,6 +78,7 @@ std::optional<Element> Tracer::copied_from(Element element) const {
     while (const auto earlier = copied_from(stored)) stored = *earlier;
     const Node* quantize = graph_.produced_by<op::Quantize>(stored.value);
     if (quantize == nullptr || is_layer_result(element.value)) return std::nullopt;
+    if (!same_scale(graph_, *quantize, *node)) return std::nullopt;
     return Element{quantize->inputs[0], stored.index};
   }
   if (node->as<op::Expand>() != nullptr) return operand(*node, 0, element.index);

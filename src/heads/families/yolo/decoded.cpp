@@ -18,6 +18,13 @@ ValueId source_value(const Tracer& tracer, Element element) {
   return tracer.formula(element).terms().rbegin()->first.front().element.value;
 }
 
+/// Whether the centres depend on an angle, without which the boxes would be wrong.
+bool is_turned(const Tracer& tracer, const Table& boxes) {
+  return std::ranges::any_of(tracer.formula(boxes.at(0, 0)).terms(), [](const auto& term) {
+    return std::ranges::count(term.first, Atom::kCos, &Atom::kind) > 0;
+  });
+}
+
 /// Tells the columns that follow the box apart, by what the graph computes for them.
 class ColumnReader {
  public:
@@ -89,10 +96,12 @@ std::optional<Match> match_table(const Subject& subject, const Tracer& tracer, c
   using enum ColumnReader::Kind;
   ColumnReader columns(tracer, table, layout.grids.front());
   const bool from_distances = form->origin == BoxForm::kDistances;
+  const bool from_priors =
+      form->origin == BoxForm::kSquared || form->origin == BoxForm::kExponential;
   if (columns.next_is(kOne)) {
     columns.take(1);
   } else if (columns.next_is(kProbability, 1) &&
-             (!from_distances ||
+             (from_priors || layout.grids.front().anchors > 1 ||
               source_value(tracer, table.at(0, 4)) != source_value(tracer, table.at(0, 5)))) {
     layout.objectness = columns.take(1);
   }
@@ -118,6 +127,7 @@ std::optional<Match> match_table(const Subject& subject, const Tracer& tracer, c
     }
   }
   if (!columns.done() || !layout.classes.exists()) return std::nullopt;
+  if (!layout.angles.exists() && is_turned(tracer, layout.boxes)) return std::nullopt;
   return Match{layout, prototypes, constant, table.columns};
 }
 
@@ -137,7 +147,8 @@ std::optional<Match> match_pair(const Subject& subject, const Tracer& tracer,
     }
   }
   for (const Table& boxes : tables) {
-    if (boxes.columns != 4 || boxes.rows != layout.classes.rows) continue;
+    if (boxes.columns != 4 || boxes.rows != layout.classes.rows || is_turned(tracer, boxes))
+      continue;
     if (const auto form = find_box_form(tracer, boxes, layout.grids.front(), subject.input)) {
       layout.form = *form;
       layout.boxes = boxes;
@@ -157,15 +168,14 @@ std::vector<Match> match_tables(const Subject& subject, const Tracer& tracer,
   std::ranges::stable_sort(all, std::greater(), [](const Match& match) {
     return std::pair(match.layout.boxes.rows, match.columns);
   });
-  std::vector<ValueId> covered;
+  // This also leaves out a second head on the same grids, such as YOLOv9's auxiliary one.
+  std::vector<int> covered;
   std::vector<Match> chosen;
   for (const Match& match : all) {
-    const auto source = [&](const Grid& grid) {
-      return source_value(tracer, match.layout.classes.at(grid.first_row, 0));
-    };
-    if (std::ranges::count(covered, source(match.layout.grids.front())) > 0) continue;
+    const std::vector<Grid>& grids = match.layout.grids;
+    if (std::ranges::count(covered, grids.front().cells()) > 0) continue;
     if (match.columns != all.front().columns) return {};
-    std::ranges::transform(match.layout.grids, std::back_inserter(covered), source);
+    std::ranges::transform(grids, std::back_inserter(covered), &Grid::cells);
     chosen.push_back(match);
   }
   return chosen;
@@ -202,7 +212,9 @@ std::string_view member_for(const Subject& subject, const Match& match) {
       if (joined || layout.form.bins == 16 || !subject.metadata("task").empty()) return "yolov8";
       return layout.form.bins == 17 && layout.classes.column_stride == 1 ? "yolo-nas" : "";
     default:
-      return joined && anchored ? "yolov5" : "";
+      if (!joined) return "";
+      if (anchored) return "yolov5";
+      return layout.objectness.exists() ? "" : "yolov8";
   }
 }
 

@@ -17,11 +17,21 @@ bool has_objectness(std::string_view member) {
   return is_one_of(member, {"yolov3", "yolov5", "yolov6", "yolov7", "yolox"});
 }
 
-/// Takes the user's word for a list of rows whose making cannot be followed.
-std::optional<Found> find_by_shape(const Subject& subject) {
+/// The member whose exporter writes such metadata, if the one output fits its classes.
+std::string_view member_by_metadata(const Subject& subject) {
   const std::vector<ValueId> outputs = subject.outputs();
-  if (outputs.size() != 1) return std::nullopt;
-  const std::string& member = subject.model.head.family;
+  if (outputs.size() != 1 || subject.metadata("stride").empty()) return "";
+  const Shape& shape = subject.graph.shape(outputs.front());
+  const auto classes = std::ssize(subject.model.labels);
+  if (shape.size() != 3) return "";
+  if (subject.metadata("task").empty()) return shape[2] == 5 + classes ? "yolov5" : "";
+  return subject.metadata("task") == "detect" && shape[1] == 4 + classes ? "yolov8" : "";
+}
+
+/// For a list of rows whose making cannot be followed.
+std::optional<Found> find_by_shape(const Subject& subject, std::string_view member) {
+  const std::vector<ValueId> outputs = subject.outputs();
+  if (outputs.size() != 1 || member.empty()) return std::nullopt;
   if (is_one_of(member, {"yolov10", "yolo26"})) {
     if (auto rows = read_box_list(subject))
       return Found{member, *std::move(rows), "head: as named"};
@@ -106,7 +116,9 @@ std::optional<Reading> read_yolo(Subject& subject) {
   const Tracer tracer(subject.graph);
   std::optional<Found> found = yolo::find_decoded(subject, tracer);
   if (!found) found = yolo::find_raw(subject, tracer);
-  if (!found && subject.named) found = find_by_shape(subject);
+  if (!found)
+    found = find_by_shape(subject, subject.named ? std::string_view(subject.model.head.family)
+                                                 : member_by_metadata(subject));
   if (!found) return std::nullopt;
 
   Reading reading{.decoding = std::move(found->decoding),
