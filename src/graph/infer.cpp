@@ -23,6 +23,11 @@ void expect_floats(const TensorType& type, int rank) {
           type);
 }
 
+void expect_image(const TensorType& type, bool may_be_bytes) {
+  const bool is_bytes = type.dtype == DType::kI8 || type.dtype == DType::kU8;
+  if (!may_be_bytes || !is_bytes || type.rank() != 4) expect_floats(type, 4);
+}
+
 void expect_axis(const TensorType& type, int axis) {
   require(0 <= axis && axis < type.rank(), "axis {} is outside {}", axis, type);
 }
@@ -87,8 +92,11 @@ TensorType infer(const op::Cast& cast, Inputs in) {
 
 TensorType infer(const op::Conv& conv, Inputs in) {
   expect_count(in, conv.residual == op::Conv::kNoResidual ? 3 : 4);
-  expect_floats(in[0], 4);
-  expect_floats(in[1], 4);
+  const op::Integers& integers = conv.integers;
+  const bool sums_integers = !integers.sum_scales.empty();
+  expect_image(in[0], sums_integers);
+  expect_image(in[1], sums_integers);
+  expect_dtype(in[1], in[0].dtype == DType::kF32 ? DType::kF32 : DType::kI8);
   expect_floats(in[2], 1);
   const Shape& weights = in[1].shape;
   require(conv.groups > 0 && in[1].size() > 0 && weights[0] % conv.groups == 0 &&
@@ -99,19 +107,21 @@ TensorType infer(const op::Conv& conv, Inputs in) {
           "the weights {} do not fit a window of {}", in[1], conv.window.size);
   require(in[2].shape[0] == weights[0], "the bias {} does not fit the weights {}", in[2], in[1]);
   TensorType out = slid(conv.window, in[0], weights[0]);
+  out.dtype = integers.residual.dtype;
   if (in.size() == 4) require(in[3] == out, "the residual {} does not fit {}", in[3], out);
+  out.dtype = integers.output.dtype;
   return out;
 }
 
 TensorType infer(const op::Pool& pool, Inputs in) {
   expect_count(in, 1);
-  expect_floats(in[0], 4);
+  expect_image(in[0], pool.kind == op::Pool::kMax);
   return slid(pool.window, in[0], in[0].shape[3]);
 }
 
 TensorType infer(const op::Upsample& upsample, Inputs in) {
   expect_count(in, 1);
-  expect_floats(in[0], 4);
+  require(in[0].rank() == 4, "needs rank 4, not {}", in[0]);
   TensorType out = in[0];
   for (const int axis : {0, 1}) {
     require(upsample.factor[axis] > 0, "needs positive factors, not {}", upsample.factor);

@@ -103,6 +103,25 @@ struct Window {
   bool operator==(const Window&) const = default;
 };
 
+/// How a value is stored. 8-bit integers q stand for (q - zero) scales[channel].
+struct Coding {
+  DType dtype = DType::kF32;
+  int zero = 0;
+  std::vector<float> scales{};
+  bool operator==(const Coding&) const = default;
+};
+
+/// The 8-bit operands of a convolution. Only a back end that asks fuse_quantization() meets any.
+struct Integers {
+  /// Where x is 8-bit, the weights are i8, and a filter's sum is that of (x - input_zero) weight,
+  /// times its scale. Padding adds nothing.
+  int input_zero = 0;
+  std::vector<float> sum_scales{};
+  Coding residual{};
+  Coding output{};  ///< Rounded as by Quantize, after the activation and the residual.
+  bool operator==(const Integers&) const = default;
+};
+
 /// (x [N,H,W,C], weights [O,C/groups,KH,KW], bias [O], and a residual [N,OH,OW,O] if there is one).
 /// Weights keep the order that most files store them in, since back ends repack them anyway.
 struct Conv {
@@ -112,13 +131,14 @@ struct Conv {
   int groups = 1;
   Unary activation;  ///< One for which is_activation() holds.
   Residual residual = kNoResidual;
+  Integers integers{};
   bool operator==(const Conv&) const = default;
 };
 
 /// Whether a convolution can end in `kind`: all from kIdentity to kGeluTanh.
 constexpr bool is_activation(Unary::Kind kind) { return kind <= Unary::kGeluTanh; }
 
-/// (x [N,H,W,C]). Padding is left out of a maximum.
+/// (x [N,H,W,C]). Padding is left out of a maximum, which takes 8-bit integers too.
 struct Pool {
   enum Kind { kMax, kMean, kMeanWithPadding };
   static constexpr std::string_view kName = "Pool";
@@ -127,7 +147,7 @@ struct Pool {
   bool operator==(const Pool&) const = default;
 };
 
-/// (x [N,H,W,C]): repeats each pixel.
+/// (x [N,H,W,C] of any type): repeats each pixel.
 struct Upsample {
   static constexpr std::string_view kName = "Upsample";
   std::array<int, 2> factor{2, 2};

@@ -51,13 +51,27 @@ double locate(const op::GridSample& sample, double grid, int64_t extent) {
   return std::clamp(x, 0.0, last);
 }
 
+/// Quantize or Dequantize of an image by `coding`.
+template <class Conversion>
+Tensor converted(const Tensor& image, const op::Coding& coding, DType to) {
+  if (coding.dtype == DType::kF32) return image;
+  const std::array operands{image, make_vector(coding.scales).reshaped({1, 1, 1, image.shape()[3]}),
+                            make_tensor<int>({1, 1, 1, 1}, {coding.zero}).to(coding.dtype)};
+  return compute(Conversion{}, operands, {to, image.shape()});
+}
+
 }  // namespace
 
 Tensor compute(const op::Conv& conv, Inputs in, const TensorType& out) {
-  const auto x = in[0].values<float>();
-  const auto weights = in[1].values<float>();
+  const op::Integers& integers = conv.integers;
+  const std::array operands{
+      in[0].to(DType::kF32), in[1].to(DType::kF32),
+      in.size() > 3 ? converted<op::Dequantize>(in[3], integers.residual, DType::kF32) : in[2]};
+  const auto x = operands[0].values<float>();
+  const auto weights = operands[1].values<float>();
   const auto bias = in[2].values<float>();
-  const float* residual = in.size() > 3 ? in[3].values<float>().data() : nullptr;
+  const auto residual = operands[2].values<float>();
+  const double zero = integers.input_zero;
   const int64_t channels = in[0].shape()[3];
   const int64_t filters = out.shape[3];
   const int64_t group_channels = channels / conv.groups;
@@ -72,23 +86,26 @@ Tensor compute(const op::Conv& conv, Inputs in, const TensorType& out) {
     find_taps(conv.window, in[0].shape(), out.shape, pixel, taps);
     patch.clear();
     for (int64_t c = 0; c < channels; ++c) {
-      for (const int64_t tap : taps) patch.push_back(tap < 0 ? 0 : x[tap * channels + c]);
+      for (const int64_t tap : taps) patch.push_back(tap < 0 ? 0 : x[tap * channels + c] - zero);
     }
     for (int64_t o = 0; o < filters; ++o) {
       const int64_t at = pixel * filters + o;
       const int64_t first_channel = o / group_filters * group_channels;
-      double sum = bias[o] + dot(&weights[o * depth], &patch[first_channel * taps.size()], depth);
+      double sum = dot(&weights[o * depth], &patch[first_channel * taps.size()], depth);
+      if (!integers.sum_scales.empty()) sum *= integers.sum_scales[o];
+      sum += bias[o];
       if (conv.residual == op::Conv::kBeforeActivation) sum += residual[at];
       sum = apply(conv.activation, sum);
       if (conv.residual == op::Conv::kAfterActivation) sum += residual[at];
       y[at] = static_cast<float>(sum);
     }
   }
-  return result;
+  return converted<op::Quantize>(result, integers.output, out.dtype);
 }
 
 Tensor compute(const op::Pool& pool, Inputs in, const TensorType& out) {
-  const auto x = in[0].values<float>();
+  const Tensor image = in[0].to(DType::kF32);
+  const auto x = image.values<float>();
   const int64_t channels = out.shape[3];
   Tensor result(DType::kF32, out.shape);
   const auto y = result.values<float>();
@@ -110,7 +127,7 @@ Tensor compute(const op::Pool& pool, Inputs in, const TensorType& out) {
           pool.kind == op::Pool::kMax ? highest : static_cast<float>(sum / divisor);
     }
   }
-  return result;
+  return result.to(out.dtype);
 }
 
 Tensor compute(const op::Upsample& upsample, Inputs in, const TensorType& out) {
