@@ -5,6 +5,8 @@
 #include "besra/error.hpp"
 #include "besra/version.hpp"
 #include "commands.hpp"
+#include "core/limits.hpp"
+#include "formats/config/numbers.hpp"
 #include "formats/config/settings.hpp"
 
 namespace besra::cli {
@@ -32,19 +34,25 @@ const char* title_of(Setting::Group group) {
   return group == kModel ? "Options" : "Post-processing (each defaults to the model's own)";
 }
 
+/// Makes the errors of `read` wrong usage.
+std::function<void(const std::string&)> as_flag_reader(
+    const std::string& flag, const std::function<void(const std::string&)>& read) {
+  return [=](const std::string& text) {
+    try {
+      read(text);
+    } catch (const Error& error) {
+      throw CLI::ValidationError(flag, error.what());
+    }
+  };
+}
+
 /// The flags that a config file can stand in for.
 void add_settings(CLI::App& command, Arguments& arguments,
                   std::initializer_list<Setting::Group> groups) {
   for (const Setting& setting : settings_of(arguments.options, arguments.selection)) {
     if (std::ranges::count(groups, setting.group) == 0) continue;
     const std::string flag = "--" + setting.name;
-    const auto read = [flag, field = setting.field](const std::string& text) {
-      try {
-        field.read(text);
-      } catch (const Error& error) {
-        throw CLI::ValidationError(flag, error.what());
-      }
-    };
+    const auto read = as_flag_reader(flag, setting.field.read);
     CLI::Option* option = setting.field.form.empty()
                               ? command.add_flag_callback(
                                     flag, [read] { read("true"); }, setting.help)
@@ -57,10 +65,15 @@ CLI::App& add_command(CLI::App& app, Arguments& arguments, const std::string& na
                       ExitStatus (*function)(const Arguments&), const std::string& help) {
   CLI::App& command = *app.add_subcommand(name, help);
   command.callback([&arguments, function] { arguments.command = function; });
-  command.add_option("MODEL", arguments.model, "A model or config file, or hf:OWNER/NAME")
+  command.add_option("MODEL", arguments.model, "A model, engine or config file, or hf:OWNER/NAME")
       ->required()
       ->type_name("");
   add_settings(command, arguments, {kModel});
+  command.add_option("--key-file", arguments.options.key_file, "The key to encrypted files")
+      ->type_name("FILE");
+  command.add_option("--plugin", arguments.options.plugins, "A library of operators or heads")
+      ->type_name("FILE")
+      ->allow_extra_args(false);
   return command;
 }
 
@@ -118,6 +131,87 @@ void add_bench(CLI::App& app, Arguments& arguments) {
   add_settings(command, arguments, {kDevice, kPreprocess, kHead, kSelection});
 }
 
+/// A flag whose value is a list such as "1,4-8".
+template <class T>
+void add_ranges(CLI::App& command, const std::string& flag, std::vector<Range<T>>& target,
+                T (*parse)(std::string_view), const std::string& form, const std::string& help) {
+  const auto read = [=, &target](const std::string& text) {
+    for (const std::string_view item : split(text, ',')) {
+      const std::size_t dash = item.find('-');
+      target.push_back({parse(item.substr(0, dash)), parse(item.substr(dash + 1))});
+    }
+  };
+  command.add_option_function<std::string>(flag, as_flag_reader(flag, read), help)->type_name(form);
+}
+
+void add_output(CLI::App& command, Arguments& arguments, const std::string& help) {
+  command.add_option("-o,--output", arguments.output, help)->required()->type_name("FILE");
+}
+
+void add_build(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = add_command(app, arguments, "build", build,
+                                  "Writes an engine file, with these flags as its defaults");
+  add_output(command, arguments, "The engine; --key-file encrypts it");
+  AllowedShapes& allowed = arguments.build.allowed;
+  add_ranges<int>(
+      command, "--allow-batches", allowed.batches,
+      [](std::string_view text) { return parse_number(text, 1, limits::kBatch); }, "N,N-N,...",
+      "Refuses other batches");
+  add_ranges(command, "--allow-sizes", allowed.sizes, parse_size, "WxH,WxH-WxH,...",
+             "Refuses other input sizes");
+  add_settings(command, arguments, {kDevice, kPreprocess, kHead, kSelection});
+}
+
+void add_check(CLI::App& app, Arguments& arguments) {
+  CLI::App& command =
+      add_command(app, arguments, "check", check, "Says whether a model runs here, or why not");
+  add_settings(command, arguments, {kDevice, kPreprocess, kHead});
+}
+
+void add_encrypt(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = *app.add_subcommand("encrypt", "Encrypts one file of a model");
+  command.callback([&arguments] { arguments.command = encrypt; });
+  command.add_option("FILE", arguments.model, "A network, its weights, or an engine")
+      ->required()
+      ->type_name("");
+  command.add_option("--key-file", arguments.options.key_file, "At least 16 random bytes")
+      ->required()
+      ->type_name("FILE");
+  add_output(command, arguments, "The encrypted file");
+}
+
+void add_eval(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = add_command(app, arguments, "eval", eval, "Measures mAP on labelled images");
+  command
+      .add_option("--annotations", arguments.annotations, "COCO JSON, or YOLO or DOTA text labels")
+      ->required()
+      ->type_name("FILE|DIR");
+  command.add_option("--images", arguments.images, "The folder of images")
+      ->required()
+      ->type_name("DIR");
+  add_report_format(command, arguments);
+  command.add_option("--results", arguments.output, "Writes the detections as COCO results")
+      ->type_name("FILE");
+  command.add_option("--plot", arguments.plot, "Draws precision over recall")
+      ->type_name("FILE.svg");
+  command.footer(
+      "Here the defaults are --score 0.001 --iou 0.65 --max-detections 100 --multi-label.");
+  add_settings(command, arguments, {kDevice, kPreprocess, kHead, kSelection});
+}
+
+void add_verify(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = add_command(app, arguments, "verify", verify,
+                                  "Compares each layer with the reference back end");
+  command
+      .add_option("INPUT", arguments.inputs, "Images, or folders of them. Default: a made-up one")
+      ->type_name("");
+  command
+      .add_option("--tolerance", arguments.tolerance,
+                  "Of the relative error. Default: by precision")
+      ->check(CLI::NonNegativeNumber);
+  add_settings(command, arguments, {kDevice, kPreprocess, kHead});
+}
+
 }  // namespace
 
 std::variant<Arguments, ExitStatus> parse_arguments(int count, char** words) {
@@ -125,7 +219,10 @@ std::variant<Arguments, ExitStatus> parse_arguments(int count, char** words) {
   CLI::App app("Besra runs object detectors: a model and images in, boxes out.", "besra");
   app.set_version_flag("--version", "besra " + std::string(version()));
   app.require_subcommand(0, 1);
-  for (const auto add : {add_detect, add_run, add_inspect, add_bench}) add(app, arguments);
+  for (const auto add : {add_detect, add_run, add_inspect, add_bench, add_build, add_check,
+                         add_encrypt, add_eval, add_verify}) {
+    add(app, arguments);
+  }
   try {
     app.parse(count, words);
   } catch (const CLI::ParseError& error) {

@@ -6,7 +6,7 @@
 #include <variant>
 #include <vector>
 
-#include "besra/options.hpp"
+#include "besra/engine.hpp"
 
 namespace besra::cli {
 
@@ -25,6 +25,14 @@ struct Arguments {
   std::filesystem::path output_folder;
   std::filesystem::path draw_folder;
   std::filesystem::path config_file;
+  std::filesystem::path output;
+
+  BuildOptions build;
+
+  std::filesystem::path annotations;
+  std::filesystem::path images;
+  std::filesystem::path plot;
+  std::optional<double> tolerance;
 
   std::filesystem::path image;
   std::optional<int> runs;

@@ -52,10 +52,10 @@ std::vector<StepTime> median_profile(NetworkRunner& runner, std::span<const Tens
   return steps;
 }
 
-Timings time_network(const Arguments& arguments, const Survey& found) {
+Timings time_network(const Arguments& arguments, const OpenedModel& opened, const Survey& found) {
   require(found.input_shapes.has_value(), ErrorCode::kInvalidArgument,
           "{}: the input's size is not fixed: give --size", arguments.model.string());
-  NetworkRunner runner(arguments.model.string(), found.model.network, arguments.options);
+  NetworkRunner runner(opened);
   const std::vector<Tensor> inputs =
       made_up_inputs(runner.network(), *found.input_shapes, arguments.options.batch.opt);
   std::vector<Tensor> outputs;
@@ -64,8 +64,8 @@ Timings time_network(const Arguments& arguments, const Survey& found) {
   return timings;
 }
 
-double time_detector(const Arguments& arguments, Model model, const Image& image) {
-  ImageRunner runner(arguments.model.string(), std::move(model), arguments.options);
+double time_detector(const Arguments& arguments, OpenedModel opened, const Image& image) {
+  ImageRunner runner(std::move(opened));
   const std::vector<ImageView> images(arguments.options.batch.opt, image);
   return measure(arguments, [&] {
     const Stopwatch stopwatch;
@@ -110,14 +110,14 @@ void print_table(const Timings& timings, int batch) {
 }  // namespace
 
 ExitStatus bench(const Arguments& given) {
-  auto [model, config] = open_model(given.model, given.options);
+  OpenedModel opened = open_model(given.model, given.options);
   Arguments arguments = given;
-  arguments.options = config.options;
+  arguments.options = opened.config.options;
   const Image image = arguments.image.empty() ? made_up_picture() : read_image(arguments.image);
-  const Survey found = survey(model, arguments.options, {image.width(), image.height()});
-  Timings timings = time_network(arguments, found);
+  const Survey found = survey(opened.model, arguments.options, {image.width(), image.height()});
+  Timings timings = time_network(arguments, opened, found);
   if (found.head_problem.empty()) {
-    timings.end_to_end_ms = time_detector(arguments, std::move(model), image);
+    timings.end_to_end_ms = time_detector(arguments, std::move(opened), image);
   } else {
     print_message("", "timed the network alone: " + found.head_problem);
   }

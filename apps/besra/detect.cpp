@@ -17,7 +17,7 @@ class DetectCommand {
       : arguments_(arguments),
         is_on_gpu_(lowercase(trim(opened.config.options.device)).starts_with("cuda")),
         batch_size_(opened.config.options.batch.opt),
-        detector_(arguments.model.string(), std::move(opened.model), opened.config.options),
+        detector_(std::move(opened)),
         sources_(find_sources()),
         writer_(arguments, sources_, detector_.model().labels),
         progress_(sources_.size()) {}

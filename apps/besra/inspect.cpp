@@ -4,6 +4,7 @@
 #include "commands.hpp"
 #include "console.hpp"
 #include "core/text.hpp"
+#include "detect/allowed_shapes.hpp"
 #include "formats/open.hpp"
 #include "lower/lower.hpp"
 #include "survey.hpp"
@@ -132,8 +133,9 @@ void write_config(const fs::path& path, const Config& config, const Survey& foun
 }  // namespace
 
 ExitStatus inspect(const Arguments& arguments) {
-  const auto [imported, config] = open_model(arguments.model, arguments.options);
-  const Survey found = survey(imported, config.options, kTypicalPhoto);
+  const OpenedModel opened = open_model(arguments.model, arguments.options);
+  const Config& config = opened.config;
+  const Survey found = survey(opened.model, config.options, kTypicalPhoto);
   const Model& model = found.model;
   print_section("Model", {fmt::format("{} ({})", arguments.model.string(), model.format)});
   print_section("Inputs", describe(model.network.inputs));
@@ -152,6 +154,9 @@ ExitStatus inspect(const Arguments& arguments) {
     const std::vector<std::string_view> lines = split_lines(found.head_problem);
     print_section("Head", {lines.begin(), lines.end()});
   }
+  if (!model.allowed.batches.empty())
+    print_section("Batches", {besra::describe(model.allowed.batches)});
+  if (!model.allowed.sizes.empty()) print_section("Sizes", {besra::describe(model.allowed.sizes)});
   print_section("Notes", model.notes);
   print_section("Back ends", describe_backends());
   if (!arguments.config_file.empty()) write_config(arguments.config_file, config, found);

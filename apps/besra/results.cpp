@@ -6,6 +6,7 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "eval/coco_results.hpp"
 
 namespace besra::cli {
 namespace {
@@ -20,23 +21,9 @@ std::string dump(const Json& json) {
 double pixels(float value) { return std::round(value * 100.0) / 100; }
 double fine(float value) { return std::round(value * 1e6) / 1e6; }
 
-/// COCO's uncompressed run-length code: column by column over the whole image, zeros first.
 Json run_lengths(const Mask& mask, const Detections& image) {
-  std::vector<std::int64_t> counts;
-  std::int64_t run_start = 0;
-  const auto set = [&](std::int64_t position, bool on) {
-    if (on != (counts.size() % 2 == 1))
-      counts.push_back(position - std::exchange(run_start, position));
-  };
-  const std::int64_t total = std::int64_t{image.width} * image.height;
-  for (int x = 0; x < mask.width; ++x) {
-    const std::int64_t top = std::int64_t{mask.left + x} * image.height + mask.top;
-    for (int y = 0; y < mask.height; ++y) set(top + y, mask.pixels[y * mask.width + x] != 0);
-    const bool next_column_follows = mask.height == image.height && x + 1 < mask.width;
-    if (!next_column_follows && top + mask.height < total) set(top + mask.height, false);
-  }
-  counts.push_back(total - run_start);
-  return {{"size", {image.height, image.width}}, {"counts", counts}};
+  const Size size{image.width, image.height};
+  return {{"size", {size.height, size.width}}, {"counts", Region(mask, size).counts(size)}};
 }
 
 Json to_json(const RotatedBox& box) {
@@ -55,11 +42,11 @@ int coco_category(int class_id, const std::vector<std::string>& labels) {
   return category;
 }
 
-Json coco_image_id(const fs::path& source) {
+ImageId coco_image_id(const fs::path& source) {
   const std::string stem = source.stem().string();
   std::int64_t number = 0;
   const auto parsed = std::from_chars(stem.data(), stem.data() + stem.size(), number);
-  return parsed.ec == std::errc() && *parsed.ptr == '\0' ? Json(number) : Json(stem);
+  return parsed.ec == std::errc() && *parsed.ptr == '\0' ? ImageId(number) : ImageId(stem);
 }
 
 }  // namespace
@@ -107,12 +94,7 @@ std::string as_yolo_lines(const Detections& detections) {
     };
     text += std::to_string(d.class_id);
     if (const auto& r = d.rotated) {
-      const double cos = std::cos(r->angle);
-      const double sin = std::sin(r->angle);
-      for (const auto& [u, v] : {std::pair(-0.5, -0.5), {0.5, -0.5}, {0.5, 0.5}, {-0.5, 0.5}}) {
-        point(r->cx + u * r->width * cos - v * r->height * sin,
-              r->cy + u * r->width * sin + v * r->height * cos);
-      }
+      for (const Point corner : corners_of(*r)) point(corner.x, corner.y);
     } else {
       point((d.box.x1 + d.box.x2) / 2, (d.box.y1 + d.box.y2) / 2);
       point(d.box.x2 - d.box.x1, d.box.y2 - d.box.y1);
@@ -130,20 +112,8 @@ std::vector<std::string> as_coco_results(const fs::path& source, const Detection
                                          const std::vector<std::string>& labels) {
   std::vector<std::string> results;
   for (const Detection& d : detections) {
-    Json item = {{"image_id", coco_image_id(source)},
-                 {"category_id", coco_category(d.class_id, labels)},
-                 {"bbox",
-                  {pixels(d.box.x1), pixels(d.box.y1), pixels(d.box.x2 - d.box.x1),
-                   pixels(d.box.y2 - d.box.y1)}},
-                 {"score", fine(d.score)}};
-    if (d.rotated) item["rotated"] = to_json(*d.rotated);
-    for (const Keypoint& point : d.keypoints) {
-      for (const double value : {pixels(point.x), pixels(point.y), fine(point.score)}) {
-        item["keypoints"].push_back(value);
-      }
-    }
-    if (d.mask) item["segmentation"] = run_lengths(*d.mask, detections);
-    results.push_back(dump(item));
+    results.push_back(as_coco_result(coco_image_id(source), coco_category(d.class_id, labels), d,
+                                     {detections.width, detections.height}));
   }
   return results;
 }

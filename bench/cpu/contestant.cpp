@@ -5,8 +5,8 @@
 #include "besra/besra.hpp"
 #include "core/stopwatch.hpp"
 #include "core/thread_pool.hpp"
-#include "formats/load.hpp"
 #include "formats/npy/npy.hpp"
+#include "formats/open.hpp"
 #include "lower/lower.hpp"
 
 namespace besra {
@@ -28,7 +28,7 @@ class Contestant {
     if (request == "peak") return peak_gflops();
     if (request == "flops") {
       return count_flops(
-          lower(load_model(model_, options_).network, std::array{inputs_[0].shape()}).graph);
+          lower(open_model(model_, options_).model.network, std::array{inputs_[0].shape()}).graph);
     }
     const Stopwatch stopwatch;
     if (request == "network") {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <memory>
 #include <span>
 #include <string>
@@ -10,6 +9,7 @@
 #include "besra/device.hpp"
 #include "besra/export.hpp"
 #include "besra/image.hpp"
+#include "besra/model_source.hpp"
 #include "besra/options.hpp"
 
 namespace besra {
@@ -19,7 +19,7 @@ struct DetectorInfo {
   std::string family{};    ///< A name from docs/models.md.
   Size input_size{};       ///< 0x0 where it follows each image.
   int stride = 0;          ///< Of the head's coarsest grid, in input pixels; 0 if it has no grids.
-  int max_batch = 0;       ///< How many images run at once; 0 where the device chooses.
+  int max_batch = 1;       ///< The most images that run as one.
   int max_detections = 0;  ///< For each image, unless a call says otherwise; 0 for no limit.
 };
 
@@ -27,8 +27,7 @@ struct DetectorInfo {
 /// Clones run at the same time.
 class BESRA_API Detector {
  public:
-  /// `model` is a model file of any supported format, or "hf:OWNER/NAME".
-  explicit Detector(const std::filesystem::path& model, const Options& options = {});
+  explicit Detector(const ModelSource& model, const Options& options = {});
   Detector(Detector&&) noexcept;
   Detector& operator=(Detector&&) noexcept;
   ~Detector();

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <filesystem>
 #include <memory>
 #include <span>
 #include <vector>
 
 #include "besra/export.hpp"
+#include "besra/model_source.hpp"
 #include "besra/options.hpp"
 #include "besra/tensor.hpp"
 
@@ -15,8 +15,7 @@ namespace besra {
 /// Any number of threads may call one session: they take turns. Clones run at the same time.
 class BESRA_API Session {
  public:
-  /// `model` is a model file of any supported format, or "hf:OWNER/NAME".
-  explicit Session(const std::filesystem::path& model, const Options& options = {});
+  explicit Session(const ModelSource& model, const Options& options = {});
   Session(Session&&) noexcept;
   Session& operator=(Session&&) noexcept;
   ~Session();

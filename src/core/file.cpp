@@ -15,6 +15,8 @@
 namespace besra {
 namespace {
 
+constexpr const char* kOwnDescriptors = "/proc/self/fd/";
+
 std::string last_error() { return std::generic_category().message(errno); }
 
 struct Closer {
@@ -51,9 +53,15 @@ void drop_pages(const Bytes& bytes, std::span<const std::byte> part) {
 }
 
 AtomicFile::AtomicFile(fs::path path) : path_(std::move(path)) {
+  const fs::path folder = path_.has_parent_path() ? path_.parent_path() : ".";
   std::random_device random;
-  temporary_ = path_.parent_path() / fmt::format(".besra-{:08x}{:08x}.part", random(), random());
-  descriptor_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  temporary_ = folder / fmt::format(".besra-{:08x}{:08x}.part", random(), random());
+  // A file without a name leaves nothing behind if the process is killed. Not every file system has
+  // them, and giving one a name takes /proc.
+  if (::access(kOwnDescriptors, X_OK) == 0)
+    descriptor_ = ::open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+  if (descriptor_ < 0)
+    descriptor_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   check(descriptor_ >= 0);
 }
 
@@ -73,7 +81,11 @@ void AtomicFile::write(std::span<const std::byte> bytes) {
 }
 
 void AtomicFile::commit() {
-  check(::fsync(descriptor_) == 0 && ::rename(temporary_.c_str(), path_.c_str()) == 0);
+  check(::fsync(descriptor_) == 0);
+  const std::string unnamed = kOwnDescriptors + std::to_string(descriptor_);
+  check(::access(temporary_.c_str(), F_OK) == 0 ||
+        ::linkat(AT_FDCWD, unnamed.c_str(), AT_FDCWD, temporary_.c_str(), AT_SYMLINK_FOLLOW) == 0);
+  check(::rename(temporary_.c_str(), path_.c_str()) == 0);
   ::close(std::exchange(descriptor_, -1));
 }
 

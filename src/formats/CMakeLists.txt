@@ -10,3 +10,6 @@ target_link_libraries(besra_formats PUBLIC nlohmann_json::nlohmann_json PRIVATE 
 
 pkg_check_modules(CONFIG_PARSERS REQUIRED IMPORTED_TARGET yaml-cpp inih)
 target_link_libraries(besra_formats PRIVATE PkgConfig::CONFIG_PARSERS)
+
+pkg_check_modules(ENGINE_LIBRARIES REQUIRED IMPORTED_TARGET libsodium flatbuffers)
+target_link_libraries(besra_formats PRIVATE PkgConfig::ENGINE_LIBRARIES)

@@ -6,6 +6,7 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "formats/engine/container.hpp"
 
 namespace besra {
 namespace {
@@ -84,7 +85,7 @@ bool is_text(std::string_view start) {
 }
 
 std::string_view without_mark(std::string_view text) {
-  return text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
+  return text.substr(text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);
 }
 
 FileKind identify_binary(std::string_view data) {
@@ -166,6 +167,7 @@ void refuse_placeholder(const Bytes& bytes) {
 
 FileKind identify(const Bytes& bytes) {
   refuse_placeholder(bytes);
+  if (engine::is_engine(bytes)) return FileKind::kEngine;
   const std::string_view data = bytes.text();
   const std::string_view start = data.substr(0, kSniffedBytes);
   if (data.starts_with("PK\x03\x04") && contains(start, ".pkl")) refuse(kCheckpoint);

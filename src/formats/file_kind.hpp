@@ -7,6 +7,7 @@ namespace besra {
 /// What a file holds, by its content alone.
 enum class FileKind {
   kOnnx,  ///< Also any binary file that is nothing else, since ONNX has no signature.
+  kEngine,
   kSafetensors,
   kJson,
   kDarknetCfg,

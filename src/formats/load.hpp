@@ -1,14 +1,14 @@
 #pragma once
 
-#include <filesystem>
-
-#include "besra/options.hpp"
 #include "detect/model.hpp"
+#include "formats/model_files.hpp"
 
 namespace besra {
 
-/// Imports a model of any supported format, told apart by content, with the labels that `options`
-/// names or that lie beside it. `source` may also be a folder, or "hf:OWNER/NAME".
-Model load_model(const std::filesystem::path& source, const Options& options);
+/// Opens the model's own file: of a folder or an "hf:OWNER/NAME", the one that is best to run.
+ModelFiles find_model(const ModelSource& source, const Options& options);
+
+/// Imports a model of any source format, told apart by content, with the labels that lie beside it.
+Model import_model(const ModelFiles& files, const Options& options);
 
 }  // namespace besra

@@ -2,25 +2,53 @@
 
 #include "core/error.hpp"
 #include "core/log.hpp"
+#include "core/text.hpp"
 #include "formats/config/settings.hpp"
 #include "formats/deepstream/deepstream.hpp"
-#include "formats/file_kind.hpp"
+#include "formats/engine/engine.hpp"
+#include "formats/label_files.hpp"
 #include "formats/load.hpp"
+#include "formats/plugins/plugins.hpp"
 
 namespace besra {
 namespace {
 
-/// Nothing if `path` is not a config file.
-std::optional<Config> read_any_config(const fs::path& path, const Options& options) {
-  std::error_code ignored;  // The importer says what is wrong with the path.
-  if (!fs::is_regular_file(path, ignored)) return std::nullopt;
-  const Bytes bytes = map_file(path);
-  return with_context(path.string(), [&]() -> std::optional<Config> {
-    const FileKind kind = identify(bytes);
-    if (kind == FileKind::kBesraConfig) return read_config(bytes, path.parent_path());
+/// Nothing if the file is not a config file.
+std::optional<Config> read_any_config(const ModelFiles& files, const Options& options) {
+  const Bytes& bytes = files.model().bytes;
+  const fs::path folder = files.path().empty() ? files.folder() : files.path().parent_path();
+  const FileKind kind = files.kind();
+  return with_context(files.model().name, [&]() -> std::optional<Config> {
+    if (kind == FileKind::kBesraConfig) return read_config(bytes, folder);
     if (kind != FileKind::kDeepStreamConfig) return std::nullopt;
-    return read_deepstream_config(bytes, path.parent_path(), options.device);
+    return read_deepstream_config(bytes, folder, options.device);
   });
+}
+
+/// A precision that the device lacks is left to the device, so that an engine runs anywhere.
+bool suits(Precision precision, const Options& options) {
+  const bool on_gpu = lowercase(options.device).starts_with("cuda");
+  return precision != (on_gpu ? Precision::kBf16 : Precision::kFp16);
+}
+
+OpenedModel read_model(const ModelFiles& files, Config config) {
+  OpenedModel opened{.config = std::move(config), .name = files.model().name};
+  Options& options = opened.config.options;
+  if (files.kind() == FileKind::kEngine) {
+    require(!files.has_weights(), ErrorCode::kInvalidArgument, "{}: an engine has its own weights",
+            opened.name);
+    Engine engine = with_context(opened.name, [&] { return read_engine(files.model().bytes); });
+    opened.model = std::move(engine.model);
+    opened.model.notes.push_back("engine: built by Besra " + engine.built_by);
+    opened.caches = std::move(engine.caches);
+    if (options.batch.max == 0 && options.batch.opt == 1) options.batch = engine.batch;
+    if (options.precision == Precision::kAuto && suits(engine.precision, options))
+      options.precision = engine.precision;
+  } else {
+    opened.model = import_model(files, options);
+  }
+  if (!options.labels.empty()) opened.model.label_files = {read_label_file(options.labels)};
+  return opened;
 }
 
 void apply(const Config& config, const fs::path& source, Model& model) {
@@ -52,9 +80,11 @@ void apply(const Config& config, const fs::path& source, Model& model) {
 
 }  // namespace
 
-OpenedModel open_model(const fs::path& source, const Options& options) {
-  std::optional<Config> config = read_any_config(source, options);
-  if (!config) return {load_model(source, options), {.model = source, .options = options}};
+OpenedModel open_without_plugins(const ModelSource& source, const Options& options) {
+  const ModelFiles files = find_model(source, options);
+  const std::string& name = files.model().name;
+  std::optional<Config> config = read_any_config(files, options);
+  if (!config) return read_model(files, {.model = ModelFiles::path_of(source), .options = options});
 
   Options flags = options;
   // A bare "cuda" leaves the choice of GPU to the file.
@@ -63,13 +93,27 @@ OpenedModel open_model(const fs::path& source, const Options& options) {
   }
   config->options = merged(flags, config->options);
   if (!flags.labels.empty()) config->labels.clear();
-  Model model = with_context(source.string(), [&] {
-    require(!read_any_config(config->model, flags), "{}: is another config file, not a model",
-            config->model.string());
-    return load_model(config->model, config->options);
+  OpenedModel opened = with_context(name, [&] {
+    const ModelFiles named = find_model(config->model, config->options);
+    require(!read_any_config(named, flags), "{}: is another config file, not a model",
+            named.model().name);
+    return read_model(named, *config);
   });
-  apply(*config, source, model);
-  return {std::move(model), std::move(*config)};
+  opened.name = name;
+  apply(*config, name, opened.model);
+  return opened;
+}
+
+void bind_plugins(OpenedModel& opened) {
+  const Options& options = opened.config.options;
+  const Plugins plugins(options.plugins);
+  with_context(opened.name, [&] { plugins.bind(opened.model, options.head); });
+}
+
+OpenedModel open_model(const ModelSource& source, const Options& options) {
+  OpenedModel opened = open_without_plugins(source, options);
+  bind_plugins(opened);
+  return opened;
 }
 
 }  // namespace besra

@@ -1,17 +1,25 @@
 #pragma once
 
+#include "besra/model_source.hpp"
 #include "formats/config/config.hpp"
 
 namespace besra {
 
-/// A model as its importer made it, with what a config file said of it.
+/// A model as its importer made it, with what a config or an engine file said of it.
 struct OpenedModel {
   Model model;
-  /// The model's own file, and the options to run it with: the caller's on top of the config's.
+  /// The model's own file, and the options to run it with: the caller's on top of the file's.
   Config config;
+  std::string name;                     ///< For messages.
+  std::map<std::string, Bytes> caches;  ///< An engine's.
 };
 
-/// `source` is what load_model() takes, or a Besra or DeepStream config file that names it.
-OpenedModel open_model(const fs::path& source, const Options& options);
+/// Opens a model, an engine, or a Besra or DeepStream config file that names one of those, and
+/// gives its layers the operators of the plug-ins in `options`.
+OpenedModel open_model(const ModelSource& source, const Options& options);
+
+/// The two halves of open_model().
+OpenedModel open_without_plugins(const ModelSource& source, const Options& options);
+void bind_plugins(OpenedModel& opened);
 
 }  // namespace besra

@@ -130,6 +130,14 @@ void expose_fields(Graph& graph, Decoding& decoding) {
 
 void complete_model(Model& model, const Options& options) {
   Head& head = model.head;
+  if (model.settled && options.head.empty() && options.anchors.empty()) {
+    known_size(model, image_input(model),
+               options.preprocess);  // Throws if the network cannot take it.
+    model.preprocess =
+        overridden(overridden(*model.preprocess, model.stated_preprocess), options.preprocess);
+    head.defaults = overridden(head.defaults, head.stated);
+    return settle_labels(model);
+  }
   if (model.input_roles.empty()) model.input_roles = find_input_roles(model.network);
   if (!options.head.empty())
     head.family = model.custom_head ? options.head : lowercase(options.head);

@@ -7,10 +7,13 @@
 
 #include "besra/device.hpp"
 #include "besra/options.hpp"
+#include "core/file.hpp"
 #include "detect/detection_graph.hpp"
 #include "graph/graph.hpp"
 
 namespace besra {
+
+using Caches = std::map<std::string, Bytes>;
 
 struct StepTime {
   std::string name;    ///< Of the source layer.
@@ -70,6 +73,12 @@ class Backend {
   /// Decodes those image files that the device can, into its memory. The views of the others have
   /// no width. They are all valid until the next call.
   virtual std::vector<ImageView> decode(std::span<const std::span<const std::byte>> files);
+  /// The most images that it runs as one.
+  virtual int largest_batch() const { return 1; }
+  /// What compiling has worked out that an engine file should keep, and the way back. Keys name
+  /// the device and the release. Adopted entries come from a file, so they are not to be trusted.
+  virtual Caches caches() const { return {}; }
+  virtual void adopt(const Caches&) {}
   /// A back end that runs at the same time as this one. Where both compile graphs that share
   /// constants, they share the packed weights too.
   virtual std::unique_ptr<Backend> clone() const = 0;

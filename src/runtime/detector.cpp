@@ -10,10 +10,8 @@ class Detector::Impl : public ImageRunner {
   using ImageRunner::ImageRunner;
 };
 
-Detector::Detector(const std::filesystem::path& model, const Options& options) {
-  auto [imported, config] = open_model(model, options);
-  impl_ = std::make_unique<Impl>(model.string(), std::move(imported), config.options);
-}
+Detector::Detector(const ModelSource& model, const Options& options)
+    : impl_(std::make_unique<Impl>(open_model(model, options))) {}
 Detector::Detector(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 Detector::Detector(Detector&&) noexcept = default;
 Detector& Detector::operator=(Detector&&) noexcept = default;

@@ -3,21 +3,27 @@
 #include <future>
 
 #include "backends/registry/registry.hpp"
+#include "detect/allowed_shapes.hpp"
 #include "detect/cluster.hpp"
 #include "heads/heads.hpp"
 #include "lower/lower.hpp"
 
 namespace besra {
 
-ImageRunner::ImageRunner(std::string name, Model model, const Options& options)
-    : shared_(std::make_shared<Shared>()), backend_(make_backend(options)) {
-  with_context(name, [&] {
+ImageRunner::ImageRunner(OpenedModel opened)
+    : shared_(std::make_shared<Shared>()), backend_(make_backend(opened.config.options)) {
+  const Options& options = opened.config.options;
+  Model& model = opened.model;
+  with_context(opened.name, [&] {
     check_operators(model.network);
     complete_model(model, options);
+    if (options.batch.max > 0) check_batch(model.allowed, options.batch.opt);
   });
-  shared_->name = std::move(name);
+  for (int id = static_cast<int>(model.labels.size()); id < model.head.classes; ++id)
+    model.labels.push_back(std::to_string(id));
+  backend_->adopt(opened.caches);
+  shared_->name = std::move(opened.name);
   shared_->model = std::move(model);
-  shared_->max_batch = options.batch.max;
   prepare();
 }
 
@@ -118,7 +124,7 @@ void ImageRunner::for_each_group(
 DetectorInfo ImageRunner::info() const {
   DetectorInfo info{.family = model().head.family,
                     .input_size = model().preprocess->size,
-                    .max_batch = shared_->max_batch,
+                    .max_batch = backend_->largest_batch(),
                     .max_detections = model().head.defaults.max_detections};
   const auto graph = graph_for(place(*model().preprocess, {640, 640}).input);
   for (const Level& level : graph->decoding.levels) {
@@ -133,6 +139,7 @@ std::shared_ptr<const DetectionGraph> ImageRunner::graph_for(Size input_size) co
 
 Pipeline& ImageRunner::pipeline_for(Size input_size) {
   const auto compile = [&] {
+    check_size(model().allowed, input_size.width, input_size.height);
     auto graph = graph_for(input_size);
     auto pipeline = backend_->compile(*graph);
     return Plan{std::move(graph), std::move(pipeline)};

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "besra/detector.hpp"
+#include "formats/open.hpp"
 #include "plan/backend.hpp"
 #include "runtime/graph_cache.hpp"
 
@@ -12,14 +13,14 @@ namespace besra {
 /// What a Detector does: runs a model on images, compiling it for each input size it needs.
 class ImageRunner {
  public:
-  /// `name` goes before error messages. The model is as its importer made it.
-  ImageRunner(std::string name, Model model, const Options& options);
+  explicit ImageRunner(OpenedModel opened);
   /// A clone.
   ImageRunner(const ImageRunner& other);
   ImageRunner& operator=(const ImageRunner&) = delete;
 
   const Model& model() const { return shared_->model; }
   DetectorInfo info() const;
+  const Backend& backend() const { return *backend_; }
   std::vector<Detections> detect(std::span<const ImageView> images, const DetectOptions& options);
   std::vector<Detections> detect_encoded(std::span<const std::span<const std::byte>> files,
                                          const DetectOptions& options);
@@ -30,7 +31,6 @@ class ImageRunner {
   struct Shared {
     std::string name;
     Model model;
-    int max_batch = 0;
     GraphCache<Size, DetectionGraph> graphs;
   };
   struct Plan {

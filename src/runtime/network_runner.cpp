@@ -1,6 +1,7 @@
 #include "runtime/network_runner.hpp"
 
 #include "backends/registry/registry.hpp"
+#include "detect/allowed_shapes.hpp"
 #include "reference/reference.hpp"
 
 namespace besra {
@@ -35,6 +36,17 @@ int64_t count_parts(const Network& network, std::span<const Tensor> inputs) {
   return parts;
 }
 
+void check_allowed(const AllowedShapes& allowed, const std::vector<InputRole>& roles,
+                   std::span<const Tensor> inputs) {
+  if (!inputs.empty() && inputs[0].rank() > 0) check_batch(allowed, inputs[0].shape()[0]);
+  for (std::size_t i = 0; i < roles.size(); ++i) {
+    const Shape& shape = inputs[i].shape();
+    if (roles[i] == InputRole::kImage && shape.size() == 4) check_size(allowed, shape[3], shape[2]);
+    if (roles[i] == InputRole::kImageChannelsLast && shape.size() == 4)
+      check_size(allowed, shape[2], shape[1]);
+  }
+}
+
 Tensor part_of(const Tensor& tensor, int64_t part, int64_t parts) {
   Shape shape = tensor.shape();
   shape[0] /= parts;
@@ -61,6 +73,14 @@ NetworkRunner::NetworkRunner(std::string name, Network network, const Options& o
   shared_->network = std::move(network);
   // As the oracle, the reference checks the passes too.
   shared_->optimizes = options.backend != kReferenceBackend;
+}
+
+NetworkRunner::NetworkRunner(OpenedModel opened)
+    : NetworkRunner(std::move(opened.name), std::move(opened.model.network),
+                    opened.config.options) {
+  shared_->allowed = std::move(opened.model.allowed);
+  shared_->input_roles = std::move(opened.model.input_roles);
+  backend_->adopt(opened.caches);
 }
 
 NetworkRunner::NetworkRunner(const NetworkRunner& other)
@@ -92,7 +112,9 @@ void NetworkRunner::enqueue(std::span<const Tensor> inputs, std::span<const Tens
   constexpr ErrorCode kWrong = ErrorCode::kInvalidArgument;
   const std::lock_guard lock(mutex_);
   with_context(shared_->name, [&] {
-    const Plan& plan = plan_for(inputs, count_parts(network(), inputs));
+    const int64_t parts = count_parts(network(), inputs);
+    check_allowed(shared_->allowed, shared_->input_roles, inputs);
+    const Plan& plan = plan_for(inputs, parts);
     require(!plan.lowered->tail, ErrorCode::kUnsupported,
             "the shapes of the outputs depend on the data, so enqueue() cannot fill them");
     require(plan.program != nullptr, kWrong, "enqueue() needs a GPU, but the device is the CPU");
@@ -118,6 +140,7 @@ void NetworkRunner::call(std::span<const Tensor> inputs, std::vector<Tensor>& ou
   const std::lock_guard lock(mutex_);
   with_context(shared_->name, [&] {
     const int64_t parts = count_parts(network(), inputs);
+    check_allowed(shared_->allowed, shared_->input_roles, inputs);
     outputs.resize(network().outputs.size());
     if (const Plan& plan = plan_for(inputs, parts); plan.program) {
       return call_whole(plan, inputs, outputs, execute);

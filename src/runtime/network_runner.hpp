@@ -3,6 +3,7 @@
 #include <memory>
 #include <mutex>
 
+#include "formats/open.hpp"
 #include "lower/lower.hpp"
 #include "plan/backend.hpp"
 #include "runtime/graph_cache.hpp"
@@ -14,6 +15,7 @@ class NetworkRunner {
  public:
   /// `name` goes before error messages.
   NetworkRunner(std::string name, Network network, const Options& options);
+  explicit NetworkRunner(OpenedModel opened);
   /// A clone.
   NetworkRunner(const NetworkRunner& other);
   NetworkRunner& operator=(const NetworkRunner&) = delete;
@@ -29,6 +31,8 @@ class NetworkRunner {
   struct Shared {
     std::string name;
     Network network;
+    AllowedShapes allowed;
+    std::vector<InputRole> input_roles;
     bool optimizes = true;
     GraphCache<std::vector<Shape>, Lowered> graphs;
   };

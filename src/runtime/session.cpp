@@ -10,10 +10,8 @@ class Session::Impl : public NetworkRunner {
   using NetworkRunner::NetworkRunner;
 };
 
-Session::Session(const std::filesystem::path& model, const Options& options) {
-  auto [imported, config] = open_model(model, options);
-  impl_ = std::make_unique<Impl>(model.string(), std::move(imported.network), config.options);
-}
+Session::Session(const ModelSource& model, const Options& options)
+    : impl_(std::make_unique<Impl>(open_model(model, options))) {}
 Session::Session(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 Session::Session(Session&&) noexcept = default;
 Session& Session::operator=(Session&&) noexcept = default;

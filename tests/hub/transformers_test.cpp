@@ -1,7 +1,7 @@
 #include "formats/transformers/transformers.hpp"
 
 #include "besra/session.hpp"
-#include "formats/load.hpp"
+#include "formats/open.hpp"
 #include "formats/transformers/image_processor.hpp"
 #include "formats/transformers/safetensors.hpp"
 #include "support/files.hpp"
@@ -18,7 +18,7 @@ class TinyDetr : public testing::Test {
   TinyDetr() { write_seeded_detr(folder_.path(), kTinyDetr, 1); }
 
   auto loading() const {
-    return [this] { load_model(folder_.path(), {}); };
+    return [this] { open_model(folder_.path(), {}).model; };
   }
 
   void edit_config(const std::string& from, const std::string& to) const {
@@ -58,7 +58,7 @@ TEST_F(TinyDetr, GivesWhatTransformersGives) {
 TEST_F(TinyDetr, OpensByItsFolderOrItsWeightsWithAnyLineEnds) {
   folder_.write("config.json", fmt::format("\xef\xbb\xbf\r\n{}\r\n\r\n", kTinyDetr));
   for (const fs::path& source : {folder_.path(), folder_ / "model.safetensors"}) {
-    const Model model = load_model(source, {});
+    const Model model = open_model(source, {}).model;
     EXPECT_THAT(model.labels, ElementsAre("cat", "dog", "owl"));
     EXPECT_EQ(model.preprocess.value_or(Preprocess()).short_side, 800);
   }

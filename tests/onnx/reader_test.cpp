@@ -1,7 +1,7 @@
 #include <random>
 
-#include "formats/load.hpp"
 #include "formats/onnx/onnx.hpp"
+#include "formats/open.hpp"
 #include "lower/lower.hpp"
 #include "network/builder.hpp"
 #include "onnx.pb.h"
@@ -160,7 +160,7 @@ class ExternalData : public testing::Test {
   }
 
   Model load(const std::string& location) const {
-    return load_model(folder.write("model/m.onnx", model_that_names(location)), {});
+    return open_model(folder.write("model/m.onnx", model_that_names(location)), {}).model;
   }
 
   test::TempFolder folder;
@@ -170,7 +170,7 @@ TEST_F(ExternalData, IsFoundBesideTheModelFromAnyFolder) {
   EXPECT_THAT(add_to_ten(load("data/w.bin")), ElementsAre(11, 12));
   const fs::path before = fs::current_path();
   fs::current_path(folder / "model");
-  const Model by_bare_name = load_model("m.onnx", {});
+  const Model by_bare_name = open_model("m.onnx", {}).model;
   fs::current_path(before);
   EXPECT_THAT(add_to_ten(by_bare_name), ElementsAre(11, 12));
 }
@@ -209,7 +209,9 @@ TEST(NotOnnx, IsNamedWithTheWayToGetOnnx) {
       {"\x08\0\0\0{\"a\": 1}ftrt"s + padding, "TensorRT plan"},
   };
   for (const auto& [content, kind] : files) {
-    const auto load = [&, path = folder.write("model.onnx", content)] { load_model(path, {}); };
+    const auto load = [&, path = folder.write("model.onnx", content)] {
+      open_model(path, {}).model;
+    };
     EXPECT_THAT(load, testing::AllOf(fails_with(kind), fails_with("format=onnx"),
                                      fails_with("model.onnx")));
   }

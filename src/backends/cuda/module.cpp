@@ -32,6 +32,8 @@ class CudaBackend : public Backend {
     return *jpeg_ ? (*jpeg_)->decode(files, stream_) : Backend::decode(files);
   }
 
+  int largest_batch() const override { return cuda::largest_batch(gpu_->options.batch); }
+
   std::unique_ptr<Backend> clone() const override { return std::make_unique<CudaBackend>(gpu_); }
 
  private:

@@ -39,6 +39,11 @@ Field word(std::string& target, const char* form) {
   return field_of(target, {}, form, lowercase, [](const std::string& text) { return text; });
 }
 
+/// A plug-in's head is "domain::Name", in which case matters.
+Field head_name(std::string& target) {
+  return field_of(target, {}, "NAME", trim, [](const std::string& text) { return text; });
+}
+
 Field path(fs::path& target) {
   return {"FILE", [&target](std::string_view text) { target = text; },
           [&target] { return target.string(); }, true};
@@ -46,7 +51,8 @@ Field path(fs::path& target) {
 
 /// `words` name the values of T in order, from `first` on.
 template <class T, class Target>
-Field choice(Target& target, const std::vector<std::string>& words, int first = 0) {
+Field choice(Target& target, const std::vector<std::string>& words, int first = 0,
+             Target unset = {}) {
   const auto parse = [=](std::string_view text) {
     const auto found = std::ranges::find(words, lowercase(text));
     require(found != words.end(), "expected one of {}, not '{}'",
@@ -56,7 +62,7 @@ Field choice(Target& target, const std::vector<std::string>& words, int first = 
   const auto format = [=](const std::optional<T>& value) {
     return words.at(static_cast<int>(*value) - first);
   };
-  return field_of(target, Target(), fmt::format("{}", fmt::join(words, "|")), parse, format);
+  return field_of(target, unset, fmt::format("{}", fmt::join(words, "|")), parse, format);
 }
 
 Field toggle(bool& target) {
@@ -81,14 +87,7 @@ Field triple(std::optional<std::array<float, 3>>& target, bool divides) {
 }
 
 Field size(std::optional<Size>& target) {
-  const auto parse = [](std::string_view text) {
-    std::string sides = lowercase(text);
-    std::ranges::replace(sides, 'x', ',');
-    const std::vector<int> n = parse_numbers(sides, 1, static_cast<int>(limits::kInputSide));
-    require(n.size() <= 2, "expected WxH, not '{}'", printable(text));
-    return Size{n.front(), n.back()};
-  };
-  return field_of(target, "WxH", parse,
+  return field_of(target, "WxH", parse_size,
                   [](Size value) { return fmt::format("{}x{}", value.width, value.height); });
 }
 
@@ -130,13 +129,21 @@ Field batch(BatchRange& target) {
 
 }  // namespace
 
+Size parse_size(std::string_view text) {
+  std::string sides = lowercase(text);
+  std::ranges::replace(sides, 'x', ',');
+  const std::vector<int> n = parse_numbers(sides, 1, static_cast<int>(limits::kInputSide));
+  require(n.size() <= 2, "expected WxH, not '{}'", printable(text));
+  return Size{n.front(), n.back()};
+}
+
 std::vector<Setting> settings_of(Options& options, DetectOptions& detect) {
   using enum Setting::Group;
   PreprocessOptions& p = options.preprocess;
   return {
       {kModel, "weights", path(options.weights), "The second file of a two-file model"},
 
-      {kHead, "head", word(options.head, "NAME"), "The model's family, where it cannot be told"},
+      {kHead, "head", head_name(options.head), "The model's family, where it cannot be told"},
       {kHead, "labels", path(options.labels), "Class names, one a line"},
       {kHead, "anchors", anchors(options.anchors),
        "For raw heads: in input pixels, finest level first"},
@@ -175,6 +182,9 @@ std::vector<Setting> settings_of(Options& options, DetectOptions& detect) {
        "Default: fp32 on a CPU, fp16 on a GPU"},
       {kDevice, "threads", threads(options.threads),
        "Default: all the cores that the process may use"},
+      {kDevice, "performance",
+       choice<Performance>(options.performance, {"low", "normal", "high"}, 0, Performance::kNormal),
+       "How much of the machine to take. Default: normal"},
       {kDevice, "batch", batch(options.batch), "Images at a time"},
   };
 }

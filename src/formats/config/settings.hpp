@@ -28,6 +28,9 @@ struct Setting {
   std::string help;
 };
 
+/// "WxH", or one number for both.
+Size parse_size(std::string_view text);
+
 /// Every setting, bound to its field of `options` or `detect`.
 std::vector<Setting> settings_of(Options& options, DetectOptions& detect);
 

@@ -21,9 +21,6 @@ struct DarknetFiles {
 /// `size` takes the place of the cfg's width and height.
 Model read_darknet(const DarknetFiles& files, std::optional<Size> size = {});
 
-/// Maps a cfg and its weights. Where one path is empty, that file is looked for beside the other.
-DarknetFiles find_darknet_files(fs::path cfg, fs::path weights);
-
 namespace darknet {
 
 /// One array of a weights file.

@@ -1,13 +1,17 @@
 #pragma once
 
+#include <functional>
+
 #include "core/file.hpp"
 #include "detect/model.hpp"
 
 namespace besra {
 
+using OpenFile = std::function<Bytes(const fs::path&)>;
+
 /// Reads an ONNX model. External data must lie within `folder`; an empty path allows none.
 /// Weights point into `bytes` where their alignment allows, if `bytes` has an owner.
-Model read_onnx(const Bytes& bytes, const fs::path& folder);
+Model read_onnx(const Bytes& bytes, const fs::path& folder, const OpenFile& open = map_file);
 
 /// Reads a file that holds one TensorProto, as ONNX's test data does.
 Tensor read_onnx_tensor(const Bytes& bytes);

@@ -96,8 +96,8 @@ void add_weight(Network& network, const std::string& name, Tensor tensor) {
 
 class Reader {
  public:
-  Reader(const Bytes& bytes, const fs::path& folder, int opset)
-      : tensors_(bytes, folder),
+  Reader(const Bytes& bytes, const fs::path& folder, const OpenFile& open, int opset)
+      : tensors_(bytes, folder, open),
         opset_(opset),
         bytes_left_(limits::kDerivedBytes / 16 + 8 * static_cast<int64_t>(bytes.size())) {}
 
@@ -295,7 +295,7 @@ int find_opset(const ModelProto& proto) {
 }  // namespace
 }  // namespace onnx_format
 
-Model read_onnx(const Bytes& bytes, const fs::path& folder) {
+Model read_onnx(const Bytes& bytes, const fs::path& folder, const OpenFile& open) {
   using namespace onnx_format;
   ModelProto proto;
   Fields fields = parse(bytes.span, proto,
@@ -303,7 +303,7 @@ Model read_onnx(const Bytes& bytes, const fs::path& folder) {
                          ModelProto::kTrainingInfoFieldNumber});
   require(fields[ModelProto::kGraphFieldNumber].size() == 1,
           "this is not an ONNX model: it has no graph");
-  Reader reader(bytes, folder, find_opset(proto));
+  Reader reader(bytes, folder, open, find_opset(proto));
   for (const Encoded function : fields[ModelProto::kFunctionsFieldNumber]) {
     reader.add_function(function);
   }
@@ -326,7 +326,7 @@ Model read_onnx(const Bytes& bytes, const fs::path& folder) {
 }
 
 Tensor read_onnx_tensor(const Bytes& bytes) {
-  return onnx_format::TensorReader(bytes, {}).read(bytes.span).tensor;
+  return onnx_format::TensorReader(bytes, {}, map_file).read(bytes.span).tensor;
 }
 
 }  // namespace besra

@@ -74,9 +74,10 @@ std::size_t parse_size(const onnx::StringStringEntryProto& entry) {
 
 }  // namespace
 
-TensorReader::TensorReader(Bytes file, fs::path folder)
+TensorReader::TensorReader(Bytes file, fs::path folder, OpenFile open)
     : file_(std::move(file)),
       folder_(std::move(folder)),
+      open_(std::move(open)),
       bytes_left_(limits::kDerivedBytes + static_cast<int64_t>(file_.size())) {}
 
 NamedTensor TensorReader::read(Encoded tensor) {
@@ -180,7 +181,7 @@ const Bytes& TensorReader::open_external(const std::string& location) {
           "it is a link that leads out of the model's folder");
   const auto [entry, is_new] = external_files_.try_emplace(path);
   if (is_new) {
-    entry->second = map_file(path);
+    entry->second = open_(path);
     bytes_left_ += static_cast<int64_t>(entry->second.size());
   }
   return entry->second;

@@ -6,6 +6,7 @@
 #include "core/file.hpp"
 #include "core/tensor.hpp"
 #include "formats/onnx/message.hpp"
+#include "formats/onnx/onnx.hpp"
 
 namespace onnx {
 class TensorProto;
@@ -22,7 +23,7 @@ struct NamedTensor {
 class TensorReader {
  public:
   /// External data must lie within `folder`.
-  TensorReader(Bytes file, fs::path folder);
+  TensorReader(Bytes file, fs::path folder, OpenFile open);
 
   NamedTensor read(Encoded tensor);
   NamedTensor read_sparse(Encoded sparse_tensor);
@@ -35,6 +36,7 @@ class TensorReader {
 
   Bytes file_;
   fs::path folder_;
+  OpenFile open_;
   std::map<fs::path, Bytes> external_files_;
   /// A function's constants are read again at each call.
   std::map<const std::byte*, NamedTensor> already_read_;

@@ -75,12 +75,11 @@ fs::path choose_model_file(const fs::path& folder) {
   });
 }
 
-Model read_transformers(const fs::path& weights) {
+Model read_transformers(const fs::path& weights, const Bytes& bytes) {
   const fs::path config_file = weights.parent_path() / kConfigName;
   require(fs::exists(config_file) && model_type(config_file) == "detr", ErrorCode::kUnsupported,
           "{}: holds only weights, and no DETR's {} lies beside it; {}", weights.string(),
           kConfigName, kExportHint);
-  const Bytes bytes = map_file(weights);
   std::map<std::string, Tensor> tensors = with_context(weights.string(), [&] {
     refuse_placeholder(bytes);
     return read_safetensors(bytes);

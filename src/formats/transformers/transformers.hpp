@@ -21,8 +21,9 @@ std::string choose_model_file(const std::vector<std::string>& files,
 /// The same for a folder on this machine.
 fs::path choose_model_file(const fs::path& folder);
 
-/// Builds the model that the config.json beside a safetensors file describes.
-Model read_transformers(const fs::path& weights);
+/// Builds the model that the config.json beside a safetensors file describes. `bytes` are that
+/// file's content.
+Model read_transformers(const fs::path& weights, const Bytes& bytes);
 
 /// Gives an exported model the labels, head and pre-processing that its repository's files state.
 /// It does nothing unless there is a preprocessor_config.json, beside it or above its onnx folder.

@@ -1,0 +1,55 @@
+#include "besra/engine.hpp"
+#include "commands.hpp"
+#include "console.hpp"
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "formats/encryption.hpp"
+
+namespace besra::cli {
+namespace {
+
+void refuse_to_replace(const fs::path& input, const fs::path& output) {
+  std::error_code missing;
+  require(!fs::equivalent(input, output, missing), ErrorCode::kInvalidArgument,
+          "{}: is an input too; give the output another name", output.string());
+}
+
+ExitStatus report_written(const fs::path& path) {
+  print(fmt::format("{}  {:.1f} MB\n", printable(path.string()),
+                    static_cast<double>(fs::file_size(path)) / 1e6));
+  return kSuccess;
+}
+
+}  // namespace
+
+ExitStatus build(const Arguments& arguments) {
+  const Options& options = arguments.options;
+  for (const fs::path& input : {arguments.model, options.weights, options.labels, options.key_file})
+    refuse_to_replace(input, arguments.output);
+  BuildOptions build = arguments.build;
+  build.defaults = arguments.selection;
+  write_engine(arguments.output, arguments.model, options, build);
+  return report_written(arguments.output);
+}
+
+ExitStatus encrypt(const Arguments& arguments) {
+  for (const fs::path& input : {arguments.model, arguments.options.key_file})
+    refuse_to_replace(input, arguments.output);
+  const Bytes plain = map_file(arguments.model);
+  require(!is_encrypted(plain), "{}: is encrypted already", arguments.model.string());
+  write_file(arguments.output, key_of(arguments.options).value().encrypt(plain.span));
+  return report_written(arguments.output);
+}
+
+ExitStatus check(const Arguments& arguments) {
+  const Compatibility found = check_compatibility(arguments.model, arguments.options);
+  require(found.runs, ErrorCode::kUnsupported, "{}", found.reason);
+  print(fmt::format("{}: runs here\n", printable(arguments.model.string())));
+  for (const std::string& name : found.plugin_operators)
+    print(fmt::format("uses {} from a plug-in\n", printable(name)));
+  if (found.has_slow_layers)
+    print("some layers run on the plain kernels, since their shapes depend on data\n");
+  return kSuccess;
+}
+
+}  // namespace besra::cli

@@ -1,0 +1,92 @@
+#include "backends/registry/registry.hpp"
+#include "commands.hpp"
+#include "console.hpp"
+#include "core/text.hpp"
+#include "eval/drift.hpp"
+#include "formats/open.hpp"
+#include "heads/heads.hpp"
+#include "image/image_files.hpp"
+#include "lower/lower.hpp"
+#include "made_up.hpp"
+#include "passes/passes.hpp"
+#include "plan/host_pipeline.hpp"
+#include "survey.hpp"
+
+namespace besra::cli {
+namespace {
+
+/// What rounding alone comes to over a deep network, with room to spare.
+double usual_tolerance(const Options& options) {
+  const bool on_gpu = options.device.starts_with("cuda");
+  if (options.precision == Precision::kBf16) return 0.1;
+  return on_gpu && options.precision != Precision::kFp32 ? 0.03 : 0.001;
+}
+
+std::vector<Drift> drift_on_image(const Model& model, const Image& image, Backend& backend) {
+  const DetectionGraph graph =
+      make_detection_graph(model, place(*model.preprocess, {image.width(), image.height()}).input);
+  std::vector<Tensor> inputs = allocate(graph.graph.types(graph.graph.inputs()));
+  ThreadPool pool(1);
+  fill_inputs(graph, resolved(image), inputs, pool);
+  return measure_drift(graph.graph, inputs, backend);
+}
+
+std::vector<Drift> drift_on_images(const Model& model, const std::vector<std::string>& inputs,
+                                   Backend& backend) {
+  if (inputs.empty()) return drift_on_image(model, made_up_picture(), backend);
+  std::vector<fs::path> paths;
+  for (const std::string& input : inputs)
+    std::ranges::move(list_images(input), std::back_inserter(paths));
+  ProgressBar progress(paths.size());
+  std::vector<Drift> worst;
+  for (const fs::path& path : paths) {
+    keep_worst(worst, drift_on_image(model, read_image(path), backend));
+    progress.advance();
+  }
+  return worst;
+}
+
+std::vector<Drift> drift_on_tensors(const Survey& found, Backend& backend) {
+  require(found.input_shapes.has_value(), ErrorCode::kInvalidArgument,
+          "the input's size is not fixed: give --size");
+  const Graph graph = optimize(lower(found.model.network, *found.input_shapes).graph);
+  std::vector<Tensor> inputs = made_up_inputs(found.model.network, *found.input_shapes, 1);
+  for (std::size_t i = 0; i < inputs.size(); ++i)
+    inputs[i] = inputs[i].to(graph.type(graph.inputs()[i]).dtype);
+  return measure_drift(graph, inputs, backend);
+}
+
+}  // namespace
+
+ExitStatus verify(const Arguments& arguments) {
+  const OpenedModel opened = open_model(arguments.model, arguments.options);
+  const Options& options = opened.config.options;
+  const std::unique_ptr<Backend> backend = make_backend(options);
+  const Survey found = survey(opened.model, options, {640, 480});
+  const std::vector<Drift> drifts = with_context(opened.name, [&] {
+    if (found.head_problem.empty()) return drift_on_images(found.model, arguments.inputs, *backend);
+    require(arguments.inputs.empty(), ErrorCode::kUnsupported, "{}", found.head_problem);
+    return drift_on_tensors(found, *backend);
+  });
+
+  const double tolerance = arguments.tolerance.value_or(usual_tolerance(options));
+  const auto is_past = [&](const Drift& drift) { return drift.error > tolerance; };
+  print(fmt::format("  {:>8}  {:<14} {:<24} layer\n", "error", "operation", "output"));
+  for (const Drift& drift : drifts) {
+    print(fmt::format("{} {:8.1e}  {:<14} {:<24} {}\n", is_past(drift) ? '!' : ' ', drift.error,
+                      drift.operation, to_string(drift.type), printable(drift.layer)));
+  }
+  const auto first = std::ranges::find_if(drifts, is_past);
+  if (first != drifts.end()) {
+    print_message(
+        "error: ",
+        fmt::format("the first layer that drifts is '{}' ({}): its error of {:.2g} is past {:g}",
+                    first->layer, first->operation, first->error, tolerance));
+    return kFailure;
+  }
+  print(fmt::format("Every layer is within {:g} of the reference; the largest error is {:.2g}.\n",
+                    tolerance, std::ranges::max(drifts, {}, &Drift::error).error));
+  return kSuccess;
+}
+
+}  // namespace besra::cli

@@ -1,0 +1,1 @@
+besra_add_subfolders()

@@ -1,0 +1,102 @@
+#include "eval/drift.hpp"
+
+#include <cmath>
+#include <limits>
+#include <map>
+
+#include "graph/rewrite.hpp"
+#include "reference/reference.hpp"
+
+namespace besra {
+namespace {
+
+/// Where one has a NaN or an infinity, the other must too.
+double relative_error(const Tensor& actual, const Tensor& expected) {
+  const std::vector<float> ours = to_vector<float>(actual);
+  const std::vector<float> theirs = to_vector<float>(expected);
+  double difference = 0;
+  double norm = 0;
+  for (std::size_t i = 0; i < ours.size(); ++i) {
+    const double a = ours[i];
+    const double e = theirs[i];
+    if (std::isfinite(a) && std::isfinite(e)) {
+      difference += (a - e) * (a - e);
+      norm += e * e;
+    } else if (a != e && !(std::isnan(a) && std::isnan(e))) {
+      return std::numeric_limits<double>::infinity();
+    }
+  }
+  return std::sqrt(norm > 0 ? difference / norm : difference);
+}
+
+/// The back end's results for the graph's outputs. `expected` holds the reference's values, by id.
+std::vector<Tensor> run_on(Backend& backend, const Graph& graph,
+                           const std::vector<Tensor>& expected) {
+  std::vector<Tensor> inputs;
+  for (const ValueId id : graph.inputs()) inputs.push_back(expected[id]);
+  Rewriter rewriter(graph);
+  for (const Node& node : graph.nodes()) {
+    rewriter.copy(node);
+    if (node.as<op::TopK>() == nullptr) continue;
+    // Rounding may swap two nearly equal scores, after which nothing would line up. So the back end
+    // goes on with the reference's order.
+    const ValueId order = node.outputs[1];
+    rewriter.bind(order, rewriter.target().add_input(node.name, graph.type(order)));
+    inputs.push_back(expected[order]);
+  }
+  std::vector<Tensor> outputs = allocate(graph.types(graph.outputs()));
+  const Graph fed = std::move(rewriter).finish();
+  backend.compile(fed)->run(inputs, outputs);
+  return outputs;
+}
+
+}  // namespace
+
+std::vector<Drift> measure_drift(const Graph& graph, std::span<const Tensor> inputs,
+                                 Backend& backend) {
+  std::vector<Tensor> expected;
+  for (const Value& value : graph.values()) expected.push_back(value.constant);
+  for (std::size_t i = 0; i < inputs.size(); ++i) expected[graph.inputs()[i]] = inputs[i];
+  reference::run(graph, inputs, [&](ValueId id, const Tensor& value) { expected[id] = value; });
+
+  std::vector<ValueId> layers;
+  for (const Node& node : graph.nodes()) {
+    if (is_float(graph.type(node.output()).dtype)) layers.push_back(node.output());
+  }
+  Graph exposed = graph;
+  exposed.set_outputs(layers);
+
+  std::vector<Drift> drifts;
+  const auto compare = [&](const Graph& probe, bool is_whole) {
+    const std::vector<Tensor> actual = run_on(backend, probe, expected);
+    for (std::size_t i = 0; i < actual.size(); ++i) {
+      const ValueId id = probe.outputs()[i];
+      const Node* node = probe.producer(id);
+      drifts.push_back({node != nullptr ? node->name : probe.value(id).name,
+                        is_whole ? "output" : name_of(node->op), probe.type(id),
+                        relative_error(actual[i], expected[id])});
+    }
+  };
+  if (!layers.empty()) compare(exposed, false);
+  compare(graph, true);
+  return drifts;
+}
+
+void keep_worst(std::vector<Drift>& worst, const std::vector<Drift>& more) {
+  // One layer of the model may be several here.
+  using Key = std::pair<std::string, std::string_view>;
+  std::multimap<Key, std::size_t> unmatched;
+  for (std::size_t i = 0; i < worst.size(); ++i)
+    unmatched.emplace(Key(worst[i].layer, worst[i].operation), i);
+  for (const Drift& drift : more) {
+    const auto [same, end] = unmatched.equal_range({drift.layer, drift.operation});
+    if (same == end) {
+      worst.push_back(drift);
+      continue;
+    }
+    if (drift.error > worst[same->second].error) worst[same->second] = drift;
+    unmatched.erase(same);
+  }
+}
+
+}  // namespace besra

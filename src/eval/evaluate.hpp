@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+
+#include "besra/detector.hpp"
+#include "eval/scorer.hpp"
+
+namespace besra {
+
+struct EvalJob {
+  fs::path annotations;
+  fs::path images;
+  /// What is unset takes the values that docs/eval.md gives, not the model's.
+  DetectOptions selection;
+  int batch = 1;
+  fs::path results;  ///< If set, gets the detections as a COCO result file.
+  std::function<void(std::size_t total)> on_image;  ///< Called as each image is done.
+};
+
+struct Evaluation {
+  std::size_t images = 0;
+  std::vector<Category> categories;
+  /// Upright or rotated boxes, then masks and keypoints where the model and the labels have them.
+  std::vector<Scores> tasks;
+};
+
+Evaluation evaluate(const Detector& detector, const EvalJob& job);
+
+std::string as_json(const Evaluation& evaluation);
+std::string as_table(const Evaluation& evaluation);
+/// Precision over recall at an IoU of 0.5, for the first task.
+std::string as_svg(const Evaluation& evaluation);
+
+}  // namespace besra

@@ -1,0 +1,162 @@
+// The keys and names here are promises, which docs/engine-format.md defines. A struct that gains a
+// member fails to compile here until that has a key.
+#include "formats/engine/engine.hpp"
+
+#include "core/limits.hpp"
+#include "core/text.hpp"
+#include "formats/engine/archive.hpp"
+#include "formats/plugins/saved_operator.hpp"
+#include "network/order.hpp"
+
+namespace besra {
+namespace engine {
+
+#define BESRA_NAMES(Enum, ...)                          \
+  template <>                                           \
+  struct Names<Enum> {                                  \
+    static constexpr std::array kNames = {__VA_ARGS__}; \
+  }
+
+/// Gives a struct's members their keys, in the order of their declaration.
+#define BESRA_KEYS(Struct, ...)                                              \
+  template <>                                                                \
+  struct Fields<Struct> {                                                    \
+    static void visit(std::type_identity_t<Struct>& value, auto& field) {    \
+      static const std::vector<std::string> keys = split_keys(#__VA_ARGS__); \
+      auto& [__VA_ARGS__] = value;                                           \
+      visit_members(field, keys.data(), __VA_ARGS__);                        \
+    }                                                                        \
+  }
+
+namespace {
+
+std::vector<std::string> split_keys(std::string_view list) {
+  std::vector<std::string> keys;
+  for (const std::string_view key : split(list, ',')) keys.emplace_back(trim(key));
+  return keys;
+}
+
+void visit_members(auto& field, const std::string* key, auto&... members) {
+  (field(key++->c_str(), members), ...);
+}
+
+}  // namespace
+
+BESRA_NAMES(Precision, "auto", "fp32", "fp16", "bf16", "int8");
+BESRA_NAMES(ResizeMode, "letterbox", "top-left", "stretch");
+BESRA_NAMES(Interpolation, "bilinear", "bicubic", "nearest", "antialias");
+BESRA_NAMES(ColorOrder, "rgb", "bgr");
+BESRA_NAMES(Preprocess::Rounding, "nearest-even", "down");
+BESRA_NAMES(InputRole, "image", "image-channels-last", "scale-hw", "resized-size-hw",
+            "source-size-wh", "pixel-mask");
+BESRA_NAMES(NmsMode, "class", "agnostic", "none");
+BESRA_NAMES(Overlap, "iou", "iou-inclusive", "diou", "polygon", "probabilistic");
+BESRA_NAMES(AnchorGrid::Kind, "exponential", "squared", "squared-activated", "region", "gaussian");
+BESRA_NAMES(AnchorGrid::Point, "center", "left-top", "right-bottom");
+BESRA_NAMES(Clustering::Mode, "as-is", "group-rectangles", "dbscan", "dbscan-then-nms");
+BESRA_NAMES(LabelFile::Origin, "given", "same-stem", "same-folder");
+
+BESRA_KEYS(Size, width, height);
+BESRA_KEYS(Range<int>, min, max);
+BESRA_KEYS(Range<Size>, min, max);
+BESRA_KEYS(AllowedShapes, batches, sizes);
+BESRA_KEYS(BatchRange, min, opt, max);
+BESRA_KEYS(TensorInfo, name, dtype, shape);
+BESRA_KEYS(Layer, type, domain, name, inputs, outputs, attributes, plugin);
+BESRA_KEYS(Network, opset, other_opsets, inputs, outputs, weights, layers);
+BESRA_KEYS(Preprocess, size, short_side, long_side_limit, size_multiple, center_crop, resize,
+           rounding, interpolation, channels, color, pad, mean, std);
+BESRA_KEYS(PreprocessOptions, size, resize, interpolation, pad_value, color, mean, std);
+BESRA_KEYS(DetectOptions, score, iou, top_k, max_detections, nms, classes, multi_label);
+BESRA_KEYS(ClassThresholds, score, iou, top_k);
+BESRA_KEYS(Selection, score, iou, top_k, top_k_per_level, max_detections, nms, overlap, diou_beta,
+           multi_label, classes, per_class);
+BESRA_KEYS(AnchorGrid, output, kind, anchors, scale_xy, softmax, point);
+BESRA_KEYS(Clustering::Rules, eps, group_threshold, min_boxes, min_total_score, score, top_k, least,
+           most, dropped);
+BESRA_KEYS(Clustering, mode, rules, per_class);
+BESRA_KEYS(Head, family, classes, grids, defaults, clustering, stated, anchors);
+BESRA_KEYS(LabelFile, path, lines, origin);
+BESRA_KEYS(Model, format, network, metadata, input_roles, preprocess, stated_preprocess, head,
+           plugin_head, labels, label_files, settled, allowed, notes);
+BESRA_KEYS(Engine, built_by, model, batch, precision, caches);
+
+template <>
+struct Concrete<CustomOperator> : std::type_identity<SavedOperator> {};
+
+template <>
+struct Fields<SavedOperator> {
+  static void visit(SavedOperator& saved, auto& field) {
+    field("name", saved.qualified_name);
+    field("version", saved.saved_version);
+    field("state", saved.state);
+  }
+};
+
+template <>
+struct Fields<CustomOperator> {
+  static void visit(const CustomOperator& live, Writer& field) {
+    const std::vector<std::byte> state = live.save();
+    SavedOperator saved;
+    saved.qualified_name = live.name();
+    saved.saved_version = live.version();
+    saved.state = {state};
+    Fields<SavedOperator>::visit(saved, field);
+  }
+};
+
+namespace {
+
+/// What every importer makes sure of, and later code relies on.
+void check_network(Network& network) {
+  require(std::ssize(network.layers) <= limits::kNodes, ErrorCode::kLimitExceeded,
+          "the network is past the limit of {} nodes", limits::kNodes);
+  require(!network.outputs.empty(), "the network has no outputs");
+  sort_layers(network);
+}
+
+void check_model(Model& model) {
+  check_network(model.network);
+  const auto is_image = [](InputRole role) {
+    return role == InputRole::kImage || role == InputRole::kImageChannelsLast;
+  };
+  require(model.input_roles.empty() ? !model.settled
+                                    : model.input_roles.size() == model.network.inputs.size() &&
+                                          std::ranges::any_of(model.input_roles, is_image),
+          "its input roles do not fit its inputs");
+  require(model.preprocess || !model.settled, "it has a head, but no pre-processing");
+  if (const auto& p = model.preprocess) {
+    const auto is_side = [](int side) { return side >= 0 && side <= limits::kInputSide; };
+    require(is_side(p->size.width) && is_side(p->size.height) && is_side(p->short_side) &&
+                is_side(p->long_side_limit) && is_side(p->size_multiple) && p->size_multiple > 0 &&
+                (p->channels == 1 || p->channels == 3) &&
+                (p->size.width > 0 ? p->size.height > 0 : p->short_side > 0),
+            "its pre-processing is out of range");
+  }
+  for (const AnchorGrid& grid : model.head.grids) {
+    require(grid.output >= 0 && grid.output < std::ssize(model.network.outputs) &&
+                !grid.anchors.empty(),
+            "its head does not fit its outputs");
+  }
+}
+
+}  // namespace
+}  // namespace engine
+
+Engine read_engine(const Bytes& bytes) {
+  const engine::Container container(bytes);
+  const engine::Reader root(container);
+  return with_context("manifest", [&] {
+    auto result = root.as<Engine>();
+    engine::check_model(result.model);
+    return result;
+  });
+}
+
+std::vector<std::byte> encode_engine(const Engine& engine) {
+  engine::Writer writer;
+  writer.write(engine);
+  return std::move(writer).finish();
+}
+
+}  // namespace besra

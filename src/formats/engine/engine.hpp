@@ -1,0 +1,22 @@
+#pragma once
+
+#include "core/file.hpp"
+#include "detect/model.hpp"
+
+namespace besra {
+
+/// All that an engine file holds.
+struct Engine {
+  std::string built_by;  ///< Besra's version.
+  Model model;           ///< Plug-ins' operators are SavedOperators.
+  BatchRange batch;
+  Precision precision = Precision::kAuto;
+  /// What a device worked out for the model, by keys that name the device and the release.
+  std::map<std::string, Bytes> caches;
+};
+
+/// The weights stay in `bytes`.
+Engine read_engine(const Bytes& bytes);
+std::vector<std::byte> encode_engine(const Engine& engine);
+
+}  // namespace besra

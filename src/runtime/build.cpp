@@ -1,0 +1,155 @@
+#include "besra/engine.hpp"
+
+#include "backends/registry/registry.hpp"
+#include "besra/version.hpp"
+#include "core/log.hpp"
+#include "detect/allowed_shapes.hpp"
+#include "formats/encryption.hpp"
+#include "formats/engine/engine.hpp"
+#include "formats/open.hpp"
+#include "heads/heads.hpp"
+#include "lower/lower.hpp"
+#include "runtime/image_runner.hpp"
+#include "runtime/network_runner.hpp"
+
+namespace besra {
+namespace {
+
+/// Leaves a model whose head cannot be told as it is.
+bool complete_if_detector(Model& model, const Options& options) {
+  Model completed = model;
+  try {
+    complete_model(completed, options);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kUnsupported || !options.head.empty() || model.settled) throw;
+    warn("the model gives bare tensors only: {}", error.what());
+    return false;
+  }
+  model = std::move(completed);
+  return true;
+}
+
+void settle(Model& model, const Options& options) {
+  if (!complete_if_detector(model, options)) return;
+  model.settled = true;
+  model.stated_preprocess = {};
+  model.head.stated = {};
+}
+
+void check_allowed(const Model& model) {
+  for (const auto [min, max] : model.allowed.batches) {
+    require(1 <= min && min <= max, ErrorCode::kInvalidArgument, "{} to {} is no range of batches",
+            min, max);
+  }
+  for (const auto [min, max] : model.allowed.sizes) {
+    require(1 <= min.width && min.width <= max.width && 1 <= min.height && min.height <= max.height,
+            ErrorCode::kInvalidArgument, "{}x{} to {}x{} is no range of sizes", min.width,
+            min.height, max.width, max.height);
+    require(model.settled, ErrorCode::kInvalidArgument,
+            "sizes apply only to a model that takes images");
+    for (const Size size : {min, max}) {
+      with_context(fmt::format("size {}x{}", size.width, size.height), [&] {
+        Model sized = model;
+        complete_model(sized, {.preprocess = {.size = size}});
+        make_detection_graph(sized, size);
+      });
+    }
+  }
+}
+
+void list_plugin_operator(const CustomOperator* custom, std::vector<std::string>& names) {
+  if (custom != nullptr && std::ranges::count(names, custom->name()) == 0)
+    names.push_back(custom->name());
+}
+
+void list_plugin_operators(const Network& network, std::vector<std::string>& names) {
+  for (const Layer& layer : network.layers) {
+    list_plugin_operator(layer.custom.get(), names);
+    for (const auto& [name, attribute] : layer.attributes) {
+      if (const auto* branch = std::get_if<std::shared_ptr<const Network>>(&attribute))
+        list_plugin_operators(**branch, names);
+    }
+  }
+}
+
+void list_plugin_operators(const Model& model, std::vector<std::string>& names) {
+  list_plugin_operators(model.network, names);
+  list_plugin_operator(model.custom_head.get(), names);
+}
+
+/// Throws if the network cannot be specialised, as far as its inputs' shapes are known.
+bool has_slow_layers(Model& model, const Options& options) {
+  check_operators(model.network);
+  if (!complete_if_detector(model, options)) {
+    std::vector<Shape> shapes;
+    for (const TensorInfo& input : model.network.inputs) {
+      Shape& shape = shapes.emplace_back(input.shape);
+      if (!shape.empty() && shape[0] < 0) shape[0] = 1;
+      if (shape.empty() || std::ranges::count(shape, -1) > 0) return false;
+    }
+    return lower(model.network, shapes).tail.has_value();
+  }
+  const Size size = place(*model.preprocess, {640, 480}).input;
+  if (model.preprocess->size != Size{}) check_size(model.allowed, size.width, size.height);
+  return static_cast<bool>(make_detection_graph(model, size).decoding.on_host);
+}
+
+}  // namespace
+
+std::vector<std::byte> build_engine(const ModelSource& source, const Options& given,
+                                    const BuildOptions& build) {
+  OpenedModel opened = open_model(source, given);
+  const Options options = opened.config.options;
+  Model& model = opened.model;
+  with_context(opened.name, [&] {
+    check_operators(model.network);
+    if (!build.allowed.batches.empty()) model.allowed.batches = build.allowed.batches;
+    if (!build.allowed.sizes.empty()) model.allowed.sizes = build.allowed.sizes;
+    settle(model, options);
+    model.head.defaults = overridden(model.head.defaults, build.defaults);
+    check_allowed(model);
+  });
+
+  // Compiling proves that the engine runs, and has the device work out what the file is to keep.
+  const auto earlier_caches = opened.caches;
+  Engine engine{std::string(version()), model, options.batch, options.precision};
+  if (model.settled) {
+    ImageRunner runner(std::move(opened));
+    runner.detect({}, build.defaults);  // Checks the class ids.
+    engine.caches = runner.backend().caches();
+  } else {
+    const NetworkRunner runner(std::move(opened));
+  }
+  engine.caches.insert(earlier_caches.begin(), earlier_caches.end());
+  std::vector<std::byte> bytes = encode_engine(engine);
+  if (const std::optional<Key> key = key_of(options)) return key->encrypt(bytes);
+  return bytes;
+}
+
+void write_engine(const fs::path& path, const ModelSource& model, const Options& options,
+                  const BuildOptions& build) {
+  AtomicFile file(path);  // First, so that a wrong path does not cost a whole build.
+  file.write(build_engine(model, options, build));
+  file.commit();
+}
+
+Compatibility check_compatibility(const ModelSource& source, const Options& options) {
+  Compatibility result;
+  try {
+    OpenedModel opened = open_without_plugins(source, options);
+    // An engine knows what it needs, even if that is missing; another model shows it once it is
+    // bound.
+    list_plugin_operators(opened.model, result.plugin_operators);
+    bind_plugins(opened);
+    list_plugin_operators(opened.model, result.plugin_operators);
+    make_backend(opened.config.options);
+    result.has_slow_layers = with_context(
+        opened.name, [&] { return has_slow_layers(opened.model, opened.config.options); });
+    result.runs = true;
+  } catch (const Error& error) {
+    result.reason = error.what();
+  }
+  return result;
+}
+
+}  // namespace besra

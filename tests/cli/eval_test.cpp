@@ -1,0 +1,109 @@
+#include <nlohmann/json.hpp>
+
+#include "cli/program.hpp"
+#include "core/text.hpp"
+#include "support/cell_detector.hpp"
+#include "support/tensors.hpp"
+
+namespace besra {
+namespace {
+
+using nlohmann::json;
+using test::Outcome;
+using testing::AllOf;
+using testing::HasSubstr;
+
+/// One picture with red at the bottom left and green at the top right.
+class Eval : public test::ProgramTest {
+ protected:
+  Eval() {
+    test::write_cell_detector(folder_);
+    Image picture(192, 128);
+    test::paint_cell(picture, 0, 1, 0);
+    test::paint_cell(picture, 2, 0, 1);
+    fs::create_directory(folder_ / "images");
+    write_image(folder_ / "images/a.png", picture);
+  }
+
+  Outcome eval(const std::string& annotations, const std::string& flags = "") const {
+    return besra("eval cells.cfg --images images --format json --annotations " + annotations + " " +
+                 flags);
+  }
+
+  double map_of(const std::string& annotations) const {
+    const Outcome outcome = eval(annotations);
+    EXPECT_EQ(outcome.status, 0) << outcome.errors;
+    return json::parse(outcome.out)["map"];
+  }
+
+  json coco_ = json::parse(R"({
+    "images": [{"id": 7, "file_name": "C:\\photos\\a.png", "width": 192, "height": 128}],
+    "categories": [{"id": 9, "name": "Red"}, {"id": 4, "name": "green"}],
+    "annotations": [{"image_id": 7, "category_id": 9, "bbox": [0, 64, 64, 64]},
+                    {"image_id": 7, "category_id": 4, "bbox": [128, 0, 64, 64], "iscrowd": 0}]})");
+};
+
+TEST_F(Eval, MatchesCategoriesByNameAndWritesResultsUnderTheirIds) {
+  folder_.write("coco.json", "\xEF\xBB\xBF\r\n" + coco_.dump());
+  const Outcome outcome = eval("coco.json", "--results found.json --plot curve.svg");
+  ASSERT_EQ(outcome.status, 0) << outcome.errors;
+  const json report = json::parse(outcome.out);
+  EXPECT_EQ(report["map"], 1);
+  EXPECT_EQ(report["classes"][0]["name"], "green");
+  const json found = json::parse(read_text(folder_ / "found.json"));
+  EXPECT_EQ(found[0]["image_id"], 7);
+  EXPECT_EQ(found[0]["category_id"], found[0]["bbox"][0] == 0 ? 9 : 4);
+  EXPECT_THAT(read_text(folder_ / "curve.svg"), HasSubstr("<title>Red: 1.000</title>"));
+}
+
+TEST_F(Eval, ACategoryThatTheModelLacksScoresNothingAndItsNameStaysText) {
+  coco_["categories"][0]["name"] = "<b>";
+  folder_.write("coco.json", coco_.dump());
+  const Outcome outcome = eval("coco.json", "--plot curve.svg");
+  EXPECT_EQ(json::parse(outcome.out)["map"], 0.5);
+  EXPECT_THAT(outcome.errors, HasSubstr("no class for 1 categories"));
+  EXPECT_THAT(read_text(folder_ / "curve.svg"), HasSubstr("&#60;b&#62;"));
+}
+
+TEST_F(Eval, ReadsYoloAndDotaLabelsAsPeopleSaveThem) {
+  folder_.write("yolo/a.TXT",
+                "\xEF\xBB\xBF"
+                "0 0.166667 0.75 0.333333 0.5 \r\n\r\n1\t0.666667 0 1 0 1 0.5 0.666667 0.5");
+  EXPECT_EQ(map_of("yolo"), 1);
+  folder_.write("yolo/classes.txt", "green\nred\n");
+  EXPECT_LT(map_of("yolo"), 0.5);
+  folder_.write("a.txt",
+                "imagesource:GoogleEarth\r\ngsd:0.2\r\n0 64 64 64 64 128 0 128 RED 0\r\n0 0 9 0 9 "
+                "9 0 9 red 1\r\n");
+  EXPECT_EQ(map_of("a.txt"), 1);
+}
+
+TEST_F(Eval, NamesThePlaceOfABadLabel) {
+  const auto error_of = [&](const std::string& name, const std::string& content) {
+    folder_.write(name, content);
+    const Outcome outcome = eval(name);
+    EXPECT_EQ(outcome.status, 1) << content;
+    return outcome.errors;
+  };
+  EXPECT_THAT(error_of("a.txt", "\n0 32 96 64 64"),
+              AllOf(HasSubstr("a.txt: line 2"), HasSubstr("fraction")));
+  EXPECT_THAT(error_of("a.txt", "2 0.5 0.5 0.1 0.1"), HasSubstr("no class 2"));
+  EXPECT_THAT(error_of("b.txt", "0 0.5 0.5 0.1 0.1"), HasSubstr("named after an image"));
+  EXPECT_THAT(error_of("c.json", "{\"images\": ["), HasSubstr("c.json"));
+  coco_["images"][0]["width"] = 100;
+  EXPECT_THAT(error_of("c.json", coco_.dump()), HasSubstr("annotations say 100x128"));
+  coco_["annotations"][1]["bbox"] = {1, 2};
+  EXPECT_THAT(error_of("c.json", coco_.dump()), HasSubstr("c.json: annotations[1]: 'bbox'"));
+}
+
+TEST_F(Eval, VerifyListsTheLayersAndFailsPastTheTolerance) {
+  const Outcome outcome = besra("verify cells.cfg images");
+  EXPECT_EQ(outcome.status, 0) << outcome.errors;
+  EXPECT_THAT(outcome.out, AllOf(HasSubstr("Conv"), HasSubstr("Every layer is within 0.001")));
+  const Outcome strict = besra("verify cells.cfg --tolerance 0");
+  EXPECT_EQ(strict.status, 1);
+  EXPECT_THAT(strict.errors, HasSubstr("the first layer that drifts"));
+}
+
+}  // namespace
+}  // namespace besra

@@ -1,0 +1,1 @@
+besra_test(engine besra_runtime)

@@ -1,0 +1,1 @@
+besra_test(eval besra_eval)
