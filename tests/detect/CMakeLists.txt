@@ -1,0 +1,1 @@
+besra_test(detect besra_detect)

@@ -1,0 +1,2 @@
+find_package(nlohmann_json REQUIRED)
+besra_test(expected besra_runtime nlohmann_json::nlohmann_json)

@@ -1,0 +1,1 @@
+besra_test(heads besra_runtime)

@@ -1,0 +1,359 @@
+#include <numbers>
+
+#include "heads/heads.hpp"
+#include "lower/lower.hpp"
+#include "runtime/image_runner.hpp"
+#include "support/tensors.hpp"
+#include "tiny_yolo.hpp"
+
+namespace besra {
+namespace {
+
+using test::TinyYolo;
+using Value = TinyYolo::Value;
+using Row = std::vector<float>;
+constexpr int kClasses = TinyYolo::kClasses;
+constexpr float kScore = 0.3F;
+
+/// Squares of 4x4 pixels in random colours.
+Image mosaic(Size size = {96, 64}, unsigned seed = 1) {
+  Image image(size.width, size.height);
+  const Tensor colors = test::random_tensor({size.height, size.width, 3}, seed, 0, 255);
+  for (int y = 0; y < size.height; ++y) {
+    for (int x = 0; x < size.width * 3; ++x) {
+      const float level = colors.values<float>()[y / 4 * size.width * 3 + x / 12 * 3 + x % 3];
+      image.pixels()[y * size.width * 3 + x] = static_cast<std::uint8_t>(level);
+    }
+  }
+  return image;
+}
+
+/// What the network itself gives for the mosaic.
+std::vector<Tensor> run_network(const Model& model) {
+  const Image image = mosaic();
+  Tensor input(DType::kF32, {1, 3, 64, 96});
+  for (int i = 0; i < input.size(); ++i) {
+    input.values<float>()[i % 3 * 64 * 96 + i / 3] = static_cast<float>(image.pixels()[i]) / 255;
+  }
+  return interpret(model.network, std::array{input});
+}
+
+std::vector<Row> rows_of(const Tensor& table, bool transposed) {
+  std::vector<Row> rows(table.shape()[transposed ? 2 : 1]);
+  const int64_t width = table.shape()[2];
+  for (int64_t i = 0; i < table.size(); ++i) {
+    rows[transposed ? i % width : i / width].push_back(table.values<float>()[i]);
+  }
+  return rows;
+}
+
+/// Every model gets RGB / 255, so that one input serves them all.
+ImageRunner open(Model model, Options options = {}) {
+  options.preprocess.color = ColorOrder::kRgb;
+  options.preprocess.std = {255, 255, 255};
+  return {"tiny", std::move(model), options};
+}
+
+Detections detect(ImageRunner& runner, const DetectOptions& options,
+                  const Image& image = mosaic()) {
+  return runner.detect(std::array<ImageView, 1>{image}, options).front();
+}
+
+Detections all_boxes(Model model, const Options& options = {}) {
+  ImageRunner runner = open(std::move(model), options);
+  return detect(runner, {.score = kScore, .nms = NmsMode::kNone});
+}
+
+void expect_box(const Box& box, const Box& expected) {
+  EXPECT_NEAR(box.x1, std::clamp(expected.x1, 0.0F, 96.0F), 0.01);
+  EXPECT_NEAR(box.y1, std::clamp(expected.y1, 0.0F, 64.0F), 0.01);
+  EXPECT_NEAR(box.x2, std::clamp(expected.x2, 0.0F, 96.0F), 0.01);
+  EXPECT_NEAR(box.y2, std::clamp(expected.y2, 0.0F, 64.0F), 0.01);
+}
+
+void expect_same(const Detections& actual, const Detections& expected) {
+  ASSERT_EQ(actual.size(), expected.size());
+  ASSERT_FALSE(expected.empty());
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    EXPECT_EQ(actual[i].class_id, expected[i].class_id);
+    EXPECT_NEAR(actual[i].score, expected[i].score, 1e-5);
+    const Box& a = actual[i].box;
+    const Box& b = expected[i].box;
+    EXPECT_THAT((Row{a.x1, a.y1, a.x2, a.y2}),
+                testing::Pointwise(testing::FloatNear(0.01F), Row{b.x1, b.y1, b.x2, b.y2}));
+  }
+}
+
+/// Checks the detections against the rows of the network's own output, and returns each with its
+/// row.
+std::vector<std::pair<Detection, Row>> check_rows(const Model& model, bool has_objectness) {
+  std::vector<Row> rows = rows_of(run_network(model).front(), !has_objectness);
+  const auto score = [&](const Row& row) {
+    const auto classes = row.begin() + (has_objectness ? 5 : 4);
+    return *std::max_element(classes, classes + kClasses) * (has_objectness ? row[4] : 1);
+  };
+  std::erase_if(rows, [&](const Row& row) { return score(row) <= kScore; });
+  std::ranges::sort(rows, std::greater(), score);
+  const Detections found = all_boxes(model);
+  EXPECT_EQ(found.size(), rows.size());
+  EXPECT_GT(rows.size(), 5);
+  std::vector<std::pair<Detection, Row>> pairs;
+  for (std::size_t i = 0; i < std::min(found.size(), rows.size()); ++i) {
+    const Row& row = pairs.emplace_back(found[i], rows[i]).second;
+    EXPECT_NEAR(found[i].score, score(row), 1e-5);
+    if (found[i].rotated) continue;
+    expect_box(found[i].box, {row[0] - row[2] / 2, row[1] - row[3] / 2, row[0] + row[2] / 2,
+                              row[1] + row[3] / 2});
+  }
+  return pairs;
+}
+
+/// Checks the family, and that nothing is left of the head's arithmetic.
+void expect_lifted(Model model, std::string_view family) {
+  complete_model(model, {});
+  EXPECT_EQ(model.head.family, family);
+  EXPECT_EQ(model.head.classes, kClasses);
+  const DetectionGraph made = make_detection_graph(model, {96, 64});
+  for (const Node& node : made.graph.nodes()) {
+    EXPECT_THAT(name_of(node.op), testing::AnyOf("Conv", "Mean", "Pool", "Transpose"));
+  }
+  EXPECT_EQ(made.decoding.levels.front().classes.squash, Field::kSigmoid);
+}
+
+Model make(const std::function<std::vector<Value>(TinyYolo&)>& outputs, Size size = {96, 64}) {
+  TinyYolo yolo(size);
+  return yolo.finish(outputs(yolo));
+}
+
+Model yolov5() {
+  return make([](TinyYolo& y) { return std::vector{y.yolov5()}; });
+}
+Model yolov8() {
+  return make([](TinyYolo& y) { return std::vector{y.yolov8()}; });
+}
+Model yolox(bool decoded, Size size = {96, 64}) {
+  return make([&](TinyYolo& y) { return std::vector{y.yolox(decoded)}; }, size);
+}
+
+Model raw_yolov5() {
+  return make([](TinyYolo& y) { return std::vector{y.anchored_logits(16), y.anchored_logits(8)}; });
+}
+
+/// The best 20 of all classes of the best 20 boxes, as YOLOv10 has it. Only the scores come out.
+Model end_to_end(int bins) {
+  TinyYolo y;
+  const Value scores = y.slice(y.transpose(y.yolov8(bins, true)), 2, 4, 99);
+  const Value best =
+      y.add("ReduceMax", {scores}, {{"axes", TinyYolo::Ints{2}}, {"keepdims", int64_t{0}}});
+  const Value boxes = y.slice(y.transpose(y.yolov8(bins, true)), 2, 0, 4);
+  return y.finish({y.add("TopK", {best, y.net.ints({20})}),
+                   y.add("TopK", {y.reshape(scores, {1, -1}), y.net.ints({20})}), boxes});
+}
+
+Model with_onnx_nms() {
+  TinyYolo y;
+  const Value table = y.yolov8();
+  return y.finish({y.add("NonMaxSuppression",
+                         {y.transpose(y.slice(table, 1, 0, 4)), y.slice(table, 1, 4, 99),
+                          y.net.ints({1000}), y.net.scalar(0.6F), y.net.scalar(0.4F)},
+                         {{"center_point_box", int64_t{1}}})});
+}
+
+TEST(Yolo, DecodedHeadsAreLiftedAndGiveTheGraphsOwnBoxes) {
+  for (const auto& [model, family] :
+       {std::pair(yolov5(), "yolov5"), {yolox(true), "yolox"}, {yolov8(), "yolov8"}}) {
+    SCOPED_TRACE(family);
+    expect_lifted(model, family);
+    check_rows(model, family != std::string("yolov8"));
+  }
+}
+
+TEST(Yolo, OtherSpellingsGiveTheSameBoxes) {
+  const Detections expected = all_boxes(yolov8());
+  const std::function<std::vector<Value>(TinyYolo&)> spellings[] = {
+      [](TinyYolo& y) { return std::vector{y.transpose(y.yolov8())}; },
+      [](TinyYolo& y) { return std::vector{y.yolov8(16, true)}; },
+      [](TinyYolo& y) {
+        return std::vector{y.sigmoid(y.joined(kClasses, -5)), y.distance_boxes(16)};
+      },
+      [](TinyYolo& y) {
+        const Value sides = y.net.weight(make_tensor<float>({7, 1}, {96, 64, 96, 64, 1, 1, 1}));
+        return std::vector{y.add("Div", {y.yolov8(), sides})};
+      },
+      [](TinyYolo& y) { return std::vector{y.concat({y.joined(64), y.joined(kClasses, -5)}, 1)}; },
+      [](TinyYolo& y) {
+        return std::vector{y.branch(8, 64), y.sigmoid(y.branch(8, kClasses, -5)), y.branch(16, 64),
+                           y.sigmoid(y.branch(16, kClasses, -5))};
+      }};
+  for (const auto& spelling : spellings) {
+    SCOPED_TRACE(&spelling - spellings);
+    expect_lifted(make(spelling), "yolov8");
+    expect_same(all_boxes(make(spelling)), expected);
+  }
+}
+
+TEST(Yolo, AnOutputThatSharesOneQuantisationKeepsItsScores) {
+  const Model model = make([](TinyYolo& y) {
+    const Value scale = y.net.scalar(2.5F);
+    const Value zero = y.net.weight(make_scalar<std::uint8_t>(0));
+    return std::vector{y.add("DequantizeLinear",
+                             {y.add("QuantizeLinear", {y.yolov8(), scale, zero}), scale, zero})};
+  });
+  expect_same(all_boxes(model), all_boxes(yolov8()));
+}
+
+TEST(Yolo, YoloxIsTheSameWithAndWithoutItsGridAtAnySize) {
+  // 540 rows make 68 cells of 8, although 540 / 68 is less.
+  for (const Size size : {Size{96, 64}, {100, 540}}) {
+    ImageRunner raw = open(yolox(false, size));
+    ImageRunner decoded = open(yolox(true, size));
+    expect_same(detect(raw, {}, mosaic(size)), detect(decoded, {}, mosaic(size)));
+  }
+  Model model = yolox(false);
+  complete_model(model, {});
+  const Preprocess preprocess = model.preprocess.value_or(Preprocess{});
+  EXPECT_EQ(preprocess.color, ColorOrder::kBgr);
+  EXPECT_EQ(preprocess.resize, ResizeMode::kTopLeft);
+  EXPECT_EQ(preprocess.std[0], 1);
+}
+
+TEST(Yolo, RawHeadsNeedTheirAnchors) {
+  EXPECT_THAT([] { open(raw_yolov5()); }, test::fails_with("--anchors"));
+  const Options options{.anchors = {TinyYolo::kAnchors.begin(), TinyYolo::kAnchors.end()}};
+  expect_same(all_boxes(raw_yolov5(), options), all_boxes(yolov5()));
+}
+
+TEST(Yolo, Keypoints) {
+  const Model model =
+      make([](TinyYolo& y) { return std::vector{y.concat({y.yolov8(), y.keypoints(2)}, 1)}; });
+  expect_lifted(model, "yolov8");
+  for (const auto& [found, row] : check_rows(model, false)) {
+    ASSERT_EQ(found.keypoints.size(), 2);
+    const Keypoint& point = found.keypoints[1];
+    EXPECT_THAT((Row{point.x, point.y, point.score}),
+                testing::Pointwise(testing::FloatNear(1e-3F), Row(row.end() - 3, row.end())));
+  }
+}
+
+TEST(Yolo, RotatedBoxes) {
+  const Model model = make([](TinyYolo& y) {
+    const Value angles = y.times(y.plus(y.sigmoid(y.joined(1)), -0.25F), std::numbers::pi_v<float>);
+    return std::vector{y.concat(
+        {y.distance_boxes(16, false, angles), y.sigmoid(y.joined(kClasses, -5)), angles}, 1)};
+  });
+  expect_lifted(model, "yolov8");
+  EXPECT_EQ(open(model).model().head.defaults.overlap, Overlap::kProbabilistic);
+  for (const auto& [found, row] : check_rows(model, false)) {
+    const RotatedBox box = found.rotated.value_or(RotatedBox{});
+    EXPECT_THAT((Row{box.cx, box.cy, box.width, box.height, box.angle}),
+                testing::Pointwise(testing::FloatNear(1e-3F),
+                                   Row{row[0], row[1], row[2], row[3], row.back()}));
+  }
+}
+
+TEST(Yolo, Masks) {
+  // With prototypes as large as the input, a mask is the sign of their weighted sum.
+  const Model model = make([](TinyYolo& y) {
+    return std::vector{y.concat({y.yolov8(), y.joined(5)}, 1), y.branch(1, 5)};
+  });
+  const Tensor maps = run_network(model)[1];
+  int set = 0;
+  for (const auto& [found, row] : check_rows(model, false)) {
+    const Mask mask = found.mask.value_or(Mask{});
+    const int x = static_cast<int>((found.box.x1 + found.box.x2) / 2);
+    const int y = static_cast<int>((found.box.y1 + found.box.y2) / 2);
+    float sum = 0;
+    for (int i = 0; i < 5; ++i) sum += row[7 + i] * maps.values<float>()[(i * 64 + y) * 96 + x];
+    EXPECT_EQ(mask.pixels.at((y - mask.top) * mask.width + x - mask.left), sum > 0);
+    set += static_cast<int>(sum > 0);
+  }
+  EXPECT_GT(set, 0);
+}
+
+TEST(Yolo, EndToEndHeadsNeedNoNms) {
+  for (const auto& [bins, family] : {std::pair(16, "yolov10"), {1, "yolo26"}}) {
+    expect_lifted(end_to_end(bins), family);
+    ImageRunner runner = open(end_to_end(bins));
+    Row scores;
+    for (const Detection& found : detect(runner, {.score = 0})) scores.push_back(found.score);
+    EXPECT_THAT(scores, testing::Pointwise(testing::FloatNear(1e-5F),
+                                           to_vector<float>(run_network(end_to_end(bins))[1])));
+    EXPECT_EQ(detect(runner, {.score = 0, .max_detections = 50}).size(), 50);
+  }
+}
+
+TEST(Yolo, NmsInTheGraphGivesDefaultsThatEachCallCanChange) {
+  expect_lifted(with_onnx_nms(), "yolov8");
+  ImageRunner runner = open(with_onnx_nms());
+  const Detections own = detect(runner, {.score = 0.4F});
+  expect_same(detect(runner, {}), own);
+  EXPECT_EQ(runner.model().head.defaults.iou, 0.6F);
+  EXPECT_GT(detect(runner, {.score = 0.001F, .iou = 0.99F}).size(), own.size());
+  EXPECT_EQ(std::ssize(own), run_network(with_onnx_nms())[0].shape()[0]);
+}
+
+TEST(Yolo, EfficientNms) {
+  TinyYolo y;
+  const Value table = y.yolov5();
+  const Value scores = y.add("Mul", {y.slice(table, 2, 5, 99), y.slice(table, 2, 4, 5)});
+  const Value count = y.add("EfficientNMS_TRT", {y.slice(table, 2, 0, 4), scores},
+                            {{"score_threshold", 0.35F},
+                             {"iou_threshold", 0.5F},
+                             {"max_output_boxes", int64_t{1000}},
+                             {"box_coding", int64_t{1}}});
+  const Model model = y.finish({count});
+  expect_lifted(model, "yolov5");
+  ImageRunner runner = open(model);
+  EXPECT_EQ(detect(runner, {}).size(), to_vector<int>(run_network(model)[0]).front());
+}
+
+TEST(Yolo, BatchesEqualSingleRunsAndABlankImageIsEmpty) {
+  const std::vector<Image> images{mosaic({96, 64}, 2), mosaic({50, 70}, 3), Image(96, 64),
+                                  mosaic({200, 90}, 4), mosaic({97, 65}, 5)};
+  for (const Model& model : {yolov5(), yolov8(), yolox(false), end_to_end(1), with_onnx_nms()}) {
+    ImageRunner runner = open(model, {.batch = {.max = 4}});
+    const std::vector<Detections> results =
+        runner.detect(std::vector<ImageView>(images.begin(), images.end()), {});
+    EXPECT_TRUE(results[2].empty());
+    for (const int i : {0, 1, 3, 4}) expect_same(results[i], detect(runner, {}, images[i]));
+  }
+}
+
+Model unknown_boxes() {
+  return make([](TinyYolo& y) {
+    return std::vector{y.transpose(y.add("Tanh", {y.joined(kClasses)})),
+                       y.transpose(y.add("Softplus", {y.joined(4)}))};
+  });
+}
+
+TEST(Heads, AnUnknownHeadShowsItsOutputsAndTheFlags) {
+  try {
+    open(unknown_boxes());
+    FAIL();
+  } catch (const Error& error) {
+    EXPECT_EQ(error.code(), ErrorCode::kUnsupported);
+    EXPECT_THAT(error.what(),
+                testing::AllOf(testing::HasSubstr("output0 f32[1,120,3]"),
+                               testing::HasSubstr("--head"), testing::HasSubstr("boxes")));
+  }
+  EXPECT_EQ(open(unknown_boxes(), {.head = "boxes"}).model().head.classes, kClasses);
+}
+
+TEST(Heads, RefusesFlagsThatCannotHold) {
+  EXPECT_THAT([] { open(yolov8(), {.head = "yolov99"}); }, test::fails_with("choose from"));
+  EXPECT_THAT([] { open(yolov8(), {.head = "darknet"}); }, test::fails_with("f32[1,7,120]"));
+  EXPECT_THAT([] { open(yolov8(), {.preprocess = {.size = Size{64, 64}}}); },
+              test::fails_with("fixed at 96x64"));
+}
+
+TEST(Heads, ReadsLabelsAndSizeFromMetadata) {
+  Model model = yolov8();
+  model.network.inputs[0].shape = {-1, 3, -1, -1};
+  model.metadata = {{"names", R"({0: 'a, b', 2: "o'clock", 1: 'null'})"}, {"imgsz", "[64, 96]"}};
+  complete_model(model, {});
+  EXPECT_THAT(model.labels, testing::ElementsAre("a, b", "null", "o'clock"));
+  EXPECT_EQ(model.preprocess.value_or(Preprocess{}).size, (Size{96, 64}));
+}
+
+}  // namespace
+}  // namespace besra
