@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "besra/detector.hpp"
+#include "core/error.hpp"
 #include "core/text.hpp"
 #include "detect/overlap.hpp"
 #include "support/files.hpp"

@@ -99,6 +99,14 @@ std::vector<std::pair<Detection, Row>> check_rows(const Model& model, bool has_o
   EXPECT_GT(rows.size(), 5);
   std::vector<std::pair<Detection, Row>> pairs;
   for (std::size_t i = 0; i < std::min(found.size(), rows.size()); ++i) {
+    // Rounding may swap two scores that are all but equal.
+    const auto distance = [&](const Row& row) {
+      return std::abs(std::clamp(row[0] - row[2] / 2, 0.0F, 96.0F) - found[i].box.x1);
+    };
+    if (i + 1 < rows.size() && score(rows[i]) - score(rows[i + 1]) < 1e-6 &&
+        distance(rows[i + 1]) < distance(rows[i])) {
+      std::swap(rows[i], rows[i + 1]);
+    }
     const Row& row = pairs.emplace_back(found[i], rows[i]).second;
     EXPECT_NEAR(found[i].score, score(row), 1e-5);
     if (found[i].rotated) continue;
@@ -174,6 +182,11 @@ TEST(Yolo, OtherSpellingsGiveTheSameBoxes) {
       [](TinyYolo& y) { return std::vector{y.transpose(y.yolov8())}; },
       [](TinyYolo& y) { return std::vector{y.yolov8(16, true)}; },
       [](TinyYolo& y) {
+        const Value places = y.net.weight(make_tensor<int64_t>({4, 2}, {0, 0, 0, 1, 0, 2, 0, 3}));
+        return std::vector{
+            y.add("ScatterND", {y.yolov8(1), places, y.reshape(y.distance_boxes(16), {4, -1})})};
+      },
+      [](TinyYolo& y) {
         return std::vector{y.sigmoid(y.joined(kClasses, -5)), y.distance_boxes(16)};
       },
       [](TinyYolo& y) {
@@ -235,6 +248,25 @@ TEST(Yolo, Keypoints) {
   }
 }
 
+TEST(Yolo, AnObjectnessOfOneIsNoClass) {
+  TinyYolo y;
+  const Value ones = y.net.weight(make_tensor({1, 1, 120}, Row(120, 1)));
+  const Model model = y.finish(
+      {y.transpose(y.concat({y.distance_boxes(1), ones, y.sigmoid(y.joined(kClasses, -5))}, 1))});
+  expect_lifted(model, "yolov6");
+  check_rows(model, true);
+}
+
+TEST(Yolo, KeypointsMayComeBeforeTheClasses) {
+  TinyYolo y;
+  const Value table = y.yolov5();
+  const Value centers = y.plus(y.slice(table, 2, 0, 2), 1);
+  const Detections found = all_boxes(
+      y.finish({y.concat({y.slice(table, 2, 0, 5), centers, y.slice(table, 2, 5, 99)}, 2)}));
+  expect_same(found, all_boxes(yolov5()));
+  EXPECT_EQ(found[0].keypoints.size(), 1);
+}
+
 TEST(Yolo, RotatedBoxes) {
   const Model model = make([](TinyYolo& y) {
     const Value angles = y.times(y.plus(y.sigmoid(y.joined(1)), -0.25F), std::numbers::pi_v<float>);
@@ -290,6 +322,27 @@ TEST(Yolo, NmsInTheGraphGivesDefaultsThatEachCallCanChange) {
   EXPECT_EQ(runner.model().head.defaults.iou, 0.6F);
   EXPECT_GT(detect(runner, {.score = 0.001F, .iou = 0.99F}).size(), own.size());
   EXPECT_EQ(std::ssize(own), run_network(with_onnx_nms())[0].shape()[0]);
+}
+
+TEST(Yolo, NmsKeepsClassesApartOnlyIfTheGraphMovesTheirBoxes) {
+  for (const NmsMode mode : {NmsMode::kClass, NmsMode::kAgnostic}) {
+    TinyYolo y;
+    const Value table = y.yolov5();
+    const Value scores = y.add("Mul", {y.slice(table, 2, 5, 99), y.slice(table, 2, 4, 5)});
+    const Value best = y.add("ReduceMax", {scores}, {{"axes", TinyYolo::Ints{2}}});
+    const Value ids =
+        y.add("Cast", {y.add("ArgMax", {scores}, {{"axis", int64_t{2}}})}, {{"to", int64_t{1}}});
+    const Value shift = y.add("Mul", {ids, y.net.weight(make_vector<float>({1, 1, 0, 0}))});
+    const Value boxes =
+        y.add("Add", {y.slice(table, 2, 0, 4), y.times(shift, mode == NmsMode::kClass ? 640 : 0)});
+    const Model model = y.finish({y.add(
+        "NonMaxSuppression",
+        {boxes, y.transpose(best), y.net.ints({1000}), y.net.scalar(0.3F), y.net.scalar(0.35F)},
+        {{"center_point_box", int64_t{1}}})});
+    ImageRunner runner = open(model);
+    EXPECT_EQ(runner.model().head.defaults.nms, mode);
+    EXPECT_EQ(std::ssize(detect(runner, {})), run_network(model)[0].shape()[0]);
+  }
 }
 
 TEST(Yolo, EfficientNms) {
