@@ -22,6 +22,8 @@ int checked_count(int value, std::string_view what) {
 Selection overridden(Selection defaults, const DetectOptions& options) {
   if (options.score) defaults.score = checked_fraction(*options.score, "score");
   if (options.iou) defaults.iou = checked_fraction(*options.iou, "IoU");
+  // A cfg's threshold is for its own measure, but a caller who names an IoU means an IoU.
+  if (options.iou && defaults.overlap == Overlap::kDiou) defaults.overlap = Overlap::kIou;
   if (options.top_k) defaults.top_k = checked_count(*options.top_k, "top-k");
   if (options.max_detections) {
     defaults.max_detections = checked_count(*options.max_detections, "max-detections");

@@ -153,7 +153,9 @@ void complete_model(Model& model, const Options& options) {
   Reading reading = subject.named ? read_as(head.family, subject) : recognize(subject, head);
 
   head.classes = reading.decoding.classes;
+  const Overlap own_measure = reading.defaults.overlap;
   reading.defaults = overridden(reading.defaults, head.stated);
+  reading.defaults.overlap = own_measure;
   reading.defaults.per_class = std::move(head.defaults.per_class);
   head.defaults = std::move(reading.defaults);
   std::ranges::move(reading.notes, std::back_inserter(model.notes));

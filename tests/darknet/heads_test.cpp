@@ -119,11 +119,11 @@ TEST_F(Heads, GridsComeFromShapesInAnyNumberAndOrder) {
 }
 
 TEST_F(Heads, NmsKindSetsTheMeasure) {
-  // Two 40x40 boxes 8 apart: the IoU is 0.667, and the distance term is 0.0164 to the power beta.
+  // Two 24x24 boxes 8 apart: the IoU is 0.5, and the distance term is 0.04 to the power beta.
   const auto count = [&](const std::string& keys) {
-    const std::string section = "[yolo]\nanchors=40,40\nclasses=1\n" + keys;
+    const std::string section = "[yolo]\nanchors=24,24\nclasses=1\n" + keys;
     return detect({{section, {0, 0, 0, 0, 20, 20}}, {section, {kThreeToOne, 0, 0, 0, 20, 2}}},
-                  {96, 96}, {40, 40}, {.iou = 0.6F})
+                  {96, 96})
         .size();
   };
   EXPECT_EQ(count("nms_kind=default"), 1);

@@ -113,6 +113,14 @@ TEST(Decode, FollowsTheSelection) {
   EXPECT_EQ(decode_rows(rows, {.per_class = {{0, {.score = 0.95F}}}})[0].class_id, 1);
 }
 
+TEST(Selection, AnIouThresholdOfTheCallIsForPlainIou) {
+  EXPECT_EQ(overridden(Selection{.overlap = Overlap::kDiou}, {.score = 0.5F}).overlap,
+            Overlap::kDiou);
+  EXPECT_EQ(overridden(Selection{.overlap = Overlap::kDiou}, {.iou = 0.5F}).overlap, Overlap::kIou);
+  EXPECT_EQ(overridden(Selection{.overlap = Overlap::kPolygon}, {.iou = 0.5F}).overlap,
+            Overlap::kPolygon);
+}
+
 TEST(Decode, DropsWhatIsNotANumber) {
   const float nan = std::nanf("");
   EXPECT_TRUE(decode_rows({nan, 0, 9, 9, 0.9F, 0, 0, 0, 9, 9, nan, nan}, {}).empty());

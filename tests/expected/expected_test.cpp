@@ -31,6 +31,7 @@ const std::vector<Case>& cases() {
       {"yolo-fastest-1.1"},
       {"yolox-nano"},
       {"yolov5n-fp16"},
+      {"yunet-n"},
       {"yolov8n-int8", {.score = 0.1F, .iou = 0.8F, .swapped = 0.1F}},
   };
   return kCases;

@@ -26,7 +26,8 @@ Value TinyYolo::branch(int stride, int channels, float bias) {
   const Value means =
       add("AveragePool", {image_},
           {{"kernel_shape", window}, {"strides", window}, {"ceil_mode", int64_t{1}}});
-  const Tensor weights = random_tensor({channels, 3, 1, 1}, stride + channels, -1, 1 - bias);
+  const Tensor weights =
+      random_tensor({channels, 3, 1, 1}, stride + channels, -1, 1 - std::min(bias, 0.0F));
   return add("Conv",
              {means, net.weight(weights), net.weight(make_vector(std::vector(channels, bias)))});
 }

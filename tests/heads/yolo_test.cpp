@@ -261,10 +261,10 @@ TEST(Yolo, KeypointsMayComeBeforeTheClasses) {
   TinyYolo y;
   const Value table = y.yolov5();
   const Value centers = y.plus(y.slice(table, 2, 0, 2), 1);
-  const Detections found = all_boxes(
-      y.finish({y.concat({y.slice(table, 2, 0, 5), centers, y.slice(table, 2, 5, 99)}, 2)}));
+  const Detections found = all_boxes(y.finish(
+      {y.concat({y.slice(table, 2, 0, 5), centers, centers, y.slice(table, 2, 5, 99)}, 2)}));
   expect_same(found, all_boxes(yolov5()));
-  EXPECT_EQ(found[0].keypoints.size(), 1);
+  EXPECT_EQ(found[0].keypoints.size(), 2);
 }
 
 TEST(Yolo, RotatedBoxes) {
