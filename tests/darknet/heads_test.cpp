@@ -36,8 +36,7 @@ class Heads : public ModelFiles {
  protected:
   /// The picture has the network's size, and one red pixel.
   std::vector<std::string> detect(const std::vector<RedHead>& heads, Size size = {128, 96},
-                                  std::array<int, 2> red = {40, 40},
-                                  const DetectOptions& options = {}) const {
+                                  std::array<int, 2> red = {40, 40}) const {
     std::string cfg = net(size.width, size.height) + "[empty]\n";
     Floats weights;
     for (const RedHead& head : heads) {
@@ -46,7 +45,7 @@ class Heads : public ModelFiles {
     }
     Image picture(size.width, size.height);
     picture.pixels()[std::size_t{3} * (red[1] * size.width + red[0])] = 255;
-    return summary(Detector(write(cfg, weights)).detect(picture, options));
+    return summary(Detector(write(cfg, weights)).detect(picture));
   }
 };
 
