@@ -5,7 +5,7 @@ find_path(BESRA_INCLUDE_DIR besra/plugin.h HINTS ${PROJECT_SOURCE_DIR}/../../inc
           NO_CMAKE_FIND_ROOT_PATH)
 
 add_library(yolo_plugin MODULE plugin.cpp)
-target_compile_features(yolo_plugin PRIVATE cxx_std_20)
+set_target_properties(yolo_plugin PROPERTIES CXX_STANDARD 20)
 target_include_directories(yolo_plugin PRIVATE ${BESRA_INCLUDE_DIR})
 
 include(CheckLanguage)
@@ -15,5 +15,6 @@ if(CMAKE_CUDA_COMPILER)
   set(CMAKE_CUDA_ARCHITECTURES 75)
   enable_language(CUDA)
   target_sources(yolo_plugin PRIVATE kernel.cu)
+  set_target_properties(yolo_plugin PROPERTIES CUDA_ARCHITECTURES 75 CUDA_STANDARD 17)
   target_compile_definitions(yolo_plugin PRIVATE YOLO_PLUGIN_HAS_CUDA)
 endif()
