@@ -25,7 +25,11 @@ void check(nvrtcResult result) {
 
 std::vector<std::string> options_for(const KernelSource& source, int capability) {
   return {fmt::format("--gpu-architecture=sm_{}{}", capability, capability == 90 ? "a" : ""),
-          "--std=c++20", "--minimal", "--device-as-default-execution-space", "--ptxas-options=-v",
+          "--std=c++20",
+          "--minimal",
+          "--device-int128",
+          "--device-as-default-execution-space",
+          "--ptxas-options=-v",
           fmt::format("--fmad={}", !source.rounds_as_host)};
 }
 

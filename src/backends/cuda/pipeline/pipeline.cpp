@@ -37,6 +37,11 @@ class CudaPipeline : public Pipeline {
     for (const ImageView& image : images) {
       if (image.on_device) check_planes(image);
     }
+    if (std::ranges::any_of(images, &ImageView::on_device)) {
+      // The caller may have just put the work that writes them on the default stream.
+      pixels_ready_.record(Stream(CU_STREAM_LEGACY));
+      pixels_ready_.hold_back(stream_);
+    }
     in_parts(images, [&](Batch& batch, std::span<const ImageView> part, std::size_t first) {
       const std::vector<ImageView> views = staging_.upload(part, stream_);
       do {
@@ -87,6 +92,7 @@ class CudaPipeline : public Pipeline {
   Staging& staging_;
   const DetectionGraph& source_;
   std::map<int, Batch> batches_;
+  Event pixels_ready_{Event::kUntimed};
   RunOrder order_;
 };
 

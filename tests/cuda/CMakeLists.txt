@@ -1,0 +1,4 @@
+if(TARGET besra_cuda)
+  besra_test(cuda besra_cuda besra_runtime)
+  add_dependencies(cuda_test besra_cuda_module)
+endif()

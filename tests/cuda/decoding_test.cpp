@@ -1,0 +1,188 @@
+// The GPU's decoding and NMS against the host's, on networks whose outputs are constants.
+#include <random>
+
+#include "backends/registry/registry.hpp"
+#include "cuda/comparisons.hpp"
+#include "support/gpu.hpp"
+#include "support/tensors.hpp"
+
+namespace besra::cuda {
+namespace {
+
+class Decoders : public test::GpuTest {
+ protected:
+  /// `channels` values for each of `count` cells.
+  Field field(int count, int channels, float low, float high, Field::Squash squash = Field::kAsIs) {
+    return field_of(test::random_tensor({count, channels}, outputs_.size(), low, high), squash);
+  }
+
+  /// Distinct values, so far apart that no rounding changes their order.
+  Field scores(int count, int channels, float low, float high,
+               Field::Squash squash = Field::kAsIs) {
+    const Tensor tensor(DType::kF32, {count, channels});
+    const std::span<float> values = tensor.values<float>();
+    const float shift = static_cast<float>(outputs_.size()) / 16;
+    for (int i = 0; i < tensor.size(); ++i)
+      values[i] = low + (high - low) * (i + shift) / tensor.size();
+    std::ranges::shuffle(values, std::minstd_rand(outputs_.size() + 1));
+    return field_of(tensor, squash);
+  }
+
+  Field field_of(const Tensor& tensor, Field::Squash squash = Field::kAsIs) {
+    tensors_.push_back(tensor);
+    outputs_.push_back(tensor.values<float>().data());
+    return {.output = static_cast<int>(outputs_.size()) - 1,
+            .cell_stride = static_cast<int>(tensor.shape()[1]),
+            .squash = squash};
+  }
+
+  /// A list of boxes as centres and sizes, with its scores as they are.
+  Level list(int count, int classes) {
+    Level level{
+        .columns = count, .classes = scores(count, classes, 0, 1), .class_channels = classes};
+    const Tensor boxes = test::random_tensor({count, 4}, count, 0, 640);
+    for (int i = 0; i < boxes.size(); ++i) {
+      if (i % 4 >= 2) boxes.values<float>()[i] = 10 + boxes.values<float>()[i] / 8;
+    }
+    level.boxes = field_of(boxes);
+    level.box_coding.form = BoxCoding::kCenterSize;
+    decoding().classes = classes;
+    return level;
+  }
+
+  Decoding& decoding() { return source_.decoding; }
+
+  /// For a batch of images of different sizes. Returns the last one's.
+  Detections expect_as_on_the_host(const Selection& selection, int images = 2) {
+    if (!pipeline_) compile();
+    std::vector<Image> pictures;
+    std::vector<ImageView> views;
+    for (int i = 0; i < images; ++i)
+      views.push_back(resolved(pictures.emplace_back(640 - 50 * i, 640)));
+    std::vector<Detections> results(images);
+    pipeline_->detect(views, selection, results);
+    for (int i = 0; i < images; ++i) {
+      const Placement placement = place(source_.preprocess, {views[i].width, views[i].height});
+      test::expect_same(results[i], decode(decoding(), outputs_, placement, selection), 0.01F,
+                        1e-6F);
+    }
+    return results.back();
+  }
+
+  void set_space(Decoding::Space space) { decoding().space = space; }
+
+ private:
+  void compile() {
+    Graph& graph = source_.graph;
+    graph.add_input("image", {DType::kF32, {1, 32, 32, 3}});
+    std::vector<ValueId> ids;
+    ids.reserve(tensors_.size());
+    for (const Tensor& tensor : tensors_) ids.push_back(graph.add_constant(tensor));
+    graph.set_outputs(ids);
+    backend_ = make_backend({.device = "cuda"});
+    pipeline_ = backend_->compile(source_);
+  }
+
+  DetectionGraph source_{.input_roles = {InputRole::kImageChannelsLast},
+                         .preprocess = {.size = {32, 32}},
+                         .input_size = {32, 32},
+                         .decoding = {.space = Decoding::Space::kSourcePixels}};
+  std::vector<Tensor> tensors_;
+  std::vector<const float*> outputs_;
+  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<Pipeline> pipeline_;
+};
+
+TEST_F(Decoders, ApplyEverySelectionOnEachCall) {
+  decoding().add(list(1500, 9));
+  decoding().add(list(200, 9));
+  EXPECT_TRUE(expect_as_on_the_host({.score = 1}).empty());
+  EXPECT_GT(expect_as_on_the_host({.score = 0.99F}).size(), 50);
+  expect_as_on_the_host({.score = 0.5F, .iou = 0.1F});
+  expect_as_on_the_host({.score = 0.5F, .nms = NmsMode::kAgnostic});
+  expect_as_on_the_host({.score = 0.9F, .nms = NmsMode::kNone, .classes = {2, 7}});
+  EXPECT_TRUE(expect_as_on_the_host({.top_k = 1100}).truncated);
+  EXPECT_TRUE(expect_as_on_the_host({.top_k = 150, .top_k_per_level = true}).truncated);
+  EXPECT_EQ(expect_as_on_the_host({.max_detections = 33, .multi_label = true}).size(), 33);
+  expect_as_on_the_host(
+      {.score = 0.8F,
+       .per_class = {{1, {.score = 0.95F}}, {2, {.iou = 0.01F}}, {3, {.top_k = 5}}}});
+}
+
+TEST_F(Decoders, HaveNoCapOnCandidatesOrDetections) {
+  decoding().add(list(3000, 4));
+  EXPECT_GT(expect_as_on_the_host({.score = 0.001F, .iou = 0.7F, .multi_label = true}, 1).size(),
+            9000);
+}
+
+TEST_F(Decoders, MeasureEveryKindOfOverlap) {
+  Level level = list(1200, 2);
+  level.angles = field(1200, 1, -1.5F, 1.5F);
+  decoding().add(level);
+  using enum Overlap;
+  for (const Overlap overlap : {kIouInclusive, kDiou, kPolygon, kProbabilistic}) {
+    SCOPED_TRACE(static_cast<int>(overlap));
+    EXPECT_LT(expect_as_on_the_host({.score = 0, .iou = 0.2F, .overlap = overlap}).size(), 1000);
+  }
+}
+
+// In FP16 the areas of these boxes would overflow.
+TEST_F(Decoders, KeepOneOfManyLargeDuplicates) {
+  constexpr int kCount = 37;
+  const Tensor scores(DType::kF32, {kCount, 80});
+  const Tensor boxes(DType::kF32, {kCount, 4});
+  for (int i = 0; i < kCount; ++i) {
+    scores.values<float>()[80 * i + 79] = 0.9F;
+    std::ranges::copy(std::array{100.F, 100.F + i % 2, 500.F, 500.F},
+                      &boxes.values<float>()[4 * i]);
+  }
+  decoding().classes = 80;
+  decoding().add({.columns = kCount,
+                  .classes = field_of(scores),
+                  .class_channels = 80,
+                  .boxes = field_of(boxes)});
+  EXPECT_EQ(expect_as_on_the_host({}, 8).size(), 1);
+}
+
+TEST_F(Decoders, ReadDistributionsKeypointsAndMasks) {
+  set_space(Decoding::Space::kInputPixels);
+  decoding().classes = 10;
+  decoding().prototypes = {field(64, 3, -1, 1), 8, 8};
+  decoding().add({.rows = 8,
+                  .columns = 8,
+                  .stride_x = 4,
+                  .stride_y = 4,
+                  .classes = scores(64, 10, -20, 1, Field::kSigmoid),
+                  .class_channels = 10,
+                  .boxes = field(64, 64, -3, 3),
+                  .box_coding = {.form = BoxCoding::kDistances, .bins = 16},
+                  .keypoints = field(64, 6, -1, 1, Field::kSigmoid),
+                  .keypoint_coding = {2, 3, 2},
+                  .mask_weights = field(64, 3, -1, 1),
+                  .mask_channels = 3},
+                 Prior{2, 2, 0.5F, 0.5F});
+  EXPECT_GT(expect_as_on_the_host({}).size(), 10);
+}
+
+TEST_F(Decoders, ReadObjectnessAndSoftmaxScores) {
+  Level level = list(300, 12);
+  level.objectness = field(300, 1, -6, 2, Field::kSigmoid);
+  decoding().add(level);
+  level = list(200, 12);
+  level.classes = field(200, 12, -5, 5, Field::kSoftmax);
+  level.background = 0;
+  decoding().add(level);
+  EXPECT_GT(expect_as_on_the_host({.score = 0.6F}).size(), 20);
+}
+
+TEST_F(Decoders, ReadListsWithClassIdsAndACount) {
+  Level level = list(100, 1);
+  level.class_ids = field(100, 1, -2, 6);
+  level.count = field_of(make_tensor<float>({1, 1}, {60}));
+  decoding().classes = 5;
+  decoding().add(level);
+  EXPECT_GT(expect_as_on_the_host({}).size(), 10);
+}
+
+}  // namespace
+}  // namespace besra::cuda

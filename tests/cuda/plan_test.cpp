@@ -1,0 +1,169 @@
+// What needs no GPU: planning, and compiling every kernel.
+#include <random>
+#include <set>
+
+#include "backends/cuda/driver/compiler.hpp"
+#include "backends/cuda/pipeline/decoder.hpp"
+#include "backends/cuda/pipeline/pipeline.hpp"
+#include "backends/cuda/pipeline/preprocess.hpp"
+#include "backends/cuda/plan/network_plan.hpp"
+#include "backends/cuda/plan/schedule.hpp"
+#include "cuda/samples.hpp"
+#include "support/tensors.hpp"
+
+namespace besra::cuda {
+namespace {
+
+using test::Sketch;
+using testing::ElementsAre;
+
+std::vector<KernelSource> generated_kernels(const NetworkPlan& plan) {
+  std::vector<KernelSource> sources;
+  for (const Step& step : plan.steps) {
+    if (const auto* kernel = std::get_if<GeneratedKernel>(&step.work))
+      sources.push_back(kernel->source);
+  }
+  return sources;
+}
+
+std::vector<std::string> kernel_names(const NetworkPlan& plan) {
+  std::vector<std::string> names;
+  for (const KernelSource& source : generated_kernels(plan)) names.push_back(source.entry);
+  return names;
+}
+
+std::vector<DType> conv_inputs(const NetworkPlan& plan) {
+  std::vector<DType> dtypes;
+  for (const Step& step : plan.steps) {
+    if (const auto* conv = std::get_if<ConvStep>(&step.work))
+      dtypes.push_back(conv->problem.input.dtype);
+  }
+  return dtypes;
+}
+
+void expect_compiled(const std::vector<KernelSource>& sources, int capability) {
+  ASSERT_FALSE(sources.empty());
+  for (const Cubin& cubin : compile_kernels(sources, capability)) {
+    EXPECT_THAT(cubin.code, testing::StartsWith("\177ELF"));
+  }
+}
+
+class Compiling : public testing::TestWithParam<test::Sample> {};
+
+TEST_P(Compiling, GivesCodeForEveryKernel) {
+  const std::vector<KernelSource> sources =
+      generated_kernels(plan_network(GetParam().sketch().graph, {}));
+  expect_compiled(sources, 90);
+  // Only the products have code of their own for Turing.
+  if (GetParam().has_products) expect_compiled(sources, 75);
+}
+
+INSTANTIATE_TEST_SUITE_P(Samples, Compiling, testing::ValuesIn(test::samples()),
+                         testing::PrintToStringParamName());
+
+TEST(CompilingThePipeline, GivesCodeForEveryKernel) {
+  std::vector<KernelSource> sources = decoder_kernels();
+  sources.push_back(deliver_kernel());
+  using enum Interpolation;
+  for (const Interpolation interpolation : {kBilinear, kBicubic, kNearest, kAntialias}) {
+    const bool is_grey = interpolation == kBicubic;
+    const Place place{.dtype = is_grey ? DType::kF32 : DType::kF16, .row_stride = is_grey ? 1 : 4};
+    sources.push_back(
+        preprocess_launch({.interpolation = interpolation, .channels = is_grey ? 1 : 3}, {64, 64},
+                          place, 1, 0, 0)
+            .kernel);
+  }
+  expect_compiled(sources, 75);
+}
+
+TEST(Planning, JoinsPoolsAndMakesSplitsAndConcatsFree) {
+  // The kernels that are left turn the input, pool, upsample, and turn an output.
+  EXPECT_THAT(kernel_names(plan_network(test::sample_named("detector").graph, {})),
+              testing::UnorderedElementsAre("elements_kernel", "pool_chain_kernel",
+                                            "elements_kernel", "elements_kernel"));
+}
+
+TEST(Planning, FusesAttentionInFp16Only) {
+  const Graph graph = test::sample_named("attention").graph;
+  EXPECT_THAT(kernel_names(plan_network(graph, {})),
+              ElementsAre("attention_kernel", "attention_kernel"));
+  EXPECT_THAT(kernel_names(plan_network(graph, {.allows_half = false})),
+              testing::Each(testing::Ne("attention_kernel")));
+}
+
+TEST(Planning, KeepsLargeValuesInFp32) {
+  Sketch s;
+  const ValueId small = s.conv(s.add(op::Unary{op::Unary::kRelu}, {s.input({1, 4, 4, 16})}), 16);
+  const ValueId large =
+      s.add(op::Binary{op::Binary::kMul}, {small, s.constant({1, 1, 1, 16}, 1e5, 2e5)});
+  s.show(s.conv(large, 16));
+  EXPECT_THAT(conv_inputs(plan_network(s.graph, {})), ElementsAre(DType::kF16, DType::kF32));
+  EXPECT_THAT(conv_inputs(plan_network(s.graph, {.allows_half = false})),
+              ElementsAre(DType::kF32, DType::kF32));
+}
+
+TEST(Planning, WidensABatchWithTheSameKernels) {
+  const Graph graph = test::sample_named("detector").graph;
+  const NetworkPlan one = plan_network(graph, {});
+  const NetworkPlan five = plan_network(graph, {.images = 5});
+  EXPECT_TRUE(generated_kernels(one) == generated_kernels(five));
+  EXPECT_EQ(std::get<ConvStep>(five.steps[1].work).problem.input_shape, (Shape{5, 24, 20, 3}));
+}
+
+TEST(Planning, RoundsBatchesUpWithinTheRange) {
+  const auto rooms = [](const BatchRange& range) {
+    std::vector<int> result;
+    for (int images = 1; images <= range.max; ++images) result.push_back(batch_room(range, images));
+    return result;
+  };
+  EXPECT_THAT(rooms({1, 1, 5}), ElementsAre(1, 2, 4, 4, 5));
+  EXPECT_THAT(rooms({3, 6, 10}), ElementsAre(3, 3, 3, 4, 6, 6, 8, 8, 10, 10));
+}
+
+TEST(Scheduling, RunsBranchesSideBySideAndReusesAChainsMemory) {
+  const auto step = [](int from, int to, int64_t column = 0, int64_t columns = 8) {
+    return std::vector<Touch>{{from, false, 8, 0, 8}, {to, true, 8, column, columns}};
+  };
+  const std::vector steps{step(0, 1), step(1, 2, 0, 4), step(1, 2, 4, 4), step(2, 3), step(3, 4)};
+  const Schedule schedule = make_schedule(steps, std::vector<BufferRequest>(5, {256}));
+  EXPECT_EQ(schedule.after, (std::vector<std::vector<int>>{{}, {0}, {0}, {2, 1}, {3}}));
+  EXPECT_EQ(schedule.memory.bytes, 512);
+}
+
+TEST(Scheduling, NeverSharesMemoryBetweenStepsThatMayRunTogether) {
+  constexpr int kSteps = 30;
+  std::minstd_rand random(7);
+  for (int trial = 0; trial < 50; ++trial) {
+    // Step i writes buffer i.
+    std::vector<std::vector<Touch>> steps(kSteps);
+    for (int i = 0; i < kSteps; ++i) {
+      for (int reads = i == 0 ? 0 : 2; reads > 0; --reads) {
+        steps[i].push_back({std::max(0, i - 1 - static_cast<int>(random() % 3))});
+      }
+      steps[i].push_back({i, true});
+    }
+    const Schedule schedule = make_schedule(steps, std::vector<BufferRequest>(kSteps, {256}));
+    std::vector<std::set<int>> before(kSteps);
+    for (int place = 0; place < kSteps; ++place) {
+      for (const int earlier : schedule.after[place]) {
+        const int step = schedule.order[earlier];
+        before[schedule.order[place]].insert(step);
+        before[schedule.order[place]].insert(before[step].begin(), before[step].end());
+      }
+    }
+    for (int user = 0; user < kSteps; ++user) {
+      for (const Touch& touch : steps[user]) {
+        ASSERT_TRUE(touch.writes || before[user].contains(touch.buffer));
+        for (int other = 0; other < kSteps; ++other) {
+          if (other == touch.buffer ||
+              schedule.memory.offsets[other] != schedule.memory.offsets[touch.buffer])
+            continue;
+          ASSERT_TRUE(before[other].contains(user) || before[touch.buffer].contains(other));
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace besra::cuda

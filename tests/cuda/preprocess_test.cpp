@@ -1,0 +1,117 @@
+#include "backends/registry/registry.hpp"
+#include "cuda/device_tensor.hpp"
+#include "image/pixel_format.hpp"
+#include "support/gpu.hpp"
+#include "support/tensors.hpp"
+
+namespace besra::cuda {
+namespace {
+
+/// Random planes with padded rows, on the host and on the device.
+struct Picture {
+  Picture(PixelFormat format, Size size, bool bottom_up)
+      : host{.format = format,
+             .width = size.width,
+             .height = size.height,
+             .color_space = static_cast<ColorSpace>(static_cast<int>(format) % 4)},
+        device(host) {
+    device.on_device = true;
+    for (int plane = 0; plane < plane_count(format); ++plane) {
+      const PlaneExtent extent = plane_extent(host, plane);
+      const std::ptrdiff_t pitch = extent.row_bytes + 5;
+      const Tensor bytes = test::random_tensor({extent.rows, pitch}, plane, 0, 256).to(DType::kU8);
+      for (ImageView* view : {&host, &device}) {
+        const Tensor& own = owners.emplace_back(view->on_device ? test::to_device(bytes) : bytes);
+        view->planes[plane] = {
+            own.values<std::uint8_t>().data() + (bottom_up ? (extent.rows - 1) * pitch : 0),
+            bottom_up ? -pitch : pitch};
+      }
+    }
+  }
+
+  ImageView host;
+  ImageView device;
+  std::vector<Tensor> owners;
+};
+
+/// A detector whose network hands its inputs back.
+class Mirror {
+ public:
+  explicit Mirror(const Preprocess& preprocess) {
+    const Size size = preprocess.size;
+    Graph& graph = source_.graph;
+    graph.set_outputs(
+        {graph.add_input("scale", {DType::kF32, {1, 2}}),
+         graph.add_input("image",
+                         {DType::kF32, {1, size.height, size.width, preprocess.channels}})});
+    source_.input_roles = {InputRole::kScaleHw, InputRole::kImageChannelsLast};
+    source_.preprocess = preprocess;
+    source_.input_size = size;
+    source_.decoding.on_host = [this](std::span<const float* const> outputs,
+                                      const Placement& placement, const Selection&) {
+      EXPECT_EQ(outputs[0][0], placement.scale_y);
+      const Tensor& copy = seen_.emplace_back(DType::kF32, source_.graph.shape(1));
+      std::copy_n(outputs[1], copy.size(), copy.values<float>().data());
+      return Detections{};
+    };
+    pipeline_ = backend_->compile(source_);
+  }
+
+  void expect_as_on_the_cpu(const std::vector<Picture>& pictures) {
+    std::vector<ImageView> views;
+    for (const Picture& picture : pictures)
+      views.insert(views.end(), {picture.host, picture.device});
+    std::vector<Detections> results(views.size());
+    pipeline_->detect(views, {}, results);
+    ASSERT_EQ(seen_.size(), views.size());
+    ThreadPool pool(1);
+    for (std::size_t i = 0; i < views.size(); ++i) {
+      const ImageView& image = pictures[i / 2].host;
+      const Tensor expected(DType::kF32, seen_[i].shape());
+      preprocess_image(image, source_.preprocess,
+                       place(source_.preprocess, {image.width, image.height}),
+                       expected.values<float>().data(), pool);
+      // One level is more than a thousand times this.
+      EXPECT_TRUE(test::all_close(seen_[i], expected, 1e-6, 1e-6)) << "image " << i;
+    }
+  }
+
+ private:
+  DetectionGraph source_;
+  std::vector<Tensor> seen_;
+  std::unique_ptr<Backend> backend_ = make_backend({.device = "cuda"});
+  std::unique_ptr<Pipeline> pipeline_;
+};
+
+using Preprocessing = test::GpuTest;
+
+TEST_F(Preprocessing, ReadsEveryPixelFormatFromTheHostAndTheDevice) {
+  std::vector<Picture> pictures;
+  for (int format = 0; format <= static_cast<int>(PixelFormat::kAyuv); ++format) {
+    pictures.emplace_back(static_cast<PixelFormat>(format), Size{51 + format, 37}, format % 3 == 1);
+  }
+  Mirror({.size = {40, 36},
+          .color = ColorOrder::kBgr,
+          .pad = {1, 2, 3},
+          .mean = {100, 110, 120},
+          .std = {50, 60, 70}})
+      .expect_as_on_the_cpu(pictures);
+  Mirror({.size = {40, 36}, .resize = ResizeMode::kTopLeft, .channels = 1})
+      .expect_as_on_the_cpu(pictures);
+}
+
+TEST_F(Preprocessing, ResizesToTheSameLevelsAsTheCpu) {
+  std::vector<Picture> pictures;
+  for (const Size size : {Size{1, 1}, {13, 7}, {45, 30}, {90, 60}, {101, 77}, {640, 300}}) {
+    pictures.emplace_back(PixelFormat::kRgb, size, false);
+  }
+  using enum Interpolation;
+  for (const Interpolation interpolation : {kBilinear, kBicubic, kNearest, kAntialias}) {
+    SCOPED_TRACE(static_cast<int>(interpolation));
+    Mirror({.size = {45, 30}, .resize = ResizeMode::kStretch, .interpolation = interpolation})
+        .expect_as_on_the_cpu(pictures);
+  }
+}
+
+}  // namespace
+}  // namespace besra::cuda

@@ -1,0 +1,118 @@
+// Trained models on photos: FP16 on the GPU against FP32 on the CPU.
+#include "besra/besra.hpp"
+#include "detect/overlap.hpp"
+#include "image/image_files.hpp"
+#include "support/files.hpp"
+#include "support/gpu.hpp"
+#include "support/seeded_detr.hpp"
+#include "support/tensors.hpp"
+
+namespace besra::cuda {
+namespace {
+
+constexpr float kScore = 0.25F;
+
+struct Tolerance {
+  float score_error = 0.02F;
+  float least_iou = 0.95F;
+};
+
+struct RealModel {
+  std::string name;
+  std::string file;
+  Tolerance tolerance;
+};
+std::ostream& operator<<(std::ostream& stream, const RealModel& model) {
+  return stream << model.name;
+}
+
+Outline outline_of(const Box& box) { return {box.x1, box.y1, box.x2, box.y2}; }
+
+/// Each clear detection must be among the other device's candidates. Those are taken before NMS,
+/// since the least difference may make NMS keep another of two neighbours.
+int expect_among(const Detections& kept, const Detections& candidates, Tolerance tolerance) {
+  for (const Detection& found : kept) {
+    const auto matches = [&](const Detection& other) {
+      return other.class_id == found.class_id &&
+             std::abs(other.score - found.score) <= tolerance.score_error &&
+             upright_iou(outline_of(other.box), outline_of(found.box), 1) >= tolerance.least_iou;
+    };
+    EXPECT_TRUE(std::ranges::any_of(candidates, matches))
+        << found.label << ' ' << found.score << " at " << found.box.x1 << ',' << found.box.y1;
+  }
+  return static_cast<int>(kept.size());
+}
+
+class RealModels : public test::GpuTest, public testing::WithParamInterface<RealModel> {};
+
+TEST_P(RealModels, FindTheSameAsTheCpuAloneAndInAMixedBatch) {
+  BESRA_SKIP_WITHOUT_SHARED();
+  const fs::path model = test::shared_folder() / "data/models" / GetParam().file;
+  const Detector cpu(model);
+  const Detector gpu(model, {.device = "cuda"});
+  std::vector<Image> images;
+  for (const fs::path& path : list_images(test::shared_folder() / "data/photos"))
+    images.push_back(read_image(path));
+  const std::vector<ImageView> views(images.begin(), images.end());
+  const DetectOptions kept{.score = kScore};
+  const DetectOptions all{
+      .score = kScore / 2, .max_detections = 0, .nms = NmsMode::kNone, .multi_label = true};
+
+  const std::vector<Detections> batch = gpu.detect(views, kept);
+  const std::vector<Detections> batch_candidates = gpu.detect(views, all);
+  int on_cpu = 0;
+  int alone = 0;
+  int in_batch = 0;
+  for (std::size_t i = 0; i < views.size(); ++i) {
+    SCOPED_TRACE(i);
+    const Detections expected = cpu.detect(views[i], kept);
+    const Detections candidates = cpu.detect(views[i], all);
+    on_cpu += expect_among(expected, gpu.detect(views[i], all), GetParam().tolerance);
+    expect_among(expected, batch_candidates[i], GetParam().tolerance);
+    alone += expect_among(gpu.detect(views[i], kept), candidates, GetParam().tolerance);
+    in_batch += expect_among(batch[i], candidates, GetParam().tolerance);
+  }
+  RecordProperty("detections", fmt::format("CPU {}, alone {}, batch {}", on_cpu, alone, in_batch));
+  EXPECT_GT(on_cpu, 5);
+  EXPECT_NEAR(alone, on_cpu, 1 + on_cpu / 20);
+  EXPECT_NEAR(in_batch, on_cpu, 1 + on_cpu / 20);
+}
+
+using SeededDetr = test::GpuTest;
+
+TEST_F(SeededDetr, GivesTheCpusBoxesAloneAndInAMixedBatch) {
+  const test::TempFolder folder;
+  test::write_seeded_detr(folder.path(), test::kDetrResNet50, 1);
+  std::vector<Image> images;
+  for (const Size size : {Size{640, 480}, {320, 240}, {300, 300}}) {
+    const Tensor noise = test::random_tensor({size.height, size.width, 3}, size.width, 0, 255);
+    std::ranges::copy(noise.values<float>(),
+                      images.emplace_back(size.width, size.height).pixels().begin());
+  }
+  const std::vector<ImageView> views(images.begin(), images.end());
+  const DetectOptions all{.score = 0, .multi_label = true};
+  const Detector gpu(folder.path(), {.device = "cuda"});
+  const std::vector<Detections> batch = gpu.detect(views, all);
+  const std::vector<Detections> expected = Detector(folder.path()).detect(views, all);
+  for (std::size_t i = 0; i < views.size(); ++i) {
+    ASSERT_GE(expected[i].size(), 100);
+    for (const Detections& found : {gpu.detect(views[i], all), batch[i]}) {
+      EXPECT_EQ(found.size(), expected[i].size());
+      expect_among(found, expected[i], {});
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Shared, RealModels,
+    testing::Values(
+        RealModel{"yolo_fastest", "yolo-fastest-1.1/yolo-fastest-1.1.cfg"},
+        RealModel{"yolox_nano", "yolox-nano/yolox_nano.onnx"},
+        RealModel{"yolov5n", "yolov5n-fp16/yolov5n.onnx"},
+        RealModel{"yunet", "yunet-n/yunet_n_640_640.onnx"},
+        // Noise of one level in a photo moves this one's own results by 0.064 and to 0.836.
+        RealModel{"yolov8n_int8", "yolov8n-int8/yolov8n_int8.onnx", {0.1F, 0.8F}}),
+    testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace besra::cuda

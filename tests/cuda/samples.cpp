@@ -1,0 +1,239 @@
+#include "cuda/samples.hpp"
+
+#include "support/tensors.hpp"
+
+namespace besra::test {
+
+ValueId Sketch::input(Shape shape, float low, float high) {
+  inputs.push_back(random_tensor(std::move(shape), ++seed_, low, high));
+  return graph.add_input("input", type_of(inputs.back()));
+}
+
+ValueId Sketch::whole(Shape shape, int low, int high, DType dtype) {
+  const Tensor values = random_tensor(std::move(shape), ++seed_, low, high + 0.99F);
+  for (float& value : values.values<float>()) value = std::floor(value);
+  inputs.push_back(values.to(dtype));
+  return graph.add_input("whole", type_of(inputs.back()));
+}
+
+ValueId Sketch::constant(Shape shape, float low, float high) {
+  return graph.add_constant(random_tensor(std::move(shape), ++seed_, low, high));
+}
+
+void Sketch::show(ValueId id) {
+  std::vector<ValueId> outputs = graph.outputs();
+  outputs.push_back(id);
+  graph.set_outputs(outputs);
+}
+
+ValueId Sketch::show(Op op, std::vector<ValueId> operands) {
+  const ValueId first = add(std::move(op), std::move(operands));
+  for (const ValueId id : graph.producer(first)->outputs) show(id);
+  return first;
+}
+
+ValueId Sketch::conv(ValueId x, int64_t filters, int size, int stride, ValueId residual) {
+  const int64_t depth = graph.shape(x).back();
+  const float scale = 2.5F / std::sqrt(static_cast<float>(depth * size * size));
+  std::vector operands{x, constant({filters, depth, size, size}, -scale, scale),
+                       constant({filters})};
+  if (residual != kNoValue) operands.push_back(residual);
+  return add(
+      op::Conv{{{size, size}, {stride, stride}, {1, 1}, {size / 2, size / 2}, {size / 2, size / 2}},
+               1,
+               {op::Unary::kSilu},
+               residual == kNoValue ? op::Conv::kNoResidual : op::Conv::kAfterActivation},
+      operands);
+}
+
+ValueId Sketch::channels(ValueId x, int64_t first, int64_t count) {
+  op::Slice slice{Shape(graph.shape(x).size()), Shape(graph.shape(x).size(), 1), graph.shape(x)};
+  slice.start.back() = first;
+  slice.shape.back() = count;
+  return add(slice, {x});
+}
+
+namespace {
+
+using op::Binary;
+using op::Unary;
+
+/// As one output, because each output takes a kernel and each kernel takes time to compile.
+void show_joined(Sketch& s, std::vector<ValueId> ids) {
+  for (ValueId& id : ids) id = s.add(op::Reshape{{1, s.graph.type(id).size()}}, {id});
+  for (std::size_t first = 0; first < ids.size(); first += 16) {
+    s.show(op::Concat{1}, {ids.begin() + first, ids.begin() + std::min(first + 16, ids.size())});
+  }
+}
+
+void unary(Sketch& s) {
+  const ValueId x = s.input({3, 7}, -4, 4);
+  std::vector<ValueId> results;
+  for (int kind = Unary::kIdentity; kind <= Unary::kRound; ++kind) {
+    results.push_back(s.add(Unary{static_cast<Unary::Kind>(kind), 0.2F, 0.6F}, {x}));
+  }
+  show_joined(s, results);
+}
+
+void binary(Sketch& s) {
+  std::vector<ValueId> truths;
+  for (const bool is_whole : {false, true}) {
+    const ValueId a = is_whole ? s.whole({2, 1, 5}, -9, 9) : s.input({2, 1, 5}, -3, 3);
+    const ValueId b = is_whole ? s.whole({1, 3, 5}, -2, 3) : s.input({1, 3, 5}, -2, 2);
+    std::vector<ValueId> numbers;
+    for (int kind = Binary::kAdd; kind <= Binary::kLessEqual; ++kind) {
+      if (!is_whole && kind >= Binary::kAnd && kind <= Binary::kXor) continue;
+      (kind >= Binary::kEqual ? truths : numbers)
+          .push_back(s.add(Binary{static_cast<Binary::Kind>(kind)}, {a, b}));
+    }
+    numbers.push_back(s.add(op::Select{}, {truths.back(), a, b}));
+    show_joined(s, numbers);
+  }
+  truths.push_back(s.add(Binary{Binary::kXor}, {truths[1], truths[4]}));
+  show_joined(s, truths);
+}
+
+void types(Sketch& s) {
+  const ValueId x = s.input({2, 8}, -300, 300);
+  const ValueId scale = s.constant({1, 8}, 1, 2);
+  std::vector<ValueId> results;
+  for (const DType dtype : {DType::kU8, DType::kI8}) {
+    const ValueId zero = s.whole({1, 1}, 3, 100, dtype);
+    const ValueId steps = s.show(op::Quantize{}, {x, scale, zero});
+    results.push_back(s.add(op::Dequantize{}, {steps, scale, zero}));
+  }
+  for (const DType dtype : {DType::kI32, DType::kI16, DType::kBool}) {
+    results.push_back(s.add(op::Cast{DType::kF32}, {s.add(op::Cast{dtype}, {x})}));
+  }
+  show_joined(s, results);
+}
+
+void movement(Sketch& s) {
+  const ValueId x = s.input({2, 6, 5, 16});
+  const ValueId turned = s.show(op::Transpose{{0, 3, 1, 2}}, {x});
+  show_joined(s, {s.add(op::Slice{{1, 5, 0, 2}, {1, -2, 2, 3}, {1, 3, 3, 4}}, {x}),
+                  s.add(op::Pad{{0, 1, 2, 0}, {1, 0, 1, 8}, 0.5}, {x}),
+                  s.add(op::Expand{{2, 6, 5, 4}}, {s.channels(x, 3, 1)}),
+                  s.add(op::Transpose{{2, 0, 1}}, {s.add(op::Reshape{{8, 4, 30}}, {turned})}),
+                  s.add(op::Concat{2}, {x, x}), s.add(op::Gather{1}, {x, s.whole({2, 3}, -8, 8)}),
+                  s.add(op::GatherElements{3}, {x, s.whole({2, 6, 5, 3}, -16, 15)})});
+  s.show(op::ScatterElements{1}, {x, s.whole({2, 9, 5, 16}, -6, 5), s.input({2, 9, 5, 16})});
+}
+
+void odd_outputs(Sketch& s) {
+  const ValueId x = s.input({2, 3});
+  s.show(x);
+  s.show(s.constant({5}));
+  s.show(s.show(op::Reshape{{6}}, {x}));
+  const ValueId nothing = s.show(op::Slice{{0, 0}, {1, 1}, {2, 0}}, {x});
+  s.show(op::Reduce{op::Reduce::kSum, {1}}, {nothing});
+  s.show(Unary{Unary::kNeg}, {s.input({})});
+}
+
+void spatial(Sketch& s) {
+  const ValueId x = s.input({1, 7, 9, 8});
+  const op::Window window{{3, 2}, {2, 1}, {1, 2}, {1, 1}, {1, 0}};
+  std::vector<ValueId> results;
+  for (const auto kind : {op::Pool::kMax, op::Pool::kMean, op::Pool::kMeanWithPadding}) {
+    results.push_back(s.add(op::Pool{kind, window}, {x}));
+  }
+  results.push_back(s.add(op::Upsample{{2, 3}}, {x}));
+  results.push_back(
+      s.add(op::Resample{2}, {x, s.whole({4, 2}, 0, 8, DType::kI32), s.constant({4, 2})}));
+  const ValueId grid = s.input({1, 4, 3, 2}, -1.4F, 1.4F);
+  results.push_back(s.add(op::GridSample{}, {x, grid}));
+  results.push_back(s.add(op::GridSample{true, op::GridSample::kBorder, true}, {x, grid}));
+  results.push_back(s.add(op::GridSample{false, op::GridSample::kReflection}, {x, grid}));
+  results.push_back(
+      s.add(op::Conv{window, 2, {Unary::kRelu}}, {x, s.input({6, 4, 3, 2}), s.constant({6})}));
+  show_joined(s, results);
+}
+
+void lines(Sketch& s) {
+  const ValueId x = s.input({3, 50, 72}, -2, 2);
+  s.show(op::Softmax{2}, {x});
+  s.show(op::Softmax{1}, {x});
+  s.show(op::Reduce{op::Reduce::kMean, {0, 1}}, {x});
+  s.show(op::Reduce{op::Reduce::kMax, {1, 2}}, {x});
+  s.show(op::CumSum{1}, {s.whole({2, 45, 3}, -5, 5)});
+  const ValueId y = s.input({4, 3, 16}, 0.5F, 1.5F);
+  show_joined(s, {s.add(op::Softmax{2}, {y}), s.add(op::Softmax{1}, {y}),
+                  s.add(op::Reduce{op::Reduce::kProduct, {1}}, {y}),
+                  s.add(op::Reduce{op::Reduce::kMin, {2}}, {y})});
+  s.show(op::LayerNorm{}, {s.input({7, 100}), s.constant({100}), s.constant({100})});
+}
+
+void top_k(Sketch& s) {
+  s.show(op::TopK{1, 300}, {s.add(Unary{Unary::kRound}, {s.input({2, 5000}, -900, 900)})});
+  s.show(op::TopK{0, 40, false}, {s.whole({90, 2}, -20, 20)});
+  s.show(op::TopK{1, 2}, {s.input({70, 9})});
+}
+
+void products(Sketch& s) {
+  s.show(op::MatMul{}, {s.input({2, 37, 45}), s.input({1, 45, 70})});
+  s.show(op::MatMul{}, {s.input({40, 64}), s.add(op::Transpose{{1, 0}}, {s.input({24, 64})})});
+  s.show(op::MatMul{}, {s.input({3, 5, 4}), s.input({3, 4, 2})});
+}
+
+void attention(Sketch& s) {
+  const op::Transpose swap{{0, 2, 1}};
+  const ValueId keys = s.add(swap, {s.input({2, 75, 40})});
+  const ValueId scores =
+      s.add(Binary{Binary::kAdd},
+            {s.add(op::MatMul{}, {s.input({2, 21, 40}), keys}), s.input({1, 21, 75})});
+  s.show(op::MatMul{}, {s.add(op::Softmax{2}, {scores}), s.input({2, 75, 20})});
+  // Channels first, as in YOLO11.
+  const ValueId queries = s.add(swap, {s.input({2, 32, 48})});
+  const ValueId weights =
+      s.add(op::Softmax{2}, {s.add(op::MatMul{}, {queries, s.input({2, 32, 48})})});
+  s.show(op::MatMul{}, {s.input({2, 64, 48}), s.add(swap, {weights})});
+}
+
+/// A stem, a split block, a pool chain, and two branches that end in a head.
+void detector(Sketch& s) {
+  const ValueId stem =
+      s.conv(s.add(op::Transpose{{0, 2, 3, 1}}, {s.input({1, 3, 24, 20})}), 16, 3, 2);
+  const ValueId both = s.conv(stem, 32);
+  const ValueId second = s.channels(both, 16, 16);
+  const ValueId block = s.conv(
+      s.add(op::Concat{3}, {s.channels(both, 0, 16), second, s.conv(second, 16, 3, 1, second)}),
+      24);
+  std::vector<ValueId> pools{s.conv(block, 16, 3, 2)};
+  for (int i = 0; i < 3; ++i) {
+    pools.push_back(
+        s.add(op::Pool{op::Pool::kMax, {{5, 5}, {1, 1}, {1, 1}, {2, 2}, {2, 2}}}, {pools.back()}));
+  }
+  const ValueId coarse = s.conv(s.add(op::Concat{3}, pools), 16, 1, 1, s.constant({1, 6, 5, 16}));
+  const ValueId fine = s.add(op::Concat{3}, {s.add(op::Upsample{}, {coarse}), block});
+  s.show(s.conv(fine, 21));
+  s.show(op::Transpose{{0, 3, 1, 2}}, {s.conv(coarse, 21, 3)});
+}
+
+}  // namespace
+
+Sketch Sample::sketch() const {
+  Sketch result;
+  draw(result);
+  return result;
+}
+
+const std::vector<Sample>& samples() {
+  static const std::vector<Sample> all{{"unary", unary},
+                                       {"binary", binary},
+                                       {"types", types},
+                                       {"movement", movement},
+                                       {"odd_outputs", odd_outputs},
+                                       {"spatial", spatial},
+                                       {"lines", lines},
+                                       {"top_k", top_k},
+                                       {"products", products, true},
+                                       {"attention", attention, true},
+                                       {"detector", detector, true}};
+  return all;
+}
+
+Sketch sample_named(std::string_view name) {
+  return std::ranges::find(samples(), name, &Sample::name)->sketch();
+}
+
+}  // namespace besra::test
