@@ -5,9 +5,9 @@ namespace {
 
 class HostPipeline : public Pipeline {
  public:
-  HostPipeline(const DetectionGraph& source, std::unique_ptr<Program> program, ThreadPool& pool)
+  HostPipeline(const DetectionGraph& source, RunNetwork run, ThreadPool& pool)
       : source_(source),
-        program_(std::move(program)),
+        run_(std::move(run)),
         pool_(pool),
         inputs_(allocate(source.graph.types(source.graph.inputs()))),
         outputs_(allocate(source.graph.types(source.graph.outputs()))) {
@@ -20,14 +20,14 @@ class HostPipeline : public Pipeline {
       require(!images[i].on_device, ErrorCode::kInvalidArgument,
               "the image is on a GPU, but the detector runs on the CPU");
       const Placement placement = fill_inputs(source_, images[i], inputs_, pool_);
-      program_->run(inputs_, outputs_);
+      run_(inputs_, outputs_, selection);
       results[i] = decode(source_.decoding, output_data_, placement, selection);
     }
   }
 
  private:
   const DetectionGraph& source_;
-  std::unique_ptr<Program> program_;
+  RunNetwork run_;
   ThreadPool& pool_;
   std::vector<Tensor> inputs_;
   std::vector<Tensor> outputs_;
@@ -52,7 +52,16 @@ Placement fill_inputs(const DetectionGraph& graph, const ImageView& image, std::
 
 std::unique_ptr<Pipeline> make_host_pipeline(const DetectionGraph& graph,
                                              std::unique_ptr<Program> program, ThreadPool& pool) {
-  return std::make_unique<HostPipeline>(graph, std::move(program), pool);
+  const auto run = [shared = std::shared_ptr(std::move(program))](auto inputs, auto outputs,
+                                                                  const Selection&) {
+    shared->run(inputs, outputs);
+  };
+  return make_host_pipeline(graph, run, pool);
+}
+
+std::unique_ptr<Pipeline> make_host_pipeline(const DetectionGraph& graph, RunNetwork run,
+                                             ThreadPool& pool) {
+  return std::make_unique<HostPipeline>(graph, std::move(run), pool);
 }
 
 }  // namespace besra

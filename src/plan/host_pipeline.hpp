@@ -9,8 +9,14 @@ namespace besra {
 Placement fill_inputs(const DetectionGraph& graph, const ImageView& image, std::span<Tensor> inputs,
                       ThreadPool& pool);
 
-/// A pipeline that pre-processes and decodes on the host, around `program`, which is the compiled
-/// `graph.graph`. `graph` must outlive it.
+/// Writes at least as much of the outputs as decode() reads under the selection.
+using RunNetwork = std::function<void(std::span<const Tensor> inputs,
+                                      std::span<const Tensor> outputs, const Selection&)>;
+
+/// A pipeline that pre-processes and decodes on the host. `graph` must outlive it.
+std::unique_ptr<Pipeline> make_host_pipeline(const DetectionGraph& graph, RunNetwork run,
+                                             ThreadPool& pool);
+/// The same around `program`, which is the compiled `graph.graph`.
 std::unique_ptr<Pipeline> make_host_pipeline(const DetectionGraph& graph,
                                              std::unique_ptr<Program> program, ThreadPool& pool);
 

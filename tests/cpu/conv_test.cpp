@@ -1,3 +1,5 @@
+#include <set>
+
 #include "trial.hpp"
 
 namespace besra::test {
@@ -128,6 +130,7 @@ constexpr double kWinogradError = 2e-4;
 
 TEST(WinogradConv, EveryScheme) {
   const auto schemes = cpu::Machine(Isa::kBaseline).winograd;
+  std::set<std::string> kernels;
   for (unsigned seed = 0; seed < 24 * schemes.size(); ++seed) {
     Trial trial(seed);
     const std::size_t index = seed % schemes.size();
@@ -141,11 +144,17 @@ TEST(WinogradConv, EveryScheme) {
     op::Window window = same(3, schemes[index].stride);
     window.pad_before = {trial.pick({0, 1, 1, 3}), trial.pick({0, 1, 1, 3})};
     window.pad_after = {trial.pick(0, 2), trial.pick(0, 2)};
-    const Shape shape = image_for(trial, window, is_large ? 40 : 18, trial.pick(1, 36));
+    const Shape shape = image_for(trial, window, is_large ? 40 : trial.pick({6, 18}),
+                                  trial.pick(1, is_large ? 20 : 70));
     const ValueId y =
         any_conv(trial, shape, is_large ? trial.pick(20, 140) : trial.pick(1, 36), window);
     ASSERT_TRUE(trial.agrees({y}, kWinogradError)) << seed;
-    EXPECT_THAT(trial.kernels, Contains(HasSubstr(std::string(schemes[index].name))));
+    kernels.insert(trial.kernels.begin(), trial.kernels.end());
+  }
+  for (const cpu::WinogradScheme& scheme : schemes) {
+    for (const char* when : {"", " per run", " per task"}) {
+      EXPECT_THAT(kernels, Contains(fmt::format("conv winograd {}{}", scheme.name, when)));
+    }
   }
 }
 

@@ -1,6 +1,6 @@
 #include "backends/cpu/cpu.hpp"
 
-#include "backends/cpu/program.hpp"
+#include "backends/cpu/lazy_branches.hpp"
 #include "plan/host_pipeline.hpp"
 
 namespace besra {
@@ -27,7 +27,9 @@ class CpuBackend final : public Backend {
   }
 
   std::unique_ptr<Pipeline> compile(const DetectionGraph& graph) override {
-    return make_host_pipeline(graph, compile(graph.graph), pool_);
+    const auto network =
+        std::make_shared<cpu::LazyNetwork>(graph.graph, graph.decoding, machine_, pool_, *weights_);
+    return make_host_pipeline(graph, std::bind_front(&cpu::LazyNetwork::run, network), pool_);
   }
 
   std::unique_ptr<Backend> clone() const override {

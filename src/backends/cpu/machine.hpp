@@ -22,7 +22,7 @@ struct Machine {
   int64_t l2_bytes;  ///< Of one core.
   /// Winograd's weights are several times the model's. Those past this much in one program are not
   /// kept, but made again by each run.
-  int64_t winograd_weight_budget = int64_t{96} << 20;
+  int64_t winograd_weight_budget = int64_t{40} << 20;
   /// Scales the estimated time of Winograd's convolutions: at 0 they run wherever they can.
   double winograd_cost_factor = 1;
 };

@@ -5,7 +5,6 @@
 #include <numeric>
 
 #include "backends/cpu/rewrites.hpp"
-#include "backends/cpu/step.hpp"
 #include "plan/memory_plan.hpp"
 #include "reference/reference.hpp"
 
@@ -70,157 +69,139 @@ std::vector<int> reuse_residuals(const Graph& graph, Storage& storage) {
   return hosts;
 }
 
-class CpuProgram final : public Program {
- public:
-  CpuProgram(const Graph& graph, const Machine& machine, ThreadPool& pool, WeightCache& weights)
-      : pool_(pool),
-        workers_(pool.size()),
-        addresses_(graph.values().size()),
-        outputs_(graph.outputs()) {
-    const auto is_strided = [&](const Node& node) { return takes_strided_rows(graph, node); };
-    Storage storage = assign_storage(graph, {.takes_strided_rows = is_strided});
-    int64_t budget = machine.winograd_weight_budget;
-    for (int i = 0; i < std::ssize(graph.nodes()); ++i) {
-      const Node& node = graph.nodes()[i];
-      const auto is_empty = [&](ValueId id) { return graph.type(id).size() == 0; };
-      if (storage.is_free[i] || std::ranges::all_of(node.outputs, is_empty)) continue;
-      Step step = make_any_step({graph, node, storage, machine, pool, weights, budget});
-      stages_.push_back(
-          {node, i, std::move(step), graph.type(node.output()), count_flops(graph, node)});
-      keep_constants_of(graph, node);
-    }
-    for (const ValueId id : outputs_) keep_constant(graph, id);
-    place_values(graph, storage);
-  }
-
-  void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs) override {
-    const FlushDenormals flush;
-    bind(inputs, outputs);
-    for (const Stage& stage : stages_) run_stage(stage);
-    copy_remaining(outputs);
-  }
-
-  std::vector<StepTime> profile(std::span<const Tensor> inputs,
-                                std::span<const Tensor> outputs) override {
-    using Clock = std::chrono::steady_clock;
-    std::vector<StepTime> times;
-    times.reserve(stages_.size());
-    for (const Stage& stage : stages_) {
-      times.push_back({stage.node.name, stage.step.kernel, stage.output, stage.flops});
-    }
-    const FlushDenormals flush;
-    bind(inputs, outputs);
-    for (std::size_t i = 0; i < stages_.size(); ++i) {
-      const Clock::time_point start = Clock::now();
-      run_stage(stages_[i]);
-      times[i].milliseconds =
-          std::chrono::duration<double, std::milli>(Clock::now() - start).count();
-    }
-    copy_remaining(outputs);
-    return times;
-  }
-
- private:
-  struct Stage {
-    Node node;
-    int index = 0;  ///< Of the node.
-    Step step;
-    TensorType output;
-    double flops = 0;
-    std::byte* shared_scratch = nullptr;
-  };
-
-  /// A value in the caller's memory.
-  struct External {
-    ValueId value = kNoValue;
-    int input = -1;
-    int output = -1;
-    std::size_t offset = 0;
-  };
-
-  void keep_constant(const Graph& graph, ValueId id) {
-    if (!graph.constant(id)) return;
-    addresses_[id] = graph.constant(id).data();
-    constants_.push_back(graph.constant(id));
-  }
-
-  /// Weights that have been packed are not kept, so that their source can be freed.
-  void keep_constants_of(const Graph& graph, const Node& node) {
-    const bool is_packed = is_any_of<op::Conv>(node) && has_constant_weights(graph, node);
-    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-      if (!is_packed || i == 0 || i == 3) keep_constant(graph, node.inputs[i]);
-    }
-  }
-
-  void place_values(const Graph& graph, Storage& storage) {
-    const std::vector<int> hosts = reuse_residuals(graph, storage);
-    std::vector<Lifetime> lifetimes;
-    for (std::size_t i = 0; i < storage.buffers.size(); ++i) {
-      const Storage::Buffer& buffer = storage.buffers[i];
-      const bool needs_room = hosts[i] == i && buffer.input < 0 && buffer.output < 0;
-      lifetimes.push_back(
-          {needs_room ? buffer.type.byte_size() : 0, buffer.first_node, buffer.last_node});
-    }
-    std::size_t worker_bytes = 0;
-    for (const Stage& stage : stages_) {
-      lifetimes.push_back({stage.step.shared_bytes, stage.index, stage.index});
-      worker_bytes = std::max<std::size_t>(worker_bytes, round_up(stage.step.worker_bytes, 4096));
-    }
-    const MemoryPlan plan = plan_memory(lifetimes, kCacheLine);
-
-    arena_ = allocate_pages(worker_bytes * workers_.size() + plan.bytes);
-    std::byte* next = arena_.get();
-    for (Worker& worker : workers_) worker.scratch = std::exchange(next, next + worker_bytes);
-    for (std::size_t i = 0; i < stages_.size(); ++i) {
-      stages_[i].shared_scratch = next + plan.offsets[storage.buffers.size() + i];
-    }
-    for (ValueId id = 0; id < std::ssize(addresses_); ++id) {
-      const View& view = storage.views[id];
-      if (view.buffer < 0) continue;
-      const Storage::Buffer& buffer = storage.buffers[view.buffer];
-      const std::size_t offset = view.offset * size_of(buffer.type.dtype);
-      if (buffer.input >= 0 || buffer.output >= 0) {
-        externals_.push_back({id, buffer.input, buffer.output, offset});
-      } else {
-        addresses_[id] = next + plan.offsets[hosts[view.buffer]] + offset;
-      }
-    }
-  }
-
-  void bind(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
-    for (const External& external : externals_) {
-      const Tensor& tensor =
-          external.input >= 0 ? inputs[external.input] : outputs[external.output];
-      addresses_[external.value] = static_cast<std::byte*>(tensor.data()) + external.offset;
-    }
-  }
-
-  void run_stage(const Stage& stage) {
-    for (Worker& worker : workers_) {
-      if (worker.prepared != -1) worker.prepared = -1;
-    }
-    stage.step.run({stage.node, addresses_, workers_, pool_, stage.shared_scratch});
-  }
-
-  /// The outputs that are constants, inputs or repeats.
-  void copy_remaining(std::span<const Tensor> outputs) const {
-    for (std::size_t i = 0; i < outputs_.size(); ++i) {
-      const void* value = addresses_[outputs_[i]];
-      if (value != outputs[i].data()) std::memcpy(outputs[i].data(), value, outputs[i].byte_size());
-    }
-  }
-
-  ThreadPool& pool_;
-  std::vector<Worker> workers_;
-  std::vector<void*> addresses_;
-  std::vector<ValueId> outputs_;
-  std::vector<Stage> stages_;
-  std::vector<External> externals_;
-  std::vector<Tensor> constants_;
-  std::shared_ptr<std::byte> arena_;
-};
-
 }  // namespace
+
+CpuProgram::CpuProgram(const Graph& graph, const Machine& machine, ThreadPool& pool,
+                       WeightCache& weights)
+    : pool_(pool),
+      workers_(pool.size()),
+      addresses_(graph.values().size()),
+      outputs_(graph.outputs()) {
+  const auto is_strided = [&](const Node& node) { return takes_strided_rows(graph, node); };
+  Storage storage = assign_storage(graph, {.takes_strided_rows = is_strided});
+  const std::vector<int> uses = graph.use_counts();
+  int64_t budget = machine.winograd_weight_budget;
+  for (int i = 0; i < std::ssize(graph.nodes()); ++i) {
+    const Node& node = graph.nodes()[i];
+    const auto is_empty = [&](ValueId id) { return graph.type(id).size() == 0; };
+    if (storage.is_free[i] || std::ranges::all_of(node.outputs, is_empty)) continue;
+    Step step = make_any_step({graph, node, storage, machine, pool, weights, budget});
+    stages_.push_back({node, i, std::move(step), graph.type(node.output()),
+                       count_flops(graph, node),
+                       uses[node.output()] > std::ranges::count(outputs_, node.output())});
+    keep_constants_of(graph, node);
+  }
+  for (const ValueId id : outputs_) keep_constant(graph, id);
+  place_values(graph, storage);
+}
+
+void CpuProgram::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
+  run(inputs, outputs, [](int) { return nullptr; });
+}
+
+void CpuProgram::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+                     const Demand& demand) {
+  bind(inputs, outputs);
+  for (const Stage& stage : stages_) run_stage(stage, demand(stage.index));
+  copy_remaining(outputs);
+}
+
+std::vector<StepTime> CpuProgram::profile(std::span<const Tensor> inputs,
+                                          std::span<const Tensor> outputs) {
+  using Clock = std::chrono::steady_clock;
+  std::vector<StepTime> times;
+  times.reserve(stages_.size());
+  for (const Stage& stage : stages_) {
+    times.push_back({stage.node.name, stage.step.kernel, stage.output, stage.flops});
+  }
+  bind(inputs, outputs);
+  for (std::size_t i = 0; i < stages_.size(); ++i) {
+    const Clock::time_point start = Clock::now();
+    run_stage(stages_[i], nullptr);
+    times[i].milliseconds = std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+  }
+  copy_remaining(outputs);
+  return times;
+}
+
+void CpuProgram::keep_constant(const Graph& graph, ValueId id) {
+  if (!graph.constant(id)) return;
+  addresses_[id] = graph.constant(id).data();
+  constants_.push_back(graph.constant(id));
+}
+
+/// Weights that have been packed are not kept, so that their source can be freed.
+void CpuProgram::keep_constants_of(const Graph& graph, const Node& node) {
+  const bool is_packed = is_any_of<op::Conv>(node) && has_constant_weights(graph, node);
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+    if (!is_packed || i == 0 || i == 3) keep_constant(graph, node.inputs[i]);
+  }
+}
+
+void CpuProgram::place_values(const Graph& graph, Storage& storage) {
+  const std::vector<int> hosts = reuse_residuals(graph, storage);
+  std::vector<Lifetime> lifetimes;
+  for (std::size_t i = 0; i < storage.buffers.size(); ++i) {
+    const Storage::Buffer& buffer = storage.buffers[i];
+    const bool needs_room = hosts[i] == i && buffer.input < 0 && buffer.output < 0;
+    lifetimes.push_back(
+        {needs_room ? buffer.type.byte_size() : 0, buffer.first_node, buffer.last_node});
+  }
+  std::size_t worker_bytes = 0;
+  for (const Stage& stage : stages_) {
+    lifetimes.push_back({stage.step.shared_bytes, stage.index, stage.index});
+    worker_bytes = std::max<std::size_t>(worker_bytes, round_up(stage.step.worker_bytes, 4096));
+  }
+  const MemoryPlan plan = plan_memory(lifetimes, kCacheLine);
+
+  arena_ = allocate_pages(worker_bytes * workers_.size() + plan.bytes);
+  std::byte* next = arena_.get();
+  for (Worker& worker : workers_) worker.scratch = std::exchange(next, next + worker_bytes);
+  for (std::size_t i = 0; i < stages_.size(); ++i) {
+    stages_[i].shared_scratch = next + plan.offsets[storage.buffers.size() + i];
+  }
+  for (ValueId id = 0; id < std::ssize(addresses_); ++id) {
+    const View& view = storage.views[id];
+    if (view.buffer < 0) continue;
+    const Storage::Buffer& buffer = storage.buffers[view.buffer];
+    const std::size_t offset = view.offset * size_of(buffer.type.dtype);
+    if (buffer.input >= 0 || buffer.output >= 0) {
+      externals_.push_back({id, buffer.input, buffer.output, offset});
+    } else {
+      addresses_[id] = next + plan.offsets[hosts[view.buffer]] + offset;
+    }
+  }
+}
+
+void CpuProgram::bind(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
+  for (const External& external : externals_) {
+    const Tensor& tensor = external.input >= 0 ? inputs[external.input] : outputs[external.output];
+    addresses_[external.value] = static_cast<std::byte*>(tensor.data()) + external.offset;
+  }
+}
+
+void CpuProgram::run_stage(const Stage& stage, const std::uint8_t* wanted) {
+  const FlushDenormals flush;
+  const Frame frame{stage.node, addresses_, workers_, pool_, stage.shared_scratch, wanted};
+  if (wanted != nullptr && stage.is_read) {
+    // A Winograd tile mixes the pixels that it needs with their neighbours, which must be harmless.
+    frame.parallel_ranges(stage.output.size(), 1, [&](int64_t first, int64_t end, Worker&) {
+      std::fill(frame.output() + first, frame.output() + end, 0.0F);
+    });
+  }
+  for (Worker& worker : workers_) {
+    if (worker.prepared != -1) worker.prepared = -1;
+  }
+  stage.step.run(frame);
+}
+
+/// The outputs that are constants, inputs or repeats.
+void CpuProgram::copy_remaining(std::span<const Tensor> outputs) const {
+  for (std::size_t i = 0; i < outputs_.size(); ++i) {
+    const void* value = addresses_[outputs_[i]];
+    if (value != outputs[i].data()) std::memcpy(outputs[i].data(), value, outputs[i].byte_size());
+  }
+}
 
 std::vector<Tensor> Frame::tensors(std::span<const ValueId> ids,
                                    std::span<const TensorType> types) const {

@@ -30,6 +30,8 @@ struct Frame {
   std::span<Worker> workers;
   ThreadPool& pool;
   std::byte* shared_scratch;
+  /// If set, a convolution may leave out the output pixels that have a zero here.
+  const std::uint8_t* wanted = nullptr;
 
   template <class T = float>
   T* input(int index) const {

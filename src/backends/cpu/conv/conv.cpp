@@ -1,6 +1,8 @@
 // The choice of a convolution's algorithm, and what the algorithms share.
 #include "backends/cpu/conv/conv.hpp"
 
+#include "backends/cpu/conv/winograd.hpp"
+
 namespace besra::cpu {
 
 Region Image::region(const float* start, int64_t first, int64_t count) const {
@@ -13,6 +15,13 @@ Interval steps_inside(int64_t start, int64_t step, int64_t count, int64_t extent
   const int64_t first = start >= 0 ? 0 : std::min(count, ceil_div(-start, step));
   if (start + (count - 1) * step < extent) return {first, count};
   return {first, std::max(first, start >= extent ? 0 : ceil_div(extent - start, step))};
+}
+
+Interval wanted_part(const Frame& frame, Interval pixels) {
+  if (frame.wanted == nullptr) return pixels;
+  while (pixels.size() > 0 && frame.wanted[pixels.first] == 0) ++pixels.first;
+  while (pixels.size() > 0 && frame.wanted[pixels.end - 1] == 0) --pixels.end;
+  return pixels;
 }
 
 Epilogue::Epilogue(const Site& site)
@@ -69,7 +78,7 @@ Step make_step(const Site& site, const op::Conv& conv) {
   if (conv.groups > 1 && conv.groups == weights[0] && weights[1] == 1) {
     return make_depthwise_conv(site);
   }
-  const WinogradChoice winograd = choose_winograd(site);
+  const WinogradPlan winograd = plan_winograd(site);
   if (winograd.scheme != nullptr &&
       winograd.cost * site.machine.winograd_cost_factor < direct_cost(site)) {
     return make_winograd_conv(site, winograd);

@@ -70,19 +70,12 @@ class Agenda {
   int64_t share_ = 0;
 };
 
+/// `pixels` without those at either end that the frame does not want.
+Interval wanted_part(const Frame& frame, Interval pixels);
+
 Step make_depthwise_conv(const Site& site);
 Step make_direct_conv(const Site& site);
-/// Estimates are in vector multiply-adds, for one image on one core.
+/// An estimate of the time, in vector multiply-adds on one core.
 double direct_cost(const Site& site);
-
-struct WinogradChoice {
-  const WinogradScheme* scheme = nullptr;
-  bool keeps_weights = false;  ///< Otherwise each run transforms them.
-  double cost = 0;
-};
-
-/// The scheme is null if none fits the convolution.
-WinogradChoice choose_winograd(const Site& site);
-Step make_winograd_conv(const Site& site, const WinogradChoice& choice);
 
 }  // namespace besra::cpu

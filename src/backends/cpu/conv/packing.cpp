@@ -13,7 +13,8 @@ Panels::Panels(int64_t columns, const GemmKernels& gemm) : columns_(columns) {
     panels_.push_back({column, width, std::min(width, columns - column), gemm.multiply[size]});
     column += width;
   }
-  const int64_t band_count = std::clamp<int64_t>(padded_columns() / kWidestPanel, 1, count);
+  const int64_t band_count =
+      std::clamp(padded_columns() / kWidestPanel, ceil_div(count, kMostBandPanels), count);
   for (int64_t i = 0; i < band_count; ++i) {
     Band band{i * count / band_count, (i + 1) * count / band_count};
     const Panel& last = panels_[band.end_panel - 1];

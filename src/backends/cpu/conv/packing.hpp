@@ -14,6 +14,8 @@ struct Panel {
   GemmKernels::Multiply multiply = nullptr;
 };
 
+constexpr int kMostBandPanels = 8;
+
 /// Neighbouring panels, which one task computes from the same input.
 struct Band {
   int64_t first_panel = 0;

@@ -45,6 +45,15 @@ struct Streams {
   Stream output;
 };
 
+HWY_INLINE void accumulate(V& sum, V a, V b) {
+#if HWY_TARGET == HWY_AVX2
+  // With one register to spare, GCC moves the sums about and spills them, which costs a tenth.
+  asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
+#else
+  sum = fma(a, b, sum);
+#endif
+}
+
 template <int kRows, int kVectors>
 HWY_INLINE void add_products(const float* const (&a)[kRows], int64_t k, const float* b,
                              V (&sums)[kRows][kVectors]) {
@@ -55,7 +64,7 @@ HWY_INLINE void add_products(const float* const (&a)[kRows], int64_t k, const fl
   for (int i = 0; i < kRows; ++i) {
     const V x = splat(a[i][k]);
     BESRA_UNROLL
-    for (int j = 0; j < kVectors; ++j) sums[i][j] = fma(x, weights[j], sums[i][j]);
+    for (int j = 0; j < kVectors; ++j) accumulate(sums[i][j], x, weights[j]);
   }
 }
 
@@ -114,11 +123,9 @@ HWY_NOINLINE void multiply_tiles(const Product& p, int64_t first, int64_t end, S
 }
 
 template <int kVectors, int... kIndex>
-HWY_INLINE void multiply_short_tile(const Product& p, int first, int rows, Streams& streams,
-                                    std::integer_sequence<int, kIndex...>) {
-  static constexpr void (*kByRows[])(const Product&, int64_t, int64_t,
-                                     Streams&) = {&multiply_tiles<kIndex + 1, kVectors>...};
-  if (rows > 0) kByRows[rows - 1](p, first, first + rows, streams);
+HWY_INLINE auto tiles_by_rows(int rows, std::integer_sequence<int, kIndex...>) {
+  static constexpr std::array kByRows{&multiply_tiles<kIndex + 1, kVectors>...};
+  return kByRows[rows - 1];
 }
 
 template <int kVectors>
@@ -130,14 +137,13 @@ void multiply(const Product& p, int rows) {
   Streams streams{
       {p.next_weights, p.b, share / 2}, {p.next_input, p.b, share}, {p.next_output, p.b, share}};
 
-  // A tile of few rows cannot hide the latency of its sums, so the last two share their rows.
-  const int whole = rows % kRows == 0 ? rows : std::max(tiles - 2, 0) * kRows;
-  if (whole > 0) multiply_tiles<kRows, kVectors>(p, 0, whole, streams);
-  const int rest = rows - whole;
-  const int first = rest > kRows ? rest / 2 : 0;
+  // A tile of few rows cannot hide the latency of its sums, so all have nearly the same number.
   constexpr auto kAll = std::make_integer_sequence<int, kRows>();
-  multiply_short_tile<kVectors>(p, whole, first, streams, kAll);
-  multiply_short_tile<kVectors>(p, whole + first, rest - first, streams, kAll);
+  if (tiles * kRows == rows) return multiply_tiles<kRows, kVectors>(p, 0, rows, streams);
+  const int fewer = rows / tiles;
+  const int split = rows % tiles * (fewer + 1);
+  if (split > 0) tiles_by_rows<kVectors>(fewer + 1, kAll)(p, 0, split, streams);
+  tiles_by_rows<kVectors>(fewer, kAll)(p, split, rows, streams);
 }
 
 double saturate(int64_t rounds) {

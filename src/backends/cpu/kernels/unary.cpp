@@ -2,6 +2,7 @@
 #include "backends/cpu/kernels/unary.hpp"
 
 #include <cmath>
+#include <utility>
 
 #include "core/simd.hpp"
 #undef HWY_TARGET_INCLUDE
@@ -16,8 +17,20 @@ namespace {
 
 using enum op::Unary::Kind;
 
-/// x / (1 + 2^power).
-HWY_INLINE V gate(V x, V power) { return x / (splat(1) + exp2(power)); }
+/// 1 / (1 + e^-x), within 1e-6 of its value. With e^-x as 2^whole times a quotient of quadratics,
+/// one division serves for both.
+HWY_INLINE V sigmoid(V x) {
+  constexpr float kMagic = 0x1.8p23F + 127;  // A sum with it has a biased exponent in its low bits.
+  x = clamp(x, -88.7F, 87);
+  const V biased = fma(x, -kLog2E, kMagic);
+  const V fraction = fma(x, splat(-kLog2E), splat(kMagic) - biased);
+  const V scale =
+      hn::BitCast(Tag(), hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Tag>(), biased)));
+  const V even = fma(fraction, fraction, splat(25.039113F));
+  const V above = fma(fraction, splat(8.6778411F), even);
+  const V below = fma(fraction, splat(-8.6778411F), even);
+  return below / fma(scale, above, below);
+}
 
 HWY_INLINE V mish(V x) {
   // tanh(log(1 + e)) is n / (n + 2) with n = e (e + 2), and rounds to 1 long before n overflows.
@@ -42,7 +55,7 @@ HWY_INLINE V gelu(V x) {
 }
 
 HWY_INLINE V tanh(V x) {
-  const V far = splat(1) - gate(splat(2), x * splat(2 * kLog2E));
+  const V far = fma(sigmoid(x + x), 2, -1);
   // That difference cancels near zero, where the series does not.
   const V square = x * x;
   const V series = fma(fma(square, -17.0F / 315, 2.0F / 15), square, splat(-1.0F / 3));
@@ -81,15 +94,15 @@ HWY_INLINE V apply(const op::Unary& f, V x) {
   if constexpr (kKind == kRelu) return at_least(x, splat(0));
   if constexpr (kKind == kLeakyRelu) return hn::IfThenElse(x < splat(0), x * splat(f.alpha), x);
   if constexpr (kKind == kClip) return clamp(x, f.alpha, f.beta);
-  if constexpr (kKind == kSigmoid) return gate(splat(1), x * splat(-kLog2E));
-  if constexpr (kKind == kSilu) return gate(x, x * splat(-kLog2E));
+  if constexpr (kKind == kSigmoid) return sigmoid(x);
+  if constexpr (kKind == kSilu) return x * sigmoid(x);
   if constexpr (kKind == kMish) return mish(x);
   if constexpr (kKind == kHardSigmoid) return clamp(fma(x, f.alpha, f.beta), 0, 1);
   if constexpr (kKind == kHardSwish) return x * clamp(fma(x, 1.0F / 6, 0.5F), 0, 1);
   if constexpr (kKind == kGelu) return gelu(x);
   if constexpr (kKind == kGeluTanh) {
-    constexpr float kScale = -2 * 0.79788456F * kLog2E;
-    return gate(x, x * fma(x * x, kScale * 0.044715F, kScale));
+    constexpr float kScale = 2 * 0.79788456F;
+    return x * sigmoid(x * fma(x * x, kScale * 0.044715F, kScale));
   }
   if constexpr (kKind == kElu) {
     return hn::IfThenElse(x < splat(0), fma(exp(x), f.alpha, -f.alpha), x);
@@ -110,30 +123,39 @@ HWY_INLINE V apply(const op::Unary& f, V x) {
   return x;
 }
 
-template <op::Unary::Kind kKind, class Lanes>
+template <op::Unary::Kind kKind, bool kResidual, class Lanes>
 HWY_INLINE void apply_at(const op::Unary& f, const UnaryBlock& row, int64_t i, const Lanes& lanes) {
   V x = lanes.load(row.in + i);
-  if (row.before != nullptr) x = x + lanes.load(row.before + i);
+  if (kResidual && row.before != nullptr) x = x + lanes.load(row.before + i);
   x = apply<kKind>(f, x);
-  if (row.after != nullptr) x = x + lanes.load(row.after + i);
+  if (kResidual && row.after != nullptr) x = x + lanes.load(row.after + i);
   lanes.store(x, row.out + i);
 }
 
-template <op::Unary::Kind kKind>
-void apply_to_block(const op::Unary& unary, const UnaryBlock& block) {
-  // Copies, which the stores cannot alias.
-  const op::Unary f = unary;
-  UnaryBlock row = block;
+/// Takes copies, which the stores cannot alias.
+template <op::Unary::Kind kKind, bool kResidual>
+HWY_INLINE void apply_to_rows(const op::Unary f, UnaryBlock row) {
   const int64_t body = row.columns / kLanes * kLanes;
   const Partial tail(row.columns - body);
   for (int64_t r = 0; r < row.rows; ++r) {
-    for (int64_t i = 0; i < body; i += kLanes) apply_at<kKind>(f, row, i, Whole());
-    if (body < row.columns) apply_at<kKind>(f, row, body, tail);
+    for (int64_t i = 0; i < body; i += kLanes) apply_at<kKind, kResidual>(f, row, i, Whole());
+    if (body < row.columns) apply_at<kKind, kResidual>(f, row, body, tail);
     row.in += row.in_stride;
     row.out += row.out_stride;
-    if (row.before != nullptr) row.before += row.residual_stride;
-    if (row.after != nullptr) row.after += row.residual_stride;
+    if (kResidual && row.before != nullptr) row.before += row.residual_stride;
+    if (kResidual && row.after != nullptr) row.after += row.residual_stride;
   }
+}
+
+template <op::Unary::Kind kKind>
+void apply_to_block(const op::Unary& f, const UnaryBlock& given) {
+  UnaryBlock block = given;
+  const bool has_residual = block.before != nullptr || block.after != nullptr;
+  if (block.in_stride == block.columns && block.out_stride == block.columns &&
+      (!has_residual || block.residual_stride == block.columns)) {
+    block.columns *= std::exchange(block.rows, 1);
+  }
+  has_residual ? apply_to_rows<kKind, true>(f, block) : apply_to_rows<kKind, false>(f, block);
 }
 
 template <op::Unary::Kind... kKinds>

@@ -33,35 +33,38 @@ HWY_INLINE V fma(V a, float b, float c) { return hn::MulAdd(a, splat(b), splat(c
 /// The first `count` lanes of a vector. Memory past them is neither read nor written.
 class Partial {
  public:
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
-  HWY_INLINE explicit Partial(int64_t count) : mask_(hn::FirstN(Tag(), count)) {}
-  HWY_INLINE V load(const float* from) const { return hn::MaskedLoad(mask_, Tag(), from); }
-  HWY_INLINE void store(V v, float* to) const { hn::BlendedStore(v, mask_, Tag(), to); }
-#else
   HWY_INLINE explicit Partial(int64_t count) : mask_(hn::FirstN(Tag(), count)), count_(count) {}
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  HWY_INLINE V load(const float* from) const { return hn::MaskedLoad(mask_, Tag(), from); }
+#else
   HWY_INLINE V load(const float* from) const {
     float lanes[kLanes];
     BESRA_UNROLL
     for (int i = 0; i < kLanes; ++i) lanes[i] = i < count_ ? from[i] : 0;
     return hn::LoadU(Tag(), lanes);
   }
+#endif
   HWY_INLINE void store(V v, float* to) const {
+#if HWY_TARGET == HWY_AVX3
+    hn::BlendedStore(v, mask_, Tag(), to);
+#else
+    // AVX2 has a masked store, but AMD's cores take dozens of cycles over it.
     float lanes[kLanes];
     hn::StoreU(v, Tag(), lanes);
     BESRA_UNROLL
-    for (int i = 0; i < kLanes; ++i) {
-      if (i < count_) to[i] = lanes[i];
+    for (int size = kLanes; size > 0; size /= 2) {
+      const int64_t at = count_ & -2 * size;
+      if ((count_ & size) != 0)
+        __builtin_memcpy(to + at, lanes + at % kLanes, size * sizeof(float));
     }
-  }
 #endif
+  }
   /// With `rest` in the other lanes.
   HWY_INLINE V keep(V v, V rest) const { return hn::IfThenElse(mask_, v, rest); }
 
  private:
   hn::Mask<Tag> mask_;
-#if HWY_TARGET != HWY_AVX3 && HWY_TARGET != HWY_AVX2
   int64_t count_;
-#endif
 };
 
 /// All the lanes, so that one template serves the body of a row and its tail.

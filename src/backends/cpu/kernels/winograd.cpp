@@ -2,6 +2,7 @@
 #include "backends/cpu/kernels/winograd.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "core/simd.hpp"
 #undef HWY_TARGET_INCLUDE
@@ -206,46 +207,56 @@ void transform_output(const float* positions, int64_t stride, int64_t channels,
   }
 }
 
-HWY_INLINE V mix(const std::array<float, 3>& factors, V a, V b, V c) {
-  return fma(splat(factors[0]), a, fma(splat(factors[1]), b, splat(factors[2]) * c));
+/// Each kind's weight, as a sum over the three taps.
+template <class Line>
+constexpr auto kTapWeights = [] {
+  std::array<std::array<float, 3>, Line::kKinds> weights{};
+  for (int kind = 0; kind < Line::kKinds; ++kind) {
+    for (int tap = 0; tap < 3; ++tap) weights[kind][tap] = Line::tap_weight(kind, tap);
+  }
+  return weights;
+}();
+
+/// For factors that are known when compiling. Opposite points share the sum of the outer taps.
+HWY_INLINE V mix(const std::array<float, 3>& factors, const V (&g)[3]) {
+  if (factors[0] == 0 && factors[2] == 0) return splat(factors[1]) * g[1];
+  V sum = factors[0] == 0 ? splat(factors[2]) * g[2] : splat(factors[0]) * g[0];
+  if (factors[0] != 0 && factors[2] != 0) sum = add_scaled(sum, factors[2], g[2]);
+  return factors[1] == 0 ? sum : add_scaled(sum, factors[1], g[1]);
 }
 
-void transform_weights(const WinogradScheme& scheme, const float* in, int64_t in_stride,
-                       int64_t count, float* out, int64_t out_stride) {
-  // A row of positions at a time keeps the streams of stores few; a chunk keeps the taps in L1.
-  constexpr int64_t kChunk = 512;
-  for (int64_t first = 0; first < count; first += kChunk) {
-    for (int y = 0; y < scheme.kinds; ++y) {
-      for (int64_t i = first; i < std::min(first + kChunk, count); i += kLanes) {
-        V g[9];
-        load_line(in + i, in_stride, g);
-        const V left = mix(scheme.taps[y], g[0], g[3], g[6]);
-        const V middle = mix(scheme.taps[y], g[1], g[4], g[7]);
-        const V right = mix(scheme.taps[y], g[2], g[5], g[8]);
-        for (int x = 0; x < scheme.kinds; ++x) {
-          store(mix(scheme.taps[x], left, middle, right),
-                out + (y * scheme.kinds + x) * out_stride + i);
-        }
-      }
+template <class Line>
+void transform_weights(int row, const float* in, int64_t channels, int64_t width, float* out,
+                       int64_t out_stride) {
+  const V top = splat(kTapWeights<Line>[row][0]);
+  const V middle = splat(kTapWeights<Line>[row][1]);
+  const V bottom = splat(kTapWeights<Line>[row][2]);
+  for (int64_t c = 0; c < channels; ++c, in += 9 * width, out += width) {
+    for (int64_t i = 0; i < width; i += kLanes) {
+      V g[9];
+      load_line(in + i, width, g);
+      V columns[3];
+      BESRA_UNROLL
+      for (int x = 0; x < 3; ++x)
+        columns[x] = fma(top, g[x], fma(middle, g[3 + x], bottom * g[6 + x]));
+      BESRA_UNROLL
+      for (int x = 0; x < Line::kKinds; ++x)
+        store(mix(kTapWeights<Line>[x], columns), out + x * out_stride + i);
     }
   }
 }
 
 template <class Line>
 WinogradScheme scheme_of(std::string_view name) {
-  WinogradScheme scheme{.name = name,
-                        .stride = Line::kStride,
-                        .outputs = Line::kOutputs,
-                        .points = Line::kPoints,
-                        .kinds = Line::kKinds,
-                        .unit_point = Line::kUnitPoint,
-                        .transform_input = &transform_input<Line>,
-                        .transform_output = &transform_output<Line>,
-                        .transform_weights = &transform_weights};
-  for (int kind = 0; kind < Line::kKinds; ++kind) {
-    for (int tap = 0; tap < 3; ++tap) scheme.taps[kind][tap] = Line::tap_weight(kind, tap);
-  }
-  return scheme;
+  return {.name = name,
+          .stride = Line::kStride,
+          .outputs = Line::kOutputs,
+          .points = Line::kPoints,
+          .kinds = Line::kKinds,
+          .unit_point = Line::kUnitPoint,
+          .transform_input = &transform_input<Line>,
+          .transform_output = &transform_output<Line>,
+          .transform_weights = &transform_weights<Line>};
 }
 
 std::array<WinogradScheme, 5> schemes() {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <string_view>
 #include <vector>
@@ -23,8 +22,6 @@ struct Square {
 /// `points` x `points` input pixels to as many positions, where each meets its own weight matrix,
 /// and takes the products back to `outputs` x `outputs` pixels.
 struct WinogradScheme {
-  static constexpr int kMostKinds = 8;
-
   std::string_view name;
   int stride = 1;
   int outputs = 0;
@@ -33,17 +30,15 @@ struct WinogradScheme {
   int kinds = 0;
   /// Every output adds this point's product once, so the bias can enter there.
   int unit_point = 0;
-  /// Each kind's weight, as a sum over the three taps.
-  std::array<std::array<float, 3>, kMostKinds> taps{};
-
   /// Both need at least a vector of channels. Positions are row-major, `stride` apart.
   void (*transform_input)(Square<const float> pixels, int64_t channels, float* positions,
                           int64_t stride) = nullptr;
   void (*transform_output)(const float* positions, int64_t stride, int64_t channels,
                            Square<float> pixels) = nullptr;
-  /// Turns nine runs of `count` weights, a whole number of vectors, into kinds x kinds runs.
-  void (*transform_weights)(const WinogradScheme&, const float* in, int64_t in_stride,
-                            int64_t count, float* out, int64_t out_stride) = nullptr;
+  /// Turns weights of [channel][tap][width] into one `row` of the kinds x kinds matrices, which are
+  /// [channel][width] and `out_stride` apart. The width is whole vectors.
+  void (*transform_weights)(int row, const float* in, int64_t channels, int64_t width, float* out,
+                            int64_t out_stride) = nullptr;
 };
 
 std::vector<WinogradScheme> winograd_schemes(Isa isa);

@@ -1,0 +1,115 @@
+// Chooses each layer's tile size, blocks and form of weights by estimated time.
+#include "backends/cpu/conv/winograd.hpp"
+
+namespace besra::cpu {
+namespace {
+
+// Times are in vector multiply-adds.
+/// To take a vector to or from one position.
+constexpr double kTransformCost = 8;
+// For each cache line of weights, what prefetching does not hide.
+constexpr double kMemoryCost = 12;
+constexpr double kSharedCacheCost = 4;
+/// To write a cache line of weights for a run, and to make a vector of them inside a task.
+constexpr double kEachRunCost = 48;
+constexpr double kEachTaskCost = 9;
+
+class Estimate {
+ public:
+  Estimate(const Site& site, const WinogradScheme& scheme) : site_(site), scheme_(scheme) {
+    const int lanes = site.machine.gemm.lanes;
+    const Image out(site.output(), 0);
+    const Panels panels(out.channels, site.machine.gemm);
+    const int64_t channels = site.input(0).shape[3];
+    const int64_t positions = squared(scheme.points);
+    const int64_t vectors = panels.padded_columns() / lanes;
+    tiles_ = out.batch * ceil_div(out.height, scheme.outputs) * ceil_div(out.width, scheme.outputs);
+    bands_ = std::ssize(panels.bands());
+    tile_bytes_ = positions * (round_up(channels, lanes) + panels.widest_band()) * kFloatBytes;
+    weight_vectors_ = squared(scheme.kinds) * channels * vectors;
+    weight_bytes_ = weight_vectors_ * lanes * kFloatBytes;
+    input_cost_ = static_cast<double>(positions * ceil_div(channels, lanes)) * kTransformCost;
+    product_cost_ = static_cast<double>(positions * vectors) *
+                    (1.05 * static_cast<double>(channels) + kTransformCost);
+  }
+
+  bool allows(WinogradPlan::Weights weights) const {
+    return weights != WinogradPlan::kOnce || weight_bytes_ <= site_.winograd_weight_budget;
+  }
+
+  WinogradPlan best_plan(WinogradPlan::Weights weights) const {
+    const int64_t fewest = ceil_div(tiles_, most_tiles());
+    WinogradPlan best{&scheme_, weights, fewest, cost(weights, fewest)};
+    for (int64_t blocks = fewest + 1; blocks <= std::min(tiles_, fewest + site_.pool.size());
+         ++blocks) {
+      const WinogradPlan plan{&scheme_, weights, blocks, cost(weights, blocks)};
+      if (plan.cost < best.cost) best = plan;
+    }
+    return best;
+  }
+
+ private:
+  /// Weights that stay in L2 leave the rest of it to the tiles. Others come from further away, and
+  /// must meet enough tiles to pay for the trip.
+  int64_t most_tiles() const {
+    const int64_t l2 = site_.machine.l2_bytes;
+    const int64_t beside_weights = (l2 * 3 / 5 - weight_bytes_) / tile_bytes_;
+    return beside_weights >= 12 ? std::min<int64_t>(beside_weights, 24)
+                                : std::clamp<int64_t>(l2 / 2 / tile_bytes_, 36, 96);
+  }
+
+  /// What the busiest thread takes, times the threads.
+  double cost(WinogradPlan::Weights weights, int64_t blocks) const {
+    const int64_t threads = site_.pool.size();
+    const double tiles = static_cast<double>(tiles_) / static_cast<double>(blocks);
+    const double lines = static_cast<double>(weight_bytes_) / kCacheLine;
+    const double growth = static_cast<double>(squared(scheme_.kinds)) / WinogradWeights::kTaps;
+    double each_block = tiles * product_cost_;
+    double once = lines * kMemoryCost / (weights == WinogradPlan::kOnce ? 1 : growth);
+    if (weights == WinogradPlan::kEachTask) {
+      each_block +=
+          static_cast<double>(weight_vectors_) * kEachTaskCost + 0.1 * tiles * product_cost_;
+    } else if (weight_bytes_ > site_.machine.l2_bytes / 2) {
+      each_block += lines * kSharedCacheCost;
+    }
+    if (weights == WinogradPlan::kEachRun) once += lines * kEachRunCost;
+    const double busiest = static_cast<double>(ceil_div(blocks * bands_, threads)) * each_block /
+                               static_cast<double>(bands_) +
+                           static_cast<double>(ceil_div(blocks, threads)) * tiles * input_cost_;
+    return once + busiest * static_cast<double>(threads);
+  }
+
+  const Site& site_;
+  const WinogradScheme& scheme_;
+  int64_t tiles_;
+  int64_t bands_;
+  int64_t tile_bytes_;
+  int64_t weight_vectors_;
+  int64_t weight_bytes_;
+  double input_cost_;    ///< Of a tile.
+  double product_cost_;  ///< Of a tile, with the way back.
+};
+
+}  // namespace
+
+WinogradPlan plan_winograd(const Site& site) {
+  const auto& conv = *site.node.as<op::Conv>();
+  const op::Window& window = conv.window;
+  WinogradPlan best;
+  if (conv.groups != 1 || window.size != std::array{3, 3} || window.dilation != std::array{1, 1}) {
+    return best;
+  }
+  for (const WinogradScheme& scheme : site.machine.winograd) {
+    if (window.stride != std::array{scheme.stride, scheme.stride}) continue;
+    const Estimate estimate(site, scheme);
+    for (const auto weights :
+         {WinogradPlan::kOnce, WinogradPlan::kEachRun, WinogradPlan::kEachTask}) {
+      if (!estimate.allows(weights)) continue;
+      const WinogradPlan plan = estimate.best_plan(weights);
+      if (best.scheme == nullptr || plan.cost < best.cost) best = plan;
+    }
+  }
+  return best;
+}
+
+}  // namespace besra::cpu

@@ -1,0 +1,139 @@
+#include "backends/cpu/lazy_branches.hpp"
+
+#include "backends/cpu/rewrites.hpp"
+#include "detect/stages.hpp"
+#include "graph/rewrite.hpp"
+
+namespace besra::cpu {
+namespace {
+
+/// What is read only for a candidate that has passed, each with its number of channels.
+std::array<std::pair<Field, int>, 4> detail_fields(const Level& level) {
+  return {{{level.boxes, 4 * level.box_coding.bins},
+           {level.angles, level.angle_coding.sine_cosine ? 2 : 1},
+           {level.keypoints, level.keypoint_coding.count * level.keypoint_coding.values},
+           {level.mask_weights, level.mask_channels}}};
+}
+
+/// Whether each of the level's cells has the field in its own pixel of an image of `shape`.
+bool lies_in_pixels(const Level& level, const Field& field, int channels, const Shape& shape) {
+  return shape == Shape{1, level.rows, level.columns, field.cell_stride} &&
+         std::min({field.offset, field.anchor_stride, field.channel_stride}) >= 0 &&
+         field.at(level.anchors - 1, 0, channels - 1) < field.cell_stride;
+}
+
+/// By node: the convolutions that only the details of candidates depend on.
+std::vector<bool> find_lazy_nodes(const Graph& graph, const Decoding& decoding) {
+  std::vector<bool> is_lazy(graph.nodes().size());
+  if (decoding.on_host) return is_lazy;
+  std::vector<bool> is_needed_whole(graph.values().size());
+  const auto need = [&](const Field& field) {
+    if (field.exists()) is_needed_whole[graph.outputs()[field.output]] = true;
+  };
+  need(decoding.prototypes.field);
+  for (const Level& level : decoding.levels) {
+    for (const Field& field :
+         {level.classes, level.objectness, level.uncertainties, level.class_ids, level.count}) {
+      need(field);
+    }
+    for (const auto& [field, channels] : detail_fields(level)) {
+      if (field.exists() &&
+          !lies_in_pixels(level, field, channels, graph.shape(graph.outputs()[field.output]))) {
+        need(field);
+      }
+    }
+  }
+  // Such outputs are copied after the run, too late to choose cells by.
+  for (const ValueId id : graph.outputs()) {
+    if (graph.producer(id) == nullptr || std::ranges::count(graph.outputs(), id) > 1)
+      return is_lazy;
+  }
+  for (auto i = std::ssize(graph.nodes()) - 1; i >= 0; --i) {
+    const Node& node = graph.nodes()[i];
+    const auto* conv = node.as<op::Conv>();
+    is_lazy[i] = conv != nullptr && conv->residual == op::Conv::kNoResidual &&
+                 graph.shape(node.output())[0] == 1 && !is_needed_whole[node.output()];
+    for (std::size_t k = is_lazy[i] ? 1 : 0; k < node.inputs.size(); ++k)
+      is_needed_whole[node.inputs[k]] = true;
+  }
+  return is_lazy;
+}
+
+Graph move_to_end(const Graph& graph, const std::vector<bool>& moves) {
+  Rewriter rewriter(graph);
+  for (const bool turn : {false, true}) {
+    for (std::size_t i = 0; i < moves.size(); ++i) {
+      if (moves[i] == turn) rewriter.copy(graph.nodes()[i]);
+    }
+  }
+  return std::move(rewriter).finish();
+}
+
+}  // namespace
+
+LazyNetwork::LazyNetwork(const Graph& source, const Decoding& decoding, const Machine& machine,
+                         ThreadPool& pool, WeightCache& weights)
+    : scoring_(decoding) {
+  Graph graph = rewrite_for_cpu(source);
+  const std::vector<bool> is_lazy = find_lazy_nodes(graph, decoding);
+  graph = move_to_end(graph, is_lazy);
+  first_lazy_ = static_cast<int>(std::ranges::count(is_lazy, false));
+  const auto layer_of = [&](ValueId id) {
+    return std::max(graph.value(id).producer - first_lazy_, -1);
+  };
+  for (const Node& node : std::span(graph.nodes()).subspan(first_lazy_)) {
+    const Shape& shape = graph.shape(node.output());
+    layers_.push_back({node.as<op::Conv>()->window, shape[1], shape[2], layer_of(node.inputs[0]),
+                       std::vector<std::uint8_t>(shape[1] * shape[2])});
+  }
+  for (Level& level : scoring_.levels) {
+    std::vector<int>& layers = level_layers_.emplace_back();
+    for (const auto& [field, channels] : detail_fields(level)) {
+      const int layer = field.exists() ? layer_of(graph.outputs()[field.output]) : -1;
+      if (layer >= 0) layers.push_back(layer);
+    }
+    level.boxes = {};
+  }
+  program_ = std::make_unique<CpuProgram>(graph, machine, pool, weights);
+}
+
+void LazyNetwork::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+                      const Selection& selection) {
+  program_->run(inputs, outputs, [&](int node) -> const std::uint8_t* {
+    if (node < first_lazy_) return nullptr;
+    if (node == first_lazy_) mark_candidates(outputs, selection);
+    const std::vector<std::uint8_t>& wanted = layers_[node - first_lazy_].wanted;
+    const bool is_dense = 2 * std::ranges::count(wanted, 1) > std::ssize(wanted);
+    return is_dense ? nullptr : wanted.data();
+  });
+}
+
+void LazyNetwork::mark_candidates(std::span<const Tensor> outputs, const Selection& selection) {
+  for (Layer& layer : layers_) std::ranges::fill(layer.wanted, 0);
+  std::vector<const float*> data;
+  for (const Tensor& output : outputs) data.push_back(output.values<float>().data());
+  for (const Candidate& candidate : find_candidates(scoring_, data, selection)) {
+    const int cell = candidate.index / scoring_.levels[candidate.level].anchors;
+    for (const int layer : level_layers_[candidate.level]) layers_[layer].wanted[cell] = 1;
+  }
+  for (auto layer = layers_.rbegin(); layer != layers_.rend(); ++layer) {
+    if (layer->source >= 0) mark_inputs(*layer, layers_[layer->source]);
+  }
+}
+
+void LazyNetwork::mark_inputs(const Layer& layer, Layer& source) {
+  const op::Window& window = layer.window;
+  for (int64_t pixel = 0; pixel < std::ssize(layer.wanted); ++pixel) {
+    if (layer.wanted[pixel] == 0) continue;
+    const int64_t top = pixel / layer.width * window.stride[0] - window.pad_before[0];
+    const int64_t left = pixel % layer.width * window.stride[1] - window.pad_before[1];
+    for (int64_t ky = 0, y = top; ky < window.size[0]; ++ky, y += window.dilation[0]) {
+      for (int64_t kx = 0, x = left; kx < window.size[1]; ++kx, x += window.dilation[1]) {
+        if (0 <= y && y < source.height && 0 <= x && x < source.width)
+          source.wanted[y * source.width + x] = 1;
+      }
+    }
+  }
+}
+
+}  // namespace besra::cpu
