@@ -51,7 +51,9 @@ std::vector<Row> rows_of(const Tensor& table, bool transposed) {
 ImageRunner open(Model model, Options options = {}) {
   options.preprocess.color = ColorOrder::kRgb;
   options.preprocess.std = {255, 255, 255};
-  return {"tiny", std::move(model), options};
+  OpenedModel opened{.model = std::move(model), .name = "tiny"};
+  opened.config.options = std::move(options);
+  return ImageRunner(std::move(opened));
 }
 
 Detections detect(ImageRunner& runner, const DetectOptions& options,
