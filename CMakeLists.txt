@@ -9,7 +9,7 @@ include(cmake/targets.cmake)
 
 # In the order of docs/architecture.md: each folder depends only on those before it.
 foreach(folder core network graph image reference lower passes detect heads plan formats backends
-               runtime eval)
+               runtime manager eval)
   add_subdirectory(src/${folder})
 endforeach()
 include(cmake/library.cmake)

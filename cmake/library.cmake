@@ -8,7 +8,7 @@ set_target_properties(besra PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PR
 
 # Nothing in the library calls the public functions, so the linker would leave them out.
 target_link_libraries(besra PRIVATE $<TARGET_OBJECTS:besra_runtime> $<TARGET_OBJECTS:besra_image>
-                                    $<TARGET_OBJECTS:besra_core> besra_runtime)
+                                    $<TARGET_OBJECTS:besra_core> $<TARGET_OBJECTS:besra_manager> besra_manager)
 
 set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
 target_link_options(besra PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined)

@@ -23,11 +23,11 @@ double usual_tolerance(const Options& options) {
 }
 
 std::vector<Drift> drift_on_image(const Model& model, const Image& image, Backend& backend) {
-  const DetectionGraph graph =
-      make_detection_graph(model, place(*model.preprocess, {image.width(), image.height()}).input);
+  const PlacedImage placed = place(*model.preprocess, Frame{image});
+  const DetectionGraph graph = make_detection_graph(model, placed.placement.input);
   std::vector<Tensor> inputs = allocate(graph.graph.types(graph.graph.inputs()));
   ThreadPool pool(1);
-  fill_inputs(graph, resolved(image), inputs, pool);
+  fill_inputs(graph, placed, inputs, pool);
   return measure_drift(graph.graph, inputs, backend);
 }
 

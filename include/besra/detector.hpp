@@ -8,20 +8,12 @@
 #include "besra/detection.hpp"
 #include "besra/device.hpp"
 #include "besra/export.hpp"
-#include "besra/image.hpp"
+#include "besra/frame.hpp"
+#include "besra/model_info.hpp"
 #include "besra/model_source.hpp"
 #include "besra/options.hpp"
 
 namespace besra {
-
-/// What a detector takes and gives.
-struct DetectorInfo {
-  std::string family{};    ///< A name from docs/models.md.
-  Size input_size{};       ///< 0x0 where it follows each image.
-  int stride = 0;          ///< Of the head's coarsest grid, in input pixels; 0 if it has no grids.
-  int max_batch = 1;       ///< The most images that run as one.
-  int max_detections = 0;  ///< For each image, unless a call says otherwise; 0 for no limit.
-};
 
 /// Images in, detections out. Any number of threads may call one detector: they take turns.
 /// Clones run at the same time.
@@ -36,6 +28,10 @@ class BESRA_API Detector {
   /// One result an image, in order. The images may differ in size and format.
   std::vector<Detections> detect(std::span<const ImageView> images,
                                  const DetectOptions& options = {}) const;
+  /// The same, each with its own crop and pre-processing.
+  Detections detect(const Frame& frame, const DetectOptions& options = {}) const;
+  std::vector<Detections> detect(std::span<const Frame> frames,
+                                 const DetectOptions& options = {}) const;
   /// The same for the contents of image files. A GPU decodes the JPEG files among them.
   std::vector<Detections> detect_encoded(std::span<const std::span<const std::byte>> files,
                                          const DetectOptions& options = {}) const;
@@ -48,6 +44,10 @@ class BESRA_API Detector {
   DetectorInfo info() const;
   /// Class names by class id.
   const std::vector<std::string>& labels() const;
+  Statistics statistics() const;
+  void reset_statistics() const;
+  /// Frees the buffers and plans that calls have made. The next call makes them again.
+  void release_buffers() const;
   /// A detector with its own buffers and threads or stream, which shares this one's weights.
   Detector clone() const;
 

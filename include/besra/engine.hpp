@@ -2,10 +2,12 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <map>
 #include <string>
 #include <vector>
 
 #include "besra/export.hpp"
+#include "besra/frame.hpp"
 #include "besra/model_source.hpp"
 #include "besra/options.hpp"
 
@@ -15,6 +17,7 @@ namespace besra {
 struct BuildOptions {
   DetectOptions defaults{};  ///< They take the place of the model's own.
   AllowedShapes allowed{};
+  std::map<std::string, InputOptions> inputs{};  ///< By the input's name.
 };
 
 /// An engine: one file that holds the model with its pre-processing, head, labels and thresholds.

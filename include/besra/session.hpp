@@ -5,6 +5,8 @@
 #include <vector>
 
 #include "besra/export.hpp"
+#include "besra/frame.hpp"
+#include "besra/model_info.hpp"
 #include "besra/model_source.hpp"
 #include "besra/options.hpp"
 #include "besra/tensor.hpp"
@@ -27,11 +29,18 @@ class BESRA_API Session {
   std::vector<Tensor> run(std::span<const Tensor> inputs) const;
   /// The same, writing into those tensors of `outputs` that already have the right type and shape.
   void run(std::span<const Tensor> inputs, std::vector<Tensor>& outputs) const;
+  /// The same, with frames for any of the inputs. Those are pre-processed on the host: as the model
+  /// says, or else with a letterbox and as RGB / 255.
+  void run(std::span<const Input> inputs, std::vector<Tensor>& outputs) const;
 
   /// Puts a run on a CUDA stream (a cudaStream_t) and returns without waiting for it. Each tensor
   /// borrows GPU memory at a multiple of 16 bytes, and is f32 if it is floating-point.
   void enqueue(std::span<const Tensor> inputs, std::span<const Tensor> outputs, void* stream) const;
 
+  Statistics statistics() const;
+  void reset_statistics() const;
+  /// Frees the buffers and plans that calls have made. The next call makes them again.
+  void release_buffers() const;
   /// A session with its own buffers and threads or stream, which shares this one's weights.
   Session clone() const;
 

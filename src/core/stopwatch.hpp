@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <utility>
 
 namespace besra {
 
@@ -9,6 +10,8 @@ class Stopwatch {
   double milliseconds() const {
     return std::chrono::duration<double, std::milli>(Clock::now() - start_).count();
   }
+  /// The same, and starts again.
+  double lap() { return std::exchange(*this, Stopwatch()).milliseconds(); }
 
  private:
   using Clock = std::chrono::steady_clock;

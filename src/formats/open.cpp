@@ -40,6 +40,7 @@ OpenedModel read_model(const ModelFiles& files, Config config) {
     Engine engine = with_context(opened.name, [&] { return read_engine(files.model().bytes); });
     opened.model = std::move(engine.model);
     opened.model.notes.push_back("engine: built by Besra " + engine.built_by);
+    opened.inputs = std::move(engine.inputs);
     opened.caches = std::move(engine.caches);
     if (options.batch.max == 0 && options.batch.opt == 1) options.batch = engine.batch;
     if (options.precision == Precision::kAuto && suits(engine.precision, options))

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "besra/frame.hpp"
 #include "besra/model_source.hpp"
 #include "formats/config/config.hpp"
 
@@ -10,8 +11,9 @@ struct OpenedModel {
   Model model;
   /// The model's own file, and the options to run it with: the caller's on top of the file's.
   Config config;
-  std::string name;                     ///< For messages.
-  std::map<std::string, Bytes> caches;  ///< An engine's.
+  std::string name;                            ///< For messages.
+  std::map<std::string, Bytes> caches;         ///< An engine's.
+  std::map<std::string, InputOptions> inputs;  ///< An engine's.
 };
 
 /// Opens a model, an engine, or a Besra or DeepStream config file that names one of those, and

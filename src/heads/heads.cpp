@@ -128,11 +128,14 @@ void expose_fields(Graph& graph, Decoding& decoding) {
 
 }  // namespace
 
+void check_input_size(const Model& model, Size size) {
+  known_size(model, image_input(model), {.size = size});
+}
+
 void complete_model(Model& model, const Options& options) {
   Head& head = model.head;
   if (model.settled && options.head.empty() && options.anchors.empty()) {
-    known_size(model, image_input(model),
-               options.preprocess);  // Throws if the network cannot take it.
+    if (options.preprocess.size) check_input_size(model, *options.preprocess.size);
     model.preprocess =
         overridden(overridden(*model.preprocess, model.stated_preprocess), options.preprocess);
     head.defaults = overridden(head.defaults, head.stated);
@@ -164,6 +167,27 @@ void complete_model(Model& model, const Options& options) {
   if (model.labels.empty() && std::ssize(reading.labels) == head.classes) {
     model.labels = std::move(reading.labels);
   }
+}
+
+std::string complete_if_detector(Model& model, const Options& options) {
+  Model completed = model;
+  try {
+    complete_model(completed, options);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kUnsupported || !options.head.empty() || model.settled) throw;
+    return error.what();
+  }
+  model = std::move(completed);
+  return {};
+}
+
+std::string settle(Model& model, const Options& options) {
+  std::string head_problem = complete_if_detector(model, options);
+  if (!head_problem.empty()) return head_problem;
+  model.settled = true;
+  model.stated_preprocess = {};
+  model.head.stated = {};
+  return {};
 }
 
 DetectionGraph make_detection_graph(const Model& model, Size input_size) {

@@ -11,6 +11,14 @@ namespace besra {
 /// head cannot be told, the error shows the outputs and the flags to choose from.
 void complete_model(Model& model, const Options& options);
 
+/// The same, but a model whose head cannot be told stays as it is. Returns why, or nothing.
+std::string complete_if_detector(Model& model, const Options& options);
+/// The same, and makes the result final, as an engine holds it.
+std::string settle(Model& model, const Options& options);
+
+/// Throws if the network's input is fixed at another size.
+void check_input_size(const Model& model, Size size);
+
 /// The shapes of a completed model's inputs, for one image at `input_size`.
 std::vector<Shape> input_shapes(const Model& model, Size input_size);
 

@@ -28,6 +28,7 @@ struct Plan {
   const RowKernels* kernels = nullptr;
   Interpolation interpolation = Interpolation::kBilinear;
   Placement placement;
+  Size lead;  ///< Columns and rows of the view before the placement's source.
   Window across, down;
   int channels = 3;
   int samples = 0;  ///< In a resized row.
@@ -55,8 +56,8 @@ void spread_column_taps(Plan& plan) {
   plan.picks.resize(taps.count * width);
   for (int t = 0; t < taps.count; ++t) {
     for (std::size_t x = 0; x < width; ++x) {
-      plan.picks[t * width + x] =
-          std::clamp(taps.first[skipped + x] + t, 0, plan.placement.source.width - 1);
+      plan.picks[t * width + x] = plan.lead.width + std::clamp(taps.first[skipped + x] + t, 0,
+                                                               plan.placement.source.width - 1);
     }
   }
   const auto spread = [&](int tap, auto* to) {
@@ -145,7 +146,7 @@ class Resizer {
     const std::size_t slot = y % held_.size();
     const std::size_t at = slot * plan_->stride;
     if (std::exchange(held_[slot], y) == y) return at;
-    reader_.seek(y);
+    reader_.seek(plan_->lead.height + y);
     plan_->bilinear() ? blend_across(&narrow_ring_[at]) : filter_across(&wide_ring_[at]);
     return at;
   }
@@ -208,8 +209,9 @@ void preprocess_image(const ImageView& image, const Preprocess& preprocess,
           "the image is in a GPU's memory, but the detector runs on the CPU");
   require(preprocess.channels == 1 || preprocess.channels == 3, ErrorCode::kUnsupported,
           "the model takes images of {} channels, not 1 or 3", preprocess.channels);
-  require(placement.source == Size{view.width, view.height}, ErrorCode::kInternal,
-          "the placement is that of another image");
+  const Size lead{view.width - placement.source.width, view.height - placement.source.height};
+  require(lead.width / 2 == 0 && lead.height / 2 == 0 && std::min(lead.width, lead.height) >= 0,
+          ErrorCode::kInternal, "the placement is that of another image");
 
   struct Scratch {
     Plan plan;
@@ -221,6 +223,7 @@ void preprocess_image(const ImageView& image, const Preprocess& preprocess,
   // Neighbouring bands both resize the source rows at their border, so bands should not be thin.
   constexpr int kLeastRows = 32;
   const int bands = std::clamp(placement.input.height / kLeastRows, 1, pool.size());
+  scratch.plan.lead = lead;
   make_plan(preprocess, placement, isa, scratch.plan);
   if (std::ssize(scratch.resizers) < bands) scratch.resizers.resize(bands);
   for (int i = 0; i < bands; ++i) scratch.resizers[i].reset(scratch.plan, view, preprocess.color);

@@ -19,7 +19,7 @@ double Program::time(std::span<const Tensor> inputs, std::span<const Tensor> out
 
 void Program::enqueue(std::span<const Tensor>, std::span<const Tensor>, void*) { refuse_stream(); }
 
-void Pipeline::enqueue(std::span<const ImageView>, const Selection&, const DeviceDetections&,
+void Pipeline::enqueue(std::span<const PlacedImage>, const Selection&, const DeviceDetections&,
                        void*) {
   refuse_stream();
 }

@@ -10,6 +10,7 @@
 #include "core/file.hpp"
 #include "detect/detection_graph.hpp"
 #include "graph/graph.hpp"
+#include "image/placed_image.hpp"
 
 namespace besra {
 
@@ -21,6 +22,13 @@ struct StepTime {
   TensorType output;
   double flops = 0;
   double milliseconds = 0;
+};
+
+/// In milliseconds.
+struct StageTimes {
+  double preprocess = 0;
+  double network = 0;
+  double postprocess = 0;
 };
 
 /// Zeroed tensors, as for a program's inputs or outputs.
@@ -50,12 +58,12 @@ class Program {
 class Pipeline {
  public:
   virtual ~Pipeline() = default;
-  /// Takes any number of resolved() images whose placements have the graph's input size, and writes
-  /// one result for each, without labels.
-  virtual void detect(std::span<const ImageView> images, const Selection& selection,
-                      std::span<Detections> results) = 0;
+  /// Takes any number of images that have the graph's input size and interpolation, and writes one
+  /// result for each, without labels. Adds to `times`.
+  virtual void detect(std::span<const PlacedImage> images, const Selection& selection,
+                      std::span<Detections> results, StageTimes& times) = 0;
   /// Puts the same on a CUDA stream, for images in the GPU's memory. Throws on a CPU.
-  virtual void enqueue(std::span<const ImageView> images, const Selection& selection,
+  virtual void enqueue(std::span<const PlacedImage> images, const Selection& selection,
                        const DeviceDetections& results, void* stream);
 };
 

@@ -1,5 +1,7 @@
 #include "plan/host_pipeline.hpp"
 
+#include "core/stopwatch.hpp"
+
 namespace besra {
 namespace {
 
@@ -14,14 +16,16 @@ class HostPipeline : public Pipeline {
     for (const Tensor& output : outputs_) output_data_.push_back(output.values<float>().data());
   }
 
-  void detect(std::span<const ImageView> images, const Selection& selection,
-              std::span<Detections> results) override {
+  void detect(std::span<const PlacedImage> images, const Selection& selection,
+              std::span<Detections> results, StageTimes& times) override {
     for (std::size_t i = 0; i < images.size(); ++i) {
-      require(!images[i].on_device, ErrorCode::kInvalidArgument,
-              "the image is on a GPU, but the detector runs on the CPU");
-      const Placement placement = fill_inputs(source_, images[i], inputs_, pool_);
+      Stopwatch stopwatch;
+      fill_inputs(source_, images[i], inputs_, pool_);
+      times.preprocess += stopwatch.lap();
       run_(inputs_, outputs_, selection);
-      results[i] = decode(source_.decoding, output_data_, placement, selection);
+      times.network += stopwatch.lap();
+      results[i] = decode(source_.decoding, output_data_, images[i].placement, selection);
+      times.postprocess += stopwatch.lap();
     }
   }
 
@@ -36,18 +40,18 @@ class HostPipeline : public Pipeline {
 
 }  // namespace
 
-Placement fill_inputs(const DetectionGraph& graph, const ImageView& image, std::span<Tensor> inputs,
-                      ThreadPool& pool) {
-  const Placement placement = place(graph.preprocess, {image.width, image.height});
+void fill_inputs(const DetectionGraph& graph, const PlacedImage& image, std::span<Tensor> inputs,
+                 ThreadPool& pool) {
+  const Placement& placement = image.placement;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const InputRole role = graph.input_roles[i];
     if (role == InputRole::kImage || role == InputRole::kImageChannelsLast) {
-      preprocess_image(image, graph.preprocess, placement, inputs[i].values<float>().data(), pool);
+      preprocess_image(image.view, image.preprocess, placement, inputs[i].values<float>().data(),
+                       pool);
     } else {
       inputs[i] = side_input(role, type_of(inputs[i]), placement);
     }
   }
-  return placement;
 }
 
 std::unique_ptr<Pipeline> make_host_pipeline(const DetectionGraph& graph,

@@ -5,9 +5,9 @@
 
 namespace besra {
 
-/// Pre-processes a resolved() image into tensors that have the types of the graph's inputs.
-Placement fill_inputs(const DetectionGraph& graph, const ImageView& image, std::span<Tensor> inputs,
-                      ThreadPool& pool);
+/// Pre-processes an image into tensors that have the types of the graph's inputs.
+void fill_inputs(const DetectionGraph& graph, const PlacedImage& image, std::span<Tensor> inputs,
+                 ThreadPool& pool);
 
 /// Writes at least as much of the outputs as decode() reads under the selection.
 using RunNetwork = std::function<void(std::span<const Tensor> inputs,

@@ -15,27 +15,6 @@
 namespace besra {
 namespace {
 
-/// Leaves a model whose head cannot be told as it is.
-bool complete_if_detector(Model& model, const Options& options) {
-  Model completed = model;
-  try {
-    complete_model(completed, options);
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::kUnsupported || !options.head.empty() || model.settled) throw;
-    warn("the model gives bare tensors only: {}", error.what());
-    return false;
-  }
-  model = std::move(completed);
-  return true;
-}
-
-void settle(Model& model, const Options& options) {
-  if (!complete_if_detector(model, options)) return;
-  model.settled = true;
-  model.stated_preprocess = {};
-  model.head.stated = {};
-}
-
 void check_allowed(const Model& model) {
   for (const auto [min, max] : model.allowed.batches) {
     require(1 <= min && min <= max, ErrorCode::kInvalidArgument, "{} to {} is no range of batches",
@@ -80,7 +59,7 @@ void list_plugin_operators(const Model& model, std::vector<std::string>& names) 
 /// Throws if the network cannot be specialised, as far as its inputs' shapes are known.
 bool has_slow_layers(Model& model, const Options& options) {
   check_operators(model.network);
-  if (!complete_if_detector(model, options)) {
+  if (!complete_if_detector(model, options).empty()) {
     std::vector<Shape> shapes;
     for (const TensorInfo& input : model.network.inputs) {
       Shape& shape = shapes.emplace_back(input.shape);
@@ -105,17 +84,24 @@ std::vector<std::byte> build_engine(const ModelSource& source, const Options& gi
     check_operators(model.network);
     if (!build.allowed.batches.empty()) model.allowed.batches = build.allowed.batches;
     if (!build.allowed.sizes.empty()) model.allowed.sizes = build.allowed.sizes;
-    settle(model, options);
+    const std::string head_problem = settle(model, options);
+    if (!head_problem.empty()) warn("the engine will give bare tensors only: {}", head_problem);
+    for (const auto& [name, fixed] : build.inputs) {
+      require(std::ranges::count(model.network.inputs, name, &TensorInfo::name) > 0,
+              ErrorCode::kInvalidArgument, "there is no input '{}'", name);
+      overridden(Preprocess{}, fixed.preprocess);  // Throws if they make no sense.
+      opened.inputs[name] = fixed;
+    }
     model.head.defaults = overridden(model.head.defaults, build.defaults);
     check_allowed(model);
   });
 
   // Compiling proves that the engine runs, and has the device work out what the file is to keep.
   const auto earlier_caches = opened.caches;
-  Engine engine{std::string(version()), model, options.batch, options.precision};
+  Engine engine{std::string(version()), model, opened.inputs, options.batch, options.precision};
   if (model.settled) {
     ImageRunner runner(std::move(opened));
-    runner.detect({}, build.defaults);  // Checks the class ids.
+    runner.detect(std::span<const Frame>(), build.defaults);  // Checks the class ids.
     engine.caches = runner.backend().caches();
   } else {
     const NetworkRunner runner(std::move(opened));

@@ -18,12 +18,21 @@ Detector& Detector::operator=(Detector&&) noexcept = default;
 Detector::~Detector() = default;
 
 Detections Detector::detect(const ImageView& image, const DetectOptions& options) const {
-  return std::move(impl_->detect({&image, 1}, options).front());
+  return std::move(impl_->detect(std::span(&image, 1), options).front());
 }
 
 std::vector<Detections> Detector::detect(std::span<const ImageView> images,
                                          const DetectOptions& options) const {
   return impl_->detect(images, options);
+}
+
+Detections Detector::detect(const Frame& frame, const DetectOptions& options) const {
+  return std::move(impl_->detect(std::span(&frame, 1), options).front());
+}
+
+std::vector<Detections> Detector::detect(std::span<const Frame> frames,
+                                         const DetectOptions& options) const {
+  return impl_->detect(frames, options);
 }
 
 std::vector<Detections> Detector::detect_encoded(std::span<const std::span<const std::byte>> files,
@@ -39,6 +48,10 @@ void Detector::enqueue(std::span<const ImageView> images, const DeviceDetections
 DetectorInfo Detector::info() const { return impl_->info(); }
 
 const std::vector<std::string>& Detector::labels() const { return impl_->model().labels; }
+
+Statistics Detector::statistics() const { return impl_->times().statistics(); }
+void Detector::reset_statistics() const { impl_->times().reset(); }
+void Detector::release_buffers() const { impl_->release_buffers(); }
 
 Detector Detector::clone() const { return Detector(std::make_unique<Impl>(*impl_)); }
 

@@ -3,12 +3,25 @@
 #include <future>
 
 #include "backends/registry/registry.hpp"
+#include "core/stopwatch.hpp"
 #include "detect/allowed_shapes.hpp"
 #include "detect/cluster.hpp"
+#include "detect/move_into.hpp"
 #include "heads/heads.hpp"
 #include "lower/lower.hpp"
+#include "runtime/image_inputs.hpp"
 
 namespace besra {
+namespace {
+
+std::vector<Frame> as_frames(std::span<const ImageView> images) {
+  std::vector<Frame> frames;
+  frames.reserve(images.size());
+  for (const ImageView& image : images) frames.push_back({image});
+  return frames;
+}
+
+}  // namespace
 
 ImageRunner::ImageRunner(OpenedModel opened)
     : shared_(std::make_shared<Shared>()), backend_(make_backend(opened.config.options)) {
@@ -21,6 +34,10 @@ ImageRunner::ImageRunner(OpenedModel opened)
   });
   for (int id = static_cast<int>(model.labels.size()); id < model.head.classes; ++id)
     model.labels.push_back(std::to_string(id));
+  for (std::size_t i = 0; i < model.input_roles.size(); ++i) {
+    if (model.input_roles[i] <= InputRole::kImageChannelsLast)
+      shared_->fixed = opened.inputs[model.network.inputs[i].name];
+  }
   backend_->adopt(opened.caches);
   shared_->name = std::move(opened.name);
   shared_->model = std::move(model);
@@ -33,14 +50,21 @@ ImageRunner::ImageRunner(const ImageRunner& other)
 }
 
 void ImageRunner::prepare() {
-  const Size size = model().preprocess->size;
-  if (size != Size{}) with_context(shared_->name, [&] { pipeline_for(size); });
+  with_context(shared_->name, [&] {
+    const Preprocess preprocess = overridden(*model().preprocess, shared_->fixed.preprocess);
+    if (preprocess.size != Size{}) plan_for({preprocess.size, preprocess.interpolation});
+  });
 }
 
 std::vector<Detections> ImageRunner::detect(std::span<const ImageView> images,
                                             const DetectOptions& options) {
+  return detect(as_frames(images), options);
+}
+
+std::vector<Detections> ImageRunner::detect(std::span<const Frame> frames,
+                                            const DetectOptions& options) {
   const std::lock_guard lock(mutex_);
-  return detect_locked(images, options);
+  return detect_locked(frames, options);
 }
 
 std::vector<Detections> ImageRunner::detect_encoded(
@@ -64,7 +88,7 @@ std::vector<Detections> ImageRunner::detect_encoded(
       views[i] = on_host[i] = with_context(fmt::format("file {}", results.size() + i),
                                            [&] { return decoding[i].get(); });
     }
-    std::ranges::move(detect_locked(views, options), std::back_inserter(results));
+    std::ranges::move(detect_locked(as_frames(views), options), std::back_inserter(results));
   }
   return results;
 }
@@ -78,73 +102,98 @@ void ImageRunner::enqueue(std::span<const ImageView> images, const DeviceDetecti
   require(results.capacity > 0 && results.counts != nullptr && results.boxes != nullptr &&
               results.scores != nullptr && results.class_ids != nullptr,
           ErrorCode::kInvalidArgument, "the results need a capacity and all four arrays");
+  require(!shared_->fixed.crop, ErrorCode::kUnsupported, "{}: an engine with a crop needs detect()",
+          shared_->name);
   const std::lock_guard lock(mutex_);
-  for_each_group(images, [&](Pipeline& pipeline, auto group, std::size_t first) {
-    pipeline.enqueue(group, selection, from_image(results, first), stream);
+  for_each_group(placed(as_frames(images)), [&](Plan& plan, auto group, std::size_t first) {
+    plan.pipeline->enqueue(group, selection, from_image(results, first), stream);
   });
 }
 
-std::vector<Detections> ImageRunner::detect_locked(std::span<const ImageView> images,
+void ImageRunner::release_buffers() {
+  const std::lock_guard lock(mutex_);
+  plans_.clear();
+}
+
+std::vector<Detections> ImageRunner::detect_locked(std::span<const Frame> frames,
                                                    const DetectOptions& options) {
+  const Stopwatch stopwatch;
   Selection selection = selection_for(options);
   const std::optional<Clustering>& clustering = model().head.clustering;
   // Clustering needs every box, so it applies the limit itself.
   const int limit = clustering ? std::exchange(selection.max_detections, 0) : 0;
+  const std::vector<PlacedImage> images = placed(frames);
   std::vector<Detections> results(images.size());
-  for_each_group(images, [&](Pipeline& pipeline, auto group, std::size_t first) {
-    pipeline.detect(group, selection, std::span(results).subspan(first, group.size()));
+  StageTimes stages;
+  bool is_warm = !images.empty();
+  for_each_group(images, [&](Plan& plan, auto group, std::size_t first) {
+    plan.pipeline->detect(group, selection, std::span(results).subspan(first, group.size()),
+                          stages);
+    if (plan.warm_batches.insert(group.size()).second) is_warm = false;
   });
-  for (Detections& result : results) {
-    if (clustering) {
-      const Placement placement = place(*model().preprocess, {result.width, result.height});
-      cluster(result, overridden(*clustering, options), selection, placement, limit);
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    if (clustering)
+      cluster(results[i], overridden(*clustering, options), selection, images[i].placement, limit);
+    if (const auto& crop = frames[i].crop ? frames[i].crop : shared_->fixed.crop) {
+      move_into(results[i], crop->left, crop->top, {frames[i].image.width, frames[i].image.height});
     }
-    add_labels(result);
+    add_labels(results[i]);
   }
+  if (is_warm) times_.add(stages, stopwatch.milliseconds());
   return results;
 }
 
+std::vector<PlacedImage> ImageRunner::placed(std::span<const Frame> frames) const {
+  std::vector<PlacedImage> images;
+  images.reserve(frames.size());
+  for (const Frame& frame : frames)
+    images.push_back(place(*model().preprocess, with_defaults(frame, shared_->fixed)));
+  return images;
+}
+
 void ImageRunner::for_each_group(
-    std::span<const ImageView> images,
-    const std::function<void(Pipeline&, std::span<const ImageView>, std::size_t)>& visit) {
-  std::vector<ImageView> views;
-  std::vector<Size> sizes;
-  for (const ImageView& image : images) {
-    views.push_back(resolved(image));
-    sizes.push_back(place(*model().preprocess, {image.width, image.height}).input);
-  }
-  for (std::size_t first = 0, last = 0; first < views.size(); first = last) {
-    while (last < views.size() && sizes[last] == sizes[first]) ++last;
+    std::span<const PlacedImage> images,
+    const std::function<void(Plan&, std::span<const PlacedImage>, std::size_t)>& visit) {
+  const auto key_of = [&](std::size_t i) {
+    return Key(images[i].placement.input, images[i].preprocess.interpolation);
+  };
+  for (std::size_t first = 0, last = 0; first < images.size(); first = last) {
+    while (last < images.size() && key_of(last) == key_of(first)) ++last;
     with_context(shared_->name, [&] {
-      visit(pipeline_for(sizes[first]), std::span(views).subspan(first, last - first), first);
+      visit(plan_for(key_of(first)), images.subspan(first, last - first), first);
     });
   }
 }
 
 DetectorInfo ImageRunner::info() const {
+  const Preprocess preprocess = overridden(*model().preprocess, shared_->fixed.preprocess);
   DetectorInfo info{.family = model().head.family,
-                    .input_size = model().preprocess->size,
+                    .input_size = preprocess.size,
                     .max_batch = backend_->largest_batch(),
                     .max_detections = model().head.defaults.max_detections};
-  const auto graph = graph_for(place(*model().preprocess, {640, 640}).input);
+  const auto graph = graph_for({place(preprocess, Size{640, 640}).input, preprocess.interpolation});
   for (const Level& level : graph->decoding.levels) {
     info.stride = std::max(info.stride, static_cast<int>(std::lround(level.stride_x)));
   }
   return info;
 }
 
-std::shared_ptr<const DetectionGraph> ImageRunner::graph_for(Size input_size) const {
-  return shared_->graphs.get(input_size, [&] { return make_detection_graph(model(), input_size); });
+std::shared_ptr<const DetectionGraph> ImageRunner::graph_for(Key key) const {
+  return shared_->graphs.get(key, [&] {
+    check_input_size(model(), key.first);
+    DetectionGraph graph = make_detection_graph(model(), key.first);
+    graph.preprocess.interpolation = key.second;
+    return graph;
+  });
 }
 
-Pipeline& ImageRunner::pipeline_for(Size input_size) {
-  const auto compile = [&] {
-    check_size(model().allowed, input_size.width, input_size.height);
-    auto graph = graph_for(input_size);
+ImageRunner::Plan& ImageRunner::plan_for(Key key) {
+  return plans_.get(key, [&] {
+    check_size(model().allowed, key.first.width, key.first.height);
+    auto graph = graph_for(key);
     auto pipeline = backend_->compile(*graph);
     return Plan{std::move(graph), std::move(pipeline)};
-  };
-  return *plans_.get(input_size, compile).pipeline;
+  });
 }
 
 Selection ImageRunner::selection_for(const DetectOptions& options) const {

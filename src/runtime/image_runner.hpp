@@ -2,10 +2,11 @@
 
 #include <memory>
 #include <mutex>
+#include <set>
 
-#include "besra/detector.hpp"
 #include "formats/open.hpp"
 #include "plan/backend.hpp"
+#include "runtime/call_times.hpp"
 #include "runtime/graph_cache.hpp"
 
 namespace besra {
@@ -22,40 +23,49 @@ class ImageRunner {
   DetectorInfo info() const;
   const Backend& backend() const { return *backend_; }
   std::vector<Detections> detect(std::span<const ImageView> images, const DetectOptions& options);
+  std::vector<Detections> detect(std::span<const Frame> frames, const DetectOptions& options);
   std::vector<Detections> detect_encoded(std::span<const std::span<const std::byte>> files,
                                          const DetectOptions& options);
   void enqueue(std::span<const ImageView> images, const DeviceDetections& results, void* stream,
                const DetectOptions& options);
+  CallTimes& times() { return times_; }
+  void release_buffers();
 
  private:
+  /// What a plan depends on.
+  using Key = std::pair<Size, Interpolation>;
   struct Shared {
     std::string name;
     Model model;
-    GraphCache<Size, DetectionGraph> graphs;
+    InputOptions fixed;
+    GraphCache<Key, DetectionGraph> graphs;
   };
   struct Plan {
     std::shared_ptr<const DetectionGraph> graph;
     std::unique_ptr<Pipeline> pipeline;
+    std::set<std::size_t> warm_batches;
   };
 
   /// Compiles now if the input size is known, so that errors and the wait come with loading.
   void prepare();
-  /// Calls `visit` for each run of neighbours that need the same input size, with the place of its
-  /// first image. It and the next need the mutex.
+  /// Calls `visit` for each run of neighbours that need the same plan, with the place of its first
+  /// image. It and the next two need the mutex.
   void for_each_group(
-      std::span<const ImageView> images,
-      const std::function<void(Pipeline&, std::span<const ImageView>, std::size_t)>& visit);
-  std::vector<Detections> detect_locked(std::span<const ImageView> images,
+      std::span<const PlacedImage> images,
+      const std::function<void(Plan&, std::span<const PlacedImage>, std::size_t)>& visit);
+  std::vector<Detections> detect_locked(std::span<const Frame> frames,
                                         const DetectOptions& options);
-  std::shared_ptr<const DetectionGraph> graph_for(Size input_size) const;
-  Pipeline& pipeline_for(Size input_size);
+  Plan& plan_for(Key key);
+  std::shared_ptr<const DetectionGraph> graph_for(Key key) const;
+  std::vector<PlacedImage> placed(std::span<const Frame> frames) const;
   Selection selection_for(const DetectOptions& options) const;
   void add_labels(Detections& detections) const;
 
   std::shared_ptr<Shared> shared_;
   std::mutex mutex_;
   std::unique_ptr<Backend> backend_;
-  RecentCache<Size, Plan> plans_;
+  RecentCache<Key, Plan> plans_;
+  CallTimes times_;
 };
 
 }  // namespace besra

@@ -1,6 +1,7 @@
 #include "runtime/network_runner.hpp"
 
 #include "backends/registry/registry.hpp"
+#include "core/stopwatch.hpp"
 #include "detect/allowed_shapes.hpp"
 #include "reference/reference.hpp"
 
@@ -36,8 +37,9 @@ int64_t count_parts(const Network& network, std::span<const Tensor> inputs) {
   return parts;
 }
 
-void check_allowed(const AllowedShapes& allowed, const std::vector<InputRole>& roles,
-                   std::span<const Tensor> inputs) {
+void check_allowed(const Model& model, std::span<const Tensor> inputs) {
+  const AllowedShapes& allowed = model.allowed;
+  const std::vector<InputRole>& roles = model.input_roles;
   if (!inputs.empty() && inputs[0].rank() > 0) check_batch(allowed, inputs[0].shape()[0]);
   for (std::size_t i = 0; i < roles.size(); ++i) {
     const Shape& shape = inputs[i].shape();
@@ -67,30 +69,67 @@ void deliver(const Tensor& result, Tensor& output) {
 }  // namespace
 
 NetworkRunner::NetworkRunner(std::string name, Network network, const Options& options)
-    : shared_(std::make_shared<Shared>()), backend_(make_backend(options)) {
-  with_context(name, [&] { check_operators(network); });
-  shared_->name = std::move(name);
-  shared_->network = std::move(network);
-  // As the oracle, the reference checks the passes too.
-  shared_->optimizes = options.backend != kReferenceBackend;
-}
+    : NetworkRunner(
+          OpenedModel{{.network = std::move(network)}, {.options = options}, std::move(name)}) {}
 
 NetworkRunner::NetworkRunner(OpenedModel opened)
-    : NetworkRunner(std::move(opened.name), std::move(opened.model.network),
-                    opened.config.options) {
-  shared_->allowed = std::move(opened.model.allowed);
-  shared_->input_roles = std::move(opened.model.input_roles);
+    : shared_(std::make_shared<Shared>()), backend_(make_backend(opened.config.options)) {
+  with_context(opened.name, [&] { check_operators(opened.model.network); });
   backend_->adopt(opened.caches);
+  // As the oracle, the reference checks the passes too.
+  shared_->optimizes = opened.config.options.backend != kReferenceBackend;
+  shared_->opened = std::move(opened);
 }
 
 NetworkRunner::NetworkRunner(const NetworkRunner& other)
     : shared_(other.shared_), backend_(other.backend_->clone()) {}
 
 void NetworkRunner::run(std::span<const Tensor> inputs, std::vector<Tensor>& outputs) {
-  call(inputs, outputs, [](Program& program, auto in, auto out) { program.run(in, out); });
+  const std::lock_guard lock(mutex_);
+  run_and_record(inputs, outputs, 0);
+}
+
+void NetworkRunner::run(std::span<const Input> inputs, std::vector<Tensor>& outputs) {
+  const std::lock_guard lock(mutex_);
+  const Stopwatch stopwatch;
+  std::vector<Tensor> tensors(inputs.size());
+  // Too many inputs are refused when they are run.
+  for (std::size_t i = 0; i < std::min(inputs.size(), network().inputs.size()); ++i) {
+    const auto* frames = std::get_if<std::vector<Frame>>(&inputs[i]);
+    tensors[i] = frames == nullptr
+                     ? std::get<Tensor>(inputs[i])
+                     : with_context(shared_->opened.name, [&] { return preprocess(i, *frames); });
+  }
+  run_and_record(tensors, outputs, stopwatch.milliseconds());
+}
+
+Tensor NetworkRunner::preprocess(std::size_t input, std::span<const Frame> frames) {
+  if (!image_inputs_) image_inputs_.emplace(shared_->opened);
+  return image_inputs_->preprocess(input, frames);
+}
+
+void NetworkRunner::run_and_record(std::span<const Tensor> inputs, std::vector<Tensor>& outputs,
+                                   double preprocess_ms) {
+  const Stopwatch stopwatch;
+  StageTimes stages{preprocess_ms};
+  met_new_plan_ = false;
+  call(inputs, outputs, [&](Program& program, auto in, auto out) {
+    const Stopwatch running;
+    program.run(in, out);
+    stages.network += running.milliseconds();
+  });
+  stages.postprocess = stopwatch.milliseconds() - stages.network;
+  if (!met_new_plan_) times_.add(stages, preprocess_ms + stopwatch.milliseconds());
+}
+
+void NetworkRunner::release_buffers() {
+  const std::lock_guard lock(mutex_);
+  plans_.clear();
+  image_inputs_.reset();
 }
 
 double NetworkRunner::time(std::span<const Tensor> inputs, std::vector<Tensor>& outputs) {
+  const std::lock_guard lock(mutex_);
   double total = 0;
   call(inputs, outputs,
        [&](Program& program, auto in, auto out) { total += program.time(in, out); });
@@ -98,6 +137,7 @@ double NetworkRunner::time(std::span<const Tensor> inputs, std::vector<Tensor>& 
 }
 
 std::vector<StepTime> NetworkRunner::profile(std::span<const Tensor> inputs) {
+  const std::lock_guard lock(mutex_);
   std::vector<StepTime> steps;
   std::vector<Tensor> outputs;
   call(inputs, outputs, [&](Program& program, auto in, auto out) {
@@ -111,9 +151,9 @@ void NetworkRunner::enqueue(std::span<const Tensor> inputs, std::span<const Tens
                             void* stream) {
   constexpr ErrorCode kWrong = ErrorCode::kInvalidArgument;
   const std::lock_guard lock(mutex_);
-  with_context(shared_->name, [&] {
+  with_context(shared_->opened.name, [&] {
     const int64_t parts = count_parts(network(), inputs);
-    check_allowed(shared_->allowed, shared_->input_roles, inputs);
+    check_allowed(shared_->opened.model, inputs);
     const Plan& plan = plan_for(inputs, parts);
     require(!plan.lowered->tail, ErrorCode::kUnsupported,
             "the shapes of the outputs depend on the data, so enqueue() cannot fill them");
@@ -137,10 +177,9 @@ void NetworkRunner::enqueue(std::span<const Tensor> inputs, std::span<const Tens
 
 void NetworkRunner::call(std::span<const Tensor> inputs, std::vector<Tensor>& outputs,
                          const Execute& execute) {
-  const std::lock_guard lock(mutex_);
-  with_context(shared_->name, [&] {
+  with_context(shared_->opened.name, [&] {
     const int64_t parts = count_parts(network(), inputs);
-    check_allowed(shared_->allowed, shared_->input_roles, inputs);
+    check_allowed(shared_->opened.model, inputs);
     outputs.resize(network().outputs.size());
     if (const Plan& plan = plan_for(inputs, parts); plan.program) {
       return call_whole(plan, inputs, outputs, execute);
@@ -195,6 +234,7 @@ NetworkRunner::Plan& NetworkRunner::plan_for(std::span<const Tensor> inputs, int
   std::vector<Shape> shapes;
   for (const Tensor& input : inputs) shapes.push_back(input.shape());
   return plans_.get(shapes, [&] {
+    met_new_plan_ = true;
     std::vector<Shape> part_shapes = shapes;
     for (Shape& shape : part_shapes) {
       if (parts > 1) shape[0] /= parts;

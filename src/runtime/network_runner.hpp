@@ -6,7 +6,9 @@
 #include "formats/open.hpp"
 #include "lower/lower.hpp"
 #include "plan/backend.hpp"
+#include "runtime/call_times.hpp"
 #include "runtime/graph_cache.hpp"
+#include "runtime/image_inputs.hpp"
 
 namespace besra {
 
@@ -20,19 +22,19 @@ class NetworkRunner {
   NetworkRunner(const NetworkRunner& other);
   NetworkRunner& operator=(const NetworkRunner&) = delete;
 
-  const Network& network() const { return shared_->network; }
+  const Network& network() const { return shared_->opened.model.network; }
   void run(std::span<const Tensor> inputs, std::vector<Tensor>& outputs);
+  void run(std::span<const Input> inputs, std::vector<Tensor>& outputs);
   /// Runs once, and returns the milliseconds that the network itself took.
   double time(std::span<const Tensor> inputs, std::vector<Tensor>& outputs);
   std::vector<StepTime> profile(std::span<const Tensor> inputs);
   void enqueue(std::span<const Tensor> inputs, std::span<const Tensor> outputs, void* stream);
+  CallTimes& times() { return times_; }
+  void release_buffers();
 
  private:
   struct Shared {
-    std::string name;
-    Network network;
-    AllowedShapes allowed;
-    std::vector<InputRole> input_roles;
+    OpenedModel opened;
     bool optimizes = true;
     GraphCache<std::vector<Shape>, Lowered> graphs;
   };
@@ -44,6 +46,10 @@ class NetworkRunner {
   /// How a call executes a program: plainly, timed or profiled.
   using Execute = std::function<void(Program&, std::span<const Tensor>, std::span<const Tensor>)>;
 
+  // These need the mutex.
+  Tensor preprocess(std::size_t input, std::span<const Frame> frames);
+  void run_and_record(std::span<const Tensor> inputs, std::vector<Tensor>& outputs,
+                      double preprocess_ms);
   void call(std::span<const Tensor> inputs, std::vector<Tensor>& outputs, const Execute& execute);
   void call_whole(const Plan& plan, std::span<const Tensor> inputs, std::vector<Tensor>& outputs,
                   const Execute& execute) const;
@@ -53,6 +59,9 @@ class NetworkRunner {
   std::mutex mutex_;
   std::unique_ptr<Backend> backend_;
   RecentCache<std::vector<Shape>, Plan> plans_;
+  bool met_new_plan_ = false;
+  CallTimes times_;
+  std::optional<ImageInputs> image_inputs_;  ///< Few sessions take frames, so the first makes it.
 };
 
 }  // namespace besra

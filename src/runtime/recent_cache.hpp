@@ -25,6 +25,8 @@ class RecentCache {
     return entries_.front().second;
   }
 
+  void clear() { entries_.clear(); }
+
   /// The entry that was used last, if any.
   const Entry* latest() const { return entries_.empty() ? nullptr : &entries_.front().second; }
 

@@ -30,10 +30,18 @@ void Session::run(std::span<const Tensor> inputs, std::vector<Tensor>& outputs) 
   impl_->run(inputs, outputs);
 }
 
+void Session::run(std::span<const Input> inputs, std::vector<Tensor>& outputs) const {
+  impl_->run(inputs, outputs);
+}
+
 void Session::enqueue(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
                       void* stream) const {
   impl_->enqueue(inputs, outputs, stream);
 }
+
+Statistics Session::statistics() const { return impl_->times().statistics(); }
+void Session::reset_statistics() const { impl_->times().reset(); }
+void Session::release_buffers() const { impl_->release_buffers(); }
 
 Session Session::clone() const { return Session(std::make_unique<Impl>(*impl_)); }
 

@@ -100,6 +100,9 @@ TEST_F(Eval, VerifyListsTheLayersAndFailsPastTheTolerance) {
   const Outcome outcome = besra("verify cells.cfg images");
   EXPECT_EQ(outcome.status, 0) << outcome.errors;
   EXPECT_THAT(outcome.out, AllOf(HasSubstr("Conv"), HasSubstr("Every layer is within 0.001")));
+  // The tuned activation is not exact.
+  std::string cfg = read_text(folder_ / "cells.cfg");
+  folder_.write("cells.cfg", cfg.replace(cfg.find("linear"), 6, "swish"));
   const Outcome strict = besra("verify cells.cfg --tolerance 0");
   EXPECT_EQ(strict.status, 1);
   EXPECT_THAT(strict.errors, HasSubstr("the first layer that drifts"));

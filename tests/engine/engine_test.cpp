@@ -87,8 +87,12 @@ TEST_F(Engines, TakeOnlyTheAllowedShapes) {
   EXPECT_EQ(session.run(std::vector{Tensor(DType::kF32, {3, 3, 64, 96})})[0].shape()[0], 3);
   EXPECT_THAT([&] { session.run(std::vector{Tensor(DType::kF32, {2, 3, 64, 96})}); },
               fails_with("batches of 1, 3-4, not 2"));
-  const BuildOptions other_size{.allowed = {.sizes = {{{96, 64}, {128, 128}}}}};
-  EXPECT_THAT([&] { build_engine(model_, {}, other_size); }, fails_with("128x128"));
+
+  const auto sized = ModelSource::from_memory(
+      build_engine(model_, {}, {.allowed = {.sizes = {{{96, 64}, {128, 128}}}}}));
+  EXPECT_EQ(Detector(sized, {.preprocess = {.size = Size{128, 96}}}).info().input_size.height, 96);
+  EXPECT_THAT([&] { Detector(sized).detect(Frame{picture_, {}, {.size = Size{160, 96}}}); },
+              fails_with("inputs of 96x64-128x128, not 160x96"));
 }
 
 TEST_F(Engines, ServeANetworkThatIsNoDetector) {

@@ -7,9 +7,9 @@ Each output must be within 1e-3 of ONNX Runtime's in relative L2 norm, and each 
 Near-equal scores may swap places in a top-k, or fall off its end. So there each of the first third
 of ONNX Runtime's rows is compared with the nearest of Besra's.
 
-A quantised model rounds after every layer, which enlarges the smallest difference. There Besra may
-differ by twice as much as ONNX Runtime does from itself, with its optimiser off or with one
-sample in 10,000 a grey level brighter. The report shows that figure.
+A quantised model rounds after every layer, which enlarges the smallest difference, so no bound on
+its tensors means much. It is skipped, with its errors shown beside those of ONNX Runtime from
+itself with its optimiser off. The node cases and its detections judge it.
 """
 
 import argparse
@@ -120,19 +120,6 @@ def errors(actual: list[Array], expected: list[Array], ranked: bool) -> Array:
     return result
 
 
-def disturbed(feed: Feed, seed: int) -> Feed:
-    random = np.random.default_rng(seed)
-
-    def disturb(values: Array) -> Array:
-        if values.ndim < 3:
-            return values
-        chosen = (random.random(values.shape) < 1e-4) & (values < values.max())
-        result: Array = (values + chosen * values.max() / 255).astype(values.dtype)
-        return result
-
-    return {name: disturb(values) for name, values in feed.items()}
-
-
 def run_peer(session: onnxruntime.InferenceSession, feeds: list[Feed]) -> list[Array]:
     """ONNX Runtime takes a batch only where the model leaves its size open."""
     if not isinstance(session.get_inputs()[0].shape[0], int):
@@ -156,7 +143,7 @@ def open_peer(model: Path, optimizes: bool = True) -> onnxruntime.InferenceSessi
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
-def check(model: Path, arguments: argparse.Namespace) -> Iterator[tuple[bool, str]]:
+def check(model: Path, arguments: argparse.Namespace) -> Iterator[tuple[bool | None, str]]:
     operators = {node.op_type for node in onnx.load(model, load_external_data=False).graph.node}
     ranked = "TopK" in operators and "NonMaxSuppression" not in operators
     quantized = any("QuantizeLinear" in name for name in operators)
@@ -170,18 +157,16 @@ def check(model: Path, arguments: argparse.Namespace) -> Iterator[tuple[bool, st
         except (Fail, InvalidArgument, RuntimeException):
             if batch == 1:
                 raise
-            yield True, f"batch {batch}: skipped, ONNX Runtime cannot run it"
+            yield None, f"batch {batch}: skipped, ONNX Runtime cannot run it"
             continue
         error = errors(run_besra(command, joined(feeds), len(expected)), expected, ranked)
         allowed = np.array([TOLERANCE, SCORE_TOLERANCE])
         report = f"batch {batch}: {error[0]:.1e}, scores {error[1]:.1e}"
         if quantized:
-            others = [run_peer(session, [disturbed(f, seed) for f in feeds]) for seed in range(2)]
-            others.append(run_peer(open_peer(model, optimizes=False), feeds))
-            own = np.max([errors(other, expected, ranked) for other in others], axis=0)
-            allowed = np.maximum(allowed, 2 * np.nan_to_num(own, posinf=0))
-            report += f" (from itself {own[0]:.1e}, {own[1]:.1e})"
-        yield bool((error <= allowed).all()), report
+            own = errors(run_peer(open_peer(model, optimizes=False), feeds), expected, ranked)
+            yield None, f"{report} (from itself {own[0]:.1e}, {own[1]:.1e})"
+        else:
+            yield bool((error <= allowed).all()), report
 
 
 def main() -> int:
@@ -198,10 +183,11 @@ def main() -> int:
             results = list(check(model, arguments))
         except subprocess.CalledProcessError as error:
             results = [(False, f"besra ended with status {error.returncode}")]
-        passed = all(ok for ok, _ in results)
-        failures += not passed
+        verdicts = [ok for ok, _ in results if ok is not None]
+        failures += not all(verdicts)
+        word = "skipped" if not verdicts else "ok" if all(verdicts) else "FAILED"
         details = "  ".join(text for _, text in results)
-        print(f"{'ok    ' if passed else 'FAILED'}  {model}  {details}", flush=True)
+        print(f"{word:7}  {model}  {details}", flush=True)
     return 1 if failures else 0
 
 

@@ -10,7 +10,7 @@ using test::fails_with;
 using testing::ElementsAre;
 using testing::FloatNear;
 
-/// A 64x32 network whose 32x32 cells fire where they hold red, ending in the example's YOLO layer.
+/// A 256x32 network whose 32x32 cells fire where they hold red, ending in the example's YOLO layer.
 ModelSource yolo_model(Attributes attributes = {{"anchors", std::vector{10.0F, 20.0F}},
                                                 {"stride", 32.0F}},
                        int version = 1) {
@@ -20,7 +20,7 @@ ModelSource yolo_model(Attributes attributes = {{"anchors", std::vector{10.0F, 2
                           {"strides", std::vector<int64_t>{32, 32}}};
   const Network network{
       .other_opsets = {{"example", version}},
-      .inputs = {{"x", DType::kF32, {1, 3, 32, 64}}},
+      .inputs = {{"x", DType::kF32, {1, 3, 32, 256}}},
       .outputs = {{"y"}},
       .weights = {{"w", make_tensor({6, 3, 1, 1}, kernel)},
                   {"b", make_vector<float>({0, 0, 0, 0, -10, 10})}},
@@ -30,14 +30,14 @@ ModelSource yolo_model(Attributes attributes = {{"anchors", std::vector{10.0F, 2
   return ModelSource::from_memory(bytes_of(write_onnx(network)));
 }
 
-Image red_on_the_right() {
-  Image image(64, 32);
+Image red_in_the_second_cell() {
+  Image image(256, 32);
   image.pixels()[3 * 50] = 255;
   return image;
 }
 
 void expect_one_box(const Detector& detector, const std::array<float, 4>& corners) {
-  const Detections found = detector.detect(red_on_the_right());
+  const Detections found = detector.detect(red_in_the_second_cell());
   ASSERT_EQ(found.size(), 1);
   const auto [x1, y1, x2, y2] = found[0].box;
   EXPECT_THAT((std::array{x1, y1, x2, y2}), testing::Pointwise(FloatNear(1e-3F), corners));
@@ -87,9 +87,9 @@ TEST(Plugins, AnEngineKeepsTheirStateAndSaysThatItNeedsThem) {
 TEST(Plugins, AHeadGivesBoxesAndScores) {
   const Options options{.head = "test::Half", .plugins = {YOLO_PLUGIN, TEST_PLUGIN}};
   // Its score is the first box's x, which is past any threshold.
-  expect_one_box(Detector(yolo_model(), options), {0, 0, 32, 32});
+  expect_one_box(Detector(yolo_model(), options), {0, 0, 128, 32});
   const auto engine = ModelSource::from_memory(build_engine(yolo_model(), options));
-  expect_one_box(Detector(engine, {.plugins = options.plugins}), {0, 0, 32, 32});
+  expect_one_box(Detector(engine, {.plugins = options.plugins}), {0, 0, 128, 32});
   EXPECT_THAT([] { Detector(yolo_model(), {.head = "test::Half", .plugins = {YOLO_PLUGIN}}); },
               fails_with("no plug-in has the head"));
 }

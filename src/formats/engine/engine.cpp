@@ -79,7 +79,9 @@ BESRA_KEYS(Head, family, classes, grids, defaults, clustering, stated, anchors);
 BESRA_KEYS(LabelFile, path, lines, origin);
 BESRA_KEYS(Model, format, network, metadata, input_roles, preprocess, stated_preprocess, head,
            plugin_head, labels, label_files, settled, allowed, notes);
-BESRA_KEYS(Engine, built_by, model, batch, precision, caches);
+BESRA_KEYS(Rect, left, top, width, height);
+BESRA_KEYS(InputOptions, crop, preprocess);
+BESRA_KEYS(Engine, built_by, model, inputs, batch, precision, caches);
 
 template <>
 struct Concrete<CustomOperator> : std::type_identity<SavedOperator> {};
@@ -124,6 +126,11 @@ void check_model(Model& model) {
                                     : model.input_roles.size() == model.network.inputs.size() &&
                                           std::ranges::any_of(model.input_roles, is_image),
           "its input roles do not fit its inputs");
+  for (std::size_t i = 0; i < model.input_roles.size(); ++i) {
+    const TensorInfo& input = model.network.inputs[i];
+    require(!is_image(model.input_roles[i]) || input.shape.size() == 3 || input.shape.size() == 4,
+            "its input '{}' is no image", input.name);
+  }
   require(model.preprocess || !model.settled, "it has a head, but no pre-processing");
   if (const auto& p = model.preprocess) {
     const auto is_side = [](int side) { return side >= 0 && side <= limits::kInputSide; };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "besra/frame.hpp"
 #include "core/file.hpp"
 #include "detect/model.hpp"
 
@@ -9,6 +10,7 @@ namespace besra {
 struct Engine {
   std::string built_by;  ///< Besra's version.
   Model model;           ///< Plug-ins' operators are SavedOperators.
+  std::map<std::string, InputOptions> inputs;
   BatchRange batch;
   Precision precision = Precision::kAuto;
   /// What a device worked out for the model, by keys that name the device and the release.

@@ -9,6 +9,10 @@ bool is_image(InputRole role) {
   return role == InputRole::kImage || role == InputRole::kImageChannelsLast;
 }
 
+bool same_place(const Placement& a, const Placement& b) {
+  return a.source == b.source && a.resized == b.resized && a.left == b.left && a.top == b.top;
+}
+
 std::vector<std::vector<Address>> output_addresses(const LoadedNetwork& network) {
   std::vector<std::vector<Address>> addresses(network.plan().images);
   for (int64_t image = 0; image < std::ssize(addresses); ++image) {
@@ -73,15 +77,15 @@ LaunchGraph Batch::make_graph(Kernels& kernels) const {
   return {kernels, launches, after};
 }
 
-void Batch::enqueue(std::span<const ImageView> images, const Selection& selection,
+void Batch::enqueue(std::span<const PlacedImage> images, const Selection& selection,
                     const std::optional<DeviceDetections>& results, const Stream& stream) {
   std::vector<ImageParameters> parameters;
   parameters.reserve(images.size());
   for (int i = 0; i < std::ssize(images); ++i) {
-    const Placement placement = place(source_.preprocess, {images[i].width, images[i].height});
-    if (placement.source != placements_[i].source) write_side_inputs(i, placement, stream);
+    const Placement& placement = images[i].placement;
+    if (!same_place(placement, placements_[i])) write_side_inputs(i, placement, stream);
     placements_[i] = placement;
-    parameters.push_back(describe_image(images[i], source_.preprocess, placement));
+    parameters.push_back(describe_image(images[i]));
     parameters.back().rule = overlap_rule(selection, placement);
     parameters.back().to_source = way_to_source(source_.decoding.space, placement);
   }

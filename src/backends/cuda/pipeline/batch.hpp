@@ -2,6 +2,7 @@
 
 #include "backends/cuda/pipeline/decoder.hpp"
 #include "backends/cuda/run/network.hpp"
+#include "image/placed_image.hpp"
 
 namespace besra::cuda {
 
@@ -14,7 +15,7 @@ class Batch {
   Batch(Gpu& gpu, const DetectionGraph& source, int room, Tuning tuning, const Stream& stream);
 
   /// The images are in the device's memory. Without `results`, read() gives the detections.
-  void enqueue(std::span<const ImageView> images, const Selection& selection,
+  void enqueue(std::span<const PlacedImage> images, const Selection& selection,
                const std::optional<DeviceDetections>& results, const Stream& stream);
   /// Once the run has ended. Returns false if it must be repeated, with the room that was made.
   bool read(const Selection& selection, std::span<Detections> results, const Stream& stream);

@@ -23,7 +23,9 @@ struct ImageParameters {
   SampleGrid samples[3];
   YuvMatrix matrix;
   bool is_yuv;
-  bool blue_first;  ///< In the network's input.
+  bool blue_first;   ///< In the network's input.
+  int first_column;  ///< Of the picture, within the samples.
+  int first_row;
   ResizedAxis columns;
   ResizedAxis rows;
   int left;

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "backends/cuda/pipeline/batch.hpp"
+#include "core/stopwatch.hpp"
 #include "image/pixel_format.hpp"
 
 namespace besra::cuda {
@@ -31,42 +32,46 @@ class CudaPipeline : public Pipeline {
     batch_for(gpu.options.batch.opt, is_loading ? Tuning::kMeasure : Tuning::kGuess);
   }
 
-  void detect(std::span<const ImageView> images, const Selection& selection,
-              std::span<Detections> results) override {
+  void detect(std::span<const PlacedImage> images, const Selection& selection,
+              std::span<Detections> results, StageTimes& times) override {
     const Device::Scope scope(*gpu_.device);
-    for (const ImageView& image : images) {
-      if (image.on_device) check_planes(image);
+    for (const PlacedImage& image : images) {
+      if (image.view.on_device) check_planes(image.view);
     }
-    if (std::ranges::any_of(images, &ImageView::on_device)) {
+    if (std::ranges::any_of(images, [](const auto& image) { return image.view.on_device; })) {
       // The caller may have just put the work that writes them on the default stream.
       pixels_ready_.record(Stream(CU_STREAM_LEGACY));
       pixels_ready_.hold_back(stream_);
     }
-    in_parts(images, [&](Batch& batch, std::span<const ImageView> part, std::size_t first) {
-      const std::vector<ImageView> views = staging_.upload(part, stream_);
+    in_parts(images, [&](Batch& batch, std::span<const PlacedImage> part, std::size_t first) {
+      Stopwatch stopwatch;
+      const std::vector<PlacedImage> views = staging_.upload(part, stream_);
+      times.preprocess += stopwatch.lap();
       do {
         order_.add(stream_, [&] { batch.enqueue(views, selection, std::nullopt, stream_); });
         order_.finish();
+        times.network += stopwatch.lap();
       } while (!batch.read(selection, results.subspan(first, part.size()), stream_));
+      times.postprocess += stopwatch.lap();
     });
   }
 
-  void enqueue(std::span<const ImageView> images, const Selection& selection,
+  void enqueue(std::span<const PlacedImage> images, const Selection& selection,
                const DeviceDetections& results, void* stream) override {
     require(!source_.decoding.on_host, ErrorCode::kUnsupported,
             "this model's last layers run on the CPU, so it needs detect() and not enqueue()");
     const Device::Scope scope(*gpu_.device);
-    for (const ImageView& image : images) {
-      require(image.on_device, ErrorCode::kInvalidArgument,
+    for (const PlacedImage& image : images) {
+      require(image.view.on_device, ErrorCode::kInvalidArgument,
               "enqueue() takes only images in the GPU's memory, marked on_device");
-      check_planes(image);
+      check_planes(image.view);
     }
     check_reachable(results.counts, "the array of counts");
     check_reachable(results.boxes, "the array of boxes");
     check_reachable(results.scores, "the array of scores");
     check_reachable(results.class_ids, "the array of class ids");
     const Stream callers(static_cast<CUstream>(stream));
-    in_parts(images, [&](Batch& batch, std::span<const ImageView> part, std::size_t first) {
+    in_parts(images, [&](Batch& batch, std::span<const PlacedImage> part, std::size_t first) {
       order_.add(callers,
                  [&] { batch.enqueue(part, selection, from_image(results, first), callers); });
     });
@@ -74,7 +79,7 @@ class CudaPipeline : public Pipeline {
 
  private:
   template <class Run>
-  void in_parts(std::span<const ImageView> images, const Run& run) {
+  void in_parts(std::span<const PlacedImage> images, const Run& run) {
     const std::size_t largest = largest_batch(gpu_.options.batch);
     for (std::size_t first = 0; first < images.size(); first += largest) {
       const auto part = images.subspan(first, std::min(largest, images.size() - first));

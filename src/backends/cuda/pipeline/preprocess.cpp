@@ -42,15 +42,19 @@ bool is_yuv(PixelFormat format) {
 
 }  // namespace
 
-ImageParameters describe_image(const ImageView& image, const Preprocess& preprocess,
-                               const Placement& placement) {
+ImageParameters describe_image(const PlacedImage& placed) {
+  const auto& [image, preprocess, placement] = placed;
   ImageParameters result{};
   std::ranges::copy(sample_grids(image), result.samples);
   result.matrix = yuv_matrix(image.color_space);
   result.is_yuv = is_yuv(image.format);
   result.blue_first = preprocess.color == ColorOrder::kBgr;
-  result.columns = resized_axis(preprocess.interpolation, image.width, placement.resized.width);
-  result.rows = resized_axis(preprocess.interpolation, image.height, placement.resized.height);
+  result.first_column = image.width - placement.source.width;
+  result.first_row = image.height - placement.source.height;
+  result.columns =
+      resized_axis(preprocess.interpolation, placement.source.width, placement.resized.width);
+  result.rows =
+      resized_axis(preprocess.interpolation, placement.source.height, placement.resized.height);
   result.left = placement.left;
   result.top = placement.top;
   for (int c = 0; c < 3; ++c) {

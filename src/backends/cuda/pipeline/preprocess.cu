@@ -11,8 +11,8 @@ using Pixel = Vec<int, kChannels>;
 inline int clamped(int x, int highest) { return min(max(x, 0), highest); }
 
 inline Pixel read_pixel(const ImageParameters& image, int x, int y) {
-  x = clamped(x, image.columns.source - 1);
-  y = clamped(y, image.rows.source - 1);
+  x = image.first_column + clamped(x, image.columns.source - 1);
+  y = image.first_row + clamped(y, image.rows.source - 1);
   auto levels = each<int, 3>([&](int c) {
     const SampleGrid& grid = image.samples[c];
     return grid.first[(y >> grid.y_shift) * grid.pitch + (x >> grid.x_shift) * grid.step];

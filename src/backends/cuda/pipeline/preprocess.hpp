@@ -3,13 +3,12 @@
 #include "backends/cuda/driver/launch.hpp"
 #include "backends/cuda/pipeline/parameters.cuh"
 #include "backends/cuda/plan/layout.hpp"
-#include "image/preprocess.hpp"
+#include "image/placed_image.hpp"
 
 namespace besra::cuda {
 
-/// What pre-processing reads of a resolved() image in the device's memory.
-ImageParameters describe_image(const ImageView& image, const Preprocess& preprocess,
-                               const Placement& placement);
+/// What pre-processing reads of an image in the device's memory.
+ImageParameters describe_image(const PlacedImage& placed);
 
 /// Makes `images` inputs of the size `size` at `input`, from that many ImageParameters.
 Launch preprocess_launch(const Preprocess& preprocess, Size size, const Place& place,

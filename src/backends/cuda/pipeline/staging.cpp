@@ -19,9 +19,11 @@ std::size_t bytes_of(PlaneExtent extent) {
 
 }  // namespace
 
-std::vector<ImageView> Staging::upload(std::span<const ImageView> images, const Stream& stream) {
+std::vector<PlacedImage> Staging::upload(std::span<const PlacedImage> images,
+                                         const Stream& stream) {
   std::size_t bytes = 0;
-  for (const ImageView& image : images) {
+  for (const PlacedImage& placed : images) {
+    const ImageView& image = placed.view;
     for (int plane = 0; !image.on_device && plane < plane_count(image.format); ++plane) {
       bytes += bytes_of(plane_extent(image, plane));
     }
@@ -37,9 +39,10 @@ std::vector<ImageView> Staging::upload(std::span<const ImageView> images, const 
         std::min(threads_ > 0 ? threads_ : available_cores(), kMostThreads));
   }
 
-  std::vector<ImageView> views(images.begin(), images.end());
+  std::vector<PlacedImage> views(images.begin(), images.end());
   std::size_t offset = 0;
-  for (ImageView& view : views) {
+  for (PlacedImage& placed : views) {
+    ImageView& view = placed.view;
     for (int plane = 0; !view.on_device && plane < plane_count(view.format); ++plane) {
       view.planes[plane] = upload_plane(view, plane, offset, stream);
     }

@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "backends/cuda/driver/device.hpp"
-#include "besra/image.hpp"
 #include "core/thread_pool.hpp"
+#include "image/placed_image.hpp"
 
 namespace besra::cuda {
 
@@ -16,7 +16,7 @@ class Staging {
 
   /// The resolved() images as they will be on the device once `stream` gets there. Work that reads
   /// those of the last call must have ended.
-  std::vector<ImageView> upload(std::span<const ImageView> images, const Stream& stream);
+  std::vector<PlacedImage> upload(std::span<const PlacedImage> images, const Stream& stream);
 
  private:
   /// Returns the plane on the device, and moves `offset` past it.

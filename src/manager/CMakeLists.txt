@@ -1,0 +1,1 @@
+besra_library(manager PUBLIC besra_runtime)

@@ -1,0 +1,1 @@
+besra_test(manager besra_manager)
