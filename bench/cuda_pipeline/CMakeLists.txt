@@ -1,0 +1,6 @@
+if(TARGET besra_cuda)
+  add_executable(besra_cuda_pipeline pipeline.cpp)
+  target_link_libraries(besra_cuda_pipeline PRIVATE besra_cuda besra_runtime)
+  target_precompile_headers(besra_cuda_pipeline REUSE_FROM besra_headers)
+  add_dependencies(besra_cuda_pipeline besra_cuda_module)
+endif()
