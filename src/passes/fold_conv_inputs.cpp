@@ -27,26 +27,36 @@ ValueId fold_padding(Rewriter& rewriter, const Node& node, op::Conv conv) {
 /// A "Focus" layer: the four phases of every second pixel, joined along the channels.
 struct Focus {
   ValueId image = kNoValue;
+  std::vector<int> order{0, 1, 2, 3};  ///< Makes the image channels-last.
   std::vector<std::array<int64_t, 2>> phases;
 };
 
 std::optional<Focus> match_focus(const Graph& graph, ValueId id) {
+  Focus focus;
+  if (const Node* transpose = graph.produced_by<op::Transpose>(id)) {
+    focus.order = transpose->as<op::Transpose>()->order;
+    id = transpose->inputs[0];
+  }
+  const auto ordered = [&](const Shape& s) {
+    return Shape{s[focus.order[0]], s[focus.order[1]], s[focus.order[2]], s[focus.order[3]]};
+  };
   const Node* concat = graph.produced_by<op::Concat>(id);
-  if (concat == nullptr || concat->as<op::Concat>()->axis != 3 || concat->inputs.size() != 4) {
+  if (concat == nullptr || concat->as<op::Concat>()->axis != focus.order[3] ||
+      concat->inputs.size() != 4) {
     return std::nullopt;
   }
-  Focus focus;
   for (const ValueId part : concat->inputs) {
     const Node* node = graph.produced_by<op::Slice>(part);
     if (node == nullptr) return std::nullopt;
     if (focus.image == kNoValue) focus.image = node->inputs[0];
     const op::Slice& slice = *node->as<op::Slice>();
-    const Shape whole{slice.shape[0], 2 * slice.shape[1], 2 * slice.shape[2], slice.shape[3]};
-    if (node->inputs[0] != focus.image || slice.step != Shape{1, 2, 2, 1} ||
-        graph.shape(focus.image) != whole) {
+    const Shape shape = ordered(slice.shape);
+    const Shape whole{shape[0], 2 * shape[1], 2 * shape[2], shape[3]};
+    if (node->inputs[0] != focus.image || ordered(slice.step) != Shape{1, 2, 2, 1} ||
+        ordered(graph.shape(focus.image)) != whole) {
       return std::nullopt;
     }
-    focus.phases.push_back({slice.start[1], slice.start[2]});
+    focus.phases.push_back({slice.start[focus.order[1]], slice.start[focus.order[2]]});
   }
   return focus;
 }
@@ -59,7 +69,7 @@ ValueId fold_focus(Rewriter& rewriter, const Node& node, op::Conv conv) {
   if (!focus || !weights || conv.groups != 1 || conv.window.dilation != std::array{1, 1}) {
     return kNoValue;
   }
-  const int64_t channels = graph.shape(focus->image)[3];
+  const int64_t channels = graph.shape(focus->image)[focus->order[3]];
   const auto [height, width] = conv.window.size;
   for (auto* pair :
        {&conv.window.size, &conv.window.stride, &conv.window.pad_before, &conv.window.pad_after}) {
@@ -81,7 +91,8 @@ ValueId fold_focus(Rewriter& rewriter, const Node& node, op::Conv conv) {
     }
   }
   std::vector<ValueId> inputs = rewriter(node.inputs);
-  inputs[0] = rewriter(focus->image);
+  inputs[0] =
+      rewriter.target().add(op::Transpose{focus->order}, {rewriter(focus->image)}, node.name);
   inputs[1] = rewriter.target().add_constant(spread);
   return rewriter.target().add(conv, inputs, node.name);
 }

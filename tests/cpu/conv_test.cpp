@@ -158,6 +158,16 @@ TEST(WinogradConv, EveryScheme) {
   }
 }
 
+TEST(WinogradConv, CutsFewTilesIntoNarrowBandsForManyThreads) {
+  for (const int threads : {8, 16}) {
+    Trial trial(threads);
+    trial.thread_counts = {threads};
+    trial.adjust = [](cpu::Machine& machine) { machine.winograd_cost_factor = 0; };
+    EXPECT_TRUE(
+        trial.agrees({any_conv(trial, {1, 10, 9, 64}, 100 + threads, same(3))}, kWinogradError));
+  }
+}
+
 TEST(WinogradConv, IsChosenForWideLayersButNotForStems) {
   Trial wide;
   EXPECT_TRUE(wide.agrees({wide.conv(wide.input({1, 20, 20, 48}), 48, {same(3)})}, kWinogradError));

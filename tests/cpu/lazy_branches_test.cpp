@@ -69,7 +69,7 @@ TEST(LazyNetwork, GivesTheBoxesOfAFullRunAndSkipsTheOthers) {
     std::vector<Candidate> all = model.candidates(full, {.score = 0});
     std::ranges::sort(all, ranks_before);
 
-    for (const int count : {1, 0, 7, 40, 1200, 3}) {
+    for (const int count : {1, 0, 2, 7, 15, 40, 120, 1200, 3}) {
       const Selection selection{.score =
                                     count == 0 ? 1 : (all[count - 1].score + all[count].score) / 2};
       const std::vector<Tensor> outputs{model.trial.values(full[0].shape(), NAN, NAN),

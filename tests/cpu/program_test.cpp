@@ -90,6 +90,16 @@ TEST(Program, ConvolvesAPyramidsCoarseLevelBeforeUpsamplingIt) {
   }
 }
 
+TEST(Program, PoolsOfOneImageInAnyOrder) {
+  Trial trial;
+  const ValueId x = trial.input({1, 11, 15, 9});
+  const auto pool = [&](int size, int stride = 1) {
+    return trial.graph.add(op::Pool{op::Pool::kMax, same(size, stride)}, {x});
+  };
+  EXPECT_TRUE(
+      trial.agrees({pool(3, 2), pool(4), pool(5), pool(13), pool(9), pool(9, 2), pool(3)}, 0, 0));
+}
+
 /// Layers that read any of the last few values, so that every fusion meets readers that forbid it.
 TEST(Program, RandomNetworks) {
   for (int seed = 0; seed < 60; ++seed) {

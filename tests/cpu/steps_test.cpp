@@ -119,6 +119,14 @@ TEST(Movement, Transpose) {
   });
 }
 
+TEST(Movement, ChannelShuffle) {
+  Trial trial;
+  const op::Transpose shuffle{{0, 2, 1}};
+  EXPECT_TRUE(trial.agrees({trial.graph.add(shuffle, {trial.input({300, 2, 29})}),
+                            trial.graph.add(shuffle, {trial.input({7, 29, 3})})}));
+  EXPECT_THAT(trial.kernels, testing::Each("shuffle"));
+}
+
 TEST(Movement, Slice) {
   sweep(40, [](Trial& trial, int seed) {
     const Shape shape = any_shape(trial, 3);

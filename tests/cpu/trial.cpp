@@ -68,7 +68,7 @@ testing::AssertionResult Trial::agrees(const std::vector<ValueId>& outputs, doub
   const std::vector<Tensor> expected = reference::run(graph, inputs_);
   const std::vector<Tensor> actual = allocate(graph.types(outputs));
   for (const Isa isa : supported_isas()) {
-    for (const int threads : {1, 3}) {
+    for (const int threads : thread_counts) {
       cpu::Machine machine(isa);
       adjust(machine);
       ThreadPool pool(threads);

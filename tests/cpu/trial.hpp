@@ -27,11 +27,12 @@ class Trial {
   /// With weights that keep the output's variance near the input's.
   ValueId conv(ValueId x, int filters, const op::Conv& conv = {}, ValueId residual = kNoValue);
 
-  /// On every instruction set that can run, with one thread and with three, twice each.
+  /// On every instruction set that can run, with each number of threads, twice each.
   testing::AssertionResult agrees(const std::vector<ValueId>& outputs, double absolute = 1e-5,
                                   double relative = 1e-5);
 
   Graph graph;
+  std::vector<int> thread_counts{1, 3};
   /// Changes each machine before it is used.
   std::function<void(cpu::Machine&)> adjust = [](cpu::Machine&) {};
   /// The names of all the steps that agrees() ran.

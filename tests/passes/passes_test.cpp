@@ -132,6 +132,15 @@ TEST_F(Passes, FocusAndPaddingFoldIntoTheConvolution) {
               ElementsAre("Conv", "Conv", "Conv"));
 }
 
+TEST_F(Passes, AFocusOnTheInputFoldsToo) {
+  const ValueId x = input({1, 3, 8, 6});
+  const auto phase = [&](int y, int z) {
+    return add(op::Slice{{0, 0, y, z}, {1, 1, 2, 2}, {1, 3, 4, 3}}, {x});
+  };
+  const ValueId focus = add(op::Concat{1}, {phase(0, 0), phase(1, 0), phase(0, 1), phase(1, 1)});
+  EXPECT_THAT(optimized({conv(focus, 1)}), ElementsAre("Transpose", "Conv"));
+}
+
 TEST_F(Passes, AChannelShuffleStaysChannelsLast) {
   const ValueId groups = add(op::Reshape{{1, 2, 3, 4, 5}}, {conv(input({1, 1, 4, 5}), 6)});
   const ValueId shuffled = add(op::Transpose{{0, 2, 1, 3, 4}}, {groups});

@@ -94,7 +94,7 @@ LazyNetwork::LazyNetwork(const Graph& source, const Decoding& decoding, const Ma
     }
     level.boxes = {};
   }
-  program_ = std::make_unique<CpuProgram>(graph, machine, pool, weights);
+  program_ = std::make_unique<CpuProgram>(graph, machine, pool, weights, first_lazy_);
 }
 
 void LazyNetwork::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs,

@@ -72,7 +72,7 @@ std::vector<int> reuse_residuals(const Graph& graph, Storage& storage) {
 }  // namespace
 
 CpuProgram::CpuProgram(const Graph& graph, const Machine& machine, ThreadPool& pool,
-                       WeightCache& weights)
+                       WeightCache& weights, int first_lazy_node)
     : pool_(pool),
       workers_(pool.size()),
       addresses_(graph.values().size()),
@@ -85,7 +85,8 @@ CpuProgram::CpuProgram(const Graph& graph, const Machine& machine, ThreadPool& p
     const Node& node = graph.nodes()[i];
     const auto is_empty = [&](ValueId id) { return graph.type(id).size() == 0; };
     if (storage.is_free[i] || std::ranges::all_of(node.outputs, is_empty)) continue;
-    Step step = make_any_step({graph, node, storage, machine, pool, weights, budget});
+    Step step =
+        make_any_step({graph, node, storage, machine, pool, weights, budget, i >= first_lazy_node});
     stages_.push_back({node, i, std::move(step), graph.type(node.output()),
                        count_flops(graph, node),
                        uses[node.output()] > std::ranges::count(outputs_, node.output())});

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <memory>
 
 #include "backends/cpu/step.hpp"
@@ -14,7 +15,9 @@ class CpuProgram final : public Program {
   using Demand = std::function<const std::uint8_t*(int node)>;
 
   /// `graph` has been through rewrite_for_cpu(). `machine` and `pool` must outlive the program.
-  CpuProgram(const Graph& graph, const Machine& machine, ThreadPool& pool, WeightCache& weights);
+  /// A Demand may ask for parts of the nodes from `first_lazy_node` on.
+  CpuProgram(const Graph& graph, const Machine& machine, ThreadPool& pool, WeightCache& weights,
+             int first_lazy_node = std::numeric_limits<int>::max());
 
   void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs) override;
   void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, const Demand& demand);

@@ -68,6 +68,37 @@ ValueId convolve_before_upsampling(Rewriter& rewriter, const Node& node, const o
       node.name);
 }
 
+op::Window centred_square(int radius) {
+  return {.size = {2 * radius + 1, 2 * radius + 1},
+          .pad_before = {radius, radius},
+          .pad_after = {radius, radius}};
+}
+
+/// Half the side of a maximum over a centred square at a stride of 1; 0 for any other node.
+int radius_of(const Node& node) {
+  const auto* pool = node.as<op::Pool>();
+  if (pool == nullptr || pool->kind != op::Pool::kMax) return 0;
+  const int radius = pool->window.size[0] / 2;
+  return pool->window == centred_square(radius) ? radius : 0;
+}
+
+/// A spatial pyramid takes maxima of 5, 9 and 13 pixels, each a maximum of 5 over the one before.
+ValueId pool_from_smaller_pool(Rewriter& rewriter, const Node& node) {
+  const int radius = radius_of(node);
+  const Node* smaller = nullptr;
+  for (const Node* other = rewriter.source().nodes().data(); radius > 0 && other != &node;
+       ++other) {
+    if (other->inputs == node.inputs && radius_of(*other) < radius &&
+        radius_of(*other) > (smaller != nullptr ? radius_of(*smaller) : 0)) {
+      smaller = other;
+    }
+  }
+  if (smaller == nullptr) return kNoValue;
+  return rewriter.target().add(
+      op::Pool{op::Pool::kMax, centred_square(radius - radius_of(*smaller))},
+      {rewriter(smaller->output())}, node.name);
+}
+
 }  // namespace
 
 Graph rewrite_for_cpu(const Graph& graph) {
@@ -76,7 +107,7 @@ Graph rewrite_for_cpu(const Graph& graph) {
       return reduce_runs_of_axes(rewriter, node, *reduce);
     if (const auto* conv = node.as<op::Conv>())
       return convolve_before_upsampling(rewriter, node, *conv);
-    return kNoValue;
+    return pool_from_smaller_pool(rewriter, node);
   });
 }
 

@@ -99,6 +99,7 @@ struct Site {
   ThreadPool& pool;
   WeightCache& weights;
   int64_t& winograd_weight_budget;  ///< What is left of the machine's.
+  bool is_lazy = false;             ///< Whether its frames may say which pixels are wanted.
 
   const TensorType& input(int index) const { return graph.type(node.inputs[index]); }
   const TensorType& output() const { return graph.type(node.output()); }

@@ -17,13 +17,6 @@ Interval steps_inside(int64_t start, int64_t step, int64_t count, int64_t extent
   return {first, std::max(first, start >= extent ? 0 : ceil_div(extent - start, step))};
 }
 
-Interval wanted_part(const Frame& frame, Interval pixels) {
-  if (frame.wanted == nullptr) return pixels;
-  while (pixels.size() > 0 && frame.wanted[pixels.first] == 0) ++pixels.first;
-  while (pixels.size() > 0 && frame.wanted[pixels.end - 1] == 0) --pixels.end;
-  return pixels;
-}
-
 Epilogue::Epilogue(const Site& site)
     : conv_(*site.node.as<op::Conv>()),
       kernel_(unary_kernel(site.machine.isa, conv_.activation.kind)),
@@ -79,11 +72,14 @@ Step make_step(const Site& site, const op::Conv& conv) {
     return make_depthwise_conv(site);
   }
   const WinogradPlan winograd = plan_winograd(site);
-  if (winograd.scheme != nullptr &&
-      winograd.cost * site.machine.winograd_cost_factor < direct_cost(site)) {
-    return make_winograd_conv(site, winograd);
-  }
-  return make_direct_conv(site);
+  const double cost = direct_cost(site);
+  const bool is_direct =
+      winograd.scheme == nullptr || winograd.cost * site.machine.winograd_cost_factor >= cost;
+  Step step = is_direct ? make_direct_conv(site) : make_winograd_conv(site, winograd);
+  if (!site.is_lazy || conv.groups > 1) return step;
+  // The direct convolution takes the whole image or nothing.
+  return is_direct ? with_sparse_conv(site, step, site.output().size(), cost)
+                   : with_sparse_conv(site, step, winograd.scheme->outputs, winograd.cost);
 }
 
 }  // namespace besra::cpu

@@ -70,12 +70,12 @@ class Agenda {
   int64_t share_ = 0;
 };
 
-/// `pixels` without those at either end that the frame does not want.
-Interval wanted_part(const Frame& frame, Interval pixels);
-
 Step make_depthwise_conv(const Site& site);
 Step make_direct_conv(const Site& site);
 /// An estimate of the time, in vector multiply-adds on one core.
 double direct_cost(const Site& site);
+/// Computes a frame's wanted pixels one by one where that is faster than `tiled`, which computes
+/// the squares that hold them, and takes `tiled_cost` for the whole of its one image.
+Step with_sparse_conv(const Site& site, const Step& tiled, int64_t tile_side, double tiled_cost);
 
 }  // namespace besra::cpu

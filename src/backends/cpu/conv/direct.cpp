@@ -127,13 +127,13 @@ class DirectConv {
   void run_task(const Frame& frame, const float* weights, int64_t index, Worker& worker) const {
     const Task task = task_at(index);
     const Band& band = *task.band;
-    const Interval pixels = wanted_part(frame, pixels_of(task.block));
+    const Interval pixels = pixels_of(task.block);
     if (pixels.size() == 0) return;
     const float* x = frame.input(0) + task.group * (in_.channels / groups_);
     const float** table = taps_.is_pointwise() ? nullptr : worker.at<const float*>(table_);
     const int64_t input_id = task.block * groups_ + task.group;
     if (table != nullptr && std::exchange(worker.prepared, input_id) != input_id) {
-      taps_.fill(x, pixels, table, worker.at<float>(patches_));
+      taps_.fill(x, pixels, table, pixels.size(), worker.at<float>(patches_));
     }
 
     // The last strip takes a short remainder too.
@@ -163,11 +163,9 @@ class DirectConv {
                       .start_stride = c == 0 ? 0 : band.width,
                       .c_stride = band.width};
       for (int64_t strip = 0; strip < strips; ++strip) {
-        const int64_t first = pixels.first + strip * strip_rows_;
-        const Interval some =
-            wanted_part(frame, {first, strip + 1 < strips ? first + strip_rows_ : pixels.end});
-        if (some.size() == 0) continue;
-        const int64_t row = some.first - pixels.first;
+        const int64_t row = strip * strip_rows_;
+        const Interval some{pixels.first + row,
+                            strip + 1 < strips ? pixels.first + row + strip_rows_ : pixels.end};
         if (table != nullptr) {
           product.table = table + chunk.segments.first * pixels.size() + row;
         } else {

@@ -4,9 +4,10 @@
 
 namespace besra::cpu {
 
-Panels::Panels(int64_t columns, const GemmKernels& gemm) : columns_(columns) {
+Panels::Panels(int64_t columns, const GemmKernels& gemm, int64_t band_width) : columns_(columns) {
   const int64_t vectors = ceil_div(columns, gemm.lanes);
-  const int64_t count = ceil_div(vectors, gemm.panel_vectors);
+  const int64_t count =
+      ceil_div(vectors, std::clamp<int64_t>(band_width / gemm.lanes, 1, gemm.panel_vectors));
   for (int64_t i = 0, column = 0; i < count; ++i) {
     const int64_t size = vectors / count + (i < vectors % count ? 1 : 0);
     const int64_t width = size * gemm.lanes;
@@ -14,7 +15,7 @@ Panels::Panels(int64_t columns, const GemmKernels& gemm) : columns_(columns) {
     column += width;
   }
   const int64_t band_count =
-      std::clamp(padded_columns() / kWidestPanel, ceil_div(count, kMostBandPanels), count);
+      std::clamp(padded_columns() / band_width, ceil_div(count, kMostBandPanels), count);
   for (int64_t i = 0; i < band_count; ++i) {
     Band band{i * count / band_count, (i + 1) * count / band_count};
     const Panel& last = panels_[band.end_panel - 1];

@@ -28,7 +28,8 @@ struct Band {
 /// A matrix's columns, cut into panels and bands of nearly equal widths.
 class Panels {
  public:
-  Panels(int64_t columns, const GemmKernels& gemm);
+  /// Narrower bands make more tasks of few pixels.
+  Panels(int64_t columns, const GemmKernels& gemm, int64_t band_width = kWidestPanel);
 
   int64_t columns() const { return columns_; }
   int64_t padded_columns() const { return panels_.back().column + panels_.back().width; }

@@ -25,9 +25,10 @@ class Taps {
   /// The floats that fill() may need for `rows` pixels.
   int64_t patch_floats(int64_t rows) const { return joined_ > 1 ? rows * segments() * depth() : 0; }
 
-  /// Writes table[segment * pixels.size() + i]. Joined taps that cross the image's edge are copied
+  /// Writes table[segment * table_stride + i]. Joined taps that cross the image's edge are copied
   /// to `patches` with their padding.
-  void fill(const float* x, Interval pixels, const float** table, float* patches) const {
+  void fill(const float* x, Interval pixels, const float** table, int64_t table_stride,
+            float* patches) const {
     for (int64_t pixel = pixels.first; pixel < pixels.end;) {
       const int64_t column = pixel % out_.width;
       const int64_t count = std::min(out_.width - column, pixels.end - pixel);
@@ -38,7 +39,7 @@ class Taps {
       const float** entries = table + (pixel - pixels.first);
       for (int64_t ky = 0; ky < window_.size[0]; ++ky) {
         const int64_t y = top + ky * window_.dilation[0];
-        for (int64_t kx = 0; kx < window_.size[1]; kx += joined_, entries += pixels.size()) {
+        for (int64_t kx = 0; kx < window_.size[1]; kx += joined_, entries += table_stride) {
           if (y < 0 || y >= in_.height) {
             std::fill_n(entries, count, zeros());
           } else {

@@ -26,7 +26,7 @@ class WinogradConv {
         out_(site.output(), site.output_stride()),
         weights_(site, plan),
         epilogue_(site),
-        copy_(site.machine.rows.copy),
+        zeros_(DType::kF32, {in_.channels}),
         channels_(round_up(in_.channels, lanes_)),
         blocks_(plan.blocks) {
     for (int image = 0; image < out_.batch; ++image) {
@@ -96,9 +96,8 @@ class WinogradConv {
     run_tiles_ = std::max<int64_t>(kStagedFloats / tile_floats, 1);
     inputs_ = scratch_.add<float>(positions * input_stride_);
     products_ = scratch_.add<float>(positions * product_stride_);
-    staging_ =
-        scratch_.add<float>(std::max({run_tiles_ * tile_floats, positions * channels_,
-                                      scheme_.kinds * spread(kChunkChannels * panels().widest())}));
+    staging_ = scratch_.add<float>(std::max(
+        run_tiles_ * tile_floats, scheme_.kinds * spread(kChunkChannels * panels().widest())));
   }
 
   Tiles wanted_tiles(const Frame& frame) const {
@@ -107,7 +106,8 @@ class WinogradConv {
     return {first, std::copy_if(tiles_.begin(), tiles_.end(), first, [&](const Tile& tile) {
               bool is_wanted = false;
               for_each_output_row({&tile, 1}, [&](int64_t, Interval pixels) {
-                is_wanted = is_wanted || wanted_part(frame, pixels).size() > 0;
+                is_wanted |= std::count(frame.wanted + pixels.first, frame.wanted + pixels.end, 0) <
+                             pixels.size();
               });
               return is_wanted;
             })};
@@ -162,29 +162,27 @@ class WinogradConv {
   void transform_input(const Frame& frame, Tiles block, const Worker& worker) const {
     const int64_t points = scheme_.points;
     const int64_t row_stride = in_.width * in_.stride;
+    auto* positions = worker.at<float>(inputs_);
     for (const Tile& tile : block) {
-      const Interval rows = reach(0, tile.top, 1);
-      const Interval columns = reach(1, tile.left, 1);
-      float* start = frame.input(0) + (tile.image * in_.height + rows.first) * row_stride +
-                     columns.first * in_.stride;
-      float* positions = worker.at<float>(inputs_) + (&tile - block.data()) * channels_;
-      if (rows.size() == points && columns.size() == points && in_.channels >= lanes_) {
-        scheme_.transform_input({start, row_stride, in_.stride}, in_.channels, positions,
-                                input_stride_);
-        continue;
+      const int64_t top = tile.top * scheme_.stride - padding_[0];
+      const int64_t left = tile.left * scheme_.stride - padding_[1];
+      const Interval rows = steps_inside(top, 1, points, in_.height);
+      const Interval columns = steps_inside(left, 1, points, in_.width);
+      const int64_t start = (tile.image * in_.height + top) * row_stride + left * in_.stride;
+      if (rows.size() == points && columns.size() == points && in_.channels == channels_) {
+        scheme_.transform_input({frame.input(0) + start, row_stride, in_.stride}, channels_,
+                                positions, input_stride_);
+      } else {
+        std::array<const float*, squared(WinogradScheme::kMostPoints)> pixels;
+        pixels.fill(static_cast<const float*>(zeros_.data()));
+        for (int64_t y = rows.first; y < rows.end; ++y) {
+          for (int64_t x = columns.first; x < columns.end; ++x) {
+            pixels[y * points + x] = frame.input(0) + (start + y * row_stride + x * in_.stride);
+          }
+        }
+        scheme_.transform_scattered(pixels.data(), in_.channels, positions, input_stride_);
       }
-      auto* padded = worker.at<float>(staging_);
-      std::fill_n(padded, squared(points) * channels_, 0.0F);
-      const int64_t top = rows.first - (tile.top * scheme_.stride - padding_[0]);
-      const int64_t left = columns.first - (tile.left * scheme_.stride - padding_[1]);
-      for (int64_t y = 0; y < rows.size() && columns.size() > 0; ++y) {
-        copy_({columns.size(),
-               in_.channels,
-               {padded + ((top + y) * points + left) * channels_, channels_, 1},
-               {Block::Operand{start + y * row_stride, in_.stride, 1}}});
-      }
-      scheme_.transform_input({padded, points * channels_, channels_}, channels_, positions,
-                              input_stride_);
+      positions += channels_;
     }
   }
 
@@ -318,7 +316,7 @@ class WinogradConv {
   Image out_;
   WinogradWeights weights_;
   Epilogue epilogue_;
-  RowKernels::BlockKernel copy_;
+  Tensor zeros_;
   int64_t channels_;  ///< Of the input, in whole vectors.
   std::vector<Tile> tiles_;
   int64_t blocks_;

@@ -19,7 +19,8 @@ struct WinogradPlan {
   const WinogradScheme* scheme = nullptr;
   Weights weights = kOnce;
   int64_t blocks = 1;  ///< Of tiles.
-  double cost = 0;     ///< As direct_cost().
+  int64_t band_width = kWidestPanel;
+  double cost = 0;  ///< As direct_cost().
 };
 
 /// The fastest, with a null scheme if none fits the convolution.

@@ -1,4 +1,6 @@
 // Chooses each layer's tile size, blocks and form of weights by estimated time.
+#include <numeric>
+
 #include "backends/cpu/conv/winograd.hpp"
 
 namespace besra::cpu {
@@ -10,16 +12,22 @@ constexpr double kTransformCost = 8;
 // For each cache line of weights, what prefetching does not hide.
 constexpr double kMemoryCost = 12;
 constexpr double kSharedCacheCost = 4;
+/// The least that one core takes to read a cache line from beyond its L2.
+constexpr double kStreamCost = 20;
 /// To write a cache line of weights for a run, and to make a vector of them inside a task.
 constexpr double kEachRunCost = 48;
 constexpr double kEachTaskCost = 9;
 
+/// Estimates that are closer than this say nothing, and the simpler plan stands.
+constexpr double kLeastGain = 0.98;
+
 class Estimate {
  public:
-  Estimate(const Site& site, const WinogradScheme& scheme) : site_(site), scheme_(scheme) {
+  Estimate(const Site& site, const WinogradScheme& scheme, int64_t band_width)
+      : site_(site), scheme_(scheme), band_width_(band_width) {
     const int lanes = site.machine.gemm.lanes;
     const Image out(site.output(), 0);
-    const Panels panels(out.channels, site.machine.gemm);
+    const Panels panels(out.channels, site.machine.gemm, band_width);
     const int64_t channels = site.input(0).shape[3];
     const int64_t positions = squared(scheme.points);
     const int64_t vectors = panels.padded_columns() / lanes;
@@ -29,8 +37,9 @@ class Estimate {
     weight_vectors_ = squared(scheme.kinds) * channels * vectors;
     weight_bytes_ = weight_vectors_ * lanes * kFloatBytes;
     input_cost_ = static_cast<double>(positions * ceil_div(channels, lanes)) * kTransformCost;
-    product_cost_ = static_cast<double>(positions * vectors) *
-                    (1.05 * static_cast<double>(channels) + kTransformCost);
+    product_cost_ =
+        static_cast<double>(positions * vectors) *
+        ((panels.widest() > lanes ? 1.05 : 1.3) * static_cast<double>(channels) + kTransformCost);
   }
 
   bool allows(WinogradPlan::Weights weights) const {
@@ -39,10 +48,10 @@ class Estimate {
 
   WinogradPlan best_plan(WinogradPlan::Weights weights) const {
     const int64_t fewest = ceil_div(tiles_, most_tiles());
-    WinogradPlan best{&scheme_, weights, fewest, cost(weights, fewest)};
+    WinogradPlan best{&scheme_, weights, fewest, band_width_, cost(weights, fewest)};
     for (int64_t blocks = fewest + 1; blocks <= std::min(tiles_, fewest + site_.pool.size());
          ++blocks) {
-      const WinogradPlan plan{&scheme_, weights, blocks, cost(weights, blocks)};
+      const WinogradPlan plan{&scheme_, weights, blocks, band_width_, cost(weights, blocks)};
       if (plan.cost < best.cost) best = plan;
     }
     return best;
@@ -69,18 +78,20 @@ class Estimate {
     if (weights == WinogradPlan::kEachTask) {
       each_block +=
           static_cast<double>(weight_vectors_) * kEachTaskCost + 0.1 * tiles * product_cost_;
-    } else if (weight_bytes_ > site_.machine.l2_bytes / 2) {
-      each_block += lines * kSharedCacheCost;
+    } else if (weight_bytes_ > site_.machine.l2_bytes / 2 || blocks * bands_ <= 2 * threads) {
+      each_block = std::max(each_block, lines * kStreamCost) + lines * kSharedCacheCost;
     }
     if (weights == WinogradPlan::kEachRun) once += lines * kEachRunCost;
-    const double busiest = static_cast<double>(ceil_div(blocks * bands_, threads)) * each_block /
-                               static_cast<double>(bands_) +
-                           static_cast<double>(ceil_div(blocks, threads)) * tiles * input_cost_;
+    const int64_t tasks = ceil_div(blocks * bands_, threads);
+    const int64_t blocks_touched = ceil_div(tasks + bands_ - std::gcd(tasks, bands_), bands_);
+    const double busiest = static_cast<double>(tasks) * each_block / static_cast<double>(bands_) +
+                           static_cast<double>(blocks_touched) * tiles * input_cost_;
     return once + busiest * static_cast<double>(threads);
   }
 
   const Site& site_;
   const WinogradScheme& scheme_;
+  int64_t band_width_;
   int64_t tiles_;
   int64_t bands_;
   int64_t tile_bytes_;
@@ -101,12 +112,14 @@ WinogradPlan plan_winograd(const Site& site) {
   }
   for (const WinogradScheme& scheme : site.machine.winograd) {
     if (window.stride != std::array{scheme.stride, scheme.stride}) continue;
-    const Estimate estimate(site, scheme);
-    for (const auto weights :
-         {WinogradPlan::kOnce, WinogradPlan::kEachRun, WinogradPlan::kEachTask}) {
-      if (!estimate.allows(weights)) continue;
-      const WinogradPlan plan = estimate.best_plan(weights);
-      if (best.scheme == nullptr || plan.cost < best.cost) best = plan;
+    for (const int64_t band_width : {kWidestPanel, kWidestPanel / 2, kWidestPanel / 4}) {
+      const Estimate estimate(site, scheme, band_width);
+      for (const auto weights :
+           {WinogradPlan::kOnce, WinogradPlan::kEachRun, WinogradPlan::kEachTask}) {
+        if (!estimate.allows(weights)) continue;
+        const WinogradPlan plan = estimate.best_plan(weights);
+        if (best.scheme == nullptr || plan.cost < best.cost * kLeastGain) best = plan;
+      }
     }
   }
   return best;

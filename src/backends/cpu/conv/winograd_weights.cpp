@@ -60,14 +60,17 @@ PackedWeights pack(const Site& site, const Layout& layout, bool transforms) {
     });
     pack_bias(bias, layout.panels.columns(), padded, out + floats);
   };
-  return {site, std::string(transforms ? layout.scheme.name : "taps"), floats + padded, write};
+  return {site,
+          fmt::format("{} {} {}", transforms ? layout.scheme.name : "taps", layout.panels.size(),
+                      layout.panels.bands().size()),
+          floats + padded, write};
 }
 
 }  // namespace
 
 WinogradWeights::WinogradWeights(const Site& site, const WinogradPlan& plan)
     : when_(plan.weights),
-      layout_{*plan.scheme, Panels(site.output().shape[3], site.machine.gemm),
+      layout_{*plan.scheme, Panels(site.output().shape[3], site.machine.gemm, plan.band_width),
               site.input(0).shape[3]},
       packed_(pack(site, layout_, when_ == WinogradPlan::kOnce)) {
   if (when_ == WinogradPlan::kOnce) site.winograd_weight_budget -= layout_.floats() * kFloatBytes;

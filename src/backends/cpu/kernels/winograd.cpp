@@ -162,27 +162,63 @@ HWY_INLINE void store_line(const V (&line)[kCount], float* to, int64_t stride) {
   for (int i = 0; i < kCount; ++i) store(line[i], to + i * stride);
 }
 
+/// One vector of channels, whose pixels are at(y, x).
+template <class Line, class Load>
+HWY_INLINE void transform_vector(const Load& at, float* positions, int64_t stride) {
+  constexpr int kPoints = Line::kPoints;
+  static_assert(kPoints <= WinogradScheme::kMostPoints);
+  V half[kPoints][kPoints];
+  V in[kPoints];
+  V out[kPoints];
+  for (int x = 0; x < kPoints; ++x) {
+    BESRA_UNROLL
+    for (int y = 0; y < kPoints; ++y) in[y] = at(y, x);
+    Line::forward(in, out);
+    BESRA_UNROLL
+    for (int y = 0; y < kPoints; ++y) half[y][x] = out[y];
+  }
+  for (int y = 0; y < kPoints; ++y) {
+    Line::forward(half[y], out);
+    store_line(out, positions + y * kPoints * stride, stride);
+  }
+}
+
+struct SquareLoad {
+  Square<const float> pixels;
+  int64_t channel;
+  HWY_INLINE V operator()(int y, int x) const {
+    return load(pixels.start + x * pixels.pixel_stride + channel + y * pixels.row_stride);
+  }
+};
+
+template <int kPoints, class Lanes>
+struct ScatteredLoad {
+  const float* const* pixels;
+  int64_t channel;
+  Lanes lanes;
+  HWY_INLINE V operator()(int y, int x) const {
+    return lanes.load(pixels[y * kPoints + x] + channel);
+  }
+};
+
 template <class Line>
 void transform_input(Square<const float> pixels, int64_t channels, float* positions,
                      int64_t stride) {
-  constexpr int kPoints = Line::kPoints;
-  for (int64_t next = 0; next < channels; next += kLanes) {
-    // The last vector overlaps the one before, so that nothing past the channels is read.
-    const int64_t c = std::min(next, channels - kLanes);
-    V half[kPoints][kPoints];
-    V in[kPoints];
-    V out[kPoints];
-    for (int x = 0; x < kPoints; ++x) {
-      load_line(pixels.start + x * pixels.pixel_stride + c, pixels.row_stride, in);
-      Line::forward(in, out);
-      BESRA_UNROLL
-      for (int y = 0; y < kPoints; ++y) half[y][x] = out[y];
-    }
-    for (int y = 0; y < kPoints; ++y) {
-      Line::forward(half[y], out);
-      store_line(out, positions + y * kPoints * stride + c, stride);
-    }
+  for (int64_t c = 0; c < channels; c += kLanes)
+    transform_vector<Line>(SquareLoad{pixels, c}, positions + c, stride);
+}
+
+template <class Line>
+void transform_scattered(const float* const* pixels, int64_t channels, float* positions,
+                         int64_t stride) {
+  int64_t c = 0;
+  for (; c + kLanes <= channels; c += kLanes) {
+    transform_vector<Line>(ScatteredLoad<Line::kPoints, Whole>{pixels, c, {}}, positions + c,
+                           stride);
   }
+  if (c == channels) return;
+  transform_vector<Line>(ScatteredLoad<Line::kPoints, Partial>{pixels, c, Partial(channels - c)},
+                         positions + c, stride);
 }
 
 template <class Line>
@@ -255,6 +291,7 @@ WinogradScheme scheme_of(std::string_view name) {
           .kinds = Line::kKinds,
           .unit_point = Line::kUnitPoint,
           .transform_input = &transform_input<Line>,
+          .transform_scattered = &transform_scattered<Line>,
           .transform_output = &transform_output<Line>,
           .transform_weights = &transform_weights<Line>};
 }

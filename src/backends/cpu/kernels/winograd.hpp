@@ -22,6 +22,8 @@ struct Square {
 /// `points` x `points` input pixels to as many positions, where each meets its own weight matrix,
 /// and takes the products back to `outputs` x `outputs` pixels.
 struct WinogradScheme {
+  static constexpr int kMostPoints = 9;
+
   std::string_view name;
   int stride = 1;
   int outputs = 0;
@@ -30,9 +32,12 @@ struct WinogradScheme {
   int kinds = 0;
   /// Every output adds this point's product once, so the bias can enter there.
   int unit_point = 0;
-  /// Both need at least a vector of channels. Positions are row-major, `stride` apart.
+  /// The channels are whole vectors. Positions are row-major, `stride` apart.
   void (*transform_input)(Square<const float> pixels, int64_t channels, float* positions,
                           int64_t stride) = nullptr;
+  /// For any number of channels, and a row-major table of the pixels.
+  void (*transform_scattered)(const float* const* pixels, int64_t channels, float* positions,
+                              int64_t stride) = nullptr;
   void (*transform_output)(const float* positions, int64_t stride, int64_t channels,
                            Square<float> pixels) = nullptr;
   /// Turns weights of [channel][tap][width] into one `row` of the kinds x kinds matrices, which are

@@ -64,6 +64,31 @@ Step copy_step(std::string name, const Copy& copy) {
   return {std::move(name), [copy](const Frame& frame) { copy.run(frame, frame.input<void>(0)); }};
 }
 
+/// For a channel shuffle and its like, which reorder short rows in runs too short for vectors.
+Step shuffle_step(const Site& site, int first_axis, const Shape& strides) {
+  std::vector<std::int32_t> sources{0};
+  for (int axis = first_axis; axis < site.output().rank(); ++axis) {
+    std::vector<std::int32_t> longer;
+    for (const std::int32_t source : sources) {
+      for (int64_t i = 0; i < site.output().shape[axis]; ++i)
+        longer.push_back(static_cast<std::int32_t>(source + i * strides[axis]));
+    }
+    sources = std::move(longer);
+  }
+  const int64_t length = std::ssize(sources);
+  const auto run = [=, rows = site.output().size() / length](const Frame& frame) {
+    frame.parallel_ranges(rows, length, [&](int64_t first, int64_t end, Worker&) {
+      float* out = frame.output() + first * length;
+      for (int64_t row = first; row < end; ++row) {
+        const float* in = frame.input(0) + row * length;
+#pragma GCC unroll 4
+        for (const std::int32_t source : sources) *out++ = in[source];
+      }
+    });
+  };
+  return {"shuffle", run};
+}
+
 /// Fills the output by walking over the input.
 Step read_step(const Site& site, std::string name, const Walk& from) {
   return copy_step(std::move(name), Copy(site, site.output().shape, from, {site.output_strides()}));
@@ -79,7 +104,16 @@ Step make_step(const Site& site, const op::Transpose& transpose) {
   const Shape strides = site.input_strides(0);
   Walk from;
   for (const int axis : transpose.order) from.strides.push_back(strides[axis]);
-  return read_step(site, "transpose", from);
+  constexpr int64_t kLongestShuffle = 2048;
+  const TensorType& out = site.output();
+  int first = 0;
+  while (first < out.rank() && transpose.order[first] == first) ++first;
+  const bool is_shuffle = out.dtype == DType::kF32 && first < out.rank() &&
+                          extent_between(out.shape, first, out.rank()) <= kLongestShuffle &&
+                          site.input_stride(0) == site.input(0).shape.back() &&
+                          site.output_stride() == out.shape.back() &&
+                          std::min(site.input_stride(0), site.output_stride()) < 4;
+  return is_shuffle ? shuffle_step(site, first, from.strides) : read_step(site, "transpose", from);
 }
 
 Step make_step(const Site& site, const op::Slice& slice) {
