@@ -3,7 +3,7 @@
 #include <random>
 
 #include "backends/cuda/conv/family.hpp"
-#include "backends/cuda/driver/kernels.hpp"
+#include "backends/cuda/conv/trial.hpp"
 #include "cuda_conv/problems.hpp"
 #include "reference/reference.hpp"
 #include "support/tensors.hpp"
@@ -14,51 +14,85 @@ namespace {
 using besra::test::all_close;
 using besra::test::random_tensor;
 
-/// An image on the device, with NaNs between its pixels and on both sides.
+/// What a step of an INT8 image stands for. Outputs past 2.5 saturate.
+constexpr float kInputScale = 1.0F / 128;
+constexpr float kResidualScale = 1.0F / 100;
+constexpr float kOutputScale = 1.0F / 50;
+
+/// An image on the device, with all bits set between its pixels and on both sides: a NaN, or -1.
 class DeviceImage {
  public:
-  DeviceImage(const Shape& shape, const ConvOperand& operand)
+  DeviceImage(const Shape& shape, const ConvOperand& operand, float int8_scale)
       : shape_(shape),
         operand_(operand),
+        scale_(is_int8() ? int8_scale : 1),
         margin_(operand.aligned ? 64 : 65),
         size_(2 * margin_ + extent_between(shape, 0, 3) * operand.pixel_stride),
         memory_(size_ * size_of(operand.dtype)) {}
 
   Address address() const { return memory_.address() + margin_ * size_of(operand_.dtype); }
 
-  /// The whole buffer, in FP32, if the image held `values`.
+  /// The whole buffer if the image held `values`, before any rounding.
   Tensor laid_out(const Tensor& values) const {
-    std::vector<float> all(size_, NAN);
+    std::vector<float> all(size_, is_int8() ? -1 : NAN);
     const std::span<const float> from = values.values<const float>();
     for (int64_t index = 0; index < values.size(); ++index) {
-      all[margin_ + index / shape_[3] * operand_.pixel_stride + index % shape_[3]] = from[index];
+      all[margin_ + index / shape_[3] * operand_.pixel_stride + index % shape_[3]] =
+          is_int8() ? std::clamp(from[index] / scale_, -128.0F, 127.0F) : from[index];
     }
     return make_vector(all);
   }
 
-  /// Returns the values as they are stored.
+  /// Returns the values that it then holds.
   Tensor randomize(const Stream& stream, unsigned seed) const {
-    Tensor values = random_tensor(shape_, seed).to(operand_.dtype).to(DType::kF32);
-    const Tensor stored = laid_out(values).to(operand_.dtype);
+    Tensor values =
+        random_tensor(shape_, seed).to(is_int8() ? DType::kF32 : operand_.dtype).to(DType::kF32);
+    if (is_int8()) {
+      for (float& value : values.values<float>()) value = std::floor(value * 128) * scale_;
+    }
+    const Tensor whole = laid_out(values);
+    if (is_int8()) {
+      for (float& value : whole.values<float>()) value = std::round(value);
+    }
+    const Tensor stored = whole.to(operand_.dtype);
     stream.upload(memory_.address(), {static_cast<std::byte*>(stored.data()), memory_.size()});
     return values;
   }
 
   void clear(const Stream& stream) const { stream.fill(memory_.address(), 0xff, memory_.size()); }
 
-  Tensor download(const Stream& stream) const {
+  /// Allows for rounding to the image's type, and a little more for the sums and the activation.
+  testing::AssertionResult holds(const Tensor& whole, const Stream& stream) const {
     const Tensor stored(operand_.dtype, {size_});
     stream.download({static_cast<std::byte*>(stored.data()), memory_.size()}, memory_.address());
     stream.synchronize();
-    return stored.to(DType::kF32);
+    if (is_int8()) return all_close(stored.to(DType::kF32), whole, 0.51, 0);
+    const double tolerance = operand_.dtype == DType::kF16 ? 1e-3 : 5e-5;
+    return all_close(stored.to(DType::kF32), whole, tolerance, tolerance);
   }
 
  private:
+  bool is_int8() const { return operand_.dtype == DType::kI8; }
+
   Shape shape_;
   ConvOperand operand_;
+  float scale_;
   int64_t margin_, size_;
   DeviceMemory memory_;
 };
+
+/// What the weights stand for in the kernels' arithmetic.
+Tensor effective_weights(const ConvProblem& problem, const conv::TrialWeights& given) {
+  Tensor weights = given.weights.to(problem.input.dtype).to(DType::kF32);
+  if (given.scales) {
+    const std::span<float> values = weights.values<float>();
+    for (int64_t index = 0; index < weights.size(); ++index) {
+      values[index] *=
+          given.scales.values<float>()[index * problem.filters / weights.size()] / kInputScale;
+    }
+  }
+  return weights;
+}
 
 /// The likeliest few, and a seeded sample of each family: $BESRA_CONV_SAMPLES of them, twice over.
 /// On a device of two multiprocessors even a small layer gives each block many tiles.
@@ -87,22 +121,16 @@ class ConvKernels : public GpuTest, public testing::WithParamInterface<NamedProb
 TEST_P(ConvKernels, MatchTheReferenceAndWriteNothingElse) {
   const ConvProblem& problem = GetParam().problem;
   const Stream stream;
-  const DeviceImage input(problem.input_shape, problem.input);
-  const DeviceImage residual(problem.output_shape(), problem.residual);
-  const DeviceImage output(problem.output_shape(), problem.output);
-  const Shape weight_shape{problem.filters, problem.input_shape[3] / problem.conv.groups,
-                           problem.conv.window.size[0], problem.conv.window.size[1]};
-  const float bound = 4 / std::sqrt(static_cast<float>(extent_between(weight_shape, 1, 4)));
-  const Tensor weights = random_tensor(weight_shape, 1, -bound, bound);
-  const Tensor bias = random_tensor({problem.filters}, 2);
-  std::vector operands{input.randomize(stream, 3), weights.to(problem.input.dtype).to(DType::kF32),
-                       bias};
+  const DeviceImage input(problem.input_shape, problem.input, kInputScale);
+  const DeviceImage residual(problem.output_shape(), problem.residual, kResidualScale);
+  const DeviceImage output(problem.output_shape(), problem.output, kOutputScale);
+  const conv::TrialWeights weights(problem);
+  std::vector operands{input.randomize(stream, 3), effective_weights(problem, weights),
+                       weights.bias};
   if (problem.conv.residual != op::Conv::kNoResidual) {
     operands.push_back(residual.randomize(stream, 4));
   }
   const Tensor expected = output.laid_out(reference::evaluate(problem.conv, operands).front());
-  // Rounding to FP16 alone moves a value by up to 2^-11 of itself.
-  const double tolerance = problem.output.dtype == DType::kF16 ? 1e-3 : 5e-5;
 
   const std::vector<ConvTactic> tactics = tactics_to_test(problem);
   std::vector<Launch> launches;
@@ -112,20 +140,17 @@ TEST_P(ConvKernels, MatchTheReferenceAndWriteNothingElse) {
   kernels.prepare(launches);
   for (const ConvTactic& tactic : tactics) {
     SCOPED_TRACE(to_string(tactic));
-    const std::vector<std::byte> packed = pack_conv_weights(problem, tactic, weights, bias);
+    const std::vector<std::byte> packed = weights.pack(problem, tactic);
     const DeviceMemory constants(packed.size());
     stream.upload(constants.address(), packed);
-    const ConvAddresses addresses{input.address(), output.address(), residual.address(),
-                                  constants.address()};
+    const ConvAddresses addresses{input.address(),     output.address(), residual.address(),
+                                  constants.address(), kOutputScale,     kResidualScale};
     for (const ConvOrder order : {ConvOrder::kForwards, ConvOrder::kBackwards}) {
       output.clear(stream);
       kernels.launch(conv_launch(problem, tactic, addresses, order), stream);
-      Tensor actual;
-      ASSERT_NO_THROW(actual = output.download(stream));
-      EXPECT_TRUE(all_close(actual, expected, tolerance, tolerance));
+      EXPECT_TRUE(output.holds(expected, stream));
     }
   }
-  RecordProperty("tactics", static_cast<int>(tactics.size()));
 }
 
 INSTANTIATE_TEST_SUITE_P(Sweep, ConvKernels, testing::ValuesIn(sweep()),

@@ -38,7 +38,7 @@ TEST(ConvCandidates, FitEachDeviceAndEndInThePlainOne) {
 }
 
 TEST(ConvCandidates, WithOneKeyPackTheSameBytes) {
-  for (const char* name : {"bottleneck", "stem", "head", "depthwise_tail", "fp32"}) {
+  for (const char* name : {"bottleneck", "stem", "head", "depthwise_tail", "fp32", "int8"}) {
     const ConvProblem& problem = problem_named(name);
     const conv::TrialWeights weights(problem);
     std::map<std::string, std::vector<std::byte>> packings;
@@ -65,7 +65,9 @@ TEST(ConvKernelSources, CompileWithoutWarningsOrSpills) {
       {"bottleneck", ConvTactic::kMma, kT4},      {"stem", ConvTactic::kMma, kA10},
       {"unaligned", ConvTactic::kMma, kA10},      {"deep", ConvTactic::kMma, kH100},
       {"bottleneck", ConvTactic::kWgmma, kH100},  {"head", ConvTactic::kWgmma, kH100},
-      {"framed", ConvTactic::kWgmma, kH100},      {"channel_tail", ConvTactic::kWgmma, kH100}};
+      {"framed", ConvTactic::kWgmma, kH100},      {"int8", ConvTactic::kWgmma, kH100},
+      {"int8_odd", ConvTactic::kMma, kT4},        {"int8_head", ConvTactic::kMma, kA10},
+      {"channel_tail", ConvTactic::kWgmma, kH100}};
   for (const auto& [name, family, device] : cases) {
     const ConvProblem& problem = problem_named(name);
     std::vector<conv::Candidate> candidates = conv::all_candidates(problem, device);

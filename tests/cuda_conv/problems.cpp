@@ -34,6 +34,7 @@ struct Layer {
   ConvProblem problem;
 };
 
+ConvOperand i8(int64_t stride, bool aligned = true) { return {DType::kI8, stride, aligned}; }
 ConvOperand f16(int64_t stride, bool aligned = true) { return {DType::kF16, stride, aligned}; }
 ConvOperand f32(int64_t stride, bool aligned = true) { return {DType::kF32, stride, aligned}; }
 
@@ -99,6 +100,36 @@ const std::vector<NamedProblem>& sweep() {
           .adding(kBefore, f32(70, false))
           .named("fp32"),
       Layer({1, 15, 16, 3}, 10, 3, 2).from(f32(3)).named("fp32_to_fp16"),
+      Layer({2, 13, 17, 128}, 128, 3)
+          .then(kSilu)
+          .from(i8(256))
+          .to(i8(144))
+          .adding(kAfter, i8(128))
+          .named("int8"),
+      Layer({3, 9, 14, 176}, 240, 1)
+          .then(kRelu)
+          .from(i8(176))
+          .to(i8(240))
+          .adding(kBefore, f16(240))
+          .named("int8_pointwise"),
+      Layer({1, 21, 18, 16}, 24, 3, 2).from(i8(16)).to(i8(32)).named("int8_narrow"),
+      Layer({1, 6, 7, 256}, 85, 3)
+          .then({Unary::kSigmoid})
+          .from(i8(256))
+          .to(f32(85))
+          .named("int8_head"),
+      Layer({1, 10, 11, 35}, 27, 3)
+          .from(i8(36))
+          .to(i8(27, false))
+          .adding(kBefore, i8(29, false))
+          .named("int8_odd"),
+      Layer({1, 9, 12, 36}, 36, 3)
+          .groups(36)
+          .then(kRelu)
+          .from(i8(48))
+          .to(i8(48))
+          .named("int8_depthwise"),
+      Layer({1, 25, 28, 3}, 88, 3, 2).then(kSilu).from(f16(4)).to(i8(96)).named("int8_stem"),
   };
   return problems;
 }

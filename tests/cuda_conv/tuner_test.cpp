@@ -64,14 +64,16 @@ TEST_F(ConvTuner, GuessesWithoutTimeOrWorkspaceAndCachesNoGuess) {
 }
 
 TEST_F(ConvTuner, RejectsAResultThatDiffersFromThePlainOne) {
-  const ConvProblem& problem = problems[0];
-  const ConvTactic tactic = conv_candidates(problem, Device::current().info()).front();
-  const conv::TrialWeights weights(problem);
   Kernels kernels;
   conv::TrialBench bench(kernels);
-  EXPECT_TRUE(bench.run(problem, tactic, weights.pack(problem, tactic), weights.plain));
-  weights.weights.values<float>().back() += 0.05F;
-  EXPECT_FALSE(bench.run(problem, tactic, weights.pack(problem, tactic), weights.plain));
+  for (const char* name : {"narrowest", "int8_narrow"}) {
+    const ConvProblem& problem = problem_named(name);
+    const ConvTactic tactic = conv_candidates(problem, Device::current().info()).front();
+    const conv::TrialWeights weights(problem);
+    EXPECT_TRUE(bench.run(problem, tactic, weights.pack(problem, tactic), weights.plain)) << name;
+    weights.bias.values<float>().back() += 0.02F;
+    EXPECT_FALSE(bench.run(problem, tactic, weights.pack(problem, tactic), weights.plain)) << name;
+  }
 }
 
 }  // namespace

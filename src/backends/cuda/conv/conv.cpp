@@ -69,9 +69,10 @@ std::vector<ConvTactic> conv_candidates(const ConvProblem& problem, const Device
 }
 
 std::vector<std::byte> pack_conv_weights(const ConvProblem& problem, const ConvTactic& tactic,
-                                         const Tensor& weights, const Tensor& bias) {
+                                         const Tensor& weights, const Tensor& bias,
+                                         const Tensor& scales) {
   const conv::Layer layer(problem);
-  return family_of(tactic).pack(layer, tactic, conv::Weights(layer, weights, bias));
+  return family_of(tactic).pack(layer, tactic, conv::Weights(layer, weights, bias, scales));
 }
 
 std::string conv_packing_key(const ConvProblem& problem, const ConvTactic& tactic) {
@@ -96,8 +97,7 @@ Launch conv_launch(const ConvProblem& problem, const ConvTactic& tactic,
 
 Arguments conv::address_arguments(const Layer& /*layer*/, const ConvTactic& /*tactic*/,
                                   const ConvAddresses& addresses, ConvOrder order) {
-  return Arguments::of(addresses.input, addresses.output, addresses.residual, addresses.weights,
-                       static_cast<int>(order));
+  return arguments_after(addresses.input, addresses, order);
 }
 
 }  // namespace besra::cuda

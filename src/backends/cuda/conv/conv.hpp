@@ -17,7 +17,7 @@ namespace besra::cuda {
 
 /// How an NHWC image lies in device memory.
 struct ConvOperand {
-  DType dtype = DType::kF16;  ///< kF16 or kF32.
+  DType dtype = DType::kF16;  ///< kI8, kF16 or kF32.
   int64_t pixel_stride = 0;   ///< In elements; at least the channels.
   /// Whether the first element's address is a multiple of 16 bytes. Any view is right, but the fast
   /// kernels need this of the input, with a pixel stride that is such a multiple too.
@@ -30,7 +30,8 @@ struct ConvOperand {
 constexpr int64_t kStemPixelStride = 4;
 
 /// An FP16 input is multiplied by FP16 weights, and an FP32 input by FP32 weights in true FP32.
-/// Sums, the bias and the activation are always FP32.
+/// Their sums are FP32. An INT8 input, whose zero point is 0, takes INT8 weights. The bias, the
+/// residual and the activation are always applied in FP32, and any operand may be of any type.
 struct ConvProblem {
   op::Conv conv;
   Shape input_shape;  ///< [N, H, W, C].
@@ -61,18 +62,22 @@ std::string to_string(const ConvTactic& tactic);
 std::vector<ConvTactic> conv_candidates(const ConvProblem& problem, const DeviceInfo& device);
 
 /// The weights [O, C/groups, KH, KW] and the bias [O], both f32, in the form that the tactic reads.
+/// For an INT8 input the weights are i8, and `scales` [O] are theirs times the input's.
 /// Upload the bytes to an address that is a multiple of 256.
 std::vector<std::byte> pack_conv_weights(const ConvProblem& problem, const ConvTactic& tactic,
-                                         const Tensor& weights, const Tensor& bias);
+                                         const Tensor& weights, const Tensor& bias,
+                                         const Tensor& scales = {});
 /// Equal for two tactics only if they pack the same constants into the same bytes.
 std::string conv_packing_key(const ConvProblem& problem, const ConvTactic& tactic);
 
-/// Where the first element of each operand lies.
+/// Where the first element of each operand lies, and what a step of an INT8 one stands for.
 struct ConvAddresses {
   Address input = 0;
   Address output = 0;
   Address residual = 0;
-  Address weights = 0;  ///< What pack_conv_weights() gave.
+  Address weights = 0;     ///< What pack_conv_weights() gave.
+  float output_scale = 1;  ///< The output is rounded to even, and saturates.
+  float residual_scale = 1;
 };
 
 /// The order in which a kernel visits the pixels. One that goes the opposite way to the kernel that

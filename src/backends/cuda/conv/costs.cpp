@@ -121,9 +121,10 @@ double estimate_cycles(const Layer& layer, const Wgmma& wgmma, const DeviceInfo&
   const double filters = wgmma.tile_filters;
 
   // What one tile asks of each unit.
-  const double products = 1.0 * wgmma.tile_blocks() * layer.taps() * ceil_div(layer.channels, 16);
+  const double products =
+      1.0 * wgmma.tile_blocks() * layer.taps() * ceil_div(layer.depth_bytes(), 32);
   const double rows = 1.0 * plan.slabs * wgmma.tile_blocks() * plan.block_pixels;
-  const double loaded = rows * 2 * wgmma.chunk_channels;
+  const double loaded = rows * wgmma.chunk_bytes;
   const double streamed = plan.resident ? 0 : static_cast<double>(plan.tile_weight_bytes);
   const double wavefronts = products * (16 + filters / 4) + (loaded + streamed) / 128;
   const double multiplying = std::max(kWgmma.multiplication * products * filters / 2,
@@ -131,9 +132,9 @@ double estimate_cycles(const Layer& layer, const Wgmma& wgmma, const DeviceInfo&
   const double transfer = overlapped(
       {kWgmma.input_byte * loaded + kWgmma.streamed_byte * streamed, kWgmma.tma_row * rows});
   const double outputs = 64 * wgmma.tile_blocks() * filters;
-  const double finishing =
-      outputs * (kWgmma.output * layer.output.bytes / 2 * (layer.has_residual() ? 1.5 : 1) +
-                 (needs_special_functions(layer) ? kWgmma.special_output : 0));
+  const double finishing = outputs * (kWgmma.output * std::max(1, layer.output.bytes / 2) *
+                                          (layer.has_residual() ? 1.5 : 1) +
+                                      (needs_special_functions(layer) ? kWgmma.special_output : 0));
 
   // What one team takes for it.
   const double input_waits = 1.0 * plan.slabs / std::max(1, wgmma.input_stages - 1);

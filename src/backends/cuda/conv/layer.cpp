@@ -21,8 +21,9 @@ bool keeps_pixels(const Axis& axis) {
 }
 
 Operand operand_of(const ConvOperand& operand, int groups, int group_size) {
-  require(operand.dtype == DType::kF16 || operand.dtype == DType::kF32, ErrorCode::kInternal,
-          "a convolution cannot store {}", name_of(operand.dtype));
+  require(
+      operand.dtype == DType::kI8 || operand.dtype == DType::kF16 || operand.dtype == DType::kF32,
+      ErrorCode::kInternal, "a convolution cannot store {}", name_of(operand.dtype));
   const int bytes = static_cast<int>(size_of(operand.dtype));
   const int alignment =
       operand.aligned ? static_cast<int>(std::gcd(operand.pixel_stride, 16 / bytes)) : 1;
@@ -112,14 +113,22 @@ KernelSource Specialization::finish(std::string_view family) const {
                   text_, family)};
 }
 
-Weights::Weights(const Layer& layer, const Tensor& weights, const Tensor& bias)
-    : layer_(layer), weights_(weights.values<const float>()), bias_(bias.values<const float>()) {
+Weights::Weights(const Layer& layer, const Tensor& weights, const Tensor& bias,
+                 const Tensor& scales)
+    : layer_(layer),
+      as_floats_(weights.to(DType::kF32)),
+      weights_(as_floats_.values<const float>()),
+      bias_(bias.values<const float>()) {
+  if (scales) scales_ = scales.values<const float>();
   require(bias.size() == int64_t{layer.groups} * layer.filters &&
-              weights.size() == bias.size() * layer.channels * layer.taps(),
-          ErrorCode::kInternal, "the weights {} are not those of the convolution", weights.shape());
+              weights.size() == bias.size() * layer.channels * layer.taps() &&
+              weights.dtype() == (layer.is_quantized() ? DType::kI8 : DType::kF32) &&
+              scales_.size() == (layer.is_quantized() ? bias_.size() : 0),
+          ErrorCode::kInternal, "the weights {} are not those of the convolution",
+          type_of(weights));
 }
 
-float Weights::exact(int group, int filter, int channel, int tap) const {
+float Weights::given(int group, int filter, int channel, int tap) const {
   if (filter >= layer_.filters || channel >= layer_.channels || tap >= layer_.taps()) return 0;
   return weights_[((int64_t{group} * layer_.filters + filter) * layer_.channels + channel) *
                       layer_.taps() +
@@ -127,12 +136,20 @@ float Weights::exact(int group, int filter, int channel, int tap) const {
 }
 
 float Weights::at(int group, int filter, int channel, int tap) const {
-  return layer_.input.bytes == 2 ? half_to_float(half_at(group, filter, channel, tap))
-                                 : exact(group, filter, channel, tap);
+  const float weight = given(group, filter, channel, tap);
+  if (layer_.is_quantized()) return weight * scale(group, filter);
+  return layer_.input.bytes == 2 ? half_to_float(float_to_half(weight)) : weight;
 }
 
-std::uint16_t Weights::half_at(int group, int filter, int channel, int tap) const {
-  return float_to_half(exact(group, filter, channel, tap));
+std::uint16_t Weights::bits_at(int group, int filter, int byte, int tap) const {
+  if (!layer_.is_quantized()) return float_to_half(given(group, filter, byte / 2, tap));
+  return std::bit_cast<std::uint16_t>(
+      std::array{static_cast<std::int8_t>(given(group, filter, byte, tap)),
+                 static_cast<std::int8_t>(given(group, filter, byte + 1, tap))});
+}
+
+float Weights::scale(int group, int filter) const {
+  return filter < layer_.filters ? scales_[group * layer_.filters + filter] : 0;
 }
 
 float Weights::bias(int group, int filter) const {
@@ -140,7 +157,8 @@ float Weights::bias(int group, int filter) const {
 }
 
 int64_t bias_bytes(const Layer& layer, int tile_filters) {
-  return round_up(4 * round_up(layer.filters, tile_filters) * layer.groups, 256);
+  return round_up(
+      4 * layer.filter_constants() * round_up(layer.filters, tile_filters) * layer.groups, 256);
 }
 
 std::vector<std::byte> after_bias(const Layer& layer, const Weights& constants, int tile_filters,
@@ -148,11 +166,17 @@ std::vector<std::byte> after_bias(const Layer& layer, const Weights& constants, 
   const int padded = static_cast<int>(round_up(layer.filters, tile_filters));
   std::vector<float> bias(bias_bytes(layer, tile_filters) / 4);
   for (int index = 0; index < layer.groups * padded; ++index) {
-    bias[index] = constants.bias(index / padded, index % padded);
+    const int place = index * layer.filter_constants();
+    bias[place] = constants.bias(index / padded, index % padded);
+    if (layer.is_quantized()) bias[place + 1] = constants.scale(index / padded, index % padded);
   }
   std::vector<std::byte> packed(4 * bias.size() + weights.size());
   std::ranges::copy(weights, std::ranges::copy(std::as_bytes(std::span(bias)), packed.begin()).out);
   return packed;
+}
+
+int run_fragments(const Layer& layer, int tile_filters) {
+  return std::gcd(16 / layer.output.bytes, tile_filters) / 2;
 }
 
 int filter_of_column(int column, int fragments, int run_fragments) {

@@ -42,6 +42,11 @@ struct Layer {
   int taps() const { return y.taps * x.taps; }
   int64_t output_pixels() const { return int64_t{batch} * y.output * x.output; }
   bool has_residual() const { return conv.residual != op::Conv::kNoResidual; }
+  bool is_quantized() const { return input.bytes == 1; }
+  /// What one group takes of an input pixel.
+  int depth_bytes() const { return channels * input.bytes; }
+  /// The bias and, if the sums are integers, their scale.
+  int filter_constants() const { return is_quantized() ? 2 : 1; }
   /// The fewest bytes that a run moves, without the weights.
   double traffic() const;
   /// Whether a Hopper GPU needs so little time that it pays to start early. An early start puts
@@ -75,28 +80,33 @@ class Specialization {
 /// A layer's constants, with zeros around them.
 class Weights {
  public:
-  Weights(const Layer& layer, const Tensor& weights, const Tensor& bias);
+  Weights(const Layer& layer, const Tensor& weights, const Tensor& bias, const Tensor& scales);
 
-  /// Rounded to FP16 if the input is.
+  /// Rounded to FP16 if the input is, and scaled if it is INT8.
   float at(int group, int filter, int channel, int tap) const;
-  std::uint16_t half_at(int group, int filter, int channel, int tap) const;
+  /// The two bytes from `byte` on of a tap's channels, in the input's type: FP16 or INT8.
+  std::uint16_t bits_at(int group, int filter, int byte, int tap) const;
   float bias(int group, int filter) const;
+  float scale(int group, int filter) const;
 
  private:
-  float exact(int group, int filter, int channel, int tap) const;
+  float given(int group, int filter, int channel, int tap) const;
 
   const Layer& layer_;
-  std::span<const float> weights_;
-  std::span<const float> bias_;
+  Tensor as_floats_;
+  std::span<const float> weights_, bias_, scales_;
 };
 
-/// The room for the bias at the start of the packed constants, with each group's filters padded to
-/// whole tiles.
+/// The room at the start of the packed constants for those of each filter, with each group's
+/// filters padded to whole tiles.
 int64_t bias_bytes(const Layer& layer, int tile_filters);
 
-/// That bias, followed by `weights`.
+/// Those, followed by `weights`.
 std::vector<std::byte> after_bias(const Layer& layer, const Weights& constants, int tile_filters,
                                   std::span<const std::byte> weights);
+
+/// The fragments whose columns a lane stores at once: 16 bytes, if the tiles stay aligned to that.
+int run_fragments(const Layer& layer, int tile_filters);
 
 /// Which filter a column of `fragments` accumulator fragments stands for: see fragments.cuh.
 int filter_of_column(int column, int fragments, int run_fragments);

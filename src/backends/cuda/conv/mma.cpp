@@ -48,12 +48,12 @@ void pack_warp(std::vector<std::uint16_t>& packed, const Layer& layer, const Mma
   const auto weight = [&](int filter, int unit, int element) -> std::uint16_t {
     const int tap = unit / mma.slice_units;
     if (!plan.units.paired) {
-      return weights.half_at(group, filter, (first_unit + unit % mma.slice_units) * 8 + element,
-                             tap);
+      return weights.bits_at(group, filter,
+                             (first_unit + unit % mma.slice_units) * 16 + 2 * element, tap);
     }
     const int x = tap % column_taps * 2 + element / 4;
     if (x >= layer.x.taps) return 0;
-    return weights.half_at(group, filter, element % 4, tap / column_taps * layer.x.taps + x);
+    return weights.bits_at(group, filter, element % 4 * 2, tap / column_taps * layer.x.taps + x);
   };
   std::vector<int> filters(8 * mma.fragments_n);
   for (int column = 0; column < std::ssize(filters); ++column) {
@@ -151,10 +151,10 @@ Launch kernel(const Layer& layer, const ConvTactic& tactic) {
 }  // namespace
 
 Units::Units(const Layer& layer)
-    : paired(layer.channels <= 4 && layer.input.alignment >= 4 && layer.x.taps > 1 &&
-             layer.x.dilation == 1),
-      in_pixel(static_cast<int>(ceil_div(layer.channels, 8))),
-      piece_bytes(paired ? 8 : 2 * layer.input.alignment),
+    : paired(!layer.is_quantized() && layer.channels <= 4 && layer.input.alignment >= 4 &&
+             layer.x.taps > 1 && layer.x.dilation == 1),
+      in_pixel(static_cast<int>(ceil_div(layer.depth_bytes(), 16))),
+      piece_bytes(paired ? 8 : layer.input.bytes * layer.input.alignment),
       rows(patch_axis(layer.y)),
       columns(paired ? paired_axis(layer.x) : patch_axis(layer.x)) {}
 
@@ -165,8 +165,8 @@ MmaPlan::MmaPlan(const Layer& layer, const Mma& mma) : units(layer) {
   chunks = static_cast<int>(ceil_div(units.in_pixel, mma.slices() * mma.slice_units));
   depth_steps =
       static_cast<int>(ceil_div(units.rows.taps * units.columns.taps * mma.slice_units, 2));
-  // A run is 16 bytes of the output, or of the FP32 partial sums.
-  run_fragments = mma.slices() > 1 ? 2 : 8 / layer.output.bytes;
+  // Partial sums take four bytes each, whatever the output.
+  run_fragments = mma.slices() > 1 ? 2 : conv::run_fragments(layer, 8 * mma.fragments_n);
 
   const int chunk_units = mma.warps_k * mma.slice_units;
   const int pixel_units = chunk_units | 1;  // Odd, so that eight pixels lie in different banks.

@@ -15,12 +15,8 @@ Launch launch_over(std::string entry, int64_t elements) {
           .block = {kThreads}};
 }
 
-PlainImage image_at(Address address, const Operand& operand) {
-  return {address, operand.stride, operand.bytes == 2};
-}
-
-PlainImage image_at(Address address, const ConvOperand& operand) {
-  return {address, operand.pixel_stride, operand.dtype == DType::kF16};
+PlainImage image_at(Address address, const Operand& operand, float scale) {
+  return {address, operand.stride, operand.bytes, scale};
 }
 
 PlainAxis plain_axis(const Axis& axis) {
@@ -50,9 +46,9 @@ std::vector<std::byte> pack(const Layer& layer, const ConvTactic& /*tactic*/,
 
 PlainConv describe(const Layer& layer, const ConvAddresses& addresses) {
   return {
-      .input = image_at(addresses.input, layer.input),
-      .output = image_at(addresses.output, layer.output),
-      .residual = image_at(addresses.residual, layer.residual),
+      .input = image_at(addresses.input, layer.input, 1),
+      .output = image_at(addresses.output, layer.output, addresses.output_scale),
+      .residual = image_at(addresses.residual, layer.residual, addresses.residual_scale),
       .weights = addresses.weights,
       .elements = output_elements(layer),
       .y = plain_axis(layer.y),
@@ -98,8 +94,10 @@ const Family kPlainFamily{
 Launch randomize_launch(const Shape& shape, const ConvOperand& operand, Address address,
                         unsigned seed) {
   Launch launch = launch_over("conv_randomize", element_count(shape));
-  launch.arguments = Arguments::of(image_at(address, operand), static_cast<int>(shape.back()),
-                                   element_count(shape), seed);
+  const PlainImage image{address, operand.pixel_stride, static_cast<int>(size_of(operand.dtype)),
+                         kRandomScale};
+  launch.arguments =
+      Arguments::of(image, static_cast<int>(shape.back()), element_count(shape), seed);
   return launch;
 }
 

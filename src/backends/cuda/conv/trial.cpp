@@ -55,16 +55,21 @@ struct Places {
   Address end;
   Address differs = 0;
   Address plain_weights = 0;
-  ConvAddresses operands;
+  ConvAddresses operands{.output_scale = 4 * kRandomScale, .residual_scale = kRandomScale};
 };
 
 }  // namespace
 
-TrialWeights::TrialWeights(const ConvProblem& problem)
-    : weights(random_tensor(weight_shape(problem),
-                            3 / std::sqrt(static_cast<float>(depth_of(problem))))),
-      bias(random_tensor({problem.filters}, 1)),
-      plain(pack(problem, {ConvTactic::kPlain})) {}
+TrialWeights::TrialWeights(const ConvProblem& problem) : bias(random_tensor({problem.filters}, 1)) {
+  const float bound = 3 / std::sqrt(static_cast<float>(depth_of(problem)));
+  if (problem.input.dtype == DType::kI8) {
+    weights = random_tensor(weight_shape(problem), 127).to(DType::kI8);
+    scales = random_tensor({problem.filters}, 1.5F * bound / 127 * kRandomScale);
+  } else {
+    weights = random_tensor(weight_shape(problem), bound);
+  }
+  plain = pack(problem, {ConvTactic::kPlain});
+}
 
 std::size_t TrialBench::bytes_for(const ConvProblem& problem, std::size_t weight_bytes) {
   return Places(problem, weight_bytes, 0).end;

@@ -11,11 +11,12 @@ namespace besra::cuda::conv {
 struct TrialWeights {
   explicit TrialWeights(const ConvProblem& problem);
   std::vector<std::byte> pack(const ConvProblem& problem, const ConvTactic& tactic) const {
-    return pack_conv_weights(problem, tactic, weights, bias);
+    return pack_conv_weights(problem, tactic, weights, bias, scales);
   }
 
   Tensor weights;
   Tensor bias;
+  Tensor scales;                 ///< For an INT8 input.
   std::vector<std::byte> plain;  ///< Packed for the plain tactic.
 };
 

@@ -8,17 +8,14 @@ namespace {
 constexpr int kProducerRegisters = 40;
 constexpr int kAddressRegisters = 30;
 
-/// A run is 16 bytes of the output.
-int run_fragments(const Layer& layer) { return 8 / layer.output.bytes; }
-
-/// Appends 16 channels of one tap for a tile's filters, as rows of 32 bytes in the swizzle for that
+/// Appends 32 bytes of one tap for a tile's filters, as rows in the swizzle for that
 /// width, which swaps the halves of the last four rows in every eight.
 void pack_step(std::vector<std::uint16_t>& packed, const Weights& weights,
-               std::span<const int> filters, int first_channel, int tap) {
+               std::span<const int> filters, int first_byte, int tap) {
   for (int row = 0; row < std::ssize(filters); ++row) {
     for (int index = 0; index < 16; ++index) {
       packed.push_back(
-          weights.half_at(0, filters[row], first_channel + (index ^ (row & 4) * 2), tap));
+          weights.bits_at(0, filters[row], first_byte + 2 * (index ^ (row & 4) * 2), tap));
     }
   }
 }
@@ -31,15 +28,14 @@ std::vector<std::byte> pack(const Layer& layer, const ConvTactic& tactic, const 
   std::vector<int> filters(wgmma.tile_filters);
   for (int first = 0; first < layer.filters; first += wgmma.tile_filters) {
     for (int column = 0; column < wgmma.tile_filters; ++column) {
-      filters[column] =
-          first + filter_of_column(column, wgmma.tile_filters / 8, run_fragments(layer));
+      filters[column] = first + filter_of_column(column, wgmma.tile_filters / 8,
+                                                 run_fragments(layer, wgmma.tile_filters));
     }
-    for (int chunk = 0; chunk < layer.channels; chunk += wgmma.chunk_channels) {
-      const int end = std::min(chunk + wgmma.chunk_channels, layer.channels);
+    for (int chunk = 0; chunk < layer.depth_bytes(); chunk += wgmma.chunk_bytes) {
+      const int end = std::min(chunk + wgmma.chunk_bytes, layer.depth_bytes());
       for (int tap = 0; tap < layer.taps(); ++tap) {
-        for (int channel = chunk; channel < end; channel += 16) {
-          pack_step(packed, weights, filters, channel, tap);
-        }
+        for (int byte = chunk; byte < end; byte += 32)
+          pack_step(packed, weights, filters, byte, tap);
       }
     }
   }
@@ -48,29 +44,31 @@ std::vector<std::byte> pack(const Layer& layer, const ConvTactic& tactic, const 
 
 std::vector<int> packing(const Layer& layer, const ConvTactic& tactic) {
   const auto wgmma = parameters_of<Wgmma>(tactic);
-  return {wgmma.tile_filters, wgmma.chunk_channels, run_fragments(layer)};
+  return {wgmma.tile_filters, wgmma.chunk_bytes, run_fragments(layer, wgmma.tile_filters)};
 }
 
-/// d += a b for 64 pixels, 16 channels and all the tile's filters. An asm statement must list each
-/// accumulator, which no template can do.
-std::string multiply_block_code(int filters) {
+/// d += a b for 64 pixels, 32 bytes of each and all the tile's filters. An asm statement must list
+/// each accumulator, which no template can do.
+std::string multiply_block_code(int filters, bool is_quantized) {
   const int count = filters / 2;
   std::vector<std::string> places;
   std::vector<std::string> operands;
   for (int index = 0; index < count; ++index) {
     places.push_back(fmt::format("%{}", index));
-    operands.push_back(fmt::format("\"+f\"(d[{}][{}])", index / 4, index % 4));
+    operands.push_back(
+        fmt::format("\"+{}\"(d[{}][{}])", is_quantized ? 'r' : 'f', index / 4, index % 4));
   }
   return fmt::format(
-      R"(inline void multiply_block(float (&d)[{}][4], unsigned a_start, unsigned a_rows,
+      R"(inline void multiply_block({} (&d)[{}][4], unsigned a_start, unsigned a_rows,
                            unsigned b_start, unsigned b_rows) {{
   asm volatile("{{ .reg .b64 a, b; mov.b64 a, {{%{},%{}}}; mov.b64 b, {{%{},%{}}};"
-               "wgmma.mma_async.sync.aligned.m64n{}k16.f32.f16.f16 {{{}}}, a, b, 1, 1, 1, 0, 0; }}"
+               "wgmma.mma_async.sync.aligned.m64n{}{} {{{}}}, a, b, {}; }}"
                : {} : "r"(a_start), "r"(a_rows), "r"(b_start), "r"(b_rows));
 }}
 )",
-      filters / 8, count, count + 1, count + 2, count + 3, filters, fmt::join(places, ","),
-      fmt::join(operands, ","));
+      is_quantized ? "int" : "float", filters / 8, count, count + 1, count + 2, count + 3, filters,
+      is_quantized ? "k32.s32.s8.s8" : "k16.f32.f16.f16", fmt::join(places, ","),
+      is_quantized ? "1" : "1, 1, 1, 0, 0", fmt::join(operands, ","));
 }
 
 Launch kernel(const Layer& layer, const ConvTactic& tactic) {
@@ -80,11 +78,11 @@ Launch kernel(const Layer& layer, const ConvTactic& tactic) {
   source.define({{"kPatches", wgmma.patches},
                  {"kPointwise", layer.is_pointwise},
                  {"kTileFilters", wgmma.tile_filters},
-                 {"kRunFragments", run_fragments(layer)},
+                 {"kRunFragments", run_fragments(layer, wgmma.tile_filters)},
                  {"kGroupBlocks", wgmma.group_blocks},
                  {"kTeamGroups", wgmma.team_groups},
                  {"kTeams", wgmma.teams},
-                 {"kChunkChannels", wgmma.chunk_channels},
+                 {"kChunkBytes", wgmma.chunk_bytes},
                  {"kPartTaps", wgmma.part_taps},
                  {"kInputStages", wgmma.input_stages},
                  {"kWeightStages", wgmma.weight_stages},
@@ -102,7 +100,7 @@ Launch kernel(const Layer& layer, const ConvTactic& tactic) {
                  {"kConsumerRegisters", plan.consumer_registers},
                  {"kProducerRegisters", kProducerRegisters},
                  {"kBiasBytes", bias_bytes(layer, wgmma.tile_filters)}});
-  source.append(multiply_block_code(wgmma.tile_filters));
+  source.append(multiply_block_code(wgmma.tile_filters, layer.is_quantized()));
   return {.kernel = source.finish("wgmma"),
           .grid = {plan.filter_tiles, wgmma.workers},
           .block = {plan.threads},
@@ -119,15 +117,18 @@ CUtensorMap map_input(const Layer& layer, const Wgmma& wgmma, Address address) {
   };
   const Axis& x = layer.x;
   const Axis& y = layer.y;
-  const int64_t pixel = 2 * layer.input.stride;
+  const int64_t pixel = layer.input.bytes * layer.input.stride;
+  const int channels = wgmma.chunk_bytes / layer.input.bytes;
+  const CUtensorMapDataType type =
+      layer.is_quantized() ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_FLOAT16;
   const auto extents = offsets(layer.channels, x.input, y.input, layer.batch);
   const auto strides = offsets(pixel, pixel * x.input, pixel * x.input * y.input);
-  const CUtensorMapSwizzle swizzle = wgmma.chunk_channels == 64   ? CU_TENSOR_MAP_SWIZZLE_128B
-                                     : wgmma.chunk_channels == 32 ? CU_TENSOR_MAP_SWIZZLE_64B
-                                                                  : CU_TENSOR_MAP_SWIZZLE_32B;
+  const CUtensorMapSwizzle swizzle = wgmma.chunk_bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
+                                     : wgmma.chunk_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
+                                                               : CU_TENSOR_MAP_SWIZZLE_32B;
   // Fetching ahead would waste bandwidth on the neighbours of a narrow slice.
   const CUtensorMapL2promotion promotion =
-      layer.input.stride == layer.channels || layer.channels % 64 == 0
+      layer.input.stride == layer.channels || layer.depth_bytes() % 128 == 0
           ? CU_TENSOR_MAP_L2_PROMOTION_L2_128B
           : CU_TENSOR_MAP_L2_PROMOTION_NONE;
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver takes a device address as a pointer.
@@ -136,30 +137,28 @@ CUtensorMap map_input(const Layer& layer, const Wgmma& wgmma, Address address) {
   alignas(64) CUtensorMap map{};
   if (wgmma.patches != 0 || layer.is_pointwise) {
     const WgmmaPlan plan(layer, wgmma);
-    const auto box =
-        layer.is_pointwise
-            ? sizes(wgmma.chunk_channels, 64 * wgmma.tile_blocks(), 1, 1)
-            : sizes(wgmma.chunk_channels, plan.patch_columns * x.stride, plan.patch_rows, 1);
-    BESRA_CU(cuTensorMapEncodeTiled, &map, CU_TENSOR_MAP_DATA_TYPE_FLOAT16, 4, start,
-             extents.data(), strides.data(), box.data(), sizes(1, x.stride, 1, 1).data(),
-             CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    const auto box = layer.is_pointwise
+                         ? sizes(channels, 64 * wgmma.tile_blocks(), 1, 1)
+                         : sizes(channels, plan.patch_columns * x.stride, plan.patch_rows, 1);
+    BESRA_CU(cuTensorMapEncodeTiled, &map, type, 4, start, extents.data(), strides.data(),
+             box.data(), sizes(1, x.stride, 1, 1).data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+             promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   } else {
     // The corners of the first and the last window, from the first and the last pixel.
     const std::array first{-x.pad, -y.pad};
     const std::array last{x.last_corner(), y.last_corner()};
-    BESRA_CU(cuTensorMapEncodeIm2col, &map, CU_TENSOR_MAP_DATA_TYPE_FLOAT16, 4, start,
-             extents.data(), strides.data(), first.data(), last.data(), wgmma.chunk_channels,
-             64 * wgmma.tile_blocks(), sizes(1, x.stride, y.stride, 1).data(),
-             CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    BESRA_CU(cuTensorMapEncodeIm2col, &map, type, 4, start, extents.data(), strides.data(),
+             first.data(), last.data(), channels, 64 * wgmma.tile_blocks(),
+             sizes(1, x.stride, y.stride, 1).data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+             promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   }
   return map;
 }
 
 Arguments arguments(const Layer& layer, const ConvTactic& tactic, const ConvAddresses& addresses,
                     ConvOrder order) {
-  return Arguments::of(map_input(layer, parameters_of<Wgmma>(tactic), addresses.input),
-                       addresses.output, addresses.residual, addresses.weights,
-                       static_cast<int>(order));
+  return arguments_after(map_input(layer, parameters_of<Wgmma>(tactic), addresses.input), addresses,
+                         order);
 }
 
 /// Two warps produce. If the consumers need more than an even share of the registers, the producers
@@ -191,7 +190,7 @@ WgmmaPlan::WgmmaPlan(const Layer& layer, const Wgmma& wgmma) {
               : ceil_div(layer.output_pixels(), 64);
   tiles = ceil_div(blocks, wgmma.tile_blocks());
   filter_tiles = static_cast<int>(ceil_div(layer.filters, wgmma.tile_filters));
-  const int chunks = static_cast<int>(ceil_div(layer.channels, wgmma.chunk_channels));
+  const int chunks = static_cast<int>(ceil_div(layer.depth_bytes(), wgmma.chunk_bytes));
   slabs = patches ? chunks : chunks * layer.taps();
   parts = chunks * layer.taps() / wgmma.part_taps;
 
@@ -200,18 +199,17 @@ WgmmaPlan::WgmmaPlan(const Layer& layer, const Wgmma& wgmma) {
   phases = static_cast<int>(std::min<int64_t>(layer.x.stride, layer.x.span(1)));
   block_pixels = patches ? phases * patch_rows * patch_columns : 64;
   // Each copy starts where the swizzle's pattern of eight rows does.
-  const int pixel_bytes = 2 * wgmma.chunk_channels;
-  block_bytes = pixel_bytes *
+  block_bytes = wgmma.chunk_bytes *
                 (patches ? phases * static_cast<int>(round_up(patch_rows * patch_columns, 8)) : 64);
   slab_bytes = wgmma.tile_blocks() * block_bytes;
-  part_bytes = wgmma.part_taps * wgmma.tile_filters * pixel_bytes;
-  tile_weight_bytes = 2 * round_up(layer.channels, 16) * layer.taps() * wgmma.tile_filters;
+  part_bytes = wgmma.part_taps * wgmma.tile_filters * wgmma.chunk_bytes;
+  tile_weight_bytes = round_up(layer.depth_bytes(), 32) * layer.taps() * wgmma.tile_filters;
   resident = wgmma.weight_stages == parts;
 
   weights_offset = int64_t{wgmma.input_stages} * slab_bytes;
   bias_offset =
       weights_offset + (resident ? tile_weight_bytes : int64_t{wgmma.weight_stages} * part_bytes);
-  barriers_offset = bias_offset + 4 * wgmma.tile_filters;
+  barriers_offset = bias_offset + 4 * layer.filter_constants() * wgmma.tile_filters;
   shared_bytes = barriers_offset + 16 * (wgmma.input_stages + wgmma.weight_stages + wgmma.teams);
   share_registers(*this, layer, wgmma);
 }

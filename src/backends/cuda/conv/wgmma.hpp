@@ -12,7 +12,7 @@ struct Wgmma {
   int group_blocks;  ///< Of 64 pixels, in each warpgroup.
   int team_groups;   ///< The warpgroups that share a tile.
   int teams;
-  int chunk_channels;
+  int chunk_bytes;  ///< What a slab holds of each pixel.
   int part_taps;
   int input_stages;
   int weight_stages;

@@ -20,10 +20,13 @@ bool fits_tma(const Axis& axis) {
 }
 
 /// Widths that cut the filters into equal ranges with little to spare.
-std::set<int> tile_widths(int filters) {
+std::set<int> tile_widths(const Layer& layer) {
+  const int filters = layer.filters;
   std::set<int> widths;
   for (const int most : {8, 16, 32, 48, 64, 96, 128, 192, 256}) {
-    widths.insert(static_cast<int>(round_up(ceil_div(filters, ceil_div(filters, most)), 8)));
+    const int64_t width = ceil_div(filters, ceil_div(filters, most));
+    // The instruction has fewer shapes for integers.
+    widths.insert(static_cast<int>(round_up(width, layer.is_quantized() && width > 32 ? 16 : 8)));
   }
   return widths;
 }
@@ -34,7 +37,7 @@ class Search {
 
   std::vector<Candidate> run() && {
     Wgmma wgmma{.blocks_per_multiprocessor = 1};
-    for (const int width : tile_widths(layer_.filters)) {
+    for (const int width : tile_widths(layer_)) {
       for (const int group_blocks : {1, 2, 4}) {
         for (const auto& [team_groups, teams] :
              {std::pair{1, 1}, {2, 1}, {3, 1}, {4, 1}, {1, 2}, {1, 3}, {1, 4}, {2, 2}}) {
@@ -52,19 +55,19 @@ class Search {
  private:
   void vary_slabs(Wgmma wgmma) {
     const bool has_patches = layer_.taps() > 1 && layer_.x.stride <= 2 && layer_.y.stride <= 2;
-    for (const int chunk : {16, 32, 64}) {
-      if (chunk >= 2 * round_up(layer_.channels, 16)) continue;
-      if (chunk == 16 && layer_.channels % 32 == 0 && layer_.x.stride == 1) continue;
-      wgmma.chunk_channels = chunk;
+    for (const int chunk : {32, 64, 128}) {
+      if (chunk >= 2 * round_up(layer_.depth_bytes(), 32)) continue;
+      if (chunk == 32 && layer_.depth_bytes() % 64 == 0 && layer_.x.stride == 1) continue;
+      wgmma.chunk_bytes = chunk;
       wgmma.patches = 0;
       wgmma.part_taps = 1;
-      if (chunk == 64 || layer_.channels % 64 != 0) vary_grid(wgmma);
+      if (chunk == 128 || layer_.depth_bytes() % 128 != 0) vary_grid(wgmma);
       if (!has_patches) continue;
       wgmma.patches = 1;
       for (const int taps : std::set{1, layer_.x.taps, layer_.taps()}) {
         wgmma.part_taps = taps;
         const int columns =
-            taps * chunk / 16 * wgmma.group_blocks * std::max(wgmma.tile_filters, 32);
+            taps * chunk / 32 * wgmma.group_blocks * std::max(wgmma.tile_filters, 32);
         const bool is_tiny = taps < layer_.taps() && columns <= kMostUnrolled / 12;
         if (columns <= kMostUnrolled && !is_tiny) vary_grid(wgmma);
       }
@@ -87,7 +90,7 @@ class Search {
   }
 
   void vary_stages(Wgmma wgmma, const WgmmaPlan& plan, int64_t turns) {
-    constexpr int kForBiasAndBarriers = 3072;
+    constexpr int kForBiasAndBarriers = 4096;
     const int64_t room =
         shared_limit(device_, wgmma.blocks_per_multiprocessor) - kForBiasAndBarriers;
     const auto stages = [](int64_t fit, int64_t items) {
@@ -126,9 +129,9 @@ class Search {
 }  // namespace
 
 std::vector<Candidate> wgmma_candidates(const Layer& layer, const DeviceInfo& device) {
-  const bool can_run = device.capability == 90 && layer.input.bytes == 2 && layer.groups == 1 &&
-                       layer.input.alignment == 8 && layer.channels >= 8 && fits_tma(layer.y) &&
-                       fits_tma(layer.x);
+  const bool can_run = device.capability == 90 && layer.input.bytes <= 2 && layer.groups == 1 &&
+                       layer.input.alignment * layer.input.bytes == 16 && layer.channels >= 8 &&
+                       fits_tma(layer.y) && fits_tma(layer.x);
   return can_run ? Search(layer, device).run() : std::vector<Candidate>{};
 }
 

@@ -19,7 +19,7 @@ constexpr int tap_at(int distance, int dilation, int taps) {
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads)
-    conv_depthwise(Input input, Output output, Residual residual, const char* packed,
+    conv_depthwise(Input input, Output output, Residual residual, const char* packed, Scales scales,
                    int backwards) {
   const unsigned item =
       (backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x) * kThreads + threadIdx.x;
@@ -44,7 +44,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   release_dependents();
   if (image >= kBatch) return;
 
-  const Epilogue epilogue{output, residual, 0};
+  const Epilogue epilogue{output, residual, scales, 0};
   int pixels[kTileHeight * kTileWidth];
   unsigned added[kTileHeight * kTileWidth][Residual::words_for(kRun)] = {};
 #pragma unroll

@@ -73,15 +73,17 @@ struct Fetched {
 };
 
 extern "C" __global__ void __launch_bounds__(kThreads)
-    conv_direct(Input input, Output output, Residual residual, const char* packed, int backwards) {
+    conv_direct(Input input, Output output, Residual residual, const char* packed, Scales scales,
+                int backwards) {
   __shared__ Slab slabs[2];
   const unsigned block = backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
   const int filter_tile = block % (kGroups * kFilterTiles);
   const int first_pixel = block / (kGroups * kFilterTiles) * kTilePixels;
   const int thread_n = threadIdx.x % kThreadsN;
   const int own_row = threadIdx.x / kThreadsN * kThreadPixels;
-  const Epilogue epilogue{output, residual, filter_tile / kFilterTiles};
-  const auto* bias = reinterpret_cast<const float*>(packed) + filter_tile * kTileFilters;
+  const Epilogue epilogue{output, residual, scales, filter_tile / kFilterTiles};
+  const auto* bias =
+      reinterpret_cast<const float*>(packed) + filter_tile * kTileFilters * kFilterConstants;
   const auto* weights = reinterpret_cast<const Words<4>*>(packed + kBiasBytes) +
                         1LL * filter_tile * kSlabs * kWeightVectors;
 
@@ -90,7 +92,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   for (int index = 0; index < kThreadPixels * kThreadRuns * 4; ++index) {
     const int run = index / 4 % kThreadRuns;
     sums[index / 4 / kThreadRuns][run][index % 4] =
-        bias[(run * kThreadsN + thread_n) * 4 + index % 4];
+        bias[((run * kThreadsN + thread_n) * 4 + index % 4) * kFilterConstants];
   }
   await_inputs();
   release_dependents();

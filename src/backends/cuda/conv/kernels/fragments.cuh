@@ -10,9 +10,25 @@
 
 namespace besra::cuda {
 
+using Sum = Either<kQuantized, int, float>::Type;
+
+/// Complete sums as values that include the bias. `constants` are those of their first filter.
+template <int kRun>
+void to_values(float (&values)[kRun], const Sum (&sums)[kRun], const float* constants) {
+#pragma unroll
+  for (int index = 0; index < kRun; ++index) {
+    values[index] = sums[index];
+    if constexpr (kQuantized) {
+      const auto two = reinterpret_cast<const Words<4>*>(constants)[index / 2];
+      values[index] = values[index] * __uint_as_float(two.at[index % 2 * 2 + 1]) +
+                      __uint_as_float(two.at[index % 2 * 2]);
+    }
+  }
+}
+
 template <int kFragments>
 struct FragmentRow {
-  using Sums = float[kFragments][4];
+  using Sums = Sum[kFragments][4];
   static constexpr int kResidualWords = Residual::words_for(2);  ///< Of each fragment's half.
 
   /// Calls visit(the run's length, its first fragment, its first filter) for this lane's runs.
@@ -24,13 +40,18 @@ struct FragmentRow {
     for (int first = 0; first < kWhole; first += kRunFragments) {
       visit(Constant<2 * kRunFragments>{}, first, 8 * first + 2 * kRunFragments * quarter);
     }
-    if constexpr (kFragments - kWhole >= 2) visit(Constant<4>{}, kWhole, 8 * kWhole + 4 * quarter);
-    if constexpr ((kFragments - kWhole) % 2 == 1) {
-      visit(Constant<2>{}, kFragments - 1, 8 * (kFragments - 1) + 2 * quarter);
-    }
+    constexpr int kRest = kFragments - kWhole;
+    const auto visit_rest = [&](auto run) {
+      constexpr int kLength = run.kIs / 2;
+      constexpr int kFirst = kFragments - kRest % (2 * kLength);
+      if constexpr ((kRest & kLength) != 0) visit(run, kFirst, 8 * kFirst + run.kIs * quarter);
+    };
+    visit_rest(Constant<8>{});
+    visit_rest(Constant<4>{});
+    visit_rest(Constant<2>{});
   }
 
-  /// Sets both rows to the bias, which lies in the order of the filters.
+  /// Sets both rows to the bias, which lies in the order of the filters. Integers start at zero.
   static void start(Sums& sums, const float* bias) {
     for_each_run([&](auto run, int first, int filter) {
 #pragma unroll
@@ -38,14 +59,14 @@ struct FragmentRow {
         const auto both = *reinterpret_cast<const Words<2>*>(bias + filter + 2 * pair);
 #pragma unroll
         for (int index = 0; index < 4; ++index) {
-          sums[first + pair][index] = __uint_as_float(both.at[index % 2]);
+          sums[first + pair][index] = kQuantized ? 0 : __uint_as_float(both.at[index % 2]);
         }
       }
     });
   }
 
   template <int kRun>
-  static void gather(float (&values)[kRun], const Sums& sums, int half, int first) {
+  static void gather(Sum (&values)[kRun], const Sums& sums, int half, int first) {
 #pragma unroll
     for (int index = 0; index < kRun; ++index) {
       values[index] = sums[first + index / 2][2 * half + index % 2];
@@ -64,19 +85,22 @@ struct FragmentRow {
     }
   }
 
-  void finish(const Sums& sums, const Epilogue& epilogue, int first_filter) const {
+  void finish(const Sums& sums, const Epilogue& epilogue, int first_filter,
+              const float* constants) const {
     if constexpr (kFilters % kTileFilters == 0) {
       __builtin_assume(0 <= first_filter && first_filter <= kFilters - 8 * kFragments);
     }
+    for_each_run([&](auto run, int first, int filter) {
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      for_each_run([&](auto run, int first, int filter) {
+      for (int half = 0; half < 2; ++half) {
+        Sum gathered[run.kIs];
         float values[run.kIs];
-        gather(values, sums, half, first);
+        gather(gathered, sums, half, first);
+        to_values(values, gathered, constants + filter * kFilterConstants);
         epilogue.finish(values, residual[half] + first * kResidualWords, pixels[half],
                         first_filter + filter);
-      });
-    }
+      }
+    });
   }
 
   int pixels[2];  ///< Of this lane's two rows; below 0 for none.

@@ -89,6 +89,7 @@ void await_multiplications() {
 
 /// Keeps the compiler from moving a use of an accumulator across a fence or a wait.
 inline void pin(float& accumulator) { asm volatile("" : "+f"(accumulator)::"memory"); }
+inline void pin(int& accumulator) { asm volatile("" : "+r"(accumulator)::"memory"); }
 
 template <int kCount>
 void give_up_registers() {

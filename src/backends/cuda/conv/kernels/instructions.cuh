@@ -44,7 +44,7 @@ void start_copy(unsigned char* to, const char* from, int valid) {
     if (valid > 0) piece = *reinterpret_cast<const Piece*>(from);
 #pragma unroll
     for (int word = 0; word < kBytes / 4; ++word) {
-      if (valid < 4 * word + 4) piece.words[word] &= valid > 4 * word ? 0xffffU : 0U;
+      if (valid < 4 * word + 4) piece.words[word] &= (1U << 8 * max(valid - 4 * word, 0)) - 1;
     }
     *reinterpret_cast<Piece*>(to) = piece;
 #endif
@@ -71,6 +71,33 @@ inline void load_fragment(unsigned (&a)[4], const unsigned char* row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
                : "=r"(a[0]), "=r"(a[1]), "=r"(a[2]), "=r"(a[3])
                : "r"(shared_address(row)));
+}
+
+/// As for FP16, with twice the depth in as many bytes.
+inline void multiply_tiles(int (&d)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
+#if __CUDA_ARCH__ >= 800
+  asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
+      "{%0,%1,%2,%3};"
+      : "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+#else
+#pragma unroll
+  for (int part = 0; part < 4; ++part) {
+    asm("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0,%1}, {%2}, {%3}, {%0,%1};"
+        : "+r"(d[part % 2 * 2]), "+r"(d[part % 2 * 2 + 1])
+        : "r"(a[part]), "r"(b[part / 2]));
+  }
+#endif
+}
+
+/// Rounds two values to INT8, and shifts them into `upper` from below.
+inline unsigned pack_bytes(float low, float high, unsigned upper) {
+  unsigned bits;
+  asm("{ .reg .s32 low, high; cvt.rni.s32.f32 low, %1; cvt.rni.s32.f32 high, %2;"
+      "cvt.pack.sat.s8.s32.b32 %0, high, low, %3; }"
+      : "=r"(bits)
+      : "f"(low), "f"(high), "r"(upper));
+  return bits;
 }
 
 /// A store to global memory that costs no branch.
@@ -104,17 +131,17 @@ inline void cluster_synchronize() {
   cluster_wait();
 }
 
-/// Stores two or four floats at the same place in the shared memory of the cluster's block `rank`.
+/// Stores two or four words at the same place in the shared memory of the cluster's block `rank`.
 template <int kCount>
-void store_to_rank(int rank, float* to, const float (&values)[kCount]) {
+void store_to_rank(int rank, void* to, const unsigned (&values)[kCount]) {
   unsigned remote;
   asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(shared_address(to)), "r"(rank));
   if constexpr (kCount == 2) {
-    asm volatile("st.shared::cluster.v2.f32 [%0], {%1,%2};" ::"r"(remote), "f"(values[0]),
-                 "f"(values[1]));
+    asm volatile("st.shared::cluster.v2.b32 [%0], {%1,%2};" ::"r"(remote), "r"(values[0]),
+                 "r"(values[1]));
   } else {
-    asm volatile("st.shared::cluster.v4.f32 [%0], {%1,%2,%3,%4};" ::"r"(remote), "f"(values[0]),
-                 "f"(values[1]), "f"(values[2]), "f"(values[3]));
+    asm volatile("st.shared::cluster.v4.b32 [%0], {%1,%2,%3,%4};" ::"r"(remote), "r"(values[0]),
+                 "r"(values[1]), "r"(values[2]), "r"(values[3]));
   }
 }
 

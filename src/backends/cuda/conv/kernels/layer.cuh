@@ -16,16 +16,29 @@ struct Constant {
   static constexpr int kIs = kValue;
 };
 
+template <bool kIsFirst, class First, class Second>
+struct Either {
+  using Type = First;
+};
+template <class First, class Second>
+struct Either<false, First, Second> {
+  using Type = Second;
+};
+
 template <int kCount>
 struct alignas(4 * kCount) Words {
   unsigned at[kCount];
 };
 
-/// An NHWC image of FP16 or FP32 elements. A run is consecutive channels of one pixel; it starts at
-/// a multiple of its length within a group of `kGroupSize` channels. `kAlignment`, in elements,
-/// divides the address of each group.
+/// An NHWC image of INT8, FP16 or FP32 elements. A run is consecutive channels of one pixel; it
+/// starts at a multiple of its length within a group of `kGroupSize` channels. `kAlignment`, in
+/// elements, divides the address of each group.
 template <int kBytes, int kStride, int kAlignment, int kGroupSize>
 struct Image {
+  using Bits = Either<kBytes == 4, unsigned,
+                      typename Either<kBytes == 2, unsigned short, unsigned char>::Type>::Type;
+  static constexpr int kInWord = 4 / kBytes;
+
   /// The registers that hold `count` elements as they lie in memory.
   static constexpr int words_for(int count) { return divide_up(count * kBytes, 4); }
 
@@ -35,7 +48,11 @@ struct Image {
 
   static float element(const unsigned* words, int index) {
     if constexpr (kBytes == 4) return __uint_as_float(words[index]);
-    return half_bits_to_float(words[index / 2] >> (index % 2 * 16));
+    if constexpr (kBytes == 2) return half_bits_to_float(words[index / 2] >> (index % 2 * 16));
+    // The byte plus 128 goes under the exponent of 2^23, which is faster than a conversion.
+    const unsigned bits =
+        __byte_perm(words[index / 4] ^ 0x80808080U, 0x4b000000U, 0x7440 + index % 4);
+    return __uint_as_float(bits) - (0x1p23F + 128);
   }
 
   static bool is_whole(int run, int left) { return kGroupSize % run == 0 || left >= run; }
@@ -57,13 +74,9 @@ struct Image {
     }
 #pragma unroll
     for (int index = 0; index < kRun; ++index) {
-      if constexpr (kBytes == 4) {
-        words[index] = index < left ? reinterpret_cast<const unsigned*>(from)[index] : 0;
-      } else {
-        const unsigned bits =
-            index < left ? reinterpret_cast<const unsigned short*>(from)[index] : 0;
-        words[index / 2] = index % 2 == 0 ? bits : words[index / 2] | bits << 16;
-      }
+      const unsigned bits = index < left ? reinterpret_cast<const Bits*>(from)[index] : 0;
+      unsigned& word = words[index / kInWord];
+      word = index % kInWord == 0 ? bits : word | bits << index % kInWord * 8 * kBytes;
     }
   }
 
@@ -85,18 +98,16 @@ struct Image {
     }
 #pragma unroll
     for (int index = 0; index < kRun; ++index) {
-      if (index >= left) continue;
-      if constexpr (kBytes == 4) {
-        reinterpret_cast<float*>(to)[index] = values[index];
-      } else {
-        reinterpret_cast<unsigned short*>(to)[index] = float_to_half_bits(values[index]);
-      }
+      const float alone[4] = {values[index]};
+      if (index < left) reinterpret_cast<Bits*>(to)[index] = word_of(alone, 0);
     }
   }
 
   static unsigned word_of(const float* values, int index) {
     if constexpr (kBytes == 4) return __float_as_uint(values[index]);
-    return pack_halves(values[2 * index], values[2 * index + 1]);
+    if constexpr (kBytes == 2) return pack_halves(values[2 * index], values[2 * index + 1]);
+    const float* four = values + 4 * index;
+    return pack_bytes(four[0], four[1], pack_bytes(four[2], four[3], 0));
   }
 
   char* data;
@@ -110,9 +121,18 @@ constexpr int kTaps = kWindowHeight * kWindowWidth;
 constexpr int kOutputPixels = kBatch * kOutputHeight * kOutputWidth;
 constexpr bool kHasResidual = kResidualBefore || kResidualAfter;
 
+constexpr bool kQuantized = kInputBytes == 1;
+/// The floats that are packed for each filter: its bias and, for integer sums, their scale.
+constexpr int kFilterConstants = kQuantized ? 2 : 1;
+
+/// Of INT8 operands: what the output and the residual are multiplied by.
+struct Scales {
+  float output, residual;
+};
+
 inline float activate(float x) {
   constexpr auto kKind = static_cast<Activation>(kActivation);
-  if constexpr (kKind == Activation::kSilu && kInputBytes == 2) {
+  if constexpr (kKind == Activation::kSilu && kInputBytes <= 2) {
     // One special-function instruction instead of two, which would outlast a narrow layer's stores.
     const float half = 0.5F * x;
     return half + half * approximate_tanh(half);
@@ -138,9 +158,11 @@ struct Epilogue {
   void finish(float (&sums)[kRun], const unsigned* words, int pixel, int filter) const {
 #pragma unroll
     for (int index = 0; index < kRun; ++index) {
-      if constexpr (kResidualBefore) sums[index] += Residual::element(words, index);
+      const float factor = kResidualBytes == 1 ? scales.residual : 1;
+      if constexpr (kResidualBefore) sums[index] += factor * Residual::element(words, index);
       sums[index] = activate(sums[index]);
-      if constexpr (kResidualAfter) sums[index] += Residual::element(words, index);
+      if constexpr (kResidualAfter) sums[index] += factor * Residual::element(words, index);
+      if constexpr (kOutputBytes == 1) sums[index] *= scales.output;
     }
     Output::store(output.address(pixel, group * kFilters + filter), sums,
                   pixel < 0 ? 0 : kFilters - filter);
@@ -148,6 +170,7 @@ struct Epilogue {
 
   Output output;
   Residual residual;
+  Scales scales;
   int group;
 };
 

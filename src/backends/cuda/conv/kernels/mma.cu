@@ -3,8 +3,8 @@
 // shared memory, where every tap of the window reads it. The channels may be split among warps and
 // among the blocks of a cluster, whose partial sums are then added in a fixed order.
 //
-// Depth is counted in units of 16 bytes: eight channels or, where an image has at most four, two
-// neighbouring pixels. mma.cpp works out the constants.
+// Depth is counted in units of 16 bytes: channels of a pixel or, where an FP16 image has at most
+// four, of two neighbouring pixels. mma.cpp works out the constants.
 
 #include "backends/cuda/conv/kernels/fragments.cuh"
 
@@ -17,7 +17,7 @@ constexpr int kTilesX = divide_up(kOutputWidth, kTileWidth);
 constexpr int kTilesY = divide_up(kOutputHeight, kTileHeight);
 constexpr int kTiles = kBatch * kTilesY * kTilesX;
 constexpr int kFilterTiles = divide_up(kFilters, kTileFilters);
-constexpr int kChunkChannels = 8 * kSliceUnits * kWarpsK;
+constexpr int kChunkChannels = 16 / kInputBytes * kSliceUnits * kWarpsK;
 constexpr int kWarpUnits = kRowTaps * kColumnTaps * kSliceUnits;
 constexpr int kDepthSteps = divide_up(kWarpUnits, 2);
 constexpr int kWarpWeightBytes = kDepthSteps * kFragmentsN * 256;
@@ -74,7 +74,7 @@ constexpr int column_offset(unsigned column) {
 /// of each address is a constant.
 inline void load_patch(unsigned char* patch, Input input, const Role& role, const Tile& tile,
                        int chunk) {
-  constexpr int kPieces = 2 * kChunkChannels / kPieceBytes;
+  constexpr int kPieces = kInputBytes * kChunkChannels / kPieceBytes;
   const int own_piece = threadIdx.x % kLoadPieces;
   const int own_column = threadIdx.x / kLoadPieces % kLoadColumns;
   const int own_row = threadIdx.x / (kLoadPieces * kLoadColumns);
@@ -82,8 +82,9 @@ inline void load_patch(unsigned char* patch, Input input, const Role& role, cons
 
   const int y = tile.y * kStrideY - kPadY + own_row * kRowStep;
   const int x = tile.x * kStrideX - kPadX + own_column * kColumnStep + (kPaired ? own_piece : 0);
-  const int channel =
-      kPaired ? 0 : (role.rank * kChunks + chunk) * kChunkChannels + own_piece * (kPieceBytes / 2);
+  const int channel = kPaired ? 0
+                              : (role.rank * kChunks + chunk) * kChunkChannels +
+                                    own_piece * (kPieceBytes / kInputBytes);
   const char* corner =
       input.address((static_cast<long long>(tile.image) * kHeight + y) * kWidth + x,
                     role.group * kChannels + channel);
@@ -93,7 +94,7 @@ inline void load_patch(unsigned char* patch, Input input, const Role& role, cons
     const int bytes =
         kChannels == kRanks * kChunks * kChunkChannels
             ? kPieceBytes
-            : min(max(2 * (kChannels - channel) - piece * kPieceBytes, 0), kPieceBytes);
+            : min(max(kInputBytes * (kChannels - channel) - piece * kPieceBytes, 0), kPieceBytes);
 #pragma unroll
     for (int column = 0; column < kPatchColumns; column += kLoadColumns) {
       if (column + kLoadColumns > kPatchColumns && column + own_column >= kPatchColumns) continue;
@@ -107,7 +108,7 @@ inline void load_patch(unsigned char* patch, Input input, const Role& role, cons
         const long long pixels =
             static_cast<long long>(row) * kRowStep * kWidth + column * kColumnStep;
         start_copy<kPieceBytes>(to + row * kRowBytes,
-                                corner + pixels * kInputStride * 2 + piece * kPieceBytes,
+                                corner + pixels * kInputStride * kInputBytes + piece * kPieceBytes,
                                 exists ? bytes : 0);
       }
     }
@@ -181,12 +182,13 @@ struct WholeSums {
     }
   }
 
-  void finish(const Sums& sums, const Epilogue& epilogue, const Role& role,
+  void finish(const Sums& sums, const Epilogue& epilogue, const Role& role, const float* constants,
               bool /*is_last*/) const {
     __syncthreads();
 #pragma unroll
     for (int m = 0; m < kFragmentsM; ++m) {
-      rows[m].finish(sums[m], epilogue, role.first_filter + role.warp_filter());
+      rows[m].finish(sums[m], epilogue, role.first_filter + role.warp_filter(),
+                     constants + role.warp_filter() * kFilterConstants);
     }
   }
 
@@ -202,8 +204,8 @@ struct SplitSums {
 
   static unsigned row_of(int run) { return (threadIdx.x + run * kThreads) / kRunsInRow; }
   static int filter_of(int run) { return (threadIdx.x + run * kThreads) % kRunsInRow * 4; }
-  static float* partial(int slice, int row, int filter) {
-    return reinterpret_cast<float*>(dynamic_shared() + kPartialsOffset) +
+  static Sum* partial(int slice, int row, int filter) {
+    return reinterpret_cast<Sum*>(dynamic_shared() + kPartialsOffset) +
            (slice * kRankRows + row) * kPartialStride + filter;
   }
 
@@ -223,23 +225,22 @@ struct SplitSums {
       const unsigned row = role.warp_m * kFragmentsM * 16 + eighth * 8 + role.lane / 4;
       if (row >= kTilePixels) continue;
       Row::for_each_run([&](auto run, int first, int filter) {
-        float values[run.kIs];
+        Sum values[run.kIs];
         Row::gather(values, sums[eighth / 2], eighth % 2, first);
-        float* to = partial(role.slice(), row % kRankRows, role.warp_filter() + filter);
+        Words<run.kIs> words;
+        memcpy(&words, values, sizeof(words));
+        Sum* to = partial(role.slice(), row % kRankRows, role.warp_filter() + filter);
         if constexpr (kBlocks > 1) {
-          store_to_rank(row / kRankRows, to, values);
+          store_to_rank(row / kRankRows, to, words.at);
         } else {
-          Words<run.kIs> words;
-#pragma unroll
-          for (int index = 0; index < run.kIs; ++index)
-            words.at[index] = __float_as_uint(values[index]);
           *reinterpret_cast<Words<run.kIs>*>(to) = words;
         }
       });
     }
   }
 
-  void finish(const Sums& sums, const Epilogue& epilogue, const Role& role, bool is_last) const {
+  void finish(const Sums& sums, const Epilogue& epilogue, const Role& role, const float* constants,
+              bool is_last) const {
     if constexpr (kBlocks > 1) {
       cluster_wait();  // The other blocks have started, and are done with the previous tile's sums.
       scatter(sums, role);
@@ -252,15 +253,19 @@ struct SplitSums {
 #pragma unroll
     for (int run = 0; run < kRuns; ++run) {
       if (row_of(run) >= kRankRows) continue;
-      float total[4] = {};
+      struct alignas(16) Four {
+        Sum at[4];
+      } total{};
 #pragma unroll
       for (int slice = 0; slice < kSlices; ++slice) {
-        const auto part =
-            *reinterpret_cast<const Words<4>*>(partial(slice, row_of(run), filter_of(run)));
+        const Four part =
+            *reinterpret_cast<const Four*>(partial(slice, row_of(run), filter_of(run)));
 #pragma unroll
-        for (int index = 0; index < 4; ++index) total[index] += __uint_as_float(part.at[index]);
+        for (int index = 0; index < 4; ++index) total.at[index] += part.at[index];
       }
-      epilogue.finish(total, residual[run], pixels[run], role.first_filter + filter_of(run));
+      float values[4];
+      to_values(values, total.at, constants + filter_of(run) * kFilterConstants);
+      epilogue.finish(values, residual[run], pixels[run], role.first_filter + filter_of(run));
     }
     if constexpr (kBlocks > 1) {
       __syncwarp();
@@ -282,10 +287,11 @@ auto make_ending() {
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
-    conv_mma(Input input, Output output, Residual residual, const char* packed, int backwards) {
+    conv_mma(Input input, Output output, Residual residual, const char* packed, Scales scales,
+             int backwards) {
   if constexpr (kRanks > 1) cluster_arrive();
   const Role role;
-  const Epilogue epilogue{output, residual, role.group};
+  const Epilogue epilogue{output, residual, scales, role.group};
   const char* weights = packed + kBiasBytes + blockIdx.x * (1LL * kChunks * kChunkWeightBytes);
   const auto patch_of = [](unsigned step) {
     return dynamic_shared() + step % kStages * kPatchBytes;
@@ -306,11 +312,10 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
       load_weights(weights_of(chunk), weights + chunk * kChunkWeightBytes);
     }
   }
+  const float* constants = reinterpret_cast<const float*>(packed) +
+                           blockIdx.x / kRanks * kTileFilters * kFilterConstants;
   Row::Sums bias = {};
-  if (kSlices == 1 || role.slice() == 0) {
-    Row::start(bias, reinterpret_cast<const float*>(packed) + blockIdx.x / kRanks * kTileFilters +
-                         role.warp_filter());
-  }
+  if (kSlices == 1 || role.slice() == 0) Row::start(bias, constants + role.warp_filter());
 
   const int steps = kChunks * (kTiles == kWorkers ? 1 : divide_up(kTiles - blockIdx.y, kWorkers));
   Sums sums = {};
@@ -355,7 +360,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     });
     // Either way the block synchronises, after which this step's stage can be filled again.
     if (chunk == kChunks - 1) {
-      ending.finish(sums, epilogue, role, step == steps - 1);
+      ending.finish(sums, epilogue, role, constants, step == steps - 1);
     } else {
       __syncthreads();
     }

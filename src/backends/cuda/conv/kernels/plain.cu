@@ -9,13 +9,21 @@ namespace besra::cuda {
 
 inline float read(const PlainImage& image, long long pixel, int channel) {
   const long long index = pixel * image.pixel_stride + channel;
-  return image.is_half ? half_bits_to_float(reinterpret_cast<unsigned short*>(image.address)[index])
-                       : reinterpret_cast<float*>(image.address)[index];
+  if (image.bytes == 1) return reinterpret_cast<signed char*>(image.address)[index] * image.scale;
+  if (image.bytes == 4) return reinterpret_cast<float*>(image.address)[index];
+  return half_bits_to_float(reinterpret_cast<unsigned short*>(image.address)[index]);
+}
+
+inline float saturate(const PlainImage& image, float value) {
+  return image.bytes == 1 ? fminf(fmaxf(value, -128 * image.scale), 127 * image.scale) : value;
 }
 
 inline void write(const PlainImage& image, long long pixel, int channel, float value) {
   const long long index = pixel * image.pixel_stride + channel;
-  if (image.is_half) {
+  if (image.bytes == 1) {
+    reinterpret_cast<signed char*>(image.address)[index] =
+        rintf(saturate(image, value) / image.scale);
+  } else if (image.bytes == 2) {
     reinterpret_cast<unsigned short*>(image.address)[index] = float_to_half_bits(value);
   } else {
     reinterpret_cast<float*>(image.address)[index] = value;
@@ -68,14 +76,16 @@ extern "C" __global__ void conv_randomize(PlainImage image, int channels, long l
 }
 
 /// Sets `differs` if the output holds a NaN, or if one of every `period` pixels is further from the
-/// plain result than `tolerance` (1 + |that|).
+/// plain result than `tolerance` (1 + |that|), rounding to INT8 apart.
 extern "C" __global__ void conv_verify(PlainConv conv, int period, float tolerance, int* differs) {
   if (own_element() >= conv.elements) return;
   const int pixel = own_element() / (conv.groups * conv.filters);
   const int filter = own_element() % (conv.groups * conv.filters);
   const float found = read(conv.output, pixel, filter);
   const float wanted = pixel % period == 0 ? convolve(conv, pixel, filter) : found;
-  if (!(fabsf(found - wanted) <= tolerance * (1 + fabsf(wanted)))) *differs = 1;
+  const float rounding = conv.output.bytes == 1 ? conv.output.scale / 2 : 0;
+  const float error = fabsf(found - saturate(conv.output, wanted));
+  if (!(error <= rounding + tolerance * (1 + fabsf(wanted)))) *differs = 1;
 }
 
 }  // namespace besra::cuda

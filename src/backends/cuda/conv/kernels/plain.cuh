@@ -7,7 +7,8 @@ namespace besra::cuda {
 struct PlainImage {
   unsigned long long address;
   long long pixel_stride;
-  int is_half;
+  int bytes;    ///< Of an element.
+  float scale;  ///< Of an INT8 one.
 };
 
 struct PlainAxis {

@@ -20,7 +20,7 @@ constexpr int kTileBlocks = kTeamGroups * kGroupBlocks;
 constexpr int kConsumerWarps = 4 * kTeamGroups * kTeams;
 constexpr int kBlocksX = divide_up(kOutputWidth, 8);
 constexpr int kBlocksY = divide_up(kOutputHeight, 8);
-constexpr int kPixelBytes = 2 * kChunkChannels;
+constexpr int kChunkChannels = kChunkBytes / kInputBytes;
 constexpr int kSlabBytes = kTileBlocks * kBlockBytes;
 
 constexpr int kChunks = divide_up(kChannels, kChunkChannels);
@@ -28,9 +28,9 @@ constexpr int kChunkSlabs = kPatches ? 1 : kTaps;
 constexpr int kSlabParts = kPatches ? kTaps / kPartTaps : 1;
 constexpr int kSlabs = kChunks * kChunkSlabs;
 constexpr int kParts = kSlabs * kSlabParts;
-// A step is 16 channels of one tap. The last chunk may have fewer steps than the others.
-constexpr int kChunkSteps = kChunkChannels / 16;
-constexpr int kTailSteps = divide_up(kChannels, 16) % kChunkSteps;
+// A step is 32 bytes of one tap. The last chunk may have fewer steps than the others.
+constexpr int kChunkSteps = kChunkBytes / 32;
+constexpr int kTailSteps = divide_up(kChannels * kInputBytes, 32) % kChunkSteps;
 constexpr int kWholeSlabs = (kTailSteps == 0 ? kChunks : kChunks - 1) * kChunkSlabs;
 constexpr int kStepBytes = 32 * kTileFilters;
 constexpr int kPartBytes = kPartTaps * kChunkSteps * kStepBytes;
@@ -156,7 +156,7 @@ inline void produce_input(const TensorMap& map, int backwards) {
 #pragma unroll(kChunkSlabs <= 9 ? kChunkSlabs : 1)
       for (int tap = 0; tap < kChunkSlabs; ++tap, ring.advance()) {
         const unsigned barrier =
-            ring.acquire(kTileBlocks * kBlockPixels * kPixelBytes, kInputWraps);
+            ring.acquire(kTileBlocks * kBlockPixels * kChunkBytes, kInputWraps);
         load_slab(shared_at(ring.stage * kSlabBytes), map, block, channel, tap, barrier);
       }
     }
@@ -171,8 +171,9 @@ inline unsigned part_address(unsigned stage, bool is_tail) {
 
 /// Weights are constants, so this runs ahead of the previous kernel's end.
 inline void produce_weights(const char* packed) {
-  barrier_expect(barrier_at(kBiasBarrier), 4 * kTileFilters);
-  load_bytes(shared_at(kBiasOffset), packed + blockIdx.x * 4 * kTileFilters, 4 * kTileFilters,
+  constexpr int kConstantBytes = 4 * kFilterConstants * kTileFilters;
+  barrier_expect(barrier_at(kBiasBarrier), kConstantBytes);
+  load_bytes(shared_at(kBiasOffset), packed + blockIdx.x * kConstantBytes, kConstantBytes,
              barrier_at(kBiasBarrier));
   const char* weights = packed + kBiasBytes + 1LL * blockIdx.x * kTileWeightBytes;
   WeightRing ring(0);
@@ -203,7 +204,7 @@ inline int tap_offset(unsigned tap) {
   if constexpr (!kPatches) return 0;
   const unsigned column = tap % kWindowWidth * kDilationX;
   return column % kStrideX * (kBlockBytes / kPhases) +
-         (tap / kWindowWidth * kDilationY * kPatchColumns + column / kStrideX) * kPixelBytes;
+         (tap / kWindowWidth * kDilationY * kPatchColumns + column / kStrideX) * kChunkBytes;
 }
 
 /// That of the first tap of one of a slab's parts, which is a tap, a row of them or all.
@@ -214,7 +215,7 @@ inline int part_offset(unsigned part) {
 template <int kSteps>
 void multiply_part(Sums& sums, unsigned input, unsigned weights) {
   constexpr unsigned kInputRows =
-      describe_rows((kPatches ? kStrideY * kPatchColumns : 8) * kPixelBytes, kPixelBytes);
+      describe_rows((kPatches ? kStrideY * kPatchColumns : 8) * kChunkBytes, kChunkBytes);
   constexpr unsigned kWeightRows = describe_rows(256, 32);
   begin_multiplications();
 #pragma unroll
@@ -286,6 +287,7 @@ inline void consume(const Epilogue& epilogue, int warp, int backwards) {
   const int row = warp % 4 * 16 + threadIdx.x % 32 / 4;
   const int first_filter = kTileFilters >= kFilters ? 0 : blockIdx.x * kTileFilters;
   const int turns = turn_count();
+  const auto* constants = reinterpret_cast<const float*>(dynamic_shared() + kBiasOffset);
   barrier_wait(barrier_at(kBiasBarrier), 0);
   await_inputs();
   release_dependents();
@@ -299,7 +301,7 @@ inline void consume(const Epilogue& epilogue, int warp, int backwards) {
       rows[index].pixels[0] = pixel_of(block, row);
       rows[index].pixels[1] = pixel_of(block, row + 8);
       rows[index].fetch(epilogue, first_filter);
-      Row::start(sums[index], reinterpret_cast<const float*>(dynamic_shared() + kBiasOffset));
+      Row::start(sums[index], constants);
     }
     Reader reader(turn);
     if (kTeams > 1 && turn > 0) barrier_wait(turn_barrier(team), (turn - 1) / kTeams % 2);
@@ -312,14 +314,14 @@ inline void consume(const Epilogue& epilogue, int warp, int backwards) {
     reader.release(true);
 #pragma unroll
     for (int index = 0; index < kGroupBlocks; ++index) {
-      rows[index].finish(sums[index], epilogue, first_filter);
+      rows[index].finish(sums[index], epilogue, first_filter, constants);
     }
   }
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     conv_wgmma(const __grid_constant__ TensorMap input, Output output, Residual residual,
-               const char* packed, int backwards) {
+               const char* packed, Scales scales, int backwards) {
   // The shuffle tells the compiler that a warp agrees, which keeps descriptors in uniform
   // registers.
   const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
@@ -341,7 +343,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     }
   } else {
     if constexpr (kConsumerRegisters > 0) take_registers<kConsumerRegisters>();
-    consume({output, residual, 0}, warp, backwards);
+    consume({output, residual, scales, 0}, warp, backwards);
   }
 }
 
