@@ -1,0 +1,6 @@
+if(TARGET besra_cuda)
+  add_executable(besra_gpu_contestant contestant.cpp)
+  target_link_libraries(besra_gpu_contestant PRIVATE besra_cuda besra_runtime)
+  target_precompile_headers(besra_gpu_contestant REUSE_FROM besra_headers)
+  add_dependencies(besra_gpu_contestant besra_cuda_module)
+endif()
