@@ -33,7 +33,8 @@ class Contestant {
     for (std::size_t i = 0; i < outputs_.size(); ++i) {
       const Shape& shape = outputs_[i].shape();
       const Tensor last(DType::kF32, {shape.begin() + 1, shape.end()});
-      stream_.download(cuda::bytes_in(last), memory_[1 + i].address() + (batch_ - 1) * last.byte_size());
+      stream_.download(cuda::bytes_in(last),
+                       memory_[1 + i].address() + (batch_ - 1) * last.byte_size());
       stream_.synchronize();
       write_npy(folder / fmt::format("besra-{}.npy", i), last);
     }

@@ -14,18 +14,13 @@ namespace {
 using besra::test::all_close;
 using besra::test::random_tensor;
 
-/// What a step of an INT8 image stands for. Outputs past 2.5 saturate.
-constexpr float kInputScale = 1.0F / 128;
-constexpr float kResidualScale = 1.0F / 100;
-constexpr float kOutputScale = 1.0F / 50;
-
 /// An image on the device, with all bits set between its pixels and on both sides: a NaN, or -1.
 class DeviceImage {
  public:
-  DeviceImage(const Shape& shape, const ConvOperand& operand, float int8_scale)
+  DeviceImage(const Shape& shape, const ConvOperand& operand, std::vector<float> scales = {})
       : shape_(shape),
         operand_(operand),
-        scale_(is_int8() ? int8_scale : 1),
+        scales_(std::move(scales)),
         margin_(operand.aligned ? 64 : 65),
         size_(2 * margin_ + extent_between(shape, 0, 3) * operand.pixel_stride),
         memory_(size_ * size_of(operand.dtype)) {}
@@ -38,7 +33,7 @@ class DeviceImage {
     const std::span<const float> from = values.values<const float>();
     for (int64_t index = 0; index < values.size(); ++index) {
       all[margin_ + index / shape_[3] * operand_.pixel_stride + index % shape_[3]] =
-          is_int8() ? std::clamp(from[index] / scale_, -128.0F, 127.0F) : from[index];
+          is_int8() ? std::clamp(from[index] / scale_at(index), -128.0F, 127.0F) : from[index];
     }
     return make_vector(all);
   }
@@ -48,7 +43,9 @@ class DeviceImage {
     Tensor values =
         random_tensor(shape_, seed).to(is_int8() ? DType::kF32 : operand_.dtype).to(DType::kF32);
     if (is_int8()) {
-      for (float& value : values.values<float>()) value = std::floor(value * 128) * scale_;
+      int64_t index = 0;
+      for (float& value : values.values<float>())
+        value = std::floor(value * 128) * scale_at(index++);
     }
     const Tensor whole = laid_out(values);
     if (is_int8()) {
@@ -74,9 +71,11 @@ class DeviceImage {
  private:
   bool is_int8() const { return operand_.dtype == DType::kI8; }
 
+  float scale_at(int64_t index) const { return scales_.empty() ? 1 : scales_[index % shape_[3]]; }
+
   Shape shape_;
   ConvOperand operand_;
-  float scale_;
+  std::vector<float> scales_;
   int64_t margin_, size_;
   DeviceMemory memory_;
 };
@@ -84,11 +83,10 @@ class DeviceImage {
 /// What the weights stand for in the kernels' arithmetic.
 Tensor effective_weights(const ConvProblem& problem, const conv::TrialWeights& given) {
   Tensor weights = given.weights.to(problem.input.dtype).to(DType::kF32);
-  if (given.scales) {
+  if (problem.input.dtype == DType::kI8) {
     const std::span<float> values = weights.values<float>();
     for (int64_t index = 0; index < weights.size(); ++index) {
-      values[index] *=
-          given.scales.values<float>()[index * problem.filters / weights.size()] / kInputScale;
+      values[index] *= given.integers.sum_scales[index * problem.filters / weights.size()];
     }
   }
   return weights;
@@ -121,10 +119,11 @@ class ConvKernels : public GpuTest, public testing::WithParamInterface<NamedProb
 TEST_P(ConvKernels, MatchTheReferenceAndWriteNothingElse) {
   const ConvProblem& problem = GetParam().problem;
   const Stream stream;
-  const DeviceImage input(problem.input_shape, problem.input, kInputScale);
-  const DeviceImage residual(problem.output_shape(), problem.residual, kResidualScale);
-  const DeviceImage output(problem.output_shape(), problem.output, kOutputScale);
   const conv::TrialWeights weights(problem);
+  const DeviceImage input(problem.input_shape, problem.input);
+  const DeviceImage residual(problem.output_shape(), problem.residual,
+                             weights.integers.residual.scales);
+  const DeviceImage output(problem.output_shape(), problem.output, weights.integers.output.scales);
   std::vector operands{input.randomize(stream, 3), effective_weights(problem, weights),
                        weights.bias};
   if (problem.conv.residual != op::Conv::kNoResidual) {
@@ -143,8 +142,8 @@ TEST_P(ConvKernels, MatchTheReferenceAndWriteNothingElse) {
     const std::vector<std::byte> packed = weights.pack(problem, tactic);
     const DeviceMemory constants(packed.size());
     stream.upload(constants.address(), packed);
-    const ConvAddresses addresses{input.address(),     output.address(), residual.address(),
-                                  constants.address(), kOutputScale,     kResidualScale};
+    const ConvAddresses addresses{input.address(), output.address(), residual.address(),
+                                  constants.address()};
     for (const ConvOrder order : {ConvOrder::kForwards, ConvOrder::kBackwards}) {
       output.clear(stream);
       kernels.launch(conv_launch(problem, tactic, addresses, order), stream);

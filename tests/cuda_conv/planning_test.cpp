@@ -52,6 +52,26 @@ TEST(ConvCandidates, WithOneKeyPackTheSameBytes) {
   }
 }
 
+TEST(ConvCandidates, WithOtherScalesHaveAnotherKey) {
+  ConvProblem problem = problem_named("int8");
+  problem.conv.integers = conv::TrialWeights(problem).integers;
+  const ConvTactic tactic = conv_candidates(problem, kH100).front();
+  const std::string before = conv_packing_key(problem, tactic);
+  problem.conv.integers.output.scales.back() *= 2;
+  EXPECT_NE(conv_packing_key(problem, tactic), before);
+}
+
+TEST(ConvIntegers, AreTakenOnlyWithoutZeroPointsAndOnTheFastKernels) {
+  const auto inputs = [](int64_t channels) {
+    return std::vector<TensorType>{{DType::kI8, {1, 8, 8, channels}},
+                                   {DType::kI8, {16, channels, 1, 1}}};
+  };
+  EXPECT_TRUE(takes_integers({}, inputs(32)));
+  EXPECT_FALSE(takes_integers({}, inputs(3)));
+  EXPECT_FALSE(takes_integers({.integers = {.input_zero = -128}}, inputs(32)));
+  EXPECT_FALSE(takes_integers({.integers = {.output = {DType::kI8, 5}}}, inputs(32)));
+}
+
 struct Compiled {
   const char* problem;
   ConvTactic::Family family;

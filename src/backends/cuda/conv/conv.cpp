@@ -2,6 +2,7 @@
 
 #include "backends/cuda/conv/explorer.hpp"
 #include "backends/cuda/conv/family.hpp"
+#include "backends/cuda/driver/compiler.hpp"
 
 namespace besra::cuda {
 namespace {
@@ -24,6 +25,16 @@ std::string to_string(const ConvOperand& operand) {
 Shape ConvProblem::output_shape() const {
   return {input_shape[0], conv.window.positions(0, input_shape[1]),
           conv.window.positions(1, input_shape[2]), filters};
+}
+
+bool takes_integers(const op::Conv& conv, std::span<const TensorType> inputs) {
+  const op::Integers& integers = conv.integers;
+  if (integers.input_zero != 0 || integers.residual.zero != 0 || integers.output.zero != 0)
+    return false;
+  // Other layers would leave the tensor cores, and are faster in FP16.
+  const int64_t channels = inputs[1].shape[1];
+  const bool is_depthwise = channels == 1 && inputs[1].shape[0] == conv.groups;
+  return inputs[0].dtype != DType::kI8 || channels % 4 == 0 || is_depthwise;
 }
 
 std::string to_string(const ConvProblem& problem) {
@@ -69,16 +80,22 @@ std::vector<ConvTactic> conv_candidates(const ConvProblem& problem, const Device
 }
 
 std::vector<std::byte> pack_conv_weights(const ConvProblem& problem, const ConvTactic& tactic,
-                                         const Tensor& weights, const Tensor& bias,
-                                         const Tensor& scales) {
+                                         const Tensor& weights, const Tensor& bias) {
   const conv::Layer layer(problem);
-  return family_of(tactic).pack(layer, tactic, conv::Weights(layer, weights, bias, scales));
+  return family_of(tactic).pack(layer, tactic, conv::Weights(layer, weights, bias));
 }
 
 std::string conv_packing_key(const ConvProblem& problem, const ConvTactic& tactic) {
   const conv::Layer layer(problem);
-  return fmt::format("{} {} {} {}", family_of(tactic).name, layer.input.bytes, layer.groups,
-                     family_of(tactic).packing(layer, tactic));
+  const op::Integers& integers = problem.conv.integers;
+  std::string scales;
+  for (const auto* list :
+       {&integers.sum_scales, &integers.residual.scales, &integers.output.scales}) {
+    scales +=
+        fingerprint({reinterpret_cast<const char*>(list->data()), list->size() * sizeof(float)});
+  }
+  return fmt::format("{} {} {} {} {}", family_of(tactic).name, layer.input.bytes, layer.groups,
+                     family_of(tactic).packing(layer, tactic), scales);
 }
 
 Launch conv_kernel(const ConvProblem& problem, const ConvTactic& tactic) {
@@ -97,7 +114,8 @@ Launch conv_launch(const ConvProblem& problem, const ConvTactic& tactic,
 
 Arguments conv::address_arguments(const Layer& /*layer*/, const ConvTactic& /*tactic*/,
                                   const ConvAddresses& addresses, ConvOrder order) {
-  return arguments_after(addresses.input, addresses, order);
+  return Arguments::of(addresses.input, addresses.output, addresses.residual, addresses.weights,
+                       static_cast<int>(order));
 }
 
 }  // namespace besra::cuda

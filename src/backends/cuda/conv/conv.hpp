@@ -30,7 +30,7 @@ struct ConvOperand {
 constexpr int64_t kStemPixelStride = 4;
 
 /// An FP16 input is multiplied by FP16 weights, and an FP32 input by FP32 weights in true FP32.
-/// Their sums are FP32. An INT8 input, whose zero point is 0, takes INT8 weights. The bias, the
+/// Their sums are FP32. An INT8 input takes INT8 weights. The bias, the
 /// residual and the activation are always applied in FP32, and any operand may be of any type.
 struct ConvProblem {
   op::Conv conv;
@@ -44,7 +44,10 @@ struct ConvProblem {
   bool operator==(const ConvProblem&) const = default;
 };
 
-/// Names everything in the problem, so it serves as a key.
+/// Whether these kernels take the convolution's INT8 operands, if it has any: for IntegerRules.
+bool takes_integers(const op::Conv& conv, std::span<const TensorType> inputs);
+
+/// Names everything in the problem but the values of its scales, so it serves as a key.
 std::string to_string(const ConvProblem& problem);
 
 /// One way to run a problem.
@@ -62,22 +65,19 @@ std::string to_string(const ConvTactic& tactic);
 std::vector<ConvTactic> conv_candidates(const ConvProblem& problem, const DeviceInfo& device);
 
 /// The weights [O, C/groups, KH, KW] and the bias [O], both f32, in the form that the tactic reads.
-/// For an INT8 input the weights are i8, and `scales` [O] are theirs times the input's.
+/// For an INT8 input the weights are i8. The scales of `conv.integers` are packed with them.
 /// Upload the bytes to an address that is a multiple of 256.
 std::vector<std::byte> pack_conv_weights(const ConvProblem& problem, const ConvTactic& tactic,
-                                         const Tensor& weights, const Tensor& bias,
-                                         const Tensor& scales = {});
+                                         const Tensor& weights, const Tensor& bias);
 /// Equal for two tactics only if they pack the same constants into the same bytes.
 std::string conv_packing_key(const ConvProblem& problem, const ConvTactic& tactic);
 
-/// Where the first element of each operand lies, and what a step of an INT8 one stands for.
+/// Where the first element of each operand lies.
 struct ConvAddresses {
   Address input = 0;
   Address output = 0;
   Address residual = 0;
-  Address weights = 0;     ///< What pack_conv_weights() gave.
-  float output_scale = 1;  ///< The output is rounded to even, and saturates.
-  float residual_scale = 1;
+  Address weights = 0;  ///< What pack_conv_weights() gave.
 };
 
 /// The order in which a kernel visits the pixels. One that goes the opposite way to the kernel that

@@ -61,13 +61,13 @@ std::vector<Candidate> candidates(const Layer& layer, const DeviceInfo& device) 
 
 std::vector<std::byte> pack(const Layer& layer, const ConvTactic& tactic, const Weights& weights) {
   const int64_t padded = round_up(layer.groups, parameters_of<Depthwise>(tactic).run);
-  std::vector<float> packed((layer.taps() + 1) * padded);
+  std::vector<float> packed(layer.taps() * padded);
   for (int group = 0; group < layer.groups; ++group) {
     for (int tap = 0; tap < layer.taps(); ++tap) {
       packed[tap * padded + group] = weights.at(group, 0, 0, tap);
     }
-    packed[layer.taps() * padded + group] = weights.bias(group, 0);
   }
+  weights.append_constants(packed, 0, layer.groups, static_cast<int>(padded));
   const auto bytes = std::as_bytes(std::span(packed));
   return {bytes.begin(), bytes.end()};
 }
@@ -81,6 +81,7 @@ Launch kernel(const Layer& layer, const ConvTactic& tactic) {
   Specialization source(ungrouped(layer));
   source.define({{"kThreads", kThreads},
                  {"kRun", tile.run},
+                 {"kTileFilters", round_up(layer.groups, tile.run)},
                  {"kTileHeight", tile.height},
                  {"kTileWidth", tile.width}});
   return {.kernel = source.finish("depthwise"), .grid = {tile.blocks(layer)}, .block = {kThreads}};

@@ -76,6 +76,7 @@ Launch kernel(const Layer& layer, const ConvTactic& tactic) {
   Specialization source(layer);
   source.define({{"kThreadsM", tile.threads_m},
                  {"kThreadsN", tile.threads_n},
+                 {"kTileFilters", tile.tile_filters()},
                  {"kThreadPixels", tile.thread_pixels},
                  {"kThreadRuns", tile.thread_runs},
                  {"kSlabDepth", kSlabDepth},

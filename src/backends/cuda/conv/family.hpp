@@ -32,14 +32,6 @@ extern const Family kWgmmaFamily;
 /// Of every family but the plain one.
 std::vector<Candidate> all_candidates(const ConvProblem& problem, const DeviceInfo& device);
 
-/// What every specialised kernel takes, in whatever form it wants its input.
-template <class Input>
-Arguments arguments_after(const Input& input, const ConvAddresses& addresses, ConvOrder order) {
-  return Arguments::of(input, addresses.output, addresses.residual, addresses.weights,
-                       std::array{1 / addresses.output_scale, addresses.residual_scale},
-                       static_cast<int>(order));
-}
-
 /// For the kernels that take nothing but the addresses and the order.
 Arguments address_arguments(const Layer& layer, const ConvTactic& tactic,
                             const ConvAddresses& addresses, ConvOrder order);

@@ -113,17 +113,23 @@ KernelSource Specialization::finish(std::string_view family) const {
                   text_, family)};
 }
 
-Weights::Weights(const Layer& layer, const Tensor& weights, const Tensor& bias,
-                 const Tensor& scales)
+Weights::Weights(const Layer& layer, const Tensor& weights, const Tensor& bias)
     : layer_(layer),
       as_floats_(weights.to(DType::kF32)),
       weights_(as_floats_.values<const float>()),
       bias_(bias.values<const float>()) {
-  if (scales) scales_ = scales.values<const float>();
+  const op::Integers& integers = layer.conv.integers;
+  const auto is_scaled = [&](const Operand& operand, int zero, const std::vector<float>& scales) {
+    return operand.bytes != 1 || (zero == 0 && scales.size() == bias_.size());
+  };
+  require(is_scaled(layer.input, integers.input_zero, integers.sum_scales) &&
+              is_scaled(layer.residual, integers.residual.zero, integers.residual.scales) &&
+              is_scaled(layer.output, integers.output.zero, integers.output.scales),
+          ErrorCode::kInternal,
+          "an INT8 operand needs a zero point of 0 and a scale for each filter");
   require(bias.size() == int64_t{layer.groups} * layer.filters &&
               weights.size() == bias.size() * layer.channels * layer.taps() &&
-              weights.dtype() == (layer.is_quantized() ? DType::kI8 : DType::kF32) &&
-              scales_.size() == (layer.is_quantized() ? bias_.size() : 0),
+              weights.dtype() == (layer.is_quantized() ? DType::kI8 : DType::kF32),
           ErrorCode::kInternal, "the weights {} are not those of the convolution",
           type_of(weights));
 }
@@ -137,7 +143,9 @@ float Weights::given(int group, int filter, int channel, int tap) const {
 
 float Weights::at(int group, int filter, int channel, int tap) const {
   const float weight = given(group, filter, channel, tap);
-  if (layer_.is_quantized()) return weight * scale(group, filter);
+  if (layer_.is_quantized() && filter < layer_.filters) {
+    return weight * layer_.conv.integers.sum_scales[group * layer_.filters + filter];
+  }
   return layer_.input.bytes == 2 ? half_to_float(float_to_half(weight)) : weight;
 }
 
@@ -148,12 +156,22 @@ std::uint16_t Weights::bits_at(int group, int filter, int byte, int tap) const {
                  static_cast<std::int8_t>(given(group, filter, byte + 1, tap))});
 }
 
-float Weights::scale(int group, int filter) const {
-  return filter < layer_.filters ? scales_[group * layer_.filters + filter] : 0;
-}
-
-float Weights::bias(int group, int filter) const {
-  return filter < layer_.filters ? bias_[group * layer_.filters + filter] : 0;
+void Weights::append_constants(std::vector<float>& packed, int first, int existing,
+                               int count) const {
+  const auto append_row = [&](const auto& value_at) {
+    for (int index = 0; index < count; ++index) {
+      packed.push_back(index < existing ? value_at(first + index) : 0);
+    }
+  };
+  const op::Integers& integers = layer_.conv.integers;
+  append_row([&](int filter) { return bias_[filter]; });
+  if (layer_.input.bytes == 1) append_row([&](int filter) { return integers.sum_scales[filter]; });
+  if (layer_.residual.bytes == 1) {
+    append_row([&](int filter) { return integers.residual.scales[filter]; });
+  }
+  if (layer_.output.bytes == 1) {
+    append_row([&](int filter) { return 1 / integers.output.scales[filter]; });
+  }
 }
 
 int64_t bias_bytes(const Layer& layer, int tile_filters) {
@@ -163,13 +181,14 @@ int64_t bias_bytes(const Layer& layer, int tile_filters) {
 
 std::vector<std::byte> after_bias(const Layer& layer, const Weights& constants, int tile_filters,
                                   std::span<const std::byte> weights) {
-  const int padded = static_cast<int>(round_up(layer.filters, tile_filters));
-  std::vector<float> bias(bias_bytes(layer, tile_filters) / 4);
-  for (int index = 0; index < layer.groups * padded; ++index) {
-    const int place = index * layer.filter_constants();
-    bias[place] = constants.bias(index / padded, index % padded);
-    if (layer.is_quantized()) bias[place + 1] = constants.scale(index / padded, index % padded);
+  std::vector<float> bias;
+  for (int group = 0; group < layer.groups; ++group) {
+    for (int first = 0; first < layer.filters; first += tile_filters) {
+      constants.append_constants(bias, group * layer.filters + first, layer.filters - first,
+                                 tile_filters);
+    }
   }
+  bias.resize(bias_bytes(layer, tile_filters) / 4);
   std::vector<std::byte> packed(4 * bias.size() + weights.size());
   std::ranges::copy(weights, std::ranges::copy(std::as_bytes(std::span(bias)), packed.begin()).out);
   return packed;

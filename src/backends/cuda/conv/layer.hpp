@@ -45,8 +45,10 @@ struct Layer {
   bool is_quantized() const { return input.bytes == 1; }
   /// What one group takes of an input pixel.
   int depth_bytes() const { return channels * input.bytes; }
-  /// The bias and, if the sums are integers, their scale.
-  int filter_constants() const { return is_quantized() ? 2 : 1; }
+  /// The bias, and a scale for each INT8 operand.
+  int filter_constants() const {
+    return 1 + (input.bytes == 1) + (residual.bytes == 1) + (output.bytes == 1);
+  }
   /// The fewest bytes that a run moves, without the weights.
   double traffic() const;
   /// Whether a Hopper GPU needs so little time that it pays to start early. An early start puts
@@ -80,21 +82,22 @@ class Specialization {
 /// A layer's constants, with zeros around them.
 class Weights {
  public:
-  Weights(const Layer& layer, const Tensor& weights, const Tensor& bias, const Tensor& scales);
+  Weights(const Layer& layer, const Tensor& weights, const Tensor& bias);
 
   /// Rounded to FP16 if the input is, and scaled if it is INT8.
   float at(int group, int filter, int channel, int tap) const;
   /// The two bytes from `byte` on of a tap's channels, in the input's type: FP16 or INT8.
   std::uint16_t bits_at(int group, int filter, int byte, int tap) const;
-  float bias(int group, int filter) const;
-  float scale(int group, int filter) const;
+  /// Appends filter_constants() rows for `count` filters, of which only `existing` are real, from
+  /// `first` on among those of all groups. The rows are those of kernels/layer.cuh.
+  void append_constants(std::vector<float>& packed, int first, int existing, int count) const;
 
  private:
   float given(int group, int filter, int channel, int tap) const;
 
   const Layer& layer_;
   Tensor as_floats_;
-  std::span<const float> weights_, bias_, scales_;
+  std::span<const float> weights_, bias_;
 };
 
 /// The room at the start of the packed constants for those of each filter, with each group's

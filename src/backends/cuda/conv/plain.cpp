@@ -15,8 +15,8 @@ Launch launch_over(std::string entry, int64_t elements) {
           .block = {kThreads}};
 }
 
-PlainImage image_at(Address address, const Operand& operand, float scale) {
-  return {address, operand.stride, operand.bytes, scale};
+PlainImage image_at(Address address, const Operand& operand) {
+  return {address, operand.stride, operand.bytes};
 }
 
 PlainAxis plain_axis(const Axis& axis) {
@@ -31,24 +31,24 @@ std::vector<std::byte> pack(const Layer& layer, const ConvTactic& /*tactic*/,
                             const Weights& weights) {
   std::vector<float> packed;
   const int depth = layer.taps() * layer.channels;
-  for (int row = 0; row <= depth; ++row) {
+  for (int row = 0; row < depth; ++row) {
     for (int group = 0; group < layer.groups; ++group) {
       for (int filter = 0; filter < layer.filters; ++filter) {
-        packed.push_back(
-            row == depth ? weights.bias(group, filter)
-                         : weights.at(group, filter, row % layer.channels, row / layer.channels));
+        packed.push_back(weights.at(group, filter, row % layer.channels, row / layer.channels));
       }
     }
   }
+  const int filters = layer.groups * layer.filters;
+  weights.append_constants(packed, 0, filters, filters);
   const auto bytes = std::as_bytes(std::span(packed));
   return {bytes.begin(), bytes.end()};
 }
 
 PlainConv describe(const Layer& layer, const ConvAddresses& addresses) {
   return {
-      .input = image_at(addresses.input, layer.input, 1),
-      .output = image_at(addresses.output, layer.output, addresses.output_scale),
-      .residual = image_at(addresses.residual, layer.residual, addresses.residual_scale),
+      .input = image_at(addresses.input, layer.input),
+      .output = image_at(addresses.output, layer.output),
+      .residual = image_at(addresses.residual, layer.residual),
       .weights = addresses.weights,
       .elements = output_elements(layer),
       .y = plain_axis(layer.y),
@@ -94,8 +94,7 @@ const Family kPlainFamily{
 Launch randomize_launch(const Shape& shape, const ConvOperand& operand, Address address,
                         unsigned seed) {
   Launch launch = launch_over("conv_randomize", element_count(shape));
-  const PlainImage image{address, operand.pixel_stride, static_cast<int>(size_of(operand.dtype)),
-                         kRandomScale};
+  const PlainImage image{address, operand.pixel_stride, static_cast<int>(size_of(operand.dtype))};
   launch.arguments =
       Arguments::of(image, static_cast<int>(shape.back()), element_count(shape), seed);
   return launch;

@@ -6,10 +6,7 @@
 
 namespace besra::cuda::conv {
 
-/// The scale of an INT8 image that randomize_launch() fills.
-constexpr float kRandomScale = 1.0F / 127;
-
-/// Fills the channels of an image with seeded values between -1 and 1.
+/// Fills the channels of an image with seeded values between -1 and 1, or over all of INT8.
 Launch randomize_launch(const Shape& shape, const ConvOperand& operand, Address address,
                         unsigned seed);
 

@@ -55,16 +55,26 @@ struct Places {
   Address end;
   Address differs = 0;
   Address plain_weights = 0;
-  ConvAddresses operands{.output_scale = 4 * kRandomScale, .residual_scale = kRandomScale};
+  ConvAddresses operands;
 };
 
 }  // namespace
 
 TrialWeights::TrialWeights(const ConvProblem& problem) : bias(random_tensor({problem.filters}, 1)) {
   const float bound = 3 / std::sqrt(static_cast<float>(depth_of(problem)));
+  const auto scales_around = [&](float middle, int period) {
+    std::vector<float> scales(problem.filters);
+    for (int filter = 0; filter < problem.filters; ++filter) {
+      scales[filter] = middle * (0.75F + 0.5F * static_cast<float>(filter % period) /
+                                             static_cast<float>(period));
+    }
+    return scales;
+  };
+  if (problem.residual.dtype == DType::kI8) integers.residual.scales = scales_around(0.008F, 13);
+  if (problem.output.dtype == DType::kI8) integers.output.scales = scales_around(0.02F, 17);
   if (problem.input.dtype == DType::kI8) {
     weights = random_tensor(weight_shape(problem), 127).to(DType::kI8);
-    scales = random_tensor({problem.filters}, 1.5F * bound / 127 * kRandomScale);
+    integers.sum_scales = scales_around(bound / 127 / 128, 11);
   } else {
     weights = random_tensor(weight_shape(problem), bound);
   }

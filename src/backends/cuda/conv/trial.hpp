@@ -7,16 +7,17 @@
 
 namespace besra::cuda::conv {
 
-/// Seeded weights and a bias under which the outputs are about as large as the inputs.
+/// Seeded weights, a bias and scales under which the outputs are about as large as the inputs.
 struct TrialWeights {
   explicit TrialWeights(const ConvProblem& problem);
-  std::vector<std::byte> pack(const ConvProblem& problem, const ConvTactic& tactic) const {
-    return pack_conv_weights(problem, tactic, weights, bias, scales);
+  std::vector<std::byte> pack(ConvProblem problem, const ConvTactic& tactic) const {
+    problem.conv.integers = integers;
+    return pack_conv_weights(problem, tactic, weights, bias);
   }
 
   Tensor weights;
   Tensor bias;
-  Tensor scales;                 ///< For an INT8 input.
+  op::Integers integers;
   std::vector<std::byte> plain;  ///< Packed for the plain tactic.
 };
 

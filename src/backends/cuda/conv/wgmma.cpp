@@ -157,8 +157,9 @@ CUtensorMap map_input(const Layer& layer, const Wgmma& wgmma, Address address) {
 
 Arguments arguments(const Layer& layer, const ConvTactic& tactic, const ConvAddresses& addresses,
                     ConvOrder order) {
-  return arguments_after(map_input(layer, parameters_of<Wgmma>(tactic), addresses.input), addresses,
-                         order);
+  return Arguments::of(map_input(layer, parameters_of<Wgmma>(tactic), addresses.input),
+                       addresses.output, addresses.residual, addresses.weights,
+                       static_cast<int>(order));
 }
 
 /// Two warps produce. If the consumers need more than an even share of the registers, the producers

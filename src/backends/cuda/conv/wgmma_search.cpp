@@ -90,9 +90,9 @@ class Search {
   }
 
   void vary_stages(Wgmma wgmma, const WgmmaPlan& plan, int64_t turns) {
-    constexpr int kForBiasAndBarriers = 4096;
+    const int for_bias_and_barriers = 2048 + 1024 * layer_.filter_constants();
     const int64_t room =
-        shared_limit(device_, wgmma.blocks_per_multiprocessor) - kForBiasAndBarriers;
+        shared_limit(device_, wgmma.blocks_per_multiprocessor) - for_bias_and_barriers;
     const auto stages = [](int64_t fit, int64_t items) {
       return static_cast<int>(std::min({fit, items, int64_t{kMostStages}}));
     };

@@ -19,7 +19,7 @@ constexpr int tap_at(int distance, int dilation, int taps) {
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads)
-    conv_depthwise(Input input, Output output, Residual residual, const char* packed, Scales scales,
+    conv_depthwise(Input input, Output output, Residual residual, const char* packed,
                    int backwards) {
   const unsigned item =
       (backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x) * kThreads + threadIdx.x;
@@ -28,7 +28,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   const int y = item / (kRuns * kTilesX) % kTilesY * kTileHeight;
   const int image = item / (kRuns * kTilesX * kTilesY);
 
-  // The bias comes after the taps, as one more of them.
+  // The bias comes after the taps, as one more of them, and any scales after that.
   using Weights = Image<4, kRuns * kRun, 4, kRun>;
   unsigned weights[kTaps + 1][kRun];
 #pragma unroll
@@ -44,7 +44,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   release_dependents();
   if (image >= kBatch) return;
 
-  const Epilogue epilogue{output, residual, scales, 0};
+  const Epilogue epilogue{output, residual, 0};
   int pixels[kTileHeight * kTileWidth];
   unsigned added[kTileHeight * kTileWidth][Residual::words_for(kRun)] = {};
 #pragma unroll
@@ -84,7 +84,9 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   }
 #pragma unroll
   for (int place = 0; place < kTileHeight * kTileWidth; ++place) {
-    if (pixels[place] >= 0) epilogue.finish(sums[place], added[place], pixels[place], channel);
+    if (pixels[place] < 0) continue;
+    epilogue.finish(sums[place], added[place], pixels[place], channel,
+                    reinterpret_cast<const float*>(packed) + kTaps * kTileFilters + channel);
   }
 }
 

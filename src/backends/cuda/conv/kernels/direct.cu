@@ -8,7 +8,6 @@ namespace besra::cuda {
 
 constexpr int kThreads = kThreadsM * kThreadsN;
 constexpr int kTilePixels = kThreadsM * kThreadPixels;
-constexpr int kTileFilters = kThreadsN * kThreadRuns * 4;
 constexpr int kFilterTiles = divide_up(kFilters, kTileFilters);
 constexpr int kDepth = kTaps * kChannels;
 constexpr int kSlabs = divide_up(kDepth, kSlabDepth);
@@ -73,15 +72,14 @@ struct Fetched {
 };
 
 extern "C" __global__ void __launch_bounds__(kThreads)
-    conv_direct(Input input, Output output, Residual residual, const char* packed, Scales scales,
-                int backwards) {
+    conv_direct(Input input, Output output, Residual residual, const char* packed, int backwards) {
   __shared__ Slab slabs[2];
   const unsigned block = backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
   const int filter_tile = block % (kGroups * kFilterTiles);
   const int first_pixel = block / (kGroups * kFilterTiles) * kTilePixels;
   const int thread_n = threadIdx.x % kThreadsN;
   const int own_row = threadIdx.x / kThreadsN * kThreadPixels;
-  const Epilogue epilogue{output, residual, scales, filter_tile / kFilterTiles};
+  const Epilogue epilogue{output, residual, filter_tile / kFilterTiles};
   const auto* bias =
       reinterpret_cast<const float*>(packed) + filter_tile * kTileFilters * kFilterConstants;
   const auto* weights = reinterpret_cast<const Words<4>*>(packed + kBiasBytes) +
@@ -92,7 +90,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   for (int index = 0; index < kThreadPixels * kThreadRuns * 4; ++index) {
     const int run = index / 4 % kThreadRuns;
     sums[index / 4 / kThreadRuns][run][index % 4] =
-        bias[((run * kThreadsN + thread_n) * 4 + index % 4) * kFilterConstants];
+        bias[(run * kThreadsN + thread_n) * 4 + index % 4];
   }
   await_inputs();
   release_dependents();
@@ -131,7 +129,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     if (pixel >= kOutputPixels || filter >= kFilters) continue;
     unsigned added[Residual::words_for(4)] = {};
     epilogue.fetch<4>(added, pixel, filter);
-    epilogue.finish(sums[row][run], added, pixel, filter);
+    epilogue.finish(sums[row][run], added, pixel, filter, bias + filter % kTileFilters);
   }
 }
 

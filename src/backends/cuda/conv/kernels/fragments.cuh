@@ -12,18 +12,18 @@ namespace besra::cuda {
 
 using Sum = Either<kQuantized, int, float>::Type;
 
-/// Complete sums as values that include the bias. `constants` are those of their first filter.
+/// Epilogue::finish() for complete sums, which lack the bias if they are integers.
 template <int kRun>
-void to_values(float (&values)[kRun], const Sum (&sums)[kRun], const float* constants) {
+void finish_sums(const Epilogue& epilogue, const Sum (&sums)[kRun], const unsigned* residual,
+                 int pixel, int filter, const float* bias) {
+  const Constants<kRun, 0, kQuantized> offsets(bias);
+  const Constants<kRun, kSumRow, kQuantized> factors(bias);
+  float values[kRun];
 #pragma unroll
   for (int index = 0; index < kRun; ++index) {
-    values[index] = sums[index];
-    if constexpr (kQuantized) {
-      const auto two = reinterpret_cast<const Words<4>*>(constants)[index / 2];
-      values[index] = values[index] * __uint_as_float(two.at[index % 2 * 2 + 1]) +
-                      __uint_as_float(two.at[index % 2 * 2]);
-    }
+    values[index] = kQuantized ? sums[index] * factors[index] + offsets[index] : sums[index];
   }
+  epilogue.finish(values, residual, pixel, filter, bias);
 }
 
 template <int kFragments>
@@ -94,11 +94,9 @@ struct FragmentRow {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         Sum gathered[run.kIs];
-        float values[run.kIs];
         gather(gathered, sums, half, first);
-        to_values(values, gathered, constants + filter * kFilterConstants);
-        epilogue.finish(values, residual[half] + first * kResidualWords, pixels[half],
-                        first_filter + filter);
+        finish_sums(epilogue, gathered, residual[half] + first * kResidualWords, pixels[half],
+                    first_filter + filter, constants + filter);
       }
     });
   }

@@ -122,12 +122,26 @@ constexpr int kOutputPixels = kBatch * kOutputHeight * kOutputWidth;
 constexpr bool kHasResidual = kResidualBefore || kResidualAfter;
 
 constexpr bool kQuantized = kInputBytes == 1;
-/// The floats that are packed for each filter: its bias and, for integer sums, their scale.
-constexpr int kFilterConstants = kQuantized ? 2 : 1;
 
-/// Of INT8 operands: what the output and the residual are multiplied by.
-struct Scales {
-  float output, residual;
+// A tile's constants are rows of a float for each filter: the bias, and for INT8 operands the
+// factors for the sums, the residual and the output.
+constexpr int kSumRow = 1;
+constexpr int kResidualRow = kSumRow + kQuantized;
+constexpr int kOutputRow = kResidualRow + (kResidualBytes == 1);
+constexpr int kFilterConstants = kOutputRow + (kOutputBytes == 1);
+
+/// A run of one of those rows, if it exists; otherwise ones.
+template <int kRun, int kRow, bool kExists = true>
+struct Constants {
+  explicit Constants(const float* bias) {
+    if constexpr (kExists) {
+      Image<4, 0, 4, kRun>::template load<kRun>(
+          words, reinterpret_cast<const char*>(bias + kRow * kTileFilters), kRun);
+    }
+  }
+  float operator[](int index) const { return kExists ? __uint_as_float(words[index]) : 1; }
+
+  unsigned words[kRun] = {};
 };
 
 inline float activate(float x) {
@@ -153,16 +167,18 @@ struct Epilogue {
     }
   }
 
-  /// Activates and stores a run of sums that include the bias.
+  /// Activates and stores a run of sums that include the bias. `bias` is where the run's lies.
   template <int kRun>
-  void finish(float (&sums)[kRun], const unsigned* words, int pixel, int filter) const {
+  void finish(float (&sums)[kRun], const unsigned* words, int pixel, int filter,
+              const float* bias) const {
+    const Constants<kRun, kResidualRow, kResidualBytes == 1> added(bias);
+    const Constants<kRun, kOutputRow, kOutputBytes == 1> stored(bias);
 #pragma unroll
     for (int index = 0; index < kRun; ++index) {
-      const float factor = kResidualBytes == 1 ? scales.residual : 1;
-      if constexpr (kResidualBefore) sums[index] += factor * Residual::element(words, index);
+      if constexpr (kResidualBefore) sums[index] += added[index] * Residual::element(words, index);
       sums[index] = activate(sums[index]);
-      if constexpr (kResidualAfter) sums[index] += factor * Residual::element(words, index);
-      if constexpr (kOutputBytes == 1) sums[index] *= scales.output;
+      if constexpr (kResidualAfter) sums[index] += added[index] * Residual::element(words, index);
+      sums[index] *= stored[index];
     }
     Output::store(output.address(pixel, group * kFilters + filter), sums,
                   pixel < 0 ? 0 : kFilters - filter);
@@ -170,7 +186,6 @@ struct Epilogue {
 
   Output output;
   Residual residual;
-  Scales scales;
   int group;
 };
 

@@ -188,7 +188,7 @@ struct WholeSums {
 #pragma unroll
     for (int m = 0; m < kFragmentsM; ++m) {
       rows[m].finish(sums[m], epilogue, role.first_filter + role.warp_filter(),
-                     constants + role.warp_filter() * kFilterConstants);
+                     constants + role.warp_filter());
     }
   }
 
@@ -263,9 +263,8 @@ struct SplitSums {
 #pragma unroll
         for (int index = 0; index < 4; ++index) total.at[index] += part.at[index];
       }
-      float values[4];
-      to_values(values, total.at, constants + filter_of(run) * kFilterConstants);
-      epilogue.finish(values, residual[run], pixels[run], role.first_filter + filter_of(run));
+      finish_sums(epilogue, total.at, residual[run], pixels[run],
+                  role.first_filter + filter_of(run), constants + filter_of(run));
     }
     if constexpr (kBlocks > 1) {
       __syncwarp();
@@ -287,11 +286,10 @@ auto make_ending() {
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
-    conv_mma(Input input, Output output, Residual residual, const char* packed, Scales scales,
-             int backwards) {
+    conv_mma(Input input, Output output, Residual residual, const char* packed, int backwards) {
   if constexpr (kRanks > 1) cluster_arrive();
   const Role role;
-  const Epilogue epilogue{output, residual, scales, role.group};
+  const Epilogue epilogue{output, residual, role.group};
   const char* weights = packed + kBiasBytes + blockIdx.x * (1LL * kChunks * kChunkWeightBytes);
   const auto patch_of = [](unsigned step) {
     return dynamic_shared() + step % kStages * kPatchBytes;

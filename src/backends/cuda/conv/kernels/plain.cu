@@ -9,20 +9,19 @@ namespace besra::cuda {
 
 inline float read(const PlainImage& image, long long pixel, int channel) {
   const long long index = pixel * image.pixel_stride + channel;
-  if (image.bytes == 1) return reinterpret_cast<signed char*>(image.address)[index] * image.scale;
+  if (image.bytes == 1) return reinterpret_cast<signed char*>(image.address)[index];
   if (image.bytes == 4) return reinterpret_cast<float*>(image.address)[index];
   return half_bits_to_float(reinterpret_cast<unsigned short*>(image.address)[index]);
 }
 
 inline float saturate(const PlainImage& image, float value) {
-  return image.bytes == 1 ? fminf(fmaxf(value, -128 * image.scale), 127 * image.scale) : value;
+  return image.bytes == 1 ? fminf(fmaxf(value, -128), 127) : value;
 }
 
 inline void write(const PlainImage& image, long long pixel, int channel, float value) {
   const long long index = pixel * image.pixel_stride + channel;
   if (image.bytes == 1) {
-    reinterpret_cast<signed char*>(image.address)[index] =
-        rintf(saturate(image, value) / image.scale);
+    reinterpret_cast<signed char*>(image.address)[index] = rintf(saturate(image, value));
   } else if (image.bytes == 2) {
     reinterpret_cast<unsigned short*>(image.address)[index] = float_to_half_bits(value);
   } else {
@@ -41,7 +40,13 @@ inline float convolve(const PlainConv& conv, int pixel, int filter) {
   const int taps = conv.y.taps * conv.x.taps;
   const float* weights = reinterpret_cast<const float*>(conv.weights) + filter;
 
-  float sum = weights[all_filters * taps * conv.channels];
+  const float* constant = weights + all_filters * taps * conv.channels;
+  float sum = *constant;
+  // Each INT8 operand has a row of factors. That of the sums is in the weights already.
+  const auto factor_for = [&](const PlainImage& image) {
+    return image.bytes == 1 ? *(constant += all_filters) : 1;
+  };
+  factor_for(conv.input);
   for (int tap = 0; tap < taps; ++tap, weights += all_filters * conv.channels) {
     const int y = top + tap / conv.x.taps * conv.y.dilation;
     const int x = left + tap % conv.x.taps * conv.x.dilation;
@@ -51,9 +56,12 @@ inline float convolve(const PlainConv& conv, int pixel, int filter) {
       sum += read(conv.input, from, first_channel + channel) * weights[all_filters * channel];
     }
   }
-  if (conv.residual_before) sum += read(conv.residual, pixel, filter);
+  const bool has_residual = conv.residual_before || conv.residual_after;
+  const float added =
+      has_residual ? factor_for(conv.residual) * read(conv.residual, pixel, filter) : 0;
+  if (conv.residual_before) sum += added;
   sum = apply_activation(static_cast<Activation>(conv.activation), sum, conv.alpha, conv.beta);
-  return conv.residual_after ? sum + read(conv.residual, pixel, filter) : sum;
+  return factor_for(conv.output) * (conv.residual_after ? sum + added : sum);
 }
 
 extern "C" __global__ void conv_plain(PlainConv conv) {
@@ -65,14 +73,15 @@ extern "C" __global__ void conv_plain(PlainConv conv) {
   write(conv.output, pixel, filter, convolve(conv, pixel, filter));
 }
 
-/// Gives each of the image's channels a value between -1 and 1.
+/// Gives each of the image's channels a value between -1 and 1, or any INT8 one.
 extern "C" __global__ void conv_randomize(PlainImage image, int channels, long long elements,
                                           unsigned seed) {
   if (own_element() >= elements) return;
   unsigned bits = (own_element() + seed) * 0x9e3779b1U;
   bits = (bits ^ bits >> 15) * 0x85ebca6bU;
   bits = (bits ^ bits >> 13) * 0xc2b2ae35U;
-  write(image, own_element() / channels, own_element() % channels, (bits >> 8) * 0x1p-23F - 1);
+  write(image, own_element() / channels, own_element() % channels,
+        ((bits >> 8) * 0x1p-23F - 1) * (image.bytes == 1 ? 128 : 1));
 }
 
 /// Sets `differs` if the output holds a NaN, or if one of every `period` pixels is further from the
@@ -83,7 +92,7 @@ extern "C" __global__ void conv_verify(PlainConv conv, int period, float toleran
   const int filter = own_element() % (conv.groups * conv.filters);
   const float found = read(conv.output, pixel, filter);
   const float wanted = pixel % period == 0 ? convolve(conv, pixel, filter) : found;
-  const float rounding = conv.output.bytes == 1 ? conv.output.scale / 2 : 0;
+  const float rounding = conv.output.bytes == 1 ? 0.55F : 0;
   const float error = fabsf(found - saturate(conv.output, wanted));
   if (!(error <= rounding + tolerance * (1 + fabsf(wanted)))) *differs = 1;
 }

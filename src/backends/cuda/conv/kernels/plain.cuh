@@ -7,8 +7,7 @@ namespace besra::cuda {
 struct PlainImage {
   unsigned long long address;
   long long pixel_stride;
-  int bytes;    ///< Of an element.
-  float scale;  ///< Of an INT8 one.
+  int bytes;  ///< Of an element.
 };
 
 struct PlainAxis {
@@ -17,8 +16,9 @@ struct PlainAxis {
 
 struct PlainConv {
   PlainImage input, output, residual;
-  unsigned long long weights;  ///< FP32 [taps, channels, groups * filters], then the bias.
-  long long elements;          ///< Of the output.
+  unsigned long long
+      weights;         ///< FP32 [taps, channels, groups * filters], then the filters' constants.
+  long long elements;  ///< Of the output.
   PlainAxis y, x;
   int groups, channels, filters;  ///< The last two of each group.
   int activation;

@@ -321,7 +321,7 @@ inline void consume(const Epilogue& epilogue, int warp, int backwards) {
 
 extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     conv_wgmma(const __grid_constant__ TensorMap input, Output output, Residual residual,
-               const char* packed, Scales scales, int backwards) {
+               const char* packed, int backwards) {
   // The shuffle tells the compiler that a warp agrees, which keeps descriptors in uniform
   // registers.
   const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
@@ -343,7 +343,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     }
   } else {
     if constexpr (kConsumerRegisters > 0) take_registers<kConsumerRegisters>();
-    consume({output, residual, scales, 0}, warp, backwards);
+    consume({output, residual, 0}, warp, backwards);
   }
 }
 
