@@ -15,6 +15,7 @@ constexpr double kChainMicroseconds = 400;
 constexpr int kShortestChain = 2;
 constexpr int kLongestChain = 32;
 constexpr int kRepeats = 3;
+constexpr int kMostFilterConstants = 4;
 
 Tensor random_tensor(Shape shape, float bound) {
   Tensor tensor(DType::kF32, std::move(shape));
@@ -40,7 +41,7 @@ struct Places {
     if (problem.conv.residual != op::Conv::kNoResidual) {
       operands.residual = take(problem.output_shape(), problem.residual);
     }
-    plain_weights = take(4 * problem.filters * (depth_of(problem) + 1));
+    plain_weights = take(4 * problem.filters * (depth_of(problem) + kMostFilterConstants));
     operands.weights = take(static_cast<int64_t>(weight_bytes));
   }
 
