@@ -6,6 +6,7 @@
 #include "backends/cuda/conv/trial.hpp"
 #include "cuda_conv/problems.hpp"
 #include "reference/reference.hpp"
+#include "support/gpu.hpp"
 #include "support/tensors.hpp"
 
 namespace besra::cuda::test {
@@ -114,7 +115,8 @@ std::vector<ConvTactic> tactics_to_test(const ConvProblem& problem) {
   return tactics;
 }
 
-class ConvKernels : public GpuTest, public testing::WithParamInterface<NamedProblem> {};
+class ConvKernels : public besra::test::GpuTest,
+                    public testing::WithParamInterface<NamedProblem> {};
 
 TEST_P(ConvKernels, MatchTheReferenceAndWriteNothingElse) {
   const ConvProblem& problem = GetParam().problem;

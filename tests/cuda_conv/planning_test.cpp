@@ -157,6 +157,23 @@ TEST(ConvChoices, AreKeptForOneProblemOnOneDeviceUntilDamaged) {
   EXPECT_FALSE(conv::load_choice(problem, kH100));
 }
 
+TEST(ConvChoices, FromAnEngineAreTakenOnlyIfTheyAreCandidates) {
+  const ConvProblem& sound = problem_named("bottleneck");
+  const ConvProblem& altered = problem_named("head");
+  const conv::Choice choice{conv_candidates(sound, kH100)[3], 3.5F, 20};
+  conv::ModelChoices built;
+  built.keep(sound, choice);
+  built.keep(altered, {{ConvTactic::kMma, std::vector(13, 1 << 20)}, 1, 20});
+
+  conv::ModelChoices loaded;
+  loaded.adopt(built.to_caches(kH100), kH100);
+  EXPECT_EQ(loaded.find(sound, kH100), choice);
+  EXPECT_FALSE(loaded.find(altered, kH100));
+  conv::ModelChoices elsewhere;
+  elsewhere.adopt(built.to_caches(kH100), kA10);
+  EXPECT_TRUE(elsewhere.to_caches(kA10).empty());
+}
+
 TEST(ConvTuningOptions, ReadTheTimeLimitFromTheEnvironment) {
   const ScopedVariable good("BESRA_TUNING_SECONDS", "2.5");
   EXPECT_EQ(TuningOptions().seconds, 2.5);

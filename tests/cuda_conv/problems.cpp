@@ -140,16 +140,6 @@ const ConvProblem& problem_named(std::string_view name) {
       .problem;
 }
 
-void GpuTest::SetUp() {
-  try {
-    static const std::shared_ptr<const Device> device = Device::open(0);
-    scope_.emplace(*device);
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::kDeviceUnavailable) throw;
-    GTEST_SKIP() << "needs a GPU: " << error.what();
-  }
-}
-
 ScopedVariable::ScopedVariable(const char* name, const std::string& value) : name_(name) {
   if (const char* before = std::getenv(name)) before_ = before;
   ::setenv(name, value.c_str(), 1);

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <gtest/gtest.h>
+#include <optional>
+#include <ostream>
 
 #include "backends/cuda/conv/conv.hpp"
-#include "backends/cuda/driver/device.hpp"
 
 namespace besra::cuda::test {
 
@@ -22,15 +22,6 @@ const ConvProblem& problem_named(std::string_view name);
 inline const DeviceInfo kT4{"T4", 75, 40, 65536, 4 << 20};
 inline const DeviceInfo kA10{"A10", 86, 72, 101376, 6 << 20};
 inline const DeviceInfo kH100{"H100", 90, 132, 232448, 50 << 20};
-
-/// Makes the first GPU current, or skips the test.
-class GpuTest : public testing::Test {
- protected:
-  void SetUp() override;
-
- private:
-  std::optional<Device::Scope> scope_;
-};
 
 /// Sets an environment variable while it lasts.
 class ScopedVariable {

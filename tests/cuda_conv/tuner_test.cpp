@@ -5,12 +5,13 @@
 #include "besra/log.hpp"
 #include "cuda_conv/problems.hpp"
 #include "support/files.hpp"
+#include "support/gpu.hpp"
 #include "support/tensors.hpp"
 
 namespace besra::cuda::test {
 namespace {
 
-class ConvTuner : public GpuTest {
+class ConvTuner : public besra::test::GpuTest {
  protected:
   ConvTuner() {
     set_log_callback([this](LogLevel level, std::string_view message) {
@@ -23,13 +24,17 @@ class ConvTuner : public GpuTest {
   /// How many candidates it times.
   int trials_of(const TuningOptions& options) {
     trials_ = 0;
-    tactics = choose_conv_tactics(problems, options);
+    conv::ModelChoices known;
+    known.adopt(caches, Device::current().info());
+    tactics = choose_conv_tactics(problems, options, known);
+    made = known.to_caches(Device::current().info());
     return trials_;
   }
 
   const std::vector<ConvProblem> problems{problem_named("narrowest"), problem_named("framed"),
                                           problem_named("narrowest")};
   std::vector<ConvTactic> tactics;
+  Caches caches, made;  ///< An engine's, before and after.
 
  private:
   besra::test::TempFolder cache_;
@@ -51,6 +56,13 @@ TEST_F(ConvTuner, SearchesAgainOnlyIfGivenMoreTime) {
   const std::vector<ConvTactic> tuned = tactics;
   EXPECT_EQ(trials_of({.seconds = 0}), 0);
   EXPECT_EQ(tactics, tuned);
+}
+
+TEST_F(ConvTuner, TakesAnEnginesChoicesWithoutTrials) {
+  trials_of({.seconds = 1e-9});
+  caches = made;
+  fs::remove_all(cache_folder());
+  EXPECT_EQ(trials_of({.seconds = 1}), 0);
 }
 
 TEST_F(ConvTuner, GuessesWithoutTimeOrWorkspaceAndCachesNoGuess) {

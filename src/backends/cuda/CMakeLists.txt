@@ -22,7 +22,7 @@ add_custom_command(
   COMMENT "Embedding the CUDA kernels"
   VERBATIM)
 
-besra_library(cuda RECURSE PUBLIC besra_plan CUDA::toolkit PRIVATE CUDA::nvrtc xxhash
+besra_library(cuda RECURSE PUBLIC besra_plan besra_passes CUDA::toolkit PRIVATE CUDA::nvrtc xxhash
               ${CMAKE_DL_LIBS})
 target_sources(besra_cuda PRIVATE ${embedded})
 

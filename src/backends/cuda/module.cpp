@@ -34,6 +34,9 @@ class CudaBackend : public Backend {
 
   int largest_batch() const override { return cuda::largest_batch(gpu_->options.batch); }
 
+  Caches caches() const override { return gpu_->choices.to_caches(gpu_->device->info()); }
+  void adopt(const Caches& caches) override { gpu_->choices.adopt(caches, gpu_->device->info()); }
+
   std::unique_ptr<Backend> clone() const override { return std::make_unique<CudaBackend>(gpu_); }
 
  private:

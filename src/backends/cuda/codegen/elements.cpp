@@ -183,8 +183,10 @@ GeneratedKernel generate_pool_chain(const TaskContext& c) {
   const Shape slabs{shape[0], shape[3] / lanes.width};
   const Index slab = unflatten("slab", slabs);
   const Index index{slab[0], "row", "column", fmt::format("{} * kLanes", slab[1])};
-  writer.add_function("Vec<f32, kLanes> input(u32 slab, u32 row, u32 column)",
-                      fmt::format("return {};", writer.read(c.node().inputs[0], index, lanes)));
+  writer.add_function(
+      "Vec<f32, kLanes> input(u32 slab, u32 row, u32 column)",
+      fmt::format("const auto x = {}; return each<f32, kLanes>([&](int l) {{ return x[l]; }});",
+                  writer.read(c.node().inputs[0], index, lanes)));
   std::string stores;
   for (int stage = 0; stage < std::ssize(c.task.results); ++stage) {
     stores += fmt::format("if (stage == {}) {}; ", stage,

@@ -55,6 +55,8 @@ Formula formula_of(const op::Conv& conv, const FormulaContext& c) {
 Formula formula_of(const op::Pool& pool, const FormulaContext& c) {
   if (crosses_pixels(c.lanes)) return std::nullopt;
   const bool is_max = pool.kind == op::Pool::kMax;
+  const DType dtype = c.type().dtype;
+  const char* lowest = dtype == DType::kI8 ? "-128" : dtype == DType::kU8 ? "0" : "-infinity()";
   const std::string step =
       fmt::format("const auto pixel = {}; total = {}; ++count;",
                   c.writer.read(c.input(0), {"i0", "y", "x", "i3"}, c.lanes),
@@ -63,7 +65,7 @@ Formula formula_of(const op::Pool& pool, const FormulaContext& c) {
                                   ? "count"
                                   : literal(is_max ? 1 : pool.window.size[0] * pool.window.size[1]);
   return fmt::format("auto total = {}; f32 count = 0; {} return {};",
-                     c.splat(is_max ? "-infinity()" : "0"),
+                     c.splat(is_max ? lowest : "0"),
                      for_each_tap(pool.window, c.input_shape(), step),
                      c.each(fmt::format("total[l] * (1 / {})", divisor)));
 }

@@ -5,7 +5,6 @@
 #include <cstdlib>
 #include <map>
 
-#include "backends/cuda/conv/choices.hpp"
 #include "backends/cuda/conv/explorer.hpp"
 #include "backends/cuda/conv/trial.hpp"
 #include "core/log.hpp"
@@ -173,7 +172,9 @@ double TuningOptions::default_seconds() {
 }
 
 std::vector<ConvTactic> choose_conv_tactics(std::span<const ConvProblem> problems,
-                                            const TuningOptions& options) {
+                                            const TuningOptions& options,
+                                            conv::ModelChoices& known) {
+  const DeviceInfo& device = Device::current().info();
   std::map<std::string, Subject> distinct;
   std::vector<const Subject*> subjects;
   std::vector<Subject*> open;
@@ -182,12 +183,17 @@ std::vector<ConvTactic> choose_conv_tactics(std::span<const ConvProblem> problem
     subjects.push_back(&subject);
     if (subject.uses++ > 0) continue;
     subject.problem = problem;
-    subject.best = conv::load_choice(problem, Device::current().info());
+    subject.best = known.find(problem, device);
+    if (subject.best) continue;
+    subject.best = conv::load_choice(problem, device);
     if (!subject.best || subject.best->tuning_seconds < static_cast<float>(options.seconds)) {
       open.push_back(&subject);
     }
   }
   if (!open.empty()) Tuner(std::move(open), options).run();
+  for (const auto& [name, subject] : distinct) {
+    if (subject.best) known.keep(subject.problem, *subject.best);
+  }
 
   std::vector<ConvTactic> tactics;
   tactics.reserve(subjects.size());

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "backends/cuda/conv/conv.hpp"
+#include "backends/cuda/conv/choices.hpp"
 
 namespace besra::cuda {
 
@@ -19,8 +19,9 @@ struct TuningOptions {
 
 /// The fastest tactic for each problem on the current device. It times the likeliest candidates,
 /// holds each against the plain kernel, and keeps its choices in the cache on disk. A problem that
-/// is listed several times gets more of the time.
+/// is listed several times gets more of the time. What `known` holds stands, and it gains the rest.
 std::vector<ConvTactic> choose_conv_tactics(std::span<const ConvProblem> problems,
-                                            const TuningOptions& options);
+                                            const TuningOptions& options,
+                                            conv::ModelChoices& known);
 
 }  // namespace besra::cuda

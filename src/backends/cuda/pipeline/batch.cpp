@@ -25,17 +25,15 @@ std::vector<std::vector<Address>> output_addresses(const LoadedNetwork& network)
 
 }  // namespace
 
-NetworkPlan plan_detection(const DetectionGraph& source, bool allows_half, int64_t images) {
+NetworkPlan plan_detection(const DetectionGraph& source, PlanOptions options) {
   const auto image = std::ranges::find_if(source.input_roles, is_image);
-  return plan_network(source.graph,
-                      {.allows_half = allows_half,
-                       .images = images,
-                       .free_input = static_cast<int>(image - source.input_roles.begin())});
+  options.free_input = static_cast<int>(image - source.input_roles.begin());
+  return plan_network(source.graph, options);
 }
 
 Batch::Batch(Gpu& gpu, const DetectionGraph& source, int room, Tuning tuning, const Stream& stream)
     : source_(source),
-      network_(gpu, plan_detection(source, gpu.allows_half(), room), tuning, stream),
+      network_(gpu, plan_detection(source, gpu.plan_options(room)), tuning, stream),
       decoder_(gpu.kernels, source.decoding, output_addresses(network_), stream),
       graph_(make_graph(gpu.kernels)),
       placements_(room) {}

@@ -6,7 +6,7 @@
 
 namespace besra::cuda {
 
-NetworkPlan plan_detection(const DetectionGraph& source, bool allows_half, int64_t images);
+NetworkPlan plan_detection(const DetectionGraph& source, PlanOptions options);
 
 /// One CUDA graph from pixels to detections, with room for some number of images.
 class Batch {

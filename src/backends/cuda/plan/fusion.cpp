@@ -21,12 +21,6 @@ bool only_moves(const Node& node) {
                    op::Upsample>(node);
 }
 
-bool is_tiny_conv(const Graph& graph, const Node& node) {
-  const Shape& weights = graph.shape(node.inputs[1]);
-  return node.as<op::Conv>()->groups == 1 && weights[1] <= kShortLine &&
-         weights[2] * weights[3] == 1 && weights[0] * weights[1] <= 64;
-}
-
 bool fits_pool_chain(const Graph& graph, const Node& node) {
   const auto* pool = node.as<op::Pool>();
   if (pool == nullptr || pool->kind != op::Pool::kMax) return false;
@@ -203,10 +197,16 @@ class Fuser {
 
 }  // namespace
 
+bool is_tiny_conv(const op::Conv& conv, const Shape& weights) {
+  return conv.groups == 1 && weights[1] <= kShortLine && weights[2] * weights[3] == 1 &&
+         weights[0] * weights[1] <= 64;
+}
+
 bool is_tuned_conv(const Graph& graph, const Node& node) {
   return node.as<op::Conv>() != nullptr && graph.constant(node.inputs[1]) &&
          graph.constant(node.inputs[2]) && graph.type(node.inputs[0]).size() > 0 &&
-         !graph.constant(node.inputs[0]) && !is_tiny_conv(graph, node);
+         !graph.constant(node.inputs[0]) &&
+         !is_tiny_conv(*node.as<op::Conv>(), graph.shape(node.inputs[1]));
 }
 
 Fusion fuse(const Graph& graph, const Storage& storage, const HalfRange& range) {

@@ -40,6 +40,8 @@ struct Fusion {
   std::vector<Task> tasks;      ///< Producers before consumers.
 };
 
+bool is_tiny_conv(const op::Conv& conv, const Shape& weights);
+
 /// Whether the node is a convolution for conv/. The others are formulas: those with computed
 /// weights, and the tiny ones that decode boxes, which must stay in FP32.
 bool is_tuned_conv(const Graph& graph, const Node& node);

@@ -113,7 +113,9 @@ class Estimator {
   double estimate(const op::Conv& conv, const Node& node) {
     const Tensor& weights = graph_.constant(node.inputs[1]);
     if (!weights) return input(node, 0) * input(node, 1) + input(node, 2);
-    const double gain = largest_filter_norm(weights);
+    const std::vector<float>& scales = conv.integers.sum_scales;
+    const double gain = largest_filter_norm(weights.to(DType::kF32)) *
+                        (scales.empty() ? 1 : std::ranges::max(scales));
     sizes_[node.inputs[1]] = gain > 0 && gain < kFaintestFilter ? kUnbounded : gain;
     const double residual = conv.residual == op::Conv::kNoResidual ? 0 : input(node, 3);
     double result = input(node, 0) * gain + input(node, 2);

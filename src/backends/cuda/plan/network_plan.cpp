@@ -5,6 +5,7 @@
 #include "backends/cuda/codegen/generate.hpp"
 #include "backends/cuda/plan/schedule.hpp"
 #include "core/limits.hpp"
+#include "passes/quantization.hpp"
 
 namespace besra::cuda {
 namespace {
@@ -21,9 +22,19 @@ Graph with_own_outputs(Graph graph) {
   return graph;
 }
 
+Graph with_integer_convs(const Graph& graph) {
+  return fuse_quantization(graph, {DType::kI8, [](const op::Conv& conv, auto inputs) {
+                                     return !is_tiny_conv(conv, inputs[1].shape) &&
+                                            takes_integers(conv, inputs);
+                                   }});
+}
+
 Storage storage_for(const Graph& graph) {
+  const bool has_integers = std::ranges::any_of(graph.nodes(), [&](const Node& node) {
+    return node.as<op::Conv>() != nullptr && graph.type(node.inputs[0]).dtype == DType::kI8;
+  });
   return assign_storage(
-      graph, {.alignment = kVectorBytes / 2,
+      graph, {.alignment = kVectorBytes / (has_integers ? 1 : 2),
               .takes_strided_rows = [](const Node& node) { return !node.as<op::Custom>(); }});
 }
 
@@ -157,7 +168,7 @@ class Planner {
 }  // namespace
 
 NetworkPlan plan_network(const Graph& graph, const PlanOptions& options) {
-  return Planner(graph, options).finish();
+  return Planner(options.allows_integers ? with_integer_convs(graph) : graph, options).finish();
 }
 
 }  // namespace besra::cuda

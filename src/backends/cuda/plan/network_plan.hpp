@@ -11,6 +11,7 @@ namespace besra::cuda {
 
 struct PlanOptions {
   bool allows_half = true;
+  bool allows_integers = true;  ///< In the convolutions of a quantised graph.
   /// The graph runs this many times at once. Every input and output has that many parts.
   int64_t images = 1;
   /// An input that may be padded and FP16, because pre-processing writes it; -1 for none.

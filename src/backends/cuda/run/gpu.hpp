@@ -6,7 +6,9 @@
 #include <mutex>
 #include <string>
 
+#include "backends/cuda/conv/choices.hpp"
 #include "backends/cuda/driver/kernels.hpp"
+#include "backends/cuda/plan/network_plan.hpp"
 #include "besra/options.hpp"
 #include "besra/tensor.hpp"
 
@@ -34,8 +36,12 @@ struct Gpu {
   Options options;
   Kernels kernels;
   Constants constants;
+  conv::ModelChoices choices;
 
-  bool allows_half() const { return options.precision != Precision::kFp32; }
+  PlanOptions plan_options(int64_t images) const {
+    const bool allows_half = options.precision != Precision::kFp32;
+    return {allows_half, allows_half && options.precision != Precision::kFp16, images};
+  }
 };
 
 /// Keeps the runs that share an arena in order, on whichever streams they are put.

@@ -98,7 +98,7 @@ LoadedNetwork::LoadedNetwork(Gpu& gpu, NetworkPlan plan, Tuning tuning, const St
   stream.synchronize();
 }
 
-void LoadedNetwork::choose_tactics(const Gpu& gpu, Tuning tuning) {
+void LoadedNetwork::choose_tactics(Gpu& gpu, Tuning tuning) {
   std::vector<ConvProblem> problems;
   std::vector<Resources*> owners;
   for (std::size_t step = 0; step < plan_.steps.size(); ++step) {
@@ -109,7 +109,7 @@ void LoadedNetwork::choose_tactics(const Gpu& gpu, Tuning tuning) {
   }
   TuningOptions options{.workspace_limit = gpu.options.workspace_limit};
   if (tuning == Tuning::kGuess) options.seconds = 0;
-  const std::vector<ConvTactic> tactics = choose_conv_tactics(problems, options);
+  const std::vector<ConvTactic> tactics = choose_conv_tactics(problems, options, gpu.choices);
   for (std::size_t i = 0; i < owners.size(); ++i) owners[i]->tactic = tactics[i];
 }
 

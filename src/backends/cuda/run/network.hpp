@@ -41,7 +41,7 @@ class LoadedNetwork {
   };
   class StepBinder;
 
-  void choose_tactics(const Gpu& gpu, Tuning tuning);
+  void choose_tactics(Gpu& gpu, Tuning tuning);
   void load_resources(Gpu& gpu, int step, const Stream& stream);
 
   NetworkPlan plan_;

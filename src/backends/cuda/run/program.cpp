@@ -116,7 +116,7 @@ class CudaProgram : public Program {
 
 std::unique_ptr<Program> make_program(Gpu& gpu, const Stream& stream, const Graph& graph,
                                       int64_t parts) {
-  NetworkPlan plan = plan_network(graph, {.allows_half = gpu.allows_half(), .images = parts});
+  NetworkPlan plan = plan_network(graph, gpu.plan_options(parts));
   const Device::Scope scope(*gpu.device);
   return std::make_unique<CudaProgram>(gpu, stream, std::move(plan));
 }
