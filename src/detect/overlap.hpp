@@ -165,8 +165,10 @@ BESRA_ANYWHERE Outline bounds_of(const Outline& box) {
   if (box.angle == 0) return box;
   const float c = fabsf(cosf(box.angle));
   const float s = fabsf(sinf(box.angle));
-  const float half_width = ((box.x2 - box.x1) * c + (box.y2 - box.y1) * s) / 2;
-  const float half_height = ((box.x2 - box.x1) * s + (box.y2 - box.y1) * c) / 2;
+  const float width = positive(box.x2 - box.x1);
+  const float height = positive(box.y2 - box.y1);
+  const float half_width = (width * c + height * s) / 2;
+  const float half_height = (width * s + height * c) / 2;
   const float x = (box.x1 + box.x2) / 2;
   const float y = (box.y1 + box.y2) / 2;
   return {x - half_width, y - half_height, x + half_width, y + half_height, 0};

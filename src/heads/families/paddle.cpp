@@ -1,5 +1,6 @@
 // PaddleDetection's exports: with NMS, without it, or with nothing decoded.
 
+#include "core/log.hpp"
 #include "heads/families/distributions.hpp"
 #include "heads/families/families.hpp"
 #include "heads/scored_boxes.hpp"
@@ -82,8 +83,13 @@ std::optional<Reading> read_paddle(Subject& subject) {
             "this PaddleDetection model does not show its pre-processing: put its infer_cfg.yml "
             "beside it, or give --head paddle with --size, --resize, --mean and --std");
     reading.notes.push_back(
-        fmt::format("pre-processing: assumed to be {}, for want of infer_cfg.yml",
-                    yoloe ? "that of PP-YOLOE+" : "that of PicoDet"));
+        fmt::format("pre-processing: assumed to be {}'s, for want of infer_cfg.yml",
+                    yoloe ? "PP-YOLOE+" : "PicoDet"));
+    if (yoloe && !subject.named) {
+      warn(
+          "taken for PP-YOLOE+. The first PP-YOLOE has the same graph, but needs its infer_cfg.yml "
+          "beside it, or --mean and --std; --head pp-yoloe silences this");
+    }
   }
   return reading;
 }

@@ -2,6 +2,7 @@
 // themselves, in layers whose shapes depend on data.
 
 #include "heads/families/families.hpp"
+#include "heads/families/torchvision_heads.hpp"
 #include "heads/traits.hpp"
 
 namespace besra::heads {
@@ -51,21 +52,12 @@ Detections decode_lists(const std::vector<Tensor>& results, const Lists& lists,
                 selection);
 }
 
-}  // namespace
-
-std::optional<Reading> read_torchvision(Subject& subject) {
-  const std::optional<Lists> lists = find_lists(subject.model.network);
-  if (!subject.tail || !lists || !(subject.named || normalizes_itself(subject.graph))) {
-    return std::nullopt;
-  }
-  // SSD, the one with a softmax, stretches; the others keep the picture's proportions.
-  const bool stretches = contains<op::Softmax>(subject.graph);
-  Reading reading{.defaults = {.score = 0.5F, .nms = NmsMode::kNone},
-                  .preprocess = {.resize = stretches ? ResizeMode::kStretch : ResizeMode::kTopLeft,
-                                 .pad = with_imagenet_statistics({}).mean},
-                  .notes = {"selection: the network's own threshold and NMS apply first"}};
-  reading.decoding.on_host = [tail = *subject.tail,
-                              types = subject.graph.types(subject.graph.outputs()), lists = *lists](
+/// For an ending that cannot be lifted: runs it as it is.
+Reading run_tail(const Subject& subject, const Lists& lists) {
+  Reading reading;
+  reading.notes.emplace_back("head: the network's own threshold and NMS apply, and run slowly");
+  reading.decoding.on_host = [tail = *subject.tail, lists,
+                              types = subject.graph.types(subject.graph.outputs())](
                                  std::span<const float* const> outputs, const Placement& placement,
                                  const Selection& selection) {
     std::vector<Tensor> inputs;
@@ -76,6 +68,29 @@ std::optional<Reading> read_torchvision(Subject& subject) {
     }
     return decode_lists(interpret(tail, inputs), lists, placement, selection);
   };
+  return reading;
+}
+
+}  // namespace
+
+std::optional<Reading> read_torchvision(Subject& subject) {
+  const Network& network = subject.model.network;
+  const std::optional<Lists> lists = find_lists(network);
+  if (!subject.tail || !lists || !(subject.named || normalizes_itself(subject.graph))) {
+    return std::nullopt;
+  }
+  const std::optional<float> iou = find_torchvision_iou(*subject.tail);
+  std::optional<Reading> reading;
+  if (iou) reading = lift_torchvision_head(subject, network.outputs[lists->boxes].name);
+  if (!reading) reading = run_tail(subject, *lists);
+  // One input size may be lifted and another not. The same NMS a second time changes nothing.
+  reading->defaults.nms = iou ? NmsMode::kClass : NmsMode::kNone;
+  reading->defaults.iou = iou.value_or(1);
+  reading->defaults.score = 0.5F;
+  // SSD, the one with a softmax, stretches; the others keep the picture's proportions.
+  const bool stretches = contains<op::Softmax>(subject.graph);
+  reading->preprocess = {.resize = stretches ? ResizeMode::kStretch : ResizeMode::kTopLeft,
+                         .pad = with_imagenet_statistics({}).mean};
   return reading;
 }
 

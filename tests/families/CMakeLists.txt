@@ -1,0 +1,1 @@
+besra_test(families besra_runtime besra_heads besra_formats besra_reference)

@@ -1,0 +1,84 @@
+"""Runs `besra detect` on the cases that the exporters wrote, with no flag that describes the model.
+
+The best detections of each side must have a partner on the other. See docs/models.md.
+"""
+
+import argparse
+import json
+import math
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+Detection = dict[str, Any]
+
+COMPARED = 20
+SCORE_TOLERANCE = 0.02
+PIXEL_TOLERANCE = 1.0  # Or 1% of the box's longer side, if that is more.
+ANGLE_TOLERANCE = 0.05
+# Resizers round differently by one grey level, so that NMS now and then keeps a neighbouring box.
+UNMATCHED_SHARE = 0.1
+
+
+def coordinates(found: Detection, width: int, height: int) -> list[float]:
+    box = [
+        min(max(v, 0), limit) for v, limit in zip(found["box"], [width, height] * 2, strict=True)
+    ]
+    points = [v for point in found.get("keypoints", []) for v in point[:2]]
+    return [*box, *found.get("rotated", [])[:4], *points]
+
+
+def agree(a: Detection, b: Detection, width: int, height: int) -> bool:
+    if a["class_id"] != b["class_id"] or abs(a["score"] - b["score"]) > SCORE_TOLERANCE:
+        return False
+    p, q = coordinates(a, width, height), coordinates(b, width, height)
+    tolerance = max(PIXEL_TOLERANCE, 0.01 * max(p[2] - p[0], p[3] - p[1]))
+    if len(p) != len(q) or any(abs(u - v) > tolerance for u, v in zip(p, q, strict=True)):
+        return False
+    turn = a.get("rotated", [0])[-1] - b.get("rotated", [0])[-1]
+    return abs(math.remainder(turn, math.pi)) <= ANGLE_TOLERANCE
+
+
+def check(folder: Path, besra: str, extra_flags: list[str]) -> tuple[bool, str]:
+    case = json.loads((folder / "expected.json").read_text())
+    expected = case["detections"]
+    model = str(folder / "model.onnx")
+    floor = max(expected[-1]["score"] - SCORE_TOLERANCE, 0.001)
+    command = [besra, "detect", model, str(folder / "picture.png"), "--format", "jsonl"]
+    command += ["--score", str(floor), *case["flags"], *extra_flags]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        return False, result.stderr.strip()
+    record = json.loads(result.stdout)
+    actual = record["detections"]
+    size = (record["width"], record["height"])
+    count = min(COMPARED, len(expected))
+    lowest = expected[count - 1]["score"] - SCORE_TOLERANCE
+    best = [one for one in actual[:count] if one["score"] > lowest]
+    missing = sum(not any(agree(a, b, *size) for b in actual) for a in expected[:count])
+    surplus = sum(not any(agree(a, b, *size) for b in expected) for a in best)
+    summary = f"{missing} missing and {surplus} surplus among the best {count}"
+    described = subprocess.run(
+        [besra, "inspect", model], capture_output=True, text=True, check=True
+    )
+    if case["family"] not in described.stdout.replace(model, "").replace(",", " ").split():
+        return False, f"not recognised as {case['family']}; {summary}"
+    return max(missing, surplus) <= UNMATCHED_SHARE * count, summary
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to besra detect.")
+    parser.add_argument("cases", type=Path, nargs="+", help="case folders")
+    parser.add_argument("--besra", default="build/release/bin/besra")
+    arguments, extra_flags = parser.parse_known_args()
+    failures = 0
+    for folder in arguments.cases:
+        passed, summary = check(folder, arguments.besra, extra_flags)
+        print(f"{'ok  ' if passed else 'FAIL'} {folder.name}: {summary}", flush=True)
+        failures += not passed
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
