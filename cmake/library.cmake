@@ -7,8 +7,10 @@ target_include_directories(besra PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/
 set_target_properties(besra PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
 # Nothing in the library calls the public functions, so the linker would leave them out.
-target_link_libraries(besra PRIVATE $<TARGET_OBJECTS:besra_runtime> $<TARGET_OBJECTS:besra_image>
-                                    $<TARGET_OBJECTS:besra_core> $<TARGET_OBJECTS:besra_manager> besra_manager)
+foreach(folder core image runtime manager c_api)
+  target_link_libraries(besra PRIVATE $<TARGET_OBJECTS:besra_${folder}>)
+endforeach()
+target_link_libraries(besra PRIVATE besra_c_api)
 
 set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
 target_link_options(besra PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined)

@@ -1,0 +1,1 @@
+besra_library(c_api PUBLIC besra_manager)
