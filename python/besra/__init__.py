@@ -1,0 +1,43 @@
+"""Besra, an inference engine for object detectors.
+
+    found = besra.Detector("yolo11n.onnx").detect("street.jpg", score=0.4)
+    found.boxes, found.scores, found.class_ids
+
+Threads may share any object but a ModelBuilder, and the GIL is released while Besra works.
+"""
+
+from . import _native
+from ._detections import Detection, Detections, Mask
+from ._errors import Error, ErrorCode
+from ._images import Frame, draw, read_image, write_image
+from ._info import Compatibility, DetectorInfo, ModelInfo, Statistics, TensorInfo, Timing
+from ._manager import Manager
+from ._models import ModelBuilder, ModelSource, build_engine, check_compatibility, write_engine
+from ._runners import Detector, Session
+
+__version__: str = _native.version
+__all__ = [
+    "Compatibility",
+    "Detection",
+    "Detections",
+    "Detector",
+    "DetectorInfo",
+    "Error",
+    "ErrorCode",
+    "Frame",
+    "Manager",
+    "Mask",
+    "ModelBuilder",
+    "ModelInfo",
+    "ModelSource",
+    "Session",
+    "Statistics",
+    "TensorInfo",
+    "Timing",
+    "build_engine",
+    "check_compatibility",
+    "draw",
+    "read_image",
+    "write_engine",
+    "write_image",
+]

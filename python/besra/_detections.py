@@ -1,0 +1,93 @@
+"""Results, in pixels of the upright original image."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _native
+
+
+@dataclass(frozen=True, eq=False)
+class Mask:
+    """The pixels of one object, within a rectangle of the image."""
+
+    left: int
+    top: int
+    pixels: NDArray[np.bool_]
+
+
+@dataclass(frozen=True, eq=False)
+class Detection:
+    class_id: int
+    label: str
+    score: float
+    box: tuple[float, float, float, float]
+    """x1, y1, x2, y2, clipped to the image."""
+    rotated: tuple[float, float, float, float, float] | None
+    """cx, cy, width, height, and radians clockwise on the screen."""
+    keypoints: NDArray[np.float32] | None
+    """A row of x, y and score for each."""
+    mask: Mask | None
+
+
+class Detections(Sequence[Detection]):
+    """What was found in one image, best score first."""
+
+    def __init__(self, native: _native.Detections) -> None:
+        self._native = native
+
+    @property
+    def boxes(self) -> NDArray[np.float32]:
+        """A row of x1, y1, x2, y2 for each."""
+        return self._columns[0]
+
+    @property
+    def scores(self) -> NDArray[np.float32]:
+        return self._columns[1]
+
+    @property
+    def class_ids(self) -> NDArray[np.int32]:
+        return self._columns[2]
+
+    @property
+    def width(self) -> int:
+        """Of the image."""
+        return self._native.width
+
+    @property
+    def height(self) -> int:
+        return self._native.height
+
+    @property
+    def truncated(self) -> bool:
+        """Whether top_k or max_detections left out boxes that passed the score threshold."""
+        return self._native.truncated
+
+    @cached_property
+    def _columns(self) -> tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.int32]]:
+        return self._native.columns()
+
+    @cached_property
+    def _items(self) -> list[Detection]:
+        rows = map(self._native.row, range(len(self)))
+        return [Detection(*row[:-1], row[-1] and Mask(*row[-1])) for row in rows]
+
+    def __len__(self) -> int:
+        return len(self._native)
+
+    @overload
+    def __getitem__(self, index: int) -> Detection: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Detection]: ...
+    def __getitem__(self, index: int | slice) -> Detection | list[Detection]:
+        return self._items[index]
+
+    def __repr__(self) -> str:
+        best = [f"{d.label} {d.score:.2f}" for d in self[:5]] + ["..."] * (len(self) > 5)
+        return f"<{len(self)} detections in {self.width}x{self.height}: {', '.join(best)}>"

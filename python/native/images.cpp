@@ -1,0 +1,111 @@
+// Pictures, and what is found in them.
+#include <algorithm>
+
+#include "native.hpp"
+
+namespace besra::python {
+namespace {
+
+/// The start of ArrowArray, from Arrow's C data interface.
+struct ArrowArray {
+  std::int64_t length, null_count, offset, n_buffers, n_children;
+  const void** buffers;
+  ArrowArray** children;
+};
+
+/// The bytes of a PIL image's Arrow export: an array of uint8, or of fixed-size lists of them.
+nb::object arrow_bytes(const nb::capsule& capsule) {
+  const auto* array = static_cast<const ArrowArray*>(capsule.data("arrow_array"));
+  if (array->n_children == 1) array = array->children[0];
+  const auto* data = static_cast<const std::uint8_t*>(array->buffers[1]) + array->offset;
+  return nb::ndarray<nb::numpy, const std::uint8_t>(data, {static_cast<std::size_t>(array->length)},
+                                                    capsule)
+      .cast();
+}
+
+/// Runs `make` without the GIL, and gives its image as an array.
+template <class Make>
+nb::object image_array(Make make) {
+  const auto image = std::make_shared<Image>(without_gil(make));
+  return to_array(Tensor::borrow(DType::kU8, {image->height(), image->width(), 3},
+                                 image->pixels().data(), image));
+}
+
+template <class T>
+nb::object copy_to_array(const void* elements, Shape shape) {
+  const Tensor tensor(dtype_of<T>(), std::move(shape));
+  std::copy_n(static_cast<const T*>(elements), tensor.size(), tensor.values<T>().data());
+  return to_array(tensor);
+}
+
+/// In the order of besra.Detection's fields.
+nb::tuple to_tuple(const Detection& d) {
+  static_assert(sizeof(Keypoint) == 3 * sizeof(float));
+  nb::object rotated = nb::none();
+  nb::object keypoints = nb::none();
+  nb::object mask = nb::none();
+  if (const auto& r = d.rotated)
+    rotated = nb::make_tuple(r->cx, r->cy, r->width, r->height, r->angle);
+  if (!d.keypoints.empty()) {
+    keypoints = copy_to_array<float>(d.keypoints.data(), {std::ssize(d.keypoints), 3});
+  }
+  if (const auto& m = d.mask) {
+    mask = nb::make_tuple(m->left, m->top,
+                          copy_to_array<bool>(m->pixels.data(), {m->height, m->width}));
+  }
+  return nb::make_tuple(d.class_id, to_text(d.label), d.score,
+                        nb::make_tuple(d.box.x1, d.box.y1, d.box.x2, d.box.y2), rotated, keypoints,
+                        mask);
+}
+
+nb::tuple to_columns(const Detections& found) {
+  const auto count = std::ssize(found);
+  const Tensor boxes(DType::kF32, {count, 4});
+  const Tensor scores(DType::kF32, {count});
+  const Tensor class_ids(DType::kI32, {count});
+  for (std::ptrdiff_t i = 0; i < count; ++i) {
+    const Box& box = found[i].box;
+    std::ranges::copy(std::array{box.x1, box.y1, box.x2, box.y2}, &boxes.values<float>()[4 * i]);
+    scores.values<float>()[i] = found[i].score;
+    class_ids.values<std::int32_t>()[i] = found[i].class_id;
+  }
+  return nb::make_tuple(to_array(boxes), to_array(scores), to_array(class_ids));
+}
+
+}  // namespace
+
+void bind_images(nb::module_& module) {
+  using std::filesystem::path;
+  nb::class_<HeldFrame>(module, "Frame")
+      .def(nb::init<const nb::list&, std::optional<int>, int, Crop, const NamedOptions&>(),
+           nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg())
+      .def_prop_ro("copied", &HeldFrame::copied);
+
+  nb::class_<Detections>(module, "Detections")
+      .def_ro("width", &Detections::width)
+      .def_ro("height", &Detections::height)
+      .def_ro("truncated", &Detections::truncated)
+      .def("__len__", &Detections::size)
+      .def("row",
+           [](const Detections& found, std::size_t i) { return to_tuple(found.items.at(i)); })
+      .def("columns", to_columns);
+
+  module.def("arrow_bytes", arrow_bytes);
+  module.def("read_image",
+             [](const path& file) { return image_array([&] { return read_image(file); }); });
+  module.def("decode_image", [](const nb::bytes& bytes) {
+    return image_array([content = span_of(bytes)] { return decode_image(content); });
+  });
+  module.def("write_image", [](const path& file, const HeldFrame& held) {
+    without_gil([&] { write_image(file, Image(held.frame().image)); });
+  });
+  module.def("draw", [](const HeldFrame& held, const Detections& found) {
+    return image_array([&] {
+      Image image(held.frame().image);
+      draw(image, found);
+      return image;
+    });
+  });
+}
+
+}  // namespace besra::python

@@ -1,0 +1,161 @@
+import gc
+
+import besra
+import numpy as np
+import PIL.Image
+import pytest
+
+
+def rows(found):
+    return [(d.label, d.score, d.box) for d in found]
+
+
+def rgb_of(image, detector):
+    """The pixels as Besra reads them."""
+    return besra.draw(image, detector.detect(np.zeros((2, 2), np.uint8)))
+
+
+class OnlyDlpack:
+    def __init__(self, array):
+        self._array = array
+
+    def __dlpack__(self, **options):
+        return self._array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self._array.__dlpack_device__()
+
+
+VIEWS = {
+    "slice": (lambda a: a[10:390, 7:293], False),
+    "reversed channels": (lambda a: a[..., ::-1].copy()[..., ::-1], False),
+    "sliced and reversed": (lambda a: a[..., ::-1].copy()[3:, 5:-9, ::-1], False),
+    "bottom up": (lambda a: a[::-1], False),
+    "every other row": (lambda a: a[::2], False),
+    "read-only": (lambda a: np.frombuffer(a.tobytes(), np.uint8).reshape(a.shape), False),
+    "mirrored": (lambda a: a[:, ::-1], True),
+    "every other column": (lambda a: a[:, ::2], True),
+    "planar": (lambda a: a.transpose(2, 0, 1).copy().transpose(1, 2, 0), True),
+    "one channel": (lambda a: a[..., 0], True),
+    "three of four": (lambda a: np.dstack([a[..., :1], a])[..., 1:], True),
+    "one row repeated": (lambda a: np.broadcast_to(a[300], a.shape), True),
+}
+
+
+@pytest.mark.parametrize("name", VIEWS)
+def test_a_view_gives_what_its_packed_copy_does(detector, picture, name):
+    make, needs_copy = VIEWS[name]
+    view = make(picture)
+    expected = rows(detector.detect(view.copy()))
+    assert expected
+    assert rows(detector.detect(view)) == expected
+    assert (rgb_of(view, detector) == np.atleast_3d(view)).all()
+    assert besra.Frame(view)._native.copied == needs_copy
+
+
+def test_every_kind_of_input_gives_the_same(detector, picture, tmp_path):
+    path = tmp_path / "é picture.png"
+    besra.write_image(path, picture)
+    assert (besra.read_image(path) == picture).all()
+    images = [
+        path,
+        str(path),
+        path.read_bytes(),
+        OnlyDlpack(picture),
+        PIL.Image.open(path),
+        PIL.Image.fromarray(picture).convert("RGBA"),
+        PIL.Image.fromarray(np.dstack([picture, picture[..., :1]])),
+        besra.Frame(picture[..., ::-1], "bgr"),
+        besra.Frame(np.dstack([picture[..., :1], picture]), "ARGB"),
+    ]
+    expected = rows(detector.detect(picture))
+    assert [rows(detector.detect(image)) for image in images] == [expected] * len(images)
+    assert [rows(found) for found in detector.detect(images)] == [expected] * len(images)
+    assert detector.detect([]) == []
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "P", "LA", "RGB", "CMYK", "YCbCr"])
+def test_pil_modes_are_read_as_pil_shows_them(detector, picture, mode):
+    image = PIL.Image.fromarray(picture[:, :299]).convert(mode)
+    assert (rgb_of(image, detector) == np.asarray(image.convert("RGB"))).all()
+
+
+def test_a_pil_image_too_large_for_one_block_is_read(detector):
+    image = PIL.Image.new("RGB", (2500, 2000), (1, 2, 3))
+    assert (rgb_of(image, detector) == (1, 2, 3)).all()
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, OnlyDlpack, PIL.Image.fromarray])
+def test_a_frame_refers_to_its_pixels_and_keeps_them(detector, wrap):
+    pixels = np.zeros((64, 96, 3), np.uint8)
+    image = wrap(pixels)
+    frame = besra.Frame(image)
+    pixels[..., 0] = 255
+    if isinstance(image, PIL.Image.Image):
+        image.paste((255, 0, 0), (0, 0, 96, 64))
+    del image, pixels
+    gc.collect()
+    assert len(detector.detect(frame)) == 6
+
+
+def test_planes_may_be_separate_padded_or_stacked(detector):
+    random = np.random.default_rng(1)
+    y, u, v = (random.integers(0, 256, s, np.uint8) for s in [(6, 8), (3, 4), (3, 4)])
+    expected = rgb_of(besra.Frame([y, u, v], "i420"), detector)
+    nv12 = np.vstack([y, np.dstack([u, v]).reshape(3, 8)])
+    i420 = np.concatenate([y, u, v], axis=None).reshape(9, 8)
+
+    def padded(plane):
+        return np.pad(plane, [(0, 0), (0, 5)])[:, :-5]
+
+    frames = [
+        besra.Frame([padded(y), np.dstack([v, u])], "nv21"),
+        besra.Frame(nv12, "nv12"),
+        besra.Frame(padded(nv12), "nv12"),
+        besra.Frame(nv12[::-1].copy()[::-1], "nv12"),
+        besra.Frame(i420, "i420"),
+        besra.Frame(padded(i420), "i420"),
+        besra.Frame(np.vstack([y, nv12[6:].repeat(2, axis=0)]), "nv16"),
+    ]
+    for frame in frames:
+        assert (rgb_of(frame, detector) == expected).all()
+    full = rgb_of(besra.Frame(nv12, "nv12", color_space="bt709-full"), detector)
+    assert (full != expected).any()
+
+
+def zeros(*shape):
+    return np.zeros(shape, np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ((np.zeros((4, 4, 3), np.float32),), "uint8"),
+        ((zeros(3, 64, 64),), r"not \(3, 64, 64\)"),
+        ((zeros(1, 4, 4, 3),), "shape"),
+        ((zeros(0, 4, 3),), "no pixels"),
+        ((zeros(4, 4, 3), "rgba"), "4 rows of 16 bytes, not 4 of 12"),
+        ((zeros(4, 4, 3), "jpeg"), "expected one of"),
+        ((zeros(7, 4), "nv12"), "list of planes"),
+        (([zeros(5, 5), zeros(2, 4)], "nv12"), "3 rows of 6 bytes"),
+        (([zeros(4, 4), zeros(2, 2)], "i420"), "3 planes"),
+        ((PIL.Image.new("I;16", (4, 4)),), "8 bits"),
+        (("missing.jpg",), "missing.jpg"),
+    ],
+)
+def test_wrong_images_are_refused(arguments, words):
+    with pytest.raises(besra.Error, match=words):
+        besra.Frame(*arguments)
+
+
+@pytest.mark.parametrize("image", [None, 3, {"a": 1}])
+def test_other_objects_are_type_errors(detector, image):
+    with pytest.raises(TypeError, match="an image is"):
+        detector.detect(image)
+
+
+def test_drawing_leaves_the_original_alone(detector, picture):
+    original = picture.copy()
+    drawn = besra.draw(picture, detector.detect(picture))
+    assert drawn.shape == picture.shape and (drawn != picture).any()
+    assert (picture == original).all()
