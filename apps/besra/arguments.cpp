@@ -148,6 +148,26 @@ void add_output(CLI::App& command, Arguments& arguments, const std::string& help
   command.add_option("-o,--output", arguments.output, help)->required()->type_name("FILE");
 }
 
+void add_calibration(CLI::App& command, Calibration& calibration) {
+  const char* group = "With --precision int8";
+  command.add_option("--calibration", calibration.images, "A folder of pictures, or a .txt list")
+      ->type_name("DIR")
+      ->allow_extra_args(false)
+      ->group(group);
+  command.add_option("--calibration-table", calibration.table, "Read if it exists, else written")
+      ->type_name("FILE")
+      ->group(group);
+  static const std::vector<std::string> methods{"percentile", "minmax", "entropy"};
+  const auto choose = [&calibration](const std::string& word) {
+    calibration.method =
+        static_cast<CalibrationMethod>(std::ranges::find(methods, word) - methods.begin());
+  };
+  command.add_option_function<std::string>("--calibration-method", choose, "Default: percentile")
+      ->transform(CLI::IsMember(methods, CLI::ignore_case))
+      ->type_name("")
+      ->group(group);
+}
+
 void add_build(CLI::App& app, Arguments& arguments) {
   CLI::App& command = add_command(app, arguments, "build", build,
                                   "Writes an engine file, with these flags as its defaults");
@@ -159,6 +179,7 @@ void add_build(CLI::App& app, Arguments& arguments) {
       "Refuses other batches");
   add_ranges(command, "--allow-sizes", allowed.sizes, parse_size, "WxH,WxH-WxH,...",
              "Refuses other input sizes");
+  add_calibration(command, arguments.build.calibration);
   add_settings(command, arguments, {kDevice, kPreprocess, kHead, kSelection});
 }
 

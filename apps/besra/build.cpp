@@ -26,6 +26,7 @@ ExitStatus build(const Arguments& arguments) {
   const Options& options = arguments.options;
   for (const fs::path& input : {arguments.model, options.weights, options.labels, options.key_file})
     refuse_to_replace(input, arguments.output);
+  refuse_to_replace(arguments.build.calibration.table, arguments.output);
   BuildOptions build = arguments.build;
   build.defaults = arguments.selection;
   write_engine(arguments.output, arguments.model, options, build);

@@ -10,13 +10,16 @@
 #include "made_up.hpp"
 #include "passes/passes.hpp"
 #include "plan/host_pipeline.hpp"
+#include "quantize/quantize.hpp"
 #include "survey.hpp"
 
 namespace besra::cli {
 namespace {
 
 /// What rounding alone comes to over a deep network, with room to spare.
-double usual_tolerance(const Options& options) {
+double usual_tolerance(const Options& options, const Network& network) {
+  // A number that rounds the other way moves a whole step, and makes others do so after it.
+  if (is_quantized(network)) return 0.15;
   const bool on_gpu = options.device.starts_with("cuda");
   if (options.precision == Precision::kBf16) return 0.1;
   return on_gpu && options.precision != Precision::kFp32 ? 0.03 : 0.001;
@@ -64,12 +67,14 @@ ExitStatus verify(const Arguments& arguments) {
   const std::unique_ptr<Backend> backend = make_backend(options);
   const Survey found = survey(opened.model, options, {640, 480});
   const std::vector<Drift> drifts = with_context(opened.name, [&] {
+    check_precision(opened.model.network, options.precision);
     if (found.head_problem.empty()) return drift_on_images(found.model, arguments.inputs, *backend);
     require(arguments.inputs.empty(), ErrorCode::kUnsupported, "{}", found.head_problem);
     return drift_on_tensors(found, *backend);
   });
 
-  const double tolerance = arguments.tolerance.value_or(usual_tolerance(options));
+  const double tolerance =
+      arguments.tolerance.value_or(usual_tolerance(options, opened.model.network));
   const auto is_past = [&](const Drift& drift) { return drift.error > tolerance; };
   print(fmt::format("  {:>8}  {:<14} {:<24} layer\n", "error", "operation", "output"));
   for (const Drift& drift : drifts) {

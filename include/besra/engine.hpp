@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "besra/calibration.hpp"
 #include "besra/export.hpp"
 #include "besra/frame.hpp"
 #include "besra/model_source.hpp"
@@ -18,6 +19,7 @@ struct BuildOptions {
   DetectOptions defaults{};  ///< They take the place of the model's own.
   AllowedShapes allowed{};
   std::map<std::string, InputOptions> inputs{};  ///< By the input's name.
+  Calibration calibration{};  ///< For Precision::kInt8, unless the model comes quantised.
 };
 
 /// An engine: one file that holds the model with its pre-processing, head, labels and thresholds.

@@ -1,5 +1,6 @@
 #include "formats/open.hpp"
 
+#include "core/bf16.hpp"
 #include "core/error.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
@@ -28,7 +29,8 @@ std::optional<Config> read_any_config(const ModelFiles& files, const Options& op
 /// A precision that the device lacks is left to the device, so that an engine runs anywhere.
 bool suits(Precision precision, const Options& options) {
   const bool on_gpu = lowercase(options.device).starts_with("cuda");
-  return precision != (on_gpu ? Precision::kBf16 : Precision::kFp16);
+  if (precision == Precision::kBf16) return !on_gpu && has_bf16(active_isa());
+  return on_gpu || precision != Precision::kFp16;
 }
 
 OpenedModel read_model(const ModelFiles& files, Config config) {

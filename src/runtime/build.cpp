@@ -9,6 +9,7 @@
 #include "formats/open.hpp"
 #include "heads/heads.hpp"
 #include "lower/lower.hpp"
+#include "quantize/quantize.hpp"
 #include "runtime/image_runner.hpp"
 #include "runtime/network_runner.hpp"
 
@@ -36,6 +37,21 @@ void check_allowed(const Model& model) {
   }
 }
 
+void quantize_if_asked(Model& model, const Options& options, const Calibration& calibration) {
+  const bool is_given = !calibration.images.empty() || !calibration.table.empty();
+  if (is_quantized(model.network)) {
+    return require(!is_given, ErrorCode::kInvalidArgument,
+                   "is quantised already, so it takes no calibration");
+  }
+  if (options.precision != Precision::kInt8) {
+    return require(!is_given, ErrorCode::kInvalidArgument, "calibration needs --precision int8");
+  }
+  require(model.settled, ErrorCode::kUnsupported,
+          "calibration needs to know the model's head and pre-processing");
+  make_backend(options);  // A missing GPU shows now, and not after the calibration.
+  quantize_model(model, calibration, *make_backend({.threads = options.threads}), options.threads);
+}
+
 void list_plugin_operator(const CustomOperator* custom, std::vector<std::string>& names) {
   if (custom != nullptr && std::ranges::count(names, custom->name()) == 0)
     names.push_back(custom->name());
@@ -59,6 +75,7 @@ void list_plugin_operators(const Model& model, std::vector<std::string>& names) 
 /// Throws if the network cannot be specialised, as far as its inputs' shapes are known.
 bool has_slow_layers(Model& model, const Options& options) {
   check_operators(model.network);
+  check_precision(model.network, options.precision);
   if (!complete_if_detector(model, options).empty()) {
     std::vector<Shape> shapes;
     for (const TensorInfo& input : model.network.inputs) {
@@ -94,6 +111,7 @@ std::vector<std::byte> build_engine(const ModelSource& source, const Options& gi
     }
     model.head.defaults = overridden(model.head.defaults, build.defaults);
     check_allowed(model);
+    quantize_if_asked(model, options, build.calibration);
   });
 
   // Compiling proves that the engine runs, and has the device work out what the file is to keep.

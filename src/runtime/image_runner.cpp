@@ -9,6 +9,7 @@
 #include "detect/move_into.hpp"
 #include "heads/heads.hpp"
 #include "lower/lower.hpp"
+#include "quantize/quantize.hpp"
 #include "runtime/image_inputs.hpp"
 
 namespace besra {
@@ -29,6 +30,7 @@ ImageRunner::ImageRunner(OpenedModel opened)
   Model& model = opened.model;
   with_context(opened.name, [&] {
     check_operators(model.network);
+    check_precision(model.network, options.precision);
     complete_model(model, options);
     if (options.batch.max > 0) check_batch(model.allowed, options.batch.opt);
   });

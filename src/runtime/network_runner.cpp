@@ -3,6 +3,7 @@
 #include "backends/registry/registry.hpp"
 #include "core/stopwatch.hpp"
 #include "detect/allowed_shapes.hpp"
+#include "quantize/quantize.hpp"
 #include "reference/reference.hpp"
 
 namespace besra {
@@ -74,7 +75,10 @@ NetworkRunner::NetworkRunner(std::string name, Network network, const Options& o
 
 NetworkRunner::NetworkRunner(OpenedModel opened)
     : shared_(std::make_shared<Shared>()), backend_(make_backend(opened.config.options)) {
-  with_context(opened.name, [&] { check_operators(opened.model.network); });
+  with_context(opened.name, [&] {
+    check_operators(opened.model.network);
+    check_precision(opened.model.network, opened.config.options.precision);
+  });
   backend_->adopt(opened.caches);
   // As the oracle, the reference checks the passes too.
   shared_->optimizes = opened.config.options.backend != kReferenceBackend;

@@ -1,1 +1,1 @@
-besra_test(cpu besra_cpu besra_reference)
+besra_test(cpu besra_cpu besra_passes besra_reference)

@@ -13,6 +13,21 @@ std::chrono::microseconds spin_time(Performance performance) {
   return performance == Performance::kHigh ? 50ms : 0ms;
 }
 
+cpu::Machine machine_for(Precision precision) {
+  cpu::Machine machine(active_isa());
+  if (precision == Precision::kFp32) return machine;
+  const std::vector<cpu::DotKernel> integers = cpu::integer_kernels(machine.isa);
+  if (!integers.empty()) machine.integers = integers.front();
+  if (precision == Precision::kBf16) {
+    const std::vector<cpu::DotKernel> bf16 = cpu::bf16_kernels(machine.isa);
+    require(!bf16.empty(), ErrorCode::kUnsupported,
+            "bf16 needs a CPU with AVX-512 BF16 or AMX, and this one runs {} without them",
+            name_of(machine.isa));
+    machine.bf16 = bf16.front();
+  }
+  return machine;
+}
+
 class CpuBackend final : public Backend {
  public:
   CpuBackend(cpu::Machine machine, int threads, Performance performance,
@@ -48,7 +63,7 @@ class CpuBackend final : public Backend {
 std::unique_ptr<Backend> make_cpu_backend(const Options& options) {
   const bool holds_back = options.threads == 0 && options.performance == Performance::kLow;
   const int threads = holds_back ? std::max(available_cores() / 4, 1) : options.threads;
-  return std::make_unique<CpuBackend>(cpu::Machine(active_isa()), threads, options.performance,
+  return std::make_unique<CpuBackend>(machine_for(options.precision), threads, options.performance,
                                       std::make_shared<cpu::WeightCache>());
 }
 

@@ -6,7 +6,7 @@
 
 namespace besra {
 
-/// The tuned FP32 back end, with `options.threads` threads and the kernels of active_isa().
+/// The tuned back end, with `options.threads` threads and the kernels of active_isa().
 std::unique_ptr<Backend> make_cpu_backend(const Options& options);
 
 }  // namespace besra

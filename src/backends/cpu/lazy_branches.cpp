@@ -74,7 +74,7 @@ Graph move_to_end(const Graph& graph, const std::vector<bool>& moves) {
 LazyNetwork::LazyNetwork(const Graph& source, const Decoding& decoding, const Machine& machine,
                          ThreadPool& pool, WeightCache& weights)
     : scoring_(decoding) {
-  Graph graph = rewrite_for_cpu(source);
+  Graph graph = rewrite_for_cpu(source, machine);
   const std::vector<bool> is_lazy = find_lazy_nodes(graph, decoding);
   graph = move_to_end(graph, is_lazy);
   first_lazy_ = static_cast<int>(std::ranges::count(is_lazy, false));

@@ -6,6 +6,7 @@
 #include "backends/cpu/kernels/rows.hpp"
 #include "backends/cpu/kernels/window.hpp"
 #include "backends/cpu/kernels/winograd.hpp"
+#include "backends/cpu/narrow/dot.hpp"
 
 namespace besra::cpu {
 
@@ -18,6 +19,8 @@ struct Machine {
   std::vector<WinogradScheme> winograd;
   WindowKernels window;
   RowKernels rows;
+  DotKernel integers{};  ///< Without one, a quantised graph runs on the FP32 kernels.
+  DotKernel bf16{};      ///< If set, convolutions of floats round their inputs for it.
 
   int64_t l2_bytes;  ///< Of one core.
   /// Winograd's weights are several times the model's. Those past this much in one program are not

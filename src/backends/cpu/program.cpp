@@ -23,6 +23,10 @@ bool has_constant_weights(const Graph& graph, const Node& conv) {
 bool takes_strided_rows(const Graph& graph, const Node& node) {
   if (is_any_of<op::Conv>(node)) return has_constant_weights(graph, node);
   if (is_any_of<op::Unary, op::Binary>(node)) return graph.type(node.output()).dtype == DType::kF32;
+  if (is_any_of<op::Quantize, op::Dequantize>(node)) {
+    const DType stored = graph.type(node.inputs[2]).dtype;
+    return stored == DType::kI8 || stored == DType::kU8;
+  }
   return is_any_of<op::Pool, op::Upsample, op::Transpose, op::Expand, op::Select>(node);
 }
 
@@ -56,6 +60,7 @@ std::vector<int> reuse_residuals(const Graph& graph, Storage& storage) {
   for (int i = 0; i < std::ssize(graph.nodes()); ++i) {
     const Node& node = graph.nodes()[i];
     if (!is_any_of<op::Conv>(node) || node.inputs.size() < 4 ||
+        graph.type(node.inputs[3]) != graph.type(node.output()) ||
         !fills_arena_buffer(node.inputs[3]) || !fills_arena_buffer(node.output())) {
       continue;
     }
@@ -184,7 +189,7 @@ void CpuProgram::bind(std::span<const Tensor> inputs, std::span<const Tensor> ou
 void CpuProgram::run_stage(const Stage& stage, const std::uint8_t* wanted) {
   const FlushDenormals flush;
   const Frame frame{stage.node, addresses_, workers_, pool_, stage.shared_scratch, wanted};
-  if (wanted != nullptr && stage.is_read) {
+  if (wanted != nullptr && stage.is_read && stage.output.dtype == DType::kF32) {
     // A Winograd tile mixes the pixels that it needs with their neighbours, which must be harmless.
     frame.parallel_ranges(stage.output.size(), 1, [&](int64_t first, int64_t end, Worker&) {
       std::fill(frame.output() + first, frame.output() + end, 0.0F);
@@ -227,7 +232,7 @@ Shape Site::strides(ValueId id) const {
 
 std::unique_ptr<Program> compile(const Graph& graph, const Machine& machine, ThreadPool& pool,
                                  WeightCache& weights) {
-  return std::make_unique<CpuProgram>(rewrite_for_cpu(graph), machine, pool, weights);
+  return std::make_unique<CpuProgram>(rewrite_for_cpu(graph, machine), machine, pool, weights);
 }
 
 }  // namespace besra::cpu

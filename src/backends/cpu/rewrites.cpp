@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "backends/cpu/narrow/narrow.hpp"
 #include "graph/rewrite.hpp"
 
 namespace besra::cpu {
@@ -41,8 +42,8 @@ ValueId convolve_before_upsampling(Rewriter& rewriter, const Node& node, const o
   const Tensor& weights = source.constant(node.inputs[1]);
   const Node* concat = source.produced_by<op::Concat>(node.inputs[0]);
   if (conv.window != op::Window{} || conv.groups != 1 || conv.residual != op::Conv::kNoResidual ||
-      !weights || concat == nullptr || concat->as<op::Concat>()->axis != 3 ||
-      concat->inputs.size() != 2) {
+      conv.integers != op::Integers{} || !weights || concat == nullptr ||
+      concat->as<op::Concat>()->axis != 3 || concat->inputs.size() != 2) {
     return kNoValue;
   }
   const int low = source.produced_by<op::Upsample>(concat->inputs[0]) != nullptr ? 0 : 1;
@@ -101,8 +102,9 @@ ValueId pool_from_smaller_pool(Rewriter& rewriter, const Node& node) {
 
 }  // namespace
 
-Graph rewrite_for_cpu(const Graph& graph) {
-  return rewrite(graph, [](Rewriter& rewriter, const Node& node) {
+Graph rewrite_for_cpu(const Graph& graph, const Machine& machine) {
+  const Graph fused = with_integer_convolutions(graph, machine);
+  return rewrite(fused, [](Rewriter& rewriter, const Node& node) {
     if (const auto* reduce = node.as<op::Reduce>())
       return reduce_runs_of_axes(rewriter, node, *reduce);
     if (const auto* conv = node.as<op::Conv>())

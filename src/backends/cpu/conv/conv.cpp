@@ -22,10 +22,17 @@ Epilogue::Epilogue(const Site& site)
       kernel_(unary_kernel(site.machine.isa, conv_.activation.kind)),
       out_(site.output(), site.output_stride()),
       residual_(site.output(), conv_.residual == op::Conv::kNoResidual ? 0 : site.input_stride(3)) {
+  if (conv_.integers.residual.dtype != DType::kF32 || conv_.integers.output.dtype != DType::kF32) {
+    coded_.emplace(site);
+  }
 }
 
 void Epilogue::finish(const Frame& frame, const float* sums, int64_t sums_stride, Interval pixels,
                       Interval channels) const {
+  if (coded_) {
+    return coded_->finish(frame, {pixels.size(), channels.size(), sums, sums_stride}, pixels.first,
+                          channels.first);
+  }
   UnaryBlock block{.rows = pixels.size(),
                    .columns = channels.size(),
                    .in = sums,
@@ -41,6 +48,7 @@ void Epilogue::finish(const Frame& frame, const float* sums, int64_t sums_stride
 }
 
 Region Epilogue::region(const Frame& frame, Interval pixels) const {
+  if (coded_) return {};
   return conv_.residual == op::Conv::kNoResidual
              ? out_.region(frame.output(), pixels.first, pixels.size())
              : residual_.region(frame.input(3), pixels.first, pixels.size());
@@ -67,6 +75,7 @@ Region Agenda::take() {
 }
 
 Step make_step(const Site& site, const op::Conv& conv) {
+  if (Step narrow = make_narrow_conv(site); narrow.run) return narrow;
   const Shape& weights = site.input(1).shape;
   if (conv.groups > 1 && conv.groups == weights[0] && weights[1] == 1) {
     return make_depthwise_conv(site);

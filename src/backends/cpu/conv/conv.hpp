@@ -1,7 +1,10 @@
 #pragma once
 
+#include <optional>
+
 #include "backends/cpu/conv/packing.hpp"
 #include "backends/cpu/kernels/unary.hpp"
+#include "backends/cpu/narrow/narrow.hpp"
 
 namespace besra::cpu {
 
@@ -52,6 +55,7 @@ class Epilogue {
   UnaryKernel kernel_;
   Image out_;
   Image residual_;
+  std::optional<CodedEpilogue> coded_;
 };
 
 /// Regions to prefetch, handed out in even shares to the products that run before they are needed.

@@ -107,6 +107,7 @@ Step make_depthwise_conv(const Site& site) {
 }
 
 Step make_step(const Site& site, const op::Pool& pool) {
+  if (site.output().dtype != DType::kF32) return make_narrow_pool(site);
   const Slider slider(site, pool.window);
   const Image& out = slider.out();
   const int64_t taps = int64_t{pool.window.size[0]} * pool.window.size[1];

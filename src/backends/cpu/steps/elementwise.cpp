@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "backends/cpu/kernels/unary.hpp"
+#include "backends/cpu/narrow/narrow.hpp"
 #include "backends/cpu/steps/block_loop.hpp"
 #include "backends/cpu/steps/elements.hpp"
 #include "core/convert.hpp"
@@ -124,6 +125,7 @@ void dequantize_elements(const Block& block) {
 Step quantization_step(const Site& site, RowKernels::BlockKernel by_rows,
                        RowKernels::BlockKernel by_elements) {
   if (by_rows == nullptr) return {};
+  if (Step by_channels = make_channel_coding(site); by_channels.run) return by_channels;
   BlockLoop loop = loop_over(site);
   const bool is_uniform = loop.column_stride(0) == 1 && loop.column_stride(1) == 1 &&
                           loop.column_stride(2) == 0 && loop.column_stride(3) == 0;

@@ -1,0 +1,260 @@
+#include "quantize/quantize.hpp"
+
+#include "core/log.hpp"
+#include "core/text.hpp"
+#include "heads/heads.hpp"
+#include "heads/inputs.hpp"
+#include "lower/lower.hpp"
+#include "passes/passes.hpp"
+#include "quantize/insert.hpp"
+#include "quantize/ranges.hpp"
+#include "quantize/samples.hpp"
+
+namespace besra {
+namespace {
+
+using namespace quantize;
+using Chosen = std::vector<const Convolution*>;
+
+constexpr std::size_t kSearchImages = 8;
+constexpr std::size_t kReportImages = 64;
+/// In Movement::loss(): layers go back to float down to the first, and the second draws a warning.
+constexpr double kAcceptableLoss = 0.001;
+constexpr double kFarLoss = 0.01;
+/// Of the targets' arithmetic. More in float would leave little reason for INT8.
+constexpr double kMostFloatShare = 0.25;
+
+double flops_of(const Chosen& chosen) {
+  double total = 0;
+  for (const auto* conv : chosen) total += conv->flops;
+  return total;
+}
+
+class Quantizer {
+ public:
+  Quantizer(const Model& model, std::vector<fs::path> images, Backend& backend, int threads)
+      : model_(model),
+        images_(std::move(images)),
+        pool_(threads),
+        runner_(*model.preprocess, backend, pool_),
+        targets_(
+            find_targets(model.network, lowered(place(*model.preprocess, Size{640, 480}).input))) {
+    require(!targets_.convolutions.empty(), ErrorCode::kUnsupported,
+            "the network has no convolution that INT8 would speed up");
+  }
+
+  Table measure(CalibrationMethod method) {
+    std::vector<std::string> names;
+    std::vector<RangeFinder> finders;
+    for (const auto& [name, stored] : targets_.stored) {
+      names.push_back(name);
+      finders.emplace_back(stored.channels);
+    }
+    for (const auto pass : {&RangeFinder::find_peaks, &RangeFinder::count}) {
+      const auto visit = [&](const auto&, std::span<const Tensor> values, const auto&) {
+        pool_.parallel_for(std::ssize(values),
+                           [&](int64_t i, int) { (finders[i].*pass)(values[i].values<float>()); });
+      };
+      runner_.run(images_, [&](Size size) { return exposing_stored(size); }, visit);
+      if (method == CalibrationMethod::kMinMax) break;
+    }
+    Table table;
+    for (std::size_t i = 0; i < names.size(); ++i) {
+      table.scales[names[i]] =
+          with_context(printable(names[i]), [&] { return finders[i].scales(method); });
+    }
+    return table;
+  }
+
+  /// Gives a table from a file a scale for each channel, and drops what is of no use.
+  Table fitted(const Table& given) const {
+    Table table{.float_layers = given.float_layers};
+    for (const auto& [name, stored] : targets_.stored) {
+      const auto found = given.scales.find(name);
+      if (found == given.scales.end()) continue;
+      std::vector<float> scales = found->second;
+      require(scales.size() == 1 || std::ssize(scales) == stored.channels,
+              "it has {} channels for '{}', and the model {}", scales.size(), printable(name),
+              stored.channels);
+      scales.resize(stored.channels, scales[0]);
+      if (std::isnormal(std::ranges::min(scales))) table.scales[name] = std::move(scales);
+    }
+    require(!chosen_by(table).empty(),
+            "it has none of the model's values, such as '{}': it is another model's or another "
+            "importer's, so calibrate again",
+            printable(targets_.stored.begin()->first));
+    if (const std::size_t missing = targets_.stored.size() - table.scales.size(); missing > 0) {
+      warn("the calibration table lacks {} of {} values, whose layers stay in float", missing,
+           targets_.stored.size());
+    }
+    return table;
+  }
+
+  /// Tries each layer alone, and keeps in float those that hurt most for what they cost.
+  void choose_float_layers(Table& table) const {
+    const std::vector<fs::path> images = some_of(images_, kSearchImages);
+    const std::vector<Findings> expected = runner_.detect(images, model_);
+    const auto loss_of = [&](const Chosen& some) {
+      return compare(images, expected, quantized(some, table)).loss();
+    };
+    Chosen chosen = chosen_by(table);
+    const double whole = loss_of(chosen);
+    if (whole <= kAcceptableLoss) return;
+
+    log_at(LogLevel::kInfo, "trying {} layers for those that INT8 hurts", chosen.size());
+    std::map<const Convolution*, double> losses;
+    double sum = 0;
+    for (const auto* conv : chosen) sum += losses[conv] = loss_of({conv});
+    // A layer takes time to move its data, however little it computes.
+    const double all_flops = flops_of(chosen);
+    const double overhead = all_flops / static_cast<double>(chosen.size());
+    std::ranges::stable_sort(chosen, std::greater(), [&](const auto* conv) {
+      return losses[conv] / (conv->flops + overhead);
+    });
+    double room = kMostFloatShare * all_flops;
+    double left = sum;
+    for (const auto* conv : chosen) {
+      if (whole * left <= kAcceptableLoss * sum || conv->flops > room) continue;
+      table.float_layers.insert(conv->name);
+      room -= conv->flops;
+      left -= losses[conv];
+    }
+  }
+
+  Model finish(const Table& table) const {
+    const Chosen chosen = chosen_by(table);
+    Model result = quantized(chosen, table);
+    double all_flops = 0;
+    for (const auto& conv : targets_.convolutions) all_flops += conv.flops;
+    log_at(LogLevel::kInfo, "INT8: {} of {} layers, with {:.0f}% of their arithmetic",
+           chosen.size(), targets_.convolutions.size(), 100 * flops_of(chosen) / all_flops);
+    if (images_.empty()) {
+      log_at(LogLevel::kInfo, "without calibration images, the detections were not compared");
+    } else {
+      report(result);
+    }
+    return result;
+  }
+
+ private:
+  Graph lowered(Size size) const { return lower(model_.network, input_shapes(model_, size)).graph; }
+
+  /// A graph whose outputs are the stored values, with their channels last.
+  DetectionGraph exposing_stored(Size size) const {
+    Graph graph = lowered(size);
+    std::map<std::string, ValueId> ids;
+    for (ValueId id = 0; id < std::ssize(graph.values()); ++id) ids[graph.value(id).name] = id;
+    std::vector<ValueId> outputs;
+    for (const auto& [name, stored] : targets_.stored) {
+      require(ids.contains(name), ErrorCode::kUnsupported,
+              "at {}x{} the network has other layers: calibrate at one --size", size.width,
+              size.height);
+      op::Transpose last{{0, 1, 2, 3}};
+      std::rotate(last.order.begin() + stored.axis, last.order.begin() + stored.axis + 1,
+                  last.order.end());
+      outputs.push_back(graph.add(last, {ids[name]}));
+    }
+    graph.set_outputs(std::move(outputs));
+    return {optimize(heads::with_pixel_input(graph, heads::image_input(model_))),
+            model_.input_roles, *model_.preprocess, size};
+  }
+
+  Chosen chosen_by(const Table& table) const {
+    const auto has_scale = [&](const Channel& from) { return table.scales.contains(from.stored); };
+    Chosen chosen;
+    for (const auto& conv : targets_.convolutions) {
+      if (!table.float_layers.contains(conv.name) &&
+          std::ranges::all_of(conv.channels, has_scale)) {
+        chosen.push_back(&conv);
+      }
+    }
+    return chosen;
+  }
+
+  Model quantized(const Chosen& chosen, const Table& table) const {
+    Model result = model_;
+    result.network = with_quantization(model_.network, targets_, chosen, table);
+    return result;
+  }
+
+  Movement compare(const std::vector<fs::path>& images, const std::vector<Findings>& expected,
+                   const Model& model) const {
+    const std::vector<Findings> actual = runner_.detect(images, model);
+    Movement movement;
+    for (std::size_t i = 0; i < actual.size(); ++i) movement.add(expected[i], actual[i]);
+    return movement;
+  }
+
+  void report(const Model& result) const {
+    const std::vector<fs::path> images = some_of(images_, kReportImages);
+    const Movement moved = compare(images, runner_.detect(images, model_), result);
+    if (moved.objects() == 0) {
+      return warn(
+          "the model finds nothing in the calibration images, so INT8 may be far off on "
+          "pictures of its objects");
+    }
+    const std::string figures = fmt::format(
+        "on {} images, scores moved by {:.3f} and boxes overlap FP32's by {:.3f}, on average",
+        images.size(), moved.mean_score_change(), moved.mean_overlap());
+    if (moved.loss() <= kFarLoss) return log_message(LogLevel::kInfo, figures);
+    warn("INT8 moved the detections far: {}. Check the engine with `besra eval`", figures);
+  }
+
+  const Model& model_;
+  std::vector<fs::path> images_;
+  ThreadPool pool_;
+  SampleRunner runner_;
+  Targets targets_;
+};
+
+}  // namespace
+
+bool is_quantized(const Network& network) {
+  return std::ranges::any_of(network.layers, [&](const Layer& layer) {
+    if (layer.type == "DequantizeLinear") {
+      return !layer.inputs.empty() && !network.weights.contains(layer.inputs[0]);
+    }
+    return layer.type.starts_with("QLinear") || layer.type.starts_with("DynamicQuantize") ||
+           layer.type.ends_with("Integer") || layer.type == "QuantizeLinear";
+  });
+}
+
+void check_precision(const Network& network, Precision precision) {
+  require(precision != Precision::kInt8 || is_quantized(network), ErrorCode::kInvalidArgument,
+          "int8 needs a quantised model: make one with `besra build --precision int8 "
+          "--calibration FOLDER`");
+}
+
+void quantize_model(Model& model, const Calibration& calibration, Backend& backend, int threads) {
+  const fs::path& path = calibration.table;
+  const bool has_table = !path.empty() && fs::exists(path);
+  require(has_table || !calibration.images.empty(), ErrorCode::kInvalidArgument,
+          "INT8 needs pictures to calibrate on (--calibration){}",
+          path.empty() ? ", or a --calibration-table" : ", as there is no " + path.string());
+  std::optional<AtomicFile> file;  // First, so that a wrong path does not cost a calibration.
+  if (!has_table && !path.empty()) file.emplace(path);
+
+  Quantizer quantizer(model, list_samples(calibration.images), backend, threads);
+  Table table;
+  bool is_decided = false;
+  if (has_table) {
+    const std::string text = read_text(path);
+    with_context(path.string(), [&] {
+      const Table given = parse_table(text);
+      is_decided = given.is_own() || calibration.images.empty();
+      table = quantizer.fitted(given);
+    });
+    log_at(LogLevel::kInfo, "the ranges are those of {}", printable(path.string()));
+  } else {
+    table = quantizer.measure(calibration.method);
+  }
+  if (!is_decided) quantizer.choose_float_layers(table);
+  Model result = quantizer.finish(table);
+  if (file) {
+    file->write(bytes_of(format_table(table, calibration.method)));
+    file->commit();
+  }
+  model = std::move(result);
+}
+
+}  // namespace besra

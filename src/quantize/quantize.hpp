@@ -1,0 +1,19 @@
+#pragma once
+
+#include "besra/calibration.hpp"
+#include "detect/model.hpp"
+#include "plan/backend.hpp"
+
+namespace besra {
+
+/// Whether any layer rounds a computed value to integers.
+bool is_quantized(const Network& network);
+
+/// Throws if INT8 is asked of a network that is not quantised.
+void check_precision(const Network& network, Precision precision);
+
+/// Quantises a completed model's network, and logs how far that moved its detections. `backend`
+/// runs the trials.
+void quantize_model(Model& model, const Calibration& calibration, Backend& backend, int threads);
+
+}  // namespace besra

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "besra/calibration.hpp"
+
+namespace besra::quantize {
+
+/// Finds the scales of one value, in two passes over the same images. Each call takes the value
+/// for one image, with its channels last.
+class RangeFinder {
+ public:
+  explicit RangeFinder(std::size_t channels) : peaks_(channels) {}
+
+  void find_peaks(std::span<const float> values);
+  /// The second pass, which kMinMax does not need.
+  void count(std::span<const float> values);
+  /// Throws if a number was not finite.
+  std::vector<float> scales(CalibrationMethod method) const;
+
+ private:
+  std::vector<float> full_ranges() const;
+
+  bool is_finite_ = true;
+  std::vector<float> peaks_;
+  std::vector<double> histogram_;  ///< Of magnitudes, as fractions of their channels' full ranges.
+};
+
+/// The share of a histogram's range that `method` keeps.
+double share_to_keep(std::span<const double> histogram, CalibrationMethod method);
+
+}  // namespace besra::quantize

@@ -1,0 +1,67 @@
+#include "quantize/samples.hpp"
+
+#include "core/text.hpp"
+#include "heads/heads.hpp"
+#include "image/image_files.hpp"
+#include "plan/host_pipeline.hpp"
+
+namespace besra::quantize {
+
+std::vector<fs::path> list_samples(const std::vector<fs::path>& sources) {
+  std::vector<fs::path> paths;
+  for (const fs::path& source : sources) {
+    if (lowercase(source.extension().string()) != ".txt") {
+      std::ranges::move(list_images(source), std::back_inserter(paths));
+      continue;
+    }
+    const std::size_t before = paths.size();
+    const std::string text = read_text(source);
+    for (const std::string_view line : split_lines(text)) {
+      if (!trim(line).empty()) paths.push_back(source.parent_path() / trim(line));
+    }
+    require(paths.size() > before, "{}: this list names no images", source.string());
+  }
+  return paths;
+}
+
+std::vector<fs::path> some_of(const std::vector<fs::path>& paths, std::size_t count) {
+  std::vector<fs::path> some(std::min(count, paths.size()));
+  for (std::size_t i = 0; i < some.size(); ++i) some[i] = paths[i * paths.size() / some.size()];
+  return some;
+}
+
+void SampleRunner::run(const std::vector<fs::path>& paths, const MakeGraph& make,
+                       const Visit& visit) const {
+  DetectionGraph graph;
+  std::unique_ptr<Program> program;
+  std::vector<Tensor> inputs;
+  std::vector<Tensor> outputs;
+  ReadAhead images(paths, 1);
+  for (std::size_t i = 0; i < paths.size(); ++i) {
+    const Image image = images.next();
+    const PlacedImage placed = place(preprocess_, Frame{image});
+    if (program == nullptr || graph.input_size != placed.placement.input) {
+      graph = make(placed.placement.input);
+      program = backend_.compile(graph.graph);
+      inputs = allocate(graph.graph.types(graph.graph.inputs()));
+      outputs = allocate(graph.graph.types(graph.graph.outputs()));
+    }
+    fill_inputs(graph, placed, inputs, pool_);
+    program->run(inputs, outputs);
+    visit(graph, outputs, placed.placement);
+  }
+}
+
+std::vector<Findings> SampleRunner::detect(const std::vector<fs::path>& paths,
+                                           const Model& model) const {
+  std::vector<Findings> findings;
+  run(
+      paths, [&](Size size) { return make_detection_graph(model, size); },
+      [&](const DetectionGraph& graph, std::span<const Tensor> outputs,
+          const Placement& placement) {
+        findings.push_back(read_findings(graph.decoding, outputs, placement, model.head.defaults));
+      });
+  return findings;
+}
+
+}  // namespace besra::quantize

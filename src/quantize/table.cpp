@@ -1,0 +1,109 @@
+#include "quantize/table.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <charconv>
+#include <cmath>
+#include <optional>
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+
+namespace besra::quantize {
+namespace {
+
+constexpr std::string_view kFloatMark = "float";
+
+std::optional<std::uint32_t> parse_whole(std::string_view text, int base) {
+  std::uint32_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, base);
+  return error == std::errc() && end == text.data() + text.size() ? std::optional(value)
+                                                                  : std::nullopt;
+}
+
+class Parser {
+ public:
+  void add(std::string_view line) {
+    const std::size_t colon = line.rfind(':');
+    require(colon != line.npos, "needs 'NAME: SCALE', not '{}'", printable(line.substr(0, 80)));
+    const std::string name(trim(line.substr(0, colon)));
+    const std::string_view word = trim(line.substr(colon + 1));
+    const std::optional<std::uint32_t> bits = parse_whole(word, 16);
+    require(bits.has_value(), "a scale is up to 8 hexadecimal digits, not '{}'",
+            printable(word.substr(0, 80)));
+    const auto scale = std::bit_cast<float>(*bits);
+    require(names_.insert(name).second, "'{}' is there twice", printable(name));
+    require(std::isfinite(scale) && scale >= 0, "the scale of '{}' is {}", printable(name), scale);
+
+    const std::size_t hash = name.rfind('#');
+    const std::string owner = name.substr(0, hash);
+    const std::string mark = hash == name.npos ? "" : lowercase(name.substr(hash + 1));
+    const std::optional<std::uint32_t> channel = parse_whole(mark, 10);
+    if (mark == kFloatMark) {
+      table_.float_layers.insert(owner);
+    } else if (channel && table_.scales.contains(owner)) {
+      std::vector<float>& scales = channels_[owner];
+      require(*channel == scales.size(), "channel {} of '{}' is missing", scales.size(),
+              printable(owner));
+      scales.push_back(scale);
+    } else {
+      table_.scales[name] = {scale};
+    }
+  }
+
+  Table finish() && {
+    for (auto& [name, scales] : channels_) table_.scales[name] = std::move(scales);
+    return std::move(table_);
+  }
+
+ private:
+  Table table_;
+  std::set<std::string> names_;
+  std::map<std::string, std::vector<float>> channels_;
+};
+
+}  // namespace
+
+bool Table::is_own() const {
+  return std::ranges::any_of(scales, [](const auto& entry) { return entry.second.size() > 1; });
+}
+
+std::string format_table(const Table& table, CalibrationMethod method) {
+  // TensorRT has no name for percentiles, and takes a cache only for its calibrator's algorithm.
+  std::string text = method == CalibrationMethod::kMinMax ? "TRT-8601-MinMaxCalibration\n"
+                                                          : "TRT-8601-EntropyCalibration2\n";
+  const auto add = [&](const std::string& name, float scale) {
+    require(name.find_first_of("\r\n") == name.npos && trim(name) == name, ErrorCode::kUnsupported,
+            "a calibration table cannot hold the name '{}'", printable(name));
+    text += fmt::format("{}: {:08x}\n", name, std::bit_cast<std::uint32_t>(scale));
+  };
+  for (const std::string& name : table.float_layers) add(fmt::format("{}#{}", name, kFloatMark), 1);
+  for (const auto& [name, scales] : table.scales) {
+    add(name, std::ranges::max(scales));
+    for (std::size_t i = 0; scales.size() > 1 && i < scales.size(); ++i) {
+      add(fmt::format("{}#{}", name, i), scales[i]);
+    }
+  }
+  return text;
+}
+
+Table parse_table(std::string_view text) {
+  Parser parser;
+  bool has_header = false;
+  int number = 0;
+  for (const std::string_view untrimmed : split_lines(text)) {
+    ++number;
+    const std::string_view line = trim(untrimmed);
+    if (line.empty()) continue;
+    with_context(fmt::format("line {}", number), [&] {
+      if (std::exchange(has_header, true)) return parser.add(line);
+      require(lowercase(line).starts_with("trt-"),
+              "a calibration table starts with TRT-VERSION-ALGORITHM, not '{}'",
+              printable(line.substr(0, 80)));
+    });
+  }
+  require(has_header, "the calibration table is empty");
+  return std::move(parser).finish();
+}
+
+}  // namespace besra::quantize

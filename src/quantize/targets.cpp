@@ -1,0 +1,133 @@
+#include "quantize/targets.hpp"
+
+#include <set>
+#include <unordered_map>
+
+namespace besra::quantize {
+namespace {
+
+/// Fewer channels than this are a picture or a decoder's, and leave a vector nearly empty.
+constexpr int64_t kLeastChannels = 8;
+/// Bounds the recursion in a hostile graph.
+constexpr int kLongestTrace = 64;
+
+class ChannelTracer {
+ public:
+  ChannelTracer(const Network& network, const Graph& graph) : graph_(graph) {
+    for (const Layer& layer : network.layers) {
+      layer_outputs_.insert(layer.outputs.begin(), layer.outputs.end());
+    }
+  }
+
+  /// The earliest layers' outputs that hold the channels along `axis`; none if there are none.
+  const std::vector<Channel>& trace(ValueId id, int axis, int depth = 0) {
+    if (const auto known = traced_.find({id, axis}); known != traced_.end()) return known->second;
+    std::vector<Channel> channels;
+    const Node* node = graph_.producer(id);
+    if (node != nullptr && graph_.type(id).rank() == 4 && depth < kLongestTrace) {
+      channels = trace_inputs(*node, axis, depth + 1);
+      const std::string& name = graph_.value(id).name;
+      if (channels.empty() && layer_outputs_.contains(name)) {
+        const Stored& value = stored_[name] = {id, axis, graph_.shape(id)[axis]};
+        for (int64_t i = 0; i < value.channels; ++i) channels.push_back({name, i});
+      }
+    }
+    return traced_[{id, axis}] = std::move(channels);
+  }
+
+  const Stored& stored(const std::string& name) const { return stored_.at(name); }
+
+ private:
+  std::vector<Channel> trace_inputs(const Node& node, int axis, int depth) {
+    std::vector<Channel> channels;
+    if (const auto* concat = node.as<op::Concat>()) {
+      for (const ValueId id : node.inputs) {
+        const std::vector<Channel>& part = trace(id, axis, depth);
+        if (part.empty() || concat->axis != axis) return {};
+        channels.insert(channels.end(), part.begin(), part.end());
+      }
+    } else if (const auto* slice = node.as<op::Slice>()) {
+      const std::vector<Channel>& all = trace(node.inputs[0], axis, depth);
+      for (int64_t i = 0; i < slice->shape[axis] && !all.empty(); ++i) {
+        channels.push_back(all[slice->start[axis] + i * slice->step[axis]]);
+      }
+    } else if (const auto* transpose = node.as<op::Transpose>()) {
+      channels = trace(node.inputs[0], transpose->order[axis], depth);
+    } else if (keeps_channels(node, axis)) {
+      channels = trace(node.inputs[0], axis, depth);
+    }
+    return channels;
+  }
+
+  static bool keeps_channels(const Node& node, int axis) {
+    if (const auto* pad = node.as<op::Pad>()) {
+      return pad->value == 0 && pad->before[axis] + pad->after[axis] == 0;
+    }
+    const auto* pool = node.as<op::Pool>();
+    const bool is_maximum = pool != nullptr && pool->kind == op::Pool::kMax;
+    return node.op == Op(op::Unary{}) ||
+           (axis == 3 && (is_maximum || node.as<op::Upsample>() != nullptr));
+  }
+
+  const Graph& graph_;
+  std::set<std::string> layer_outputs_;
+  std::map<std::pair<ValueId, int>, std::vector<Channel>> traced_;
+  std::map<std::string, Stored> stored_;
+};
+
+/// Whether the value is a softmax's result, as are the bins of a box's side.
+bool is_distribution(const Graph& graph, ValueId id) {
+  const Node* node = graph.producer(id);
+  while (node != nullptr && (node->as<op::Transpose>() || node->as<op::Reshape>())) {
+    node = graph.producer(node->inputs[0]);
+  }
+  return node != nullptr && node->as<op::Softmax>() != nullptr;
+}
+
+/// The graph's convolutions with constant weights, by the names of their results.
+std::unordered_map<std::string, const Node*> named_convolutions(const Graph& graph) {
+  std::unordered_map<std::string, const Node*> found;
+  for (const Node& node : graph.nodes()) {
+    const Node* conv =
+        node.as<op::Transpose>() != nullptr ? graph.produced_by<op::Conv>(node.inputs[0]) : nullptr;
+    if (conv != nullptr && graph.constant(conv->inputs[1]) && graph.constant(conv->inputs[2])) {
+      found[graph.value(node.output()).name] = conv;
+    }
+  }
+  return found;
+}
+
+}  // namespace
+
+Targets find_targets(const Network& network, const Graph& graph) {
+  const auto convolutions = named_convolutions(graph);
+  ChannelTracer tracer(network, graph);
+  const auto is_storable = [&](const Channel& channel) {
+    const Stored& value = tracer.stored(channel.stored);
+    return value.channels >= kLeastChannels && !is_distribution(graph, value.value);
+  };
+
+  Targets result;
+  for (int i = 0; i < std::ssize(network.layers); ++i) {
+    const Layer& layer = network.layers[i];
+    if (layer.type != "Conv" || !layer.domain.empty() || layer.outputs.empty()) continue;
+    const auto found = convolutions.find(layer.outputs[0]);
+    if (found == convolutions.end()) continue;
+    const Node& node = *found->second;
+    const Shape& input = graph.shape(node.inputs[0]);
+    const std::vector<Channel>& channels = tracer.trace(node.inputs[0], 3);
+    // A layer on one pixel, as in squeeze-and-excite, costs nothing and scales a whole image.
+    if (channels.empty() || input[1] * input[2] == 1 ||
+        !std::ranges::all_of(channels, is_storable)) {
+      continue;
+    }
+    for (const Channel& channel : channels) {
+      result.stored.try_emplace(channel.stored, tracer.stored(channel.stored));
+    }
+    result.convolutions.push_back(
+        {i, layer.outputs[0], channels, graph.constant(node.inputs[1]), count_flops(graph, node)});
+  }
+  return result;
+}
+
+}  // namespace besra::quantize
