@@ -56,13 +56,16 @@ class Decoders : public test::GpuTest {
   Detections expect_as_on_the_host(const Selection& selection, int images = 2) {
     if (!pipeline_) compile();
     std::vector<Image> pictures;
-    std::vector<ImageView> views;
-    for (int i = 0; i < images; ++i)
-      views.push_back(resolved(pictures.emplace_back(640 - 50 * i, 640)));
-    std::vector<Detections> results(images);
-    pipeline_->detect(views, selection, results);
+    std::vector<PlacedImage> views;
+    views.reserve(images);
     for (int i = 0; i < images; ++i) {
-      const Placement placement = place(source_.preprocess, {views[i].width, views[i].height});
+      views.push_back(place(source_.preprocess, Frame{pictures.emplace_back(640 - 50 * i, 640)}));
+    }
+    std::vector<Detections> results(images);
+    StageTimes times;
+    pipeline_->detect(views, selection, results, times);
+    for (int i = 0; i < images; ++i) {
+      const Placement& placement = views[i].placement;
       test::expect_same(results[i], decode(decoding(), outputs_, placement, selection), 0.01F,
                         1e-6F);
     }

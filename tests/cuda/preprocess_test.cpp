@@ -57,20 +57,22 @@ class Mirror {
     pipeline_ = backend_->compile(source_);
   }
 
-  void expect_as_on_the_cpu(const std::vector<Picture>& pictures) {
-    std::vector<ImageView> views;
-    for (const Picture& picture : pictures)
-      views.insert(views.end(), {picture.host, picture.device});
+  void expect_as_on_the_cpu(const std::vector<Picture>& pictures, std::optional<Rect> crop = {}) {
+    std::vector<PlacedImage> views;
+    for (const Picture& picture : pictures) {
+      for (const ImageView& view : {picture.host, picture.device}) {
+        views.push_back(place(source_.preprocess, Frame{view, crop}));
+      }
+    }
     std::vector<Detections> results(views.size());
-    pipeline_->detect(views, {}, results);
+    StageTimes times;
+    pipeline_->detect(views, {}, results, times);
     ASSERT_EQ(seen_.size(), views.size());
     ThreadPool pool(1);
     for (std::size_t i = 0; i < views.size(); ++i) {
-      const ImageView& image = pictures[i / 2].host;
+      const auto& [image, preprocess, placement] = views[i / 2 * 2];
       const Tensor expected(DType::kF32, seen_[i].shape());
-      preprocess_image(image, source_.preprocess,
-                       place(source_.preprocess, {image.width, image.height}),
-                       expected.values<float>().data(), pool);
+      preprocess_image(image, preprocess, placement, expected.values<float>().data(), pool);
       // One level is more than a thousand times this.
       EXPECT_TRUE(test::all_close(seen_[i], expected, 1e-6, 1e-6)) << "image " << i;
     }
@@ -98,11 +100,13 @@ TEST_F(Preprocessing, ReadsEveryPixelFormatFromTheHostAndTheDevice) {
       .expect_as_on_the_cpu(pictures);
   Mirror({.size = {40, 36}, .resize = ResizeMode::kTopLeft, .channels = 1})
       .expect_as_on_the_cpu(pictures);
+  Mirror({.size = {12, 8}}).expect_as_on_the_cpu(pictures, Rect{3, 5, 40, 29});
 }
 
 TEST_F(Preprocessing, ResizesToTheSameLevelsAsTheCpu) {
   std::vector<Picture> pictures;
-  for (const Size size : {Size{1, 1}, {13, 7}, {45, 30}, {90, 60}, {101, 77}, {640, 300}}) {
+  for (const Size size :
+       {Size{1, 1}, {13, 7}, {45, 30}, {90, 60}, {101, 77}, {135, 90}, {640, 300}}) {
     pictures.emplace_back(PixelFormat::kRgb, size, false);
   }
   using enum Interpolation;

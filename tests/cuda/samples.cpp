@@ -117,6 +117,7 @@ void movement(Sketch& s) {
                   s.add(op::Transpose{{2, 0, 1}}, {s.add(op::Reshape{{8, 4, 30}}, {turned})}),
                   s.add(op::Concat{2}, {x, x}), s.add(op::Gather{1}, {x, s.whole({2, 3}, -8, 8)}),
                   s.add(op::GatherElements{3}, {x, s.whole({2, 6, 5, 3}, -16, 15)})});
+  s.show(op::Transpose{{0, 3, 1, 2}}, {s.add(op::Concat{3}, {s.channels(x, 1, 3), x})});
   s.show(op::ScatterElements{1}, {x, s.whole({2, 9, 5, 16}, -6, 5), s.input({2, 9, 5, 16})});
 }
 

@@ -33,6 +33,11 @@ const std::vector<Case>& cases() {
       {"yolov5n-fp16"},
       {"yunet-n"},
       {"yolov8n-int8", {.score = 0.1F, .iou = 0.8F, .swapped = 0.1F}},
+      {"yolo-fastest-1.1", {}, "cuda"},
+      {"yolox-nano", {}, "cuda"},
+      {"yolov5n-fp16", {}, "cuda"},
+      {"yunet-n", {}, "cuda"},
+      {"yolov8n-int8", {.score = 0.1F, .iou = 0.8F, .swapped = 0.1F}, "cuda"},
   };
   return kCases;
 }

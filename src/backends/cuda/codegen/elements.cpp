@@ -17,28 +17,48 @@ constexpr double kLeastSaving = 0.2;
 struct Part {
   ValueId source;
   ValueId target;
+  std::vector<int> order;  ///< Axis i of the target is axis order[i] of the source.
+  Shape shape;             ///< In the target's order.
   int axis = 0;
   int64_t start = 0;
 
-  std::string statement(KernelWriter& writer, const Index& index, Lanes lanes) const {
+  std::string statement(KernelWriter& writer, Lanes lanes) const {
+    const Index index = parameters(static_cast<int>(shape.size()));
+    Index turned = index;
+    for (std::size_t i = 0; i < order.size(); ++i) turned[order[i]] = index[i];
     const std::string vector =
-        source == target ? writer.compute(source, index, lanes) : writer.read(source, index, lanes);
-    return writer.write_part(target, axis, start, source, index, lanes, vector) + ";";
+        source == target ? writer.compute(source, index, lanes)
+                         : writer.read(source, turned,
+                                       lanes.axis < 0 ? lanes : lanes.moved_to(order[lanes.axis]));
+    return writer.write_part(target, axis, start, row_length(shape), index, lanes, vector) + ";";
   }
 };
 
+/// The parts of a Concat each get the lanes that suit them, even where it is transposed on its way
+/// out, as a head's boxes and scores are.
 std::vector<Part> parts_of(const TaskContext& c) {
-  const Node& node = c.node();
-  const auto* concat = node.as<op::Concat>();
-  if (concat == nullptr) return {{node.output(), node.output()}};
+  const ValueId target = c.node().output();
+  const Node* node = &c.node();
+  std::vector<int> order(c.graph.shape(target).size());
+  std::iota(order.begin(), order.end(), 0);
+  if (const auto* transpose = node->as<op::Transpose>();
+      transpose != nullptr && !c.layout.places[node->inputs[0]].is_stored) {
+    order = transpose->order;
+    node = c.graph.producer(node->inputs[0]);
+  }
+  const auto* concat = node->as<op::Concat>();
+  if (concat == nullptr) return {{target, target, {}, c.graph.shape(target)}};
+
+  const int axis = static_cast<int>(std::ranges::find(order, concat->axis) - order.begin());
   std::vector<Part> parts;
   int64_t start = 0;
-  for (int i = 0; i < std::ssize(node.inputs); ++i) {
-    const int64_t extent = c.graph.shape(node.inputs[i])[concat->axis];
-    if (extent > 0 && !c.storage.is_in_place(c.graph, node, i)) {
-      parts.push_back({node.inputs[i], node.output(), concat->axis, start});
+  for (int i = 0; i < std::ssize(node->inputs); ++i) {
+    Shape shape = c.graph.shape(target);
+    shape[axis] = c.graph.shape(node->inputs[i])[concat->axis];
+    if (shape[axis] > 0 && (node != &c.node() || !c.storage.is_in_place(c.graph, *node, i))) {
+      parts.push_back({node->inputs[i], target, order, shape, axis, start});
     }
-    start += extent;
+    start += shape[axis];
   }
   return parts;
 }
@@ -56,14 +76,14 @@ std::vector<Lanes> possible_lanes(const Shape& shape) {
 
 /// The lanes that take the fewest memory instructions, found by writing the part with each.
 Lanes choose_lanes(const TaskContext& c, const Part& part) {
-  const Shape& shape = c.graph.shape(part.source);
+  const Shape& shape = part.shape;
   const int rank = static_cast<int>(shape.size());
   const Place& place = c.layout.places[part.target];
   if (place.is_padded && place.row_stride <= 8) return lanes_along(rank - 1, shape.back());
 
   const auto cost_of = [&](Lanes lanes) {
     KernelWriter trial = c.writer();
-    part.statement(trial, parameters(rank), lanes);
+    part.statement(trial, lanes);
     return trial.cost() / static_cast<double>(lanes.width);
   };
   Lanes best;
@@ -118,10 +138,8 @@ std::vector<GeneratedKernel> generate_elements(const TaskContext& c) {
     KernelWriter writer = c.writer();
     ElementKernel kernel(writer);
     for (std::size_t i = first; i < std::min(first + kPartsInKernel, parts.size()); ++i) {
-      const TensorType& type = c.graph.type(parts[i].source);
       const Lanes lanes = choose_lanes(c, parts[i]);
-      kernel.add_loop(type.shape, lanes,
-                      parts[i].statement(writer, parameters(type.rank()), lanes));
+      kernel.add_loop(parts[i].shape, lanes, parts[i].statement(writer, lanes));
     }
     kernels.push_back(std::move(kernel).finish("elements"));
   }

@@ -121,10 +121,10 @@ std::optional<std::string> KernelWriter::uniform_constant(ValueId id) const {
 
 std::string KernelWriter::write(ValueId id, const Index& index, Lanes lanes,
                                 const std::string& vector) {
-  return write_part(id, 0, 0, id, index, lanes, vector);
+  return write_part(id, 0, 0, row_length(shape(id)), index, lanes, vector);
 }
 
-std::string KernelWriter::write_part(ValueId id, int axis, int64_t start, ValueId part,
+std::string KernelWriter::write_part(ValueId id, int axis, int64_t start, int64_t columns,
                                      const Index& index, Lanes lanes, const std::string& vector) {
   const Place& place = layout_.places[id];
   const int last = graph_.type(id).rank() - 1;
@@ -134,10 +134,8 @@ std::string KernelWriter::write_part(ValueId id, int axis, int64_t start, ValueI
   }
   const int64_t shift = start == 0 ? 0 : start * strides_of(shape(id), place)[axis];
   const Footprint at = locate(id, index, lanes, shift);
-  kernel_.accesses.push_back({.value = id,
-                              .writes = true,
-                              .first_column = axis == last ? start : 0,
-                              .columns = row_length(shape(part))});
+  kernel_.accesses.push_back(
+      {.value = id, .writes = true, .first_column = axis == last ? start : 0, .columns = columns});
   cost_ += kStoreCost * static_cast<double>(lanes.width) / static_cast<double>(at.chunk);
   return fmt::format("store<{}, {}, {}>({}, {})", lanes.width, at.chunk, at.lane_stride, at.pointer,
                      vector);

@@ -64,8 +64,8 @@ class KernelWriter {
   std::string read_broadcast(ValueId id, Index index, Lanes lanes = {});
   /// An expression that stores `vector`.
   std::string write(ValueId id, const Index& index, Lanes lanes, const std::string& vector);
-  /// The same for the part of a value that starts at `start` along `axis` and has `part`'s shape.
-  std::string write_part(ValueId id, int axis, int64_t start, ValueId part, const Index& index,
+  /// The same for the part of a value that starts at `start` along `axis` and has so many columns.
+  std::string write_part(ValueId id, int axis, int64_t start, int64_t columns, const Index& index,
                          Lanes lanes, const std::string& vector);
   /// An expression for the address of this image's scratch memory.
   std::string scratch(std::size_t bytes);

@@ -1,7 +1,5 @@
 #include "backends/cuda/pipeline/batch.hpp"
 
-#include "backends/cuda/pipeline/preprocess.hpp"
-
 namespace besra::cuda {
 namespace {
 
@@ -75,7 +73,7 @@ LaunchGraph Batch::make_graph(Kernels& kernels) const {
   return {kernels, launches, after};
 }
 
-void Batch::enqueue(std::span<const PlacedImage> images, const Selection& selection,
+void Batch::enqueue(std::span<const DeviceImage> images, const Selection& selection,
                     const std::optional<DeviceDetections>& results, const Stream& stream) {
   std::vector<ImageParameters> parameters;
   parameters.reserve(images.size());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/cuda/pipeline/decoder.hpp"
+#include "backends/cuda/pipeline/preprocess.hpp"
 #include "backends/cuda/run/network.hpp"
 #include "image/placed_image.hpp"
 
@@ -14,8 +15,8 @@ class Batch {
   /// `source` must outlive this.
   Batch(Gpu& gpu, const DetectionGraph& source, int room, Tuning tuning, const Stream& stream);
 
-  /// The images are in the device's memory. Without `results`, read() gives the detections.
-  void enqueue(std::span<const PlacedImage> images, const Selection& selection,
+  /// Without `results`, read() gives the detections.
+  void enqueue(std::span<const DeviceImage> images, const Selection& selection,
                const std::optional<DeviceDetections>& results, const Stream& stream);
   /// Once the run has ended. Returns false if it must be repeated, with the room that was made.
   bool read(const Selection& selection, std::span<Detections> results, const Stream& stream);

@@ -28,6 +28,7 @@ struct ImageParameters {
   int first_row;
   ResizedAxis columns;
   ResizedAxis rows;
+  int gathered_taps;  ///< As in DeviceImage.
   int left;
   int top;
   float scale[3];

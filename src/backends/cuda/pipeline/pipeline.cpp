@@ -45,7 +45,7 @@ class CudaPipeline : public Pipeline {
     }
     in_parts(images, [&](Batch& batch, std::span<const PlacedImage> part, std::size_t first) {
       Stopwatch stopwatch;
-      const std::vector<PlacedImage> views = staging_.upload(part, stream_);
+      const std::vector<DeviceImage> views = staging_.upload(part, stream_);
       times.preprocess += stopwatch.lap();
       do {
         order_.add(stream_, [&] { batch.enqueue(views, selection, std::nullopt, stream_); });
@@ -72,8 +72,10 @@ class CudaPipeline : public Pipeline {
     check_reachable(results.class_ids, "the array of class ids");
     const Stream callers(static_cast<CUstream>(stream));
     in_parts(images, [&](Batch& batch, std::span<const PlacedImage> part, std::size_t first) {
+      std::vector<DeviceImage> views;
+      for (const PlacedImage& image : part) views.push_back({image});
       order_.add(callers,
-                 [&] { batch.enqueue(part, selection, from_image(results, first), callers); });
+                 [&] { batch.enqueue(views, selection, from_image(results, first), callers); });
     });
   }
 

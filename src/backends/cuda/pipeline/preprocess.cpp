@@ -42,8 +42,8 @@ bool is_yuv(PixelFormat format) {
 
 }  // namespace
 
-ImageParameters describe_image(const PlacedImage& placed) {
-  const auto& [image, preprocess, placement] = placed;
+ImageParameters describe_image(const DeviceImage& placed) {
+  const auto& [image, preprocess, placement] = static_cast<const PlacedImage&>(placed);
   ImageParameters result{};
   std::ranges::copy(sample_grids(image), result.samples);
   result.matrix = yuv_matrix(image.color_space);
@@ -55,6 +55,7 @@ ImageParameters describe_image(const PlacedImage& placed) {
       resized_axis(preprocess.interpolation, placement.source.width, placement.resized.width);
   result.rows =
       resized_axis(preprocess.interpolation, placement.source.height, placement.resized.height);
+  result.gathered_taps = placed.gathered_taps;
   result.left = placement.left;
   result.top = placement.top;
   for (int c = 0; c < 3; ++c) {

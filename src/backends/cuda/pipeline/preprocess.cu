@@ -12,7 +12,6 @@ inline int clamped(int x, int highest) { return min(max(x, 0), highest); }
 
 inline Pixel read_pixel(const ImageParameters& image, int x, int y) {
   x = image.first_column + clamped(x, image.columns.source - 1);
-  y = image.first_row + clamped(y, image.rows.source - 1);
   auto levels = each<int, 3>([&](int c) {
     const SampleGrid& grid = image.samples[c];
     return grid.first[(y >> grid.y_shift) * grid.pitch + (x >> grid.x_shift) * grid.step];
@@ -68,16 +67,22 @@ class Column {
 inline Pixel resized_pixel(const ImageParameters& image, int x, int y) {
   const Column column(image, x);
   const PositionTaps taps(kInterpolation, image.rows, y);
+  const auto at_tap = [&](int t) {
+    return column.at(image.gathered_taps > 0
+                         ? y * image.gathered_taps + t
+                         : image.first_row + clamped(taps.first() + t, image.rows.source - 1));
+  };
   if constexpr (kInterpolation == Interpolation::kBilinear) {
-    const Pixel upper = column.at(taps.first());
-    const Pixel lower = taps.weight(1) == 0 ? upper : column.at(taps.first() + 1);
+    const Pixel upper = at_tap(0);
+    const Pixel lower = taps.weight(1) == 0 ? upper : at_tap(1);
     return each<int, kChannels>(
         [&](int c) { return down_bilinear(upper[c], taps.weight(0), lower[c], taps.weight(1)); });
   } else {
     auto sums = splat<int, kChannels>(0);
     for (int t = 0; t < image.rows.taps; ++t) {
       const int weight = taps.weight(t);
-      const Pixel pixel = column.at(taps.first() + t);
+      if (weight == 0) continue;
+      const Pixel pixel = at_tap(t);
       sums = each<int, kChannels>([&](int c) { return sums[c] + weight * pixel[c]; });
     }
     return each<int, kChannels>([&](int c) { return down(sums[c]); });

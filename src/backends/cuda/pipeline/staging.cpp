@@ -1,9 +1,11 @@
 #include "backends/cuda/pipeline/staging.hpp"
 
 #include <cstring>
+#include <numeric>
 
 #include "core/tensor.hpp"
 #include "image/pixel_format.hpp"
+#include "image/sampling.hpp"
 
 namespace besra::cuda {
 namespace {
@@ -13,63 +15,91 @@ constexpr int kMostThreads = 4;
 /// One piece crosses the bus while the next is copied.
 constexpr int kPieceBytes = 1 << 20;
 
-std::size_t bytes_of(PlaneExtent extent) {
-  return round_up(int64_t{extent.row_bytes} * extent.rows, 256);
+/// The rows that resizing reads, if those are fewer than all: a third, from 1080 rows to 360.
+std::vector<int> gather_rows(DeviceImage& image) {
+  const Placement& placement = image.placement;
+  const int height = placement.source.height;
+  if (plane_count(image.view.format) > 1 || placement.resized.height >= height ||
+      image.preprocess.interpolation == Interpolation::kAntialias) {
+    return {};
+  }
+  Taps taps;
+  make_taps(image.preprocess.interpolation, height, placement.resized.height, taps);
+  int used = 0;
+  for (int i = 0; i < std::ssize(taps.weights); ++i) {
+    if (taps.weights[i] != 0) used = std::max(used, i % taps.count + 1);
+  }
+  if (used * placement.resized.height >= height) return {};
+  image.gathered_taps = used;
+  std::vector<int> rows;
+  for (const int first : taps.first) {
+    for (int t = 0; t < used; ++t) {
+      rows.push_back(image.view.height - height + std::clamp(first + t, 0, height - 1));
+    }
+  }
+  return rows;
 }
 
 }  // namespace
 
-std::vector<PlacedImage> Staging::upload(std::span<const PlacedImage> images,
+std::vector<DeviceImage> Staging::upload(std::span<const PlacedImage> images,
                                          const Stream& stream) {
+  std::vector<DeviceImage> result;
+  result.reserve(images.size());
+  std::vector<Rows> planes;
   std::size_t bytes = 0;
   for (const PlacedImage& placed : images) {
-    const ImageView& image = placed.view;
-    for (int plane = 0; !image.on_device && plane < plane_count(image.format); ++plane) {
-      bytes += bytes_of(plane_extent(image, plane));
+    DeviceImage& image = result.emplace_back(DeviceImage{placed});
+    if (std::exchange(image.view.on_device, true)) continue;
+    for (int plane = 0; plane < plane_count(image.view.format); ++plane) {
+      const PlaneExtent extent = plane_extent(image.view, plane);
+      Rows rows{&image.view.planes[plane], static_cast<std::size_t>(extent.row_bytes),
+                gather_rows(image)};
+      if (rows.numbers.empty()) {
+        rows.numbers.resize(extent.rows);
+        std::iota(rows.numbers.begin(), rows.numbers.end(), 0);
+      }
+      bytes += rows.numbers.size() * rows.row_bytes;
+      planes.push_back(std::move(rows));
     }
   }
-  if (bytes > on_device_.size()) {
-    on_device_ = {};
-    on_host_ = {};
-    on_host_ = PinnedMemory(bytes + bytes / 4);
-    on_device_ = DeviceMemory(on_host_.size());
+  reserve(bytes);
+  std::size_t offset = 0;
+  for (const Rows& rows : planes) {
+    upload_rows(rows, offset, stream);
+    *rows.plane = {as_pointer<std::uint8_t>(on_device_.address() + offset),
+                   static_cast<std::ptrdiff_t>(rows.row_bytes)};
+    offset += rows.numbers.size() * rows.row_bytes;
   }
-  if (bytes > 0 && !pool_) {
+  return result;
+}
+
+void Staging::reserve(std::size_t bytes) {
+  if (bytes <= on_device_.size()) return;
+  if (!pool_) {
     pool_ = std::make_unique<ThreadPool>(
         std::min(threads_ > 0 ? threads_ : available_cores(), kMostThreads));
   }
-
-  std::vector<PlacedImage> views(images.begin(), images.end());
-  std::size_t offset = 0;
-  for (PlacedImage& placed : views) {
-    ImageView& view = placed.view;
-    for (int plane = 0; !view.on_device && plane < plane_count(view.format); ++plane) {
-      view.planes[plane] = upload_plane(view, plane, offset, stream);
-    }
-    view.on_device = true;
-  }
-  return views;
+  on_device_ = {};
+  on_host_ = {};
+  on_host_ = PinnedMemory(bytes + bytes / 4);
+  on_device_ = DeviceMemory(on_host_.size());
 }
 
-ImageView::Plane Staging::upload_plane(const ImageView& image, int plane, std::size_t& offset,
-                                       const Stream& stream) {
-  const PlaneExtent extent = plane_extent(image, plane);
-  const std::size_t row_bytes = extent.row_bytes;
-  const std::size_t start = std::exchange(offset, offset + bytes_of(extent));
-  const int step = std::max(kPieceBytes / extent.row_bytes, 1);
-  for (int first = 0; first < extent.rows; first += step) {
-    const int rows = std::min(step, extent.rows - first);
-    const std::size_t at = start + first * row_bytes;
+void Staging::upload_rows(const Rows& rows, std::size_t offset, const Stream& stream) {
+  const std::size_t step = std::max<std::size_t>(kPieceBytes / rows.row_bytes, 1);
+  for (std::size_t first = 0; first < rows.numbers.size(); first += step) {
+    const std::size_t count = std::min(step, rows.numbers.size() - first);
+    const std::size_t at = offset + first * rows.row_bytes;
     const int bands = pool_->size();
     pool_->parallel_for(bands, [&](int64_t band, int) {
-      for (auto row = rows * band / bands; row < rows * (band + 1) / bands; ++row) {
-        std::memcpy(on_host_.data() + at + row * row_bytes,
-                    plane_row(image, plane, first + static_cast<int>(row)), row_bytes);
+      for (std::size_t i = count * band / bands; i < count * (band + 1) / bands; ++i) {
+        std::memcpy(on_host_.data() + at + i * rows.row_bytes,
+                    rows.plane->data + rows.numbers[first + i] * rows.plane->pitch, rows.row_bytes);
       }
     });
-    stream.upload(on_device_.address() + at, {on_host_.data() + at, rows * row_bytes});
+    stream.upload(on_device_.address() + at, {on_host_.data() + at, count * rows.row_bytes});
   }
-  return {as_pointer<std::uint8_t>(on_device_.address() + start), extent.row_bytes};
 }
 
 }  // namespace besra::cuda

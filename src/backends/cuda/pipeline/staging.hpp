@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "backends/cuda/driver/device.hpp"
+#include "backends/cuda/pipeline/preprocess.hpp"
 #include "core/thread_pool.hpp"
-#include "image/placed_image.hpp"
 
 namespace besra::cuda {
 
@@ -16,12 +16,18 @@ class Staging {
 
   /// The resolved() images as they will be on the device once `stream` gets there. Work that reads
   /// those of the last call must have ended.
-  std::vector<PlacedImage> upload(std::span<const PlacedImage> images, const Stream& stream);
+  std::vector<DeviceImage> upload(std::span<const PlacedImage> images, const Stream& stream);
 
  private:
-  /// Returns the plane on the device, and moves `offset` past it.
-  ImageView::Plane upload_plane(const ImageView& image, int plane, std::size_t& offset,
-                                const Stream& stream);
+  /// Some rows of a plane on the host, in the order that they take on the device.
+  struct Rows {
+    ImageView::Plane* plane;
+    std::size_t row_bytes;
+    std::vector<int> numbers;
+  };
+
+  void reserve(std::size_t bytes);
+  void upload_rows(const Rows& rows, std::size_t offset, const Stream& stream);
 
   int threads_;
   std::unique_ptr<ThreadPool> pool_;

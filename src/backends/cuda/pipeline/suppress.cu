@@ -3,31 +3,21 @@
 // their number, and the work ends as soon as there are enough detections.
 
 #include "backends/cuda/kernels/select.cuh"
-#include "backends/cuda/pipeline/parameters.cuh"
+#include "backends/cuda/pipeline/rivals.cuh"
 
 namespace besra::cuda {
 
 constexpr u32 kRound = kSuppressThreads;
 
-/// A box that drops the later ones of its group that it overlaps.
-struct Rival {
-  float x1, y1, x2, y2, angle;
-  int group;
-  Outline outline() const { return {x1, y1, x2, y2, angle}; }
-};
-
 struct SharedState {
+  CallParameters call;
   u64 keys[kRound];
-  Rival rivals[kRound];
+  RivalList rivals;
   u32 rivals_before[kRound / 32 + 1];  ///< Each warp's first place in `rivals`.
   u32 gathered;
   u32 kept;
   bool truncated;
 };
-
-__noinline__ float any_overlap(OverlapRule rule, Outline a, Outline b) {
-  return overlap_of(rule, a, b);
-}
 
 inline u32 lanes_before() { return (1U << threadIdx.x % 32) - 1; }
 
@@ -40,11 +30,34 @@ inline u32 take_number(u32* counters, int slot, bool takes_part) {
   return number;
 }
 
+/// A bitonic sort with a key for each thread. Those past `count` must be zero.
+inline void sort_best_first(u64 (&keys)[kRound], u32 count) {
+  u64 key = keys[threadIdx.x];
+  const bool has_keys = threadIdx.x / 32 * 32 < 2 * count;
+  for (u32 run = 2; run / 2 < count; run *= 2) {
+    for (u32 distance = run / 2; distance > 0; distance /= 2) {
+      u64 other = 0;
+      if (distance >= 32) {
+        keys[threadIdx.x] = key;
+        __syncthreads();
+        other = keys[threadIdx.x ^ distance];
+        __syncthreads();
+      } else if (has_keys) {
+        other = __shfl_xor_sync(kWholeWarp, key, distance);
+      }
+      const bool wants_better = ((threadIdx.x & run) == 0) == ((threadIdx.x & distance) == 0);
+      if ((other > key) == wants_better) key = other;
+    }
+  }
+  keys[threadIdx.x] = key;
+  __syncthreads();
+}
+
 class Suppression {
  public:
   Suppression(const DecoderArguments& head, SharedState& shared)
       : head_(head),
-        call_(*head.call),
+        call_(shared.call),
         image_(head.images[blockIdx.x]),
         rule_(image_.rule),
         read_{head.outputs + blockIdx.x * head.output_count},
@@ -89,21 +102,7 @@ class Suppression {
         shared_.keys[atomicAdd(&shared_.gathered, 1U)] = key;
     }
     __syncthreads();
-    // A bitonic sort, best first.
-    for (u32 run = 2; run / 2 < count; run *= 2) {
-      for (u32 distance = run / 2; distance > 0; distance /= 2) {
-        const u32 other = threadIdx.x ^ distance;
-        if (other > threadIdx.x) {
-          const u64 a = shared_.keys[threadIdx.x];
-          const u64 b = shared_.keys[other];
-          if ((threadIdx.x & run) == 0 ? a < b : a > b) {
-            shared_.keys[threadIdx.x] = b;
-            shared_.keys[other] = a;
-          }
-        }
-        __syncthreads();
-      }
-    }
+    sort_best_first(shared_.keys, count);
   }
 
   CandidateReader<FloatOutputs> reader_of(const Candidate& candidate) const {
@@ -124,28 +123,22 @@ class Suppression {
   }
 
   Rival as_rival(const Candidate& candidate) const {
-    const Outline& box = candidate.outline;
-    const int group = call_.grouping == CallParameters::kByClass ? candidate.class_id : 0;
-    return {box.x1, box.y1, box.x2, box.y2, box.angle, group};
+    return {candidate.outline, call_.grouping == CallParameters::kByClass ? candidate.class_id : 0};
   }
 
-  bool is_hit_by(const Rival& rival) const {
-    if (rival.group != self_.group) return false;
-    const float overlap = rule_.measure == Overlap::kIou
-                              ? upright_iou(rival.outline(), self_.outline())
-                              : any_overlap(rule_, rival.outline(), self_.outline());
-    return overlap > iou_;
+  __forceinline__ void meet_rivals(u32 first, u32 end) {
+    for (; first < end && !is_dropped_; first += 32) {
+      is_dropped_ =
+          shared_.rivals.find_hits(first, min(end - first, 32U), self_, rule_, iou_, false);
+    }
   }
 
-  void meet_rivals(u32 first, u32 end) {
-    for (u32 i = first; i < end && !is_dropped_; ++i) is_dropped_ = is_hit_by(shared_.rivals[i]);
-  }
-
-  void meet_earlier_rounds() {
+  __forceinline__ void meet_earlier_rounds() {
     for (u32 first = 0; first < earlier_count_; first += kRound) {
       const u32 count = min(kRound, earlier_count_ - first);
       if (threadIdx.x < count) {
-        shared_.rivals[threadIdx.x] = as_rival(candidate_of(earlier_rivals_[first + threadIdx.x]));
+        shared_.rivals.set(threadIdx.x,
+                           as_rival(candidate_of(earlier_rivals_[first + threadIdx.x])));
       }
       __syncthreads();
       meet_rivals(0, count);
@@ -153,16 +146,16 @@ class Suppression {
     }
   }
 
-  /// Which of the `lanes` of this warp come before this thread and overlap it.
-  u32 find_hits_in_warp(u32 lanes) const {
-    u32 hits = 0;
-    for (; lanes != 0; lanes &= lanes - 1) {
-      const int lane = __ffs(lanes) - 1;
-      const auto from_lane = [&](auto own) { return __shfl_sync(kWholeWarp, own, lane); };
-      const Rival rival{from_lane(self_.x1), from_lane(self_.y1),    from_lane(self_.x2),
-                        from_lane(self_.y2), from_lane(self_.angle), from_lane(self_.group)};
-      if (lane < threadIdx.x % 32 && !is_dropped_ && is_hit_by(rival)) hits |= 1U << lane;
-    }
+  /// Which of the earlier lanes of this warp overlap this thread's box.
+  __forceinline__ u32 find_hits_in_warp() const {
+    if (call_.grouping == CallParameters::kNoNms) return 0;
+    const u32 lane = threadIdx.x % 32;
+    shared_.rivals.set(threadIdx.x, self_);
+    __syncwarp();
+    const u32 hits =
+        is_dropped_ ? 0
+                    : shared_.rivals.find_hits(threadIdx.x - lane, lane, self_, rule_, iou_, true);
+    __syncthreads();
     return hits;
   }
 
@@ -178,9 +171,7 @@ class Suppression {
     self_ = as_rival(own);
     is_dropped_ = !is_active;
     meet_earlier_rounds();
-    const bool may_be_rival = call_.grouping != CallParameters::kNoNms && is_active &&
-                              (!is_dropped_ || rule_.measure == Overlap::kProbabilistic);
-    const u32 hits = find_hits_in_warp(__ballot_sync(kWholeWarp, may_be_rival));
+    const u32 hits = find_hits_in_warp();
 
     // Each warp in turn settles its own candidates, and the later ones then meet its rivals.
     const u32 warp = threadIdx.x / 32;
@@ -216,7 +207,7 @@ class Suppression {
     const u32 rivals_before = shared_.rivals_before[threadIdx.x / 32];
     if ((rivals & own_lane) != 0) {
       verdict.rival_place = rivals_before + __popc(rivals & lanes_before());
-      shared_.rivals[verdict.rival_place] = self_;
+      shared_.rivals.set(verdict.rival_place, self_);
     }
 
     bool is_kept = enters && !is_dropped_ && (hits & rivals) == 0;
@@ -247,9 +238,11 @@ class Suppression {
   u32 choose_rivals(bool enters, u32 hits) const {
     if (call_.grouping == CallParameters::kNoNms) return 0;
     if (rule_.measure == Overlap::kProbabilistic) return __ballot_sync(kWholeWarp, enters);
-    u32 alive = __ballot_sync(kWholeWarp, enters && !is_dropped_);
-    for (u32 left = alive; left != 0; left &= alive & (left - 1)) {
-      alive &= ~__ballot_sync(kWholeWarp, (hits & left & -left) != 0);
+    // Each pass settles at least one more lane, and most often all of them.
+    u32 alive = 0;
+    for (u32 before = ~alive; alive != before;) {
+      before = alive;
+      alive = __ballot_sync(kWholeWarp, enters && !is_dropped_ && (hits & alive) == 0);
     }
     return alive;
   }
@@ -289,7 +282,7 @@ class Suppression {
   }
 
   const DecoderArguments& head_;
-  const CallParameters call_;
+  const CallParameters& call_;
   const ImageParameters& image_;
   const OverlapRule rule_;
   const FloatOutputs read_;
@@ -308,10 +301,11 @@ class Suppression {
 extern "C" __global__ void __launch_bounds__(kSuppressThreads)
     suppress(const DecoderArguments head) {
   __shared__ SharedState shared;
+  if (threadIdx.x == 0) shared.call = *head.call;
+  __syncthreads();
   Suppression suppression(head, shared);
-  const bool has_image = blockIdx.x < head.call->images;
   await_inputs();
-  if (has_image) suppression.run();
+  if (blockIdx.x < shared.call.images) suppression.run();
 }
 
 }  // namespace besra::cuda

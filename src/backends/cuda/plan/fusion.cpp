@@ -11,6 +11,8 @@ constexpr int kMostCopies = 12;
 constexpr int kDeepestFormula = 48;
 constexpr std::size_t kMostBranches = 16;
 
+constexpr double kTopKPasses = 5;
+
 template <class... Ops>
 bool is_one_of(const Node& node) {
   return (... || (node.as<Ops>() != nullptr));
@@ -171,6 +173,7 @@ class Fuser {
   double reads(const Node& node, Task::Method method, int index) const {
     if (method == Task::kAttention && !is_one_of<op::MatMul>(node)) method = Task::kFormula;
     if (method == Task::kPoolChain || is_one_of<op::Concat, op::Pad, op::Reduce>(node)) return 1;
+    if (method == Task::kTopK) return kTopKPasses;
     if (method != Task::kFormula) return 2;
     const int64_t input_size = std::max<int64_t>(graph_.type(node.inputs[index]).size(), 1);
     return taps(node, index) * static_cast<double>(graph_.type(node.output()).size()) /

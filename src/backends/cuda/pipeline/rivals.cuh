@@ -1,0 +1,71 @@
+#pragma once
+
+// The comparisons of NMS: one thread's box against a block's list of better ones.
+
+#include "backends/cuda/kernels/values.cuh"
+#include "backends/cuda/pipeline/parameters.cuh"
+
+namespace besra::cuda {
+
+/// A box, which may drop the later ones of its group.
+struct Rival {
+  Outline box;
+  int group = 0;
+};
+
+/// In shared memory.
+class RivalList {
+ public:
+  void set(u32 place, const Rival& rival) {
+    const Outline& box = rival.box;
+    corners_[place] = {box.x1, box.y1, box.x2, box.y2};
+    angles_[place] = box.angle;
+    groups_[place] = rival.group;
+  }
+
+  /// Bit i says whether rival first + i overlaps `own` by more than `iou`, for up to 32 rivals.
+  /// Unless `wants_all`, it is content with one.
+  __forceinline__ u32 find_hits(u32 first, u32 count, const Rival& own, const OverlapRule& rule,
+                                float iou, bool wants_all) const {
+    // A first look without branches or divisions, whose loads overlap, clears nearly all.
+    const bool is_below_iou = rule.measure == Overlap::kIou || rule.measure == Overlap::kDiou;
+    u32 suspects = 0;
+#pragma unroll 4
+    for (u32 i = 0; i < count; ++i) {
+      const bool is_near = may_overlap(corners_[first + i], own.box, iou) | !is_below_iou;
+      suspects |= static_cast<u32>(is_near & (groups_[first + i] == own.group)) << i;
+    }
+    u32 hits = 0;
+    for (; suspects != 0 && (wants_all || hits == 0); suspects &= suspects - 1) {
+      const u32 i = __ffs(suspects) - 1;
+      const Corners at = corners_[first + i];
+      const Outline box{at.x1, at.y1, at.x2, at.y2, angles_[first + i]};
+      const float overlap = rule.measure == Overlap::kIou ? upright_iou(box, own.box)
+                                                          : any_overlap(rule, box, own.box);
+      if (overlap > iou) hits |= 1U << i;
+    }
+    return hits;
+  }
+
+ private:
+  struct alignas(16) Corners {
+    float x1, y1, x2, y2;
+  };
+
+  static bool may_overlap(Corners a, const Outline& b, float iou) {
+    const float width = fmaxf(fminf(a.x2, b.x2) - fmaxf(a.x1, b.x1), 0);
+    const float height = fminf(a.y2, b.y2) - fmaxf(a.y1, b.y1);
+    const float areas = fmaf(a.x2 - a.x1, a.y2 - a.y1, (b.x2 - b.x1) * (b.y2 - b.y1));
+    return width * height > areas * (0.999F * iou / (1 + iou));
+  }
+
+  static __noinline__ float any_overlap(OverlapRule rule, Outline a, Outline b) {
+    return overlap_of(rule, a, b);
+  }
+
+  Corners corners_[kSuppressThreads];
+  float angles_[kSuppressThreads];
+  int groups_[kSuppressThreads];
+};
+
+}  // namespace besra::cuda
