@@ -72,7 +72,7 @@ void measure(const fs::path& path, const Image& image, int batch) {
   // The same steps as in the detector's graph, without those before and after them.
   const Size size = place(*detector.model().preprocess, {image.width(), image.height()}).input;
   const LoadedNetwork network(
-      gpu, plan_detection(make_detection_graph(detector.model(), size), true, batch),
+      gpu, plan_detection(make_detection_graph(detector.model(), size), gpu.plan_options(batch)),
       Tuning::kGuess, stream);
   const LaunchGraph bare(gpu.kernels, network.launches(), network.plan().after);
 

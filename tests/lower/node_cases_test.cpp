@@ -1,6 +1,7 @@
 // Runs folders of ONNX's own test cases: a model, its inputs and the outputs that it must give.
 #include <cstdlib>
 
+#include "backends/registry/registry.hpp"
 #include "formats/onnx/onnx.hpp"
 #include "runtime/network_runner.hpp"
 #include "support/files.hpp"
@@ -8,6 +9,8 @@
 
 namespace besra {
 namespace {
+
+constexpr const char* kDistribution = "/usr/share/libonnx-testdata/data/node";
 
 // The tolerances of ONNX's own runner.
 constexpr double kAbsolute = 1e-7;
@@ -68,38 +71,41 @@ NodeCase with_one_input(NodeCase given) {
   return given;
 }
 
-testing::AssertionResult passes(const NodeCase& node_case, const std::string& backend) {
+testing::AssertionResult passes(const NodeCase& node_case, const Options& options) {
   std::vector<Tensor> outputs;
-  NetworkRunner("case", node_case.network, {.backend = backend, .threads = 1})
-      .run(node_case.inputs, outputs);
+  NetworkRunner("case", node_case.network, options).run(node_case.inputs, outputs);
   if (outputs.size() != node_case.outputs.size()) {
     return testing::AssertionFailure() << "gives " << outputs.size() << " outputs";
   }
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const double relative = outputs[i].dtype() == DType::kBF16 ? kRelativeBfloat : kRelative;
     auto close = test::all_close(outputs[i], node_case.outputs[i], kAbsolute, relative);
-    if (!close) return close << " in output " << i << " on the back end '" << backend << "'";
+    if (!close)
+      return close << " in output " << i << " on the back end '" << options.backend << "'";
   }
   return testing::AssertionSuccess();
 }
 
-testing::AssertionResult passes_everywhere(const NodeCase& given) {
+testing::AssertionResult passes_everywhere(const NodeCase& given, std::span<const Options> places) {
   for (const NodeCase& node_case : {given, with_one_input(given)}) {
-    for (const char* backend : {"reference", ""}) {
-      if (auto result = passes(node_case, backend); !result) return result;
+    for (const Options& options : places) {
+      if (auto result = passes(node_case, options); !result) return result;
     }
   }
   return testing::AssertionSuccess();
 }
 
+const std::vector<Options> kOnCpu{{.backend = "reference"}, {.threads = 1}};
+
 /// Returns how many of the cases in `folder` pass.
-int run_cases(const fs::path& folder, bool (*skips)(const fs::path&) = nullptr) {
+int run_cases(const fs::path& folder, bool (*skips)(const fs::path&) = nullptr,
+              const std::vector<Options>& places = kOnCpu) {
   int passed = 0;
   std::map<std::string_view, int> refused;
   for (const fs::path& path : fs::directory_iterator(folder)) {
     if (skips != nullptr && skips(path.filename())) continue;
     try {
-      const testing::AssertionResult result = passes_everywhere(read_case(path));
+      const testing::AssertionResult result = passes_everywhere(read_case(path), places);
       EXPECT_TRUE(result) << path.filename();
       passed += result ? 1 : 0;
     } catch (const Error& error) {
@@ -117,8 +123,19 @@ int run_cases(const fs::path& folder, bool (*skips)(const fs::path&) = nullptr) 
   return passed;
 }
 
-TEST(NodeCases, OfTheDistribution) {
-  EXPECT_GE(run_cases("/usr/share/libonnx-testdata/data/node", is_outdated), 723);
+TEST(NodeCases, OfTheDistribution) { EXPECT_GE(run_cases(kDistribution, is_outdated), 723); }
+
+TEST(NodeCases, OnAGpu) {
+  const Options options{.device = "cuda", .precision = Precision::kFp32};
+  std::unique_ptr<Backend> keeps_the_context;
+  try {
+    keeps_the_context = make_backend(options);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kDeviceUnavailable) throw;
+    GTEST_SKIP() << "needs a GPU: " << error.what();
+  }
+  const char* folder = std::getenv("BESRA_NODE_CASES");  // NOLINT(concurrency-mt-unsafe)
+  EXPECT_GT(run_cases(folder != nullptr ? folder : kDistribution, is_outdated, {options}), 0);
 }
 
 TEST(NodeCases, OfTheSharedFolder) {
