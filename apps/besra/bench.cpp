@@ -4,6 +4,7 @@
 #include "console.hpp"
 #include "core/text.hpp"
 #include "formats/open.hpp"
+#include "heads/heads.hpp"
 #include "made_up.hpp"
 #include "runtime/image_runner.hpp"
 #include "runtime/network_runner.hpp"
@@ -15,6 +16,7 @@ namespace {
 struct Timings {
   double network_ms = 0;
   std::optional<double> end_to_end_ms;
+  std::optional<double> load_ms;
   std::vector<StepTime> steps;
 };
 
@@ -64,8 +66,7 @@ Timings time_network(const Arguments& arguments, const OpenedModel& opened, cons
   return timings;
 }
 
-double time_detector(const Arguments& arguments, OpenedModel opened, const Image& image) {
-  ImageRunner runner(std::move(opened));
+double time_detector(const Arguments& arguments, ImageRunner& runner, const Image& image) {
   const std::vector<ImageView> images(arguments.options.batch.opt, image);
   return measure(arguments, [&] {
     const Stopwatch stopwatch;
@@ -78,6 +79,7 @@ void print_json(const Timings& timings, int batch) {
   using Json = nlohmann::ordered_json;
   Json report = {{"network_ms", timings.network_ms},
                  {"end_to_end_ms", timings.end_to_end_ms ? Json(*timings.end_to_end_ms) : Json()},
+                 {"load_ms", timings.load_ms ? Json(*timings.load_ms) : Json()},
                  {"batch", batch}};
   for (const StepTime& step : timings.steps) {
     report["layers"].push_back({{"name", step.name},
@@ -105,21 +107,31 @@ void print_table(const Timings& timings, int batch) {
   };
   line("network", timings.network_ms);
   if (timings.end_to_end_ms) line("end to end", *timings.end_to_end_ms);
+  if (timings.load_ms) print(fmt::format("{:<11}{:10.3f} ms\n", "loading", *timings.load_ms));
 }
 
 }  // namespace
 
 ExitStatus bench(const Arguments& given) {
+  // First, while the process is as cold as a user's.
+  const Stopwatch loading;
   OpenedModel opened = open_model(given.model, given.options);
   Arguments arguments = given;
   arguments.options = opened.config.options;
+  const std::string head_problem =
+      with_context(opened.name, [&] { return settle(opened.model, arguments.options); });
+  std::optional<ImageRunner> detector;
+  if (head_problem.empty()) detector.emplace(opened);
+  const double load_ms = loading.milliseconds();
+
   const Image image = arguments.image.empty() ? made_up_picture() : read_image(arguments.image);
-  const Survey found = survey(opened.model, arguments.options, {image.width(), image.height()});
-  Timings timings = time_network(arguments, opened, found);
-  if (found.head_problem.empty()) {
-    timings.end_to_end_ms = time_detector(arguments, std::move(opened), image);
+  Timings timings = time_network(
+      arguments, opened, survey(opened.model, arguments.options, {image.width(), image.height()}));
+  if (detector) {
+    timings.end_to_end_ms = time_detector(arguments, *detector, image);
+    timings.load_ms = load_ms;
   } else {
-    print_message("", "timed the network alone: " + found.head_problem);
+    print_message("", "timed the network alone: " + head_problem);
   }
   (arguments.format == Format::kJson ? print_json : print_table)(timings,
                                                                  arguments.options.batch.opt);
