@@ -33,6 +33,7 @@ STANDS_ALONE = re.compile(r"HWY_TARGET_INCLUDE|^int main\(", re.MULTILINE)
 
 @dataclass
 class Unit:
+    folder: Path
     flags: str
     sources: list[Path] = field(default_factory=list)
     names: set[str] = field(default_factory=set)
@@ -57,10 +58,9 @@ def group(sources: list[Path], commands: dict[Path, str]) -> list[Unit]:
         text = source.read_text()
         names = private_names(text)
         joins = source.suffix == ".cpp" and not STANDS_ALONE.search(text)
-        fitting = (
-            u for u in units if joins and u.is_open and u.flags == flags and not u.names & names
-        )
-        unit = next(fitting, None) or Unit(flags)
+        folder = next(path for path in source.parents if (path / "CMakeLists.txt").exists())
+        alike = (u for u in units if joins and u.is_open and (u.folder, u.flags) == (folder, flags))
+        unit = next((u for u in alike if not u.names & names), None) or Unit(folder, flags)
         if not unit.sources:
             units.append(unit)
         unit.sources.append(source)
@@ -74,7 +74,10 @@ def check(unit: Unit) -> bool:
     included = [word for source in others for word in ("-include", str(source))]
     command = ["clang-tidy-19", "--quiet", str(last), "--", *shlex.split(unit.flags), *included]
     result = subprocess.run(
-        [*command, "-fno-caret-diagnostics"], check=False, text=True, capture_output=True
+        [*command, "-fno-caret-diagnostics", "-ferror-limit=0"],
+        check=False,
+        text=True,
+        capture_output=True,
     )
     if result.returncode != 0:
         print(result.stdout, result.stderr, flush=True)

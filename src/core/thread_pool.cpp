@@ -135,7 +135,7 @@ class ThreadPool::Impl {
       for (std::int64_t index = 0; (index = share.take(distance == 0)) >= 0; ++done) {
         call_(task_, index, worker);
       }
-      if (done > 0 && (unfinished_ -= done) == 0 && worker != 0) unfinished_.notify_one();
+      if (done > 0 && unfinished_.fetch_sub(done) == done && worker != 0) unfinished_.notify_one();
     }
   }
 

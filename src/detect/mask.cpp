@@ -1,5 +1,7 @@
 #include "detect/mask.hpp"
 
+#include <numeric>
+
 namespace besra {
 namespace {
 

@@ -97,7 +97,7 @@ class Evaluator {
       results_->commit();
     }
     Evaluation evaluation{paths.size(), data_.categories};
-    for (const Scorer& scorer : scorers_) evaluation.tasks.push_back(scorer.finish());
+    for (const CocoScorer& scorer : scorers_) evaluation.tasks.push_back(scorer.finish());
     return evaluation;
   }
 
@@ -111,7 +111,7 @@ class Evaluator {
     std::erase_if(found.items, [](const Detection& detection) { return detection.class_id < 0; });
     const std::vector<Object> objects = objects_in(sample, size);
     with_context(sample.image.string(), [&] {
-      for (Scorer& scorer : scorers_) scorer.add(found, objects);
+      for (CocoScorer& scorer : scorers_) scorer.add(found, objects);
     });
     if (!results_) return;
     std::string text;
@@ -127,7 +127,7 @@ class Evaluator {
   DetectOptions selection_;
   DataSet data_;
   std::vector<int> categories_;  ///< By class id.
-  std::vector<Scorer> scorers_;
+  std::vector<CocoScorer> scorers_;
   std::optional<AtomicFile> results_;
   bool has_results_ = false;
 };

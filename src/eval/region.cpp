@@ -19,7 +19,7 @@ struct FinePoint {
 };
 
 /// Halves go up, but negative numbers go towards zero, as in COCO's tools.
-int64_t coco_round(double value) { return static_cast<int64_t>(value + 0.5); }
+int64_t coco_round(double value) { return static_cast<int64_t>(std::trunc(value + 0.5)); }
 
 /// Adds a position for each column whose centre the edge crosses: below it, inside and outside
 /// swap.

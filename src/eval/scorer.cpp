@@ -67,10 +67,10 @@ std::vector<Definition> definitions(Task task, int most) {
 
 }  // namespace
 
-Scorer::Scorer(Task task, int categories, int most)
+CocoScorer::CocoScorer(Task task, int categories, int most)
     : task_(task), most_(most), tallies_(categories) {}
 
-void Scorer::add(const Detections& detections, std::span<const Object> objects) {
+void CocoScorer::add(const Detections& detections, std::span<const Object> objects) {
   std::map<int, std::pair<std::vector<const Detection*>, std::vector<const Object*>>> by_category;
   for (const Detection& detection : detections)
     by_category[detection.class_id].first.push_back(&detection);
@@ -81,8 +81,8 @@ void Scorer::add(const Detections& detections, std::span<const Object> objects) 
   }
 }
 
-void Scorer::match(std::vector<const Detection*> detections, std::span<const Object* const> objects,
-                   Size image, Tally& tally) const {
+void CocoScorer::match(std::vector<const Detection*> detections,
+                       std::span<const Object* const> objects, Size image, Tally& tally) const {
   std::ranges::stable_sort(detections, std::greater(), &Detection::score);
   detections.resize(std::min<std::size_t>(detections.size(), most_));
   const auto table = similarities(task_, detections, objects, image);
@@ -118,7 +118,7 @@ void Scorer::match(std::vector<const Detection*> detections, std::span<const Obj
   }
 }
 
-Scorer::Sweep Scorer::sweep(const Tally& sorted, int size, int threshold, int most) {
+CocoScorer::Sweep CocoScorer::sweep(const Tally& sorted, int size, int threshold, int most) {
   Sweep result;
   int hits = 0;
   int misses = 0;
@@ -138,7 +138,7 @@ Scorer::Sweep Scorer::sweep(const Tally& sorted, int size, int threshold, int mo
   return result;
 }
 
-Scores Scorer::finish() const {
+Scores CocoScorer::finish() const {
   const std::vector<Definition> list = definitions(task_, most_);
   std::vector<std::vector<double>> values(list.size());
   Scores scores{task_};

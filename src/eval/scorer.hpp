@@ -33,10 +33,10 @@ struct Scores {
 };
 
 /// Average precision and recall as COCO defines them.
-class Scorer {
+class CocoScorer {
  public:
   /// `most` is how many detections of a category count in one image.
-  Scorer(Task task, int categories, int most);
+  CocoScorer(Task task, int categories, int most);
 
   /// Each class id must be a category's index. Of equal scores, the one added first ranks first.
   void add(const Detections& detections, std::span<const Object> objects);

@@ -66,7 +66,7 @@ ImageInput image_input(const Model& model) {
 }
 
 Graph with_pixel_input(const Graph& graph, const ImageInput& image) {
-  const TensorType wanted = graph.type(graph.inputs()[image.index]);
+  const TensorType& wanted = graph.type(graph.inputs()[image.index]);
   Shape shape{1, wanted.shape.end()[-3], wanted.shape.end()[-2], wanted.shape.back()};
   if (!image.channels_last) std::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());
   Graph target;

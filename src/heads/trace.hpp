@@ -102,6 +102,8 @@ class Tracer {
   const Graph& graph_;
   /// For each scatter, which update lands on each element.
   mutable std::map<ValueId, std::vector<int>> updates_;
+  /// The sums over bins are most of the work, and each is asked for many times.
+  mutable std::map<Element, Formula> sums_;
   mutable int depth_ = 0;
   mutable int steps_left_ = 0;
 };

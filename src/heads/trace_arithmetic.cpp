@@ -82,7 +82,10 @@ std::optional<Formula> Tracer::expand(Element element) const {
     }
     return Formula(Atom{Atom::kSoftmax, own, count, step});
   }
-  return weighted_sum(*node, element.index);
+  if (const auto known = sums_.find(element); known != sums_.end()) return known->second;
+  std::optional<Formula> sum = weighted_sum(*node, element.index);
+  if (sum) sums_.emplace(element, *sum);
+  return sum;
 }
 
 std::optional<Formula> Tracer::unary(const op::Unary& unary, Element input) const {

@@ -93,6 +93,9 @@ std::optional<Element> Tracer::copied_from(Element element) const {
                    (at[0] * extent + position_named(indices, at[1], extent)) * inner + at[2]};
   }
 
+  if (node->as<op::Transpose>() == nullptr && node->as<op::Slice>() == nullptr &&
+      node->as<op::Concat>() == nullptr)
+    return std::nullopt;
   Shape at = coordinates(element.index, shape);
   if (const auto* transpose = node->as<op::Transpose>()) {
     Shape source(at.size());

@@ -19,7 +19,7 @@ Detection found_at(float x, float y, float side, float score) {
 
 std::map<std::string, std::optional<double>> figures(Task task, std::vector<Detection> found,
                                                      const std::vector<Object>& objects) {
-  Scorer scorer(task, 2, 100);
+  CocoScorer scorer(task, 2, 100);
   scorer.add({std::move(found), 200, 200}, objects);
   std::map<std::string, std::optional<double>> by_name;
   for (const Figure& figure : scorer.finish().figures) by_name[figure.name] = figure.value;

@@ -27,16 +27,16 @@ bool is_hash(std::string_view text) {
 }
 
 /// An open file that grows at its end. Closing it gives up its lock, however the process ends.
-class OpenFile {
+class HeldFile {
  public:
-  explicit OpenFile(fs::path path) : path_(std::move(path)) {
+  explicit HeldFile(fs::path path) : path_(std::move(path)) {
     fs::create_directories(path_.parent_path());
     descriptor_ = ::open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
     check(descriptor_ >= 0);
   }
-  OpenFile(const OpenFile&) = delete;
-  OpenFile& operator=(const OpenFile&) = delete;
-  ~OpenFile() { ::close(descriptor_); }
+  HeldFile(const HeldFile&) = delete;
+  HeldFile& operator=(const HeldFile&) = delete;
+  ~HeldFile() { ::close(descriptor_); }
 
   void lock() const {
     if (::flock(descriptor_, LOCK_EX | LOCK_NB) == 0) return;
@@ -185,7 +185,7 @@ Repository::Blob Repository::look_up(const std::string& path) const {
 
 void Repository::download(const std::string& path, const Blob& blob, const fs::path& to) const {
   constexpr int kAttempts = 4;
-  const OpenFile part(to.string() + ".incomplete");
+  const HeldFile part(to.string() + ".incomplete");
   if (part.size() > blob.size) part.clear();
   HttpRequest wanted = request(path, "HF_HUB_DOWNLOAD_TIMEOUT");
   for (int attempt = 1; part.size() < blob.size; ++attempt) {
@@ -218,7 +218,7 @@ fs::path Repository::fetch(const std::string& file) const {
     const std::string path = fmt::format("/{}/resolve/{}/{}", id_, commit_, url_escaped(file));
     const Blob blob = look_up(path);
     const fs::path stored = folder_ / "blobs" / blob.etag;
-    const OpenFile guard(folder_.parent_path() / ".locks" / folder_.filename() /
+    const HeldFile guard(folder_.parent_path() / ".locks" / folder_.filename() /
                          (blob.etag + ".lock"));
     guard.lock();
     if (!fs::exists(stored)) {
