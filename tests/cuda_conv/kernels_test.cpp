@@ -99,7 +99,7 @@ std::vector<ConvTactic> tactics_to_test(const ConvProblem& problem) {
   const char* setting = std::getenv("BESRA_CONV_SAMPLES");
   const int samples = setting == nullptr ? 2 : std::stoi(setting);
   DeviceInfo device = Device::current().info();
-  std::vector<ConvTactic> tactics = conv_candidates(problem, device);
+  std::vector<ConvTactic> tactics = likeliest_tactics(problem, device);
   tactics.erase(tactics.begin() + std::min<int64_t>(samples, std::ssize(tactics) - 1),
                 tactics.end() - 1);
   std::mt19937 engine(element_count(problem.input_shape) + samples);

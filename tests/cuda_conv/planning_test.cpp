@@ -17,12 +17,11 @@ namespace {
 using testing::HasSubstr;
 using testing::Not;
 
-TEST(ConvCandidates, FitEachDeviceAndEndInThePlainOne) {
+TEST(ConvCandidates, AreDistinctAndFitEachDevice) {
   for (const DeviceInfo& device : {kT4, kA10, kH100}) {
     for (const auto& [name, problem] : sweep()) {
       SCOPED_TRACE(name + " on the " + device.name);
-      const std::vector<ConvTactic> tactics = conv_candidates(problem, device);
-      EXPECT_EQ(tactics.back().family, ConvTactic::kPlain);
+      const std::vector<ConvTactic> tactics = likeliest_tactics(problem, device);
       std::set<std::string> distinct;
       for (const ConvTactic& tactic : tactics) {
         const Launch launch = conv_kernel(problem, tactic);
@@ -42,7 +41,7 @@ TEST(ConvCandidates, WithOneKeyPackTheSameBytes) {
     const ConvProblem& problem = problem_named(name);
     const conv::TrialWeights weights(problem);
     std::map<std::string, std::vector<std::byte>> packings;
-    const std::vector<ConvTactic> tactics = conv_candidates(problem, kH100);
+    const std::vector<ConvTactic> tactics = likeliest_tactics(problem, kH100);
     for (const ConvTactic& tactic : tactics) {
       const std::vector<std::byte> packed = weights.pack(problem, tactic);
       const auto first = packings.try_emplace(conv_packing_key(problem, tactic), packed).first;
@@ -55,7 +54,7 @@ TEST(ConvCandidates, WithOneKeyPackTheSameBytes) {
 TEST(ConvCandidates, WithOtherScalesHaveAnotherKey) {
   ConvProblem problem = problem_named("int8");
   problem.conv.integers = conv::TrialWeights(problem).integers;
-  const ConvTactic tactic = conv_candidates(problem, kH100).front();
+  const ConvTactic tactic = likeliest_tactics(problem, kH100).front();
   const std::string before = conv_packing_key(problem, tactic);
   problem.conv.integers.output.scales.back() *= 2;
   EXPECT_NE(conv_packing_key(problem, tactic), before);
@@ -142,7 +141,7 @@ TEST(ConvChoices, AreKeptForOneProblemOnOneDeviceUntilDamaged) {
   const besra::test::TempFolder cache;
   const ScopedVariable variable("BESRA_CACHE_DIR", cache.path());
   const ConvProblem& problem = problem_named("bottleneck");
-  const conv::Choice choice{conv_candidates(problem, kH100).front(), 3.5F, 20};
+  const conv::Choice choice{likeliest_tactics(problem, kH100).front(), 3.5F, 20};
   EXPECT_FALSE(conv::load_choice(problem, kH100));
   conv::save_choice(problem, kH100, choice);
   EXPECT_EQ(conv::load_choice(problem, kH100), choice);
@@ -160,7 +159,7 @@ TEST(ConvChoices, AreKeptForOneProblemOnOneDeviceUntilDamaged) {
 TEST(ConvChoices, FromAnEngineAreTakenOnlyIfTheyAreCandidates) {
   const ConvProblem& sound = problem_named("bottleneck");
   const ConvProblem& altered = problem_named("head");
-  const conv::Choice choice{conv_candidates(sound, kH100)[3], 3.5F, 20};
+  const conv::Choice choice{likeliest_tactics(sound, kH100)[3], 3.5F, 20};
   conv::ModelChoices built;
   built.keep(sound, choice);
   built.keep(altered, {{ConvTactic::kMma, std::vector(13, 1 << 20)}, 1, 20});

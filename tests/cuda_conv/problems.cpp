@@ -1,5 +1,9 @@
 #include "cuda_conv/problems.hpp"
 
+#include <random>
+
+#include "backends/cuda/conv/explorer.hpp"
+
 namespace besra::cuda::test {
 namespace {
 
@@ -38,6 +42,38 @@ ConvOperand i8(int64_t stride, bool aligned = true) { return {DType::kI8, stride
 ConvOperand f16(int64_t stride, bool aligned = true) { return {DType::kF16, stride, aligned}; }
 ConvOperand f32(int64_t stride, bool aligned = true) { return {DType::kF32, stride, aligned}; }
 
+NamedProblem random_problem(unsigned seed) {
+  std::mt19937 engine(seed);
+  const auto from = [&](int low, int high) {
+    return low + static_cast<int>(engine() % (high - low + 1));
+  };
+  const auto view = [&](int64_t channels) {
+    const DType dtype = from(0, 2) == 0 ? DType::kI8 : DType::kF16;
+    return ConvOperand{dtype, round_up(channels, 16) + int64_t{16} * from(0, 1)};
+  };
+  Layer layer({from(1, 3), from(10, 24), from(10, 24), from(8, 100)}, 1, 1);
+  ConvProblem& problem = layer.problem;
+  problem.filters = from(1, 150);
+  op::Window& window = problem.conv.window;
+  for (const int axis : {0, 1}) {
+    window.size[axis] = from(1, 4);
+    window.stride[axis] = from(1, 2);
+    window.dilation[axis] = from(1, 3);
+    window.pad_before[axis] = from(0, 4);
+    window.pad_after[axis] = from(0, 4);
+  }
+  problem.conv.residual = static_cast<op::Conv::Residual>(from(0, 2));
+  problem.input = view(problem.input_shape[3]);
+  problem.output = view(problem.filters);
+  problem.residual = view(problem.filters);
+  return layer.named(fmt::format("random_{}", seed));
+}
+
+std::vector<NamedProblem> with_random_ones(std::vector<NamedProblem> problems) {
+  for (unsigned seed = 0; seed < 16; ++seed) problems.push_back(random_problem(seed));
+  return problems;
+}
+
 }  // namespace
 
 const std::vector<NamedProblem>& sweep() {
@@ -45,7 +81,7 @@ const std::vector<NamedProblem>& sweep() {
   constexpr auto kAfter = op::Conv::kAfterActivation;
   constexpr Unary kSilu{Unary::kSilu};
   constexpr Unary kRelu{Unary::kRelu};
-  static const std::vector<NamedProblem> problems{
+  static const std::vector<NamedProblem> problems = with_random_ones({
       Layer({2, 19, 21, 64}, 64, 3)
           .then(kSilu)
           .from(f16(128))
@@ -130,7 +166,7 @@ const std::vector<NamedProblem>& sweep() {
           .to(i8(48))
           .named("int8_depthwise"),
       Layer({1, 25, 28, 3}, 88, 3, 2).then(kSilu).from(f16(4)).to(i8(96)).named("int8_stem"),
-  };
+  });
   return problems;
 }
 
@@ -138,6 +174,15 @@ const ConvProblem& problem_named(std::string_view name) {
   return sweep()
       .at(std::ranges::find(sweep(), name, &NamedProblem::name) - sweep().begin())
       .problem;
+}
+
+std::vector<ConvTactic> likeliest_tactics(const ConvProblem& problem, const DeviceInfo& device) {
+  conv::Explorer explorer(conv::all_candidates(problem, device));
+  std::vector<ConvTactic> tactics;
+  while (tactics.size() < 24 && explorer.has_more())
+    tactics.push_back(explorer.tactic(explorer.start_next()));
+  tactics.push_back({ConvTactic::kPlain});
+  return tactics;
 }
 
 ScopedVariable::ScopedVariable(const char* name, const std::string& value) : name_(name) {

@@ -19,6 +19,9 @@ inline std::ostream& operator<<(std::ostream& stream, const NamedProblem& named)
 const std::vector<NamedProblem>& sweep();
 const ConvProblem& problem_named(std::string_view name);
 
+/// Those that the tuner would start with, best guess first, and then the plain one.
+std::vector<ConvTactic> likeliest_tactics(const ConvProblem& problem, const DeviceInfo& device);
+
 inline const DeviceInfo kT4{"T4", 75, 40, 65536, 4 << 20};
 inline const DeviceInfo kA10{"A10", 86, 72, 101376, 6 << 20};
 inline const DeviceInfo kH100{"H100", 90, 132, 232448, 50 << 20};

@@ -70,7 +70,7 @@ TEST_F(ConvTuner, GuessesWithoutTimeOrWorkspaceAndCachesNoGuess) {
   for (const TuningOptions& options :
        {TuningOptions{.seconds = 0}, TuningOptions{.workspace_limit = 4096, .seconds = 1}}) {
     EXPECT_EQ(trials_of(options), 0);
-    EXPECT_EQ(tactics[1], conv_candidates(problems[1], device).front());
+    EXPECT_EQ(tactics[1], likeliest_tactics(problems[1], device).front());
     EXPECT_FALSE(conv::load_choice(problems[1], device));
   }
 }
@@ -80,7 +80,7 @@ TEST_F(ConvTuner, RejectsAResultThatDiffersFromThePlainOne) {
   conv::TrialBench bench(kernels);
   for (const char* name : {"narrowest", "int8_narrow"}) {
     const ConvProblem& problem = problem_named(name);
-    const ConvTactic tactic = conv_candidates(problem, Device::current().info()).front();
+    const ConvTactic tactic = likeliest_tactics(problem, Device::current().info()).front();
     const conv::TrialWeights weights(problem);
     EXPECT_TRUE(bench.run(problem, tactic, weights.pack(problem, tactic), weights.plain)) << name;
     weights.bias.values<float>().back() += 0.02F;

@@ -1,6 +1,5 @@
 #include "backends/cuda/conv/conv.hpp"
 
-#include "backends/cuda/conv/explorer.hpp"
 #include "backends/cuda/conv/family.hpp"
 #include "backends/cuda/driver/compiler.hpp"
 
@@ -10,8 +9,6 @@ namespace {
 /// In the order of ConvTactic::Family.
 constexpr std::array kFamilies{&conv::kPlainFamily, &conv::kDirectFamily, &conv::kDepthwiseFamily,
                                &conv::kMmaFamily, &conv::kWgmmaFamily};
-
-constexpr std::size_t kMostCandidates = 32;
 
 const conv::Family& family_of(const ConvTactic& tactic) { return *kFamilies.at(tactic.family); }
 
@@ -67,16 +64,6 @@ std::vector<conv::Candidate> conv::all_candidates(const ConvProblem& problem,
     std::ranges::move(family->candidates(layer, device), std::back_inserter(candidates));
   }
   return candidates;
-}
-
-std::vector<ConvTactic> conv_candidates(const ConvProblem& problem, const DeviceInfo& device) {
-  conv::Explorer explorer(conv::all_candidates(problem, device));
-  std::vector<ConvTactic> tactics;
-  while (tactics.size() + 1 < kMostCandidates && explorer.has_more()) {
-    tactics.push_back(explorer.tactic(explorer.start_next()));
-  }
-  tactics.push_back({ConvTactic::kPlain});
-  return tactics;
 }
 
 std::vector<std::byte> pack_conv_weights(const ConvProblem& problem, const ConvTactic& tactic,

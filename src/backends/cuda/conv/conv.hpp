@@ -2,7 +2,7 @@
 
 // Convolutions on the GPU. Only conv_launch() needs a driver; tuner.hpp chooses among the tactics.
 //
-// A convolution is one launch and needs no scratch memory. Each kernel takes part in programmatic
+// A convolution is one launch and needs no scratch memory. Each kernel is fit for programmatic
 // dependent launch: before its wait it reads only its weights, and it writes nothing.
 
 #include <cstdint>
@@ -30,8 +30,8 @@ struct ConvOperand {
 constexpr int64_t kStemPixelStride = 4;
 
 /// An FP16 input is multiplied by FP16 weights, and an FP32 input by FP32 weights in true FP32.
-/// Their sums are FP32. An INT8 input takes INT8 weights. The bias, the
-/// residual and the activation are always applied in FP32, and any operand may be of any type.
+/// Their sums are FP32. An INT8 input takes INT8 weights. The bias, the residual and the activation
+/// are always applied in FP32, and each operand may be of any of the three types.
 struct ConvProblem {
   op::Conv conv;
   Shape input_shape;  ///< [N, H, W, C].
@@ -60,9 +60,6 @@ struct ConvTactic {
 
 /// As "mma 64 32 2".
 std::string to_string(const ConvTactic& tactic);
-
-/// The tactics worth trying, best guess first. The last is always the plain one.
-std::vector<ConvTactic> conv_candidates(const ConvProblem& problem, const DeviceInfo& device);
 
 /// The weights [O, C/groups, KH, KW] and the bias [O], both f32, in the form that the tactic reads.
 /// For an INT8 input the weights are i8. The scales of `conv.integers` are packed with them.

@@ -60,9 +60,9 @@ double Layer::traffic() const {
 
 bool Layer::is_brief() const {
   constexpr double kBytesInMicrosecond = 3e6;
-  constexpr double kProductsInMicrosecond = 3.5e8;
+  const double products_in_microsecond = input.bytes == 4 ? 1e7 : 3.5e8;
   const double products = 1.0 * output_pixels() * groups * filters * channels * taps();
-  return std::max(traffic() / kBytesInMicrosecond, products / kProductsInMicrosecond) < 6;
+  return std::max(traffic() / kBytesInMicrosecond, products / products_in_microsecond) < 6;
 }
 
 Specialization::Specialization(const Layer& layer) {

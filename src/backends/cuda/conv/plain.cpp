@@ -82,7 +82,7 @@ int sampling_period(const Layer& layer) {
 
 const Family kPlainFamily{
     .name = "plain",
-    // It does not compete: conv_candidates() puts it last.
+    // It does not compete: it runs only where nothing else can.
     .candidates = [](const Layer&, const DeviceInfo&) { return std::vector<Candidate>{}; },
     .pack = pack,
     .packing = [](const Layer&, const ConvTactic&) { return std::vector<int>{}; },

@@ -14,6 +14,8 @@
 namespace besra::cuda {
 namespace {
 
+/// NVRTC parses one kernel at a time, which is a quarter of its work.
+constexpr int kMostThreads = 6;
 constexpr int kMostAttempts = 32;
 /// A trial must be expected to save this share of its problem's time.
 constexpr double kLeastGain = 0.002;
@@ -29,7 +31,7 @@ struct Subject {
   int running = 0;
 };
 
-/// Every core compiles candidates, and they take turns on the GPU. Each trial goes to the problem
+/// Several threads compile candidates, and take turns on the GPU. Each trial goes to the problem
 /// where it is expected to save the most.
 class Tuner {
  public:
@@ -37,12 +39,12 @@ class Tuner {
       : subjects_(std::move(subjects)), options_(options) {}
 
   void run() {
-    on_all_cores(std::ssize(subjects_), [this](int64_t index) { prepare(*subjects_[index]); });
+    in_parallel(std::ssize(subjects_), [this](int64_t index) { prepare(*subjects_[index]); });
     std::erase_if(subjects_, [](const Subject* subject) { return !subject->weights; });
     if (subjects_.empty()) return;
     log_at(LogLevel::kInfo, "tuning {} convolutions for up to {} s", subjects_.size(),
            options_.seconds);
-    on_all_cores(pool_.size(), [this](int64_t) { work(); });
+    in_parallel(pool_.size(), [this](int64_t) { work(); });
     for (Subject* subject : subjects_) {
       if (!subject->best) continue;
       subject->best->tuning_seconds = static_cast<float>(options_.seconds);
@@ -52,7 +54,7 @@ class Tuner {
 
  private:
   template <class Task>
-  void on_all_cores(int64_t count, const Task& task) {
+  void in_parallel(int64_t count, const Task& task) {
     pool_.parallel_for(count, [&](int64_t index, int /*worker*/) {
       try {
         const Device::Scope scope(device_);
@@ -146,7 +148,7 @@ class Tuner {
   const Device& device_ = Device::current();
   std::size_t workspace_limit_ = std::min(options_.workspace_limit, device_.free_bytes() / 2);
   Stopwatch clock_;
-  ThreadPool pool_{0};
+  ThreadPool pool_{std::min(available_cores(), kMostThreads)};
   Kernels kernels_;
 
   std::mutex mutex_;  ///< For the subjects and the error.
