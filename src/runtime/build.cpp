@@ -115,7 +115,6 @@ std::vector<std::byte> build_engine(const ModelSource& source, const Options& gi
   });
 
   // Compiling proves that the engine runs, and has the device work out what the file is to keep.
-  const auto earlier_caches = opened.caches;
   Engine engine{std::string(version()), model, opened.inputs, options.batch, options.precision};
   if (model.settled) {
     ImageRunner runner(std::move(opened));
@@ -124,7 +123,6 @@ std::vector<std::byte> build_engine(const ModelSource& source, const Options& gi
   } else {
     const NetworkRunner runner(std::move(opened));
   }
-  engine.caches.insert(earlier_caches.begin(), earlier_caches.end());
   std::vector<std::byte> bytes = encode_engine(engine);
   if (const std::optional<Key> key = key_of(options)) return key->encrypt(bytes);
   return bytes;

@@ -157,6 +157,23 @@ TEST_F(Engines, AnEngineForAGpuRunsOnTheCpu) {
   EXPECT_EQ(found_by(ModelSource::from_memory(encode_engine(engine))), found_by(model_));
 }
 
+TEST_F(Engines, PackedWeightsServeOnlyTheCodeThatPackedThem) {
+  const std::vector<std::byte> built = build_engine(model_);
+  Engine engine = read_engine({built});
+  ASSERT_EQ(engine.caches.size(), 1);
+  auto entry = engine.caches.extract(engine.caches.begin());
+  const std::vector<std::byte> zeros(entry.mapped().size());
+  const auto found_with = [&](const std::string& key, std::span<const std::byte> weights) {
+    engine.caches = {{key, {weights}}};
+    write_file(folder_ / "e", encode_engine(engine));
+    return found_by(folder_ / "e");
+  };
+  EXPECT_NE(found_with(entry.key(), zeros), found_by(model_));
+  EXPECT_EQ(found_with(entry.key(), std::span(zeros).subspan(1)), found_by(model_));
+  entry.key()[4] ^= 1;  // In the hash of the code.
+  EXPECT_EQ(found_with(entry.key(), zeros), found_by(model_));
+}
+
 TEST_F(Engines, NoStaleEngineStandsInForAChangedModel) {
   write_engine(folder_ / "cells.besra", model_);
   const auto before = found_by(model_);

@@ -6,6 +6,11 @@
 namespace besra {
 namespace {
 
+constexpr std::string_view kCachePrefix =
+    "cpu "
+#include "source_hash.inc"
+    " ";
+
 std::chrono::microseconds spin_time(Performance performance) {
   using namespace std::chrono_literals;
   if (performance == Performance::kNormal) return ThreadPool::kSpinTime;
@@ -46,6 +51,9 @@ class CpuBackend final : public Backend {
         std::make_shared<cpu::LazyNetwork>(graph.graph, graph.decoding, machine_, pool_, *weights_);
     return make_host_pipeline(graph, std::bind_front(&cpu::LazyNetwork::run, network), pool_);
   }
+
+  Caches caches() const override { return weights_->save(kCachePrefix); }
+  void adopt(const Caches& caches) override { weights_->restore(caches, kCachePrefix); }
 
   std::unique_ptr<Backend> clone() const override {
     return std::make_unique<CpuBackend>(machine_, pool_.size(), performance_, weights_);

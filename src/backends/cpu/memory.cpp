@@ -38,10 +38,39 @@ std::shared_ptr<const float> WeightCache::find_or_pack(const std::string& layout
   Entry& entry = entries_[key];
   if (auto found = entry.weights.lock()) return found;
   entry.bytes = round_up(count * sizeof(float), kCacheLine);
+  if (const auto stored = restored_.find(key);
+      stored != restored_.end() && stored->second.size() == entry.bytes) {
+    const Bytes& bytes = stored->second;
+    const std::shared_ptr<const float> weights(bytes.owner,
+                                               reinterpret_cast<const float*>(bytes.span.data()));
+    entry.weights = weights;
+    return weights;
+  }
   const std::shared_ptr<float> weights = allocate(entry.bytes);
   pack(weights.get());
   entry.weights = weights;
   return weights;
+}
+
+std::map<std::string, Bytes> WeightCache::save(std::string_view prefix) const {
+  const std::scoped_lock lock(mutex_);
+  std::map<std::string, Bytes> saved;
+  for (const auto& [key, entry] : entries_) {
+    if (const auto weights = entry.weights.lock()) {
+      saved[std::string(prefix) + key] = {
+          {reinterpret_cast<const std::byte*>(weights.get()), entry.bytes}, weights};
+    }
+  }
+  return saved;
+}
+
+void WeightCache::restore(const std::map<std::string, Bytes>& saved, std::string_view prefix) {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [key, bytes] : saved) {
+    // The kernels load whole vectors.
+    const bool is_aligned = reinterpret_cast<std::uintptr_t>(bytes.span.data()) % kCacheLine == 0;
+    if (key.starts_with(prefix) && is_aligned) restored_[key.substr(prefix.size())] = bytes;
+  }
 }
 
 std::size_t WeightCache::bytes() const {

@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 
+#include "core/file.hpp"
 #include "core/tensor.hpp"
 
 namespace besra::cpu {
@@ -25,6 +26,9 @@ class WeightCache {
   std::shared_ptr<const float> find_or_pack(const std::string& layout,
                                             std::span<const Tensor> sources, int64_t count,
                                             const std::function<void(float*)>& pack);
+  /// The weights in use, under keys that start with `prefix`, and the way back from a file.
+  std::map<std::string, Bytes> save(std::string_view prefix) const;
+  void restore(const std::map<std::string, Bytes>& saved, std::string_view prefix);
   /// Of all the weights in use.
   std::size_t bytes() const;
 
@@ -38,6 +42,7 @@ class WeightCache {
 
   mutable std::mutex mutex_;
   std::map<std::string, Entry> entries_;
+  std::map<std::string, Bytes> restored_;
   // Layers share slabs, so that small ones are on huge pages too.
   std::weak_ptr<std::byte> slab_;
   std::size_t slab_used_ = 0;

@@ -16,7 +16,8 @@ constexpr int kLargestCount = 1'000'000'000;
 
 /// A field that counts as not set while it equals `unset`.
 template <class T, class Parse, class Format>
-Field field_of(T& target, const T& unset, std::string form, Parse parse, Format format) {
+Field field_of(T& target, const T& unset, std::string form, const Parse& parse,
+               const Format& format) {
   return {std::move(form), [&target, parse](std::string_view text) { target = parse(text); },
           [&target, unset, format] { return target == unset ? std::string() : format(target); }};
 }

@@ -7,6 +7,7 @@
 #include <xxhash.h>
 
 #include "core/tensor.hpp"
+#include "core/thread_pool.hpp"
 
 namespace besra::engine {
 namespace {
@@ -26,9 +27,20 @@ struct Header {
 };
 static_assert(sizeof(Header) == 40 && std::endian::native == std::endian::little);
 
+/// In pieces, so that several cores can share what is a large part of the time to load.
 std::uint64_t checksum_of(std::span<const std::byte> file) {
+  constexpr std::int64_t kPiece = 1 << 20;
+  constexpr std::int64_t kPiecesForAThread = 8;
   const auto covered = file.subspan(offsetof(Header, file_size));
-  return XXH3_64bits(covered.data(), covered.size());
+  std::vector<std::uint64_t> hashes(ceil_div(std::ssize(covered), kPiece));
+  const auto threads =
+      std::min<std::int64_t>(ceil_div(std::ssize(hashes), kPiecesForAThread), available_cores());
+  ThreadPool(static_cast<int>(threads), {})
+      .parallel_for(std::ssize(hashes), [&](std::int64_t piece, int) {
+        const auto rest = covered.subspan(piece * kPiece);
+        hashes[piece] = XXH3_64bits(rest.data(), std::min(std::ssize(rest), kPiece));
+      });
+  return XXH3_64bits(hashes.data(), std::span(hashes).size_bytes());
 }
 
 }  // namespace

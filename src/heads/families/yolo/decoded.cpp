@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "heads/families/yolo/yolo.hpp"
 
 namespace besra::heads::yolo {
