@@ -45,8 +45,13 @@ class Heads : public ModelFiles {
     }
     Image picture(size.width, size.height);
     picture.pixels()[std::size_t{3} * (red[1] * size.width + red[0])] = 255;
-    return summary(Detector(write(cfg, weights)).detect(picture));
+    const fs::path model = write(cfg, weights);
+    const Detector detector =
+        through_engine_ ? Detector(ModelSource::from_memory(build_engine(model))) : Detector(model);
+    return summary(detector.detect(picture));
   }
+
+  bool through_engine_ = false;
 };
 
 std::string yolo(const std::string& keys = "") {
@@ -112,8 +117,11 @@ TEST_F(Heads, GridsComeFromShapesInAnyNumberAndOrder) {
     const int start = 40 / stride * stride + stride / 4;
     expected.push_back(fmt::format("0 1.00 {0}.0 {0}.0 {1}.0 {1}.0", start, start + stride / 2));
     const auto matches = testing::UnorderedElementsAreArray(expected);
-    EXPECT_THAT(detect(heads), matches);
-    EXPECT_THAT(detect({heads.rbegin(), heads.rend()}), matches);
+    for (const bool through_engine : {false, true}) {
+      through_engine_ = through_engine;
+      EXPECT_THAT(detect(heads), matches);
+      EXPECT_THAT(detect({heads.rbegin(), heads.rend()}), matches);
+    }
   }
 }
 

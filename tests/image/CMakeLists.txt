@@ -1,5 +1,5 @@
 pkg_check_modules(encoders REQUIRED IMPORTED_TARGET libjpeg libpng libwebp libwebpmux libtiff-4)
-besra_test(image besra_image PkgConfig::encoders)
+besra_test(image besra_runtime PkgConfig::encoders)
 
 # What tests/oracles/images.py calls.
 add_library(image_probe MODULE EXCLUDE_FROM_ALL ../oracles/image_probe.cpp)

@@ -35,24 +35,6 @@ TEST(Codecs, TellFormatsByContentNotByName) {
   }
 }
 
-/// How a camera stores `upright`. EXIF says which side the first row and the first column are.
-Samples stored_as(const Samples& upright, int orientation) {
-  const int right = upright.width - 1;
-  const int bottom = upright.height - 1;
-  Samples stored{upright.width, upright.height};
-  if (orientation > 4) std::swap(stored.width, stored.height);
-  for (int r = 0; r < stored.height; ++r) {
-    for (int c = 0; c < stored.width; ++c) {
-      const int x[] = {c, right - c, right - c, c, r, right - r, right - r, r};
-      const int y[] = {r, r, bottom - r, bottom - r, c, c, bottom - c, bottom - c};
-      const auto* pixel =
-          &upright.values[3L * (y[orientation - 1] * upright.width + x[orientation - 1])];
-      stored.values.insert(stored.values.end(), pixel, pixel + 3);
-    }
-  }
-  return stored;
-}
-
 TEST(Codecs, TurnAllEightOrientationsUpright) {
   const Samples samples = gradient(100, 40);
   const Image expected = picture_of(samples);

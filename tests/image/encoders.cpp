@@ -63,6 +63,23 @@ Samples gradient(int width, int height, int channels) {
   return samples;
 }
 
+Samples stored_as(const Samples& upright, int orientation) {
+  const int right = upright.width - 1;
+  const int bottom = upright.height - 1;
+  Samples stored{upright.width, upright.height};
+  if (orientation > 4) std::swap(stored.width, stored.height);
+  for (int r = 0; r < stored.height; ++r) {
+    for (int c = 0; c < stored.width; ++c) {
+      const int x[] = {c, right - c, right - c, c, r, right - r, right - r, r};
+      const int y[] = {r, r, bottom - r, bottom - r, c, c, bottom - c, bottom - c};
+      const auto* pixel =
+          &upright.values[3L * (y[orientation - 1] * upright.width + x[orientation - 1])];
+      stored.values.insert(stored.values.end(), pixel, pixel + 3);
+    }
+  }
+  return stored;
+}
+
 Image picture_of(const Samples& samples) {
   Image image(samples.width, samples.height);
   for (std::size_t i = 0; i < image.pixels().size(); ++i) {

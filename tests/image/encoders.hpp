@@ -17,6 +17,8 @@ struct Samples {
 
 /// A smooth picture in which no two corners or channels are alike.
 Samples gradient(int width, int height, int channels = 3);
+/// How a camera stores `upright`. EXIF says which side the first row and the first column are.
+Samples stored_as(const Samples& upright, int orientation);
 /// The RGB picture that `samples` stands for.
 Image picture_of(const Samples& samples);
 /// The greatest difference between two samples, or 256 if the sizes differ.
