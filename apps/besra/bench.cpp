@@ -125,8 +125,14 @@ ExitStatus bench(const Arguments& given) {
   const double load_ms = loading.milliseconds();
 
   const Image image = arguments.image.empty() ? made_up_picture() : read_image(arguments.image);
-  Timings timings = time_network(
-      arguments, opened, survey(opened.model, arguments.options, {image.width(), image.height()}));
+  const Survey found = survey(opened.model, arguments.options, {image.width(), image.height()});
+  if (found.input_shapes && !found.input_shapes->empty() &&
+      found.input_shapes->front().size() == 4) {
+    // A network with a fixed batch runs no fewer images.
+    int& batch = arguments.options.batch.opt;
+    batch = static_cast<int>(round_up(batch, std::max<int64_t>(found.input_shapes->front()[0], 1)));
+  }
+  Timings timings = time_network(arguments, opened, found);
   if (detector) {
     timings.end_to_end_ms = time_detector(arguments, *detector, image);
     timings.load_ms = load_ms;

@@ -19,7 +19,7 @@ std::string settle(Model& model, const Options& options);
 /// Throws if the network's input is fixed at another size.
 void check_input_size(const Model& model, Size size);
 
-/// The shapes of a completed model's inputs, for one image at `input_size`.
+/// The shapes of a completed model's inputs at `input_size`: for one image, or for its fixed batch.
 std::vector<Shape> input_shapes(const Model& model, Size input_size);
 
 /// Specialises a completed model for one image at `input_size`.

@@ -59,6 +59,9 @@ ImageInput image_input(const Model& model) {
             limits::kInputSide);
     return static_cast<int>(std::max<int64_t>(extent, 0));
   };
+  if (shape.size() == 4) image.batch = std::max<int64_t>(shape[0], 1);
+  require(image.batch <= limits::kBatch, ErrorCode::kLimitExceeded,
+          "the image input has a batch of {}, but the limit is {}", image.batch, limits::kBatch);
   image.channels = from_end(image.channels_last ? 1 : 3) == 1 ? 1 : 3;
   image.size =
       image.channels_last ? Size{from_end(2), from_end(3)} : Size{from_end(1), from_end(2)};
@@ -119,6 +122,7 @@ std::vector<Shape> input_shapes(const Model& model, Size input_size) {
         if (input.shape[axis] > 0) shape[axis] = input.shape[axis];
       }
     }
+    shape[0] = image.batch;
     if (input.shape.size() + 1 == shape.size()) shape.erase(shape.begin());
     shapes.push_back(std::move(shape));
   }

@@ -14,7 +14,8 @@ struct ImageInput {
   int index = 0;
   bool channels_last = false;
   int channels = 3;
-  Size size;  ///< With 0 for a side that is not fixed.
+  int64_t batch = 1;  ///< More where the export is fixed at more.
+  Size size;          ///< With 0 for a side that is not fixed.
 };
 ImageInput image_input(const Model& model);
 

@@ -6,8 +6,10 @@ namespace besra::test {
 
 using Value = TinyYolo::Value;
 
-TinyYolo::TinyYolo(Size size)
-    : size_(size), image_(net.input({"images", DType::kF32, {1, 3, size.height, size.width}})) {}
+TinyYolo::TinyYolo(Size size, int batch)
+    : size_(size),
+      batch_(batch),
+      image_(net.input({"images", DType::kF32, {batch, 3, size.height, size.width}})) {}
 
 Value TinyYolo::transpose(const Value& x, Ints order) {
   return add("Transpose", {x}, {{"perm", std::move(order)}});
@@ -36,7 +38,7 @@ Value TinyYolo::joined(int channels, float bias) {
   std::vector<Value> levels;
   levels.reserve(kStrides.size());
   for (const int stride : kStrides) {
-    levels.push_back(reshape(branch(stride, channels, bias), {1, channels, -1}));
+    levels.push_back(reshape(branch(stride, channels, bias), {batch_, channels, -1}));
   }
   return concat(levels, 2);
 }
@@ -67,14 +69,14 @@ Value TinyYolo::strides() {
 
 Value TinyYolo::anchored_logits(int stride) {
   const Value split = reshape(branch(stride, 3 * (5 + kClasses), -2),
-                              {1, 3, 5 + kClasses, ceil_div(size_.height, stride), -1});
+                              {batch_, 3, 5 + kClasses, ceil_div(size_.height, stride), -1});
   return transpose(split, {0, 1, 3, 4, 2});
 }
 
 Value TinyYolo::yolov5() {
   std::vector<Value> levels;
   for (const int stride : kStrides) {
-    const Value all = reshape(sigmoid(anchored_logits(stride)), {1, 3, -1, 5 + kClasses});
+    const Value all = reshape(sigmoid(anchored_logits(stride)), {batch_, 3, -1, 5 + kClasses});
     const Value in_cells =
         add("Add", {times(slice(all, 3, 0, 2), 2), transpose(cells(-0.5F, stride))});
     std::vector<float> anchors;
@@ -85,7 +87,7 @@ Value TinyYolo::yolov5() {
                                     net.weight(make_tensor({1, 3, 1, 2}, anchors))});
     const Value level =
         concat({times(in_cells, static_cast<float>(stride)), sizes, slice(all, 3, 4, 99)}, 3);
-    levels.push_back(reshape(level, {1, -1, 5 + kClasses}));
+    levels.push_back(reshape(level, {batch_, -1, 5 + kClasses}));
   }
   return concat(levels, 1);
 }
@@ -107,10 +109,10 @@ Value TinyYolo::distance_boxes(int bins, bool corners, const Value& angles) {
     std::vector<float> indices(bins);
     std::iota(indices.begin(), indices.end(), 0.0F);
     const Value shares =
-        add("Softmax", {transpose(reshape(distances, {1, 4, bins, -1}), {0, 2, 1, 3})},
+        add("Softmax", {transpose(reshape(distances, {batch_, 4, bins, -1}), {0, 2, 1, 3})},
             {{"axis", int64_t{1}}});
     distances = reshape(add("Conv", {shares, net.weight(make_tensor({1, bins, 1, 1}, indices))}),
-                        {1, 4, -1});
+                        {batch_, 4, -1});
   }
   const Value near = slice(distances, 1, 0, 2);
   const Value far = slice(distances, 1, 2, 4);
@@ -134,10 +136,11 @@ Value TinyYolo::yolov8(int bins, bool corners) {
 }
 
 Value TinyYolo::keypoints(int count) {
-  const Value raw = reshape(joined(3 * count), {1, count, 3, -1});
+  const Value raw = reshape(joined(3 * count), {batch_, count, 3, -1});
   const Value places =
       add("Mul", {add("Add", {times(slice(raw, 2, 0, 2), 2), cells(0)}), strides()});
-  return reshape(concat({places, sigmoid(slice(raw, 2, 2, 3))}, 2), {1, 3 * int64_t{count}, -1});
+  return reshape(concat({places, sigmoid(slice(raw, 2, 2, 3))}, 2),
+                 {batch_, 3 * int64_t{count}, -1});
 }
 
 Model TinyYolo::finish(const std::vector<Value>& outputs) {

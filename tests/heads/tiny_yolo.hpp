@@ -16,7 +16,8 @@ class TinyYolo {
   static constexpr std::array<std::array<float, 2>, 6> kAnchors{
       {{5, 7}, {9, 6}, {11, 13}, {15, 21}, {25, 17}, {30, 33}}};
 
-  explicit TinyYolo(Size size = {96, 64});
+  /// `batch` takes the place of the leading 1 in the shapes below.
+  explicit TinyYolo(Size size = {96, 64}, int batch = 1);
 
   /// [1, channels, rows, columns]
   Value branch(int stride, int channels, float bias = 0);
@@ -58,6 +59,7 @@ class TinyYolo {
   Value strides();
 
   Size size_;
+  int batch_;
   Value image_;
 };
 

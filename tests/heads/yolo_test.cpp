@@ -207,6 +207,29 @@ TEST(Yolo, OtherSpellingsGiveTheSameBoxes) {
   }
 }
 
+TEST(Yolo, OfTwoHeadsTheAuxiliaryOneComesFirst) {
+  const Model dual = make([](TinyYolo& y) { return std::vector{y.yolov8(1), y.yolov8()}; });
+  expect_same(all_boxes(dual), all_boxes(yolov8()));
+}
+
+TEST(Yolo, AnExportForAFixedBatchTakesOneImage) {
+  // 4 is also the number of a box's sides, and 3 that of the anchors.
+  for (const int batch : {3, 4}) {
+    TinyYolo v5({96, 64}, batch);
+    expect_same(all_boxes(v5.finish({v5.yolov5()})), all_boxes(yolov5()));
+    TinyYolo v6({96, 64}, batch);
+    const Value ones =
+        v6.net.weight(make_tensor({batch, 1, 120}, Row(std::size_t{120} * batch, 1)));
+    const Value scores = v6.sigmoid(v6.joined(kClasses, -5));
+    const Model model = v6.finish({v6.concat({v6.distance_boxes(16), ones, scores}, 1)});
+    expect_lifted(model, "yolov6");
+    expect_same(all_boxes(model), all_boxes(yolov8()));
+  }
+  TinyYolo y({96, 64}, 2);
+  const Model mixed = y.finish({y.add("Softmax", {y.yolov8()}, {{"axis", int64_t{0}}})});
+  EXPECT_THAT([&] { open(mixed); }, test::fails_with("export it with a batch of 1"));
+}
+
 TEST(Yolo, AnOutputThatSharesOneQuantisationKeepsItsScores) {
   const Model model = make([](TinyYolo& y) {
     const Value scale = y.net.scalar(2.5F);
@@ -394,11 +417,23 @@ TEST(Heads, AnUnknownHeadShowsItsOutputsAndTheFlags) {
   EXPECT_EQ(open(unknown_boxes(), {.head = "boxes"}).model().head.classes, kClasses);
 }
 
+TEST(Heads, ANameDoesNotMakeBoxesOfLogits) {
+  TinyYolo y;
+  const Model scrambled = y.finish({y.reshape(y.joined(7), {1, -1, 8})});
+  EXPECT_THAT([&] { open(scrambled, {.head = "yolox"}); }, test::fails_with("not those of"));
+}
+
 TEST(Heads, RefusesFlagsThatCannotHold) {
   EXPECT_THAT([] { open(yolov8(), {.head = "yolov99"}); }, test::fails_with("choose from"));
   EXPECT_THAT([] { open(yolov8(), {.head = "darknet"}); }, test::fails_with("f32[1,7,120]"));
   EXPECT_THAT([] { open(yolov8(), {.preprocess = {.size = Size{64, 64}}}); },
               test::fails_with("fixed at 96x64"));
+}
+
+TEST(Heads, AnOpenSizeThatDoesNotFitNamesTheFlag) {
+  Model model = yolov8();
+  model.network.inputs[0].shape = {-1, 3, -1, -1};
+  EXPECT_THAT([&] { open(model); }, test::fails_with("the size 640x640: give --size"));
 }
 
 TEST(Heads, ReadsLabelsAndSizeFromMetadata) {

@@ -170,7 +170,7 @@ std::vector<Match> match_tables(const Subject& subject, const Tracer& tracer,
   std::ranges::stable_sort(all, std::greater(), [](const Match& match) {
     return std::pair(match.layout.boxes.rows, match.columns);
   });
-  // This also leaves out a second head on the same grids, such as YOLOv9's auxiliary one.
+  // This also leaves out a second head on the same grids.
   std::vector<int> covered;
   std::vector<Match> chosen;
   for (const Match& match : all) {
@@ -185,7 +185,8 @@ std::vector<Match> match_tables(const Subject& subject, const Tracer& tracer,
 
 std::vector<Match> find_matches(const Subject& subject, const Tracer& tracer) {
   const std::vector<Table> outputs = tables_of(subject.graph, subject.outputs());
-  std::vector<Match> matches = match_tables(subject, tracer, outputs);
+  // From the last: YOLOv9 gives its auxiliary head before the one that it is judged by.
+  std::vector<Match> matches = match_tables(subject, tracer, {outputs.rbegin(), outputs.rend()});
   if (!matches.empty()) return matches;
 
   std::vector<ValueId> values(subject.graph.values().size());

@@ -29,7 +29,8 @@ std::string_view member_by_metadata(const Subject& subject) {
 }
 
 /// For a list of rows whose making cannot be followed.
-std::optional<Found> find_by_shape(const Subject& subject, std::string_view member) {
+std::optional<Found> find_by_shape(const Subject& subject, const Tracer& tracer,
+                                   std::string_view member) {
   const std::vector<ValueId> outputs = subject.outputs();
   if (outputs.size() != 1 || member.empty()) return std::nullopt;
   if (is_one_of(member, {"yolov10", "yolo26"})) {
@@ -41,6 +42,11 @@ std::optional<Found> find_by_shape(const Subject& subject, std::string_view memb
   if (table->columns > table->rows) table = table->transposed();
   const int first_class = has_objectness(member) ? 5 : 4;
   if (table->columns <= first_class) return std::nullopt;
+  // What a convolution or a sigmoid gives is not yet in pixels.
+  if (subject.graph.produced_by<op::Conv>(tracer.origin(table->at(0, 0)).value) != nullptr ||
+      is_probability(tracer, table->at(0, 0))) {
+    return std::nullopt;
+  }
   Found found{.member = member, .note = "head: taken to hold centres and sizes in pixels"};
   found.decoding.classes = static_cast<int>(table->columns) - first_class;
   found.decoding.add({.columns = static_cast<int>(table->rows),
@@ -117,8 +123,9 @@ std::optional<Reading> read_yolo(Subject& subject) {
   std::optional<Found> found = yolo::find_decoded(subject, tracer);
   if (!found) found = yolo::find_raw(subject, tracer);
   if (!found)
-    found = find_by_shape(subject, subject.named ? std::string_view(subject.model.head.family)
-                                                 : member_by_metadata(subject));
+    found = find_by_shape(
+        subject, tracer,
+        subject.named ? std::string_view(subject.model.head.family) : member_by_metadata(subject));
   if (!found) return std::nullopt;
 
   Reading reading{.decoding = std::move(found->decoding),

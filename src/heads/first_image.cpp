@@ -1,0 +1,89 @@
+#include "heads/first_image.hpp"
+
+#include "core/text.hpp"
+#include "graph/rewrite.hpp"
+
+namespace besra::heads {
+namespace {
+
+/// Whether the node takes each index of its first input's first axis on its own.
+bool keeps_images_apart(const Graph& graph, const Node& node) {
+  return std::visit(
+      [&]<class T>(const T& op) {
+        if constexpr (std::is_same_v<T, op::Reshape>) return true;
+        if constexpr (std::is_same_v<T, op::Custom>) return false;
+        if constexpr (requires { op.axis; }) {
+          if (op.axis == 0) return false;
+        }
+        if constexpr (std::is_same_v<T, op::Transpose>) return op.order[0] == 0;
+        if constexpr (std::is_same_v<T, op::Gather>) return !!graph.constant(node.inputs[1]);
+        if constexpr (std::is_same_v<T, op::MatMul>) {
+          return graph.type(node.output()).rank() > 2 || graph.constant(node.inputs[1]);
+        }
+        if constexpr (std::is_same_v<T, op::Slice>) {
+          if (op.step[0] != 1) return false;
+        }
+        const int64_t extent = graph.shape(node.output())[0];
+        return std::ranges::all_of(node.inputs, [&](ValueId id) {
+          return graph.constant(id) || graph.shape(id)[0] == extent;
+        });
+      },
+      node.op);
+}
+
+/// Whether a constant in this place may hold something for each image, unlike a layer's weights.
+bool may_follow_batch(const Graph& graph, const Node& node, std::size_t input) {
+  if (node.as<op::MatMul>() != nullptr) return graph.type(node.output()).rank() > 2;
+  return input == 0 || (node.as<op::Conv>() == nullptr && node.as<op::Resample>() == nullptr &&
+                        node.as<op::LayerNorm>() == nullptr && node.as<op::Gather>() == nullptr);
+}
+
+Tensor first_share(const Tensor& tensor, int64_t batch) {
+  Shape shape = tensor.shape();
+  shape[0] /= batch;
+  const Tensor share(tensor.dtype(), shape);
+  std::copy_n(static_cast<const std::byte*>(tensor.data()), type_of(share).byte_size(),
+              static_cast<std::byte*>(share.data()));
+  return share;
+}
+
+}  // namespace
+
+Graph for_first_image(const Graph& graph, int64_t batch) {
+  Graph target;
+  for (const ValueId id : graph.inputs()) {
+    TensorType type = graph.type(id);
+    type.shape[0] = 1;
+    target.add_input(graph.value(id).name, type);
+  }
+  const std::vector<ValueId> inputs = target.inputs();
+  Rewriter rewriter(graph, std::move(target), inputs);
+  for (const Node& node : graph.nodes()) {
+    const Shape& shape = graph.shape(node.output());
+    require(!shape.empty() && shape[0] % batch == 0 && keeps_images_apart(graph, node),
+            ErrorCode::kUnsupported,
+            "the network is fixed at a batch of {}, and node '{}' does not keep its images apart: "
+            "export it with a batch of 1, or a dynamic one",
+            batch, printable(node.name));
+    std::vector<ValueId> operands;
+    for (const ValueId id : node.inputs) {
+      const Tensor& constant = graph.constant(id);
+      const bool for_each_image = constant && may_follow_batch(graph, node, operands.size()) &&
+                                  constant.shape()[0] == shape[0];
+      operands.push_back(for_each_image
+                             ? rewriter.target().add_constant(first_share(constant, batch))
+                             : rewriter(id));
+    }
+    Op op = node.op;
+    std::visit(
+        [&](auto& own) {
+          if constexpr (requires { own.shape; }) own.shape[0] /= batch;
+        },
+        op);
+    ValueId next = rewriter.target().add(std::move(op), std::move(operands), node.name);
+    for (const ValueId output : node.outputs) rewriter.bind(output, next++);
+  }
+  return std::move(rewriter).finish();
+}
+
+}  // namespace besra::heads
