@@ -2,6 +2,8 @@
 
 #include "core/text.hpp"
 #include "graph/rewrite.hpp"
+#include "heads/heads.hpp"
+#include "heads/inputs.hpp"
 
 namespace besra::heads {
 namespace {
@@ -47,8 +49,7 @@ Tensor first_share(const Tensor& tensor, int64_t batch) {
   return share;
 }
 
-}  // namespace
-
+/// The part of a graph for `batch` images that serves the first of them.
 Graph for_first_image(const Graph& graph, int64_t batch) {
   Graph target;
   for (const ValueId id : graph.inputs()) {
@@ -84,6 +85,28 @@ Graph for_first_image(const Graph& graph, int64_t batch) {
     for (const ValueId output : node.outputs) rewriter.bind(output, next++);
   }
   return std::move(rewriter).finish();
+}
+
+/// Few networks that leave their size open take every size, and some only that of their export.
+Lowered lower_at(const Model& model, Size size) {
+  try {
+    return lower(model.network, input_shapes(model, size));
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kInvalidData || image_input(model).size == size) throw;
+    fail(error.code(),
+         "{}. The network may not take the size {}x{}: give --size with the one that it was "
+         "exported at, or with multiples of its stride (mostly 32)",
+         error.what(), size.width, size.height);
+  }
+}
+
+}  // namespace
+
+Lowered lower_for_one_image(const Model& model, Size size) {
+  Lowered lowered = lower_at(model, size);
+  const int64_t batch = image_input(model).batch;
+  if (batch > 1) lowered.graph = for_first_image(lowered.graph, batch);
+  return lowered;
 }
 
 }  // namespace besra::heads

@@ -1,12 +1,12 @@
 #pragma once
 
-#include "graph/graph.hpp"
+#include "detect/model.hpp"
+#include "lower/lower.hpp"
 
 namespace besra::heads {
 
-/// The part of a graph for `batch` images that serves the first of them. An export for a fixed
-/// batch has that number in its constants, so it cannot be lowered for one image.
-/// Throws kUnsupported where the images do not stay apart along the first axis.
-Graph for_first_image(const Graph& graph, int64_t batch);
+/// Lowers a model that has its roles. An export for a fixed batch has that number in its constants,
+/// so it is lowered whole and cut down to its first image, or refused if it mixes its images.
+Lowered lower_for_one_image(const Model& model, Size size);
 
 }  // namespace besra::heads

@@ -18,24 +18,8 @@ constexpr std::array kFields{&Level::classes,   &Level::objectness, &Level::unce
                              &Level::class_ids, &Level::count,      &Level::boxes,
                              &Level::angles,    &Level::keypoints,  &Level::mask_weights};
 
-/// Few networks that leave their size open take every size, and some only that of their export.
-Lowered lower_at(const Model& model, Size size) {
-  try {
-    return lower(model.network, input_shapes(model, size));
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::kInvalidData || image_input(model).size == size) throw;
-    fail(error.code(),
-         "{}. The network may not take the size {}x{}: give --size with the one that it was "
-         "exported at, or with multiples of its stride (mostly 32)",
-         error.what(), size.width, size.height);
-  }
-}
-
 Subject make_subject(const Model& model, Size size, bool named) {
-  Lowered lowered = lower_at(model, size);
-  if (const int64_t batch = image_input(model).batch; batch > 1) {
-    lowered.graph = for_first_image(lowered.graph, batch);
-  }
+  Lowered lowered = lower_for_one_image(model, size);
   return {model, size, named, std::move(lowered.graph), std::move(lowered.tail)};
 }
 

@@ -2,6 +2,7 @@
 
 #include "core/log.hpp"
 #include "core/text.hpp"
+#include "heads/first_image.hpp"
 #include "heads/heads.hpp"
 #include "heads/inputs.hpp"
 #include "lower/lower.hpp"
@@ -137,7 +138,7 @@ class Quantizer {
   }
 
  private:
-  Graph lowered(Size size) const { return lower(model_.network, input_shapes(model_, size)).graph; }
+  Graph lowered(Size size) const { return heads::lower_for_one_image(model_, size).graph; }
 
   /// A graph whose outputs are the stored values, with their channels last.
   DetectionGraph exposing_stored(Size size) const {
