@@ -1,0 +1,1 @@
+besra_test(quantize besra_runtime)

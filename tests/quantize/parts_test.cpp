@@ -1,0 +1,207 @@
+// Tables, ranges, rounding, and the passes that back ends fuse with.
+#include <random>
+
+#include "lower/lower.hpp"
+#include "network/builder.hpp"
+#include "passes/passes.hpp"
+#include "passes/quantization.hpp"
+#include "quantize/insert.hpp"
+#include "quantize/ranges.hpp"
+#include "reference/reference.hpp"
+#include "support/tensors.hpp"
+
+namespace besra::quantize {
+namespace {
+
+using test::all_close;
+using test::random_tensor;
+using testing::ElementsAre;
+using testing::FloatNear;
+
+TEST(Table, ReadsTensorRtsCache) {
+  for (const char* text : {"TRT-8601-EntropyCalibration2\nimages: 3c010a14\n(Unnamed Layer* 4) "
+                           "[a:b]_output: 4000890a\nz: 0\n",
+                           "\r\ntrt-8XXX-MinMaxCalibration \r\n\r\n images:3C010A14 \r\n(Unnamed "
+                           "Layer* 4) [a:b]_output: 4000890a\r\nz: 0"}) {
+    const Table table = parse_table(text);
+    EXPECT_EQ(table.scales.size(), 3);
+    EXPECT_THAT(table.scales.at("images"), ElementsAre(FloatNear(0.00787594F, 1e-8F)));
+    EXPECT_THAT(table.scales.at("(Unnamed Layer* 4) [a:b]_output"),
+                ElementsAre(FloatNear(2.008364F, 1e-6F)));
+    EXPECT_FALSE(table.is_own());
+  }
+}
+
+TEST(Table, KeepsChannelsAndFloatLayersInTensorRtsFormat) {
+  const Table table{{{"conv#1", {0.5F, 2}}, {"sum", {0.25F}}}, {"head"}};
+  const std::string text = format_table(table, CalibrationMethod::kMinMax);
+  EXPECT_EQ(text,
+            "TRT-8601-MinMaxCalibration\nhead#float: 3f800000\nconv#1: 40000000\n"
+            "conv#1#0: 3f000000\nconv#1#1: 40000000\nsum: 3e800000\n");
+  EXPECT_EQ(parse_table(text).scales, table.scales);
+  EXPECT_EQ(parse_table(text).float_layers, table.float_layers);
+}
+
+TEST(Table, NamesTheLineThatIsWrong) {
+  for (const auto& [text, message] : std::vector<std::pair<std::string, std::string>>{
+           {"", "is empty"},
+           {"a: 3c010a14", "line 1: a calibration table starts with TRT"},
+           {"TRT-1-X\n\na 3c", "line 3: needs 'NAME: SCALE'"},
+           {"TRT-1-X\na: 0.5", "line 2: a scale is up to 8 hexadecimal digits"},
+           {"TRT-1-X\na: 13c010a14", "line 2: a scale is up to 8 hexadecimal digits"},
+           {"TRT-1-X\na: 7fc00000", "line 2: the scale of 'a' is nan"},
+           {"TRT-1-X\na: bf800000", "line 2: the scale of 'a' is -1"},
+           {"TRT-1-X\na: 1\na: 2", "line 3: 'a' is there twice"},
+           {"TRT-1-X\na: 1\na#1: 2", "line 3: channel 0 of 'a' is missing"}}) {
+    const std::string& given = text;
+    EXPECT_THAT([&] { parse_table(given); }, test::fails_with(message));
+  }
+}
+
+TEST(Ranges, OnlyMinMaxFollowsAnOutlier) {
+  std::minstd_rand random(1);
+  std::normal_distribution<float> normal;
+  std::vector<float> values(400000);
+  for (float& value : values) value = normal(random);
+  values[7] = -40;
+  RangeFinder finder(1);
+  finder.find_peaks(values);
+  finder.count(values);
+  const auto range = [&](CalibrationMethod method) { return 127 * finder.scales(method)[0]; };
+  EXPECT_FLOAT_EQ(range(CalibrationMethod::kMinMax), 40);
+  EXPECT_NEAR(range(CalibrationMethod::kPercentile), 4.4, 0.3);
+  EXPECT_NEAR(range(CalibrationMethod::kEntropy), 4.5, 1.5);
+}
+
+TEST(Ranges, AQuietChannelGetsFinerStepsAndRoomToSpare) {
+  RangeFinder finder(3);
+  finder.find_peaks(std::vector<float>{-127, 1, 0});
+  const std::vector<float> scales = finder.scales(CalibrationMethod::kMinMax);
+  EXPECT_FLOAT_EQ(scales[0], 1);
+  EXPECT_LT(scales[1], 0.1);
+  EXPECT_GT(127 * scales[1], 2);
+  EXPECT_GT(scales[2], 0);
+  finder.find_peaks(std::vector<float>{0, NAN, 0});
+  EXPECT_THROW(finder.scales(CalibrationMethod::kMinMax), Error);
+}
+
+TEST(Weights, RoundingErrorsCancel) {
+  const std::vector<float> steps = to_vector<float>(random_tensor({900}, 3, -127, 127));
+  const std::vector<std::int8_t> rounded = round_filter(steps, 9);
+  double excess = 0;
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    EXPECT_LT(std::abs(rounded[i] - steps[i]), 1);
+    excess += rounded[i] - steps[i];
+  }
+  EXPECT_LE(std::abs(excess), 0.501);
+}
+
+/// A block with each step that stays in integers, and a head that joins boxes in pixels with
+/// scores.
+Network small_detector() {
+  NetworkBuilder b;
+  unsigned seed = 0;
+  const auto conv = [&](const std::string& x, int64_t in, int64_t out, int64_t size,
+                        int64_t groups = 1) {
+    const float bound = 2 / std::sqrt(static_cast<float>(in / groups * size * size));
+    const Tensor weights = random_tensor({out, in / groups, size, size}, ++seed, -bound, bound);
+    return b.add("Conv", {x, b.weight(weights), b.weight(random_tensor({out}, ++seed))},
+                 {{"pads", std::vector<int64_t>(4, size / 2)}, {"group", groups}});
+  };
+  const auto silu = [&](const std::string& x) { return b.add("Mul", {x, b.add("Sigmoid", {x})}); };
+  const auto part = [&](const std::string& x, int64_t first, int64_t end) {
+    return b.add("Slice", {x, b.ints({first}), b.ints({end}), b.ints({1})});
+  };
+  const std::string stem = silu(conv(b.input({"x", DType::kF32, {1, 3, 8, 8}}), 3, 16, 3));
+  const std::string half = part(stem, 8, 16);
+  const std::string sum = b.add("Add", {half, silu(conv(half, 8, 8, 3, 8))});
+  const std::string pooled =
+      b.add("MaxPool", {sum}, {{"kernel_shape", Shape{3, 3}}, {"pads", Shape(4, 1)}});
+  const std::string mixed =
+      conv(b.add("Concat", {stem, sum, pooled}, {{"axis", int64_t{1}}}), 32, 16, 1, 2);
+  const std::string normed = b.add("Mul", {mixed, b.weight(random_tensor({1, 16, 1, 1}, 99))});
+  const std::string head = b.add("Sigmoid", {conv(silu(normed), 16, 6, 1)});
+  b.output(b.add("Concat", {b.add("Mul", {part(head, 0, 4), b.scalar(640)}), part(head, 4, 6)},
+                 {{"axis", int64_t{1}}}),
+           {"y"});
+  return std::move(b).finish();
+}
+
+class Quantised : public testing::Test {
+ protected:
+  Quantised() {
+    const Network network = small_detector();
+    const Graph graph = lower(network, {&x_.shape(), 1}).graph;
+    const Targets targets = find_targets(network, graph);
+    Table table;
+    for (const auto& [name, stored] : targets.stored) {
+      table.scales[name] = to_vector<float>(random_tensor({stored.channels}, 5, 0.03F, 0.04F));
+    }
+    std::vector<const Convolution*> all;
+    for (const Convolution& conv : targets.convolutions) all.push_back(&conv);
+    exact_ = run(graph);
+    graph_ =
+        optimize(lower(with_quantization(network, targets, all, table), {&x_.shape(), 1}).graph);
+  }
+
+  Tensor run(const Graph& graph) const { return reference::run(graph, {&x_, 1})[0]; }
+
+  static std::vector<std::string> convolutions(const Graph& graph) {
+    std::vector<std::string> forms;
+    for (const Node& node : graph.nodes()) {
+      if (node.as<op::Quantize>() || node.as<op::Dequantize>())
+        forms.emplace_back(name_of(node.op));
+      if (node.as<op::Conv>() == nullptr) continue;
+      forms.push_back(fmt::format("{} to {}", name_of(graph.type(node.inputs[0]).dtype),
+                                  name_of(graph.type(node.output()).dtype)));
+    }
+    return forms;
+  }
+
+  const Tensor x_ = random_tensor({1, 3, 8, 8}, 42);
+  Tensor exact_;
+  Graph graph_;
+};
+
+TEST_F(Quantised, ScoresDoNotShareAScaleWithBoxes) {
+  const std::vector<float> expected = to_vector<float>(exact_);
+  const std::vector<float> actual = to_vector<float>(run(graph_));
+  EXPECT_NE(actual, expected);
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    ASSERT_NEAR(actual[i], expected[i], i < std::size_t{4} * 64 ? 0.02 * 640 : 0.02) << i;
+  }
+}
+
+TEST_F(Quantised, FusesIntoIntegersFromTheStemToTheHead) {
+  const auto all = [](const op::Conv&, auto) { return true; };
+  const Graph as_unsigned = fuse_quantization(graph_, {DType::kU8, all});
+  EXPECT_THAT(convolutions(as_unsigned),
+              ElementsAre("f32 to u8", "u8 to u8", "u8 to u8", "u8 to f32"));
+  EXPECT_TRUE(all_close(run(as_unsigned), run(graph_), 1e-3, 1e-4));
+  EXPECT_TRUE(
+      all_close(run(fuse_quantization(graph_, {DType::kI8, all})), run(graph_), 1e-3, 1e-4));
+}
+
+TEST_F(Quantised, WhatABackEndRefusesStaysInFloat) {
+  const Graph fused = fuse_quantization(
+      graph_, {DType::kI8, [](const op::Conv& conv, auto) { return conv.groups != 2; }});
+  EXPECT_THAT(convolutions(fused), ElementsAre("f32 to i8", "i8 to i8", "Dequantize", "f32 to f32",
+                                               "Quantize", "i8 to f32"));
+  EXPECT_TRUE(all_close(run(fused), run(graph_), 1e-3, 1e-4));
+}
+
+TEST(Fusion, LeavesWeightsThatAreNotEightBitAlone) {
+  Graph graph;
+  const ValueId x =
+      graph.add(op::Dequantize{}, {graph.add_input("x", {DType::kI8, {1, 2, 2, 16}}),
+                                   graph.add_constant(make_tensor<float>({1, 1, 1, 1}, {0.1F})),
+                                   graph.add_constant(Tensor(DType::kI8, {1, 1, 1, 1}))});
+  graph.set_outputs({graph.add(op::Conv{}, {x, graph.add_constant(random_tensor({4, 16, 1, 1}, 1)),
+                                            graph.add_constant(random_tensor({4}, 2))})});
+  const Graph fused =
+      fuse_quantization(graph, {DType::kI8, [](const op::Conv&, auto) { return true; }});
+  EXPECT_EQ(to_string(fused), to_string(graph));
+}
+
+}  // namespace
+}  // namespace besra::quantize
