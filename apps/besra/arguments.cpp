@@ -7,6 +7,7 @@
 #include "commands.hpp"
 #include "core/limits.hpp"
 #include "formats/config/numbers.hpp"
+#include "formats/config/ranges.hpp"
 #include "formats/config/settings.hpp"
 
 namespace besra::cli {
@@ -135,12 +136,7 @@ void add_bench(CLI::App& app, Arguments& arguments) {
 template <class T>
 void add_ranges(CLI::App& command, const std::string& flag, std::vector<Range<T>>& target,
                 T (*parse)(std::string_view), const std::string& form, const std::string& help) {
-  const auto read = [=, &target](const std::string& text) {
-    for (const std::string_view item : split(text, ',')) {
-      const std::size_t dash = item.find('-');
-      target.push_back({parse(item.substr(0, dash)), parse(item.substr(dash + 1))});
-    }
-  };
+  const auto read = [=, &target](const std::string& text) { target = parse_ranges(text, parse); };
   command.add_option_function<std::string>(flag, as_flag_reader(flag, read), help)->type_name(form);
 }
 
@@ -173,10 +169,8 @@ void add_build(CLI::App& app, Arguments& arguments) {
                                   "Writes an engine file, with these flags as its defaults");
   add_output(command, arguments, "The engine; --key-file encrypts it");
   AllowedShapes& allowed = arguments.build.allowed;
-  add_ranges<int>(
-      command, "--allow-batches", allowed.batches,
-      [](std::string_view text) { return parse_number(text, 1, limits::kBatch); }, "N,N-N,...",
-      "Refuses other batches");
+  add_ranges<int>(command, "--allow-batches", allowed.batches, parse_batch, "N,N-N,...",
+                  "Refuses other batches");
   add_ranges(command, "--allow-sizes", allowed.sizes, parse_size, "WxH,WxH-WxH,...",
              "Refuses other input sizes");
   add_calibration(command, arguments.build.calibration);

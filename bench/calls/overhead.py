@@ -7,6 +7,7 @@ ways take turns in each round; the figure is the median over rounds of the diffe
 """
 
 import argparse
+import random
 import statistics
 import subprocess
 import time
@@ -60,7 +61,9 @@ def main() -> None:
         timers = {way: partial(ask, cpp, way) for way in NATIVE_WAYS}
         for way, call in python_ways.items():
             timers[way] = partial(median_microseconds, call, args.calls)
-        rounds = [{way: timer() for way, timer in timers.items()} for _ in range(args.rounds)]
+        shuffler = random.Random(0)
+        orders = (shuffler.sample(list(timers), len(timers)) for _ in range(args.rounds))
+        rounds = [{way: timers[way]() for way in order} for order in orders]
 
     print(f"{'microseconds':24}{'a call':>8}{'more':>8}   quartiles")
     for way in timers:

@@ -59,6 +59,9 @@ class Build(Load, Selection, total=False):
     allow_batches: str | Iterable[int] | None
     allow_sizes: str | Iterable[Size] | None
     inputs: Mapping[str, InputOptions] | None
+    calibration: StrPath | Sequence[StrPath] | None
+    calibration_table: StrPath | None
+    calibration_method: Literal["percentile", "minmax", "entropy"] | None
 
 
 class Serving(Load, total=False):
@@ -85,7 +88,7 @@ def _settings(keywords: Mapping[str, Any]) -> tuple[tuple[str, str], ...]:
     for name, value in keywords.items():
         if value is None or name in _NOT_TEXT:
             continue
-        if name == "plugin" and not isinstance(value, (str, os.PathLike)):
+        if name in ("plugin", "calibration") and not isinstance(value, (str, os.PathLike)):
             settings += [(name, _text(path)) for path in value]
         elif name == "allow_sizes" and not isinstance(value, str):
             settings.append((name, ",".join(_text(size).replace(",", "x") for size in value)))

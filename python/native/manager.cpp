@@ -9,6 +9,12 @@ namespace {
 
 using std::chrono::milliseconds;
 
+/// Keeps a thread known to Python until it ends. Making and dropping that state costs system calls.
+struct PythonThread {
+  nb::gil_scoped_acquire known;
+  nb::gil_scoped_release idle;
+};
+
 /// A manager that one thread may close while others call it. Tasks hold no Python object of their
 /// own: each has a ticket, which `deliver` gets with the task's event.
 class HeldManager {
@@ -48,6 +54,8 @@ class HeldManager {
 
  private:
   void report(std::int64_t ticket, const Event& event) const {
+    if (!nb::is_alive()) return;
+    thread_local const PythonThread thread;
     const nb::gil_scoped_acquire gil;
     if (!gil) return;
     try {

@@ -20,6 +20,15 @@ T at_least(T least, std::string_view text) {
   return parse_number(text, least, std::numeric_limits<T>::max());
 }
 
+CalibrationMethod method_of(std::string_view text) {
+  const std::string word = lowercase(text);
+  if (word == "minmax") return CalibrationMethod::kMinMax;
+  if (word == "entropy") return CalibrationMethod::kEntropy;
+  require(word == "percentile", "expected one of percentile, minmax, entropy, not '{}'",
+          printable(text));
+  return CalibrationMethod::kPercentile;
+}
+
 }  // namespace
 
 Kind NamedOptions::read(std::string_view name, std::string_view value) {
@@ -41,6 +50,9 @@ Kind NamedOptions::read(std::string_view name, std::string_view value) {
        [&] { build_.allowed.batches = parse_ranges(value, parse_batch); }},
       {"allow-sizes", Kind::kBuild,
        [&] { build_.allowed.sizes = parse_ranges(value, parse_size); }},
+      {"calibration", Kind::kBuild, [&] { build_.calibration.images.emplace_back(value); }},
+      {"calibration-table", Kind::kBuild, [&] { build_.calibration.table = value; }},
+      {"calibration-method", Kind::kBuild, [&] { build_.calibration.method = method_of(value); }},
       {"instances", Kind::kServing, [&] { serving_.instances = at_least(1, value); }},
       {"batch-delay-us", Kind::kServing,
        [&] { serving_.batch_delay = std::chrono::microseconds(at_least(0, value)); }},

@@ -111,6 +111,28 @@ def test_engines_hold_their_settings(model, picture, tmp_path):
     np.testing.assert_array_equal(session.run(besra.Frame(picture))[0], expected[0])
 
 
+def test_an_engine_is_calibrated(picture, tmp_path):
+    builder, random = besra.ModelBuilder(), np.random.default_rng(0)
+    builder.add_input("v0", "float32", [1, 3, 32, 32])
+    for i, (filters, channels) in enumerate([(32, 3), (32, 32), (32, 32), (21, 32)]):
+        builder.add_weight(f"w{i}", random.normal(0, 0.05, (filters, channels, 3, 3)).astype("f4"))
+        builder.add_node("Conv", [f"v{i}", f"w{i}"], [f"v{i + 1}"], pads=[1, 1, 1, 1])
+    builder.add_output("v4", "float32", [1, 21, 32, 32])
+    head = {"head": "yolov5", "anchors": [4, 4, 8, 8, 12, 12]}
+    photos, table = [tmp_path / "a,1.png", tmp_path / "b.png"], tmp_path / "scales.table"
+    for photo in photos:
+        besra.write_image(photo, picture)
+    options = {"calibration_table": table, "calibration_method": "minmax"}
+    engine = besra.build_engine(
+        builder.build(), precision="int8", calibration=photos, **head, **options
+    )
+    assert table.exists()
+    frame = besra.Frame(picture)
+    exact = besra.Session(builder.build(), **head).run(frame)[0]
+    error = np.linalg.norm(besra.Session(engine).run(frame)[0] - exact) / np.linalg.norm(exact)
+    assert 1e-4 < error < 0.1
+
+
 def test_a_two_file_model_opens_from_memory(model, picture):
     files = model.read_bytes(), model.with_suffix(".weights").read_bytes()
     found = besra.Detector(besra.ModelSource.from_memory(*files)).detect(picture)
