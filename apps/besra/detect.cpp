@@ -25,8 +25,8 @@ class DetectCommand {
   ExitStatus run() {
     // Wrong thresholds are wrong usage, whatever the images are.
     detector_.detect(std::span<const ImageView>(), arguments_.selection);
-    // Starting the GPU's decoder and the clones takes longer than a few files do.
-    constexpr std::size_t kManyFiles = 32;
+    // Starting the GPU's decoder and the clones takes longer than hundreds of files do.
+    constexpr std::size_t kManyFiles = 1000;
     if (is_on_gpu_ && sources_.size() >= kManyFiles && arguments_.draw_folder.empty()) {
       run_in_lanes();
     } else {

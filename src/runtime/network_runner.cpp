@@ -1,6 +1,7 @@
 #include "runtime/network_runner.hpp"
 
 #include "backends/registry/registry.hpp"
+#include "core/limits.hpp"
 #include "core/stopwatch.hpp"
 #include "detect/allowed_shapes.hpp"
 #include "quantize/quantize.hpp"
@@ -161,7 +162,8 @@ void NetworkRunner::enqueue(std::span<const Tensor> inputs, std::span<const Tens
     const Plan& plan = plan_for(inputs, parts);
     require(!plan.lowered->tail, ErrorCode::kUnsupported,
             "the shapes of the outputs depend on the data, so enqueue() cannot fill them");
-    require(plan.program != nullptr, kWrong, "enqueue() needs a GPU, but the device is the CPU");
+    require(plan.program != nullptr, kWrong, "enqueue() needs a GPU, and a batch of at most {}",
+            limits::kBatch);
     require(outputs.size() == plan.outputs.size(), kWrong,
             "the model has {} outputs, but {} were given", plan.outputs.size(), outputs.size());
     const Graph& graph = plan.lowered->graph;

@@ -4,6 +4,7 @@
 #include "backends/cuda/pipeline/pipeline.hpp"
 #include "backends/cuda/run/program.hpp"
 #include "besra/version.hpp"
+#include "core/limits.hpp"
 
 namespace besra::cuda {
 namespace {
@@ -20,6 +21,7 @@ class CudaBackend : public Backend {
 
   std::unique_ptr<Program> compile(const Graph& graph) override { return compile_batch(graph, 1); }
   std::unique_ptr<Program> compile_batch(const Graph& graph, int64_t parts) override {
+    if (parts > limits::kBatch) return nullptr;
     return make_program(*gpu_, stream_, graph, parts);
   }
   std::unique_ptr<Pipeline> compile(const DetectionGraph& graph) override {

@@ -1,5 +1,7 @@
 #include "backends/cuda/pipeline/batch.hpp"
 
+#include "core/log.hpp"
+
 namespace besra::cuda {
 namespace {
 
@@ -34,6 +36,7 @@ Batch::Batch(Gpu& gpu, const DetectionGraph& source, int room, Tuning tuning, co
       network_(gpu, plan_detection(source, gpu.plan_options(room)), tuning, stream),
       decoder_(gpu.kernels, source.decoding, output_addresses(network_), stream),
       graph_(make_graph(gpu.kernels)),
+      watches_for_overflow_(gpu.plan_options(room).allows_half),
       placements_(room) {}
 
 LaunchGraph Batch::make_graph(Kernels& kernels) const {
@@ -75,6 +78,7 @@ LaunchGraph Batch::make_graph(Kernels& kernels) const {
 
 void Batch::enqueue(std::span<const DeviceImage> images, const Selection& selection,
                     const std::optional<DeviceDetections>& results, const Stream& stream) {
+  warn_of_overflow();
   std::vector<ImageParameters> parameters;
   parameters.reserve(images.size());
   for (int i = 0; i < std::ssize(images); ++i) {
@@ -98,6 +102,14 @@ void Batch::write_side_inputs(int image, const Placement& placement, const Strea
   }
 }
 
+void Batch::warn_of_overflow() {
+  if (!watches_for_overflow_ || !decoder_.saw_nan()) return;
+  watches_for_overflow_ = false;
+  warn(
+      "the network gave scores that are not numbers, so detections are missing. Its values may be "
+      "too large for FP16: use --precision fp32");
+}
+
 Tensor Batch::download(int output, int image, const Stream& stream) const {
   const ValueId id = network_.graph().outputs()[output];
   Tensor values(DType::kF32, network_.graph().shape(id));
@@ -107,6 +119,7 @@ Tensor Batch::download(int output, int image, const Stream& stream) const {
 }
 
 bool Batch::read(const Selection& selection, std::span<Detections> results, const Stream& stream) {
+  warn_of_overflow();
   const Decoding& decoding = source_.decoding;
   if (!decoding.on_host && decoder_.grow_if_full()) return false;
   for (int image = 0; image < std::ssize(results); ++image) {

@@ -24,12 +24,14 @@ class Batch {
  private:
   LaunchGraph make_graph(Kernels& kernels) const;
   void write_side_inputs(int image, const Placement& placement, const Stream& stream) const;
+  void warn_of_overflow();
   Tensor download(int output, int image, const Stream& stream) const;
 
   const DetectionGraph& source_;
   LoadedNetwork network_;
   Decoder decoder_;
   LaunchGraph graph_;
+  bool watches_for_overflow_;
   std::vector<Placement> placements_;  ///< Of the last image in each place.
 };
 

@@ -27,6 +27,7 @@ std::vector<KernelSource> decoder_kernels() {
 Decoder::Decoder(Kernels& kernels, const Decoding& decoding,
                  const std::vector<std::vector<Address>>& outputs, const Stream& stream)
     : decoding_(decoding), room_(std::ssize(outputs)), block_(kernels, thresholds_offset(3)) {
+  call_.saw_nan = new (saw_nan_.data()) int{0};
   if (decoding.on_host) return;
   place_levels();
   const auto zeroed = [&]<class T>(T*& pointer, int64_t count) {
@@ -58,7 +59,7 @@ Decoder::Decoder(Kernels& kernels, const Decoding& decoding,
   zeroed(arguments_.outlines, room_ * boxes_);
   zeroed(arguments_.found, room_);
   zeroed(arguments_.counters, room_ * (std::ssize(levels_) + decoding.classes));
-  reserve_keys(false);
+  reserve_keys(false, stream);
   reserve_results(kFirstCapacity);
   stream.synchronize();
 }
@@ -101,9 +102,10 @@ std::vector<Launch> Decoder::launches() const {
   return result;
 }
 
-void Decoder::reserve_keys(bool multi_label) {
+void Decoder::reserve_keys(bool multi_label, const Stream& stream) {
   const int64_t capacity = multi_label ? labelled_boxes_ : boxes_;
   if (capacity <= static_cast<int64_t>(call_.key_capacity)) return;
+  stream.synchronize();  // Queued runs use the old memory.
   const std::size_t places = room_ * capacity;
   keys_ = DeviceMemory(places * (sizeof *call_.keys + sizeof *call_.rivals));
   call_.keys = as_pointer<unsigned long long>(keys_.address());
@@ -141,7 +143,7 @@ void Decoder::prepare(std::span<const ImageParameters> images, const Selection& 
                       const std::optional<DeviceDetections>& results, const Stream& stream) {
   if (!decoding_.on_host) {
     set_thresholds(selection);
-    reserve_keys(selection.multi_label);
+    reserve_keys(selection.multi_label, stream);
     call_.images = static_cast<int>(images.size());
     const DeviceDetections arrays = results.value_or(DeviceDetections{.capacity = host_capacity_});
     call_.capacity = arrays.capacity;

@@ -32,13 +32,15 @@ class Decoder {
   // These need the run to have ended.
   /// Makes more room if some image had too little, in which case the run must be repeated.
   bool grow_if_full();
+  /// Whether some run so far gave a score that is not a number.
+  bool saw_nan() const { return *static_cast<volatile int*>(call_.saw_nan) != 0; }
   Candidates read(int image) const;
   std::span<const float> read_extras(int image) const;
 
  private:
   void place_levels();
   void set_thresholds(const Selection& selection);
-  void reserve_keys(bool multi_label);
+  void reserve_keys(bool multi_label, const Stream& stream);
   void reserve_results(int capacity);
   std::size_t thresholds_offset(int table) const;
   int extras() const { return levels_.empty() ? 0 : levels_.front().level.extras(); }
@@ -57,6 +59,7 @@ class Decoder {
   DeviceMemory keys_;
   int host_capacity_ = 0;
   PinnedMemory host_results_;
+  PinnedMemory saw_nan_{sizeof(int)};
 };
 
 }  // namespace besra::cuda

@@ -49,17 +49,36 @@ extern "C" __global__ void __launch_bounds__(kFindThreads) find(const DecoderArg
   const u32 votes =
       __ballot_sync(kWholeWarp, index < level.size() &&
                                     may_pass(level, reader, call.lowest_score, lane, placed.lanes));
+  if (index < level.size() && lane == 0 &&
+      isnan(reader.raw(level.objectness.exists() ? level.objectness : level.classes, 0)) &&
+      reader.is_counted()) {
+    *call.saw_nan = 1;
+  }
   if (lane != 0 || (votes >> threadIdx.x % 32 & ((1U << placed.lanes) - 1)) == 0) return;
 
   const Thresholds thresholds{head.score_thresholds, head.classes,
                               raw_threshold(level, level.classes, call.lowest_score),
                               call.multi_label};
-  reader.examine(thresholds, [&](const Outline& outline, float score, int, int channel) {
-    head.outlines[u64{image} * head.boxes + placed.first_box + index] = outline;
-    const u32 key = placed.first_key + static_cast<u32>(index) * level.class_channels + channel;
-    call.keys[image * call.key_capacity + atomicAdd(head.found + image, 1U)] =
-        make_key(rank_of(score), key);
-  });
+  // A box with many classes counts them first, since each atomic takes a trip to memory.
+  u32 count = 0;
+  u64* keys = nullptr;
+#pragma unroll 1
+  for (int pass = call.multi_label ? 0 : 1; pass < 2; ++pass) {
+    reader.examine(thresholds, [&](const Outline& outline, float score, int, int channel) {
+      if (pass == 0) {
+        ++count;
+        return;
+      }
+      if (keys == nullptr) {
+        keys =
+            call.keys + image * call.key_capacity + atomicAdd(head.found + image, max(count, 1U));
+        head.outlines[u64{image} * head.boxes + placed.first_box + index] = outline;
+      }
+      const u32 key = placed.first_key + static_cast<u32>(index) * level.class_channels + channel;
+      *keys++ = make_key(rank_of(score), key);
+    });
+    if (count == 0) break;
+  }
 }
 
 }  // namespace besra::cuda

@@ -14,6 +14,9 @@ std::unique_ptr<besra::cuda::JpegDecoder> besra::cuda::JpegDecoder::open() {
 #include <dlfcn.h>
 #include <nvjpeg.h>
 
+#include <map>
+#include <mutex>
+
 #include "core/tensor.hpp"
 #include "image/codecs.hpp"
 
@@ -61,6 +64,32 @@ std::shared_ptr<void> make(Handle& handle, const Create& create,
   return Device::current().on_release([handle, destroy] { destroy(handle); });
 }
 
+struct Engines {
+  nvjpegHandle_t handle = nullptr;
+  std::shared_ptr<void> owner;
+};
+
+/// Those of the current device. They are slow to start, so all its decoders share them.
+std::shared_ptr<const Engines> open_engines() {
+  static std::mutex mutex;
+  static std::map<int, std::weak_ptr<const Engines> > by_device;
+  const std::lock_guard lock(mutex);
+  std::weak_ptr<const Engines>& known = by_device[Device::current().ordinal()];
+  if (auto engines = known.lock()) return engines;
+  // Without interpolated chroma, colours differ from libjpeg's at every sharp edge.
+  constexpr unsigned kFlags = NVJPEG_FLAGS_UPSAMPLING_WITH_INTERPOLATION;
+  const auto engines = std::make_shared<Engines>();
+  nvjpegHandle_t& handle = engines->handle;
+  engines->owner = make(
+      handle,
+      [&] {
+        return nvjpeg().nvjpegCreateEx(NVJPEG_BACKEND_HARDWARE, nullptr, nullptr, kFlags, &handle);
+      },
+      nvjpeg().nvjpegDestroy);
+  known = engines;
+  return engines;
+}
+
 FileBytes as_file(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size()};
 }
@@ -68,14 +97,6 @@ FileBytes as_file(std::span<const std::byte> bytes) {
 class NvjpegDecoder : public JpegDecoder {
  public:
   NvjpegDecoder() {
-    // Without interpolated chroma, colours differ from libjpeg's at every sharp edge.
-    constexpr unsigned kFlags = NVJPEG_FLAGS_UPSAMPLING_WITH_INTERPOLATION;
-    handle_owner_ = make(
-        handle_,
-        [&] {
-          return api_.nvjpegCreateEx(NVJPEG_BACKEND_HARDWARE, nullptr, nullptr, kFlags, &handle_);
-        },
-        api_.nvjpegDestroy);
     state_owner_ = make(
         state_, [&] { return api_.nvjpegJpegStateCreate(handle_, &state_); },
         api_.nvjpegJpegStateDestroy);
@@ -144,11 +165,11 @@ class NvjpegDecoder : public JpegDecoder {
 
   const Nvjpeg& api_ = nvjpeg();
   DeviceMemory pixels_;
-  nvjpegHandle_t handle_ = nullptr;
+  std::shared_ptr<const Engines> engines_ = open_engines();
+  nvjpegHandle_t handle_ = engines_->handle;
   nvjpegJpegState_t state_ = nullptr;
   nvjpegJpegStream_t header_ = nullptr;
   int batch_size_ = 0;  ///< What the state is ready for.
-  std::shared_ptr<void> handle_owner_;
   std::shared_ptr<void> state_owner_;
   std::shared_ptr<void> header_owner_;
 };

@@ -62,6 +62,8 @@ struct CallParameters {
   unsigned* rivals;
   unsigned long long key_capacity;
 
+  int* saw_nan;  ///< On the host. A score that is not a number sets it.
+
   /// The results go either to the first three or to the last four, `capacity` places an image.
   int capacity;
   Tally* tallies;

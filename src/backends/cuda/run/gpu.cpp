@@ -1,6 +1,7 @@
 #include "backends/cuda/run/gpu.hpp"
 
 #include "core/error.hpp"
+#include "core/log.hpp"
 
 namespace besra::cuda {
 
@@ -28,6 +29,15 @@ std::shared_ptr<const DeviceMemory> Constants::get(
   uploaded_[key] = memory;
   return memory;
 }
+
+RunOrder::RunOrder()
+    : finishes_(Device::current().on_release([last = last_] {
+        try {
+          last.synchronize();
+        } catch (const Error& error) {
+          log_message(LogLevel::kDebug, error.what());
+        }
+      })) {}
 
 void RunOrder::add(const Stream& stream, const std::function<void()>& enqueue) const {
   CUstreamCaptureStatus capture{};

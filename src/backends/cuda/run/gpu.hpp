@@ -44,9 +44,12 @@ struct Gpu {
   }
 };
 
-/// Keeps the runs that share an arena in order, on whichever streams they are put.
+/// Keeps the runs that share an arena in order, on whichever streams they are put. Its
+/// destructor waits for them, so declare it after what they use.
 class RunOrder {
  public:
+  RunOrder();
+
   /// `enqueue` puts a run on `stream`.
   void add(const Stream& stream, const std::function<void()>& enqueue) const;
   /// Waits for all the runs so far.
@@ -54,6 +57,7 @@ class RunOrder {
 
  private:
   Event last_{Event::kUntimed};
+  std::shared_ptr<void> finishes_;
 };
 
 inline std::span<std::byte> bytes_in(const Tensor& tensor) {
