@@ -2,6 +2,7 @@
 #include "console.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "core/thread_pool.hpp"
 #include "file_lanes.hpp"
 #include "formats/open.hpp"
 #include "image/image_files.hpp"
@@ -25,9 +26,10 @@ class DetectCommand {
   ExitStatus run() {
     // Wrong thresholds are wrong usage, whatever the images are.
     detector_.detect(std::span<const ImageView>(), arguments_.selection);
-    // Starting the GPU's decoder and the clones takes longer than hundreds of files do.
-    constexpr std::size_t kManyFiles = 1000;
-    if (is_on_gpu_ && sources_.size() >= kManyFiles && arguments_.draw_folder.empty()) {
+    // Each core decodes about this many files while the GPU's engines and the clones start.
+    constexpr int kFilesOfCore = 300;
+    if (is_on_gpu_ && std::ssize(sources_) >= kFilesOfCore * available_cores() &&
+        arguments_.draw_folder.empty()) {
       run_in_lanes();
     } else {
       run_in_batches();

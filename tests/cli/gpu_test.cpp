@@ -1,5 +1,6 @@
 #include "cli/program.hpp"
 #include "core/text.hpp"
+#include "core/thread_pool.hpp"
 #include "support/cell_detector.hpp"
 #include "support/tensors.hpp"
 
@@ -36,19 +37,19 @@ TEST_F(GpuCommands, ALargeFolderKeepsItsOrderPastADamagedFile) {
     ASSERT_THAT(trial.errors, testing::ContainsRegex("NVIDIA (driver|GPU)|CUDA back end"));
     GTEST_SKIP() << "needs a GPU: " << trial.errors;
   }
-  constexpr int kFiles = 1203;
-  constexpr int kDamaged = 700;
-  const auto name = [](int i) { return fmt::format("many/{:04}.jpg", i); };
+  const int files = 300 * available_cores() + 3;
+  constexpr int kDamaged = 200;
+  const auto name = [](int i) { return fmt::format("many/{:06}.jpg", i); };
   folder_.write(name(kDamaged), "\xff\xd8\xff\xd9");
-  for (int i = 0; i < kFiles; ++i) {
+  for (int i = 0; i < files; ++i) {
     if (i != kDamaged) fs::create_hard_link(folder_ / kPictures[i % 3], folder_ / name(i));
   }
   const Outcome outcome =
       besra("detect cells.cfg many --device cuda --batch 8 --format yolo --output-dir out");
   EXPECT_EQ(outcome.status, 1);
   EXPECT_THAT(outcome.errors, HasSubstr(name(kDamaged) + ": JPEG"));
-  for (int i = 0; i < kFiles; ++i) {
-    const fs::path result = folder_ / fmt::format("out/{:04}.txt", i);
+  for (int i = 0; i < files; ++i) {
+    const fs::path result = folder_ / fmt::format("out/{:06}.txt", i);
     ASSERT_EQ(fs::exists(result), i != kDamaged) << result;
     if (i == kDamaged) continue;
     // A class, then the box's centre as a share of the width.
