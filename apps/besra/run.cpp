@@ -2,6 +2,7 @@
 #include "commands.hpp"
 #include "console.hpp"
 #include "core/text.hpp"
+#include "formats/kaldi/ark.hpp"
 #include "formats/npy/npy.hpp"
 
 namespace besra::cli {
@@ -36,28 +37,70 @@ std::vector<fs::path> assign_inputs(const std::vector<TensorInfo>& inputs,
   return paths;
 }
 
-}  // namespace
-
-ExitStatus run(const Arguments& arguments) {
-  const Session session(arguments.model, arguments.options);
-  std::vector<Tensor> inputs;
-  for (const fs::path& path : assign_inputs(session.inputs(), arguments.inputs)) {
-    inputs.push_back(read_npy(path));
-  }
-  std::vector<Tensor> outputs;
+std::vector<Tensor> run_once(const Session& session, const std::vector<Tensor>& inputs) {
   try {
-    outputs = session.run(inputs);
+    return session.run(inputs);
   } catch (const Error& error) {
     // A tensor that does not fit is a failed input, not wrong usage.
     fail(ErrorCode::kInvalidData, "{}", error.what());
   }
-  make_folder(arguments.output_folder);
+}
+
+void report(const fs::path& path, const TensorInfo& output, const std::string& content) {
+  print(fmt::format("{}  {}  {}\n", printable(path.string()), printable(output.name), content));
+}
+
+void run_arrays(const Session& session, const std::vector<fs::path>& paths,
+                const fs::path& folder) {
+  std::vector<Tensor> inputs;
+  std::ranges::transform(paths, std::back_inserter(inputs), read_npy);
+  const std::vector<Tensor> outputs = run_once(session, inputs);
+  make_folder(folder);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    const fs::path path = arguments.output_folder / fmt::format("{}.npy", i);
+    const fs::path path = folder / fmt::format("{}.npy", i);
     write_npy(path, outputs[i]);
-    print(fmt::format("{}  {}  {}\n", printable(path.string()),
-                      printable(session.outputs()[i].name), type_of(outputs[i])));
+    report(path, session.outputs()[i], to_string(type_of(outputs[i])));
   }
+}
+
+/// Runs once for each utterance of the first archive, and writes archives of the same form.
+void run_archives(const Session& session, const std::vector<fs::path>& paths,
+                  const fs::path& folder) {
+  const Ark first = read_ark(paths[0]);
+  std::vector<std::map<std::string, Tensor>> others;
+  for (const fs::path& path : std::span(paths).subspan(1)) {
+    const Ark ark = read_ark(path);
+    others.emplace_back(ark.matrices.begin(), ark.matrices.end());
+  }
+  std::vector<Ark> results(session.outputs().size(), {.binary = first.binary});
+  for (const auto& [key, matrix] : first.matrices) {
+    std::vector<Tensor> inputs{matrix};
+    const std::vector<Tensor> outputs =
+        with_context(fmt::format("utterance '{}'", printable(key)), [&, &name = key] {
+          for (const auto& other : others) {
+            require(other.contains(name), "is not in {}", paths[inputs.size()].string());
+            inputs.push_back(other.at(name));
+          }
+          return run_once(session, inputs);
+        });
+    for (std::size_t i = 0; i < outputs.size(); ++i)
+      results[i].matrices.emplace_back(key, outputs[i]);
+  }
+  make_folder(folder);
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    const fs::path path = folder / fmt::format("{}.ark", i);
+    write_ark(path, results[i]);
+    report(path, session.outputs()[i], fmt::format("{} utterances", first.matrices.size()));
+  }
+}
+
+}  // namespace
+
+ExitStatus run(const Arguments& arguments) {
+  const Session session(arguments.model, arguments.options);
+  const std::vector<fs::path> paths = assign_inputs(session.inputs(), arguments.inputs);
+  const bool archives = !paths.empty() && lowercase(paths[0].extension().string()) == ".ark";
+  (archives ? run_archives : run_arrays)(session, paths, arguments.output_folder);
   return kSuccess;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/log.hpp"
+#include "core/text.hpp"
 
 namespace besra {
 namespace {
@@ -11,6 +12,11 @@ namespace {
 std::vector<std::string> names_in(const LabelFile& file, int classes) {
   std::vector<std::string> names = file.lines;
   if (std::ssize(names) != classes) std::erase(names, "");
+  // TFLite's label maps often start with a name for the background, which has no class id.
+  if (classes > 0 && std::ssize(names) == classes + 1 &&
+      (names[0] == "???" || lowercase(names[0]).find("background") != std::string::npos)) {
+    names.erase(names.begin());
+  }
   for (std::size_t id = 0; id < names.size(); ++id) {
     if (names[id].empty()) names[id] = std::to_string(id);
   }

@@ -13,3 +13,6 @@ target_link_libraries(besra_formats PRIVATE PkgConfig::CONFIG_PARSERS)
 
 pkg_check_modules(ENGINE_LIBRARIES REQUIRED IMPORTED_TARGET libsodium flatbuffers)
 target_link_libraries(besra_formats PRIVATE PkgConfig::ENGINE_LIBRARIES)
+
+pkg_check_modules(MINIZIP REQUIRED IMPORTED_TARGET minizip)
+target_link_libraries(besra_formats PRIVATE PkgConfig::MINIZIP)

@@ -51,9 +51,6 @@ constexpr Signature kRefused[] = {
     {0, "\xFD\x37zXZ", kArchive},
     {0, "7z\xBC\xAF", kArchive},
     {257, "ustar", kArchive},
-    {4, "TFL3",
-     "is a TensorFlow Lite model, which Besra does not read. Convert it to ONNX: "
-     "`python -m tf2onnx.convert --tflite FILE --output model.onnx`"},
     {4, "ORTM", "is in ONNX Runtime's own format. Give Besra the ONNX file that it was made from"},
     {0, "\x89HDF", "is a Keras or other HDF5 file. Convert the model to ONNX with tf2onnx"},
     {0, "7767517", "is an ncnn model. Give Besra the ONNX or Darknet model that it was made from"},
@@ -88,8 +85,20 @@ std::string_view without_mark(std::string_view text) {
   return text.substr(text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);
 }
 
+/// The field is TensorFlow's first node, Paddle's first block, or the name of a Caffe network.
+FileKind identify_by_first_field(std::string_view data) {
+  std::size_t end_of_size = 1;
+  while (end_of_size < data.size() && (data[end_of_size] & 0x80) != 0) ++end_of_size;
+  if (has_at(data, end_of_size + 1, "\x0A")) return FileKind::kTensorFlowGraph;
+  if (has_at(data, end_of_size + 1, "\x08")) {
+    refuse("is a Paddle model, which Besra does not read. Convert it to ONNX with paddle2onnx");
+  }
+  return FileKind::kCaffeWeights;
+}
+
 FileKind identify_binary(std::string_view data) {
-  const std::string_view start = data.substr(0, kSniffedBytes);
+  if (has_at(data, 4, "TFL3")) return FileKind::kTfLite;
+  if (data.starts_with("\0B<"sv)) return FileKind::kKaldi;
   if (word(data, 0) < 2000 && word(data, 1) < 2000 && word(data, 2) < 2000) {
     return FileKind::kDarknetWeights;
   }
@@ -100,15 +109,8 @@ FileKind identify_binary(std::string_view data) {
   require(!data.starts_with("\xFF\xFE") && !data.starts_with("\xFE\xFF"),
           "is UTF-16 text; save it again as UTF-8");
   // These formats' first protobuf field is a string or a message, where ONNX's is a number.
-  if (data.starts_with('\x0A') && contains(start, "Placeholder")) {
-    refuse("is a TensorFlow graph, which Besra does not read. Convert it to ONNX with tf2onnx");
-  }
-  if (data.starts_with('\x0A') && contains(start, "feed")) {
-    refuse("is a Paddle model, which Besra does not read. Convert it to ONNX with paddle2onnx");
-  }
-  if (data.starts_with('\x0A')) {
-    refuse("looks like a Caffe or TensorFlow model, which Besra does not read. Convert it to ONNX");
-  }
+  if (data.starts_with('\x0A')) return identify_by_first_field(data);
+  if (data.starts_with("\xA2\x06") || data.starts_with('\x1A')) return FileKind::kCaffeWeights;
   return FileKind::kOnnx;
 }
 
@@ -136,12 +138,13 @@ FileKind identify_text(std::string_view text) {
   if (lines[0].starts_with('<') && has_line("<net")) {
     refuse("is an OpenVINO model. Give Besra the ONNX file that it was made from");
   }
-  if (has_line("layer{") || has_line("layers{")) {
-    refuse("describes a Caffe model, which Besra does not read. Convert it to ONNX");
+  if (lines[0].starts_with("<nnet") || lines[0].starts_with("<transitionmodel>")) {
+    return FileKind::kKaldi;
   }
-  if (has_line("node{")) {
-    refuse("describes a TensorFlow graph, which Besra does not read. Convert it with tf2onnx");
-  }
+  std::string joined = fmt::format("{}", fmt::join(lines, ""));
+  std::erase(joined, ':');
+  if (contains(joined, "layer{") || contains(joined, "layers{")) return FileKind::kCaffeText;
+  if (contains(joined, "node{")) return FileKind::kTensorFlowText;
   if (has_line("backbone:")) {
     refuse("describes a network for training. Export the trained model to ONNX, and name that");
   }

@@ -39,23 +39,14 @@ std::optional<fs::path> find_within(const fs::path& folder, const fs::path& name
 }
 
 LabelFile read_names(const fs::path& path) {
-  const Bytes bytes = map_file(path);
-  return with_context(path.string(), [&] {
-    refuse_placeholder(bytes);
-    LabelFile file{.path = path.string()};
-    for (const std::string_view line : split_lines(as_text(bytes))) {
-      file.lines.emplace_back(trim(line));
-    }
-    while (!file.lines.empty() && file.lines.back().empty()) file.lines.pop_back();
-    require(!file.lines.empty(), "holds no class names");
-    return file;
-  });
+  return parse_label_file(path.string(), map_file(path));
 }
 
 /// The file of names that `path` is or leads to, if it may belong to a model called `stem`.
 std::optional<fs::path> names_file_for(const fs::path& path, const fs::path& stem) {
   const std::string extension = lowercase(path.extension().string());
-  if (extension == ".names" || lowercase(path.filename().string()) == "labels.txt") return path;
+  const std::string name = lowercase(path.filename().string());
+  if (extension == ".names" || name == "labels.txt" || name == "labelmap.txt") return path;
   if (path.stem() == stem && (extension == ".txt" || extension == ".labels")) return path;
   if (extension != ".data") return std::nullopt;
   // ONNX's external weights go by this extension too, so only the start is looked at.
@@ -65,6 +56,19 @@ std::optional<fs::path> names_file_for(const fs::path& path, const fs::path& ste
 }
 
 }  // namespace
+
+LabelFile parse_label_file(const std::string& name, const Bytes& bytes) {
+  return with_context(name, [&] {
+    refuse_placeholder(bytes);
+    LabelFile file{.path = name};
+    for (const std::string_view line : split_lines(as_text(bytes))) {
+      file.lines.emplace_back(trim(line));
+    }
+    while (!file.lines.empty() && file.lines.back().empty()) file.lines.pop_back();
+    require(!file.lines.empty(), "holds no class names");
+    return file;
+  });
+}
 
 LabelFile read_label_file(const fs::path& path) {
   std::optional<fs::path> names = path;

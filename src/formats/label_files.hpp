@@ -5,6 +5,9 @@
 
 namespace besra {
 
+/// One class name a line. Errors start with `name`.
+LabelFile parse_label_file(const std::string& name, const Bytes& bytes);
+
 /// Reads a file with one class name a line, or the one that a Darknet .data file names.
 LabelFile read_label_file(const fs::path& path);
 

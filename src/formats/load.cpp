@@ -1,19 +1,27 @@
 #include "formats/load.hpp"
 
 #include "core/error.hpp"
+#include "formats/caffe/caffe.hpp"
 #include "formats/darknet/darknet.hpp"
 #include "formats/hub/hub.hpp"
+#include "formats/kaldi/kaldi.hpp"
 #include "formats/label_files.hpp"
 #include "formats/onnx/onnx.hpp"
 #include "formats/paddle/infer_config.hpp"
+#include "formats/tensorflow/tensorflow.hpp"
+#include "formats/tflite/tflite.hpp"
 #include "formats/transformers/transformers.hpp"
 
 namespace besra {
 namespace {
 
-Model import_onnx(const ModelFiles& files) {
+void refuse_weights(const ModelFiles& files, std::string_view kind) {
   require(!files.has_weights(), ErrorCode::kInvalidArgument,
-          "an ONNX model has its own weights, so --weights does not apply");
+          "{} model has its own weights, so --weights does not apply", kind);
+}
+
+Model import_onnx(const ModelFiles& files) {
+  refuse_weights(files, "an ONNX");
   Model model = read_onnx(files.model().bytes, files.folder(),
                           [&](const fs::path& path) { return files.open(path); });
   if (files.folder().empty()) return model;
@@ -45,10 +53,26 @@ Model import_by_kind(const ModelFiles& files, const Options& options) {
           files.partner({".cfg"},
                         "Weights need their cfg: name that as the model, and these with --weights"),
           file, options);
+    case FileKind::kCaffeText:
+      return read_caffe(file, files.named_partner({".caffemodel"}));
+    case FileKind::kCaffeWeights:
+      return read_caffe(
+          files.named_partner({".prototxt"}, "Name the prototxt, and this file with --weights"),
+          file);
+    case FileKind::kTensorFlowGraph:
+    case FileKind::kTensorFlowText:
+      return read_tensorflow(files);
+    case FileKind::kTfLite:
+      refuse_weights(files, "a TFLite");
+      return with_context(file.name, [&] { return read_tflite(file.bytes); });
+    case FileKind::kKaldi:
+      refuse_weights(files, "a Kaldi");
+      return with_context(file.name, [&] { return read_kaldi(file.bytes); });
     default:
       fail(ErrorCode::kUnsupported,
-           "{}: is not a model that Besra reads: ONNX, a Darknet cfg, an engine, or a Besra or "
-           "DeepStream config file",
+           "{}: is not a model that Besra reads: ONNX, Darknet, Caffe, TensorFlow, TFLite, Kaldi, "
+           "an "
+           "engine, or a Besra or DeepStream config file",
            file.name);
   }
 }
@@ -64,7 +88,8 @@ ModelFiles find_model(const ModelSource& source, const Options& options) {
 
 Model import_model(const ModelFiles& files, const Options& options) {
   Model model = import_by_kind(files, options);
-  if (options.labels.empty() && model.labels.empty() && !files.folder().empty())
+  if (options.labels.empty() && model.labels.empty() && model.label_files.empty() &&
+      !files.folder().empty())
     model.label_files = find_label_files(files.place());
   return model;
 }

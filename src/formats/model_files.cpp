@@ -99,6 +99,19 @@ ModelFile ModelFiles::partner(Extensions extensions, std::string_view advice) co
   return {path.string(), open(path)};
 }
 
+ModelFile ModelFiles::named_partner(Extensions extensions, std::string_view advice) const {
+  const std::vector<fs::path> paths = beside(extensions);
+  if (weights_ || paths.size() != 1) return partner(extensions, advice);
+  return {paths[0].string(), open(paths[0])};
+}
+
+std::vector<fs::path> ModelFiles::beside(Extensions extensions) const {
+  std::vector<fs::path> paths;
+  if (!path_.empty()) paths = files_beside(path_, extensions);
+  std::erase_if(paths, [&](const fs::path& path) { return path.filename() == path_.filename(); });
+  return paths;
+}
+
 Bytes ModelFiles::open(const fs::path& path) const {
   return decrypted(path.string(), map_file(path)).bytes;
 }

@@ -3,6 +3,7 @@
 #include <initializer_list>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "besra/model_source.hpp"
 #include "formats/encryption.hpp"
@@ -39,6 +40,12 @@ class ModelFiles {
   /// `extensions`. If there is none, the error ends in `advice`.
   ModelFile partner(Extensions extensions,
                     std::string_view advice = "Name the weights with --weights") const;
+  /// The same, but the only file of its kind will do whatever its stem: for formats whose two files
+  /// are matched by their layers' names, so that a wrong pair is found out.
+  ModelFile named_partner(Extensions extensions,
+                          std::string_view advice = "Name the weights with --weights") const;
+  /// The files beside the model that have one of `extensions`.
+  std::vector<fs::path> beside(Extensions extensions) const;
   /// Any other file. Errors name it.
   Bytes open(const fs::path& path) const;
 

@@ -5,6 +5,7 @@ namespace besra::heads {
 std::span<const Family> families() {
   static constexpr Family kFamilies[] = {
       {"darknet", read_darknet},
+      {"ssd", read_ssd},
       {"detr", read_detr},
       {"deformable-detr", read_detr},
       {"rt-detr", read_detr},

@@ -30,6 +30,18 @@ std::optional<InputRole> role_of(const TensorInfo& input) {
   return first < 0 && shape.size() == 4 ? std::optional(InputRole::kImage) : std::nullopt;
 }
 
+/// An input of signed bytes is no pixels, but codes for the numbers that this node gives.
+const Node* signed_coding(const Graph& graph, ValueId input) {
+  if (graph.type(input).dtype != DType::kI8) return nullptr;
+  for (const Node& node : graph.nodes()) {
+    if (node.as<op::Dequantize>() != nullptr && node.inputs[0] == input &&
+        graph.constant(node.inputs[1]) && graph.constant(node.inputs[2])) {
+      return &node;
+    }
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 std::vector<InputRole> find_input_roles(const Network& network) {
@@ -83,7 +95,12 @@ Graph with_pixel_input(const Graph& graph, const ImageInput& image) {
   const auto apply = [&](Op op) { x = target.add(std::move(op), {x}, "image input"); };
   if (!image.channels_last) apply(op::Transpose{{0, 3, 1, 2}});
   if (wanted.rank() == 3) apply(op::Reshape{wanted.shape});
-  if (wanted.dtype != DType::kF32) {
+  if (const Node* dequantize = signed_coding(graph, graph.inputs()[image.index])) {
+    const auto copy = [&](int input) {
+      return target.add_constant(graph.constant(dequantize->inputs[input]));
+    };
+    x = target.add(op::Quantize{}, {x, copy(1), copy(2)}, "image input");
+  } else if (wanted.dtype != DType::kF32) {
     apply(op::Unary{op::Unary::kRound});
     apply(op::Cast{wanted.dtype});
   }

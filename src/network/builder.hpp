@@ -23,7 +23,7 @@ class NetworkBuilder {
 
   Network finish() && { return std::move(network_); }
 
- private:
+ protected:
   std::string fresh_name();
 
   Network network_;

@@ -32,6 +32,10 @@ const std::vector<Case>& cases() {
       {"yolox-nano"},
       {"yolov5n-fp16"},
       {"yunet-n"},
+      {"wechat-qr-ssd"},
+      {"opencv-face-ssd"},
+      // LiteRT quantises activations as it runs. Its own scores move this far by `sensitivity`.
+      {"yolo26n-obb", {.score = 0.18F}},
       {"yolov8n-int8", {.score = 0.1F, .iou = 0.8F, .swapped = 0.1F}},
       {"yolo-fastest-1.1", {}, "cuda"},
       {"yolox-nano", {}, "cuda"},

@@ -5,6 +5,7 @@
 namespace besra::heads {
 
 std::optional<Reading> read_darknet(Subject& subject);
+std::optional<Reading> read_ssd(Subject& subject);
 std::optional<Reading> read_detr(Subject& subject);
 std::optional<Reading> read_paddle(Subject& subject);
 std::optional<Reading> read_rtmdet(Subject& subject);

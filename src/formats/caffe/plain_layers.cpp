@@ -1,0 +1,221 @@
+// The layers without blobs.
+
+#include "core/limits.hpp"
+#include "formats/caffe/layers.hpp"
+
+namespace besra::caffe {
+namespace {
+
+Blobs unary(LayerContext& c, std::string type, Attributes attributes = {}) {
+  return c.like_input(c.w.add(std::move(type), {c.x()}, std::move(attributes)));
+}
+
+Blobs relu(LayerContext& c) {
+  const float slope = c.param.real("negative_slope");
+  return slope == 0 ? unary(c, "Relu") : unary(c, "LeakyRelu", {{"alpha", slope}});
+}
+
+std::string scaled_input(LayerContext& c) {
+  return c.w.affine(c.x(), c.param.real("scale", 1), c.param.real("shift"));
+}
+
+Blobs power(LayerContext& c) {
+  const float exponent = c.param.real("power", 1);
+  const std::string x = scaled_input(c);
+  return c.like_input(exponent == 1 ? x : c.w.add("Pow", {x, c.w.scalar(exponent)}));
+}
+
+float log_of_base(const LayerContext& c) {
+  const float base = c.param.real("base", -1);
+  return base == -1 ? 1 : std::log(base);
+}
+
+Blobs dropout(LayerContext& c) {
+  // Faster R-CNN's fork can scale at test time instead.
+  const float kept = 1 - c.param.real("dropout_ratio", 0.5F);
+  return c.like_input(c.w.affine(c.x(), c.param.flag("scale_train", true) ? 1 : kept));
+}
+
+Blobs pooling(LayerContext& c) {
+  const bool mean = c.param.choice("pool", {"MAX", "AVE"}) == 1;
+  if (c.param.flag("global_pooling")) return unary(c, mean ? "GlobalAveragePool" : "GlobalMaxPool");
+  Attributes attributes = read_window(c.param);
+  const bool up = c.param.choice("round_mode", {"CEIL", "FLOOR"}) == 0 &&
+                  c.param.flag("ceil_mode", true) && !c.param.flag("torch_pooling");
+  attributes["ceil_mode"] = up ? 1 : 0;
+  if (mean) attributes["count_include_pad"] = 1;
+  return unary(c, mean ? "AveragePool" : "MaxPool", std::move(attributes));
+}
+
+Blobs local_response(LayerContext& c) {
+  Writer& w = c.w;
+  const int64_t size = c.param.integer("local_size", 5);
+  const float alpha = c.param.real("alpha", 1);
+  const float beta = c.param.real("beta", 0.75F);
+  if (c.param.choice("norm_region", {"ACROSS_CHANNELS", "WITHIN_CHANNEL"}) == 0) {
+    return unary(
+        c, "LRN",
+        {{"size", size}, {"alpha", alpha}, {"beta", beta}, {"bias", c.param.real("k", 1)}});
+  }
+  const std::string mean = w.add(
+      "AveragePool", {w.add("Mul", {c.x(), c.x()})},
+      {{"kernel_shape", Ints(2, size)}, {"pads", Ints(4, size / 2)}, {"count_include_pad", 1}});
+  return c.like_input(
+      w.add("Div", {c.x(), w.add("Pow", {w.affine(mean, alpha, 1), w.scalar(beta)})}));
+}
+
+Blobs eltwise(LayerContext& c) {
+  constexpr const char* kTypes[] = {"Mul", "Add", "Max"};
+  const char* type = kTypes[c.param.choice("operation", {"PROD", "SUM", "MAX"}, 1)];
+  std::vector<float> factors = c.param.reals("coeff");
+  if (factors.empty()) factors.assign(c.bottoms.size(), 1);
+  require(factors.size() == c.bottoms.size(), "needs a coeff for each bottom, or none");
+  std::string y = c.w.affine(c.x(), factors[0]);
+  for (std::size_t i = 1; i < factors.size(); ++i) {
+    y = c.w.add(type, {y, c.w.affine(c.bottoms[i].value, factors[i])});
+  }
+  return c.like_input(y);
+}
+
+/// The squeeze-and-excitation fork's a x + y.
+Blobs axpy(LayerContext& c) {
+  require(c.bottoms.size() == 3, "needs three bottoms");
+  const std::string a = c.w.reshape(c.x(), {0, 0, 1, 1});
+  return {{c.w.add("Add", {c.w.add("Mul", {c.bottoms[1].value, a}), c.bottoms[2].value})}};
+}
+
+Blobs concat(LayerContext& c) {
+  const int axis = c.axis(c.param.has("concat_dim") ? "concat_dim" : "axis", 1);
+  return c.like_input(c.w.concat(c.values(), axis));
+}
+
+Blobs slice(LayerContext& c) {
+  const int axis = c.axis(c.param.has("slice_dim") ? "slice_dim" : "axis", 1);
+  Ints ends = c.param.integers("slice_point");
+  Blobs tops;
+  if (ends.empty()) {
+    for (const std::string& part : c.w.add_many("Split", {c.x()}, c.tops, {{"axis", axis}})) {
+      tops.push_back({part, c.rank()});
+    }
+    return tops;
+  }
+  ends.push_back(Writer::kEnd);
+  int64_t start = 0;
+  for (const int64_t end : ends) {
+    require(end > start, "the slice points must rise");
+    tops.push_back({c.w.slice(c.x(), axis, std::exchange(start, end), end), c.rank()});
+  }
+  return tops;
+}
+
+/// Puts `middle` in place of the axes from `first` up to `last`.
+Blobs replace_axes(LayerContext& c, int64_t first, int64_t last, const Ints& middle) {
+  const int64_t rank = c.rank() - (last - first) + std::ssize(middle);
+  require(first >= 0 && first <= last && last <= c.rank() && rank <= limits::kTensorRank,
+          "its axes do not fit an input that has {}", c.rank());
+  Ints front(first, 0);
+  front.insert(front.end(), middle.begin(), middle.end());
+  const std::string shape = c.w.concat({c.w.ints(front), c.w.extents(c.x(), last)}, 0);
+  return {{c.w.add("Reshape", {c.x(), shape}), static_cast<int>(rank)}};
+}
+
+Blobs reshape(LayerContext& c) {
+  const int64_t axis = std::clamp<int64_t>(c.param.integer("axis"), -99, 99);
+  const int64_t first = axis < 0 ? axis + c.rank() + 1 : axis;
+  const int64_t count = std::min<int64_t>(c.param.integer("num_axes", -1), 99);
+  return replace_axes(c, first, count < 0 ? c.rank() : first + count,
+                      c.param.message("shape").integers("dim"));
+}
+
+Blobs permute(LayerContext& c) {
+  Ints order = c.param.integers("order");
+  for (int axis = 0; axis < c.rank(); ++axis) {
+    if (std::ranges::count(order, axis) == 0) order.push_back(axis);
+  }
+  return c.like_input(c.w.transpose(c.x(), order));
+}
+
+Blobs crop(LayerContext& c) {
+  Writer& w = c.w;
+  require(c.bottoms.size() == 2, "needs two bottoms");
+  const int first = c.axis("axis", 2);
+  Ints axes(c.rank() - first);
+  std::iota(axes.begin(), axes.end(), first);
+  Ints offsets = c.param.integers("offset");
+  if (offsets.size() <= 1) offsets.resize(axes.size(), c.param.integer("offset"));
+  const std::string starts = w.ints(offsets);
+  const std::string ends = w.add("Add", {starts, w.extents(c.bottoms[1].value, first)});
+  return c.like_input(w.add("Slice", {c.x(), starts, ends, w.ints(axes)}));
+}
+
+Blobs tile(LayerContext& c) {
+  Ints repeats(c.rank(), 1);
+  const int axis = c.axis("axis", 1);
+  repeats[axis] = c.param.integer("tiles");
+  return c.like_input(c.w.add("Tile", {c.x(), c.w.ints(repeats)}));
+}
+
+Blobs shuffle_channels(LayerContext& c) {
+  Writer& w = c.w;
+  const std::string channels = w.add("Range", {w.integer(0), w.extent(c.x(), 1), w.integer(1)});
+  const std::string groups = w.reshape(channels, {c.param.integer("group", 1), -1});
+  return c.like_input(w.gather(c.x(), w.reshape(w.transpose(groups, {1, 0}), {-1}), 1));
+}
+
+Blobs upsample(LayerContext& c) {
+  require(c.bottoms.size() == 1, ErrorCode::kUnsupported, "Besra lacks unpooling by a mask");
+  c.refuse({"upsample_h", "upsample_w", "scale_h", "scale_w"});
+  const float factor = c.param.real("scale", 2);
+  return c.like_input(
+      c.w.add("Resize", {c.x(), "", c.w.floats({1, 1, factor, factor})},
+              {{"coordinate_transformation_mode", "asymmetric"}, {"nearest_mode", "floor"}}));
+}
+
+}  // namespace
+
+std::span<const LayerKind> plain_layers() {
+  using C = LayerContext&;
+  static constexpr LayerKind kKinds[] = {
+      {"absval", "", [](C c) { return unary(c, "Abs"); }},
+      {"axpy", "", axpy},
+      {"bnll", "", [](C c) { return unary(c, "Softplus"); }},
+      {"clip", "clip_param",
+       [](C c) { return c.like_input(c.w.clip(c.x(), c.param.real("min"), c.param.real("max"))); }},
+      {"concat", "concat_param", concat},
+      {"crop", "crop_param", crop},
+      {"dropout", "dropout_param", dropout},
+      {"eltwise", "eltwise_param", eltwise},
+      {"elu", "elu_param",
+       [](C c) { return unary(c, "Elu", {{"alpha", c.param.real("alpha", 1)}}); }},
+      {"exp", "exp_param",
+       [](C c) {
+         return c.like_input(c.w.add("Exp", {c.w.affine(scaled_input(c), log_of_base(c))}));
+       }},
+      {"flatten", "flatten_param",
+       [](C c) { return replace_axes(c, c.axis("axis", 1), c.axis("end_axis", -1) + 1, {-1}); }},
+      {"log", "log_param",
+       [](C c) {
+         return c.like_input(c.w.affine(c.w.add("Log", {scaled_input(c)}), 1 / log_of_base(c)));
+       }},
+      {"lrn", "lrn_param", local_response},
+      {"permute", "permute_param", permute},
+      {"pooling", "pooling_param", pooling},
+      {"power", "power_param", power},
+      {"relu", "relu_param", relu},
+      {"relu6", "", [](C c) { return c.like_input(c.w.clip(c.x(), 0, 6)); }},
+      {"reshape", "reshape_param", reshape},
+      {"shufflechannel", "shuffle_channel_param", shuffle_channels},
+      {"sigmoid", "", [](C c) { return unary(c, "Sigmoid"); }},
+      {"silence", "", [](C) { return Blobs{}; }},
+      {"slice", "slice_param", slice},
+      {"softmax", "softmax_param",
+       [](C c) { return c.like_input(c.w.softmax(c.x(), c.axis("axis", 1))); }},
+      {"split", "", [](C c) { return Blobs(c.tops, c.bottoms[0]); }},
+      {"tanh", "", [](C c) { return unary(c, "Tanh"); }},
+      {"tile", "tile_param", tile},
+      {"upsample", "upsample_param", upsample},
+  };
+  return kKinds;
+}
+
+}  // namespace besra::caffe

@@ -1,0 +1,174 @@
+#include "formats/tflite/tflite.hpp"
+
+#include "core/text.hpp"
+#include "formats/tflite/builtins.hpp"
+#include "formats/tflite/metadata.hpp"
+#include "formats/tflite/post_process.hpp"
+
+namespace besra {
+namespace tflite {
+namespace {
+
+using tensorflow::Operation;
+using Indices = std::vector<int>;
+
+// Slots, from TFLite's schema.
+enum { kVersion, kOperatorCodes, kSubgraphs };
+enum { kSubgraphInputs = 1, kSubgraphOutputs, kOperators };
+enum { kShortCode, kCustomCode, kCode = 3 };
+enum { kCodeIndex, kInputs, kOutputs, kOptions = 4, kCustomOptions };
+constexpr int kCustom = 32;
+
+class Importer {
+ public:
+  Importer(std::string_view file, const FlatTable& root, const FlatTable& subgraph)
+      : subgraph_(subgraph),
+        codes_(root.tables(kOperatorCodes)),
+        tensors_(w_, file, root, subgraph) {}
+
+  Model run() && {
+    for (const int input : subgraph_.scalars<int>(kSubgraphInputs)) tensors_.add_input(input);
+    int index = 0;
+    for (const FlatTable& entry : subgraph_.tables(kOperators)) {
+      with_context(fmt::format("operator {}", index++), [&] { add_operator(entry); });
+    }
+    for (const int output : subgraph_.scalars<int>(kSubgraphOutputs)) tensors_.add_output(output);
+    model_.network = std::move(w_).finish();
+    require(!model_.network.inputs.empty() && !model_.network.outputs.empty(),
+            "has no input or no output");
+    if (Shape& shape = model_.network.inputs[0].shape;
+        !model_.head.family.empty() && !shape.empty()) {
+      shape[0] = 1;
+    }
+    return std::move(model_);
+  }
+
+ private:
+  void add_operator(const FlatTable& entry) {
+    const auto index = entry.scalar<std::uint32_t>(kCodeIndex);
+    require(index < codes_.size(), "there is no operator code {}", index);
+    const FlatTable& codes = codes_[index];
+    const int code =
+        std::max<int>(codes.scalar<std::uint8_t>(kShortCode), codes.scalar<int>(kCode));
+    const Indices inputs = entry.scalars<int>(kInputs);
+    const Indices outputs = entry.scalars<int>(kOutputs);
+    require(!inputs.empty() && !outputs.empty(), ErrorCode::kUnsupported,
+            "has no input or no output");
+    w_.set_scope(tensors_.name(outputs[0]));
+    if (code != kCustom) {
+      const Builtin& builtin = builtin_of(code);
+      return with_context(builtin.type,
+                          [&] { add_builtin(builtin, entry.table(kOptions), inputs, outputs); });
+    }
+    const std::string_view name = codes.bytes(kCustomCode);
+    require(name != "edgetpu-custom-op", ErrorCode::kUnsupported,
+            "the model is compiled for an Edge TPU. Name the file that it was compiled from");
+    require(name == "TFLite_Detection_PostProcess", ErrorCode::kUnsupported,
+            "Besra lacks the custom operator '{}'", printable(name));
+    with_context(name, [&] {
+      define(outputs,
+             write_post_process(w_, model_.head, tensors_, inputs, entry.bytes(kCustomOptions)),
+             false);
+    });
+  }
+
+  void define(const Indices& outputs, const Names& values, bool exact) {
+    require(values.size() == outputs.size(), "has {} outputs, not {}", outputs.size(),
+            values.size());
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      translator_.follow(tensors_.define(outputs[i], values[i], exact), values[i]);
+    }
+  }
+
+  void add_builtin(const Builtin& builtin, const FlatTable& options, const Indices& inputs,
+                   const Indices& outputs) {
+    Operation operation{std::string(builtin.type),
+                        {},
+                        attributes_of(builtin, options),
+                        tensors_.real_dtype(outputs[0])};
+    const int64_t activation = operation.integer("activation");
+    const bool filtered = builtin.type.find("Conv") != std::string_view::npos;
+    for (const int input : inputs) {
+      const bool is_filter = filtered && operation.inputs.size() == 1;
+      operation.inputs.push_back(is_filter ? "" : tensors_.real(input));
+    }
+    Names results = filtered ? Names{convolve(operation, inputs)} : compute(operation, inputs);
+    if (activation != 0) {
+      constexpr const char* kActivations[] = {"Relu", "ReluN1To1", "Relu6", "Tanh"};
+      require(activation <= std::ssize(kActivations), ErrorCode::kUnsupported,
+              "Besra lacks the fused activation {}", activation);
+      results = translator_.translate({kActivations[activation - 1], results});
+    }
+    const auto coded_alike = [&](int other) {
+      return other < 0 || !is_float(tensors_.real_dtype(other)) ||
+             tensors_.coded_alike(other, outputs[0]);
+    };
+    define(outputs, results,
+           builtin.moves && activation == 0 && std::ranges::all_of(inputs, coded_alike) &&
+               std::ranges::all_of(outputs, coded_alike));
+  }
+
+  std::string convolve(const Operation& op, const Indices& inputs) {
+    require(inputs.size() >= 2, "needs a filter");
+    const bool transposed = op.type == "TransposeConv";
+    const std::size_t bias_input = transposed ? 3 : 2;
+    const std::string bias = bias_input < inputs.size() ? op.inputs[bias_input] : "";
+    if (transposed)
+      return translator_.deconvolve(op, op[2], tensors_.transposed(inputs[1], {3, 0, 1, 2}), bias);
+    const Shape image = tensors_.shape(inputs[0]);
+    const Shape filter = tensors_.shape(inputs[1]);
+    require(filter.size() == 4 && filter[3] > 0, "cannot have a filter of the shape {}", filter);
+    const bool depthwise = op.type == "DepthwiseConv2D";
+    // A tensor that follows a computed shape may not know its channels.
+    const int64_t channels = image.size() == 4 ? image[3] : filter[3];
+    return translator_.convolve(
+        op, tensors_.transposed(inputs[1], depthwise ? Ints{3, 0, 1, 2} : Ints{0, 3, 1, 2}), bias,
+        depthwise ? channels : std::max<int64_t>(channels / filter[3], 1));
+  }
+
+  Names compute(Operation& op, const Indices& inputs) {
+    if (op.type == "FullyConnected") return {fully_connected(op, inputs)};
+    if (op.type == "ConcatV2") op.inputs.push_back(w_.integer(op.integer("axis")));
+    // Old converters give the shape as an option, with or without an input that is no list.
+    if (op.type == "Reshape" &&
+        (inputs.size() < 2 || inputs[1] < 0 || tensors_.shape(inputs[1]).size() != 1)) {
+      op.inputs = {op[0], w_.ints(op.integers("new_shape"))};
+    }
+    return translator_.translate(op);
+  }
+
+  std::string fully_connected(const Operation& op, const Indices& inputs) {
+    require(!op.flag("shuffled"), ErrorCode::kUnsupported, "Besra lacks shuffled weights");
+    const std::string matrix = w_.transpose(op[1], {1, 0});
+    const Shape shape = tensors_.shape(inputs[1]);
+    require(shape.size() == 2, "cannot have weights of the shape {}", shape);
+    const std::string x = op.flag("keep_dims") ? op[0] : w_.reshape(op[0], {-1, shape[1]});
+    const std::string y = w_.add("MatMul", {x, matrix});
+    return inputs.size() > 2 && inputs[2] >= 0 ? w_.add("Add", {y, op[2]}) : y;
+  }
+
+  FlatTable subgraph_;
+  std::vector<FlatTable> codes_;
+  Model model_{.format = "TFLite"};
+  Writer w_;
+  Tensors tensors_;
+  tensorflow::Translator translator_{w_, model_.head};
+};
+
+}  // namespace
+}  // namespace tflite
+
+Model read_tflite(const Bytes& bytes) {
+  using namespace tflite;
+  const FlatTable root = FlatTable::root(bytes.text());
+  const auto version = root.scalar<std::uint32_t>(kVersion);
+  require(version == 3, ErrorCode::kUnsupported, "has version {} of TFLite's schema, not 3",
+          version);
+  const std::vector<FlatTable> subgraphs = root.tables(kSubgraphs);
+  require(!subgraphs.empty(), "holds no graph");
+  Model model = Importer(bytes.text(), root, subgraphs[0]).run();
+  adopt_metadata(model, root, bytes.text());
+  return model;
+}
+
+}  // namespace besra

@@ -1,0 +1,1 @@
+besra_test(frameworks besra_runtime)
