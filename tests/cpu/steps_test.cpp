@@ -1,4 +1,5 @@
 // Every step but the convolutions and pools.
+#include <numeric>
 #include "trial.hpp"
 
 namespace besra::test {

@@ -1,5 +1,6 @@
 // Each section and key, against values worked out from Darknet's formulas.
 
+#include <numeric>
 #include "model_files.hpp"
 
 namespace besra::test {

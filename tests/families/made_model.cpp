@@ -1,4 +1,5 @@
 #include "made_model.hpp"
+#include <numeric>
 
 #include "heads/heads.hpp"
 #include "reference/reference.hpp"

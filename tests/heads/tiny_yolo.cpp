@@ -1,4 +1,5 @@
 #include "tiny_yolo.hpp"
+#include <numeric>
 
 #include "support/tensors.hpp"
 
