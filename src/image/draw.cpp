@@ -13,7 +13,6 @@ namespace {
 
 using Color = Canvas::Color;
 using Point = Canvas::Point;
-using Rect = Canvas::Rect;
 
 constexpr Color kWhite = {255, 255, 255};
 constexpr Color kBlack = {0, 0, 0};
@@ -50,7 +49,7 @@ struct Style {
 };
 
 /// The box in whole pixels, at least one of which is in the picture.
-Rect pixels_of(const Box& box, const Canvas& canvas) {
+Canvas::Rect pixels_of(const Box& box, const Canvas& canvas) {
   const auto within = [](float value, int low, int high) {
     return static_cast<int>(std::lround(std::fmin(std::fmax(value, low), high)));
   };
@@ -61,7 +60,7 @@ Rect pixels_of(const Box& box, const Canvas& canvas) {
 }
 
 /// The line lies inside the box, so a box at the picture's edge keeps all four sides.
-void draw_box(Canvas& canvas, Rect box, int line, Color color) {
+void draw_box(Canvas& canvas, Canvas::Rect box, int line, Color color) {
   canvas.fill({box.left, box.top, box.right, std::min(box.top + line, box.bottom)}, color);
   canvas.fill({box.left, std::max(box.bottom - line, box.top), box.right, box.bottom}, color);
   canvas.fill({box.left, box.top, std::min(box.left + line, box.right), box.bottom}, color);
@@ -97,7 +96,7 @@ struct Label {
   std::wstring text;
   int text_height = 0;
   Color color{};
-  Rect rect{};
+  Canvas::Rect rect{};
 
   int margin() const { return text_height / 5; }
   int width() const { return text_width(text, text_height) + 2 * margin(); }
@@ -105,7 +104,8 @@ struct Label {
 };
 
 /// Small objects get smaller text, and a name too long for the picture loses its end.
-Label make_label(const Detection& detection, Rect box, const Canvas& canvas, const Style& style) {
+Label make_label(const Detection& detection, Canvas::Rect box, const Canvas& canvas,
+                 const Style& style) {
   constexpr std::size_t kLongestName = 400;
   std::wstring name =
       code_points(detection.label.empty() ? std::to_string(detection.class_id)
@@ -123,23 +123,23 @@ Label make_label(const Detection& detection, Rect box, const Canvas& canvas, con
   return label;
 }
 
-std::int64_t shared_area(Rect a, Rect b) {
+std::int64_t shared_area(Canvas::Rect a, Canvas::Rect b) {
   return std::int64_t{std::max(std::min(a.right, b.right) - std::max(a.left, b.left), 0)} *
          std::max(std::min(a.bottom, b.bottom) - std::max(a.top, b.top), 0);
 }
 
 /// The spot along the box's top or bottom edge that hides the least of the labels `placed`.
-Rect place_label(const Label& label, Rect box, const Canvas& canvas,
-                 std::span<const Label> placed) {
+Canvas::Rect place_label(const Label& label, Canvas::Rect box, const Canvas& canvas,
+                         std::span<const Label> placed) {
   const int width = label.width();
   const int height = label.height();
-  Rect best;
+  Canvas::Rect best;
   std::int64_t least = -1;
   for (const int wanted_top : {box.top - height, box.top, box.bottom, box.bottom - height}) {
     for (const int wanted_left : {box.left, box.right - width}) {
       const int left = std::max(std::min(wanted_left, canvas.width() - width), 0);
       const int top = std::max(std::min(wanted_top, canvas.height() - height), 0);
-      const Rect rect{left, top, left + width, top + height};
+      const Canvas::Rect rect{left, top, left + width, top + height};
       std::int64_t hidden = 0;
       for (const Label& other : placed) hidden += shared_area(rect, other.rect);
       if (hidden == 0) return rect;
@@ -181,7 +181,7 @@ void draw(Image& image, const Detections& detections) {
   constexpr std::size_t kAvoided = 256;
   std::vector<Label> labels;
   for (const Detection& detection : detections) {
-    const Rect box = pixels_of(detection.box, canvas);
+    const Canvas::Rect box = pixels_of(detection.box, canvas);
     Label label = make_label(detection, box, canvas, style);
     const auto avoided = std::span(labels).first(std::min(labels.size(), kAvoided));
     label.rect = place_label(label, box, canvas, avoided);

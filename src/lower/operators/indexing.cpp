@@ -68,7 +68,7 @@ Operand gather_nd(Context& c) {
   return reshape(emit(op::Gather{0}, {flatten(x, end), rows}), shape);
 }
 
-enum Reduction { kReplace, kAdd, kMultiply, kMaximum, kMinimum, kMean };
+enum Reduction { kReplace, kAddition, kMultiply, kMaximum, kMinimum, kAverage };
 
 /// Updates that meet in one place are combined in order, which no primitive does.
 Operand scatter_combining(const Operand& x, const Operand& indices, const Operand& updates,
@@ -84,14 +84,14 @@ Operand scatter_combining(const Operand& x, const Operand& indices, const Operan
   std::vector<int> counts(result.size(), 1);
   for (const int64_t place : constant_of(places).values<int64_t>()) {
     double& value = result[place];
-    if (reduction == kAdd || reduction == kMean) value += *update;
+    if (reduction == kAddition || reduction == kAverage) value += *update;
     if (reduction == kMultiply) value *= *update;
     if (reduction == kMaximum) value = std::max(value, *update);
     if (reduction == kMinimum) value = std::min(value, *update);
     ++update;
     ++counts[place];
   }
-  for (std::size_t i = 0; reduction == kMean && i < result.size(); ++i) {
+  for (std::size_t i = 0; reduction == kAverage && i < result.size(); ++i) {
     result[i] = is_float(x.dtype()) ? result[i] / counts[i] : std::floor(result[i] / counts[i]);
   }
   return emitter.constant(make_tensor(x.shape(), result).to(x.dtype()));
