@@ -5,40 +5,31 @@
 namespace besra {
 namespace {
 
-/// Along one axis: the prototype cells in a box, and how source pixels sample them.
+/// Along one axis: the source pixels in a box, and the prototype cells that they sample.
 struct Sampling {
-  /// Between entries `before` and `before + 1` of the cells with a zero added at either end.
+  /// Between cells `before` and `before + 1`, counted from `first_cell`.
   struct Tap {
     int before;
     float share;
   };
 
-  int first_cell = 0;
-  int cells = 0;
   int first_pixel = 0;
-  std::vector<Tap> taps;  ///< One for each pixel that the cells reach.
+  std::vector<Tap> taps;  ///< One for each pixel.
+  int first_cell = 0;
+  int cells = 0;  ///< A tap on the prototypes' last cell also reads one beyond, with no weight.
 };
 
-Sampling sample_axis(float low, float high, int cells, int input, int source, int offset,
-                     float scale) {
+Sampling sample_axis(float low, float high, int cells, int input, int offset, float scale) {
   const float cells_per_pixel = static_cast<float>(cells) / static_cast<float>(input);
-  const auto cell_at = [&](float position) {
-    return static_cast<int>(
-        std::clamp(std::ceil(position * cells_per_pixel), 0.0F, static_cast<float>(cells)));
-  };
-  Sampling axis;
-  axis.first_cell = cell_at(low);
-  axis.cells = std::max(cell_at(high) - axis.first_cell, 0);
-  for (int pixel = 0; pixel < source && axis.cells > 0; ++pixel) {
+  Sampling axis{.first_pixel = static_cast<int>(std::ceil(low))};
+  for (int pixel = axis.first_pixel; static_cast<float>(pixel) < high; ++pixel) {
     const float in_input = (static_cast<float>(pixel) + 0.5F) * scale + static_cast<float>(offset);
     const float position =
-        std::clamp(in_input * cells_per_pixel - 0.5F, 0.0F, static_cast<float>(cells - 1)) -
-        static_cast<float>(axis.first_cell - 1);
-    if (position <= 0) continue;
+        std::clamp(in_input * cells_per_pixel - 0.5F, 0.0F, static_cast<float>(cells - 1));
     const int before = static_cast<int>(position);
-    if (before > axis.cells) break;
-    if (axis.taps.empty()) axis.first_pixel = pixel;
-    axis.taps.push_back({before, position - static_cast<float>(before)});
+    if (axis.taps.empty()) axis.first_cell = before;
+    axis.taps.push_back({before - axis.first_cell, position - static_cast<float>(before)});
+    axis.cells = std::min(before + 2, cells) - axis.first_cell;
   }
   return axis;
 }
@@ -59,24 +50,23 @@ float weighted_sum(const float* values, int stride, std::span<const float> weigh
 Mask make_mask(const Prototypes& prototypes, const float* output, std::span<const float> weights,
                const Outline& box, const Placement& placement) {
   const Sampling across = sample_axis(box.x1, box.x2, prototypes.columns, placement.input.width,
-                                      placement.source.width, placement.left, placement.scale_x);
+                                      placement.left, placement.scale_x);
   const Sampling down = sample_axis(box.y1, box.y2, prototypes.rows, placement.input.height,
-                                    placement.source.height, placement.top, placement.scale_y);
+                                    placement.top, placement.scale_y);
   if (across.taps.empty() || down.taps.empty()) return {};
   const int width = static_cast<int>(across.taps.size());
   const int height = static_cast<int>(down.taps.size());
 
-  // Each row of cells is widened to the mask's width first, between two rows of zeros.
-  std::vector<float> widened(static_cast<std::size_t>(down.cells + 2) * width);
-  std::vector<float> logits(across.cells + 2);
+  // Each row of cells is widened to the mask's width first.
+  std::vector<float> widened(static_cast<std::size_t>(down.cells + 1) * width);
+  std::vector<float> logits(across.cells + 1);
   const Field& field = prototypes.field;
   for (int row = 0; row < down.cells; ++row) {
     const int first = (down.first_cell + row) * prototypes.columns + across.first_cell;
     for (int i = 0; i < across.cells; ++i) {
-      logits[i + 1] =
-          weighted_sum(output + field.at(0, first + i, 0), field.channel_stride, weights);
+      logits[i] = weighted_sum(output + field.at(0, first + i, 0), field.channel_stride, weights);
     }
-    float* line = &widened[static_cast<std::size_t>(row + 1) * width];
+    float* line = &widened[static_cast<std::size_t>(row) * width];
     for (const auto [before, share] : across.taps) {
       *line++ = logits[before] + share * (logits[before + 1] - logits[before]);
     }

@@ -6,8 +6,8 @@
 
 namespace besra {
 
-/// The source pixels where the weighted sum of the prototypes, taken as zero outside `box` and
-/// interpolated bilinearly, is positive. `box` is in input pixels.
+/// The source pixels in `box` where the weighted sum of the prototypes, interpolated bilinearly, is
+/// positive. `box` lies within the source.
 Mask make_mask(const Prototypes& prototypes, const float* output, std::span<const float> weights,
                const Outline& box, const Placement& placement);
 

@@ -60,7 +60,7 @@ Detections to_detections(const Decoding& decoding, const Candidates& kept,
     }
     if (level.mask_channels > 0) {
       detection.mask = make_mask(decoding.prototypes, prototypes, extras.first(level.mask_channels),
-                                 candidate.outline, placement);
+                                 box, placement);
       extras = extras.subspan(level.mask_channels);
     }
   }

@@ -3,6 +3,8 @@
 #include "cli/program.hpp"
 #include "core/text.hpp"
 #include "formats/npy/npy.hpp"
+#include "formats/onnx/onnx.hpp"
+#include "network/builder.hpp"
 #include "support/cell_detector.hpp"
 #include "support/tensors.hpp"
 
@@ -124,6 +126,22 @@ TEST_F(Commands, RunWritesTheOutputsInOrder) {
   write_npy(folder_ / "x.npy", Tensor(DType::kF32, {1, 64, 96, 3}));
   EXPECT_EQ(besra("run cells.cfg --input x.npy --output-dir out").status, 1);
   EXPECT_EQ(besra("run cells.cfg --input nobody=x.npy --output-dir out").status, 2);
+}
+
+TEST_F(Commands, AModelWhoseHeadCannotBeToldStillRuns) {
+  NetworkBuilder net;
+  const Shape shape{1, 3, 8, 8};
+  net.output(net.add("Neg", {net.input({"x", DType::kF32, shape})}), {"y", DType::kF32, shape});
+  folder_.write("odd.onnx", write_onnx(std::move(net).finish()));
+  const Outcome refused = besra("detect odd.onnx a.png");
+  EXPECT_EQ(refused.status, 1);
+  EXPECT_THAT(refused.errors,
+              AllOf(HasSubstr("y f32[1,3,8,8]"), HasSubstr("--head"), HasSubstr("besra run")));
+
+  const Tensor input = test::random_tensor(shape, 1, 1, 2);
+  write_npy(folder_ / "x.npy", input);
+  ASSERT_EQ(besra("run odd.onnx --input x.npy --output-dir out").status, 0);
+  EXPECT_EQ(read_npy(folder_ / "out/0.npy").values<float>()[100], -input.values<float>()[100]);
 }
 
 TEST_F(Commands, InspectSaysWhatWasFound) {

@@ -1,6 +1,8 @@
 #include "cli/program.hpp"
 #include "core/text.hpp"
 #include "formats/config/settings.hpp"
+#include "formats/onnx/onnx.hpp"
+#include "network/builder.hpp"
 #include "support/cell_detector.hpp"
 #include "support/tensors.hpp"
 
@@ -113,6 +115,15 @@ TEST_F(ConfigFile, ADraftGivesWhatItsFlagsGave) {
   }
   EXPECT_EQ(besra("inspect cells.cfg --write-config configs/draft.yaml").status, 1);
   EXPECT_EQ(read_text(folder_ / "configs/draft.yaml"), draft);
+}
+
+TEST_F(ConfigFile, ADraftKeepsAClassifiersCrop) {
+  NetworkBuilder net;
+  const std::string image = net.input({"x", DType::kF32, {1, 3, 32, 32}});
+  net.output(net.add("GlobalAveragePool", {image}), {"y", DType::kF32, {1, 3, 1, 1}});
+  folder_.write("means.onnx", write_onnx(std::move(net).finish()));
+  ASSERT_EQ(besra("inspect means.onnx --write-config draft.yaml").status, 0);
+  EXPECT_EQ(detect("draft.yaml"), detect("means.onnx"));
 }
 
 }  // namespace

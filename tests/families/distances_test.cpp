@@ -92,6 +92,21 @@ TEST(DamoYolo, TakesPixelsAsTheyAre) {
   EXPECT_EQ(model.preprocess->std[0], 1);
 }
 
+TEST(DeepStreamYolo, RowsOfSixNeedNoFlagBesideTheirConfig) {
+  MadeModel made = marked({});
+  const std::string scores = made.class_scores();
+  const std::string best = made.add("ArgMax", {scores}, {{"axis", int64_t{2}}});
+  Model model =
+      made.with_outputs({made.concat({made.decoded_boxes(kSides, 17, 0), made.top_k(scores, 1)[0],
+                                      made.add("Cast", {best}, {{"to", int64_t{1}}})},
+                                     2)});
+  Model configured = model;
+  configured.head.clustering.emplace();
+  EXPECT_THAT(detect(configured), is_only(2, 0.9F, kFromCorner));
+  EXPECT_EQ(configured.head.classes, 3);
+  EXPECT_THAT([&] { detect(model); }, fails_with("cannot tell"));
+}
+
 TEST(RtmDet, ReadsRawDistancesInPixelsOrInStrides) {
   for (const bool in_pixels : {false, true}) {
     MadeModel made = marked({"HardSigmoid", "Silu"});

@@ -1,6 +1,7 @@
 #include <numbers>
 
 #include "besra/detector.hpp"
+#include "besra/engine.hpp"
 #include "formats/onnx/onnx.hpp"
 #include "made_model.hpp"
 #include "support/files.hpp"
@@ -77,7 +78,7 @@ TEST(Odtk, TakesTheUsersAnchorsAndAsksForThemWhereItsOwnCannotFit) {
   EXPECT_THAT([&] { detect_at(model, 80, 40); }, fails_with("do not fit 9 anchors"));
 }
 
-TEST(Odtk, AnchorsAndPreprocessingAreTheSameFromOptionsAndFromAConfigFile) {
+TEST(Odtk, AnchorsAndPreprocessingAreTheSameFromOptionsAConfigFileAndAnEngine) {
   const TempFolder folder;
   const fs::path onnx =
       folder.write("net.onnx", write_onnx(retinanet({256, 128}, 2, 16, 1, {0, 0, 0, 0}).network));
@@ -95,6 +96,8 @@ TEST(Odtk, AnchorsAndPreprocessingAreTheSameFromOptionsAndFromAConfigFile) {
   const auto matches = is_only(1, 0.9F, {68, 30, 109, 51});
   EXPECT_THAT(detector.detect(picture), matches);
   EXPECT_THAT(Detector(config).detect(picture), matches);
+  const std::vector<std::byte> engine = build_engine(onnx, options);
+  EXPECT_THAT(Detector(ModelSource::from_memory(engine)).detect(picture), matches);
 
   const DetectorInfo info = detector.info();
   EXPECT_EQ(info.family, "odtk");

@@ -327,6 +327,19 @@ TEST(Yolo, Masks) {
   EXPECT_GT(set, 0);
 }
 
+TEST(Yolo, AMaskOfCoarsePrototypesEndsAtItsBox) {
+  const Detections found = all_boxes(make([](TinyYolo& y) {
+    return std::vector{y.concat({y.yolov8(), y.joined(5)}, 1), y.branch(4, 5)};
+  }));
+  ASSERT_GT(found.size(), 0);
+  for (const Detection& d : found) {
+    const Mask mask = d.mask.value_or(Mask{});
+    EXPECT_THAT((std::array{mask.left, mask.top, mask.left + mask.width, mask.top + mask.height}),
+                testing::ElementsAre(std::ceil(d.box.x1), std::ceil(d.box.y1), std::ceil(d.box.x2),
+                                     std::ceil(d.box.y2)));
+  }
+}
+
 TEST(Yolo, EndToEndHeadsNeedNoNms) {
   for (const auto& [bins, family] : {std::pair(16, "yolov10"), {1, "yolo26"}}) {
     expect_lifted(end_to_end(bins), family);
@@ -367,6 +380,25 @@ TEST(Yolo, NmsKeepsClassesApartOnlyIfTheGraphMovesTheirBoxes) {
     ImageRunner runner = open(model);
     EXPECT_EQ(runner.model().head.defaults.nms, mode);
     EXPECT_EQ(std::ssize(detect(runner, {})), run_network(model)[0].shape()[0]);
+  }
+}
+
+TEST(Yolo, UltralyticsNmsShowsWhetherItMixesClassesBehindItsFilter) {
+  for (const NmsMode mode : {NmsMode::kClass, NmsMode::kAgnostic}) {
+    TinyYolo y;
+    const Value rows = y.reshape(y.transpose(y.yolov8(16, true)), {-1, 4 + kClasses});
+    const Value scores = y.reshape(y.slice(rows, 1, 4, 5), {-1});
+    const Value kept =
+        y.transpose(y.add("NonZero", {y.add("Greater", {scores, y.net.scalar(kScore)})}), {1, 0});
+    Value boxes = y.times(y.add("GatherND", {y.slice(rows, 1, 0, 4), kept}), 0.01F);
+    if (mode == NmsMode::kClass)
+      boxes = y.add("Add", {boxes, y.add("Cast", {kept}, {{"to", int64_t{1}}})});
+    Model model = y.finish(
+        {y.add("NonMaxSuppression", {y.add("Unsqueeze", {boxes, y.net.ints({0})}),
+                                     y.reshape(y.add("GatherND", {scores, kept}), {1, 1, -1}),
+                                     y.net.ints({1000}), y.net.scalar(0.3F)})});
+    model.metadata = {{"args", "{'nms': True}"}};
+    EXPECT_EQ(open(model).model().head.defaults.nms, mode);
   }
 }
 

@@ -30,7 +30,7 @@ void complete(Config& config, const Model& found) {
           .interpolation = p.interpolation, .color = p.color, .mean = p.mean, .std = p.std}};
   if (p.size != Size{}) {
     own.preprocess.size = p.size;
-    own.preprocess.resize = p.resize;
+    if (!p.center_crop) own.preprocess.resize = p.resize;  // Stating one would end the crop.
     const bool pads_with_grey =
         p.resize != ResizeMode::kStretch && std::ranges::count(p.pad, p.pad[0]) == 3;
     if (pads_with_grey) own.preprocess.pad_value = p.pad[0];

@@ -1,4 +1,5 @@
-// Any network that gives corners and scores. Nothing tells its pre-processing, so it must be named.
+// Any network that gives corners and scores. Nothing in it tells its pre-processing, so it must be
+// named, or come with a DeepStream config.
 
 #include "heads/families/families.hpp"
 #include "heads/lift.hpp"
@@ -7,7 +8,25 @@
 namespace besra::heads {
 namespace {
 
-/// A list of ids does not show how many classes there are.
+/// How many classes the ids were picked from, where each is the place of a row's best score.
+std::optional<int> classes_behind(const Tracer& tracer, const Table& ids) {
+  const Graph& graph = tracer.graph();
+  const auto id = tracer.formula(ids.at(0, 0)).as_atom();
+  const Node* best = id ? graph.produced_by<op::TopK>(id->element.value) : nullptr;
+  if (best == nullptr || best->as<op::TopK>()->k != 1) return std::nullopt;
+  return static_cast<int>(graph.shape(best->inputs[0])[best->as<op::TopK>()->axis]);
+}
+
+/// DeepStream-Yolo ends every network in rows of corners, best score and its class, and the config
+/// that names it has the pre-processing.
+bool is_for_deepstream(const Subject& subject) {
+  const std::vector<ValueId> outputs = subject.outputs();
+  if (!subject.model.head.clustering || outputs.size() != 1) return false;
+  const auto rows = as_table(subject.graph, outputs.front());
+  return rows && rows->columns == 6 && classes_behind(Tracer(subject.graph), rows->part(5, 1));
+}
+
+/// Other lists of ids do not show how many classes there are.
 int likely_classes(const Model& model) {
   constexpr int kWithoutLabels = 10000;
   if (model.head.classes > 0) return model.head.classes;
@@ -20,9 +39,11 @@ int likely_classes(const Model& model) {
 /// A sigmoid makes a box's coordinates fractions of the input.
 Decoding list_of(const Subject& subject, const Table& boxes, const Table& scores,
                  const Table& ids) {
-  Decoding decoding{.classes = ids.exists() ? likely_classes(subject.model)
-                                            : static_cast<int>(scores.columns)};
-  const bool fractions = is_probability(Tracer(subject.graph), boxes.at(0, 0));
+  const Tracer tracer(subject.graph);
+  Decoding decoding{
+      .classes = ids.exists() ? classes_behind(tracer, ids).value_or(likely_classes(subject.model))
+                              : static_cast<int>(scores.columns)};
+  const bool fractions = is_probability(tracer, boxes.at(0, 0));
   decoding.add({.columns = static_cast<int>(boxes.rows),
                 .classes = scores.field(),
                 .class_channels = static_cast<int>(scores.columns),
@@ -63,8 +84,11 @@ std::optional<Decoding> read_box_list(const Subject& subject) {
 }
 
 std::optional<Reading> read_boxes(Subject& subject) {
-  if (!subject.named) return std::nullopt;
-  Reading reading{.notes = {"pre-processing: assumed to be a letterbox of RGB / 255"}};
+  if (!subject.named && !is_for_deepstream(subject)) return std::nullopt;
+  Reading reading;
+  if (!subject.model.stated_preprocess.std) {
+    reading.notes.emplace_back("pre-processing: assumed to be a letterbox of RGB / 255");
+  }
   if (const auto nms = find_nms(subject); nms && nms->boxes.exists()) {
     reading.decoding = list_of(subject, nms->boxes, nms->scores, {});
     reading.defaults = nms->selection;

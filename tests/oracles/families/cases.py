@@ -45,6 +45,13 @@ def detections(boxes: Any, scores: Any, classes: Any) -> list[Detection]:
     ]
 
 
+def run_lengths(mask: Array) -> dict[str, list[int]]:
+    """COCO's uncompressed code: down the columns, starting with a run of zeros."""
+    pixels = np.concatenate([[0], mask.T.ravel() > 0, [2]])
+    ends = np.flatnonzero(np.diff(pixels))
+    return {"size": list(mask.shape), "counts": np.diff(ends, prepend=0).tolist()}
+
+
 def write_case(
     folder: Path, pixels: Array, family: str, found: list[Detection], flags: Sequence[str] = ()
 ) -> None:

@@ -4,6 +4,7 @@ The best detections of each side must have a partner on the other. See docs/mode
 """
 
 import argparse
+import itertools
 import json
 import math
 import subprocess
@@ -17,16 +18,20 @@ COMPARED = 20
 SCORE_TOLERANCE = 0.02
 PIXEL_TOLERANCE = 1.0  # Or 1% of the box's longer side, if that is more.
 ANGLE_TOLERANCE = 0.05
+MASK_IOU = 0.9
 # Resizers round differently by one grey level, so that NMS now and then keeps a neighbouring box.
 UNMATCHED_SHARE = 0.1
 
 
 def coordinates(found: Detection, width: int, height: int) -> list[float]:
-    box = [
-        min(max(v, 0), limit) for v, limit in zip(found["box"], [width, height] * 2, strict=True)
-    ]
-    points = [v for point in found.get("keypoints", []) for v in point[:2]]
-    return [*box, *found.get("rotated", [])[:4], *points]
+    points = [*found["box"], *(v for point in found.get("keypoints", []) for v in point[:2])]
+    limits = itertools.cycle([width, height])
+    return [min(max(v, 0), next(limits)) for v in points] + found.get("rotated", [])[:4]
+
+
+def mask_pixels(found: Detection) -> set[int]:
+    ends = list(itertools.accumulate(found.get("mask", {}).get("counts", [])))
+    return {i for run in zip(ends[::2], ends[1::2], strict=False) for i in range(*run)}
 
 
 def agree(a: Detection, b: Detection, width: int, height: int) -> bool:
@@ -35,6 +40,14 @@ def agree(a: Detection, b: Detection, width: int, height: int) -> bool:
     p, q = coordinates(a, width, height), coordinates(b, width, height)
     tolerance = max(PIXEL_TOLERANCE, 0.01 * max(p[2] - p[0], p[3] - p[1]))
     if len(p) != len(q) or any(abs(u - v) > tolerance for u, v in zip(p, q, strict=True)):
+        return False
+    points = zip(a.get("keypoints", []), b.get("keypoints", []), strict=True)
+    if any(
+        abs(u - v) > SCORE_TOLERANCE for s, t in points for u, v in zip(s[2:], t[2:], strict=False)
+    ):
+        return False
+    mask_a, mask_b = mask_pixels(a), mask_pixels(b)
+    if len(mask_a & mask_b) < MASK_IOU * len(mask_a | mask_b):
         return False
     turn = a.get("rotated", [0])[-1] - b.get("rotated", [0])[-1]
     return abs(math.remainder(turn, math.pi)) <= ANGLE_TOLERANCE

@@ -141,15 +141,18 @@ def rf_detr(folder: Path) -> None:
 
     detector = RFDETRNano(pretrain_weights=None, num_classes=CLASSES, resolution=320, device="cpu")
     model = detector.model.model
-    # Untrained, its queries change places with the least rounding, so nothing may be resized.
-    pixels = cases.picture(320, 320)
-    photo = Image.fromarray(pixels)
-    example = torch.from_numpy(cases.planar(pixels)) / 64 - 2
+    pixels = cases.picture()
+    # It trains on Pillow's 8-bit resize, but predict() resizes floats. Untrained, half of its
+    # queries change places over that half of a grey level, so it gets the former.
+    photo = Image.fromarray(pixels).resize((320, 320), Image.Resampling.BILINEAR)
+    example = torch.from_numpy(cases.planar(cases.picture(320, 320))) / 64 - 2
     calibrate(model, lambda: model(example), {model.class_embed: (-4.0, 1.5)})
     found = detector.predict(photo, threshold=0.05)
     detector.export(output_dir=str(folder), verbose=False)
     (folder / "inference_model.onnx").rename(folder / "model.onnx")
-    expected = cases.detections(found.xyxy, found.confidence, found.class_id)
+    height, width = pixels.shape[:2]
+    boxes = found.xyxy / 320 * [width, height, width, height]
+    expected = cases.detections(boxes, found.confidence, found.class_id)
     cases.write_case(folder, pixels, "rf-detr", expected, ["--multi-label"])
 
 

@@ -1,6 +1,6 @@
 """Makes an untrained PyTorch model respond to its input, as a trained one does."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -8,13 +8,17 @@ from torch import Tensor, nn
 
 
 def calibrate(
-    model: nn.Module, run: Callable[[], Any], heads: Mapping[nn.Module, tuple[float, float]]
+    model: nn.Module,
+    run: Callable[[], Any],
+    heads: Mapping[nn.Module, tuple[float, float]],
+    keep: Sequence[nn.Module] = (),
 ) -> None:
     """Scales each layer, in the order that `run` reaches them, to a steady spread of outputs.
 
-    `heads` gives the last layers a mean and a standard deviation of their own.
+    `heads` gives the last layers a mean and a standard deviation of their own. The layers in
+    `keep` have fixed weights.
     """
-    done: set[nn.Module] = set()
+    done = {layer for module in keep for layer in module.modules()}
 
     def rescale(layer: Any, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor | None:
         if layer in done:

@@ -68,8 +68,25 @@ std::vector<int> top_k_sizes(const Graph& graph) {
   return sizes;
 }
 
+/// Whether the tail only picks and scales the boxes on their way to its NMS.
+bool leaves_boxes_in_place(const Network& tail) {
+  std::string boxes;
+  for (auto layer = tail.layers.rbegin(); layer != tail.layers.rend(); ++layer) {
+    if (layer->type != "NonMaxSuppression") {
+      if (boxes.empty() || std::ranges::count(layer->outputs, boxes) == 0) continue;
+      if (!is_one_of(layer->type, {"Gather", "GatherND", "Mul", "Div", "Unsqueeze"})) return false;
+    }
+    boxes = layer->inputs.front();
+  }
+  return std::ranges::count(tail.inputs, boxes, &TensorInfo::name) > 0;
+}
+
 /// A graph makes NMS keep classes apart by moving each class's boxes somewhere else.
-bool mixes_classes(const Tracer& tracer, const GraphNms& nms) {
+bool mixes_classes(const Subject& subject, const Tracer& tracer, const GraphNms& nms) {
+  // Ultralytics first drops the low scores, which hides the boxes from the tracer.
+  if (!nms.boxes.exists() && export_argument(subject.model, "nms") == "True") {
+    return subject.tail && leaves_boxes_in_place(*subject.tail);
+  }
   if (nms.scores.columns != 1) return false;
   return std::ranges::all_of(tracer.formula(nms.boxes.at(0, 0)).terms(), [&](const auto& term) {
     return term.first.empty() ||
@@ -83,9 +100,7 @@ void choose_selection(const Subject& subject, const Tracer& tracer, Reading& rea
   if (reading.decoding.levels.front().angles.exists()) selection.overlap = Overlap::kProbabilistic;
   if (const auto nms = find_nms(subject, selection)) {
     selection = nms->selection;
-    if (mixes_classes(tracer, *nms) || export_argument(subject.model, "agnostic_nms") == "True") {
-      selection.nms = NmsMode::kAgnostic;
-    }
+    if (mixes_classes(subject, tracer, *nms)) selection.nms = NmsMode::kAgnostic;
     reading.notes.emplace_back("head: the network's NMS is left out, and gives the defaults");
     return;
   }
