@@ -59,9 +59,9 @@ def yolo(folder: Path, design: str, family: str, **arguments: Any) -> None:
     head = model.model[-1]
     calibrate(model, lambda: model(example), last_layers(head), keep=[head.dfl])
     exported = detector.export(format="onnx", imgsz=YOLO_SIZE, conf=0.1, **arguments)
-    # Both sides shrink by exactly 2/3. Otherwise Ultralytics inverts the factor that it asked for,
-    # and Besra the one that rounding left, which moves the edges of masks.
-    pixels = cases.picture(336, 189)
+    # Both sides shrink by exactly 2/3, and the padding is whole cells of the masks' prototypes.
+    # Otherwise Ultralytics inverts a factor that rounding has changed, and resizes masks twice.
+    pixels = cases.picture(336, 192)
     predictor = YOLO(exported, task=detector.task)
     picture = pixels[..., ::-1].copy()
     result = predictor.predict(picture, imgsz=YOLO_SIZE, conf=0.1, rect=False, retina_masks=True)[0]
