@@ -17,9 +17,7 @@ namespace besra::cli {
 namespace {
 
 /// What rounding alone comes to over a deep network, with room to spare.
-double usual_tolerance(const Options& options, const Network& network) {
-  // A number that rounds the other way moves a whole step, and makes others do so after it.
-  if (is_quantized(network)) return 0.15;
+double usual_tolerance(const Options& options) {
   const bool on_gpu = options.device.starts_with("cuda");
   if (options.precision == Precision::kBf16) return 0.1;
   return on_gpu && options.precision != Precision::kFp32 ? 0.03 : 0.001;
@@ -73,9 +71,14 @@ ExitStatus verify(const Arguments& arguments) {
     return drift_on_tensors(found, *backend);
   });
 
-  const double tolerance =
-      arguments.tolerance.value_or(usual_tolerance(options, opened.model.network));
-  const auto is_past = [&](const Drift& drift) { return drift.error > tolerance; };
+  const double tolerance = arguments.tolerance.value_or(usual_tolerance(options));
+  // In a whole run of a quantised model, numbers that round the other way add up.
+  const double output_tolerance =
+      arguments.tolerance.value_or(is_quantized(opened.model.network) ? 0.15 : tolerance);
+  const auto limit_of = [&](const Drift& drift) {
+    return drift.operation == "output" ? output_tolerance : tolerance;
+  };
+  const auto is_past = [&](const Drift& drift) { return drift.error > limit_of(drift); };
   print(fmt::format("  {:>8}  {:<14} {:<24} layer\n", "error", "operation", "output"));
   for (const Drift& drift : drifts) {
     print(fmt::format("{} {:8.1e}  {:<14} {:<24} {}\n", is_past(drift) ? '!' : ' ', drift.error,
@@ -86,11 +89,11 @@ ExitStatus verify(const Arguments& arguments) {
     print_message(
         "error: ",
         fmt::format("the first layer that drifts is '{}' ({}): its error of {:.2g} is past {:g}",
-                    first->layer, first->operation, first->error, tolerance));
+                    first->layer, first->operation, first->error, limit_of(*first)));
     return kFailure;
   }
   print(fmt::format("Every layer is within {:g} of the reference; the largest error is {:.2g}.\n",
-                    tolerance, std::ranges::max(drifts, {}, &Drift::error).error));
+                    output_tolerance, std::ranges::max(drifts, {}, &Drift::error).error));
   return kSuccess;
 }
 

@@ -46,7 +46,9 @@ def measure(model: Path, options: argparse.Namespace) -> list[float]:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         write_inputs(model, options.photo, folder)
         engine, table = folder / "int8.besra", model.with_suffix(".table")
-        source = ["--calibration-table", table] if table.exists() else ["--calibration", options.photo]
+        source = (
+            ["--calibration-table", table] if table.exists() else ["--calibration", options.photo]
+        )
         command = [options.programs / "besra", "build", model, "-o", engine, "--precision", "int8"]
         with subprocess.Popen([*command, *source], stdout=sys.stderr) as build:
             peer_model = quantize_for_peer(model, folder)
@@ -61,7 +63,9 @@ def measure(model: Path, options: argparse.Namespace) -> list[float]:
             ["env", "BESRA_AMX=0", besra, engine],
             [sys.executable, HERE / "peer.py", "onnxruntime", peer_model],
         ):
-            contestants.append(Contestant([str(word) for word in (*program, options.threads, folder)]))
+            contestants.append(
+                Contestant([str(word) for word in (*program, options.threads, folder)])
+            )
             stack.callback(contestants[-1].close)
             first = contestants[-1].ask("network")
             print(f"{model.stem}: first result in {first:.0f} ms", file=sys.stderr)

@@ -7,7 +7,7 @@ namespace besra {
 
 /// Where the range of a quantised value ends.
 enum class CalibrationMethod {
-  kPercentile,  ///< Where all but one number in 100,000 fit.
+  kPercentile,  ///< Where all but one number in a million fit.
   kMinMax,      ///< At the largest number seen.
   kEntropy,     ///< Where the least information is lost.
 };

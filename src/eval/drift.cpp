@@ -31,11 +31,22 @@ double relative_error(const Tensor& actual, const Tensor& expected) {
 
 /// The back end's results for the graph's outputs. `expected` holds the reference's values, by id.
 std::vector<Tensor> run_on(Backend& backend, const Graph& graph,
-                           const std::vector<Tensor>& expected) {
+                           const std::vector<Tensor>& expected, bool is_whole) {
   std::vector<Tensor> inputs;
   for (const ValueId id : graph.inputs()) inputs.push_back(expected[id]);
   Rewriter rewriter(graph);
   for (const Node& node : graph.nodes()) {
+    if (!is_whole && node.as<op::Quantize>() != nullptr) {
+      // A number that rounds the other way moves a whole step, and makes ever more do so. So each
+      // layer starts from the reference's rounded values.
+      const std::array coded{expected[node.output()], expected[node.inputs[1]],
+                             expected[node.inputs[2]]};
+      inputs.push_back(reference::evaluate(op::Dequantize{}, coded).front());
+      std::vector<ValueId> operands = rewriter(node.inputs);
+      operands[0] = rewriter.target().add_input(node.name, type_of(inputs.back()));
+      rewriter.bind(node.output(), rewriter.target().add(node.op, operands, node.name));
+      continue;
+    }
     rewriter.copy(node);
     if (node.as<op::TopK>() == nullptr) continue;
     // Rounding may swap two nearly equal scores, after which nothing would line up. So the back end
@@ -68,7 +79,7 @@ std::vector<Drift> measure_drift(const Graph& graph, std::span<const Tensor> inp
 
   std::vector<Drift> drifts;
   const auto compare = [&](const Graph& probe, bool is_whole) {
-    const std::vector<Tensor> actual = run_on(backend, probe, expected);
+    const std::vector<Tensor> actual = run_on(backend, probe, expected, is_whole);
     for (std::size_t i = 0; i < actual.size(); ++i) {
       const ValueId id = probe.outputs()[i];
       const Node* node = probe.producer(id);

@@ -5,7 +5,7 @@
 namespace besra::quantize {
 namespace {
 
-constexpr float kConfident = 0.2F;
+constexpr float kConfident = 0.1F;
 constexpr float kPlausible = 0.01F;
 constexpr int kMostObjects = 100;
 constexpr int kMostProposals = 10000;

@@ -17,10 +17,10 @@ namespace {
 using namespace quantize;
 using Chosen = std::vector<const Convolution*>;
 
-constexpr std::size_t kSearchImages = 8;
+constexpr std::size_t kSearchImages = 16;
 constexpr std::size_t kReportImages = 64;
 /// In Movement::loss(): layers go back to float down to the first, and the second draws a warning.
-constexpr double kAcceptableLoss = 0.001;
+constexpr double kAcceptableLoss = 0.0005;
 constexpr double kFarLoss = 0.01;
 /// Of the targets' arithmetic. More in float would leave little reason for INT8.
 constexpr double kMostFloatShare = 0.25;

@@ -11,7 +11,7 @@ namespace {
 
 constexpr int kBins = 2048;
 constexpr int kLevels = 128;
-constexpr double kClippedShare = 1e-5;
+constexpr double kClippedShare = 1e-6;
 
 std::size_t percentile_bins(std::span<const double> histogram) {
   double allowed = kClippedShare * std::accumulate(histogram.begin(), histogram.end(), 0.0);
@@ -78,7 +78,7 @@ void RangeFinder::find_peaks(std::span<const float> values) {
 /// that these images hardly excited, and shares the channels' differences with the weights, whose
 /// rounding they make coarser.
 std::vector<float> RangeFinder::full_ranges() const {
-  constexpr float kOwnWeight = 0.75F;
+  constexpr float kOwnWeight = 0.5F;
   constexpr float kLeastShare = 1.0F / 256;
   constexpr float kLeastRange = 1e-12F;
   const float highest = std::max(std::ranges::max(peaks_), kLeastRange);

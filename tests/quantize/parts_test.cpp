@@ -61,7 +61,7 @@ TEST(Table, NamesTheLineThatIsWrong) {
 TEST(Ranges, OnlyMinMaxFollowsAnOutlier) {
   std::minstd_rand random(1);
   std::normal_distribution<float> normal;
-  std::vector<float> values(400000);
+  std::vector<float> values(3000000);
   for (float& value : values) value = normal(random);
   values[7] = -40;
   RangeFinder finder(1);
@@ -69,7 +69,7 @@ TEST(Ranges, OnlyMinMaxFollowsAnOutlier) {
   finder.count(values);
   const auto range = [&](CalibrationMethod method) { return 127 * finder.scales(method)[0]; };
   EXPECT_FLOAT_EQ(range(CalibrationMethod::kMinMax), 40);
-  EXPECT_NEAR(range(CalibrationMethod::kPercentile), 4.4, 0.3);
+  EXPECT_NEAR(range(CalibrationMethod::kPercentile), 5, 0.4);
   EXPECT_NEAR(range(CalibrationMethod::kEntropy), 4.5, 1.5);
 }
 
