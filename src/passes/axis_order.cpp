@@ -20,8 +20,10 @@ std::optional<std::vector<Piece>> common_pieces(Shape from, Shape to) {
     const int64_t extent = std::min(from[i], to[j]);
     if (extent == 0 || std::max(from[i], to[j]) % extent != 0) return std::nullopt;
     if (extent > 1) pieces.push_back({extent, i, j});
-    if ((from[i] /= extent) == 1) ++i;
-    if ((to[j] /= extent) == 1) ++j;
+    from[i] /= extent;
+    to[j] /= extent;
+    if (from[i] == 1) ++i;
+    if (to[j] == 1) ++j;
   }
   return pieces;
 }
