@@ -100,8 +100,15 @@ def errors(actual: list[Array], expected: list[Array]) -> tuple[float, float]:
     return float(np.max(relative)), float(np.max(score))
 
 
-def write_inputs(model: Path, photo_path: Path, folder: Path) -> None:
-    source = onnx.load(model, load_external_data=False).graph.input[0]
+def in_order_of(actual: Array, expected: Array) -> Array:
+    """A top-k may rank two nearly equal rows either way: pairs each with the nearest one left."""
+    left = list(actual[0])
+    rows = [left.pop(int(np.abs(np.array(left) - row).max(axis=1).argmin())) for row in expected[0]]
+    return np.array([rows])
+
+
+def write_inputs(model: Path, graph: onnx.GraphProto, photo_path: Path, folder: Path) -> None:
+    source = graph.input[0]
     shape = (1, *(axis.dim_value for axis in source.type.tensor_type.shape.dim[1:]))
     if len(shape) != 4 or shape[1] != 3 or 0 in shape:
         sys.exit(f"{model}: the input must be an NCHW image of a fixed size")
@@ -114,7 +121,8 @@ def write_inputs(model: Path, photo_path: Path, folder: Path) -> None:
 def measure(model: Path, options: argparse.Namespace) -> Result:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        write_inputs(model, options.photo, folder)
+        graph = onnx.load(model, load_external_data=False).graph
+        write_inputs(model, graph, options.photo, folder)
         contestants, cold, memory = [], [], []
         for name in NAMES:
             program = (
@@ -134,7 +142,10 @@ def measure(model: Path, options: argparse.Namespace) -> Result:
         times = take_turns(contestants, "network", options.rounds)
         ideal_ms = besra.ask("flops") / max(besra.ask("peak") for _ in range(10)) / 1e6
         expected = saved_outputs(contestants[-1], NAMES[-1], folder)
-        error = errors(saved_outputs(besra, NAMES[0], folder), expected)
+        actual = saved_outputs(besra, NAMES[0], folder)
+        if any(node.op_type == "TopK" for node in graph.node) and [a.ndim for a in actual] == [3]:
+            actual = [in_order_of(actual[0], expected[0])]
+        error = errors(actual, expected)
         result = Result(model.stem, times, [ideal_ms / ms for ms in times], cold, memory, *error)
         if find_decoder(expected) and not options.network_only:
             besra.ask("detect")

@@ -36,8 +36,9 @@ struct TwoBranches {
 
   std::vector<Candidate> candidates(const std::vector<Tensor>& outputs,
                                     const Selection& selection) const {
-    const std::array<const float*, 2> data{outputs[0].values<float>().data(),
-                                           outputs[1].values<float>().data()};
+    std::vector<const float*> data(outputs.size());
+    std::ranges::transform(outputs, data.begin(),
+                           [](const Tensor& t) { return t.values<float>().data(); });
     return find_candidates(decoding, data, selection);
   }
 
@@ -52,10 +53,11 @@ struct TwoBranches {
   cpu::WeightCache weights;
 };
 
-Tensor corners_of(const std::vector<Candidate>& candidates) {
+Tensor corners_and_scores(const std::vector<Candidate>& candidates) {
   std::vector<float> corners;
   for (const Candidate& c : candidates) {
-    corners.insert(corners.end(), {c.outline.x1, c.outline.y1, c.outline.x2, c.outline.y2});
+    corners.insert(corners.end(),
+                   {c.outline.x1, c.outline.y1, c.outline.x2, c.outline.y2, c.score});
   }
   return make_vector(corners);
 }
@@ -75,8 +77,8 @@ TEST(LazyNetwork, GivesTheBoxesOfAFullRunAndSkipsTheOthers) {
       const std::vector<Tensor> outputs{model.trial.values(full[0].shape(), NAN, NAN),
                                         full[1].clone()};
       network.run(model.inputs, outputs, selection);
-      ASSERT_TRUE(all_close(corners_of(model.candidates(outputs, selection)),
-                            corners_of(model.candidates(full, selection)), 1e-4))
+      ASSERT_TRUE(all_close(corners_and_scores(model.candidates(outputs, selection)),
+                            corners_and_scores(model.candidates(full, selection)), 1e-4))
           << "seed " << seed << ", " << count << " candidates";
       const auto skipped =
           std::ranges::count_if(outputs[0].values<float>(), [](float x) { return std::isnan(x); });
@@ -85,13 +87,40 @@ TEST(LazyNetwork, GivesTheBoxesOfAFullRunAndSkipsTheOthers) {
   }
 }
 
+TEST(LazyNetwork, ComputesTheObjectnessOfAJointOutputFirst) {
+  TwoBranches model(1);
+  Graph& graph = model.trial.graph;
+  constexpr int kValues = 15;
+  graph.set_outputs({model.trial.conv(model.hidden, kAnchors * kValues)});
+  Level& level = model.decoding.levels[0];
+  level.boxes = {0, 0, kValues, kAnchors * kValues};
+  level.objectness = {0, 4, kValues, kAnchors * kValues, 1, Field::kSigmoid};
+  level.classes = {0, 5, kValues, kAnchors * kValues, 1, Field::kSigmoid};
+  const std::vector<Tensor> full = reference::run(graph, model.inputs);
+  std::vector<Candidate> all = model.candidates(full, {.score = 0});
+  std::ranges::sort(all, ranks_before);
+  const Selection some{.score = (all[9].score + all[10].score) / 2};
+  const Tensor expected = corners_and_scores(model.candidates(full, some));
+
+  cpu::separate_objectness(graph, model.decoding);
+  cpu::LazyNetwork network = model.compile();
+  EXPECT_EQ(network.lazy_layers(), 1);
+  // Stale values that would pass if they were read.
+  const std::vector<Tensor> outputs{model.trial.values(full[0].shape(), 99, 99),
+                                    Tensor(DType::kF32, {1, kRows, kColumns, kAnchors})};
+  network.run(model.inputs, outputs, some);
+  EXPECT_TRUE(all_close(corners_and_scores(model.candidates(outputs, some)), expected, 1e-4));
+  network.run(model.inputs, outputs, {.score = 0});
+  EXPECT_TRUE(all_close(outputs[0], full[0], 1e-4));
+}
+
 TEST(LazyNetwork, ComputesInFullWhatTheScoresDependOn) {
   TwoBranches model(1);
   Graph& graph = model.trial.graph;
   graph.set_outputs({graph.outputs()[0], model.trial.conv(model.hidden, kAnchors * kClasses)});
   EXPECT_EQ(model.compile().lazy_layers(), 3);
   model.decoding.levels[0].objectness = model.decoding.levels[0].boxes;
-  EXPECT_EQ(model.compile().lazy_layers(), 0);
+  EXPECT_EQ(model.compile().lazy_layers(), 1) << "the classes alone";
 }
 
 TEST(LazyNetwork, ComputesInFullBoxesThatAreNotInTheirCellsPixels) {

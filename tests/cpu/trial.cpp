@@ -67,7 +67,9 @@ testing::AssertionResult Trial::agrees(const std::vector<ValueId>& outputs, doub
   graph.set_outputs(outputs);
   const std::vector<Tensor> expected = reference::run(graph, inputs_);
   const std::vector<Tensor> actual = allocate(graph.types(outputs));
-  for (const Isa isa : supported_isas()) {
+  std::vector<Isa> isas = supported_isas();
+  if (isas.front() == Isa::kNeon) isas.pop_back();  // There the baseline is the same code.
+  for (const Isa isa : isas) {
     for (const int threads : thread_counts) {
       cpu::Machine machine(isa);
       adjust(machine);

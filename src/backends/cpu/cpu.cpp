@@ -47,9 +47,7 @@ class CpuBackend final : public Backend {
   }
 
   std::unique_ptr<Pipeline> compile(const DetectionGraph& graph) override {
-    const auto network =
-        std::make_shared<cpu::LazyNetwork>(graph.graph, graph.decoding, machine_, pool_, *weights_);
-    return make_host_pipeline(graph, std::bind_front(&cpu::LazyNetwork::run, network), pool_);
+    return cpu::make_lazy_pipeline(graph, machine_, pool_, *weights_);
   }
 
   Caches caches() const override { return weights_->save(kCachePrefix); }

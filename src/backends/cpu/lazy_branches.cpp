@@ -1,18 +1,28 @@
 #include "backends/cpu/lazy_branches.hpp"
 
 #include "backends/cpu/rewrites.hpp"
+#include "detect/candidate.hpp"
 #include "detect/stages.hpp"
 #include "graph/rewrite.hpp"
+#include "plan/host_pipeline.hpp"
+#include "reference/reference.hpp"
 
 namespace besra::cpu {
 namespace {
 
-/// What is read only for a candidate that has passed, each with its number of channels.
-std::array<std::pair<Field, int>, 4> detail_fields(const Level& level) {
-  return {{{level.boxes, 4 * level.box_coding.bins},
-           {level.angles, level.angle_coding.sine_cosine ? 2 : 1},
-           {level.keypoints, level.keypoint_coding.count * level.keypoint_coding.values},
-           {level.mask_weights, level.mask_channels}}};
+/// What is read only at the cells that pass a first test, each with its number of channels. That
+/// test is of the objectness if there is one, and else of the scores.
+std::vector<std::pair<Field, int>> detail_fields(const Level& level) {
+  std::vector<std::pair<Field, int>> fields{
+      {level.boxes, 4 * level.box_coding.bins},
+      {level.angles, level.angle_coding.sine_cosine ? 2 : 1},
+      {level.keypoints, level.keypoint_coding.count * level.keypoint_coding.values},
+      {level.mask_weights, level.mask_channels}};
+  if (level.objectness.exists()) {
+    fields.insert(fields.end(), {{level.classes, level.class_channels}, {level.uncertainties, 4}});
+  }
+  std::erase_if(fields, [](const auto& field) { return !field.first.exists(); });
+  return fields;
 }
 
 /// Whether each of the level's cells has the field in its own pixel of an image of `shape`.
@@ -32,13 +42,13 @@ std::vector<bool> find_lazy_nodes(const Graph& graph, const Decoding& decoding) 
   };
   need(decoding.prototypes.field);
   for (const Level& level : decoding.levels) {
-    for (const Field& field :
-         {level.classes, level.objectness, level.uncertainties, level.class_ids, level.count}) {
-      need(field);
+    for (const Field& field : {level.objectness, level.class_ids, level.count}) need(field);
+    if (!level.objectness.exists()) {
+      need(level.classes);
+      need(level.uncertainties);
     }
     for (const auto& [field, channels] : detail_fields(level)) {
-      if (field.exists() &&
-          !lies_in_pixels(level, field, channels, graph.shape(graph.outputs()[field.output]))) {
+      if (!lies_in_pixels(level, field, channels, graph.shape(graph.outputs()[field.output]))) {
         need(field);
       }
     }
@@ -71,9 +81,55 @@ Graph move_to_end(const Graph& graph, const std::vector<bool>& moves) {
 
 }  // namespace
 
+void separate_objectness(Graph& graph, Decoding& decoding) {
+  // Fewer filters take hardly longer than the objectness alone.
+  constexpr int64_t kLeastFilters = 24;
+  for (Level& level : decoding.levels) {
+    Field& field = level.objectness;
+    if (!field.exists() || decoding.on_host) continue;
+    const Node* producer = graph.produced_by<op::Conv>(graph.outputs()[field.output]);
+    if (producer == nullptr || producer->inputs.size() != 3 ||
+        producer->as<op::Conv>()->groups != 1 || field.cell_stride < kLeastFilters ||
+        !lies_in_pixels(level, field, 1, graph.shape(producer->output()))) {
+      continue;
+    }
+    // A quantised convolution would need its input in floats for this.
+    if (!graph.constant(producer->inputs[1]) ||
+        graph.produced_by<op::Dequantize>(producer->inputs[0]) != nullptr)
+      continue;
+    Node conv = *producer;
+    std::vector<int64_t> filters(level.anchors);
+    for (int anchor = 0; anchor < level.anchors; ++anchor) filters[anchor] = field.at(anchor, 0, 0);
+    const ValueId chosen = graph.add_constant(make_vector(filters));
+    for (const int i : {1, 2})
+      conv.inputs[i] = reference::add_or_fold(graph, op::Gather{0}, {conv.inputs[i], chosen});
+
+    std::vector<ValueId> outputs = graph.outputs();
+    field = {.output = static_cast<int>(outputs.size()),
+             .anchor_stride = 1,
+             .cell_stride = level.anchors,
+             .squash = field.squash};
+    outputs.push_back(graph.add(conv.op, conv.inputs, conv.name));
+    graph.set_outputs(std::move(outputs));
+  }
+}
+
+std::unique_ptr<Pipeline> make_lazy_pipeline(const DetectionGraph& source, const Machine& machine,
+                                             ThreadPool& pool, WeightCache& weights) {
+  const auto graph = std::make_shared<DetectionGraph>(source);
+  separate_objectness(graph->graph, graph->decoding);
+  const auto network =
+      std::make_shared<LazyNetwork>(graph->graph, graph->decoding, machine, pool, weights);
+  // The function keeps the graph alive for the pipeline.
+  const auto run = [graph, network](auto inputs, auto outputs, const Selection& selection) {
+    network->run(inputs, outputs, selection);
+  };
+  return make_host_pipeline(*graph, run, pool);
+}
+
 LazyNetwork::LazyNetwork(const Graph& source, const Decoding& decoding, const Machine& machine,
                          ThreadPool& pool, WeightCache& weights)
-    : scoring_(decoding) {
+    : levels_(decoding.levels), scoring_(decoding) {
   Graph graph = rewrite_for_cpu(source, machine);
   const std::vector<bool> is_lazy = find_lazy_nodes(graph, decoding);
   graph = move_to_end(graph, is_lazy);
@@ -89,10 +145,11 @@ LazyNetwork::LazyNetwork(const Graph& source, const Decoding& decoding, const Ma
   for (Level& level : scoring_.levels) {
     std::vector<int>& layers = level_layers_.emplace_back();
     for (const auto& [field, channels] : detail_fields(level)) {
-      const int layer = field.exists() ? layer_of(graph.outputs()[field.output]) : -1;
+      const int layer = layer_of(graph.outputs()[field.output]);
       if (layer >= 0) layers.push_back(layer);
     }
     level.boxes = {};
+    if (level.objectness.exists()) level.rows = 0;
   }
   program_ = std::make_unique<CpuProgram>(graph, machine, pool, weights, first_lazy_);
 }
@@ -112,9 +169,25 @@ void LazyNetwork::mark_candidates(std::span<const Tensor> outputs, const Selecti
   for (Layer& layer : layers_) std::ranges::fill(layer.wanted, 0);
   std::vector<const float*> data;
   for (const Tensor& output : outputs) data.push_back(output.values<float>().data());
+  const auto mark = [&](int level, int cell) {
+    for (const int layer : level_layers_[level]) layers_[layer].wanted[cell] = 1;
+  };
   for (const Candidate& candidate : find_candidates(scoring_, data, selection)) {
-    const int cell = candidate.index / scoring_.levels[candidate.level].anchors;
-    for (const int layer : level_layers_[candidate.level]) layers_[layer].wanted[cell] = 1;
+    mark(candidate.level, candidate.index / levels_[candidate.level].anchors);
+  }
+  float lowest = kHugeFloat;
+  for (const float threshold : score_thresholds(selection, scoring_.classes))
+    lowest = std::min(lowest, threshold);
+  for (int i = 0; i < std::ssize(levels_); ++i) {
+    const Level& level = levels_[i];
+    const Field& field = level.objectness;
+    if (!field.exists()) continue;
+    const float cut = raw_threshold(level, field, lowest);
+    for (int cell = 0; cell < level.rows * level.columns; ++cell) {
+      for (int anchor = 0; anchor < level.anchors; ++anchor) {
+        if (data[field.output][field.at(anchor, cell, 0)] > cut) mark(i, cell);
+      }
+    }
   }
   for (auto layer = layers_.rbegin(); layer != layers_.rend(); ++layer) {
     if (layer->source >= 0) mark_inputs(*layer, layers_[layer->source]);

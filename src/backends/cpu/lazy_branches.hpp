@@ -4,9 +4,16 @@
 
 namespace besra::cpu {
 
-/// A detector's network that computes the class scores first, and then the branches for boxes,
-/// angles, keypoints and masks' weights only where a candidate passed. What decode() reads is the
-/// same as after a full run.
+/// Gives each level's objectness a convolution and an output of its own, where it shares one with
+/// many other values, so that those need not be computed everywhere.
+void separate_objectness(Graph& graph, Decoding& decoding);
+
+/// A pipeline around a LazyNetwork. `machine` and `pool` must outlive it.
+std::unique_ptr<Pipeline> make_lazy_pipeline(const DetectionGraph& source, const Machine& machine,
+                                             ThreadPool& pool, WeightCache& weights);
+
+/// A detector's network that computes its objectness, or else its class scores, first, and the
+/// other branches only where those passed. What decode() reads is the same as after a full run.
 class LazyNetwork {
  public:
   /// `machine` and `pool` must outlive it.
@@ -30,7 +37,8 @@ class LazyNetwork {
   void mark_candidates(std::span<const Tensor> outputs, const Selection& selection);
   static void mark_inputs(const Layer& layer, Layer& source);
 
-  Decoding scoring_;  ///< Without the boxes.
+  std::vector<Level> levels_;
+  Decoding scoring_;  ///< Without the boxes, and with no cells in levels that have an objectness.
   int first_lazy_ = 0;
   std::vector<Layer> layers_;
   std::vector<std::vector<int>> level_layers_;  ///< The layers that each level's fields are in.

@@ -83,6 +83,10 @@ Step make_depthwise_conv(const Site& site) {
                     epilogue = Epilogue(site)](const Frame& frame) {
     const float* weights = packed.get(frame);
     slider.for_each_row(frame, [&](int64_t row, Worker& worker) {
+      if (frame.wanted != nullptr &&
+          std::count(frame.wanted + row * out.width, frame.wanted + (row + 1) * out.width, 0) ==
+              out.width)
+        return;
       auto* sums = worker.at<float>(0);
       for (int64_t piece = 0; piece < pieces; ++piece) {
         const Interval columns{piece * out.width / pieces, (piece + 1) * out.width / pieces};
