@@ -41,6 +41,9 @@ const std::vector<Case>& cases() {
       {"yolox-nano", {}, "cuda"},
       {"yolov5n-fp16", {}, "cuda"},
       {"yunet-n", {}, "cuda"},
+      {"wechat-qr-ssd", {}, "cuda"},
+      {"opencv-face-ssd", {}, "cuda"},
+      {"yolo26n-obb", {.score = 0.18F}, "cuda"},
       {"yolov8n-int8", {.score = 0.1F, .iou = 0.8F, .swapped = 0.1F}, "cuda"},
   };
   return kCases;

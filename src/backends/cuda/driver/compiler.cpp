@@ -155,7 +155,9 @@ std::vector<Cubin> compile_kernels(std::span<const KernelSource> sources, int ca
   }
   if (missing.empty()) return cubins;
 
-  log_at(LogLevel::kInfo, "compiling {} GPU kernels", missing.size());
+  // The tuner asks for hundreds, one at a time.
+  log_at(missing.size() > 1 ? LogLevel::kInfo : LogLevel::kDebug, "compiling {} GPU kernels",
+         missing.size());
   std::vector<std::exception_ptr> errors(missing.size());
   ThreadPool pool(std::min(available_cores(), static_cast<int>(missing.size())));
   pool.parallel_for(std::ssize(missing), [&](std::int64_t job, int /*worker*/) {
