@@ -107,8 +107,8 @@ def in_order_of(actual: Array, expected: Array) -> Array:
     return np.array([rows])
 
 
-def write_inputs(model: Path, graph: onnx.GraphProto, photo_path: Path, folder: Path) -> None:
-    source = graph.input[0]
+def write_inputs(model: Path, photo_path: Path, folder: Path) -> None:
+    source = onnx.load(model, load_external_data=False).graph.input[0]
     shape = (1, *(axis.dim_value for axis in source.type.tensor_type.shape.dim[1:]))
     if len(shape) != 4 or shape[1] != 3 or 0 in shape:
         sys.exit(f"{model}: the input must be an NCHW image of a fixed size")
@@ -122,7 +122,7 @@ def measure(model: Path, options: argparse.Namespace) -> Result:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         graph = onnx.load(model, load_external_data=False).graph
-        write_inputs(model, graph, options.photo, folder)
+        write_inputs(model, options.photo, folder)
         contestants, cold, memory = [], [], []
         for name in NAMES:
             program = (

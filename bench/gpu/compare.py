@@ -19,11 +19,15 @@ from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
 from statistics import geometric_mean, median
+from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
+from roofline import roofline_ms
 
 HERE = Path(__file__).resolve().parent
+CONTESTANT = HERE.parents[1] / "build/release/bin/besra_gpu_contestant"
 TURN_MS = 150
 MOST_RELATIVE_ERROR = 1e-2
 CORES_FOR_TUNING = 4
@@ -50,6 +54,15 @@ class Process:
         return median(times[len(times) // 5 :])
 
 
+def relative_error(got: Any, want: Any) -> float:
+    return float(np.linalg.norm(got - want) / np.linalg.norm(want))
+
+
+def typical_row_error(got: Any, want: Any) -> float:
+    """In FP16 a top-k picks rows in another order, and some other rows."""
+    return median(min(relative_error(other, row) for other in got) for row in want)
+
+
 class Row:
     """One model at one batch size."""
 
@@ -73,14 +86,16 @@ class Row:
         """The worst relative L2 error of an output."""
         saved = [np.load(self.folder / f"{name}-{i}.npy") for i in range(int(process.ask("save")))]
         pairs = zip(saved, self.expected, strict=True)
-        errors = [np.linalg.norm(got - want[0]) / np.linalg.norm(want) for got, want in pairs]
-        return float(np.max(errors))
+        has_top_k = any(node.op_type == "TopK" for node in self.folded.graph.node)
+        measure = typical_row_error if has_top_k else relative_error
+        return float(np.max([measure(got, want[0]) for got, want in pairs]))
 
     def measure(self, rounds: int) -> None:
         with ExitStack() as stack:
             besra = Process(self.besra_command, stack)
             self.cached_load_ms = besra.ask("load")
             self.torch.ask("capture")
+            self.folded = onnx.load(self.folder / "folded.onnx")
             turns = [(besra.take_turn(), self.torch.take_turn()) for _ in range(rounds)]
             self.besra_ms, self.torch_ms = (median(times) for times in zip(*turns, strict=True))
             self.errors = self.error(besra, "besra"), self.error(self.torch, "torch")
@@ -99,8 +114,9 @@ def race(rows: list[Row], rounds: int) -> None:
     with ThreadPoolExecutor(len(rows)) as pool:
         list(pool.map(lambda row: row.torch.ask("compile"), rows))
 
-    print_cells("model", "batch", "Besra, ms", "PyTorch, ms", "speed-up", "L2 errors", "loads, s")
-    print_cells("---", *["---:"] * 6)
+    columns = ["batch", "Besra, ms", "PyTorch, ms", "speed-up", "roofline", "L2 errors", "loads, s"]
+    print_cells("model", *columns)
+    print_cells("---", *["---:"] * len(columns))
     for row, first_load_ms in zip(rows, first_loads, strict=True):
         row.measure(rounds)
         print_cells(
@@ -109,6 +125,7 @@ def race(rows: list[Row], rounds: int) -> None:
             f"{row.besra_ms:.3f}",
             f"{row.torch_ms:.3f}",
             f"{row.torch_ms / row.besra_ms:.2f}",
+            f"{roofline_ms(row.folded) / row.besra_ms:.0%}",
             " / ".join(f"{error:.0e}" for error in row.errors),
             f"{first_load_ms / 1000:.0f} / {row.cached_load_ms / 1000:.2f}",
         )
@@ -118,8 +135,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("cases", nargs="+", metavar="MODEL.onnx:BATCH")
     parser.add_argument("--rounds", type=int, default=3, help="the turns that each runtime takes")
-    default = HERE.parents[1] / "build/release/bin/besra_gpu_contestant"
-    parser.add_argument("--besra", type=Path, default=default)
+    parser.add_argument("--besra", type=Path, default=CONTESTANT)
     options = parser.parse_args()
     subprocess.run(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"], check=True)
     print(f"PyTorch {version('torch')}. Errors are Besra's / PyTorch's; loads, first / cached.\n")

@@ -34,16 +34,30 @@ class Layer:
     def get(self, name: str, default: Any = None) -> Any:
         return self.attributes.get(name, default)
 
-    def padding(self) -> Any:
-        pads = self.get("pads", [0] * 4)
-        if pads[:2] != pads[2:]:
-            raise NotImplementedError("uneven padding")
-        return pads[:2]
+
+def padded(x: Any, pads: list[int]) -> Any:
+    """ONNX lists all starts and then all ends; PyTorch goes axis by axis, from the last."""
+    pairs = list(zip(pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=True))
+    return functional.pad(x, [side for pair in reversed(pairs) for side in pair])
 
 
 def convolve(n: Layer) -> Any:
-    window = n.get("strides", 1), n.padding(), n.get("dilations", 1)
-    return torch.conv2d(n.tensor(), n.tensor(1), n.tensor(2), *window, n.get("group", 1))
+    x, pads = n.tensor(), n.get("pads", [0] * 4)
+    if pads[:2] != pads[2:]:
+        x, pads = padded(x, pads), [0] * 4
+    window = n.get("strides", 1), pads[:2], n.get("dilations", 1)
+    return torch.conv2d(x, n.tensor(1), n.tensor(2), *window, n.get("group", 1))
+
+
+def gather(n: Layer) -> Any:
+    indices = n.values(1) if n.names[1] in n.constants else n.tensor(1)
+    return operator.getitem(n.tensor(), (*[slice(None)] * n.get("axis", 0), indices))
+
+
+def multiply_and_add(n: Layer) -> Any:
+    if n.get("transB"):
+        return functional.linear(*n.tensors())
+    return torch.addmm(n.tensor(2), n.tensor(), n.tensor(1))
 
 
 def cut(n: Layer) -> Any:
@@ -71,17 +85,28 @@ def directly(function: Callable[..., Any]) -> Callable[[Layer], Any]:
 # Only the common form of each operator: compare.py checks the outputs against ONNX Runtime's.
 OPERATORS: dict[str, Callable[[Layer], Any]] = {
     "Add": directly(operator.add),
+    "Clip": lambda n: n.tensor().clamp(n.values(1), n.values(2) if n.has(2) else None),
     "Concat": lambda n: torch.cat(n.tensors(), n.get("axis")),
     "Conv": convolve,
     "Div": directly(operator.truediv),
-    "Flatten": lambda n: n.tensor().flatten(1),
-    "Gemm": directly(functional.linear),
+    "Erf": directly(torch.erf),
+    "Flatten": lambda n: n.tensor().flatten(n.get("axis", 1)).flatten(0, n.get("axis", 1) - 1),
+    "Gather": gather,
+    "Gemm": multiply_and_add,
     "GlobalAveragePool": lambda n: n.tensor().mean((2, 3), keepdim=True),
+    "GridSample": lambda n: functional.grid_sample(*n.tensors(), align_corners=False),
+    "LayerNormalization": lambda n: functional.layer_norm(
+        n.tensor(), n.constants[n.names[1]].shape, n.tensor(1), n.tensor(2), n.get("epsilon")
+    ),
+    "Log": directly(torch.log),
     "MatMul": directly(operator.matmul),
     "MaxPool": lambda n: functional.max_pool2d(
-        n.tensor(), n.get("kernel_shape"), n.get("strides", 1), n.padding()
+        n.tensor(), n.get("kernel_shape"), n.get("strides", 1), n.get("pads", [0] * 4)[:2]
     ),
     "Mul": directly(operator.mul),
+    "Pad": lambda n: padded(n.tensor(), n.values(1)),
+    "ReduceMax": lambda n: n.tensor().amax(n.get("axes"), bool(n.get("keepdims", 1))),
+    "ReduceSum": lambda n: n.tensor().sum(n.values(1), bool(n.get("keepdims", 1))),
     "Relu": directly(torch.relu),
     "Reshape": reshape,
     "Resize": resize,
@@ -89,13 +114,16 @@ OPERATORS: dict[str, Callable[[Layer], Any]] = {
     "Slice": cut,
     "Softmax": lambda n: n.tensor().softmax(n.get("axis", -1)),
     "Split": lambda n: n.tensor().split(n.values(1), n.get("axis", 0)),
+    "Squeeze": lambda n: n.tensor().squeeze(*n.values(1)),
     "Sub": directly(operator.sub),
+    "TopK": lambda n: n.tensor().topk(*n.values(1), n.get("axis", -1)),
     "Transpose": lambda n: n.tensor().permute(n.get("perm")),
+    "Unsqueeze": lambda n: n.tensor().unsqueeze(*n.values(1)),
 }
 
 
 def place(array: Any, device: str, dtype: Any) -> Any:
-    tensor = torch.tensor(array).to(device, dtype)
+    tensor = torch.tensor(array, device=device, dtype=dtype if array.dtype.kind == "f" else None)
     return tensor.contiguous(memory_format=torch.channels_last) if tensor.dim() == 4 else tensor
 
 
@@ -113,7 +141,7 @@ def to_torch(graph: onnx.GraphProto, device: str, dtype: Any) -> Any:
         for node in graph.node:
             result = OPERATORS[node.op_type](Layer(node, tensor, constants))
             for index, name in enumerate(node.output):
-                known[name] = result[index] if node.op_type == "Split" else result
+                known[name] = result[index] if node.op_type in ("Split", "TopK") else result
         return [known[output.name] for output in graph.output]
 
     return torch.fx.symbolic_trace(forward)

@@ -1,2 +1,2 @@
 find_package(nlohmann_json REQUIRED)
-besra_test(expected besra_runtime nlohmann_json::nlohmann_json)
+besra_test(expected besra_eval nlohmann_json::nlohmann_json)
