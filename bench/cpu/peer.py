@@ -4,6 +4,7 @@ import importlib
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,7 @@ class Peer:
         cv2.setNumThreads(threads)
         module = importlib.import_module(name)
         load = {"openvino": load_openvino, "onnxruntime": load_onnxruntime}[name]
-        self.load = lambda: load(module, model, threads, self.input.shape)
+        self.load = partial(load, module, model, threads, self.input.shape)
         self.network: Network | None = None
         self.outputs: list[Array] = []
         self.found = 0
