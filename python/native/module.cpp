@@ -3,7 +3,8 @@
 namespace besra::python {
 
 nb::object to_text(std::string_view text) {
-  PyObject* decoded = PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace");
+  PyObject* decoded =
+      PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "replace");
   if (decoded == nullptr) throw nb::python_error();
   return nb::steal(decoded);
 }

@@ -81,6 +81,7 @@ class Evaluator {
 
   Evaluation run() {
     std::vector<fs::path> paths;
+    paths.reserve(data_.samples.size());
     for (const Sample& sample : data_.samples) paths.push_back(sample.image);
     ReadAhead reader(paths, job_.batch);
     for (std::size_t done = 0; done < paths.size();) {

@@ -1,5 +1,6 @@
 #include "image/row_kernels.hpp"
 
+#include <algorithm>
 #include <cstring>
 
 #include "core/simd.hpp"

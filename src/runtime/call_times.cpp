@@ -17,6 +17,7 @@ Statistics CallTimes::statistics() const {
   if (latest_.empty()) return {};
   const auto timing = [&](double Call::* stage) {
     std::vector<double> times;
+    times.reserve(latest_.size());
     for (const Call& call : latest_) times.push_back(call.*stage);
     std::ranges::sort(times);
     // By nearest rank.

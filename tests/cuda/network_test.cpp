@@ -38,6 +38,7 @@ void expect_reference(const Sketch& sketch, Precision precision, int parts, bool
   std::vector<Tensor> batch;
   std::vector<Tensor> outputs;
   std::ranges::transform(inputs, std::back_inserter(batch), stacked);
+  outputs.reserve(expected.size());
   for (const auto& all : expected)
     outputs.emplace_back(all[0].dtype(), Shape{parts, all[0].size()});
   gpu_backend(precision)->compile_batch(sketch.graph, parts)->run(batch, outputs);

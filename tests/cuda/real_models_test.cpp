@@ -74,8 +74,9 @@ TEST_P(RealModels, FindTheSameAsTheCpuAloneAndInAMixedBatch) {
   }
   RecordProperty("detections", fmt::format("CPU {}, alone {}, batch {}", on_cpu, alone, in_batch));
   EXPECT_GT(on_cpu, 0);
-  EXPECT_NEAR(alone, on_cpu, 1 + on_cpu / 20);
-  EXPECT_NEAR(in_batch, on_cpu, 1 + on_cpu / 20);
+  const int margin = 1 + on_cpu / 20;
+  EXPECT_NEAR(alone, on_cpu, margin);
+  EXPECT_NEAR(in_batch, on_cpu, margin);
 }
 
 using SeededDetr = test::GpuTest;

@@ -109,8 +109,8 @@ TEST(ConvExplorer, FindsTheBestDespiteEstimatesThatMisjudgeAParameter) {
   std::vector<conv::Candidate> candidates;
   for (int index = 0; index < 6 * 6 * 6; ++index) {
     const std::vector parameters{1 << index % 6, 1 << index / 6 % 6, 1 << index / 36};
-    const double cycles = 10000 + 100 * (index % 6) + 700 * (index / 6 % 6 + index / 36);
-    candidates.push_back({{ConvTactic::kMma, parameters}, cycles});
+    const int cycles = 10000 + 100 * (index % 6) + 700 * (index / 6 % 6 + index / 36);
+    candidates.push_back({{ConvTactic::kMma, parameters}, static_cast<double>(cycles)});
   }
   // The first parameter is thought to cost a little, and in truth saves a lot.
   const auto true_time = [](const ConvTactic& tactic) {

@@ -1,5 +1,6 @@
 // Real models on real photos, with no options but thresholds, against other engines' results.
 
+#include <gtest/gtest.h>
 #include <nlohmann/json.hpp>
 
 #include "besra/detector.hpp"

@@ -1,5 +1,6 @@
 // Real models on labelled COCO images: deploying them must not cost accuracy.
 
+#include <gtest/gtest.h>
 #include <nlohmann/json.hpp>
 
 #include "besra/engine.hpp"

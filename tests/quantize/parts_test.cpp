@@ -103,7 +103,8 @@ Network small_detector() {
   unsigned seed = 0;
   const auto conv = [&](const std::string& x, int64_t in, int64_t out, int64_t size,
                         int64_t groups = 1) {
-    const float bound = 2 / std::sqrt(static_cast<float>(in / groups * size * size));
+    const int64_t fan_in = in / groups * size * size;
+    const float bound = 2 / std::sqrt(static_cast<float>(fan_in));
     const Tensor weights = random_tensor({out, in / groups, size, size}, ++seed, -bound, bound);
     return b.add("Conv", {x, b.weight(weights), b.weight(random_tensor({out}, ++seed))},
                  {{"pads", std::vector<int64_t>(4, size / 2)}, {"group", groups}});
@@ -138,6 +139,7 @@ class Quantised : public testing::Test {
       table.scales[name] = to_vector<float>(random_tensor({stored.channels}, 5, 0.03F, 0.04F));
     }
     std::vector<const Convolution*> all;
+    all.reserve(targets.convolutions.size());
     for (const Convolution& conv : targets.convolutions) all.push_back(&conv);
     exact_ = run(graph);
     graph_ =

@@ -1,5 +1,6 @@
 // The layers that have blobs.
 
+#include <numeric>
 #include "formats/caffe/layers.hpp"
 
 namespace besra::caffe {

@@ -1,5 +1,6 @@
 // The layers without blobs.
 
+#include <numeric>
 #include "core/limits.hpp"
 #include "formats/caffe/layers.hpp"
 

@@ -198,6 +198,7 @@ class Importer {
     for (const Term& term : loop.entering)
       sequences.push_back(fitted(shifted(term), *margins).value);
     std::vector<Shape> shapes;
+    shapes.reserve(loop.delays.size());
     for (const auto& [node, delay] : loop.delays) shapes.push_back({delay, declared_columns(node)});
 
     std::map<std::string, Frames> now;

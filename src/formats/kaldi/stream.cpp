@@ -47,7 +47,7 @@ std::string_view Stream::take(std::size_t count) {
 template <class T>
 T Stream::raw() {
   T value{};
-  std::memcpy(&value, take(sizeof(T)).data(), sizeof(T));
+  take(sizeof(T)).copy(reinterpret_cast<char*>(&value), sizeof(T));
   return value;
 }
 

@@ -2,6 +2,8 @@
 
 #include "core/error.hpp"
 
+// The views are of binary data, and nothing here looks for a terminator.
+// NOLINTBEGIN(bugprone-suspicious-stringview-data-usage)
 namespace besra::tflite {
 namespace {
 
@@ -65,3 +67,4 @@ std::vector<FlatTable> FlatTable::tables(int slot) const {
 }
 
 }  // namespace besra::tflite
+// NOLINTEND(bugprone-suspicious-stringview-data-usage)

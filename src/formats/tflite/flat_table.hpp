@@ -21,7 +21,7 @@ class FlatTable {
   template <class T>
   T scalar(int slot, T fallback = {}) const {
     const std::string_view bytes = field(slot, sizeof(T));
-    if (!bytes.empty()) std::memcpy(&fallback, bytes.data(), sizeof(T));
+    if (!bytes.empty()) std::memcpy(&fallback, bytes.data(), bytes.size());
     return fallback;
   }
   template <class T>

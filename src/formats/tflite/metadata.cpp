@@ -14,7 +14,7 @@ namespace {
 // Slots, from TFLite's schema and from that of its metadata.
 enum { kModelBuffers = 4, kModelMetadata = 6 };
 enum { kEntryName, kEntryBuffer };
-enum { kSubgraphs = 3, kInputs = 2, kProcessUnits = 4 };
+enum { kSubgraphMetadata = 3, kInputMetadata = 2, kProcessUnits = 4 };
 enum { kUnitType, kUnitOptions };
 enum { kMean, kDeviation };
 constexpr int kNormalization = 1;
@@ -26,8 +26,8 @@ std::array<float, 3> per_channel(const std::vector<float>& values) {
 }
 
 void adopt_normalization(Model& model, const FlatTable& metadata) {
-  const std::vector<FlatTable> subgraphs = metadata.tables(kSubgraphs);
-  const auto inputs = subgraphs.empty() ? subgraphs : subgraphs[0].tables(kInputs);
+  const std::vector<FlatTable> subgraphs = metadata.tables(kSubgraphMetadata);
+  const auto inputs = subgraphs.empty() ? subgraphs : subgraphs[0].tables(kInputMetadata);
   // A model that takes bytes takes the pixels as they are, whatever they stand for within it.
   if (inputs.size() != 1 || model.network.inputs[0].dtype == DType::kU8) return;
   for (const FlatTable& unit : inputs[0].tables(kProcessUnits)) {

@@ -121,7 +121,7 @@ class NarrowConv {
       for (int64_t channel = 0; channel < channels_; ++channel) {
         const int64_t k = start + channel;
         reinterpret_cast<T*>(column)[k / kPerWord * width * kPerWord + k % kPerWord] =
-            filter[channel * taps + tap];
+            filter[channel * taps + tap];  // NOLINT(bugprone-signed-char-misuse): they are signed.
       }
     }
   }

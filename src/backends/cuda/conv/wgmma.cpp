@@ -134,7 +134,7 @@ CUtensorMap map_input(const Layer& layer, const Wgmma& wgmma, Address address) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver takes a device address as a pointer.
   void* const start = reinterpret_cast<void*>(address);
 
-  alignas(64) CUtensorMap map{};
+  CUtensorMap map{};
   if (wgmma.patches != 0 || layer.is_pointwise) {
     const WgmmaPlan plan(layer, wgmma);
     const auto box = layer.is_pointwise
