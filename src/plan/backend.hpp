@@ -78,6 +78,12 @@ class Backend {
   /// A program that does `parts` runs of the graph at once, on tensors that hold that many parts
   /// one after another. Null where it would be no faster than the runs in turn.
   virtual std::unique_ptr<Program> compile_batch(const Graph& graph, int64_t parts);
+  /// From now on a caller waits for each new pipeline, so compiling one must not tune it.
+  virtual void finish_loading() {}
+  /// Holds later runs until the work that is now on a GPU's default stream has ended.
+  virtual void await_default_stream() {}
+  /// Frees what all its plans use for images. It is made again on demand.
+  virtual void release_buffers() {}
   /// Decodes those image files that the device can, into its memory. The views of the others have
   /// no width. They are all valid until the next call.
   virtual std::vector<ImageView> decode(std::span<const std::span<const std::byte>> files);

@@ -9,29 +9,40 @@
 namespace besra::cuda {
 namespace {
 
-Stream stream_on(const Gpu& gpu) {
-  const Device::Scope scope(*gpu.device);
-  return Stream(gpu.options.performance);
-}
-
 class CudaBackend : public Backend {
  public:
+  /// The GPU's device must be the current one.
   explicit CudaBackend(std::shared_ptr<Gpu> gpu)
-      : gpu_(std::move(gpu)), stream_(stream_on(*gpu_)), staging_(gpu_->options.threads) {}
+      : gpu_(std::move(gpu)),
+        lane_{Stream(gpu_->options.performance)},
+        staging_(gpu_->options.threads) {}
 
   std::unique_ptr<Program> compile(const Graph& graph) override { return compile_batch(graph, 1); }
   std::unique_ptr<Program> compile_batch(const Graph& graph, int64_t parts) override {
     if (parts > limits::kBatch) return nullptr;
-    return make_program(*gpu_, stream_, graph, parts);
+    return make_program(*gpu_, lane_, graph, parts);
   }
   std::unique_ptr<Pipeline> compile(const DetectionGraph& graph) override {
-    return make_pipeline(*gpu_, stream_, staging_, graph);
+    return make_pipeline(*gpu_, lane_, staging_, graph, tuning_);
+  }
+  void finish_loading() override { tuning_ = Tuning::kGuess; }
+
+  void await_default_stream() override {
+    const Device::Scope scope(*gpu_->device);
+    default_stream_done_.record(Stream(CU_STREAM_LEGACY));
+    default_stream_done_.hold_back(lane_.stream);
+  }
+
+  void release_buffers() override {
+    const Device::Scope scope(*gpu_->device);
+    staging_ = Staging(gpu_->options.threads);
+    jpeg_.reset();
   }
 
   std::vector<ImageView> decode(std::span<const std::span<const std::byte>> files) override {
     const Device::Scope scope(*gpu_->device);
     if (!jpeg_) jpeg_ = JpegDecoder::open();
-    return *jpeg_ ? (*jpeg_)->decode(files, stream_) : Backend::decode(files);
+    return *jpeg_ ? (*jpeg_)->decode(files, lane_.stream) : Backend::decode(files);
   }
 
   int largest_batch() const override { return cuda::largest_batch(gpu_->options.batch); }
@@ -39,11 +50,16 @@ class CudaBackend : public Backend {
   Caches caches() const override { return gpu_->choices.to_caches(gpu_->device->info()); }
   void adopt(const Caches& caches) override { gpu_->choices.adopt(caches, gpu_->device->info()); }
 
-  std::unique_ptr<Backend> clone() const override { return std::make_unique<CudaBackend>(gpu_); }
+  std::unique_ptr<Backend> clone() const override {
+    const Device::Scope scope(*gpu_->device);
+    return std::make_unique<CudaBackend>(gpu_);
+  }
 
  private:
   std::shared_ptr<Gpu> gpu_;
-  Stream stream_;
+  Lane lane_;
+  Event default_stream_done_{Event::kUntimed};
+  Tuning tuning_ = Tuning::kMeasure;
   Staging staging_;
   std::optional<std::unique_ptr<JpegDecoder>> jpeg_;  ///< Opened on first use.
 };
@@ -54,7 +70,8 @@ std::unique_ptr<Backend> make_backend(const Options& options, int ordinal) {
   auto gpu = std::make_shared<Gpu>();
   gpu->device = Device::open(ordinal);
   gpu->options = options;
-  return std::make_unique<CudaBackend>(std::move(gpu));
+  const Device::Scope scope(*gpu->device);
+  return std::make_unique<CudaBackend>(gpu);
 }
 
 std::vector<std::string> describe_gpus() {

@@ -107,11 +107,14 @@ class Tuner {
       const ConvTactic tactic = subject.explorer->tactic(attempt);
       ++subject.running;
       lock.unlock();
-      const std::optional<double> time = try_out(subject, tactic);
+      const std::vector<std::byte> weights = subject.weights->pack(subject.problem, tactic);
+      const bool is_tried = fits(subject.problem, weights.size());
+      const std::optional<double> time =
+          is_tried ? try_out(subject, tactic, weights) : std::nullopt;
       lock.lock();
       --subject.running;
       subject.explorer->finish(attempt, time);
-      if (!time) subject.guess = {ConvTactic::kPlain};
+      if (is_tried && !time) subject.guess = {ConvTactic::kPlain};
       if (time && (!subject.best || *time < subject.best->microseconds)) {
         subject.best = {tactic, static_cast<float>(*time)};
       }
@@ -119,10 +122,9 @@ class Tuner {
     }
   }
 
-  std::optional<double> try_out(const Subject& subject, const ConvTactic& tactic) {
+  std::optional<double> try_out(const Subject& subject, const ConvTactic& tactic,
+                                const std::vector<std::byte>& weights) {
     const ConvProblem& problem = subject.problem;
-    const std::vector<std::byte> weights = subject.weights->pack(problem, tactic);
-    if (!fits(problem, weights.size())) return std::nullopt;
     const std::string name = fmt::format("{}: {}", to_string(problem), to_string(tactic));
     try {
       kernels_.function(conv_kernel(problem, tactic));

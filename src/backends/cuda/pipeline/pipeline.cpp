@@ -23,13 +23,20 @@ void check_planes(const ImageView& image) {
   }
 }
 
+template <class T>
+void check_array(const T* first, std::size_t count, std::string_view what) {
+  require(reinterpret_cast<Address>(first) % sizeof(T) == 0, ErrorCode::kInvalidArgument,
+          "the address of {} is not a multiple of {} bytes", what, sizeof(T));
+  check_reachable(first, what);
+  check_reachable(first + count - 1, what);
+}
+
 class CudaPipeline : public Pipeline {
  public:
-  CudaPipeline(Gpu& gpu, Stream stream, Staging& staging, const DetectionGraph& source)
-      : gpu_(gpu), stream_(std::move(stream)), staging_(staging), source_(source) {
-    // Where the input follows each image, a caller is waiting for this one.
-    const bool is_loading = source.preprocess.size != Size{};
-    batch_for(gpu.options.batch.opt, is_loading ? Tuning::kMeasure : Tuning::kGuess);
+  CudaPipeline(Gpu& gpu, const Lane& lane, Staging& staging, const DetectionGraph& source,
+               Tuning tuning)
+      : gpu_(gpu), stream_(lane.stream), staging_(staging), source_(source), order_(lane) {
+    batch_for(gpu.options.batch.opt, tuning);
   }
 
   void detect(std::span<const PlacedImage> images, const Selection& selection,
@@ -37,11 +44,6 @@ class CudaPipeline : public Pipeline {
     const Device::Scope scope(*gpu_.device);
     for (const PlacedImage& image : images) {
       if (image.view.on_device) check_planes(image.view);
-    }
-    if (std::ranges::any_of(images, [](const auto& image) { return image.view.on_device; })) {
-      // The caller may have just put the work that writes them on the default stream.
-      pixels_ready_.record(Stream(CU_STREAM_LEGACY));
-      pixels_ready_.hold_back(stream_);
     }
     in_parts(images, [&](Batch& batch, std::span<const PlacedImage> part, std::size_t first) {
       Stopwatch stopwatch;
@@ -66,10 +68,11 @@ class CudaPipeline : public Pipeline {
               "enqueue() takes only images in the GPU's memory, marked on_device");
       check_planes(image.view);
     }
-    check_reachable(results.counts, "the array of counts");
-    check_reachable(results.boxes, "the array of boxes");
-    check_reachable(results.scores, "the array of scores");
-    check_reachable(results.class_ids, "the array of class ids");
+    const std::size_t places = images.size() * results.capacity;
+    check_array(results.counts, images.size(), "the array of counts");
+    check_array(results.boxes, 4 * places, "the array of boxes");
+    check_array(results.scores, places, "the array of scores");
+    check_array(results.class_ids, places, "the array of class ids");
     const Stream callers(static_cast<CUstream>(stream));
     in_parts(images, [&](Batch& batch, std::span<const PlacedImage> part, std::size_t first) {
       std::vector<DeviceImage> views;
@@ -99,7 +102,6 @@ class CudaPipeline : public Pipeline {
   Staging& staging_;
   const DetectionGraph& source_;
   std::map<int, Batch> batches_;
-  Event pixels_ready_{Event::kUntimed};
   RunOrder order_;
 };
 
@@ -115,10 +117,10 @@ int batch_room(const BatchRange& range, int images) {
   return std::min(power, images <= range.opt ? range.opt : largest_batch(range));
 }
 
-std::unique_ptr<Pipeline> make_pipeline(Gpu& gpu, const Stream& stream, Staging& staging,
-                                        const DetectionGraph& source) {
+std::unique_ptr<Pipeline> make_pipeline(Gpu& gpu, const Lane& lane, Staging& staging,
+                                        const DetectionGraph& source, Tuning tuning) {
   const Device::Scope scope(*gpu.device);
-  return std::make_unique<CudaPipeline>(gpu, stream, staging, source);
+  return std::make_unique<CudaPipeline>(gpu, lane, staging, source, tuning);
 }
 
 }  // namespace besra::cuda

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/cuda/pipeline/staging.hpp"
-#include "backends/cuda/run/gpu.hpp"
+#include "backends/cuda/run/network.hpp"
 #include "plan/backend.hpp"
 
 namespace besra::cuda {
@@ -11,8 +11,8 @@ int largest_batch(const BatchRange& range);
 /// The size of the plan that runs `images` of them, which are no more than that.
 int batch_room(const BatchRange& range, int images);
 
-/// All the arguments but the stream must outlive the result.
-std::unique_ptr<Pipeline> make_pipeline(Gpu& gpu, const Stream& stream, Staging& staging,
-                                        const DetectionGraph& source);
+/// What the arguments refer to must outlive the result. `tuning` is for the usual batch size.
+std::unique_ptr<Pipeline> make_pipeline(Gpu& gpu, const Lane& lane, Staging& staging,
+                                        const DetectionGraph& source, Tuning tuning);
 
 }  // namespace besra::cuda

@@ -30,8 +30,8 @@ std::shared_ptr<const DeviceMemory> Constants::get(
   return memory;
 }
 
-RunOrder::RunOrder()
-    : finishes_(Device::current().on_release([last = last_] {
+RunOrder::RunOrder(const Lane& lane)
+    : last_(lane.last_run), finishes_(Device::current().on_release([last = last_] {
         try {
           last.synchronize();
         } catch (const Error& error) {

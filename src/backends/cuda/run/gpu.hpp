@@ -44,11 +44,17 @@ struct Gpu {
   }
 };
 
-/// Keeps the runs that share an arena in order, on whichever streams they are put. Its
-/// destructor waits for them, so declare it after what they use.
+/// What all the plans of one back end share, and its clones do not.
+struct Lane {
+  Stream stream;
+  Event last_run{Event::kUntimed};
+};
+
+/// Keeps a lane's runs in order, on whichever streams they are put. Its destructor waits for them,
+/// so declare it after what they use.
 class RunOrder {
  public:
-  RunOrder();
+  explicit RunOrder(const Lane& lane);
 
   /// `enqueue` puts a run on `stream`.
   void add(const Stream& stream, const std::function<void()>& enqueue) const;
@@ -56,7 +62,7 @@ class RunOrder {
   void finish() const { last_.synchronize(); }
 
  private:
-  Event last_{Event::kUntimed};
+  Event last_;
   std::shared_ptr<void> finishes_;
 };
 

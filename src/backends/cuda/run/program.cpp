@@ -9,11 +9,12 @@ namespace {
 
 class CudaProgram : public Program {
  public:
-  CudaProgram(Gpu& gpu, Stream stream, NetworkPlan plan)
+  CudaProgram(Gpu& gpu, const Lane& lane, NetworkPlan plan)
       : gpu_(gpu),
-        stream_(std::move(stream)),
+        stream_(lane.stream),
         network_(gpu, std::move(plan), Tuning::kMeasure, stream_),
-        own_graph_(gpu.kernels, network_.launches(), network_.plan().after) {}
+        own_graph_(gpu.kernels, network_.launches(), network_.plan().after),
+        order_(lane) {}
 
   void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs) override {
     on_host_tensors(inputs, outputs, [&] { own_graph_.run(stream_); });
@@ -114,11 +115,11 @@ class CudaProgram : public Program {
 
 }  // namespace
 
-std::unique_ptr<Program> make_program(Gpu& gpu, const Stream& stream, const Graph& graph,
+std::unique_ptr<Program> make_program(Gpu& gpu, const Lane& lane, const Graph& graph,
                                       int64_t parts) {
   NetworkPlan plan = plan_network(graph, gpu.plan_options(parts));
   const Device::Scope scope(*gpu.device);
-  return std::make_unique<CudaProgram>(gpu, stream, std::move(plan));
+  return std::make_unique<CudaProgram>(gpu, lane, std::move(plan));
 }
 
 }  // namespace besra::cuda

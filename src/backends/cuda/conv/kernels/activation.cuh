@@ -19,17 +19,32 @@ enum class Activation {
 
 inline float times_sigmoid(float factor, float x) { return __fdividef(factor, 1 + __expf(-x)); }
 
+/// Unlike fmaxf() and fminf(), these keep the NaN that shows an overflow in an earlier layer.
+#if __CUDA_ARCH__ >= 800
+inline float at_least(float x, float bound) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(bound));
+  return x;
+}
+inline float at_most(float x, float bound) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(bound));
+  return x;
+}
+#else
+inline float at_least(float x, float bound) { return x < bound ? bound : x; }
+inline float at_most(float x, float bound) { return x > bound ? bound : x; }
+#endif
+
 /// Accurate to a few units in the last place of an FP32.
 inline float apply_activation(Activation kind, float x, float alpha, float beta) {
   switch (kind) {
     case Activation::kIdentity:
       return x;
     case Activation::kRelu:
-      return fmaxf(x, 0);
+      return at_least(x, 0);
     case Activation::kLeakyRelu:
       return x < 0 ? alpha * x : x;
     case Activation::kClip:
-      return fminf(fmaxf(x, alpha), beta);
+      return at_most(at_least(x, alpha), beta);
     case Activation::kSigmoid:
       return times_sigmoid(1, x);
     case Activation::kSilu:
