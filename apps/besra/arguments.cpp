@@ -54,12 +54,20 @@ void add_settings(CLI::App& command, Arguments& arguments,
     if (std::ranges::count(groups, setting.group) == 0) continue;
     const std::string flag = "--" + setting.name;
     const auto read = as_flag_reader(flag, setting.field.read);
-    CLI::Option* option = setting.field.form.empty()
-                              ? command.add_flag_callback(
-                                    flag, [read] { read("true"); }, setting.help)
-                              : command.add_option_function<std::string>(flag, read, setting.help);
+    CLI::Option* option =
+        setting.field.form.empty()
+            ? command.add_flag_function(
+                  flag, [read](std::int64_t on) { read(on > 0 ? "true" : "false"); }, setting.help)
+            : command.add_option_function<std::string>(flag, read, setting.help);
     option->type_name(setting.field.form)->group(title_of(setting.group));
   }
+}
+
+CLI::Option* add_key_file(CLI::App& command, Arguments& arguments, const std::string& help) {
+  const auto read = as_flag_reader("--key-file", [&arguments](const std::string& text) {
+    arguments.options.key_file = parse_key_file(text);
+  });
+  return command.add_option_function<std::string>("--key-file", read, help)->type_name("FILE");
 }
 
 CLI::App& add_command(CLI::App& app, Arguments& arguments, const std::string& name,
@@ -70,8 +78,7 @@ CLI::App& add_command(CLI::App& app, Arguments& arguments, const std::string& na
       ->required()
       ->type_name("");
   add_settings(command, arguments, {kModel});
-  command.add_option("--key-file", arguments.options.key_file, "The key to encrypted files")
-      ->type_name("FILE");
+  add_key_file(command, arguments, "The key to encrypted files");
   command.add_option("--plugin", arguments.options.plugins, "A library of operators or heads")
       ->type_name("FILE")
       ->allow_extra_args(false);
@@ -189,9 +196,7 @@ void add_encrypt(CLI::App& app, Arguments& arguments) {
   command.add_option("FILE", arguments.model, "A network, its weights, or an engine")
       ->required()
       ->type_name("");
-  command.add_option("--key-file", arguments.options.key_file, "At least 16 random bytes")
-      ->required()
-      ->type_name("FILE");
+  add_key_file(command, arguments, "At least 16 random bytes")->required();
   add_output(command, arguments, "The encrypted file");
 }
 

@@ -8,12 +8,6 @@
 namespace besra::cli {
 namespace {
 
-void refuse_to_replace(const fs::path& input, const fs::path& output) {
-  std::error_code missing;
-  require(!fs::equivalent(input, output, missing), ErrorCode::kInvalidArgument,
-          "{}: is an input too; give the output another name", output.string());
-}
-
 ExitStatus report_written(const fs::path& path) {
   print(fmt::format("{}  {:.1f} MB\n", printable(path.string()),
                     static_cast<double>(fs::file_size(path)) / 1e6));
@@ -23,19 +17,14 @@ ExitStatus report_written(const fs::path& path) {
 }  // namespace
 
 ExitStatus build(const Arguments& arguments) {
-  const Options& options = arguments.options;
-  for (const fs::path& input : {arguments.model, options.weights, options.labels, options.key_file})
-    refuse_to_replace(input, arguments.output);
-  refuse_to_replace(arguments.build.calibration.table, arguments.output);
   BuildOptions build = arguments.build;
   build.defaults = arguments.selection;
-  write_engine(arguments.output, arguments.model, options, build);
+  write_engine(arguments.output, arguments.model, arguments.options, build);
   return report_written(arguments.output);
 }
 
 ExitStatus encrypt(const Arguments& arguments) {
-  for (const fs::path& input : {arguments.model, arguments.options.key_file})
-    refuse_to_replace(input, arguments.output);
+  refuse_to_replace({arguments.model, arguments.options.key_file}, arguments.output);
   const Bytes plain = map_file(arguments.model);
   require(!is_encrypted(plain), "{}: is encrypted already", arguments.model.string());
   write_file(arguments.output, key_of(arguments.options).value().encrypt(plain.span));
@@ -48,6 +37,7 @@ ExitStatus check(const Arguments& arguments) {
   print(fmt::format("{}: runs here\n", printable(arguments.model.string())));
   for (const std::string& name : found.plugin_operators)
     print(fmt::format("uses {} from a plug-in\n", printable(name)));
+  if (!found.head_problem.empty()) print("gives bare tensors only: `besra inspect` says why\n");
   if (found.has_slow_layers)
     print("some layers run on the plain kernels, since their shapes depend on data\n");
   return kSuccess;

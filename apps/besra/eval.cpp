@@ -9,6 +9,10 @@ namespace besra::cli {
 ExitStatus eval(const Arguments& arguments) {
   require(arguments.plot.empty() || lowercase(arguments.plot.extension().string()) == ".svg",
           ErrorCode::kInvalidArgument, "--plot writes SVG, so its file must end in .svg");
+  for (const fs::path& output : {arguments.output, arguments.plot})
+    refuse_to_replace({arguments.model, arguments.options.weights, arguments.options.labels,
+                       arguments.options.key_file},
+                      output);
   // Opened first, so that a wrong path does not cost a whole run.
   std::optional<AtomicFile> plot;
   if (!arguments.plot.empty()) plot.emplace(arguments.plot);

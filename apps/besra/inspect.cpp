@@ -147,7 +147,12 @@ ExitStatus inspect(const Arguments& arguments) {
                   return describe_cost(found);
                 }));
   if (found.head_problem.empty()) {
-    print_section("Pre-processing", describe(*model.preprocess));
+    const auto [crop, preprocess] = opened.image_options(model);
+    print_section("Pre-processing", describe(overridden(*model.preprocess, preprocess)));
+    if (crop) {
+      print_section("Crop", {fmt::format("{}x{} at {}, {}", crop->width, crop->height, crop->left,
+                                         crop->top)});
+    }
     print_section("Head", describe(model.head));
     print_section("Labels", describe_labels(model.labels));
   } else {

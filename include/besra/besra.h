@@ -363,6 +363,7 @@ typedef struct besra_compatibility {
   const char* reason;                  /* Why it does not run. */
   const char* const* plugin_operators; /* What plug-ins must provide, as "domain::Name". */
   size_t plugin_operator_count;
+  const char* head_problem; /* Why it gives bare tensors only, or empty. */
 } besra_compatibility;
 besra_status besra_check_compatibility(const besra_model* model, const besra_options* options,
                                        besra_compatibility** compatibility);

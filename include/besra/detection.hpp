@@ -41,7 +41,6 @@ struct Detection {
   std::optional<RotatedBox> rotated{};
   std::vector<Keypoint> keypoints{};
   std::optional<Mask> mask{};
-  std::optional<int> track_id{};  ///< Set by a tracker: the same for one object in every frame.
 };
 
 /// What was found in one image, best score first.

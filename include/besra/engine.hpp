@@ -37,6 +37,8 @@ struct Compatibility {
   std::vector<std::string> plugin_operators{};
   /// Some layers run on the host's plain kernels, since their shapes depend on data.
   bool has_slow_layers = false;
+  /// Why it gives bare tensors only, and no detections. Empty where its head is known.
+  std::string head_problem{};
 };
 
 /// Whether an engine or any other model would run with `options`. Nothing is compiled.

@@ -97,6 +97,9 @@ class BESRA_API Manager {
                          const DetectOptions& options = {}, TaskOptions task = {}) {
     return detect_async(name, Frame{image}, options, std::move(task));
   }
+  /// The task keeps this image.
+  TaskStamp detect_async(const std::string& name, Image&& image, const DetectOptions& options = {},
+                         TaskOptions task = {});
   /// Results go into those tensors of `outputs` that have the right type and shape.
   TaskStamp run_async(const std::string& name, std::vector<Input> inputs,
                       std::vector<Tensor> outputs = {}, TaskOptions task = {});

@@ -111,8 +111,9 @@ struct DetectOptions {
   std::optional<int> top_k{};    ///< How many of the best boxes enter NMS; 0 for all.
   std::optional<int> max_detections{};  ///< How many leave it; 0 for all.
   std::optional<NmsMode> nms{};
-  std::vector<int> classes{};  ///< The class ids to keep; empty for all.
-  bool multi_label = false;    ///< Reports every class of a box that passes, not just the best.
+  std::vector<int> classes{};  ///< The class ids to keep. Empty is unset.
+  /// Reports every class of a box that passes, not just the best.
+  std::optional<bool> multi_label{};
 };
 
 }  // namespace besra

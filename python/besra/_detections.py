@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import overload
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -88,6 +88,19 @@ class Detections(Sequence[Detection]):
     def __getitem__(self, index: int | slice) -> Detection | list[Detection]:
         return self._items[index]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild, (self.width, self.height, self.truncated, self._items)
+
     def __repr__(self) -> str:
         best = [f"{d.label} {d.score:.2f}" for d in self[:5]] + ["..."] * (len(self) > 5)
         return f"<{len(self)} detections in {self.width}x{self.height}: {', '.join(best)}>"
+
+
+def _rebuild(width: int, height: int, truncated: bool, items: list[Detection]) -> Detections:
+    native = _native.Detections(width, height, truncated)
+    for d in items:
+        keypoints = [] if d.keypoints is None else d.keypoints.tolist()
+        rect = d.mask and (d.mask.left, d.mask.top, *d.mask.pixels.shape[::-1])
+        pixels = d.mask.pixels.tobytes() if d.mask else b""
+        native.append(d.class_id, d.label, d.score, d.box, d.rotated, keypoints, rect, pixels)
+    return Detections(native)

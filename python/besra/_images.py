@@ -40,7 +40,7 @@ class PilImage(Protocol):
     def getbands(self) -> tuple[str, ...]: ...
 
 
-Pixels: TypeAlias = "StrPath | bytes | Array | PilImage"
+Pixels: TypeAlias = "StrPath | bytes | bytearray | Array | PilImage"
 Image: TypeAlias = "Pixels | Frame"
 
 
@@ -99,6 +99,8 @@ def _array_of(image: Any) -> object:
         return image
     if isinstance(image, (str, os.PathLike, bytes)):
         return read_image(image)
+    if isinstance(image, bytearray) or (isinstance(image, memoryview) and image.ndim == 1):
+        return read_image(bytes(image))
     if hasattr(image, "getbands"):
         return _pil_pixels(image)
     if hasattr(image, "__dlpack_device__") and image.__dlpack_device__()[0] == _DLPACK_CUDA:

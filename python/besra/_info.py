@@ -70,6 +70,8 @@ class Compatibility:
     """Why not."""
     plugin_operators: list[str]
     has_slow_layers: bool
+    head_problem: str
+    """Why it gives bare tensors only. Empty where its head is known."""
 
 
 def model_info(native: dict[str, Any]) -> ModelInfo:

@@ -37,7 +37,7 @@ class Load(Preprocess, total=False):
     head: str | None
     anchors: Sequence[float] | Sequence[Sequence[float]] | None
     plugin: StrPath | Sequence[StrPath] | None
-    key: bytes | None
+    key: bytes | str | None
     key_file: StrPath | None
 
 
@@ -114,8 +114,8 @@ def native_options(keywords: Mapping[str, Any]) -> _native.Options:
     if _NOT_TEXT.isdisjoint(keywords):
         return _parse_once(_settings(keywords))
     options = _parse(_settings(keywords))
-    if keywords.get("key") is not None:
-        options.set_key(keywords["key"])
+    if (key := keywords.get("key")) is not None:
+        options.set_key(key.encode() if isinstance(key, str) else key)
     for name, given in (keywords.get("inputs") or {}).items():
         options.set_input(name, given.get("crop"), native_options({**given, "crop": None}))
     return options

@@ -1,5 +1,6 @@
 // Pictures, and what is found in them.
 #include <algorithm>
+#include <bit>
 
 #include "native.hpp"
 
@@ -58,6 +59,21 @@ nb::tuple to_tuple(const Detection& d) {
                         mask);
 }
 
+/// The way back from to_tuple(), for unpickling.
+void append(Detections& found, int class_id, const std::string& label, float score,
+            std::array<float, 4> box, std::optional<std::array<float, 5>> rotated,
+            const std::vector<std::array<float, 3>>& keypoints,
+            std::optional<std::array<int, 4>> mask_rect, const nb::bytes& mask) {
+  Detection& d =
+      found.items.emplace_back(Detection{class_id, label, score, std::bit_cast<Box>(box)});
+  if (rotated) d.rotated = std::bit_cast<RotatedBox>(*rotated);
+  for (const auto& [x, y, confidence] : keypoints) d.keypoints.push_back({x, y, confidence});
+  if (mask_rect) {
+    const auto [left, top, width, height] = *mask_rect;
+    d.mask = {left, top, width, height, {mask.c_str(), mask.c_str() + mask.size()}};
+  }
+}
+
 nb::tuple to_columns(const Detections& found) {
   const auto count = std::ssize(found);
   const Tensor boxes(DType::kF32, {count, 4});
@@ -82,6 +98,10 @@ void bind_images(nb::module_& module) {
       .def_prop_ro("copied", &HeldFrame::copied);
 
   nb::class_<Detections>(module, "Detections")
+      .def("__init__", [](Detections* place, int width, int height,
+                          bool truncated) { new (place) Detections{{}, width, height, truncated}; })
+      .def("append", append, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
+           nb::arg(), nb::arg().none(), nb::arg())
       .def_ro("width", &Detections::width)
       .def_ro("height", &Detections::height)
       .def_ro("truncated", &Detections::truncated)

@@ -110,7 +110,7 @@ void bind_models(nb::module_& module) {
     const Compatibility c = without_gil(
         [&] { return check_compatibility(model, options.only({kLoad, kPreprocess}).load()); });
     return nb::make_tuple(c.runs, to_text(c.reason), to_texts(c.plugin_operators),
-                          c.has_slow_layers);
+                          c.has_slow_layers, to_text(c.head_problem));
   });
   bind_builder(module);
 }

@@ -41,6 +41,8 @@ void log_to_python(LogLevel level, std::string_view message) {
   try {
     nb::module_::import_("besra._errors").attr("log")(static_cast<int>(level), to_text(message));
   } catch (nb::python_error& error) {
+    // Ctrl-C may be raised in any Python code. Signalled anew, it reaches the caller's.
+    if (error.matches(PyExc_KeyboardInterrupt)) return PyErr_SetInterrupt();
     error.discard_as_unraisable("besra's log");
   }
 }

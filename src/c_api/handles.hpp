@@ -53,13 +53,14 @@ class HeldDetections : public besra_detections {
   HeldDetections(const HeldDetections&) = delete;
   HeldDetections& operator=(const HeldDetections&) = delete;
 
-  const Detections& found() const { return found_; }
-
  private:
   Detections found_;
   std::vector<besra_detection> views_;
   std::vector<const besra_detection*> pointers_;
 };
+
+/// The way back, from any struct that a caller has filled or filtered.
+Detections detections_of(const besra_detections* given);
 
 besra_model_info* new_model_info(ModelInfo info);
 void write_statistics(const Statistics& from, besra_statistics* statistics);

@@ -63,10 +63,7 @@ besra_status besra_image_write(const besra_image* image, const char* path) {
 }
 
 besra_status besra_image_draw(besra_image* image, const besra_detections* detections) {
-  return guarded([&] {
-    const auto* held = static_cast<const HeldDetections*>(BESRA_GIVEN(detections));
-    draw(BESRA_GIVEN(image)->value, held->found());
-  });
+  return guarded([&] { draw(BESRA_GIVEN(image)->value, detections_of(detections)); });
 }
 
 const besra_frame* besra_image_frame(const besra_image* image) {

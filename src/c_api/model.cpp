@@ -21,6 +21,7 @@ struct HeldCompatibility : besra_compatibility {
       : besra_compatibility{sizeof(besra_compatibility), checked.runs, checked.has_slow_layers},
         value(std::move(checked)),
         names(c_strings(value.plugin_operators)) {
+    head_problem = value.head_problem.c_str();
     reason = value.reason.c_str();
     plugin_operators = names.data();
     plugin_operator_count = names.size();

@@ -43,7 +43,7 @@ Kind NamedOptions::read(std::string_view name, std::string_view value) {
     std::function<void()> read;
   } others[] = {
       {"plugin", Kind::kLoad, [&] { load_.plugins.emplace_back(value); }},
-      {"key-file", Kind::kLoad, [&] { load_.key_file = value; }},
+      {"key-file", Kind::kLoad, [&] { load_.key_file = parse_key_file(value); }},
       {"workspace-limit", Kind::kLoad,
        [&] { load_.workspace_limit = at_least<std::size_t>(0, value); }},
       {"allow-batches", Kind::kBuild,

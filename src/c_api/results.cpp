@@ -25,6 +25,24 @@ besra_detection c_view(const Detection& d) {
   return view;
 }
 
+Detection from_c(const besra_detection& view) {
+  Detection d{.class_id = view.class_id,
+              .label = view.label != nullptr ? view.label : std::to_string(view.class_id),
+              .score = view.score,
+              .box = {view.box[0], view.box[1], view.box[2], view.box[3]}};
+  if (const float* r = view.rotated) d.rotated = {r[0], r[1], r[2], r[3], r[4]};
+  const auto numbers = array_of(view.keypoints, 3 * view.keypoint_count, "keypoints");
+  for (std::size_t i = 0; i < numbers.size(); i += 3)
+    d.keypoints.push_back({numbers[i], numbers[i + 1], numbers[i + 2]});
+  if (view.mask != nullptr) {
+    const auto [left, top, width, height] = view.mask_rect;
+    require(width >= 0 && height >= 0, ErrorCode::kInvalidArgument, "a mask cannot be {}x{}", width,
+            height);
+    d.mask = {left, top, width, height, {view.mask, view.mask + int64_t{width} * height}};
+  }
+  return d;
+}
+
 template <class T>
 std::vector<const T*> pointers_to(const std::vector<T>& items) {
   std::vector<const T*> pointers;
@@ -83,6 +101,14 @@ HeldDetections::HeldDetections(Detections found)
   for (const Detection& detection : found_) views_.push_back(c_view(detection));
   pointers_ = pointers_to(views_);
   items = pointers_.data();
+}
+
+Detections detections_of(const besra_detections* given) {
+  const besra_detections view = read_struct(given, "detections");
+  Detections found{.width = view.width, .height = view.height, .truncated = view.truncated != 0};
+  for (const besra_detection* item : array_of(view.items, view.count, "items"))
+    found.items.push_back(from_c(read_struct(item, "detection")));
+  return found;
 }
 
 besra_model_info* new_model_info(ModelInfo info) { return new HeldModelInfo(std::move(info)); }

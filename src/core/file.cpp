@@ -53,6 +53,11 @@ void drop_pages(const Bytes& bytes, std::span<const std::byte> part) {
 }
 
 AtomicFile::AtomicFile(fs::path path) : path_(std::move(path)) {
+  struct stat old{};
+  const bool replaces = ::stat(path_.c_str(), &old) == 0;
+  require(!replaces || S_ISREG(old.st_mode), ErrorCode::kIo, "{}: cannot write: it is {}",
+          path_.string(), S_ISDIR(old.st_mode) ? "a folder" : "not a regular file");
+  if (replaces && fs::is_symlink(path_)) path_ = fs::canonical(path_);
   const fs::path folder = path_.has_parent_path() ? path_.parent_path() : ".";
   std::random_device random;
   temporary_ = folder / fmt::format(".besra-{:08x}{:08x}.part", random(), random());
@@ -63,6 +68,8 @@ AtomicFile::AtomicFile(fs::path path) : path_(std::move(path)) {
   if (descriptor_ < 0)
     descriptor_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   check(descriptor_ >= 0);
+  // It fails on file systems without permissions, where there are none to keep.
+  if (replaces) ::fchmod(descriptor_, old.st_mode & 0777);
 }
 
 AtomicFile::~AtomicFile() {
@@ -91,6 +98,14 @@ void AtomicFile::commit() {
 
 void AtomicFile::check(bool succeeded) const {
   if (!succeeded) fail(ErrorCode::kIo, "{}: cannot write: {}", path_.string(), last_error());
+}
+
+void refuse_to_replace(const std::vector<fs::path>& inputs, const fs::path& output) {
+  for (const fs::path& input : inputs) {
+    std::error_code missing;
+    require(!fs::equivalent(input, output, missing), ErrorCode::kInvalidArgument,
+            "{}: is an input too; give the output another name", output.string());
+  }
 }
 
 void write_file(const fs::path& path, std::span<const std::byte> bytes) {

@@ -51,6 +51,9 @@ class AtomicFile {
   int descriptor_ = -1;
 };
 
+/// Throws if `output` is one of the `inputs`, under any name.
+void refuse_to_replace(const std::vector<fs::path>& inputs, const fs::path& output);
+
 void write_file(const fs::path& path, std::span<const std::byte> bytes);
 
 /// $BESRA_CACHE_DIR, else $XDG_CACHE_HOME/besra, else ~/.cache/besra. It may not exist yet.

@@ -38,7 +38,7 @@ Selection overridden(Selection defaults, const DetectOptions& options) {
     require(id >= 0, ErrorCode::kInvalidArgument, "a class id cannot be negative: {}", id);
   }
   if (!options.classes.empty()) defaults.classes = options.classes;
-  defaults.multi_label |= options.multi_label;
+  if (options.multi_label) defaults.multi_label = *options.multi_label;
   return defaults;
 }
 

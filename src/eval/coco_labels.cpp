@@ -22,6 +22,22 @@ void for_each_item(const Json& file, const char* list, const Read& read) {
   }
 }
 
+/// Labelling tools write null for what they do not know.
+bool has(const Json& item, const char* key) { return item.contains(key) && !item[key].is_null(); }
+
+template <class T>
+T value_or(const Json& item, const char* key, T fallback) {
+  return has(item, key) ? with_context(key, [&] { return item[key].get<T>(); }) : fallback;
+}
+
+bool is_crowd(const Json& item) {
+  if (!has(item, "iscrowd")) return false;
+  const Json& flag = item["iscrowd"];
+  const bool is_set = flag == 1 || flag == true || flag == "1";
+  require(is_set || flag == 0 || flag == false || flag == "0", "'iscrowd' must be 0 or 1");
+  return is_set;
+}
+
 ImageId read_id(const Json& id) {
   return id.is_string() ? ImageId(id.get<std::string>()) : ImageId(id.get<int64_t>());
 }
@@ -64,8 +80,8 @@ Object read_object(const Json& item, const Sample& sample) {
   require((box.size() == 4 || box.size() == 5) && box[2] >= 0 && box[3] >= 0,
           "'bbox' must be x, y, width, height and perhaps an angle, not {}", box);
   object.box = {box[0], box[1], box[2], box[3]};
-  object.area = item.value("area", box[2] * box[3]);
-  object.crowd = item.contains("iscrowd") && item["iscrowd"] != 0 && item["iscrowd"] != false;
+  object.area = value_or(item, "area", box[2] * box[3]);
+  object.crowd = is_crowd(item);
   object.ignored = object.crowd;
   if (box.size() == 5) {
     const auto f = [](double value) { return static_cast<float>(value); };
@@ -75,7 +91,7 @@ Object read_object(const Json& item, const Sample& sample) {
   } else if (item.contains("segmentation")) {
     read_outline(item["segmentation"], sample, object);
   }
-  if (item.contains("keypoints")) {
+  if (has(item, "keypoints")) {
     const std::vector<double> values = read_coordinates(item["keypoints"]);
     require(values.size() % 3 == 0, "'keypoints' must be triples of x, y and visibility");
     for (std::size_t i = 0; i < values.size(); i += 3)
@@ -90,7 +106,8 @@ DataSet read_coco(std::string_view text, const fs::path& images) {
   const Json file = Json::parse(text);
   DataSet data;
   for_each_item(file, "categories", [&](const Json& item) {
-    data.categories.push_back({item.at("id").get<int64_t>(), item.value("name", "")});
+    data.categories.push_back(
+        {item.at("id").get<int64_t>(), value_or<std::string>(item, "name", "")});
   });
   std::ranges::sort(data.categories, {}, &Category::id);
   const auto repeated = std::ranges::adjacent_find(data.categories, {}, &Category::id);
@@ -106,7 +123,7 @@ DataSet read_coco(std::string_view text, const fs::path& images) {
     if (!fs::exists(sample.image)) sample.image = images / sample.image.filename();
     require(fs::exists(sample.image), ErrorCode::kIo, "there is no image {}",
             sample.image.string());
-    const Size size{item.value("width", 0), item.value("height", 0)};
+    const Size size{value_or(item, "width", 0), value_or(item, "height", 0)};
     if (size != Size{}) sample.size = size;
     require(samples.emplace(sample.id, sample).second, "an earlier image has its id");
   });

@@ -15,10 +15,17 @@ namespace {
 bool is_json(std::string_view text) { return trim(text.substr(0, 4096)).find_first_of("{[") == 0; }
 
 std::vector<int> match_by_name(const std::vector<std::string>& class_names,
-                               const std::vector<Category>& categories) {
+                               const std::vector<Category>& categories,
+                               const std::vector<bool>& is_used) {
   std::map<std::string, std::vector<int>> by_name;
   for (int i = static_cast<int>(categories.size()) - 1; i >= 0; --i)
     by_name[comparable(categories[i].name)].push_back(i);
+  std::map<std::string, std::size_t> namesakes;
+  for (const std::string& name : class_names) ++namesakes[comparable(name)];
+  // Roboflow adds an empty parent category, often with the name of the only class.
+  for (auto& [name, same] : by_name) {
+    if (same.size() > namesakes[name] && !is_used[same.back()]) same.pop_back();
+  }
   std::vector<int> matches;
   for (const std::string& name : class_names) {
     // Where both repeat a name, the first goes with the first.
@@ -64,10 +71,24 @@ std::vector<Object> objects_in(const Sample& sample, Size size) {
   return objects;
 }
 
+std::vector<bool> used_categories(const DataSet& data) {
+  std::vector<bool> is_used(data.categories.size());
+  for (const Sample& sample : data.samples) {
+    for (const Object& object : sample.objects) is_used[object.category] = true;
+  }
+  return is_used;
+}
+
 std::vector<int> match_categories(const std::vector<std::string>& class_names,
-                                  const std::vector<Category>& categories) {
-  std::vector<int> matches = match_by_name(class_names, categories);
-  if (std::ranges::any_of(matches, [](int match) { return match >= 0; })) return matches;
+                                  const DataSet& data) {
+  const std::vector<Category>& categories = data.categories;
+  const std::vector<bool> is_used = used_categories(data);
+  std::vector<int> matches = match_by_name(class_names, categories, is_used);
+  const auto tells = [&](int match) {
+    return match >= 0 && (is_used[match] || comparable(categories[match].name) != "background");
+  };
+  if (std::ranges::any_of(matches, tells)) return matches;
+  std::ranges::fill(matches, -1);
 
   const auto is_a_class = [&](const Category& category) {
     return category.id >= 0 && category.id < std::ssize(class_names);

@@ -71,8 +71,10 @@ DataSet read_text_labels(const fs::path& annotations, const fs::path& images,
 std::vector<Object> objects_in(const Sample& sample, Size size);
 
 /// For each class of the model, the index of its category, or -1 if the data set has none.
-std::vector<int> match_categories(const std::vector<std::string>& class_names,
-                                  const std::vector<Category>& categories);
+std::vector<int> match_categories(const std::vector<std::string>& class_names, const DataSet& data);
+
+/// For each category, whether an object has it.
+std::vector<bool> used_categories(const DataSet& data);
 
 /// Throws unless `value` is a number that an annotation can hold.
 double checked_coordinate(double value);

@@ -37,10 +37,7 @@ std::vector<Task> choose_tasks(const Detection& example, const DataSet& data) {
 }
 
 void warn_of_unknown_categories(const DataSet& data, const std::vector<int>& matches) {
-  std::vector<bool> missing(data.categories.size());
-  for (const Sample& sample : data.samples) {
-    for (const Object& object : sample.objects) missing[object.category] = true;
-  }
+  std::vector<bool> missing = used_categories(data);
   for (const int match : matches) {
     if (match >= 0) missing[match] = false;
   }
@@ -56,11 +53,12 @@ class Evaluator {
  public:
   Evaluator(const Detector& detector, const EvalJob& job)
       : detector_(detector), job_(job), selection_(job.selection) {
+    refuse_to_replace({job.annotations}, job.results);
     const Detection example = any_detection(detector);
     data_ = read_data_set(job.annotations, job.images,
                           {detector.labels(), static_cast<int>(example.keypoints.size())});
     const std::vector<Task> tasks = with_context(job.annotations.string(), [&] {
-      categories_ = match_categories(detector.labels(), data_.categories);
+      categories_ = match_categories(detector.labels(), data_);
       return choose_tasks(example, data_);
     });
     warn_of_unknown_categories(data_, categories_);

@@ -1,4 +1,5 @@
 #include "formats/encryption.hpp"
+#include <algorithm>
 
 #include <sodium.h>
 
@@ -43,11 +44,15 @@ std::array<unsigned char, 16> key_check(const Header& header, std::span<const un
 Key::Key(std::string_view secret) {
   require(sodium_init() >= 0, ErrorCode::kInternal, "libsodium cannot start");
   if (secret.starts_with(kByteOrderMark)) secret.remove_prefix(kByteOrderMark.size());
+  // Random bytes may happen to start or end with one that is white space in text.
+  const bool is_text =
+      std::ranges::all_of(trim(secret), [](char c) { return c >= ' ' && c <= '~'; });
+  const std::size_t size = is_text ? trim(secret).size() : secret.size();
   secret = trim(secret);
   require(
-      secret.size() >= kShortestSecret, ErrorCode::kInvalidArgument,
+      size >= kShortestSecret, ErrorCode::kInvalidArgument,
       "a key needs at least {} bytes, and this one has {}. `openssl rand -hex 32` makes a good one",
-      kShortestSecret, secret.size());
+      kShortestSecret, size);
   crypto_generichash(bytes_.data(), bytes_.size(), as_chars(secret.data()), secret.size(), nullptr,
                      0);
 }

@@ -113,6 +113,7 @@ std::vector<fs::path> ModelFiles::beside(Extensions extensions) const {
 }
 
 Bytes ModelFiles::open(const fs::path& path) const {
+  opened_.push_back(path);
   return decrypted(path.string(), map_file(path)).bytes;
 }
 

@@ -10,6 +10,7 @@
 #include "formats/label_files.hpp"
 #include "formats/load.hpp"
 #include "formats/plugins/plugins.hpp"
+#include "image/placed_image.hpp"
 
 namespace besra {
 namespace {
@@ -43,6 +44,8 @@ OpenedModel read_model(const ModelFiles& files, Config config) {
     opened.model = std::move(engine.model);
     opened.model.notes.push_back("engine: built by Besra " + engine.built_by);
     opened.inputs = std::move(engine.inputs);
+    for (auto& [name, fixed] : opened.inputs)
+      fixed.preprocess = with_defaults({.preprocess = options.preprocess}, fixed).preprocess;
     opened.caches = std::move(engine.caches);
     if (options.batch.max == 0 && options.batch.opt == 1) options.batch = engine.batch;
     if (options.precision == Precision::kAuto && suits(engine.precision, options))
@@ -50,6 +53,7 @@ OpenedModel read_model(const ModelFiles& files, Config config) {
   } else {
     opened.model = import_model(files, options);
   }
+  opened.files = files.opened();
   if (!options.labels.empty()) opened.model.label_files = {read_label_file(options.labels)};
   return opened;
 }
@@ -83,6 +87,15 @@ void apply(const Config& config, const fs::path& source, Model& model) {
 
 }  // namespace
 
+InputOptions OpenedModel::image_options(const Model& completed) const {
+  for (std::size_t i = 0; i < completed.input_roles.size(); ++i) {
+    const auto found = inputs.find(completed.network.inputs[i].name);
+    if (completed.input_roles[i] <= InputRole::kImageChannelsLast && found != inputs.end())
+      return found->second;
+  }
+  return {};
+}
+
 OpenedModel open_without_plugins(const ModelSource& source, const Options& options) {
   const ModelFiles files = find_model(source, options);
   const std::string& name = files.model().name;
@@ -103,6 +116,7 @@ OpenedModel open_without_plugins(const ModelSource& source, const Options& optio
     return read_model(named, *config);
   });
   opened.name = name;
+  opened.files.push_back(files.path());
   apply(*config, name, opened.model);
   return opened;
 }

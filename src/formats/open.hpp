@@ -14,6 +14,10 @@ struct OpenedModel {
   std::string name;                            ///< For messages.
   std::map<std::string, Bytes> caches;         ///< An engine's.
   std::map<std::string, InputOptions> inputs;  ///< An engine's.
+  std::vector<fs::path> files;                 ///< Those that the network was read from.
+
+  /// What `inputs` says of the input that takes the picture in `completed`, which `model` became.
+  InputOptions image_options(const Model& completed) const;
 };
 
 /// Opens a model, an engine, or a Besra or DeepStream config file that names one of those, and

@@ -28,6 +28,22 @@ ImageView cropped(ImageView view, Rect crop) {
 
 }  // namespace
 
+Frame with_defaults(Frame frame, const InputOptions& fixed) {
+  const auto fill = [](auto& own, const auto& fallback) {
+    if (!own) own = fallback;
+  };
+  auto& [size, resize, interpolation, pad_value, color, mean, std] = frame.preprocess;
+  fill(frame.crop, fixed.crop);
+  fill(size, fixed.preprocess.size);
+  fill(resize, fixed.preprocess.resize);
+  fill(interpolation, fixed.preprocess.interpolation);
+  fill(pad_value, fixed.preprocess.pad_value);
+  fill(color, fixed.preprocess.color);
+  fill(mean, fixed.preprocess.mean);
+  fill(std, fixed.preprocess.std);
+  return frame;
+}
+
 PlacedImage place(const Preprocess& base, const Frame& frame) {
   const ImageView whole = resolved(frame.image);
   const Rect crop = frame.crop.value_or(Rect{0, 0, whole.width, whole.height});

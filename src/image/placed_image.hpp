@@ -14,6 +14,9 @@ struct PlacedImage {
   Placement placement;  ///< Its source is the crop.
 };
 
+/// `frame` with what an engine fixes for its input. The frame's own settings win.
+Frame with_defaults(Frame frame, const InputOptions& fixed);
+
 /// `base` is the model's pre-processing.
 PlacedImage place(const Preprocess& base, const Frame& frame);
 

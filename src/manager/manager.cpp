@@ -100,6 +100,15 @@ TaskStamp Manager::detect_async(const std::string& name, const Frame& frame,
   return impl_->submit(name, Detect{frame, options}, std::move(task));
 }
 
+TaskStamp Manager::detect_async(const std::string& name, Image&& image,
+                                const DetectOptions& options, TaskOptions task) {
+  const auto held = std::make_shared<Image>(std::move(image));
+  task.on_end = [held, on_end = std::move(task.on_end)](auto&& event) {
+    if (on_end) on_end(event);
+  };
+  return detect_async(name, Frame{*held}, options, std::move(task));
+}
+
 TaskStamp Manager::run_async(const std::string& name, std::vector<Input> inputs,
                              std::vector<Tensor> outputs, TaskOptions task) {
   return impl_->submit(name, Run{std::move(inputs), std::move(outputs)}, std::move(task));

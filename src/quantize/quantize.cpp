@@ -33,13 +33,16 @@ double flops_of(const Chosen& chosen) {
 
 class Quantizer {
  public:
-  Quantizer(const Model& model, std::vector<fs::path> images, Backend& backend, int threads)
+  Quantizer(const Model& model, const InputOptions& fixed, std::vector<fs::path> images,
+            Backend& backend, int threads)
       : model_(model),
         images_(std::move(images)),
         pool_(threads),
-        runner_(*model.preprocess, backend, pool_),
-        targets_(
-            find_targets(model.network, lowered(place(*model.preprocess, Size{640, 480}).input))) {
+        runner_(*model.preprocess, fixed, backend, pool_),
+        targets_(find_targets(
+            model.network,
+            lowered(
+                place(overridden(*model.preprocess, fixed.preprocess), Size{640, 480}).input))) {
     require(!targets_.convolutions.empty(), ErrorCode::kUnsupported,
             "the network has no convolution that INT8 would speed up");
   }
@@ -84,6 +87,11 @@ class Quantizer {
             "it has none of the model's values, such as '{}': it is another model's or another "
             "importer's, so calibrate again",
             printable(targets_.stored.begin()->first));
+    for (const std::string& name : table.float_layers) {
+      if (std::ranges::count(targets_.convolutions, name, &Convolution::name) == 0)
+        warn("the calibration table keeps '{}' in float, which is no convolution's output",
+             printable(name));
+    }
     if (const std::size_t missing = targets_.stored.size() - table.scales.size(); missing > 0) {
       warn("the calibration table lacks {} of {} values, whose layers stay in float", missing,
            targets_.stored.size());
@@ -226,7 +234,8 @@ void check_precision(const Network& network, Precision precision) {
           "--calibration FOLDER`");
 }
 
-void quantize_model(Model& model, const Calibration& calibration, Backend& backend, int threads) {
+void quantize_model(Model& model, const InputOptions& fixed, const Calibration& calibration,
+                    Backend& backend, int threads) {
   const fs::path& path = calibration.table;
   const bool has_table = !path.empty() && fs::exists(path);
   require(has_table || !calibration.images.empty(), ErrorCode::kInvalidArgument,
@@ -235,7 +244,7 @@ void quantize_model(Model& model, const Calibration& calibration, Backend& backe
   std::optional<AtomicFile> file;  // First, so that a wrong path does not cost a calibration.
   if (!has_table && !path.empty()) file.emplace(path);
 
-  Quantizer quantizer(model, list_samples(calibration.images), backend, threads);
+  Quantizer quantizer(model, fixed, list_samples(calibration.images), backend, threads);
   Table table;
   bool is_decided = false;
   if (has_table) {

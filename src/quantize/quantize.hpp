@@ -12,8 +12,9 @@ bool is_quantized(const Network& network);
 /// Throws if INT8 is asked of a network that is not quantised.
 void check_precision(const Network& network, Precision precision);
 
-/// Quantises a completed model's network, and logs how far that moved its detections. `backend`
-/// runs the trials.
-void quantize_model(Model& model, const Calibration& calibration, Backend& backend, int threads);
+/// Quantises a completed model's network, and logs how far that moved its detections. `fixed` is
+/// what the engine says of the picture's input, and `backend` runs the trials.
+void quantize_model(Model& model, const InputOptions& fixed, const Calibration& calibration,
+                    Backend& backend, int threads);
 
 }  // namespace besra

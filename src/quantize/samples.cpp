@@ -39,7 +39,8 @@ void SampleRunner::run(const std::vector<fs::path>& paths, const MakeGraph& make
   ReadAhead images(paths, 1);
   for (std::size_t i = 0; i < paths.size(); ++i) {
     const Image image = images.next();
-    const PlacedImage placed = place(preprocess_, Frame{image});
+    const PlacedImage placed = with_context(
+        paths[i].string(), [&] { return place(preprocess_, with_defaults({image}, fixed_)); });
     if (program == nullptr || graph.input_size != placed.placement.input) {
       graph = make(placed.placement.input);
       program = backend_.compile(graph.graph);

@@ -21,14 +21,16 @@ class SampleRunner {
   using Visit =
       std::function<void(const DetectionGraph&, std::span<const Tensor> outputs, const Placement&)>;
 
-  SampleRunner(const Preprocess& preprocess, Backend& backend, ThreadPool& pool)
-      : preprocess_(preprocess), backend_(backend), pool_(pool) {}
+  SampleRunner(const Preprocess& preprocess, const InputOptions& fixed, Backend& backend,
+               ThreadPool& pool)
+      : preprocess_(preprocess), fixed_(fixed), backend_(backend), pool_(pool) {}
 
   void run(const std::vector<fs::path>& paths, const MakeGraph& make, const Visit& visit) const;
   std::vector<Findings> detect(const std::vector<fs::path>& paths, const Model& model) const;
 
  private:
   const Preprocess& preprocess_;
+  InputOptions fixed_;
   Backend& backend_;
   ThreadPool& pool_;
 };

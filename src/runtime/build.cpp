@@ -37,7 +37,9 @@ void check_allowed(const Model& model) {
   }
 }
 
-void quantize_if_asked(Model& model, const Options& options, const Calibration& calibration) {
+void quantize_if_asked(OpenedModel& opened, const Calibration& calibration) {
+  Model& model = opened.model;
+  const Options& options = opened.config.options;
   const bool is_given = !calibration.images.empty() || !calibration.table.empty();
   if (is_quantized(model.network)) {
     return require(!is_given, ErrorCode::kInvalidArgument,
@@ -49,7 +51,8 @@ void quantize_if_asked(Model& model, const Options& options, const Calibration& 
   require(model.settled, ErrorCode::kUnsupported,
           "calibration needs to know the model's head and pre-processing");
   make_backend(options);  // A missing GPU shows now, and not after the calibration.
-  quantize_model(model, calibration, *make_backend({.threads = options.threads}), options.threads);
+  quantize_model(model, opened.image_options(model), calibration,
+                 *make_backend({.threads = options.threads}), options.threads);
 }
 
 void list_plugin_operator(const CustomOperator* custom, std::vector<std::string>& names) {
@@ -72,29 +75,38 @@ void list_plugin_operators(const Model& model, std::vector<std::string>& names) 
   list_plugin_operator(model.custom_head.get(), names);
 }
 
-/// Throws if the network cannot be specialised, as far as its inputs' shapes are known.
-bool has_slow_layers(Model& model, const Options& options) {
-  check_operators(model.network);
-  check_precision(model.network, options.precision);
-  if (!complete_if_detector(model, options).empty()) {
-    std::vector<Shape> shapes;
-    for (const TensorInfo& input : model.network.inputs) {
-      Shape& shape = shapes.emplace_back(input.shape);
-      if (!shape.empty() && shape[0] < 0) shape[0] = 1;
-      if (shape.empty() || std::ranges::count(shape, -1) > 0) return false;
-    }
-    return lower(model.network, shapes).tail.has_value();
+/// Specialises a network as far as its inputs' shapes are known, which throws if it cannot run, and
+/// tells whether that leaves layers to the plain kernels.
+bool has_slow_layers(const Network& network) {
+  std::vector<Shape> shapes;
+  for (const TensorInfo& input : network.inputs) {
+    Shape& shape = shapes.emplace_back(input.shape);
+    if (!shape.empty() && shape[0] < 0) shape[0] = 1;
+    if (shape.empty() || std::ranges::count(shape, -1) > 0) return false;
   }
-  const Size size = place(*model.preprocess, {640, 480}).input;
-  if (model.preprocess->size != Size{}) check_size(model.allowed, size.width, size.height);
-  return static_cast<bool>(make_detection_graph(model, size).decoding.on_host);
+  return lower(network, shapes).tail.has_value();
 }
 
-}  // namespace
+/// Throws if the model cannot run.
+void examine(OpenedModel& opened, Compatibility& result) {
+  Model& model = opened.model;
+  const Options& options = opened.config.options;
+  check_operators(model.network);
+  check_precision(model.network, options.precision);
+  if (options.batch.max > 0) check_batch(model.allowed, options.batch.opt);
+  result.head_problem = complete_if_detector(model, options);
+  if (!result.head_problem.empty()) {
+    result.has_slow_layers = has_slow_layers(model.network);
+    return;
+  }
+  const Preprocess preprocess =
+      overridden(*model.preprocess, opened.image_options(model).preprocess);
+  const Size size = place(preprocess, {640, 480}).input;
+  if (preprocess.size != Size{}) check_size(model.allowed, size.width, size.height);
+  result.has_slow_layers = static_cast<bool>(make_detection_graph(model, size).decoding.on_host);
+}
 
-std::vector<std::byte> build_engine(const ModelSource& source, const Options& given,
-                                    const BuildOptions& build) {
-  OpenedModel opened = open_model(source, given);
+std::vector<std::byte> engine_of(OpenedModel opened, const BuildOptions& build) {
   const Options options = opened.config.options;
   Model& model = opened.model;
   with_context(opened.name, [&] {
@@ -102,7 +114,10 @@ std::vector<std::byte> build_engine(const ModelSource& source, const Options& gi
     if (!build.allowed.batches.empty()) model.allowed.batches = build.allowed.batches;
     if (!build.allowed.sizes.empty()) model.allowed.sizes = build.allowed.sizes;
     const std::string head_problem = settle(model, options);
-    if (!head_problem.empty()) warn("the engine will give bare tensors only: {}", head_problem);
+    if (!head_problem.empty()) {
+      has_slow_layers(model.network);  // Throws if it cannot even give those.
+      warn("the engine will give bare tensors only: {}", head_problem);
+    }
     for (const auto& [name, fixed] : build.inputs) {
       require(std::ranges::count(model.network.inputs, name, &TensorInfo::name) > 0,
               ErrorCode::kInvalidArgument, "there is no input '{}'", name);
@@ -111,7 +126,7 @@ std::vector<std::byte> build_engine(const ModelSource& source, const Options& gi
     }
     model.head.defaults = overridden(model.head.defaults, build.defaults);
     check_allowed(model);
-    quantize_if_asked(model, options, build.calibration);
+    quantize_if_asked(opened, build.calibration);
   });
 
   // Compiling proves that the engine runs, and has the device work out what the file is to keep.
@@ -128,10 +143,21 @@ std::vector<std::byte> build_engine(const ModelSource& source, const Options& gi
   return bytes;
 }
 
+}  // namespace
+
+std::vector<std::byte> build_engine(const ModelSource& model, const Options& options,
+                                    const BuildOptions& build) {
+  return engine_of(open_model(model, options), build);
+}
+
 void write_engine(const fs::path& path, const ModelSource& model, const Options& options,
                   const BuildOptions& build) {
   AtomicFile file(path);  // First, so that a wrong path does not cost a whole build.
-  file.write(build_engine(model, options, build));
+  OpenedModel opened = open_model(model, options);
+  refuse_to_replace(opened.files, path);
+  refuse_to_replace({opened.config.options.labels, options.key_file, build.calibration.table},
+                    path);
+  file.write(engine_of(std::move(opened), build));
   file.commit();
 }
 
@@ -145,8 +171,7 @@ Compatibility check_compatibility(const ModelSource& source, const Options& opti
     bind_plugins(opened);
     list_plugin_operators(opened.model, result.plugin_operators);
     make_backend(opened.config.options);
-    result.has_slow_layers = with_context(
-        opened.name, [&] { return has_slow_layers(opened.model, opened.config.options); });
+    with_context(opened.name, [&] { examine(opened, result); });
     result.runs = true;
   } catch (const Error& error) {
     result.reason = error.what();

@@ -17,22 +17,6 @@ Preprocess usual_preprocess(const OpenedModel& opened) {
 
 }  // namespace
 
-Frame with_defaults(Frame frame, const InputOptions& fixed) {
-  const auto fill = [](auto& own, const auto& fallback) {
-    if (!own) own = fallback;
-  };
-  auto& [size, resize, interpolation, pad_value, color, mean, std] = frame.preprocess;
-  fill(frame.crop, fixed.crop);
-  fill(size, fixed.preprocess.size);
-  fill(resize, fixed.preprocess.resize);
-  fill(interpolation, fixed.preprocess.interpolation);
-  fill(pad_value, fixed.preprocess.pad_value);
-  fill(color, fixed.preprocess.color);
-  fill(mean, fixed.preprocess.mean);
-  fill(std, fixed.preprocess.std);
-  return frame;
-}
-
 // The back end has threads of its own, which these must not keep from their cores.
 ImageInputs::ImageInputs(const OpenedModel& opened) : pool_(opened.config.options.threads, {}) {
   const Preprocess usual = usual_preprocess(opened);

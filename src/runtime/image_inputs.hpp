@@ -5,9 +5,6 @@
 
 namespace besra {
 
-/// `frame` with what an engine fixes for its input. The frame's own settings win.
-Frame with_defaults(Frame frame, const InputOptions& fixed);
-
 /// Makes a network's inputs from frames, for a Session.
 class ImageInputs {
  public:

@@ -4,13 +4,13 @@
 
 #include "backends/registry/registry.hpp"
 #include "core/stopwatch.hpp"
+#include "core/thread_pool.hpp"
 #include "detect/allowed_shapes.hpp"
 #include "detect/cluster.hpp"
 #include "detect/move_into.hpp"
 #include "heads/heads.hpp"
 #include "lower/lower.hpp"
 #include "quantize/quantize.hpp"
-#include "runtime/image_inputs.hpp"
 
 namespace besra {
 namespace {
@@ -20,6 +20,29 @@ std::vector<Frame> as_frames(std::span<const ImageView> images) {
   frames.reserve(images.size());
   for (const ImageView& image : images) frames.push_back({image});
   return frames;
+}
+
+/// Decodes the files whose views are empty, side by side, and points those at the result. Errors
+/// count the files from `first`.
+std::vector<Image> decode_the_rest(std::span<const std::span<const std::byte>> files,
+                                   std::size_t first, std::span<ImageView> views, int threads) {
+  std::vector<std::size_t> numbers;
+  std::vector<std::packaged_task<Image()>> tasks;
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    if (views[i].width > 0) continue;
+    numbers.push_back(i);
+    tasks.emplace_back([file = files[i]] { return decode_image(file); });
+  }
+  const int count = static_cast<int>(tasks.size());
+  std::vector<Image> images(count);
+  if (count == 0) return images;
+  ThreadPool pool(count == 1 ? 1 : std::min(count, threads > 0 ? threads : available_cores()), {});
+  pool.parallel_for(count, [&](int64_t index, int /*worker*/) { tasks[index](); });
+  for (int i = 0; i < count; ++i) {
+    views[numbers[i]] = images[i] = with_context(fmt::format("file {}", first + numbers[i]),
+                                                 [&] { return tasks[i].get_future().get(); });
+  }
+  return images;
 }
 
 }  // namespace
@@ -36,10 +59,8 @@ ImageRunner::ImageRunner(OpenedModel opened)
   });
   for (int id = static_cast<int>(model.labels.size()); id < model.head.classes; ++id)
     model.labels.push_back(std::to_string(id));
-  for (std::size_t i = 0; i < model.input_roles.size(); ++i) {
-    if (model.input_roles[i] <= InputRole::kImageChannelsLast)
-      shared_->fixed = opened.inputs[model.network.inputs[i].name];
-  }
+  shared_->fixed = opened.image_options(model);
+  shared_->threads = options.threads;
   backend_->adopt(opened.caches);
   shared_->name = std::move(opened.name);
   shared_->model = std::move(model);
@@ -56,6 +77,7 @@ void ImageRunner::prepare() {
     const Preprocess preprocess = overridden(*model().preprocess, shared_->fixed.preprocess);
     if (preprocess.size != Size{}) plan_for({preprocess.size, preprocess.interpolation});
   });
+  backend_->finish_loading();
 }
 
 std::vector<Detections> ImageRunner::detect(std::span<const ImageView> images,
@@ -66,6 +88,9 @@ std::vector<Detections> ImageRunner::detect(std::span<const ImageView> images,
 std::vector<Detections> ImageRunner::detect(std::span<const Frame> frames,
                                             const DetectOptions& options) {
   const std::lock_guard lock(mutex_);
+  // The caller may have just put the work that writes the pixels there.
+  if (std::ranges::any_of(frames, &ImageView::on_device, &Frame::image))
+    backend_->await_default_stream();
   return detect_locked(frames, options);
 }
 
@@ -79,17 +104,8 @@ std::vector<Detections> ImageRunner::detect_encoded(
     const auto some =
         files.subspan(results.size(), std::min(kMostDecoded, files.size() - results.size()));
     std::vector<ImageView> views = backend_->decode(some);
-    std::vector<std::future<Image>> decoding(some.size());
-    const auto policy = some.size() > 1 ? std::launch::async : std::launch::deferred;
-    for (std::size_t i = 0; i < some.size(); ++i) {
-      if (views[i].width == 0) decoding[i] = std::async(policy, decode_image, some[i]);
-    }
-    std::vector<Image> on_host(some.size());
-    for (std::size_t i = 0; i < some.size(); ++i) {
-      if (!decoding[i].valid()) continue;
-      views[i] = on_host[i] = with_context(fmt::format("file {}", results.size() + i),
-                                           [&] { return decoding[i].get(); });
-    }
+    const std::vector<Image> on_host =
+        decode_the_rest(some, results.size(), views, shared_->threads);
     std::ranges::move(detect_locked(as_frames(views), options), std::back_inserter(results));
   }
   return results;
@@ -115,6 +131,7 @@ void ImageRunner::enqueue(std::span<const ImageView> images, const DeviceDetecti
 void ImageRunner::release_buffers() {
   const std::lock_guard lock(mutex_);
   plans_.clear();
+  backend_->release_buffers();
 }
 
 std::vector<Detections> ImageRunner::detect_locked(std::span<const Frame> frames,

@@ -38,6 +38,7 @@ class ImageRunner {
     std::string name;
     Model model;
     InputOptions fixed;
+    int threads = 0;
     GraphCache<Key, DetectionGraph> graphs;
   };
   struct Plan {

@@ -211,7 +211,12 @@ TEST_F(CApi, ImagesAreDrawnOnWrittenAndDecoded) {
   ASSERT_OK(besra_image_decode(content, size, image.place()));
   const std::span pixels(besra_image_frame(image)->planes[0], picture_.pixels().size());
   EXPECT_TRUE(std::ranges::equal(pixels, picture_.pixels()));
-  ASSERT_OK(besra_image_draw(image, found));
+  besra_detections some = *found;
+  some.count = 0;
+  ASSERT_OK(besra_image_draw(image, &some));
+  EXPECT_TRUE(std::ranges::equal(pixels, picture_.pixels()));
+  some.count = 1;
+  ASSERT_OK(besra_image_draw(image, &some));
   EXPECT_FALSE(std::ranges::equal(pixels, picture_.pixels()));
 }
 

@@ -108,5 +108,25 @@ TEST_F(Eval, VerifyListsTheLayersAndFailsPastTheTolerance) {
   EXPECT_THAT(strict.errors, HasSubstr("the first layer that drifts"));
 }
 
+TEST_F(Eval, ReadsCocoFilesAsLabellingToolsWriteThem) {
+  coco_["categories"].push_back({{"id", 0}, {"name", "red"}});  // An empty parent.
+  coco_["annotations"][0].update({{"iscrowd", nullptr}, {"area", nullptr}, {"keypoints", nullptr}});
+  coco_["annotations"][1]["iscrowd"] = "0";
+  folder_.write("coco.json", coco_.dump());
+  const json report = json::parse(eval("coco.json").out);
+  EXPECT_EQ(report["map"], 1);
+  for (const json& row : report["classes"])
+    EXPECT_TRUE(row["map"] == 1 || row["name"] == "red") << row;
+}
+
+TEST_F(Eval, NoOutputReplacesAnInputOrGoesUnencrypted) {
+  folder_.write("coco.json", coco_.dump());
+  EXPECT_THAT(eval("coco.json", "--results coco.json").errors, HasSubstr("is an input too"));
+  EXPECT_THAT(besra("build cells.cfg -o cells.weights").errors, HasSubstr("is an input too"));
+  EXPECT_EQ(map_of("coco.json"), 1);
+  EXPECT_THAT(besra("build cells.cfg -o e --key-file ''").errors, HasSubstr("name is empty"));
+  EXPECT_FALSE(fs::exists(folder_ / "e"));
+}
+
 }  // namespace
 }  // namespace besra

@@ -1,4 +1,5 @@
 #include "core/text.hpp"
+#include <sys/stat.h>
 
 #include "support/files.hpp"
 #include "support/tensors.hpp"
@@ -29,6 +30,20 @@ TEST(AtomicFile, LeavesTheOldContentUnlessCommitted) {
   AtomicFile{path}.write(bytes_of("new"));
   EXPECT_EQ(read_text(path), "old");
   EXPECT_EQ(std::distance(fs::directory_iterator(folder.path()), {}), 1);
+}
+
+TEST(AtomicFile, KeepsLinksAndPermissionsAndSparesSpecialFiles) {
+  const test::TempFolder folder;
+  const fs::path path = folder.write("a", "old");
+  fs::permissions(path, fs::perms::owner_read | fs::perms::owner_write);
+  fs::create_symlink("a", folder / "link");
+  write_file(folder / "link", bytes_of("new"));
+  EXPECT_EQ(read_text(path), "new");
+  EXPECT_EQ(fs::status(path).permissions(), fs::perms::owner_read | fs::perms::owner_write);
+
+  ASSERT_EQ(::mkfifo((folder / "pipe").c_str(), 0600), 0);
+  EXPECT_ANY_THROW(write_file(folder / "pipe", bytes_of("new")));
+  EXPECT_TRUE(fs::is_fifo(folder / "pipe"));
 }
 
 }  // namespace

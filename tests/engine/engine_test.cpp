@@ -87,6 +87,7 @@ TEST_F(Engines, TakeOnlyTheAllowedShapes) {
   EXPECT_EQ(session.run(std::vector{Tensor(DType::kF32, {3, 3, 64, 96})})[0].shape()[0], 3);
   EXPECT_THAT([&] { session.run(std::vector{Tensor(DType::kF32, {2, 3, 64, 96})}); },
               fails_with("batches of 1, 3-4, not 2"));
+  EXPECT_FALSE(check_compatibility(engine, {.batch = {1, 2, 2}}).runs);
 
   const auto sized = ModelSource::from_memory(
       build_engine(model_, {}, {.allowed = {.sizes = {{{96, 64}, {128, 128}}}}}));
@@ -106,6 +107,8 @@ TEST_F(Engines, ServeANetworkThatIsNoDetector) {
       to_vector<float>(Session(engine).run(std::vector{make_tensor<float>({1, 2}, {-4, 4})})[0]),
       ElementsAre(-2, 4));
   EXPECT_THROW(Detector{engine}, Error);
+  EXPECT_NE(check_compatibility(engine).head_problem, "");
+  EXPECT_EQ(check_compatibility(model_).head_problem, "");
 }
 
 TEST_F(Engines, AnyCutAndAnyChangedByteIsRefused) {
@@ -221,6 +224,37 @@ TEST_F(Engines, AFailedBuildLeavesTheOldFileAndNothingElse) {
   EXPECT_DEATH(killed_half_way(), "");
   EXPECT_EQ(read_text(output / "e"), "old");
   EXPECT_EQ(std::distance(fs::directory_iterator(output.path()), {}), 1);
+}
+
+TEST_F(Engines, ARunsOwnOptionsGoOnTopOfAllThatWasFixed) {
+  const std::string input = Session(model_).inputs().at(0).name;
+  const auto engine = ModelSource::from_memory(
+      build_engine(model_, {},
+                   {.defaults = {.multi_label = true},
+                    .inputs = {{input, {.preprocess = {.color = ColorOrder::kBgr}}}}}));
+  EXPECT_EQ(found_by(engine).size(), 1);
+  EXPECT_EQ(found_by(engine, {.preprocess = {.color = ColorOrder::kRgb}}), found_by(model_));
+  const DetectOptions all{.score = 0, .nms = NmsMode::kNone};
+  DetectOptions best = all;
+  best.multi_label = false;
+  EXPECT_EQ(found_by(engine, {}, all).size(), 2 * found_by(engine, {}, best).size());
+}
+
+TEST_F(Engines, RandomBytesAreAKeyWhateverTheyEndIn) {
+  const Options options{.key =
+                            "\x91\x02"
+                            "random--bytes\n"};
+  ASSERT_EQ(options.key.size(), 16);
+  EXPECT_EQ(reason_against(build_engine(model_, options), options), "");
+  EXPECT_THAT([&] { build_engine(model_, {.key = "fifteen letters\n"}); }, fails_with("has 15"));
+}
+
+TEST_F(Engines, AreNotBuiltOfANetworkThatCannotRun) {
+  NetworkBuilder builder;
+  const std::string x = builder.input({"x", DType::kF32, {1, 2}});
+  builder.output(builder.add("Relu", {x}, {{"slope", 0.5F}}), {"y"});
+  const std::string onnx = write_onnx(std::move(builder).finish());
+  EXPECT_THAT([&] { build_engine(ModelSource::from_memory(bytes_of(onnx))); }, fails_with("slope"));
 }
 
 }  // namespace

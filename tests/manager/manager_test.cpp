@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <fstream>
+#include <future>
 #include <random>
 #include <thread>
 
@@ -46,6 +47,16 @@ TEST_F(Managing, ServesImagesAndTensorsByName) {
               ElementsAre(2, 7, 2, 3));
   manager.unload("cells");
   EXPECT_THAT([&] { manager.detect("cells", pictures_[0]); }, test::fails_with("no model 'cells'"));
+}
+
+TEST_F(Managing, ATaskKeepsATemporaryImage) {
+  Manager manager;
+  manager.load_async("cells", model_);
+  std::promise<Detections> found;
+  manager.detect_async("cells", Image(pictures_[1]), {},
+                       {.on_end = [&](const Event& event) { found.set_value(event.detections); }});
+  const Image in_its_memory(pictures_[1].width(), pictures_[1].height());
+  expect_own(found.get_future().get(), 1);
 }
 
 TEST_F(Managing, EveryTaskEndsOnceWhateverEightThreadsAndTheListenerDo) {

@@ -26,6 +26,17 @@ def test_results_are_arrays_and_objects(detector, picture):
     assert not nothing and nothing.boxes.shape == (0, 4)
 
 
+def test_results_can_be_pickled_whole():
+    keypoints = np.array([[1, 2, 0.5]], np.float32)
+    mask = besra.Mask(3, 4, np.array([[True, False, True], [False, True, True]]))
+    item = besra.Detection(1, "a", 0.5, (1, 2, 30, 40), (9, 8, 7, 6, 0.25), keypoints, mask)
+    found = pickle.loads(pickle.dumps(besra._detections._rebuild(60, 50, True, [item])))
+    assert (found.width, found.height, found.truncated) == (60, 50, True)
+    assert (found[0].label, found[0].box, found[0].rotated) == ("a", item.box, item.rotated)
+    np.testing.assert_array_equal(found[0].keypoints, keypoints)
+    np.testing.assert_array_equal(found[0].mask.pixels, mask.pixels)
+
+
 def test_options_apply_to_each_call(detector, picture):
     assert labels(detector.detect(picture, score=np.float32(0.9))) == ["red"]
     assert labels(detector.detect(picture, classes=[1], iou=None, multi_label=True)) == ["green"]

@@ -6,6 +6,7 @@
 #include "besra/detector.hpp"
 #include "besra/engine.hpp"
 #include "besra/log.hpp"
+#include "besra/session.hpp"
 #include "core/bf16.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
@@ -161,6 +162,18 @@ TEST_F(Int8Build, Bf16IsRefusedWhereTheCpuLacksIt) {
   if (has_bf16(active_isa())) GTEST_SKIP() << "this processor has BF16";
   EXPECT_THAT([&] { Detector(write_model(0), {.precision = Precision::kBf16}); },
               test::fails_with("bf16 needs a CPU with"));
+}
+
+TEST_F(Int8Build, CalibratesThroughWhatTheEngineFixesForItsInput) {
+  const fs::path model = write_model(0);
+  const PreprocessOptions brighter{.std = {{64, 64, 64}}};
+  const fs::path other = folder_ / "other.table";
+  build_engine(model, {.precision = Precision::kInt8, .preprocess = brighter},
+               {.calibration = {{images_}, table_}});
+  build_engine(model, {.precision = Precision::kInt8},
+               {.inputs = {{Session(model).inputs().at(0).name, {.preprocess = brighter}}},
+                .calibration = {{images_}, other}});
+  EXPECT_EQ(read_text(other), read_text(table_));
 }
 
 }  // namespace

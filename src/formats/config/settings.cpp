@@ -66,7 +66,7 @@ Field choice(Target& target, const std::vector<std::string>& words, int first = 
   return field_of(target, unset, fmt::format("{}", fmt::join(words, "|")), parse, format);
 }
 
-Field toggle(bool& target) {
+Field toggle(std::optional<bool>& target) {
   const auto parse = [](std::string_view text) {
     const std::string word = lowercase(text);
     const bool on = word == "true" || word == "yes" || word == "1";
@@ -74,7 +74,7 @@ Field toggle(bool& target) {
             "expected true or false, not '{}'", printable(text));
     return on;
   };
-  return field_of(target, false, "", parse, [](bool) { return std::string("true"); });
+  return field_of(target, "", parse, [](bool on) { return fmt::to_string(on); });
 }
 
 Field triple(std::optional<std::array<float, 3>>& target, bool divides) {
@@ -136,6 +136,11 @@ Size parse_size(std::string_view text) {
   const std::vector<int> n = parse_numbers(sides, 1, static_cast<int>(limits::kInputSide));
   require(n.size() <= 2, "expected WxH, not '{}'", printable(text));
   return Size{n.front(), n.back()};
+}
+
+fs::path parse_key_file(std::string_view text) {
+  require(!text.empty(), "the file's name is empty");
+  return text;
 }
 
 std::vector<Setting> settings_of(Options& options, DetectOptions& detect) {

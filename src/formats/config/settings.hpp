@@ -30,6 +30,8 @@ struct Setting {
 
 /// "WxH", or one number for both.
 Size parse_size(std::string_view text);
+/// Refuses an empty name, as from an unset variable, which would leave an engine unencrypted.
+std::filesystem::path parse_key_file(std::string_view text);
 
 /// Every setting, bound to its field of `options` or `detect`.
 std::vector<Setting> settings_of(Options& options, DetectOptions& detect);
