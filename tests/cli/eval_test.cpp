@@ -115,8 +115,8 @@ TEST_F(Eval, ReadsCocoFilesAsLabellingToolsWriteThem) {
   folder_.write("coco.json", coco_.dump());
   const json report = json::parse(eval("coco.json").out);
   EXPECT_EQ(report["map"], 1);
-  for (const json& row : report["classes"])
-    EXPECT_TRUE(row["map"] == 1 || row["name"] == "red") << row;
+  ASSERT_EQ(report["classes"].size(), 2);
+  for (const json& row : report["classes"]) EXPECT_EQ(row["ap"], 1) << row;
 }
 
 TEST_F(Eval, NoOutputReplacesAnInputOrGoesUnencrypted) {
