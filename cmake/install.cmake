@@ -22,6 +22,8 @@ set(modules)
 besra_find_modules(${PROJECT_SOURCE_DIR} modules)
 # A toolkit such as CUDA is seldom on the loader's path.
 set_property(TARGET ${modules} PROPERTY INSTALL_RPATH_USE_LINK_PATH ON)
+# CMake would otherwise pad the path with an empty entry, which stands for the current folder.
+set_property(TARGET ${modules} PROPERTY BUILD_WITH_INSTALL_RPATH ON)
 add_custom_target(besra_installed)
 add_dependencies(besra_installed besra_cli ${modules})
 

@@ -53,13 +53,15 @@ class Inserter {
     for (std::string& input : layer.inputs) {
       if (const auto found = rounded_.find(input); found != rounded_.end()) input = found->second;
     }
-    if (conv != nullptr) layer.inputs[1] = quantized_weights(*conv);
+    if (conv != nullptr)
+      layer.inputs = {layer.inputs[0], quantized_weights(*conv), corrected_bias(*conv)};
     result_.layers.push_back(std::move(layer));
   }
 
   void round(const std::string& name, const Stored& stored) {
     const std::string scale = weight(name + "#scale", make_vector(table_.scales.at(name)));
-    const std::string zero = weight(name + "#zero", Tensor(DType::kI8, {stored.channels}));
+    const std::vector zeros(stored.channels, static_cast<std::int8_t>(table_.zero_of(name)));
+    const std::string zero = weight(name + "#zero", make_vector(zeros));
     const std::string real = cast(name, DType::kF32);
     const std::string integers =
         code("QuantizeLinear", name + "#int8", {real, scale, zero}, stored.axis);
@@ -137,6 +139,26 @@ class Inserter {
     result_.layers.push_back(
         {"Div", "", name, {products, weight(name + "#inputs", input_scales)}, {name}});
     return cast(name, real_type_);
+  }
+
+  /// Rounding is not fair to numbers that crowd, as SiLU's do near its minimum. The bias takes back
+  /// what the inputs' mean errors add to each sum.
+  std::string corrected_bias(const Convolution& conv) {
+    const Shape& shape = conv.weights.shape();
+    const int64_t taps = shape[2] * shape[3];
+    const int64_t filters_per_group = shape[0] * shape[1] / std::ssize(conv.channels);
+    std::vector<float> drifts;
+    for (const Channel& from : conv.channels) {
+      const auto found = table_.drifts.find(from.stored);
+      drifts.push_back(found == table_.drifts.end() ? 0 : found->second[from.index]);
+    }
+    std::vector<float> bias = to_vector<float>(conv.bias);
+    const float* from = conv.weights.values<float>().data();
+    for (int64_t o = 0; o < shape[0]; ++o) {
+      const float* group = &drifts[o / filters_per_group * shape[1]];
+      for (int64_t i = 0; i < shape[1] * taps; ++i) bias[o] -= *from++ * group[i / taps];
+    }
+    return cast(weight(conv.name + "#bias", make_vector(bias)), real_type_);
   }
 
   Network result_;

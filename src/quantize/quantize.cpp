@@ -10,6 +10,7 @@
 #include "quantize/insert.hpp"
 #include "quantize/ranges.hpp"
 #include "quantize/samples.hpp"
+#include "quantize/zero_points.hpp"
 
 namespace besra {
 namespace {
@@ -55,24 +56,24 @@ class Quantizer {
       finders.emplace_back(stored.channels);
     }
     for (const auto pass : {&RangeFinder::find_peaks, &RangeFinder::count}) {
-      const auto visit = [&](const auto&, std::span<const Tensor> values, const auto&) {
-        pool_.parallel_for(std::ssize(values),
-                           [&](int64_t i, int) { (finders[i].*pass)(values[i].values<float>()); });
-      };
-      runner_.run(images_, [&](Size size) { return exposing_stored(size); }, visit);
+      visit_stored([&](int64_t i, std::span<const float> values) { (finders[i].*pass)(values); });
       if (method == CalibrationMethod::kMinMax) break;
     }
     Table table;
+    Troughs troughs;
     for (std::size_t i = 0; i < names.size(); ++i) {
+      troughs[names[i]] = finders[i].troughs();
       table.scales[names[i]] =
           with_context(printable(names[i]), [&] { return finders[i].scales(method); });
     }
+    choose_zero_points(targets_, troughs, table);
+    measure_drifts(table);
     return table;
   }
 
   /// Gives a table from a file a scale for each channel, and drops what is of no use.
   Table fitted(const Table& given) const {
-    Table table{.float_layers = given.float_layers};
+    Table table{.float_layers = given.float_layers, .zeros = given.zeros};
     for (const auto& [name, stored] : targets_.stored) {
       const auto found = given.scales.find(name);
       if (found == given.scales.end()) continue;
@@ -82,6 +83,12 @@ class Quantizer {
               stored.channels);
       scales.resize(stored.channels, scales[0]);
       if (std::isnormal(std::ranges::min(scales))) table.scales[name] = std::move(scales);
+      if (const auto drifts = given.drifts.find(name); drifts != given.drifts.end()) {
+        require(std::ssize(drifts->second) == stored.channels,
+                "it has {} drifts for '{}', and the model {} channels", drifts->second.size(),
+                printable(name), stored.channels);
+        table.drifts.insert(*drifts);
+      }
     }
     require(!chosen_by(table).empty(),
             "it has none of the model's values, such as '{}': it is another model's or another "
@@ -146,6 +153,25 @@ class Quantizer {
   }
 
  private:
+  void measure_drifts(Table& table) {
+    std::vector<DriftFinder> finders;
+    finders.reserve(table.scales.size());
+    for (const auto& [name, scales] : table.scales)
+      finders.emplace_back(scales, table.zero_of(name));
+    visit_stored([&](int64_t i, std::span<const float> values) { finders[i].add(values); });
+    auto finder = finders.begin();
+    for (const auto& [name, scales] : table.scales) table.drifts[name] = finder++->drifts();
+  }
+
+  /// Shows `visit` each stored value of each image, with its place in the order of their names.
+  void visit_stored(const std::function<void(int64_t, std::span<const float>)>& visit) {
+    const auto visit_all = [&](const auto&, std::span<const Tensor> values, const auto&) {
+      pool_.parallel_for(std::ssize(values),
+                         [&](int64_t i, int) { visit(i, values[i].values<float>()); });
+    };
+    runner_.run(images_, [&](Size size) { return exposing_stored(size); }, visit_all);
+  }
+
   Graph lowered(Size size) const { return heads::lower_for_one_image(model_, size).graph; }
 
   /// A graph whose outputs are the stored values, with their channels last.

@@ -66,9 +66,10 @@ double share_to_keep(std::span<const double> histogram, CalibrationMethod method
 void RangeFinder::find_peaks(std::span<const float> values) {
   bool is_finite = true;
   for (const float* row = values.data(); row != values.data() + values.size();) {
-    for (float& peak : peaks_) {
+    for (std::size_t c = 0; c < peaks_.size(); ++c, ++row) {
       is_finite &= std::isfinite(*row);
-      peak = std::max(peak, std::abs(*row++));
+      peaks_[c] = std::max(peaks_[c], std::abs(*row));
+      troughs_[c] = std::max(troughs_[c], -*row);
     }
   }
   is_finite_ &= is_finite;
@@ -109,6 +110,23 @@ std::vector<float> RangeFinder::scales(CalibrationMethod method) const {
   std::vector<float> scales = full_ranges();
   for (float& scale : scales) scale *= share / (kLevels - 1);
   return scales;
+}
+
+void DriftFinder::add(std::span<const float> values) {
+  for (const float* row = values.data(); row != values.data() + values.size(); ++rows_) {
+    for (std::size_t c = 0; c < sums_.size(); ++c) {
+      const float steps =
+          std::clamp<float>(*row++ / scales_[c], -kLevels - zero_, kLevels - 1 - zero_);
+      sums_[c] += std::rint(steps) - steps;
+    }
+  }
+}
+
+std::vector<float> DriftFinder::drifts() const {
+  std::vector<float> drifts(sums_.size());
+  for (std::size_t c = 0; c < sums_.size(); ++c)
+    drifts[c] = static_cast<float>(sums_[c] / rows_) * scales_[c];
+  return drifts;
 }
 
 }  // namespace besra::quantize

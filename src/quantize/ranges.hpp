@@ -11,20 +11,38 @@ namespace besra::quantize {
 /// for one image, with its channels last.
 class RangeFinder {
  public:
-  explicit RangeFinder(std::size_t channels) : peaks_(channels) {}
+  explicit RangeFinder(std::size_t channels) : peaks_(channels), troughs_(channels) {}
 
   void find_peaks(std::span<const float> values);
   /// The second pass, which kMinMax does not need.
   void count(std::span<const float> values);
   /// Throws if a number was not finite.
   std::vector<float> scales(CalibrationMethod method) const;
+  /// How far each channel reaches below zero.
+  const std::vector<float>& troughs() const { return troughs_; }
 
  private:
   std::vector<float> full_ranges() const;
 
   bool is_finite_ = true;
-  std::vector<float> peaks_;
+  std::vector<float> peaks_, troughs_;
   std::vector<double> histogram_;  ///< Of magnitudes, as fractions of their channels' full ranges.
+};
+
+/// Finds the mean error that rounding makes in each channel of one value.
+class DriftFinder {
+ public:
+  DriftFinder(std::vector<float> scales, int zero)
+      : scales_(std::move(scales)), zero_(static_cast<float>(zero)), sums_(scales_.size()) {}
+
+  void add(std::span<const float> values);
+  std::vector<float> drifts() const;
+
+ private:
+  std::vector<float> scales_;
+  float zero_;
+  std::vector<double> sums_;
+  double rows_ = 0;
 };
 
 /// The share of a histogram's range that `method` keeps.

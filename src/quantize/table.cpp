@@ -13,6 +13,8 @@ namespace besra::quantize {
 namespace {
 
 constexpr std::string_view kFloatMark = "float";
+constexpr std::string_view kDriftMark = "drift";
+constexpr std::string_view kZeroMark = "zero";
 
 std::optional<std::uint32_t> parse_whole(std::string_view text, int base) {
   std::uint32_t value = 0;
@@ -33,19 +35,26 @@ class Parser {
             printable(word.substr(0, 80)));
     const auto scale = std::bit_cast<float>(*bits);
     require(names_.insert(name).second, "'{}' is there twice", printable(name));
-    require(std::isfinite(scale) && scale >= 0, "the scale of '{}' is {}", printable(name), scale);
 
     const std::size_t hash = name.rfind('#');
     const std::string owner = name.substr(0, hash);
     const std::string mark = hash == name.npos ? "" : lowercase(name.substr(hash + 1));
-    const std::optional<std::uint32_t> channel = parse_whole(mark, 10);
+    const bool is_drift = mark.starts_with(kDriftMark);
+    const std::optional<std::uint32_t> channel =
+        parse_whole(mark.substr(is_drift ? kDriftMark.size() : 0), 10);
+    require(std::isfinite(scale) && (is_drift || mark == kZeroMark || scale >= 0),
+            "the scale of '{}' is {}", printable(name), scale);
     if (mark == kFloatMark) {
       table_.float_layers.insert(owner);
+    } else if (mark == kZeroMark) {
+      require(scale == std::clamp(std::round(scale), -128.0F, 127.0F),
+              "the zero point of '{}' is {}, which is no 8-bit integer", printable(owner), scale);
+      table_.zeros[owner] = static_cast<int>(scale);
     } else if (channel && table_.scales.contains(owner)) {
-      std::vector<float>& scales = channels_[owner];
-      require(*channel == scales.size(), "channel {} of '{}' is missing", scales.size(),
+      std::vector<float>& numbers = (is_drift ? table_.drifts : channels_)[owner];
+      require(*channel == numbers.size(), "channel {} of '{}' is missing", numbers.size(),
               printable(owner));
-      scales.push_back(scale);
+      numbers.push_back(scale);
     } else {
       table_.scales[name] = {scale};
     }
@@ -64,6 +73,11 @@ class Parser {
 
 }  // namespace
 
+int Table::zero_of(const std::string& name) const {
+  const auto found = zeros.find(name);
+  return found == zeros.end() ? 0 : found->second;
+}
+
 bool Table::is_own() const {
   return std::ranges::any_of(scales, [](const auto& entry) { return entry.second.size() > 1; });
 }
@@ -79,9 +93,17 @@ std::string format_table(const Table& table, CalibrationMethod method) {
   };
   for (const std::string& name : table.float_layers) add(fmt::format("{}#{}", name, kFloatMark), 1);
   for (const auto& [name, scales] : table.scales) {
-    add(name, std::ranges::max(scales));
-    for (std::size_t i = 0; scales.size() > 1 && i < scales.size(); ++i) {
+    // TensorRT knows no zero points, and must cover the same range.
+    const auto zero = static_cast<float>(table.zero_of(name));
+    add(name, std::ranges::max(scales) * ((127 - zero) / 127));
+    if (zero != 0) add(fmt::format("{}#{}", name, kZeroMark), zero);
+    for (std::size_t i = 0; (scales.size() > 1 || zero != 0) && i < scales.size(); ++i) {
       add(fmt::format("{}#{}", name, i), scales[i]);
+    }
+  }
+  for (const auto& [name, drifts] : table.drifts) {
+    for (std::size_t i = 0; i < drifts.size(); ++i) {
+      add(fmt::format("{}#{}{}", name, kDriftMark, i), drifts[i]);
     }
   }
   return text;

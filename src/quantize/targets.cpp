@@ -124,8 +124,12 @@ Targets find_targets(const Network& network, const Graph& graph) {
     for (const Channel& channel : channels) {
       result.stored.try_emplace(channel.stored, tracer.stored(channel.stored));
     }
-    result.convolutions.push_back(
-        {i, layer.outputs[0], channels, graph.constant(node.inputs[1]), count_flops(graph, node)});
+    // A window may also meet padding that a layer of its own adds.
+    const op::Window& window = node.as<op::Conv>()->window;
+    const bool is_padded = window != op::Window{.stride = window.stride};
+    result.convolutions.push_back({i, layer.outputs[0], channels, graph.constant(node.inputs[1]),
+                                   graph.constant(node.inputs[2]), count_flops(graph, node),
+                                   is_padded});
   }
   return result;
 }

@@ -28,7 +28,9 @@ struct Convolution {
   std::string name;               ///< Of its output.
   std::vector<Channel> channels;  ///< Where each of its input's channels comes from.
   Tensor weights;
+  Tensor bias;
   double flops = 0;
+  bool is_padded = false;
 };
 
 struct Targets {

@@ -52,12 +52,13 @@ std::vector<DType> conv_inputs(const NetworkPlan& plan) {
   return types;
 }
 
-TEST(PlanningInt8, MultipliesIntegersUnlessThereAreZeroPoints) {
+TEST(PlanningInt8, MultipliesIntegersUnlessPaddingMeetsAZeroPoint) {
   const std::vector halves(4, DType::kF16);
   const Graph symmetric = QuantizedSketch(0).graph;
   EXPECT_EQ(conv_inputs(plan_network(symmetric, {})), std::vector(4, DType::kI8));
   EXPECT_EQ(conv_inputs(plan_network(symmetric, {.allows_integers = false})), halves);
-  EXPECT_EQ(conv_inputs(plan_network(QuantizedSketch(-100).graph, {})), halves);
+  EXPECT_EQ(conv_inputs(plan_network(QuantizedSketch(-100).graph, {})),
+            std::vector({DType::kF16, DType::kF16, DType::kI8, DType::kI8}));
 }
 
 using Int8 = test::GpuTest;

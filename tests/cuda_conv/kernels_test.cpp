@@ -18,10 +18,11 @@ using besra::test::random_tensor;
 /// An image on the device, with all bits set between its pixels and on both sides: a NaN, or -1.
 class DeviceImage {
  public:
-  DeviceImage(const Shape& shape, const ConvOperand& operand, std::vector<float> scales = {})
+  DeviceImage(const Shape& shape, const ConvOperand& operand, op::Coding coding)
       : shape_(shape),
         operand_(operand),
-        scales_(std::move(scales)),
+        scales_(std::move(coding.scales)),
+        zero_(static_cast<float>(coding.zero)),
         margin_(operand.aligned ? 64 : 65),
         size_(2 * margin_ + extent_between(shape, 0, 3) * operand.pixel_stride),
         memory_(size_ * size_of(operand.dtype)) {}
@@ -34,7 +35,8 @@ class DeviceImage {
     const std::span<const float> from = values.values<const float>();
     for (int64_t index = 0; index < values.size(); ++index) {
       all[margin_ + index / shape_[3] * operand_.pixel_stride + index % shape_[3]] =
-          is_int8() ? std::clamp(from[index] / scale_at(index), -128.0F, 127.0F) : from[index];
+          is_int8() ? std::clamp(from[index] / scale_at(index) + zero_, -128.0F, 127.0F)
+                    : from[index];
     }
     return make_vector(all);
   }
@@ -46,7 +48,7 @@ class DeviceImage {
     if (is_int8()) {
       int64_t index = 0;
       for (float& value : values.values<float>())
-        value = std::floor(value * 128) * scale_at(index++);
+        value = (std::floor(value * 128) - zero_) * scale_at(index++);
     }
     const Tensor whole = laid_out(values);
     if (is_int8()) {
@@ -77,6 +79,7 @@ class DeviceImage {
   Shape shape_;
   ConvOperand operand_;
   std::vector<float> scales_;
+  float zero_;
   int64_t margin_, size_;
   DeviceMemory memory_;
 };
@@ -122,16 +125,18 @@ TEST_P(ConvKernels, MatchTheReferenceAndWriteNothingElse) {
   const ConvProblem& problem = GetParam().problem;
   const Stream stream;
   const conv::TrialWeights weights(problem);
-  const DeviceImage input(problem.input_shape, problem.input);
-  const DeviceImage residual(problem.output_shape(), problem.residual,
-                             weights.integers.residual.scales);
-  const DeviceImage output(problem.output_shape(), problem.output, weights.integers.output.scales);
+  const DeviceImage input(problem.input_shape, problem.input,
+                          {.zero = weights.integers.input_zero});
+  const DeviceImage residual(problem.output_shape(), problem.residual, weights.integers.residual);
+  const DeviceImage output(problem.output_shape(), problem.output, weights.integers.output);
   std::vector operands{input.randomize(stream, 3), effective_weights(problem, weights),
                        weights.bias};
   if (problem.conv.residual != op::Conv::kNoResidual) {
     operands.push_back(residual.randomize(stream, 4));
   }
-  const Tensor expected = output.laid_out(reference::evaluate(problem.conv, operands).front());
+  op::Conv on_reals = problem.conv;
+  on_reals.integers = {};
+  const Tensor expected = output.laid_out(reference::evaluate(on_reals, operands).front());
 
   const std::vector<ConvTactic> tactics = tactics_to_test(problem);
   std::vector<Launch> launches;

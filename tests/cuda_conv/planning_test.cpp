@@ -60,15 +60,18 @@ TEST(ConvCandidates, WithOtherScalesHaveAnotherKey) {
   EXPECT_NE(conv_packing_key(problem, tactic), before);
 }
 
-TEST(ConvIntegers, AreTakenOnlyWithoutZeroPointsAndOnTheFastKernels) {
+TEST(ConvIntegers, AreTakenOnlyOnTheFastKernelsAndWherePaddingIsZero) {
   const auto inputs = [](int64_t channels) {
     return std::vector<TensorType>{{DType::kI8, {1, 8, 8, channels}},
                                    {DType::kI8, {16, channels, 1, 1}}};
   };
   EXPECT_TRUE(takes_integers({}, inputs(32)));
   EXPECT_FALSE(takes_integers({}, inputs(3)));
-  EXPECT_FALSE(takes_integers({.integers = {.input_zero = -128}}, inputs(32)));
-  EXPECT_FALSE(takes_integers({.integers = {.output = {DType::kI8, 5}}}, inputs(32)));
+  EXPECT_TRUE(takes_integers({.integers = {.input_zero = -128}}, inputs(32)));
+  const op::Window padded{.pad_after = {0, 1}};
+  EXPECT_FALSE(takes_integers({.window = padded, .integers = {.input_zero = -128}}, inputs(32)));
+  EXPECT_TRUE(
+      takes_integers({.window = padded, .integers = {.output = {DType::kI8, 5}}}, inputs(32)));
 }
 
 struct Compiled {

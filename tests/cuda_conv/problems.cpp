@@ -27,6 +27,10 @@ struct Layer {
     problem.conv.residual = when;
     return set(problem.residual, residual);
   }
+  Layer& zero_points(int input, int residual, int output) {
+    return set(problem.conv.integers,
+               {.input_zero = input, .residual = {.zero = residual}, .output = {.zero = output}});
+  }
   NamedProblem named(std::string name) const { return {std::move(name), problem}; }
 
   template <class T>
@@ -141,12 +145,14 @@ const std::vector<NamedProblem>& sweep() {
           .from(i8(256))
           .to(i8(144))
           .adding(kAfter, i8(128))
+          .zero_points(0, -96, -112)
           .named("int8"),
       Layer({3, 9, 14, 176}, 240, 1)
           .then(kRelu)
           .from(i8(176))
           .to(i8(240))
           .adding(kBefore, f16(240))
+          .zero_points(-20, 0, -127)
           .named("int8_pointwise"),
       Layer({1, 21, 18, 16}, 24, 3, 2).from(i8(16)).to(i8(32)).named("int8_narrow"),
       Layer({1, 6, 7, 256}, 85, 3)
@@ -158,6 +164,7 @@ const std::vector<NamedProblem>& sweep() {
           .from(i8(36))
           .to(i8(27, false))
           .adding(kBefore, i8(29, false))
+          .zero_points(0, 5, 3)
           .named("int8_odd"),
       Layer({1, 9, 12, 36}, 36, 3)
           .groups(36)

@@ -7,6 +7,7 @@
 #include "passes/quantization.hpp"
 #include "quantize/insert.hpp"
 #include "quantize/ranges.hpp"
+#include "quantize/zero_points.hpp"
 #include "reference/reference.hpp"
 #include "support/tensors.hpp"
 
@@ -33,13 +34,23 @@ TEST(Table, ReadsTensorRtsCache) {
 }
 
 TEST(Table, KeepsChannelsAndFloatLayersInTensorRtsFormat) {
-  const Table table{{{"conv#1", {0.5F, 2}}, {"sum", {0.25F}}}, {"head"}};
+  const Table table{{{"conv#1", {0.5F, 2}}, {"sum", {0.25F}}}, {"head"}, {{"conv#1", {-0.5F, 0}}}};
   const std::string text = format_table(table, CalibrationMethod::kMinMax);
   EXPECT_EQ(text,
             "TRT-8601-MinMaxCalibration\nhead#float: 3f800000\nconv#1: 40000000\n"
-            "conv#1#0: 3f000000\nconv#1#1: 40000000\nsum: 3e800000\n");
+            "conv#1#0: 3f000000\nconv#1#1: 40000000\nsum: 3e800000\n"
+            "conv#1#drift0: bf000000\nconv#1#drift1: 00000000\n");
+  EXPECT_EQ(parse_table(text).drifts, table.drifts);
   EXPECT_EQ(parse_table(text).scales, table.scales);
   EXPECT_EQ(parse_table(text).float_layers, table.float_layers);
+}
+
+TEST(Table, KeepsAZeroPointAndGivesTensorRtTheSameRange) {
+  const Table table{.scales = {{"a", {1, 0.5F}}}, .zeros = {{"a", -127}}};
+  const std::string text = format_table(table, CalibrationMethod::kMinMax);
+  EXPECT_THAT(text, testing::HasSubstr("\na: 40000000\na#zero: c2fe0000\n"));
+  EXPECT_EQ(parse_table(text).zeros, table.zeros);
+  EXPECT_EQ(parse_table(text).scales, table.scales);
 }
 
 TEST(Table, NamesTheLineThatIsWrong) {
@@ -51,6 +62,7 @@ TEST(Table, NamesTheLineThatIsWrong) {
            {"TRT-1-X\na: 13c010a14", "line 2: a scale is up to 8 hexadecimal digits"},
            {"TRT-1-X\na: 7fc00000", "line 2: the scale of 'a' is nan"},
            {"TRT-1-X\na: bf800000", "line 2: the scale of 'a' is -1"},
+           {"TRT-1-X\na#zero: 43000000", "line 2: the zero point of 'a' is 128"},
            {"TRT-1-X\na: 1\na: 2", "line 3: 'a' is there twice"},
            {"TRT-1-X\na: 1\na#1: 2", "line 3: channel 0 of 'a' is missing"}}) {
     const std::string& given = text;
@@ -83,6 +95,59 @@ TEST(Ranges, AQuietChannelGetsFinerStepsAndRoomToSpare) {
   EXPECT_GT(scales[2], 0);
   finder.find_peaks(std::vector<float>{0, NAN, 0});
   EXPECT_THROW(finder.scales(CalibrationMethod::kMinMax), Error);
+}
+
+TEST(ZeroPoints, AreSharedByWhatOneLayerReadsAndStayZeroUnderPadding) {
+  Targets targets;
+  targets.convolutions = {{.channels = {{"relu"}}},
+                          {.channels = {{"silu"}, {"beside"}}},
+                          {.channels = {{"linear"}}},
+                          {.channels = {{"padded"}}, .is_padded = true},
+                          {.channels = {{"padded"}, {"joined"}}}};
+  const Troughs troughs{{"relu", {0}},     {"silu", {5}},   {"beside", {0}},
+                        {"linear", {100}}, {"padded", {0}}, {"joined", {0}}};
+  Table table;
+  for (const auto& [name, lows] : troughs) table.scales[name] = {1};
+  choose_zero_points(targets, troughs, table);
+  EXPECT_EQ(table.zeros,
+            (std::map<std::string, int>{{"relu", -127}, {"silu", -112}, {"beside", -112}}));
+  for (const auto& [name, lows] : troughs) {
+    const auto zero = static_cast<float>(table.zero_of(name));
+    EXPECT_FLOAT_EQ((127 - zero) * table.scales[name][0], 127) << name;
+    EXPECT_GE((128 + zero) * table.scales[name][0], lows[0]) << name;
+  }
+}
+
+TEST(Drifts, AreTheMeanErrorsOfRoundingWithoutClipping) {
+  DriftFinder finder({2, 1}, 0);
+  finder.add(std::vector<float>{-0.5F, 0.25F, -0.5F, 1.75F});
+  finder.add(std::vector<float>{1.5F, 1000});
+  EXPECT_THAT(finder.drifts(), ElementsAre(0.5F, 0));
+}
+
+TEST(Drifts, ComeOffTheBiasesOfTheirOwnGroup) {
+  NetworkBuilder b;
+  const std::string x = b.add("Relu", {b.input({"x", DType::kF32, {1, 16, 3, 3}})});
+  const std::string ones = b.weight(make_tensor<float>({2, 8, 3, 3}, std::vector<float>(144, 1)));
+  b.output(b.add("Conv", {x, ones}, {{"group", int64_t{2}}}), {"y"});
+  const Network network = std::move(b).finish();
+  std::vector<float> numbers(144, 0.25F);
+  std::fill(numbers.begin() + 72, numbers.end(), 0.875F);
+  const Tensor input = make_tensor<float>({1, 16, 3, 3}, numbers);
+  const Targets targets = find_targets(network, lower(network, {&input.shape(), 1}).graph);
+  ASSERT_EQ(targets.convolutions.size(), 1);
+
+  const auto sums = [&](const Table& table) {
+    const Convolution* conv = targets.convolutions.data();
+    const Network quantised = with_quantization(network, targets, {&conv, 1}, table);
+    return to_vector<float>(
+        reference::run(lower(quantised, {&input.shape(), 1}).graph, {&input, 1})[0]);
+  };
+  Table table{{{x, std::vector<float>(16, 1)}}};
+  EXPECT_THAT(sums(table), ElementsAre(0, FloatNear(72, 1e-3F)));
+  table.drifts[x].assign(8, -0.25F);
+  table.drifts[x].resize(16, 0.125F);
+  EXPECT_THAT(sums(table), ElementsAre(FloatNear(18, 1e-3F), FloatNear(63, 1e-3F)));
 }
 
 TEST(Weights, RoundingErrorsCancel) {

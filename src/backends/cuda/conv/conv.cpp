@@ -25,9 +25,10 @@ Shape ConvProblem::output_shape() const {
 }
 
 bool takes_integers(const op::Conv& conv, std::span<const TensorType> inputs) {
-  const op::Integers& integers = conv.integers;
-  if (integers.input_zero != 0 || integers.residual.zero != 0 || integers.output.zero != 0)
-    return false;
+  // Padding is read as zero bytes, which only a zero point of 0 makes right.
+  const bool is_padded =
+      conv.window.pad_before != std::array{0, 0} || conv.window.pad_after != std::array{0, 0};
+  if (conv.integers.input_zero != 0 && is_padded) return false;
   // Other layers would leave the tensor cores, and are faster in FP16.
   const int64_t channels = inputs[1].shape[1];
   const bool is_depthwise = channels == 1 && inputs[1].shape[0] == conv.groups;
@@ -47,6 +48,8 @@ std::string to_string(const ConvProblem& problem) {
                         conv.residual == op::Conv::kBeforeActivation ? "after" : "before",
                         to_string(problem.residual));
   }
+  const std::array zeros{conv.integers.residual.zero, conv.integers.output.zero};
+  if (zeros != std::array{0, 0}) text += fmt::format(", zero points {}", zeros);
   return text;
 }
 
@@ -75,7 +78,7 @@ std::vector<std::byte> pack_conv_weights(const ConvProblem& problem, const ConvT
 std::string conv_packing_key(const ConvProblem& problem, const ConvTactic& tactic) {
   const conv::Layer layer(problem);
   const op::Integers& integers = problem.conv.integers;
-  std::string scales;
+  std::string scales = std::to_string(integers.input_zero);
   for (const auto* list :
        {&integers.sum_scales, &integers.residual.scales, &integers.output.scales}) {
     scales +=

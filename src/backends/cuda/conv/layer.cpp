@@ -91,6 +91,8 @@ Specialization::Specialization(const Layer& layer) {
           {"kResidualBytes", layer.residual.bytes},
           {"kResidualStride", layer.residual.stride},
           {"kResidualAlignment", layer.residual.alignment},
+          {"kResidualZero", layer.conv.integers.residual.zero},
+          {"kOutputZero", layer.conv.integers.output.zero},
           {"kResidualBefore", layer.conv.residual == op::Conv::kBeforeActivation},
           {"kResidualAfter", layer.conv.residual == op::Conv::kAfterActivation},
           {"kActivation", layer.conv.activation.kind},
@@ -119,14 +121,13 @@ Weights::Weights(const Layer& layer, const Tensor& weights, const Tensor& bias)
       weights_(as_floats_.values<const float>()),
       bias_(bias.values<const float>()) {
   const op::Integers& integers = layer.conv.integers;
-  const auto is_scaled = [&](const Operand& operand, int zero, const std::vector<float>& scales) {
-    return operand.bytes != 1 || (zero == 0 && scales.size() == bias_.size());
+  const auto is_scaled = [&](const Operand& operand, const std::vector<float>& scales) {
+    return operand.bytes != 1 || scales.size() == bias_.size();
   };
-  require(is_scaled(layer.input, integers.input_zero, integers.sum_scales) &&
-              is_scaled(layer.residual, integers.residual.zero, integers.residual.scales) &&
-              is_scaled(layer.output, integers.output.zero, integers.output.scales),
-          ErrorCode::kInternal,
-          "an INT8 operand needs a zero point of 0 and a scale for each filter");
+  require(is_scaled(layer.input, integers.sum_scales) &&
+              is_scaled(layer.residual, integers.residual.scales) &&
+              is_scaled(layer.output, integers.output.scales),
+          ErrorCode::kInternal, "an INT8 operand needs a scale for each filter");
   require(bias.size() == int64_t{layer.groups} * layer.filters &&
               weights.size() == bias.size() * layer.channels * layer.taps() &&
               weights.dtype() == (layer.is_quantized() ? DType::kI8 : DType::kF32),
@@ -156,6 +157,16 @@ std::uint16_t Weights::bits_at(int group, int filter, int byte, int tap) const {
                  static_cast<std::int8_t>(given(group, filter, byte + 1, tap))});
 }
 
+float Weights::offset_of(int filter) const {
+  const op::Integers& integers = layer_.conv.integers;
+  if (integers.input_zero == 0) return bias_[filter];
+  const std::size_t depth = weights_.size() / bias_.size();
+  const auto own = weights_.subspan(filter * depth, depth);
+  const double sum = std::accumulate(own.begin(), own.end(), 0.0);
+  return static_cast<float>(bias_[filter] -
+                            sum * integers.input_zero * integers.sum_scales[filter]);
+}
+
 void Weights::append_constants(std::vector<float>& packed, int first, int existing,
                                int count) const {
   const auto append_row = [&](const auto& value_at) {
@@ -164,7 +175,7 @@ void Weights::append_constants(std::vector<float>& packed, int first, int existi
     }
   };
   const op::Integers& integers = layer_.conv.integers;
-  append_row([&](int filter) { return bias_[filter]; });
+  append_row([&](int filter) { return offset_of(filter); });
   if (layer_.input.bytes == 1) append_row([&](int filter) { return integers.sum_scales[filter]; });
   if (layer_.residual.bytes == 1) {
     append_row([&](int filter) { return integers.residual.scales[filter]; });

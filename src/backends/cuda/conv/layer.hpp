@@ -93,6 +93,8 @@ class Weights {
   void append_constants(std::vector<float>& packed, int first, int existing, int count) const;
 
  private:
+  /// The bias, less what the input's zero point adds to the filter's sums.
+  float offset_of(int filter) const;
   float given(int group, int filter, int channel, int tap) const;
 
   const Layer& layer_;

@@ -61,6 +61,8 @@ PlainConv describe(const Layer& layer, const ConvAddresses& addresses) {
       .beta = layer.conv.activation.beta,
       .residual_before = layer.conv.residual == op::Conv::kBeforeActivation,
       .residual_after = layer.conv.residual == op::Conv::kAfterActivation,
+      .residual_zero = layer.conv.integers.residual.zero,
+      .output_zero = layer.conv.integers.output.zero,
   };
 }
 

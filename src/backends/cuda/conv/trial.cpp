@@ -61,7 +61,8 @@ struct Places {
 
 }  // namespace
 
-TrialWeights::TrialWeights(const ConvProblem& problem) : bias(random_tensor({problem.filters}, 1)) {
+TrialWeights::TrialWeights(const ConvProblem& problem)
+    : bias(random_tensor({problem.filters}, 1)), integers(problem.conv.integers) {
   const float bound = 3 / std::sqrt(static_cast<float>(depth_of(problem)));
   const auto scales_around = [&](float middle, int period) {
     std::vector<float> scales(problem.filters);

@@ -32,8 +32,8 @@ struct alignas(4 * kCount) Words {
 
 /// An NHWC image of INT8, FP16 or FP32 elements. A run is consecutive channels of one pixel; it
 /// starts at a multiple of its length within a group of `kGroupSize` channels. `kAlignment`, in
-/// elements, divides the address of each group.
-template <int kBytes, int kStride, int kAlignment, int kGroupSize>
+/// elements, divides the address of each group. element() takes `kZero` off an integer.
+template <int kBytes, int kStride, int kAlignment, int kGroupSize, int kZero = 0>
 struct Image {
   using Bits = Either<kBytes == 4, unsigned,
                       typename Either<kBytes == 2, unsigned short, unsigned char>::Type>::Type;
@@ -52,7 +52,7 @@ struct Image {
     // The byte plus 128 goes under the exponent of 2^23, which is faster than a conversion.
     const unsigned bits =
         __byte_perm(words[index / 4] ^ 0x80808080U, 0x4b000000U, 0x7440 + index % 4);
-    return __uint_as_float(bits) - (0x1p23F + 128);
+    return __uint_as_float(bits) - (0x1p23F + 128 + kZero);
   }
 
   static bool is_whole(int run, int left) { return kGroupSize % run == 0 || left >= run; }
@@ -115,7 +115,8 @@ struct Image {
 
 using Input = Image<kInputBytes, kInputStride, kInputAlignment, kChannels>;
 using Output = Image<kOutputBytes, kOutputStride, kOutputAlignment, kFilters>;
-using Residual = Image<kResidualBytes, kResidualStride, kResidualAlignment, kFilters>;
+using Residual =
+    Image<kResidualBytes, kResidualStride, kResidualAlignment, kFilters, kResidualZero>;
 
 constexpr int kTaps = kWindowHeight * kWindowWidth;
 constexpr int kOutputPixels = kBatch * kOutputHeight * kOutputWidth;
@@ -179,6 +180,7 @@ struct Epilogue {
       sums[index] = activate(sums[index]);
       if constexpr (kResidualAfter) sums[index] += added[index] * Residual::element(words, index);
       sums[index] *= stored[index];
+      if constexpr (kOutputZero != 0) sums[index] += kOutputZero;
     }
     Output::store(output.address(pixel, group * kFilters + filter), sums,
                   pixel < 0 ? 0 : kFilters - filter);

@@ -57,11 +57,12 @@ inline float convolve(const PlainConv& conv, int pixel, int filter) {
     }
   }
   const bool has_residual = conv.residual_before || conv.residual_after;
-  const float added =
-      has_residual ? factor_for(conv.residual) * read(conv.residual, pixel, filter) : 0;
+  const float added = has_residual ? factor_for(conv.residual) *
+                                         (read(conv.residual, pixel, filter) - conv.residual_zero)
+                                   : 0;
   if (conv.residual_before) sum += added;
   sum = apply_activation(static_cast<Activation>(conv.activation), sum, conv.alpha, conv.beta);
-  return factor_for(conv.output) * (conv.residual_after ? sum + added : sum);
+  return factor_for(conv.output) * (conv.residual_after ? sum + added : sum) + conv.output_zero;
 }
 
 extern "C" __global__ void conv_plain(PlainConv conv) {

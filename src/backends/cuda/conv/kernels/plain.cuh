@@ -24,6 +24,7 @@ struct PlainConv {
   int activation;
   float alpha, beta;
   int residual_before, residual_after;
+  int residual_zero, output_zero;
 };
 
 }  // namespace besra::cuda

@@ -1,0 +1,72 @@
+#include "quantize/zero_points.hpp"
+
+#include <cmath>
+
+namespace besra::quantize {
+namespace {
+
+constexpr int kSymmetricSteps = 128;
+/// For pictures that reach lower than the calibration's.
+constexpr float kTroughMargin = 1.25F;
+
+/// Values that one convolution reads together, and so need one zero point.
+struct Group {
+  std::set<std::string> names;
+  bool is_padded = false;
+};
+
+std::vector<Group> find_groups(const Targets& targets) {
+  std::vector<Group> groups;
+  for (const Convolution& conv : targets.convolutions) {
+    Group joined{.is_padded = conv.is_padded};
+    for (const Channel& channel : conv.channels) joined.names.insert(channel.stored);
+    std::erase_if(groups, [&](const Group& other) {
+      const auto is_shared = [&](const std::string& name) { return joined.names.contains(name); };
+      if (std::ranges::none_of(other.names, is_shared)) return false;
+      joined.names.insert(other.names.begin(), other.names.end());
+      joined.is_padded |= other.is_padded;
+      return true;
+    });
+    groups.push_back(std::move(joined));
+  }
+  return groups;
+}
+
+/// The scale that covers a channel when `below` of the 255 steps lie below zero.
+float scale_with(int below, float symmetric_scale, float trough) {
+  const float range = symmetric_scale * (kSymmetricSteps - 1);
+  return std::max(range / static_cast<float>(255 - below),
+                  std::min(kTroughMargin * trough, range) / static_cast<float>(below));
+}
+
+int best_steps_below(const Group& group, const Troughs& troughs, const Table& table) {
+  const auto coarseness = [&](int below) {
+    double sum = 0;
+    for (const std::string& name : group.names) {
+      const std::vector<float>& scales = table.scales.at(name);
+      const std::vector<float>& lows = troughs.at(name);
+      for (std::size_t c = 0; c < scales.size(); ++c) {
+        sum += std::log(scale_with(below, scales[c], lows[c]));
+      }
+    }
+    return sum;
+  };
+  return std::ranges::min({kSymmetricSteps, 64, 32, 16, 8, 1}, {}, coarseness);
+}
+
+}  // namespace
+
+void choose_zero_points(const Targets& targets, const Troughs& troughs, Table& table) {
+  for (const Group& group : find_groups(targets)) {
+    const int below = group.is_padded ? kSymmetricSteps : best_steps_below(group, troughs, table);
+    if (below == kSymmetricSteps) continue;
+    for (const std::string& name : group.names) {
+      table.zeros[name] = below - kSymmetricSteps;
+      std::vector<float>& scales = table.scales.at(name);
+      std::ranges::transform(scales, troughs.at(name), scales.begin(),
+                             [&](float scale, float low) { return scale_with(below, scale, low); });
+    }
+  }
+}
+
+}  // namespace besra::quantize
