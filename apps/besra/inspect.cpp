@@ -40,7 +40,10 @@ std::vector<std::string> describe(const std::vector<TensorInfo>& tensors) {
   std::vector<std::string> lines;
   lines.reserve(tensors.size());
   for (const TensorInfo& info : tensors) {
-    lines.push_back(fmt::format("{}  {}", info.name, TensorType{info.dtype, info.shape}));
+    // An empty shape may be one that the file does not state.
+    const std::string type =
+        info.shape.empty() ? std::string(name_of(info.dtype)) : to_string({info.dtype, info.shape});
+    lines.push_back(fmt::format("{}  {}", info.name, type));
   }
   return lines;
 }

@@ -90,15 +90,17 @@ FileKind identify_by_first_field(std::string_view data) {
   std::size_t end_of_size = 1;
   while (end_of_size < data.size() && (data[end_of_size] & 0x80) != 0) ++end_of_size;
   if (has_at(data, end_of_size + 1, "\x0A")) return FileKind::kTensorFlowGraph;
-  if (has_at(data, end_of_size + 1, "\x08")) {
-    refuse("is a Paddle model, which Besra does not read. Convert it to ONNX with paddle2onnx");
-  }
+  if (has_at(data, end_of_size + 1, "\x08")) return FileKind::kPaddle;
   return FileKind::kCaffeWeights;
 }
 
 FileKind identify_binary(std::string_view data) {
   if (has_at(data, 4, "TFL3")) return FileKind::kTfLite;
   if (data.starts_with("\0B<"sv)) return FileKind::kKaldi;
+  if (word(data, 0) + word(data, 1) + word(data, 2) + word(data, 3) == 0 &&
+      has_at(data, 20, "\x08")) {
+    refuse("holds a Paddle model's parameters. Name its .pdmodel");
+  }
   if (word(data, 0) < 2000 && word(data, 1) < 2000 && word(data, 2) < 2000) {
     return FileKind::kDarknetWeights;
   }

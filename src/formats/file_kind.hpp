@@ -19,6 +19,7 @@ enum class FileKind {
   kTensorFlowText,
   kTfLite,
   kKaldi,
+  kPaddle,
   kDeepStreamConfig,
   kBesraConfig,
   kOtherText,

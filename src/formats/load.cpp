@@ -8,6 +8,7 @@
 #include "formats/label_files.hpp"
 #include "formats/onnx/onnx.hpp"
 #include "formats/paddle/infer_config.hpp"
+#include "formats/paddle/paddle.hpp"
 #include "formats/tensorflow/tensorflow.hpp"
 #include "formats/tflite/tflite.hpp"
 #include "formats/transformers/transformers.hpp"
@@ -27,6 +28,12 @@ Model import_onnx(const ModelFiles& files) {
   if (files.folder().empty()) return model;
   apply_transformers_files(model, files.place());
   apply_infer_config(model, files.folder());
+  return model;
+}
+
+Model import_paddle(const ModelFiles& files) {
+  Model model = read_paddle_model(files.model(), files.partner({".pdiparams"}));
+  if (!files.folder().empty()) apply_infer_config(model, files.folder());
   return model;
 }
 
@@ -65,14 +72,15 @@ Model import_by_kind(const ModelFiles& files, const Options& options) {
     case FileKind::kTfLite:
       refuse_weights(files, "a TFLite");
       return with_context(file.name, [&] { return read_tflite(file.bytes); });
+    case FileKind::kPaddle:
+      return import_paddle(files);
     case FileKind::kKaldi:
       refuse_weights(files, "a Kaldi");
       return with_context(file.name, [&] { return read_kaldi(file.bytes); });
     default:
       fail(ErrorCode::kUnsupported,
-           "{}: is not a model that Besra reads: ONNX, Darknet, Caffe, TensorFlow, TFLite, Kaldi, "
-           "an "
-           "engine, or a Besra or DeepStream config file",
+           "{}: is not a model that Besra reads: ONNX, Darknet, Caffe, TensorFlow, TFLite, Paddle, "
+           "Kaldi, an engine, or a Besra or DeepStream config file",
            file.name);
   }
 }

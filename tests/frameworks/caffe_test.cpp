@@ -1,21 +1,8 @@
+#include "protobuf.hpp"
 #include "support.hpp"
 
 namespace besra::test {
 namespace {
-
-std::string varint(std::size_t value) {
-  std::string bytes;
-  for (; value > 127; value >>= 7) bytes += static_cast<char>(value | 128);
-  return bytes + static_cast<char>(value);
-}
-
-std::string field(std::size_t number, const std::string& content) {
-  return varint(8 * number + 2) + varint(content.size()) + content;
-}
-
-std::string raw(const Tensor& tensor) {
-  return {static_cast<const char*>(tensor.data()), tensor.byte_size()};
-}
 
 std::string blob(const std::vector<float>& values, bool half = false) {
   const Tensor tensor = make_vector(values);

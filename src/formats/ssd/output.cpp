@@ -7,13 +7,6 @@ namespace {
 
 constexpr int64_t kMostDetections = 1'000'000;
 
-/// The K boxes that NMS keeps, best first.
-struct Kept {
-  std::string boxes;
-  std::string scores;
-  std::string classes;  ///< As floats.
-};
-
 std::string swap_axes(Writer& w, const std::string& boxes) {
   return w.gather(boxes, w.ints({1, 0, 3, 2}), -1);
 }
@@ -32,27 +25,12 @@ void state_head(Head& head, const Suppression& rule) {
                  .multi_label = !rule.across_classes};
 }
 
-Kept suppress(Writer& w, Head& head, const Suppression& rule, std::string boxes,
-              std::string scores) {
+/// Suppresses, and shows the head "ssd" what enters.
+Kept suppress_as_head(Writer& w, Head& head, const Suppression& rule, const std::string& boxes,
+                      const std::string& scores) {
   state_head(head, rule);
-  boxes = w.named(boxes, kBoxes);
-  scores = w.named(scores, rule.background ? kScoresWithBackground : kScores);
-  if (rule.background) scores = w.slice(scores, 2, 1);
-  const std::string by_class = w.transpose(
-      rule.across_classes ? w.add("ReduceMax", {scores}, {{"axes", Ints{2}}}) : scores, {0, 2, 1});
-  const auto limit = [&](int64_t count) { return w.ints({count > 0 ? count : kMostDetections}); };
-  std::string chosen = w.add("NonMaxSuppression", {boxes, by_class, limit(rule.per_class),
-                                                   w.floats({rule.iou}), w.floats({rule.score})});
-  const std::string count = w.add("Min", {w.extents(chosen, 0, 1), limit(rule.total)});
-  const Names best = w.add_many("TopK", {w.add("GatherND", {by_class, chosen}), count}, 2);
-  chosen = w.gather(chosen, best[1]);
-  const std::string rows = w.gather(chosen, w.integer(2), 1);
-  const std::string classes =
-      rule.across_classes
-          ? w.gather(w.reshape(w.add("ArgMax", {scores}, {{"axis", 2}}), {-1}), rows)
-          : w.gather(chosen, w.integer(1), 1);
-  return {w.gather(w.squeeze(boxes, {0}), rows), best[0],
-          w.affine(w.cast(classes, DType::kF32), 1, rule.background ? 1 : 0)};
+  return suppress(w, rule, w.named(boxes, kBoxes),
+                  w.named(scores, rule.background ? kScoresWithBackground : kScores));
 }
 
 std::string decode(Writer& w, const DetectionOutput& layer, std::string offsets,
@@ -75,6 +53,29 @@ std::string decode(Writer& w, const DetectionOutput& layer, std::string offsets,
 
 }  // namespace
 
+Kept suppress(Writer& w, const Suppression& rule, const std::string& boxes, std::string scores) {
+  if (rule.background) scores = w.slice(scores, 2, 1);
+  const std::string by_class = w.transpose(
+      rule.across_classes ? w.add("ReduceMax", {scores}, {{"axes", Ints{2}}}) : scores, {0, 2, 1});
+  const auto limit = [&](int64_t count) { return w.ints({count > 0 ? count : kMostDetections}); };
+  std::string chosen = w.add("NonMaxSuppression", {boxes, by_class, limit(rule.per_class),
+                                                   w.floats({rule.iou}), w.floats({rule.score})});
+  const std::string count = w.add("Min", {w.extents(chosen, 0, 1), limit(rule.total)});
+  const Names best = w.add_many("TopK", {w.add("GatherND", {by_class, chosen}), count}, 2);
+  chosen = w.gather(chosen, best[1]);
+  const std::string rows = w.gather(chosen, w.integer(2), 1);
+  const std::string classes =
+      rule.across_classes
+          ? w.gather(w.reshape(w.add("ArgMax", {scores}, {{"axis", 2}}), {-1}), rows)
+          : w.gather(chosen, w.integer(1), 1);
+  return {w.gather(w.squeeze(boxes, {0}), rows), best[0],
+          w.affine(w.cast(classes, DType::kF32), 1, rule.background ? 1 : 0)};
+}
+
+std::string as_rows(Writer& w, const Kept& kept) {
+  return w.concat({w.unsqueeze(kept.classes, {1}), w.unsqueeze(kept.scores, {1}), kept.boxes}, 1);
+}
+
 std::string decode_center_size(Writer& w, const std::string& offsets, const std::string& centres,
                                const std::string& sizes) {
   const std::string middle =
@@ -95,16 +96,15 @@ std::string write_detection_output(Writer& w, Head& head, const DetectionOutput&
   rule.background = layer.background == 0;
   std::string boxes = decode(w, layer, inputs[0], inputs[2]);
   if (layer.clip) boxes = w.clip(boxes, 0, 1);
-  const Kept kept = suppress(w, head, rule, boxes, w.reshape(inputs[1], {1, -1, layer.classes}));
-  const std::string rows =
-      w.concat({w.unsqueeze(kept.classes, {1}), w.unsqueeze(kept.scores, {1}), kept.boxes}, 1);
-  return w.unsqueeze(w.add("Pad", {rows, w.ints({0, 1, 0, 0})}), {0, 1});
+  const Kept kept =
+      suppress_as_head(w, head, rule, boxes, w.reshape(inputs[1], {1, -1, layer.classes}));
+  return w.unsqueeze(w.add("Pad", {as_rows(w, kept), w.ints({0, 1, 0, 0})}), {0, 1});
 }
 
 Names write_padded_detections(Writer& w, Head& head, const Suppression& rule,
                               const std::string& boxes, const std::string& scores) {
   require(rule.total > 0, "cannot give {} detections", rule.total);
-  const Kept kept = suppress(w, head, rule, swap_axes(w, boxes), scores);
+  const Kept kept = suppress_as_head(w, head, rule, swap_axes(w, boxes), scores);
   const auto padded = [&](const std::string& rows, const Shape& shape) {
     const std::string zeros = w.add("ConstantOfShape", {w.ints(shape)});
     return w.unsqueeze(w.slice(w.concat({rows, zeros}, 0), 0, 0, rule.total), {0});

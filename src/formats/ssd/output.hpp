@@ -17,6 +17,19 @@ struct Suppression {
   int64_t total = 0;
 };
 
+/// The K boxes that NMS keeps, best first.
+struct Kept {
+  std::string boxes;
+  std::string scores;
+  std::string classes;  ///< As floats.
+};
+
+/// Takes corners [1, N, 4] and scores [1, N, classes].
+Kept suppress(Writer& writer, const Suppression& rule, const std::string& boxes,
+              std::string scores);
+/// [K, 6]: class, score and corners.
+std::string as_rows(Writer& writer, const Kept& kept);
+
 /// Caffe's DetectionOutput.
 struct DetectionOutput {
   enum Coding { kCorner, kCenterSize, kCornerSize };

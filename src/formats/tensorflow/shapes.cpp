@@ -2,6 +2,7 @@
 
 #include "core/limits.hpp"
 #include "formats/tensorflow/operation.hpp"
+#include "network/split.hpp"
 
 namespace besra::tensorflow {
 namespace {
@@ -48,15 +49,9 @@ Names split(T t, Op op) {
   return t.w.add_many("Split", {op[1]}, count_in(op, "num_split"), {{"axis", axis_in(t, op[0])}});
 }
 
-Names split_by_sizes(T t, Op op) {
-  Writer& w = t.w;
-  const int64_t axis = axis_in(t, op[2]);
-  // One size may be -1, for what the others leave.
-  const std::string given = t.index_list(op[1]);
-  const std::string known = w.add("ReduceSum", {w.add("Max", {given, w.integer(0)})});
-  const std::string sizes = w.add("Where", {w.add("Less", {given, w.integer(0)}),
-                                            w.add("Sub", {w.extent(op[0], axis), known}), given});
-  return w.add_many("Split", {op[0], sizes}, count_in(op, "num_split"), {{"axis", axis}});
+Names split_unevenly(T t, Op op) {
+  return split_by_sizes(t.w, op[0], axis_in(t, op[2]), t.index_list(op[1]),
+                        count_in(op, "num_split"));
 }
 
 Names slice(T t, Op op) {
@@ -189,7 +184,7 @@ std::span<const OperationKind> shape_operations() {
       {"Size", [](T t, Op op) { return Names{t.w.cast(t.w.add("Size", {op[0]}), op.dtype)}; }},
       {"Slice", slice},
       {"Split", split},
-      {"SplitV", split_by_sizes},
+      {"SplitV", split_unevenly},
       {"Squeeze", squeeze},
       {"StridedSlice", strided_slice},
       {"Tile", [](T t, Op op) { return with_list(t, op, "Tile"); }},
