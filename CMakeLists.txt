@@ -4,13 +4,15 @@ project(besra VERSION 0.1.0 LANGUAGES C CXX)
 option(BESRA_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(BESRA_PYTHON "Build the Python package; it needs nanobind" OFF)
 option(BESRA_WERROR "Treat compiler warnings as errors" OFF)
+set(BESRA_RUNTIMES ${PROJECT_SOURCE_DIR}/build/runtimes CACHE PATH
+    "Where `scripts/setup runtimes` puts ONNX Runtime and OpenVINO")
 
 include(cmake/toolchain.cmake)
 include(cmake/targets.cmake)
 
 # In the order of docs/architecture.md: each folder depends only on those before it.
 foreach(folder core network graph image reference lower passes detect heads plan quantize formats
-               backends runtime manager eval c_api)
+               export backends runtime manager eval c_api)
   add_subdirectory(src/${folder})
 endforeach()
 include(cmake/library.cmake)

@@ -28,6 +28,17 @@ function(besra_library name)
   target_precompile_headers(besra_${name} REUSE_FROM besra_headers)
 endfunction()
 
+# besra_module(NAME)
+# Makes libbesra_NAME.so, which is loaded on demand, from the library besra_NAME.
+function(besra_module name)
+  add_library(besra_${name}_module MODULE ${PROJECT_BINARY_DIR}/empty.cpp)
+  set_target_properties(besra_${name}_module PROPERTIES OUTPUT_NAME besra_${name})
+  target_link_libraries(besra_${name}_module PRIVATE besra_${name})
+  target_link_options(besra_${name}_module PRIVATE LINKER:--undefined=besra_${name}_module
+                      LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/module.map
+                      LINKER:--no-undefined LINKER:--as-needed)
+endfunction()
+
 # besra_test(NAME lib...)
 # Makes the program NAME_test from the current folder's .cpp files.
 function(besra_test name)

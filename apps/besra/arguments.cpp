@@ -184,6 +184,18 @@ void add_build(CLI::App& app, Arguments& arguments) {
   add_settings(command, arguments, {kDevice, kPreprocess, kHead, kSelection});
 }
 
+void add_export(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = add_command(app, arguments, "export", export_model,
+                                  "Writes an ONNX file, with these flags as its defaults");
+  add_output(command, arguments, "The ONNX file; --key-file encrypts it");
+  ExportOptions& with = arguments.additions;
+  command.add_flag("--with-decoding", with.decoding, "Gives every box, with its scores");
+  command.add_flag("--with-nms", with.nms, "Gives the final detections");
+  command.add_flag("--with-preprocess", with.preprocess,
+                   "Takes RGB bytes of any size, and decodes");
+  add_settings(command, arguments, {kPreprocess, kHead, kSelection});
+}
+
 void add_check(CLI::App& app, Arguments& arguments) {
   CLI::App& command =
       add_command(app, arguments, "check", check, "Says whether a model runs here, or why not");
@@ -239,8 +251,8 @@ std::variant<Arguments, ExitStatus> parse_arguments(int count, char** words) {
   CLI::App app("Besra runs object detectors: a model and images in, boxes out.", "besra");
   app.set_version_flag("--version", "besra " + std::string(version()));
   app.require_subcommand(0, 1);
-  for (const auto add : {add_detect, add_run, add_inspect, add_bench, add_build, add_check,
-                         add_encrypt, add_eval, add_verify}) {
+  for (const auto add : {add_detect, add_run, add_inspect, add_bench, add_build, add_export,
+                         add_check, add_encrypt, add_eval, add_verify}) {
     add(app, arguments);
   }
   try {

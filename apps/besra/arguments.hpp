@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "besra/engine.hpp"
+#include "export/options.hpp"
 
 namespace besra::cli {
 
@@ -28,6 +29,7 @@ struct Arguments {
   std::filesystem::path output;
 
   BuildOptions build;
+  ExportOptions additions;
 
   std::filesystem::path annotations;
   std::filesystem::path images;

@@ -3,6 +3,7 @@
 #include "console.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "export/export.hpp"
 #include "formats/encryption.hpp"
 
 namespace besra::cli {
@@ -20,6 +21,22 @@ ExitStatus build(const Arguments& arguments) {
   BuildOptions build = arguments.build;
   build.defaults = arguments.selection;
   write_engine(arguments.output, arguments.model, arguments.options, build);
+  return report_written(arguments.output);
+}
+
+ExitStatus export_model(const Arguments& arguments) {
+  AtomicFile file(arguments.output);
+  const OpenedModel opened = open_model(arguments.model, arguments.options);
+  const Options& options = opened.config.options;
+  refuse_to_replace(opened.files, arguments.output);
+  refuse_to_replace({options.labels, options.key_file}, arguments.output);
+  const std::string onnx = export_onnx(opened, arguments.selection, arguments.additions);
+  if (const std::optional<Key> key = key_of(options)) {
+    file.write(key->encrypt(bytes_of(onnx)));
+  } else {
+    file.write(bytes_of(onnx));
+  }
+  file.commit();
   return report_written(arguments.output);
 }
 

@@ -11,6 +11,7 @@ ExitStatus bench(const Arguments& arguments);
 ExitStatus build(const Arguments& arguments);
 ExitStatus check(const Arguments& arguments);
 ExitStatus encrypt(const Arguments& arguments);
+ExitStatus export_model(const Arguments& arguments);
 ExitStatus eval(const Arguments& arguments);
 ExitStatus verify(const Arguments& arguments);
 

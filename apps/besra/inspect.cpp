@@ -1,12 +1,17 @@
 #include <map>
 
+#include "backends/registry/other_runtime.hpp"
 #include "backends/registry/registry.hpp"
 #include "commands.hpp"
 #include "console.hpp"
+#include "core/log.hpp"
 #include "core/text.hpp"
 #include "detect/allowed_shapes.hpp"
 #include "formats/open.hpp"
 #include "lower/lower.hpp"
+#include "runtime/compatibility.hpp"
+#include "runtime/hand_over.hpp"
+#include "runtime/stand_ins.hpp"
 #include "survey.hpp"
 
 namespace besra::cli {
@@ -113,13 +118,43 @@ std::vector<std::string> describe_cost(const Survey& found) {
   return lines;
 }
 
-std::vector<std::string> describe_backends() {
+/// `obstacle` is what keeps Besra's own back ends from the model, if anything.
+std::vector<std::string> describe_backends(OpenedModel opened, const std::string& obstacle) {
   std::vector<std::string> lines;
   for (const BackendStatus& status : list_backends()) {
-    lines.push_back(fmt::format("{}: {}{}", status.flags,
-                                status.available ? "" : "unavailable: ", status.detail));
+    const char* verdict = !status.available  ? "unavailable: "
+                          : obstacle.empty() ? ""
+                                             : "cannot run it: ";
+    lines.push_back(fmt::format("{}: {}{}", status.flags, verdict,
+                                status.available && !obstacle.empty() ? obstacle : status.detail));
+  }
+  Options& options = opened.config.options;
+  options.device.clear();
+  for (const std::string_view name : kOtherRuntimes) {
+    options.backend = name;
+    std::string verdict;
+    try {
+      verdict = OtherRuntime(options).describe();
+      if (const Compatibility found = check_opened(opened); !found.runs)
+        verdict = "cannot run it: " + found.reason;
+    } catch (const Error& error) {
+      verdict = fmt::format("unavailable: {}", error.what());
+    }
+    lines.push_back(fmt::format("--backend {}: {}", name, verdict));
   }
   return lines;
+}
+
+/// The model with ONNX Runtime's stand-ins for what Besra lacks, or else as it is.
+Model with_stand_ins(OpenedModel opened) {
+  opened.config.options.backend = kOnnxRuntime;
+  opened.config.options.device.clear();
+  try {
+    choose_runtime(opened);
+  } catch (const Error& error) {
+    log_at(LogLevel::kDebug, "{}", error.what());  // The list of back ends says it.
+  }
+  return std::move(opened.model);
 }
 
 void write_config(const fs::path& path, const Config& config, const Survey& found) {
@@ -138,7 +173,9 @@ void write_config(const fs::path& path, const Config& config, const Survey& foun
 ExitStatus inspect(const Arguments& arguments) {
   const OpenedModel opened = open_model(arguments.model, arguments.options);
   const Config& config = opened.config;
-  const Survey found = survey(opened.model, config.options, kTypicalPhoto);
+  const std::string obstacle = find_obstacle(opened.model, config.options);
+  const Survey found = survey(obstacle.empty() ? opened.model : with_stand_ins(opened),
+                              config.options, kTypicalPhoto);
   const Model& model = found.model;
   print_section("Model", {fmt::format("{} ({})", arguments.model.string(), model.format)});
   print_section("Inputs", describe(model.network.inputs));
@@ -166,7 +203,7 @@ ExitStatus inspect(const Arguments& arguments) {
     print_section("Batches", {besra::describe(model.allowed.batches)});
   if (!model.allowed.sizes.empty()) print_section("Sizes", {besra::describe(model.allowed.sizes)});
   print_section("Notes", model.notes);
-  print_section("Back ends", describe_backends());
+  print_section("Back ends", describe_backends(opened, obstacle));
   if (!arguments.config_file.empty()) write_config(arguments.config_file, config, found);
   return kSuccess;
 }

@@ -80,7 +80,7 @@ struct AllowedShapes {
 /// How to load a model, and where to run it.
 struct Options {
   std::string device{};   ///< "cpu", "cuda" or "cuda:N". Empty for a config file's, or else "cpu".
-  std::string backend{};  ///< Empty for the device's own, or "reference".
+  std::string backend{};  ///< Empty for the device's own, or a name from docs/runtimes.md.
   Precision precision = Precision::kAuto;
   int threads = 0;  ///< 0 for as many as the process may use.
   Performance performance = Performance::kNormal;

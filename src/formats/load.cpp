@@ -6,6 +6,7 @@
 #include "formats/hub/hub.hpp"
 #include "formats/kaldi/kaldi.hpp"
 #include "formats/label_files.hpp"
+#include "formats/onnx/description.hpp"
 #include "formats/onnx/onnx.hpp"
 #include "formats/paddle/infer_config.hpp"
 #include "formats/paddle/paddle.hpp"
@@ -25,7 +26,7 @@ Model import_onnx(const ModelFiles& files) {
   refuse_weights(files, "an ONNX");
   Model model = read_onnx(files.model().bytes, files.folder(),
                           [&](const fs::path& path) { return files.open(path); });
-  if (files.folder().empty()) return model;
+  if (adopt_description(model) || files.folder().empty()) return model;
   apply_transformers_files(model, files.place());
   apply_infer_config(model, files.folder());
   return model;

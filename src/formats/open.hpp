@@ -3,6 +3,7 @@
 #include "besra/frame.hpp"
 #include "besra/model_source.hpp"
 #include "formats/config/config.hpp"
+#include "network/run_whole.hpp"
 
 namespace besra {
 
@@ -15,6 +16,7 @@ struct OpenedModel {
   std::map<std::string, Bytes> caches;         ///< An engine's.
   std::map<std::string, InputOptions> inputs;  ///< An engine's.
   std::vector<fs::path> files;                 ///< Those that the network was read from.
+  OpenNetwork other_runtime;                   ///< See choose_runtime().
 
   /// What `inputs` says of the input that takes the picture in `completed`, which `model` became.
   InputOptions image_options(const Model& completed) const;

@@ -4,6 +4,7 @@ namespace besra::heads {
 
 std::span<const Family> families() {
   static constexpr Family kFamilies[] = {
+      {"besra", read_besra_export},
       {"darknet", read_darknet},
       {"ssd", read_ssd},
       {"detr", read_detr},

@@ -8,6 +8,7 @@
 
 #include "detect/detection_graph.hpp"
 #include "lower/lower.hpp"
+#include "network/run_whole.hpp"
 
 namespace besra::heads {
 
@@ -20,6 +21,7 @@ struct Subject {
   /// A family may add nodes. Where there is a tail, the outputs are the tail's inputs.
   Graph graph;
   std::optional<Network> tail;
+  OpenNetwork open_tail;  ///< Set where another runtime is to run a tail that cannot be lifted.
 
   /// The network's outputs; none if there is a tail.
   std::vector<ValueId> outputs() const { return tail ? std::vector<ValueId>{} : graph.outputs(); }

@@ -2,7 +2,6 @@
 
 #include "core/text.hpp"
 #include "detect/labels.hpp"
-#include "graph/rewrite.hpp"
 #include "heads/families/families.hpp"
 #include "heads/first_image.hpp"
 #include "heads/inputs.hpp"
@@ -192,13 +191,22 @@ std::string settle(Model& model, const Options& options) {
 }
 
 DetectionGraph make_detection_graph(const Model& model, Size input_size) {
+  DetectionGraph result = read_detection_graph(model, input_size);
+  result.graph = taking_pixels(result.graph, model);
+  result.graph = optimize(result.graph);
+  return result;
+}
+
+DetectionGraph read_detection_graph(const Model& model, Size input_size,
+                                    const OpenNetwork& open_tail) {
   Subject subject = make_subject(model, input_size, true);
+  subject.open_tail = open_tail;
   Decoding decoding = read_as(model.head.family, subject).decoding;
   require(decoding.classes == model.head.classes, ErrorCode::kUnsupported,
           "at the size {}x{} the head seems to have {} classes, not {}", input_size.width,
           input_size.height, decoding.classes, model.head.classes);
   expose_fields(subject.graph, decoding);
-  return {.graph = optimize(with_pixel_input(prune(subject.graph), image_input(model))),
+  return {.graph = std::move(subject.graph),
           .input_roles = model.input_roles,
           .preprocess = *model.preprocess,
           .input_size = input_size,

@@ -3,6 +3,7 @@
 #include "besra/options.hpp"
 #include "detect/detection_graph.hpp"
 #include "detect/model.hpp"
+#include "network/run_whole.hpp"
 
 namespace besra {
 
@@ -22,7 +23,18 @@ void check_input_size(const Model& model, Size size);
 /// The shapes of a completed model's inputs at `input_size`: for one image, or for its fixed batch.
 std::vector<Shape> input_shapes(const Model& model, Size input_size);
 
+/// The declared shapes, with a batch of 1 and `size` in an image's open extents, if that settles
+/// all.
+std::optional<std::vector<Shape>> declared_shapes(const Network& network, std::optional<Size> size);
+
 /// Specialises a completed model for one image at `input_size`.
 DetectionGraph make_detection_graph(const Model& model, Size input_size);
+
+/// The first step of that. The graph is as it was lowered, with the network's own inputs.
+/// `open_tail` takes the place of the reference kernels for an ending that cannot be lifted.
+DetectionGraph read_detection_graph(const Model& model, Size input_size,
+                                    const OpenNetwork& open_tail = {});
+/// The second: it changes the image input to what pre-processing writes. optimize() is the last.
+Graph taking_pixels(const Graph& graph, const Model& model);
 
 }  // namespace besra

@@ -123,6 +123,26 @@ bool scales_pixels_itself(const Graph& graph, const ImageInput& image) {
 
 }  // namespace heads
 
+std::optional<std::vector<Shape>> declared_shapes(const Network& network,
+                                                  std::optional<Size> size) {
+  std::vector<Shape> shapes;
+  for (const TensorInfo& input : network.inputs) {
+    Shape& shape = shapes.emplace_back(input.shape);
+    if (!shape.empty() && shape[0] < 0) shape[0] = 1;
+    const auto open = std::ranges::find(shape, -1);
+    if (size && shape.size() == 4 && shape.end() - open >= 2 && open[1] < 0) {
+      open[0] = size->height;
+      open[1] = size->width;
+    }
+    if (std::ranges::count(shape, -1) > 0) return std::nullopt;
+  }
+  return shapes;
+}
+
+Graph taking_pixels(const Graph& graph, const Model& model) {
+  return heads::with_pixel_input(prune(graph), heads::image_input(model));
+}
+
 std::vector<Shape> input_shapes(const Model& model, Size input_size) {
   const heads::ImageInput image = heads::image_input(model);
   std::vector<Shape> shapes;

@@ -15,7 +15,8 @@ using namespace lowering;
 /// Takes the layers that cannot be lowered without their data, and what those need of the rest.
 class TailBuilder {
  public:
-  explicit TailBuilder(Scope& scope) : scope_(scope) { tail_.opset = scope.opset(); }
+  TailBuilder(Scope& scope, const Network& network)
+      : scope_(scope), tail_{.opset = network.opset, .other_opsets = network.other_opsets} {}
 
   bool empty() const { return tail_.layers.empty(); }
   bool feeds(const Step& step) const {
@@ -63,12 +64,15 @@ class TailBuilder {
   std::unordered_set<std::string_view> imported_;
 };
 
-bool try_to_lower(Scope& scope, const Step& step) {
+bool try_to_lower(Scope& scope, const Step& step, const Network& network) {
   try {
     scope.lower(step);
     return true;
   } catch (const NotConstant&) {
     return false;
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kUnsupported) throw;
+    throw UnsupportedLayer(error, step.layer - network.layers.data());
   }
 }
 
@@ -108,9 +112,9 @@ Lowered lower(const Network& network, std::span<const Shape> input_shapes) {
   }
 
   Scope scope(emitter, network, inputs);
-  TailBuilder tail(scope);
+  TailBuilder tail(scope, network);
   for (const Step& step : scope.steps()) {
-    if (tail.feeds(step) || !try_to_lower(scope, step)) tail.take(step);
+    if (tail.feeds(step) || !try_to_lower(scope, step, network)) tail.take(step);
     scope.release(step);
   }
   if (!tail.empty()) return tail.finish(network.outputs);

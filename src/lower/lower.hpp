@@ -21,6 +21,14 @@ struct Lowered {
   std::optional<Network> tail;
 };
 
+/// What lower() throws at a layer that it knows, but not with these attributes or inputs.
+struct UnsupportedLayer : Error {
+  UnsupportedLayer(const Error& error, std::size_t at) : Error(error), index(at) {}
+  std::size_t index;
+};
+
+/// Whether lower() knows the layer's operator.
+bool is_known(const Layer& layer);
 /// Throws, naming the layer, if the network has an operator that lower() does not know.
 void check_operators(const Network& network);
 

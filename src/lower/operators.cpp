@@ -1,5 +1,6 @@
 #include "lower/operators.hpp"
 
+#include "lower/lower.hpp"
 #include "network/order.hpp"
 
 namespace besra::lowering {
@@ -20,15 +21,22 @@ Operand plug_in(Context& c) {
   return c.set_outputs(c.emitter().emit(op::Custom{c.custom()}, c.inputs()));
 }
 
-}  // namespace
-
-Lowering find_lowering(const Layer& layer) {
+Lowering lowering_if_any(const Layer& layer) {
   if (layer.custom) return plug_in;
   static const OperatorTable kTable = all_operators();
   const auto found =
       kTable.find(layer.domain.empty() ? layer.type : layer.domain + "." + layer.type);
-  if (found == kTable.end()) unsupported("{}: the operator", describe(layer));
-  return found->second;
+  return found == kTable.end() ? Lowering{} : found->second;
+}
+
+}  // namespace
+
+Lowering find_lowering(const Layer& layer) {
+  const Lowering found = lowering_if_any(layer);
+  if (found == nullptr) unsupported("{}: the operator", describe(layer));
+  return found;
 }
 
 }  // namespace besra::lowering
+
+bool besra::is_known(const Layer& layer) { return lowering::lowering_if_any(layer) != nullptr; }

@@ -1,6 +1,7 @@
 #include "network/order.hpp"
 
 #include <queue>
+#include <set>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -84,6 +85,23 @@ void sort_layers(Network& network) {
     fail(ErrorCode::kInvalidData, "{} is in a cycle, or behind one", describe(network.layers[i]));
   }
   network.layers = std::move(sorted);
+}
+
+Network without_unused(Network network) {
+  std::set<std::string, std::less<>> needed;
+  for (const TensorInfo& output : network.outputs) needed.insert(output.name);
+  std::vector<Layer> kept;
+  for (auto layer = network.layers.rbegin(); layer != network.layers.rend(); ++layer) {
+    if (std::ranges::none_of(layer->outputs, [&](auto& name) { return needed.contains(name); }))
+      continue;
+    for (const std::string_view name : reads_of(*layer)) {
+      if (!name.empty()) needed.emplace(name);
+    }
+    kept.push_back(std::move(*layer));
+  }
+  network.layers.assign(std::move_iterator(kept.rbegin()), std::move_iterator(kept.rend()));
+  std::erase_if(network.weights, [&](const auto& entry) { return !needed.contains(entry.first); });
+  return network;
 }
 
 const std::string& name_of(const Layer& layer) {

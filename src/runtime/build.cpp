@@ -3,13 +3,13 @@
 #include "backends/registry/registry.hpp"
 #include "besra/version.hpp"
 #include "core/log.hpp"
-#include "detect/allowed_shapes.hpp"
 #include "formats/encryption.hpp"
 #include "formats/engine/engine.hpp"
 #include "formats/open.hpp"
 #include "heads/heads.hpp"
 #include "lower/lower.hpp"
 #include "quantize/quantize.hpp"
+#include "runtime/compatibility.hpp"
 #include "runtime/image_runner.hpp"
 #include "runtime/network_runner.hpp"
 
@@ -53,57 +53,6 @@ void quantize_if_asked(OpenedModel& opened, const Calibration& calibration) {
   make_backend(options);  // A missing GPU shows now, and not after the calibration.
   quantize_model(model, opened.image_options(model), calibration,
                  *make_backend({.threads = options.threads}), options.threads);
-}
-
-void list_plugin_operator(const CustomOperator* custom, std::vector<std::string>& names) {
-  if (custom != nullptr && std::ranges::count(names, custom->name()) == 0)
-    names.push_back(custom->name());
-}
-
-void list_plugin_operators(const Network& network, std::vector<std::string>& names) {
-  for (const Layer& layer : network.layers) {
-    list_plugin_operator(layer.custom.get(), names);
-    for (const auto& [name, attribute] : layer.attributes) {
-      if (const auto* branch = std::get_if<std::shared_ptr<const Network>>(&attribute))
-        list_plugin_operators(**branch, names);
-    }
-  }
-}
-
-void list_plugin_operators(const Model& model, std::vector<std::string>& names) {
-  list_plugin_operators(model.network, names);
-  list_plugin_operator(model.custom_head.get(), names);
-}
-
-/// Specialises a network as far as its inputs' shapes are known, which throws if it cannot run, and
-/// tells whether that leaves layers to the plain kernels.
-bool has_slow_layers(const Network& network) {
-  std::vector<Shape> shapes;
-  for (const TensorInfo& input : network.inputs) {
-    Shape& shape = shapes.emplace_back(input.shape);
-    if (!shape.empty() && shape[0] < 0) shape[0] = 1;
-    if (shape.empty() || std::ranges::count(shape, -1) > 0) return false;
-  }
-  return lower(network, shapes).tail.has_value();
-}
-
-/// Throws if the model cannot run.
-void examine(OpenedModel& opened, Compatibility& result) {
-  Model& model = opened.model;
-  const Options& options = opened.config.options;
-  check_operators(model.network);
-  check_precision(model.network, options.precision);
-  if (options.batch.max > 0) check_batch(model.allowed, options.batch.opt);
-  result.head_problem = complete_if_detector(model, options);
-  if (!result.head_problem.empty()) {
-    result.has_slow_layers = has_slow_layers(model.network);
-    return;
-  }
-  const Preprocess preprocess =
-      overridden(*model.preprocess, opened.image_options(model).preprocess);
-  const Size size = place(preprocess, {640, 480}).input;
-  if (preprocess.size != Size{}) check_size(model.allowed, size.width, size.height);
-  result.has_slow_layers = static_cast<bool>(make_detection_graph(model, size).decoding.on_host);
 }
 
 std::vector<std::byte> engine_of(OpenedModel opened, const BuildOptions& build) {
@@ -159,24 +108,6 @@ void write_engine(const fs::path& path, const ModelSource& model, const Options&
                     path);
   file.write(engine_of(std::move(opened), build));
   file.commit();
-}
-
-Compatibility check_compatibility(const ModelSource& source, const Options& options) {
-  Compatibility result;
-  try {
-    OpenedModel opened = open_without_plugins(source, options);
-    // An engine knows what it needs, even if that is missing; another model shows it once it is
-    // bound.
-    list_plugin_operators(opened.model, result.plugin_operators);
-    bind_plugins(opened);
-    list_plugin_operators(opened.model, result.plugin_operators);
-    make_backend(opened.config.options);
-    with_context(opened.name, [&] { examine(opened, result); });
-    result.runs = true;
-  } catch (const Error& error) {
-    result.reason = error.what();
-  }
-  return result;
 }
 
 }  // namespace besra

@@ -9,8 +9,8 @@
 #include "detect/cluster.hpp"
 #include "detect/move_into.hpp"
 #include "heads/heads.hpp"
-#include "lower/lower.hpp"
 #include "quantize/quantize.hpp"
+#include "runtime/hand_over.hpp"
 
 namespace besra {
 namespace {
@@ -47,12 +47,13 @@ std::vector<Image> decode_the_rest(std::span<const std::span<const std::byte>> f
 
 }  // namespace
 
-ImageRunner::ImageRunner(OpenedModel opened)
-    : shared_(std::make_shared<Shared>()), backend_(make_backend(opened.config.options)) {
+ImageRunner::ImageRunner(OpenedModel opened) : shared_(std::make_shared<Shared>()) {
   const Options& options = opened.config.options;
   Model& model = opened.model;
+  choose_runtime(opened);
+  shared_->other_runtime = opened.other_runtime;
+  backend_ = make_backend(options);
   with_context(opened.name, [&] {
-    check_operators(model.network);
     check_precision(model.network, options.precision);
     complete_model(model, options);
     if (options.batch.max > 0) check_batch(model.allowed, options.batch.opt);
@@ -200,7 +201,7 @@ DetectorInfo ImageRunner::info() const {
 std::shared_ptr<const DetectionGraph> ImageRunner::graph_for(Key key) const {
   return shared_->graphs.get(key, [&] {
     check_input_size(model(), key.first);
-    DetectionGraph graph = make_detection_graph(model(), key.first);
+    DetectionGraph graph = make_detection_graph(model(), key.first, shared_->other_runtime);
     graph.preprocess.interpolation = key.second;
     return graph;
   });

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "formats/open.hpp"
+#include "network/run_whole.hpp"
 #include "plan/backend.hpp"
 #include "runtime/call_times.hpp"
 #include "runtime/graph_cache.hpp"
@@ -39,6 +40,7 @@ class ImageRunner {
     Model model;
     InputOptions fixed;
     int threads = 0;
+    OpenNetwork other_runtime;
     GraphCache<Key, DetectionGraph> graphs;
   };
   struct Plan {

@@ -6,6 +6,7 @@
 #include "detect/allowed_shapes.hpp"
 #include "quantize/quantize.hpp"
 #include "reference/reference.hpp"
+#include "runtime/hand_over.hpp"
 
 namespace besra {
 namespace {
@@ -68,18 +69,36 @@ void deliver(const Tensor& result, Tensor& output) {
   }
 }
 
+/// Another runtime as a program. It keeps its results, whose shapes are not known beforehand.
+class WholeProgram : public Program {
+ public:
+  explicit WholeProgram(const RunWhole& run) : run_(run) {}
+  void run(std::span<const Tensor> inputs, std::span<const Tensor>) override {
+    results = run_(inputs);
+  }
+  std::vector<StepTime> profile(std::span<const Tensor>, std::span<const Tensor>) override {
+    fail(ErrorCode::kInvalidArgument, "only Besra's own back ends can time each layer");
+  }
+
+  std::vector<Tensor> results;
+
+ private:
+  const RunWhole& run_;
+};
+
 }  // namespace
 
 NetworkRunner::NetworkRunner(std::string name, Network network, const Options& options)
     : NetworkRunner(
           OpenedModel{{.network = std::move(network)}, {.options = options}, std::move(name)}) {}
 
-NetworkRunner::NetworkRunner(OpenedModel opened)
-    : shared_(std::make_shared<Shared>()), backend_(make_backend(opened.config.options)) {
+NetworkRunner::NetworkRunner(OpenedModel opened) : shared_(std::make_shared<Shared>()) {
+  choose_runtime(opened);
   with_context(opened.name, [&] {
-    check_operators(opened.model.network);
     check_precision(opened.model.network, opened.config.options.precision);
+    if (opened.other_runtime) shared_->other_runtime = opened.other_runtime(opened.model.network);
   });
+  backend_ = make_backend(opened.config.options);
   backend_->adopt(opened.caches);
   // As the oracle, the reference checks the passes too.
   shared_->optimizes = opened.config.options.backend != kReferenceBackend;
@@ -159,6 +178,7 @@ void NetworkRunner::enqueue(std::span<const Tensor> inputs, std::span<const Tens
   with_context(shared_->opened.name, [&] {
     const int64_t parts = count_parts(network(), inputs);
     check_allowed(shared_->opened.model, inputs);
+    require(!shared_->other_runtime, kWrong, "enqueue() needs Besra's own CUDA back end");
     const Plan& plan = plan_for(inputs, parts);
     require(!plan.lowered->tail, ErrorCode::kUnsupported,
             "the shapes of the outputs depend on the data, so enqueue() cannot fill them");
@@ -187,8 +207,13 @@ void NetworkRunner::call(std::span<const Tensor> inputs, std::vector<Tensor>& ou
     const int64_t parts = count_parts(network(), inputs);
     check_allowed(shared_->opened.model, inputs);
     outputs.resize(network().outputs.size());
-    if (const Plan& plan = plan_for(inputs, parts); plan.program) {
-      return call_whole(plan, inputs, outputs, execute);
+    if (!shared_->other_runtime) {
+      const Plan& plan = plan_for(inputs, parts);
+      if (plan.program) return call_whole(plan, inputs, outputs, execute);
+    } else if (parts == 1) {
+      const std::vector<Tensor> results = call_other_runtime(inputs, execute);
+      for (std::size_t i = 0; i < outputs.size(); ++i) deliver(results[i], outputs[i]);
+      return;
     }
 
     std::vector<std::vector<Tensor>> pieces(outputs.size());
@@ -196,7 +221,11 @@ void NetworkRunner::call(std::span<const Tensor> inputs, std::vector<Tensor>& ou
       std::vector<Tensor> some_inputs;
       for (const Tensor& input : inputs) some_inputs.push_back(part_of(input, part, parts));
       std::vector<Tensor> results(outputs.size());
-      call_whole(plan_for(some_inputs, 1), some_inputs, results, execute);
+      if (shared_->other_runtime) {
+        results = call_other_runtime(some_inputs, execute);
+      } else {
+        call_whole(plan_for(some_inputs, 1), some_inputs, results, execute);
+      }
       for (std::size_t i = 0; i < results.size(); ++i) {
         pieces[i].push_back(results[i].rank() == 0 ? results[i].reshaped({1}) : results[i]);
       }
@@ -234,6 +263,16 @@ void NetworkRunner::call_whole(const Plan& plan, std::span<const Tensor> inputs,
     const bool narrows = is_float(declared) && is_float(results[i].dtype());
     deliver(narrows ? results[i].to(declared) : results[i], outputs[i]);
   }
+}
+
+std::vector<Tensor> NetworkRunner::call_other_runtime(std::span<const Tensor> inputs,
+                                                      const Execute& execute) const {
+  std::vector<Tensor> converted;
+  for (const TensorInfo& info : network().inputs)
+    converted.push_back(inputs[converted.size()].to(info.dtype));
+  WholeProgram program(shared_->other_runtime);
+  execute(program, converted, {});
+  return std::move(program.results);
 }
 
 NetworkRunner::Plan& NetworkRunner::plan_for(std::span<const Tensor> inputs, int64_t parts) {

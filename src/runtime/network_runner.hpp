@@ -5,6 +5,7 @@
 
 #include "formats/open.hpp"
 #include "lower/lower.hpp"
+#include "network/run_whole.hpp"
 #include "plan/backend.hpp"
 #include "runtime/call_times.hpp"
 #include "runtime/graph_cache.hpp"
@@ -36,6 +37,7 @@ class NetworkRunner {
   struct Shared {
     OpenedModel opened;
     bool optimizes = true;
+    RunWhole other_runtime;  ///< Takes the place of all plans.
     GraphCache<std::vector<Shape>, Lowered> graphs;
   };
   struct Plan {
@@ -53,6 +55,8 @@ class NetworkRunner {
   void call(std::span<const Tensor> inputs, std::vector<Tensor>& outputs, const Execute& execute);
   void call_whole(const Plan& plan, std::span<const Tensor> inputs, std::vector<Tensor>& outputs,
                   const Execute& execute) const;
+  std::vector<Tensor> call_other_runtime(std::span<const Tensor> inputs,
+                                         const Execute& execute) const;
   Plan& plan_for(std::span<const Tensor> inputs, int64_t parts);
 
   std::shared_ptr<Shared> shared_;

@@ -35,10 +35,4 @@ else()
   message(STATUS "Besra: building without nvJPEG, so JPEG files are decoded on the CPU")
 endif()
 
-# The module, which the library loads when a GPU is first asked for.
-add_library(besra_cuda_module MODULE ${PROJECT_BINARY_DIR}/empty.cpp)
-set_target_properties(besra_cuda_module PROPERTIES OUTPUT_NAME besra_cuda)
-target_link_libraries(besra_cuda_module PRIVATE besra_cuda)
-target_link_options(besra_cuda_module PRIVATE LINKER:--undefined=besra_cuda_module
-                    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
-                    LINKER:--no-undefined LINKER:--as-needed)
+besra_module(cuda)

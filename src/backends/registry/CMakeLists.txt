@@ -1,1 +1,1 @@
-besra_library(registry PUBLIC besra_plan PRIVATE besra_reference_backend besra_cpu)
+besra_library(registry PUBLIC besra_plan PRIVATE besra_formats besra_reference_backend besra_cpu)

@@ -5,6 +5,7 @@
 #include "backends/cpu/cpu.hpp"
 #include "backends/reference/reference_backend.hpp"
 #include "backends/registry/cuda_module.hpp"
+#include "backends/registry/other_runtime.hpp"
 #include "core/isa.hpp"
 #include "core/limits.hpp"
 #include "core/text.hpp"
@@ -15,7 +16,16 @@ namespace {
 
 constexpr ErrorCode kWrong = ErrorCode::kInvalidArgument;
 
-/// The GPU's number, or nothing for the CPU.
+void check_batch(const BatchRange& batch) {
+  const int highest = batch.max == 0 ? limits::kBatch : batch.max;
+  require(
+      1 <= batch.min && batch.min <= batch.opt && batch.opt <= highest && highest <= limits::kBatch,
+      kWrong, "the batch sizes need 1 <= min <= opt <= max <= {}, not {}, {}, {}", limits::kBatch,
+      batch.min, batch.opt, batch.max);
+}
+
+}  // namespace
+
 std::optional<int> parse_device(std::string_view given) {
   const std::string device = lowercase(trim(given));
   if (device.empty() || device == "cpu") return std::nullopt;
@@ -29,23 +39,17 @@ std::optional<int> parse_device(std::string_view given) {
   return number;
 }
 
-void check_batch(const BatchRange& batch) {
-  const int highest = batch.max == 0 ? limits::kBatch : batch.max;
-  require(
-      1 <= batch.min && batch.min <= batch.opt && batch.opt <= highest && highest <= limits::kBatch,
-      kWrong, "the batch sizes need 1 <= min <= opt <= max <= {}, not {}, {}, {}", limits::kBatch,
-      batch.min, batch.opt, batch.max);
-}
-
-}  // namespace
-
 std::unique_ptr<Backend> make_backend(const Options& options) {
   const std::optional<int> gpu = parse_device(options.device);
   check_batch(options.batch);
   const bool wants_reference = options.backend == kReferenceBackend;
-  require(options.backend.empty() || wants_reference, kWrong,
-          "there is no back end '{}': leave it out for the device's own, or give '{}'",
-          options.backend, kReferenceBackend);
+  require(!names_other_runtime(options.backend), kWrong,
+          "this works only with Besra's own back ends, not with '{}'", printable(options.backend));
+  require(options.backend.empty() || options.backend == kAutomaticBackend || wants_reference,
+          kWrong,
+          "there is no back end '{}': leave it out for the device's own, or give {}, {} or {}",
+          printable(options.backend), kAutomaticBackend, fmt::to_string(fmt::join(kOtherRuntimes, ", ")),
+          kReferenceBackend);
   if (gpu) {
     require(!wants_reference, kWrong, "the reference back end runs only on the CPU");
     return cuda_module().make_backend(options, *gpu);

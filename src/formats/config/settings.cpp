@@ -182,7 +182,7 @@ std::vector<Setting> settings_of(Options& options, DetectOptions& detect) {
 
       {kDevice, "device", word(options.device, "cpu|cuda[:N]"), "Default: cpu"},
       {kDevice, "backend", word(options.backend, "NAME"),
-       "'reference' for the slow, plain kernels"},
+       "auto, onnxruntime[:PROVIDER], openvino[:DEVICE], or reference for the plain kernels"},
       {kDevice, "precision",
        choice<Precision>(options.precision, {"fp32", "fp16", "bf16", "int8"}, 1),
        "Default: fp32 on a CPU, fp16 on a GPU"},

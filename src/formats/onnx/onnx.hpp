@@ -16,8 +16,8 @@ Model read_onnx(const Bytes& bytes, const fs::path& folder, const OpenFile& open
 /// Reads a file that holds one TensorProto, as ONNX's test data does.
 Tensor read_onnx_tensor(const Bytes& bytes);
 
-/// The content of an ONNX file that holds `network`.
-std::string write_onnx(const Network& network,
+/// The content of an ONNX file that holds the network.
+std::string write_onnx(const Network& given,
                        const std::map<std::string, std::string>& metadata = {});
 
 }  // namespace besra

@@ -3,6 +3,7 @@
 
 #include "formats/onnx/onnx.hpp"
 #include "network/element_types.hpp"
+#include "network/order.hpp"
 #include "onnx.pb.h"
 
 namespace besra {
@@ -21,6 +22,7 @@ void write_tensor(const Tensor& tensor, onnx::TensorProto& proto) {
 
 void write_info(const TensorInfo& info, bool states_shape, onnx::ValueInfoProto& proto) {
   proto.set_name(info.name);
+  if (info.shape == Shape{kUntyped}) return;
   auto& type = *proto.mutable_type()->mutable_tensor_type();
   type.set_elem_type(static_cast<int>(onnx_code_of(info.dtype)));
   if (!states_shape) return;
@@ -71,7 +73,6 @@ struct AttributeWriter {
 
 void write_layer(const Layer& layer, onnx::NodeProto& proto, Domains& domains) {
   proto.set_op_type(layer.type);
-  proto.set_name(layer.name);
   proto.set_domain(layer.domain);
   domains.insert(layer.domain);
   for (const std::string& name : layer.inputs) proto.add_input(name);
@@ -94,14 +95,41 @@ void write_graph(const Network& network, onnx::GraphProto& proto, Domains& domai
     tensor.set_name(name);
     write_tensor(weight, tensor);
   }
-  for (const Layer& layer : network.layers) write_layer(layer, *proto.add_node(), domains);
+  std::set<std::string_view> names;  // ONNX Runtime refuses two nodes of one name.
+  for (const Layer& layer : network.layers) {
+    onnx::NodeProto& node = *proto.add_node();
+    if (names.insert(layer.name).second) node.set_name(layer.name);
+    write_layer(layer, node, domains);
+  }
+}
+
+/// Besra's importers write DeformConv at their usual opset, but ONNX has it only from 19 on.
+Network at_valid_opset(Network network) {
+  if (network.opset != kOwnOpset ||
+      std::ranges::count(network.layers, "DeformConv", &Layer::type) == 0) {
+    return network;
+  }
+  network.opset = 19;
+  for (Layer& layer : network.layers) {
+    if (layer.type == "Split" && layer.inputs.size() == 1)
+      layer.attributes["num_outputs"] = std::ssize(layer.outputs);
+    const auto axes = layer.attributes.find("axes");
+    if (!layer.type.starts_with("Reduce") || axes == layer.attributes.end()) continue;
+    const auto* list = std::get_if<std::vector<int64_t>>(&axes->second);
+    require(list != nullptr && !layer.outputs.empty(), "{} has no list of axes", describe(layer));
+    network.weights[layer.inputs.emplace_back(layer.outputs[0] + "#axes")] = make_vector(*list);
+    layer.attributes.erase(axes);
+  }
+  return network;
 }
 
 }  // namespace
 
-std::string write_onnx(const Network& network, const std::map<std::string, std::string>& metadata) {
+std::string write_onnx(const Network& given, const std::map<std::string, std::string>& metadata) {
+  const Network network = at_valid_opset(given);
   onnx::ModelProto proto;
-  proto.set_ir_version(8);  // Later versions add only types and fields that a Network lacks.
+  // The oldest that has the opset: later ones add only types and fields that a Network lacks.
+  proto.set_ir_version(network.opset <= 18 ? 8 : network.opset <= 20 ? 9 : 10);
   proto.set_producer_name("besra");
   Domains domains{""};
   write_graph(network, *proto.mutable_graph(), domains);

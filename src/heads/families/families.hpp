@@ -4,6 +4,7 @@
 
 namespace besra::heads {
 
+std::optional<Reading> read_besra_export(Subject& subject);
 std::optional<Reading> read_darknet(Subject& subject);
 std::optional<Reading> read_ssd(Subject& subject);
 std::optional<Reading> read_detr(Subject& subject);

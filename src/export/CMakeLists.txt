@@ -1,0 +1,1 @@
+besra_library(export PUBLIC besra_formats PRIVATE besra_heads besra_lower besra_passes besra_reference)

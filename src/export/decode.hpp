@@ -1,0 +1,27 @@
+#pragma once
+
+#include "detect/detection_graph.hpp"
+#include "export/term.hpp"
+
+namespace besra {
+
+/// All the candidates of one image, in the shapes of detect/exported_values.hpp.
+struct Decoded {
+  int64_t count = 0;
+  int classes = 0;
+  Term boxes;
+  Term scores;
+  // These exist if the head has them.
+  Term angles;
+  Term keypoints;
+  int keypoint_count = 0;
+  Term mask_weights;
+  int mask_channels = 0;
+  Term prototypes;
+  Size prototype_size;
+};
+
+/// The arithmetic of detect/candidate.hpp in ONNX's operators, on the graph's written `outputs`.
+Decoded write_decoding(Writer& writer, const DetectionGraph& source, const Names& outputs);
+
+}  // namespace besra

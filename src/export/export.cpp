@@ -1,0 +1,78 @@
+#include "export/export.hpp"
+
+#include "core/log.hpp"
+#include "export/detector.hpp"
+#include "formats/onnx/description.hpp"
+#include "formats/onnx/onnx.hpp"
+#include "heads/heads.hpp"
+#include "lower/lower.hpp"
+#include "network/order.hpp"
+
+namespace besra {
+namespace {
+
+std::vector<TensorType> output_types(const Network& network, const std::vector<Shape>& inputs) {
+  const Lowered lowered = lower(network, inputs);
+  std::vector<TensorType> types = lowered.graph.types(lowered.graph.outputs());
+  if (!lowered.tail) return types;
+  std::vector<Tensor> zeros;
+  for (const TensorType& type : std::exchange(types, {}))
+    zeros.emplace_back(type.dtype, type.shape);
+  for (const Tensor& result : interpret(*lowered.tail, zeros))
+    types.push_back({result.dtype(), Shape(result.rank(), -1)});
+  return types;
+}
+
+/// ONNX wants at least the rank of each output, which not every format states.
+void state_output_shapes(Model& model) {
+  Network& network = model.network;
+  if (std::ranges::count(network.outputs, Shape{}, &TensorInfo::shape) == 0) return;
+  const bool is_fixed = std::ranges::all_of(network.inputs, [](const TensorInfo& input) {
+    return std::ranges::count(input.shape, -1) == 0;
+  });
+  constexpr int kAnyExtent = 64;
+  std::vector<Shape> shapes;
+  for (const TensorInfo& input : network.inputs) {
+    std::ranges::replace(shapes.emplace_back(input.shape), -1, kAnyExtent);
+  }
+  if (model.settled) shapes = input_shapes(model, place(*model.preprocess, {640, 640}).input);
+  const std::vector<TensorType> types = output_types(network, shapes);
+  for (std::size_t i = 0; i < types.size(); ++i) {
+    TensorInfo& output = network.outputs[i];
+    if (output.shape.empty()) output.shape = is_fixed ? types[i].shape : Shape(types[i].rank(), -1);
+  }
+}
+
+void warn_of_other_domains(const Network& network) {
+  const auto layer = std::ranges::find_if(network.layers, [](const Layer& candidate) {
+    return !candidate.domain.empty() || candidate.custom || candidate.type.ends_with("_TRT");
+  });
+  if (layer != network.layers.end())
+    warn("{} is not one of ONNX's own operators, so other runtimes may lack it", describe(*layer));
+}
+
+}  // namespace
+
+std::string export_onnx(const OpenedModel& opened, const DetectOptions& defaults,
+                        const ExportOptions& with) {
+  return with_context(opened.name, [&] {
+    Model model = opened.model;
+    check_operators(model.network);
+    const std::string head_problem = settle(model, opened.config.options);
+    const bool adds = with.decoding || with.nms || with.preprocess;
+    require(head_problem.empty() || !adds, ErrorCode::kUnsupported, "{}", head_problem);
+    if (head_problem.empty()) {
+      const InputOptions fixed = opened.image_options(model);
+      if (fixed.crop) warn("the engine's crop is not exported");
+      model.preprocess = overridden(*model.preprocess, fixed.preprocess);
+      model.head.defaults = overridden(model.head.defaults, defaults);
+    }
+    if (adds) model = as_whole_detector(model, with);
+    model.network = without_unused(std::move(model.network));
+    state_output_shapes(model);
+    warn_of_other_domains(model.network);
+    return write_onnx(model.network, model.settled ? with_description(model) : model.metadata);
+  });
+}
+
+}  // namespace besra

@@ -1,0 +1,1 @@
+besra_test(export besra_runtime besra_export)

@@ -1,0 +1,6 @@
+besra_test(runtimes besra_runtime)
+foreach(name onnxruntime openvino)
+  if(TARGET besra_${name}_module)
+    add_dependencies(runtimes_test besra_${name}_module)
+  endif()
+endforeach()
