@@ -63,7 +63,7 @@ Picture write_preprocess(const Term& image, const Preprocess& preprocess) {
   Term x = image.with(w.transpose(w.cast(image.name, DType::kF32), {0, 3, 1, 2}));
   x = x.apply("Resize", {"", "", as_extents(resized, {1, 3})}, resizing(preprocess.interpolation));
   if (preprocess.interpolation == Interpolation::kBicubic) x = x.with(w.clip(x.name, 0, 255));
-  x = in_network_colors(x, preprocess);
+  x = in_network_colors(x.apply("Round"), preprocess);  // Besra, too, resizes to whole levels.
   if (keeps_ratio) {
     const Term pad = per_channel(preprocess.pad);
     const std::string borders = w.concat(

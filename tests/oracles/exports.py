@@ -41,9 +41,17 @@ def bare_runs(path):
     }
 
 
+def upright_hulls(boxes, angles, size):
+    centres, halves = (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes[:, 2:] - boxes[:, :2]) / 2
+    reach = abs(np.cos(angles))[:, None] * halves + abs(np.sin(angles))[:, None] * halves[:, ::-1]
+    return np.hstack([np.clip(centres + sign * reach, 0, size) for sign in (-1, 1)])
+
+
 def detect_bare(run, photo):
     pixels = np.array(ImageOps.exif_transpose(Image.open(photo)).convert("RGB"))
-    count, boxes, scores, class_ids = (output[0] for output in run(pixels[None])[:4])
+    count, boxes, scores, class_ids, *more = (output[0] for output in run(pixels[None]))
+    if more and more[0].ndim == 1:
+        boxes = upright_hulls(boxes, more[0], pixels.shape[1::-1])
     return [(class_ids[i], scores[i], *boxes[i]) for i in range(count)]
 
 

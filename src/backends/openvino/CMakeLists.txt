@@ -12,3 +12,6 @@ besra_library(openvino PUBLIC besra_network PRIVATE openvino::runtime)
 # OpenVINO adds definitions, which the shared precompiled header was not made with.
 set_target_properties(besra_openvino PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
 besra_module(openvino)
+get_target_property(library openvino::runtime LOCATION)
+cmake_path(GET library PARENT_PATH folder)
+set_target_properties(besra_openvino_module PROPERTIES INSTALL_RPATH ${folder})
