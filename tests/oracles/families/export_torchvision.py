@@ -39,7 +39,12 @@ def export_whole(folder: Path, model: Any, heads: Any, batched: bool, dynamic: b
     torch.onnx.export(model, (example,), path, input_names=["images"], dynamic_axes=axes)
     found = model(image)[0]
     expected = cases.detections(found["boxes"], found["scores"], found["labels"])
-    cases.write_case(folder, pixels, "torchvision", expected, ["--multi-label"])
+    for one, mask in zip(expected, found.get("masks", []), strict=False):
+        one["mask"] = cases.run_lengths(mask[0].numpy() > 0.5)
+    for one, points in zip(expected, found.get("keypoints", []), strict=False):
+        one["keypoints"] = points.tolist()
+    flags = ["--multi-label", *(["--backend", "auto"] if hasattr(model, "roi_heads") else [])]
+    cases.write_case(folder, pixels, "torchvision", expected, flags)
 
 
 def retinanet(folder: Path, dynamic: bool = False) -> None:
@@ -72,6 +77,17 @@ def ssdlite(folder: Path) -> None:
     export_whole(folder, model, heads, batched=False, dynamic=False)
 
 
+def r_cnn(folder: Path, kind: Any) -> None:
+    backbone = resnet_fpn_backbone(backbone_name="resnet18", weights=None)
+    limits = {"rpn_post_nms_top_n_test": 50, "box_detections_per_img": 20}
+    model = kind(backbone, CLASSES, min_size=128, max_size=256, **limits)
+    heads = {
+        model.rpn.head.cls_logits: (0.0, 1.0),
+        model.rpn.head.bbox_pred: (0.0, 0.3),
+    }
+    export_whole(folder, model, heads, batched=False, dynamic=False)
+
+
 def classifier(folder: Path) -> None:
     """With trained weights from the Hugging Face hub, and torchvision's recipe for the picture."""
     model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval().requires_grad_(False)
@@ -91,6 +107,9 @@ if __name__ == "__main__":
             "torchvision-fcos": fcos,
             "torchvision-ssd": ssd,
             "torchvision-ssdlite": ssdlite,
+            "torchvision-faster-r-cnn": partial(r_cnn, kind=detection.FasterRCNN),
+            "torchvision-mask-r-cnn": partial(r_cnn, kind=detection.MaskRCNN),
+            "torchvision-keypoint-r-cnn": partial(r_cnn, kind=detection.KeypointRCNN),
             "classifier": classifier,
         }
     )
