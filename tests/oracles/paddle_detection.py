@@ -2,7 +2,8 @@
 
     python paddle_detection.py FOLDER [NAME...]
 
-Needs paddlepaddle 2.6, paddledet 2.6 with its requirements, and pillow. The exports are kept in FOLDER.
+Needs paddlepaddle 2.6, paddledet 2.6 with its requirements, and pillow.
+The exports are kept in FOLDER.
 """
 
 import json
@@ -27,7 +28,7 @@ CONFIGS = {
         "LCPAN": {"out_channels": 32, "use_depthwise": True, "num_features": 4},
         "PicoHeadV2": {"conv_feat": CONV_HEAD, "fpn_stride": [8, 16, 32, 64], "feat_in_chan": 32,
                        "reg_max": 7, "cell_offset": 0.5, "nms": NMS, "assigner": "TaskAlignedAssigner",
-                       "static_assigner": "ATSSAssigner"},
+                       "static_assigner": "ATSSAssigner", "loss_class": "VarifocalLoss"},
     },
     "pp-yoloe": {
         "architecture": "YOLOv3", "depth_mult": 0.33, "width_mult": 0.25,
@@ -56,24 +57,36 @@ label_list: [a, b, c]
 """
 
 
+def seed(layer, inputs):
+    """Heads start at zero, and other layers so small that the image would not matter."""
+    layer.weight.set_value(paddle.randn(layer.weight.shape))
+    if layer.bias is not None:
+        layer.bias.set_value(paddle.zeros_like(layer.bias))
+    layer.weight.set_value(layer.weight * 0.7 / layer.forward(*inputs).std())
+
+
 def export(config, folder, feed):
     import ppdet.modeling  # noqa: F401
     from ppdet.core import workspace
+    from ppdet.engine.export_utils import _prune_input_spec
 
     workspace.merge_config({"num_classes": 3, "eval_size": [SIDE, SIDE], **config})
     paddle.seed(1)
     model = workspace.create(config["architecture"])
-    # Heads start at zero, and other layers so small that the image would not matter.
-    for layer in model.sublayers():
-        if isinstance(layer, paddle.nn.Conv2D) and not layer.weight.stop_gradient:
-            fan_in = np.prod(layer.weight.shape[1:])
-            layer.weight.set_value(paddle.randn(layer.weight.shape) * float(fan_in**-0.5))
-            if layer.bias is not None:
-                layer.bias.set_value(paddle.zeros_like(layer.bias))
     model.eval()
+    for layer in model.sublayers():
+        if hasattr(layer, "convert_to_deploy"):
+            layer.convert_to_deploy()
+    convolutions = [one for one in model.sublayers() if isinstance(one, paddle.nn.Conv2D)]
+    hooks = [c.register_forward_pre_hook(seed) for c in convolutions if not c.weight.stop_gradient]
+    model({key: paddle.to_tensor(value) for key, value in feed.items()})
+    for hook in hooks:
+        hook.remove()
     model.deploy = model.export_post_process = model.export_nms = True
     spec = {k: paddle.static.InputSpec([None, *v.shape[1:]], name=k) for k, v in feed.items()}
-    paddle.jit.save(paddle.jit.to_static(model, input_spec=[spec]), str(folder / "model"))
+    static = paddle.jit.to_static(model, input_spec=[spec], full_graph=True)
+    used = _prune_input_spec([spec], static.forward.main_program, static.forward.outputs)
+    paddle.jit.save(static, str(folder / "model"), input_spec=used)
     (folder / "infer_cfg.yml").write_text(INFER_CONFIG)
 
 

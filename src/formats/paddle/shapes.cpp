@@ -20,15 +20,29 @@ std::string constant(C c, const Tensor& values) {
   return c.w.weight(values.to(is_float(dtype) ? DType::kF32 : dtype));
 }
 
-Names fill(C c) {
+std::string filling(C c) {
   const std::string_view text = c.op.text("str_value");
   constexpr double kAny = std::numeric_limits<double>::infinity();
   const double number = text.empty() ? c.op.real("value") : parse_number(text, -kAny, kAny);
-  const std::string value = c.has("ValueTensor") ? c.w.reshape(c.in("ValueTensor"), {})
-                                                 : constant(c, make_scalar(number));
+  return c.has("ValueTensor") ? c.w.reshape(c.in("ValueTensor"), {})
+                              : constant(c, make_scalar(number));
+}
+
+Names fill(C c) {
   const std::string shape =
       c.has("X") ? c.w.add("Shape", {c.in()}) : c.list("ShapeTensor", "ShapeTensorList", "shape");
-  return {c.w.add("Expand", {value, shape})};
+  return {c.w.add("Expand", {filling(c), shape})};
+}
+
+/// One extent of the shape is taken from the input.
+Names fill_like_batch(C c) {
+  Writer& w = c.w;
+  const std::string shape = w.ints(c.op.integers("shape"));
+  const int64_t from = c.op.integer("input_dim_idx");
+  const int64_t to = c.op.integer("output_dim_idx");
+  const Names extents{w.slice(shape, 0, 0, to), w.extents(c.in("Input"), from, from + 1),
+                      w.slice(shape, 0, to + 1, Writer::kEnd)};
+  return {w.add("Expand", {filling(c), w.concat(extents, 0)})};
 }
 
 Names assign_value(C c) {
@@ -128,6 +142,7 @@ std::span<const OperatorKind> shape_operators() {
       {"expand_v2", expand},
       {"fill_any_like", fill},
       {"fill_constant", fill},
+      {"fill_constant_batch_size_like", fill_like_batch},
       {"flatten_contiguous_range", flatten},
       {"gather",
        [](C c) { return Names{c.w.gather(c.in(), c.w.reshape(c.in("Index"), {-1}), axis_of(c))}; }},
