@@ -12,10 +12,10 @@ add_library(besra_headers OBJECT ${PROJECT_BINARY_DIR}/empty.cpp)
 target_link_libraries(besra_headers PUBLIC fmt::fmt)
 target_precompile_headers(besra_headers PRIVATE ${BESRA_COMMON_HEADERS})
 
-# besra_library(NAME [RECURSE] [PUBLIC lib...] [PRIVATE lib...])
+# besra_library(NAME [RECURSE] [SIMD] [PUBLIC lib...] [PRIVATE lib...])
 # Makes the static library besra_NAME from the current folder's .cpp files.
 function(besra_library name)
-  cmake_parse_arguments(ARG "RECURSE" "" "PUBLIC;PRIVATE" ${ARGN})
+  cmake_parse_arguments(ARG "RECURSE;SIMD" "" "PUBLIC;PRIVATE" ${ARGN})
   if(ARG_RECURSE)
     file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
   else()
@@ -25,7 +25,10 @@ function(besra_library name)
   target_include_directories(besra_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include
                                                   ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(besra_${name} PUBLIC fmt::fmt ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
-  target_precompile_headers(besra_${name} REUSE_FROM besra_headers)
+  # After a precompiled header, GCC 12 takes the intrinsics' optimised forms even at -O0, and fails.
+  if(NOT (ARG_SIMD AND CMAKE_BUILD_TYPE STREQUAL Debug))
+    target_precompile_headers(besra_${name} REUSE_FROM besra_headers)
+  endif()
 endfunction()
 
 # besra_module(NAME)

@@ -6,7 +6,7 @@ find_file(BESRA_FONT DejaVuSans.ttf REQUIRED NO_CMAKE_FIND_ROOT_PATH
           PATH_SUFFIXES truetype/dejavu dejavu dejavu-sans-fonts TTF
           DOC "The TrueType font of labels, which is built into the library")
 
-besra_library(image PUBLIC besra_core PRIVATE PkgConfig::codecs)
+besra_library(image SIMD PUBLIC besra_core PRIVATE PkgConfig::codecs)
 target_include_directories(besra_image SYSTEM PRIVATE ${image_headers_INCLUDE_DIRS})
 set_source_files_properties(font.cpp PROPERTIES COMPILE_DEFINITIONS BESRA_FONT="${BESRA_FONT}"
                                                 OBJECT_DEPENDS ${BESRA_FONT})

@@ -1,5 +1,7 @@
 #include "besra/image.hpp"
 
+#include <algorithm>
+
 #include <string_view>
 
 #include "core/error.hpp"

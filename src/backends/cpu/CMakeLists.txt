@@ -1,4 +1,4 @@
-besra_library(cpu RECURSE PUBLIC besra_plan PRIVATE besra_passes besra_reference)
+besra_library(cpu SIMD RECURSE PUBLIC besra_plan PRIVATE besra_passes besra_reference)
 
 # Packed weights in an engine file are good only for the code that packed them.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.hpp)
