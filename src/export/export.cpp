@@ -66,6 +66,8 @@ std::string export_onnx(const OpenedModel& opened, const DetectOptions& defaults
       if (fixed.crop) warn("the engine's crop is not exported");
       model.preprocess = overridden(*model.preprocess, fixed.preprocess);
       model.head.defaults = overridden(model.head.defaults, defaults);
+    } else {
+      warn("the export has no pre-processing, head or thresholds: {}", head_problem);
     }
     if (adds) model = as_whole_detector(model, with);
     model.network = without_unused(std::move(model.network));

@@ -72,7 +72,9 @@ Reading recognize(Subject& subject, Head& head) {
 std::optional<Size> known_size(const Model& model, const ImageInput& image,
                                const PreprocessOptions& user) {
   std::optional<Size> size = user.size ? user.size : model.stated_preprocess.size;
-  const Size fixed = image.size;
+  // An export may take any size, but resizes it to the one that its boxes are measured in.
+  const bool is_export = model.head.family == "besra" && model.preprocess;
+  const Size fixed = is_export ? model.preprocess->size : image.size;
   if (user.size) {
     require((fixed.width == 0 || fixed.width == size->width) &&
                 (fixed.height == 0 || fixed.height == size->height),

@@ -95,7 +95,7 @@ std::string find_obstacle(const Model& model, const Options& options) {
     const std::optional<Network> tail = shapes ? lower(model.network, *shapes).tail : std::nullopt;
     if (!tail) return {};
     const auto heavy = std::ranges::find_if(tail->layers, [](const Layer& layer) {
-      return layer.type == "Conv" || layer.type == "Gemm";
+      return layer.type.starts_with("Conv") || layer.type == "Gemm";
     });
     if (heavy == tail->layers.end()) return {};
     return fmt::format("{}: its shape depends on data", describe(*heavy));

@@ -92,6 +92,11 @@ TEST_F(Export, BuildsTheThresholdsIn) {
   }
 }
 
+TEST_F(Export, KeepsItsSizeThoughItsInputTakesAny) {
+  const Options larger{.preprocess = {.size = Size{192, 128}}};
+  EXPECT_THAT([&] { Detector(exported(kWhole), larger); }, test::fails_with("fixed at 96x64"));
+}
+
 TEST_F(Export, NamesItsOutputs) {
   const auto names = [&](const ExportOptions& with) {
     const Session session(exported(with));

@@ -48,6 +48,25 @@ TEST(TensorFlow, BlocksAroundAConvolutionDilateIt) {
                         floats({1, 1, 4, 1}, {20, 31, 42, 3})));
 }
 
+TEST(TensorFlow, ADilatedConvolutionPadsMoreAtTheEnd) {
+  const std::string graph =
+      input({1, 1, 4, 1}) + constant("w", "DT_FLOAT", {1, 2, 1, 1}, "float_val: [1, 10]") +
+      node("y", "Conv2D", {"x", "w"},
+           attribute("padding", "s: 'SAME'") + attribute("dilations", "list { i: [1, 1, 3, 1] }"));
+  EXPECT_TRUE(all_close(run(in_memory(graph), {floats({1, 1, 4, 1}, {1, 2, 3, 4})})[0],
+                        floats({1, 1, 4, 1}, {30, 41, 2, 3})));
+}
+
+TEST(TensorFlow, ATransposeWithoutAnOrderReversesTheAxes) {
+  const std::string graph = input({2, 2}) + integers("zero", {}, {0}) + integers("one", {}, {1}) +
+                            node("rank", "Rank", {"x"}) + node("last", "Sub", {"rank", "one"}) +
+                            node("axes", "Range", {"zero", "rank", "one"}) +
+                            node("order", "Sub", {"last", "axes"}) +
+                            node("y", "Transpose", {"x", "order"});
+  EXPECT_TRUE(all_close(run(in_memory(graph), {floats({2, 2}, {1, 2, 3, 4})})[0],
+                        floats({2, 2}, {1, 3, 2, 4})));
+}
+
 TEST(TensorFlow, EightBitWeightsStartAtAWholeStep) {
   const std::string graph =
       input({2}) + constant("codes", "DT_QUINT8", {2}, R"(tensor_content: "\000\xff")") +

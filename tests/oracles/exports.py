@@ -2,8 +2,8 @@
 
     python exports.py PHOTO_FOLDER MODEL...
 
-Needs onnx, onnxruntime, openvino and pillow, and a Besra that was built with both runtimes. Each file
-must pass ONNX's checker. One with pre-processing and NMS inside also runs in the bare runtimes.
+Needs onnx, onnxruntime, openvino and pillow, and a Besra that was built with both runtimes.
+Each file must pass ONNX's checker. One with pre-processing and NMS also runs in the bare runtimes.
 """
 
 import json

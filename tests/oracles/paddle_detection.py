@@ -27,8 +27,8 @@ CONFIGS = {
         "LCNet": {"scale": 0.25, "feature_maps": [3, 4, 5]},
         "LCPAN": {"out_channels": 32, "use_depthwise": True, "num_features": 4},
         "PicoHeadV2": {"conv_feat": CONV_HEAD, "fpn_stride": [8, 16, 32, 64], "feat_in_chan": 32,
-                       "reg_max": 7, "cell_offset": 0.5, "nms": NMS, "assigner": "TaskAlignedAssigner",
-                       "static_assigner": "ATSSAssigner", "loss_class": "VarifocalLoss"},
+                       "reg_max": 7, "cell_offset": 0.5, "nms": NMS, "loss_class": "VarifocalLoss",
+                       "assigner": "TaskAlignedAssigner", "static_assigner": "ATSSAssigner"},
     },
     "pp-yoloe": {
         "architecture": "YOLOv3", "depth_mult": 0.33, "width_mult": 0.25,
@@ -110,10 +110,25 @@ def check(name, folder):
     compare(f"{name} run", actual, expected)
 
     Image.fromarray(small.repeat(2, 0).repeat(4, 1)).save(folder / "image.png")
-    command = [BESRA, "detect", model, folder / "image.png", "--format", "jsonl", "--multi-label", "--max-detections", "30"]
+    command = [
+        BESRA,
+        "detect",
+        model,
+        folder / "image.png",
+        "--format",
+        "jsonl",
+        "--multi-label",
+        "--max-detections",
+        "30",
+    ]
     found = json.loads(subprocess.check_output(command))["detections"]
     expected[:, 2:] = expected[:, 2:].clip(0, [4 * SIDE, 2 * SIDE] * 2)
-    compare(f"{name} detect", np.array([[d["class_id"], d["score"], *d["box"]] for d in found]), expected, 1e-3)
+    compare(
+        f"{name} detect",
+        np.array([[d["class_id"], d["score"], *d["box"]] for d in found]),
+        expected,
+        1e-3,
+    )
 
 
 if __name__ == "__main__":
@@ -121,4 +136,9 @@ if __name__ == "__main__":
         check(sys.argv[2], Path(sys.argv[1], sys.argv[2]))
         finish()
     # PaddleDetection's configuration is global, so each model gets a process of its own.
-    sys.exit(max(subprocess.call([sys.executable, *sys.argv[:2], name]) for name in sys.argv[2:] or CONFIGS))
+    sys.exit(
+        max(
+            subprocess.call([sys.executable, *sys.argv[:2], name])
+            for name in sys.argv[2:] or CONFIGS
+        )
+    )

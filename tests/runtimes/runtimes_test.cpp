@@ -68,6 +68,17 @@ TEST_P(OtherRuntimes, NameTheDevicesThatTheyHave) {
   EXPECT_THAT([&] { Session(model, {.backend = GetParam() + ":abacus"}); }, fails_with("'abacus'"));
 }
 
+TEST_P(OtherRuntimes, TakeOptionsWithOrWithoutADevice) {
+  const fs::path model = write_layer("Neg", {1}, {1});
+  const std::string option =
+      GetParam() == "openvino" ? ",NUM_STREAMS=1" : ",session.intra_op.allow_spinning=0";
+  for (const char* device : {"", ":CPU"}) {
+    const std::string config =
+        fmt::format("model: m.onnx\nbackend: '{}{}{}'\n", GetParam(), device, option);
+    EXPECT_NO_THROW(Session(folder_.write("m.yaml", config)));
+  }
+}
+
 TEST_P(OtherRuntimes, SayWhatTheyCannotRun) {
   const fs::path model = write_layer("Levitate", {1}, {1});
   EXPECT_THAT([&] { Session(model, options_); }, fails_with("Levitate"));

@@ -52,6 +52,7 @@ std::vector<std::string> providers() {
   library();
   std::vector<std::string> names = Ort::GetAvailableProviders();
   for (std::string& name : names) name = name.substr(0, name.find(kProviderSuffix));
+  std::erase(names, "Azure");  // It calls a service, and runs no network.
   return names;
 }
 

@@ -50,7 +50,7 @@ std::string find_device(const std::string& given) {
   const std::string wanted = lowercase(given.empty() ? "cpu" : given);
   if (wanted == "cpu") return "CPU";  // Asking for the others loads all their drivers.
   for (const char* composite : {"auto", "hetero", "batch"}) {
-    if (wanted.starts_with(composite)) return wanted == composite ? "AUTO" : given;
+    if (wanted.starts_with(composite)) return wanted == "auto" ? "AUTO" : given;
   }
   const std::vector<std::string> names = devices();
   for (const std::string& name : names) {

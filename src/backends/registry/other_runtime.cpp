@@ -12,7 +12,7 @@ namespace {
 constexpr ErrorCode kWrong = ErrorCode::kInvalidArgument;
 
 std::string runtime_name(std::string_view backend) {
-  return lowercase(trim(backend.substr(0, backend.find(':'))));
+  return lowercase(trim(backend.substr(0, backend.find_first_of(":,"))));
 }
 
 const RuntimeModule& load(std::string_view name) {
@@ -27,10 +27,10 @@ const RuntimeModule& load(std::string_view name) {
 /// Reads "NAME:DEVICE,KEY=VALUE,...". OpenVINO's own device names may hold commas and colons.
 RuntimeTarget parse_target(std::string_view backend) {
   RuntimeTarget target;
-  const std::size_t colon = backend.find(':');
-  if (colon == std::string_view::npos) return target;
+  const std::size_t end = backend.find_first_of(":,");
+  if (end == std::string_view::npos) return target;
   std::vector<std::string_view> device;
-  for (const std::string_view part : split(backend.substr(colon + 1), ',')) {
+  for (const std::string_view part : split(backend.substr(end + 1), ',')) {
     if (const std::size_t equals = part.find('='); equals != std::string_view::npos) {
       target.options[std::string(trim(part.substr(0, equals)))] = trim(part.substr(equals + 1));
     } else {
@@ -52,6 +52,8 @@ OtherRuntime::OtherRuntime(const Options& options) : target_(parse_target(option
   if (const std::optional<int> gpu = parse_device(options.device)) {
     require(name == kOnnxRuntime, kWrong,
             "OpenVINO names its own devices: give --backend openvino:GPU, and no --device");
+    require(lowercase(target_.device) != "cpu", kWrong,
+            "the provider is the CPU, so --device cuda does not apply");
     if (target_.device.empty()) target_.device = "cuda";
     target_.options.try_emplace("device_id", std::to_string(*gpu));
   }

@@ -48,8 +48,8 @@ std::unique_ptr<Backend> make_backend(const Options& options) {
   require(options.backend.empty() || options.backend == kAutomaticBackend || wants_reference,
           kWrong,
           "there is no back end '{}': leave it out for the device's own, or give {}, {} or {}",
-          printable(options.backend), kAutomaticBackend, fmt::to_string(fmt::join(kOtherRuntimes, ", ")),
-          kReferenceBackend);
+          printable(options.backend), kAutomaticBackend,
+          fmt::to_string(fmt::join(kOtherRuntimes, ", ")), kReferenceBackend);
   if (gpu) {
     require(!wants_reference, kWrong, "the reference back end runs only on the CPU");
     return cuda_module().make_backend(options, *gpu);

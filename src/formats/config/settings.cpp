@@ -45,6 +45,14 @@ Field head_name(std::string& target) {
   return field_of(target, {}, "NAME", trim, [](const std::string& text) { return text; });
 }
 
+/// Case matters in what follows the name, which goes to another runtime.
+Field backend_name(std::string& target) {
+  const auto parse = [](std::string_view text) {
+    return text.find_first_of(":,") == text.npos ? lowercase(text) : std::string(text);
+  };
+  return field_of(target, {}, "NAME", parse, [](const std::string& text) { return text; });
+}
+
 Field path(fs::path& target) {
   return {"FILE", [&target](std::string_view text) { target = text; },
           [&target] { return target.string(); }, true};
@@ -181,7 +189,7 @@ std::vector<Setting> settings_of(Options& options, DetectOptions& detect) {
        "Reports every class of a box that passes"},
 
       {kDevice, "device", word(options.device, "cpu|cuda[:N]"), "Default: cpu"},
-      {kDevice, "backend", word(options.backend, "NAME"),
+      {kDevice, "backend", backend_name(options.backend),
        "auto, onnxruntime[:PROVIDER], openvino[:DEVICE], or reference for the plain kernels"},
       {kDevice, "precision",
        choice<Precision>(options.precision, {"fp32", "fp16", "bf16", "int8"}, 1),

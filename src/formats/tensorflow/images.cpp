@@ -109,6 +109,15 @@ std::string Translator::convolve(Op op, const std::string& filter, const std::st
   Attributes attributes = window_of(op);
   attributes["group"] = groups;
   Ints dilations = spatial(op, "dilations");
+  std::string x = op[0];
+  // ONNX Runtime refuses automatic padding with dilations.
+  if (dilations != Ints{1, 1} && spatial(op, "strides") == Ints{1, 1} &&
+      attributes.erase("auto_pad") > 0) {
+    const std::string gaps = w.add("Sub", {w.extents(filter, 2, 4), w.integer(1)});
+    const std::string total = w.unsqueeze(w.add("Mul", {gaps, w.ints(dilations)}), {1});
+    const std::string halves = w.add("Div", {w.add("Add", {total, w.ints({0, 1})}), w.integer(2)});
+    x = pad_image(*this, x, halves, 1);
+  }
   if (const auto block = blocks.find(op[0]); block != blocks.end()) {
     require(op.text("padding") == "VALID" && spatial(op, "strides") == Ints{1, 1} &&
                 dilations == Ints{1, 1},
@@ -116,7 +125,7 @@ std::string Translator::convolve(Op op, const std::string& filter, const std::st
     dilations = block->second;
   }
   attributes["dilations"] = dilations;
-  std::string y = on_planes(w, "Conv", {op[0], filter, bias}, std::move(attributes));
+  std::string y = on_planes(w, "Conv", {x, filter, bias}, std::move(attributes));
   follow(y, op[0]);
   return y;
 }

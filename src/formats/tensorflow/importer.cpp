@@ -22,6 +22,17 @@ void check_frozen(const Node& node) {
           "Besra lacks loops, but for those around the Object Detection API's SSD models");
 }
 
+/// Without an order, TensorFlow 1's transpose() computes the reversed one: rank - 1 - range(rank).
+bool is_reversed_order(const GraphDef& graph, const Edge& edge) {
+  const auto is = [&](const Edge& value, std::string_view type, std::size_t inputs) {
+    return graph.at(value.node).type == type && graph.at(value.node).inputs.size() == inputs;
+  };
+  if (!is(edge, "Sub", 2)) return false;
+  const auto& terms = graph.at(edge.node).inputs;
+  return is(terms[0], "Sub", 2) && is(graph.at(terms[0].node).inputs[0], "Rank", 1) &&
+         is(terms[1], "Range", 3);
+}
+
 }  // namespace
 
 const std::string& Importer::result(const Edge& edge) const {
@@ -80,6 +91,10 @@ Names Importer::write(const Node& node) {
   if (node.type == "Switch") {
     const bool taken = translator_.constant_ints(operation[1]) != Ints{0};
     return {taken ? "" : operation[0], taken ? operation[0] : ""};
+  }
+  if (node.type == "Transpose" && node.inputs.size() == 2 &&
+      is_reversed_order(graph_, node.inputs[1])) {
+    return {writer.add("Transpose", {operation[0]})};
   }
   y_first_ |= operation.flag("loc_pred_transposed");
   if (node.type == "DetectionOutput" && y_first_) operation.attributes["loc_pred_transposed"] = 1;

@@ -14,7 +14,10 @@ namespace {
 // Slots, from TFLite's schema and from that of its metadata.
 enum { kModelBuffers = 4, kModelMetadata = 6 };
 enum { kEntryName, kEntryBuffer };
-enum { kSubgraphMetadata = 3, kInputMetadata = 2, kProcessUnits = 4 };
+enum { kSubgraphMetadata = 3, kInputMetadata = 2, kOutputMetadata = 3 };
+enum { kProcessUnits = 4, kAssociatedFiles = 6 };
+enum { kFileName = 0, kFileType = 2 };
+enum { kAxisLabels = 2, kValueLabels, kScoreCalibration };
 enum { kUnitType, kUnitOptions };
 enum { kMean, kDeviation };
 constexpr int kNormalization = 1;
@@ -39,6 +42,22 @@ void adopt_normalization(Model& model, const FlatTable& metadata) {
   }
 }
 
+/// The name of the packed file that the metadata gives for the labels, or none.
+std::string find_labels(const FlatTable& metadata) {
+  std::string name;
+  for (const FlatTable& subgraph : metadata.tables(kSubgraphMetadata)) {
+    for (const FlatTable& output : subgraph.tables(kOutputMetadata)) {
+      for (const FlatTable& file : output.tables(kAssociatedFiles)) {
+        const auto type = file.scalar<std::uint8_t>(kFileType);
+        if (name.empty() && (type == kAxisLabels || type == kValueLabels))
+          name = file.bytes(kFileName);
+        if (type == kScoreCalibration) warn("the metadata's calibration of scores is not applied");
+      }
+    }
+  }
+  return name;
+}
+
 /// Ultralytics packs JSON or a Python dictionary. YAML's flow style covers both.
 void adopt_settings(Model& model, const std::string& text) {
   for (const auto& entry : YAML::Load(text)) {
@@ -50,18 +69,20 @@ void adopt_settings(Model& model, const std::string& text) {
 }  // namespace
 
 void adopt_metadata(Model& model, const FlatTable& root, std::string_view file) {
+  std::string labels;
   for (const FlatTable& entry : root.tables(kModelMetadata)) {
     if (entry.bytes(kEntryName) != "TFLITE_METADATA") continue;
     const auto buffer = entry.scalar<std::uint32_t>(kEntryBuffer);
     const std::string aligned(buffer_of(root.tables(kModelBuffers), buffer, file));
     adopt_normalization(model, FlatTable::root(aligned));
+    labels = find_labels(FlatTable::root(aligned));
     break;
   }
   for (const auto& [name, content] : packed_files(file)) {
     try {
       if (trim(content).starts_with('{')) {
         adopt_settings(model, content);
-      } else if (model.label_files.empty()) {
+      } else if (model.label_files.empty() && (labels.empty() || name == labels)) {
         model.label_files = {
             parse_label_file("the packed " + printable(name), {bytes_of(content)})};
       }
