@@ -26,7 +26,7 @@ void for_each_item(const Json& file, const char* list, const Read& read) {
 bool has(const Json& item, const char* key) { return item.contains(key) && !item[key].is_null(); }
 
 template <class T>
-T value_or(const Json& item, const char* key, T fallback) {
+T value_or(const Json& item, const char* key, const T& fallback) {
   return has(item, key) ? with_context(key, [&] { return item[key].get<T>(); }) : fallback;
 }
 

@@ -1,5 +1,7 @@
 #include "export/decode.hpp"
 
+#include <numeric>
+
 #include "detect/exported_values.hpp"
 
 namespace besra {

@@ -44,7 +44,7 @@ void map_to_source(Decoded& decoded, const Picture& picture) {
   }
 }
 
-void output(const Term& value, std::string name, Shape shape, DType dtype = DType::kF32) {
+void output(const Term& value, std::string name, const Shape& shape, DType dtype = DType::kF32) {
   value.writer->output(value.reshape(shape).name, {std::move(name), dtype, shape});
 }
 

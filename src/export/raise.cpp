@@ -1,5 +1,7 @@
 #include "export/raise.hpp"
 
+#include <numeric>
+
 #include "export/raise_functions.hpp"
 #include "export/term.hpp"
 #include "reference/reference.hpp"

@@ -1,5 +1,7 @@
 #include "export/select.hpp"
 
+#include <numeric>
+
 #include "core/log.hpp"
 #include "detect/stages.hpp"
 

@@ -113,6 +113,7 @@ TEST_F(Managing, EveryTaskEndsOnceWhateverEightThreadsAndTheListenerDo) {
       if (choice % 5 == 0) manager.cancel(stamp);
     };
     std::vector<std::jthread> threads;
+    threads.reserve(kThreads);
     for (int i = 0; i < kThreads; ++i) {
       threads.emplace_back([&, i] {
         std::mt19937 random(i);
@@ -134,6 +135,7 @@ TEST_F(Managing, ThreadsOnOneDetectorAndOnClonesGetTheirOwnResults) {
   std::optional<Detector> parent(std::in_place, model_);
   const Detector shared = parent->clone();
   std::vector<std::jthread> threads;
+  threads.reserve(kThreads);
   for (int i = 0; i < kThreads; ++i) {
     threads.emplace_back([&, i, own = parent->clone()] {
       for (int step = 0; step < 40; ++step)

@@ -69,7 +69,7 @@ TEST_P(OtherRuntimes, NameTheDevicesThatTheyHave) {
 }
 
 TEST_P(OtherRuntimes, TakeOptionsWithOrWithoutADevice) {
-  const fs::path model = write_layer("Neg", {1}, {1});
+  write_layer("Neg", {1}, {1});
   const std::string option =
       GetParam() == "openvino" ? ",NUM_STREAMS=1" : ",session.intra_op.allow_spinning=0";
   for (const char* device : {"", ":CPU"}) {
