@@ -7,7 +7,7 @@ target_include_directories(besra PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/
 set_target_properties(besra PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
 # Nothing in the library calls the public functions, so the linker would leave them out.
-foreach(folder core image runtime manager c_api)
+foreach(folder core image track video runtime manager c_api)
   target_link_libraries(besra PRIVATE $<TARGET_OBJECTS:besra_${folder}>)
 endforeach()
 target_link_libraries(besra PRIVATE besra_c_api)

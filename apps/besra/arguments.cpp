@@ -32,6 +32,8 @@ void add_format(CLI::App& command, Arguments& arguments,
 const char* title_of(Setting::Group group) {
   if (group == kPreprocess) return "Pre-processing (each defaults to the model's own)";
   if (group == kDevice) return "Where to run";
+  if (group == kTiling) return "Large images";
+  if (group == kVideo) return "Video";
   return group == kModel ? "Options" : "Post-processing (each defaults to the model's own)";
 }
 
@@ -47,20 +49,32 @@ std::function<void(const std::string&)> as_flag_reader(
   };
 }
 
+CLI::Option* add_setting(CLI::App& command, const Setting& setting) {
+  const std::string flag = "--" + setting.name;
+  const auto read = as_flag_reader(flag, setting.field.read);
+  CLI::Option* option =
+      setting.field.form.empty()
+          ? command.add_flag_function(
+                flag, [read](std::int64_t on) { read(on > 0 ? "true" : "false"); }, setting.help)
+          : command.add_option_function<std::string>(flag, read, setting.help);
+  return option->type_name(setting.field.form)->group(title_of(setting.group));
+}
+
 /// The flags that a config file can stand in for.
 void add_settings(CLI::App& command, Arguments& arguments,
                   std::initializer_list<Setting::Group> groups) {
   for (const Setting& setting : settings_of(arguments.options, arguments.selection)) {
-    if (std::ranges::count(groups, setting.group) == 0) continue;
-    const std::string flag = "--" + setting.name;
-    const auto read = as_flag_reader(flag, setting.field.read);
-    CLI::Option* option =
-        setting.field.form.empty()
-            ? command.add_flag_function(
-                  flag, [read](std::int64_t on) { read(on > 0 ? "true" : "false"); }, setting.help)
-            : command.add_option_function<std::string>(flag, read, setting.help);
-    option->type_name(setting.field.form)->group(title_of(setting.group));
+    if (std::ranges::count(groups, setting.group) > 0) add_setting(command, setting);
   }
+}
+
+void add_video(CLI::App& command, Arguments& arguments) {
+  CLI::Option* track = command.add_flag("--track", arguments.track, "Gives each object an id")
+                           ->group(title_of(kVideo));
+  for (const Setting& setting : settings_of(arguments.tracker))
+    add_setting(command, setting)->needs(track);
+  for (const Setting& setting : settings_of(arguments.video)) add_setting(command, setting);
+  command.get_option("--input-option")->trigger_on_parse();  // So that it may be repeated.
 }
 
 CLI::Option* add_key_file(CLI::App& command, Arguments& arguments, const std::string& help) {
@@ -70,6 +84,14 @@ CLI::Option* add_key_file(CLI::App& command, Arguments& arguments, const std::st
   return command.add_option_function<std::string>("--key-file", read, help)->type_name("FILE");
 }
 
+void add_model_flags(CLI::App& command, Arguments& arguments) {
+  add_settings(command, arguments, {kModel});
+  add_key_file(command, arguments, "The key to encrypted files");
+  command.add_option("--plugin", arguments.options.plugins, "A library of operators or heads")
+      ->type_name("FILE")
+      ->allow_extra_args(false);
+}
+
 CLI::App& add_command(CLI::App& app, Arguments& arguments, const std::string& name,
                       ExitStatus (*function)(const Arguments&), const std::string& help) {
   CLI::App& command = *app.add_subcommand(name, help);
@@ -77,17 +99,14 @@ CLI::App& add_command(CLI::App& app, Arguments& arguments, const std::string& na
   command.add_option("MODEL", arguments.model, "A model, engine or config file, or hf:OWNER/NAME")
       ->required()
       ->type_name("");
-  add_settings(command, arguments, {kModel});
-  add_key_file(command, arguments, "The key to encrypted files");
-  command.add_option("--plugin", arguments.options.plugins, "A library of operators or heads")
-      ->type_name("FILE")
-      ->allow_extra_args(false);
+  add_model_flags(command, arguments);
   return command;
 }
 
 void add_detect(CLI::App& app, Arguments& arguments) {
-  CLI::App& command = add_command(app, arguments, "detect", detect, "Finds objects in images");
-  command.add_option("INPUT", arguments.inputs, "Images, or folders of them")
+  CLI::App& command =
+      add_command(app, arguments, "detect", detect, "Finds objects in images and videos");
+  command.add_option("INPUT", arguments.inputs, "Images, folders of them, videos, URLs or cameras")
       ->required()
       ->type_name("");
   add_format(command, arguments,
@@ -95,12 +114,55 @@ void add_detect(CLI::App& app, Arguments& arguments) {
               {"jsonl", Format::kJsonLines},
               {"coco", Format::kCoco},
               {"yolo", Format::kYolo}});
-  command.add_option("--draw", arguments.draw_folder, "Writes each image here, with its boxes")
+  command.add_option("--draw", arguments.draw_folder, "Writes each input here, with its boxes")
       ->type_name("DIR");
   command
       .add_option("--output-dir", arguments.output_folder, "With --format yolo: a .txt an image")
       ->type_name("DIR");
-  add_settings(command, arguments, {kDevice, kPreprocess, kHead, kSelection});
+  add_video(command, arguments);
+  add_settings(command, arguments, {kDevice, kPreprocess, kHead, kSelection, kTiling});
+}
+
+void add_serve(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = *app.add_subcommand("serve", "Serves models over HTTP");
+  command.callback([&arguments] { arguments.command = serve_models; });
+  command.add_option("MODEL", arguments.inputs, "Each is named by its file's stem")
+      ->required()
+      ->type_name("");
+  ServerArguments& server = arguments.server;
+  const auto add_number = [&](const std::string& flag, int least, int most, const auto& set,
+                              const std::string& help) {
+    const auto read = [=](const std::string& text) { set(parse_number(text, least, most)); };
+    command.add_option_function<std::string>(flag, as_flag_reader(flag, read), help)
+        ->type_name("N");
+  };
+  command.add_option("--host", server.host, "Default: 127.0.0.1")->type_name("ADDRESS");
+  add_number(
+      "--port", 0, 65535, [&server](int n) { server.port = n; },
+      "Default: 8000; 0 for any free one");
+  const auto token_file = [&server](const std::string& text) {
+    server.token_file = parse_key_file(text);
+  };
+  command
+      .add_option_function<std::string>("--token-file", as_flag_reader("--token-file", token_file),
+                                        "Holds the bearer token that requests must show")
+      ->type_name("FILE");
+  add_number(
+      "--body-limit-mib", 1, 4096, [&server](std::size_t n) { server.body_limit = n << 20; },
+      "Default: 64");
+  add_number(
+      "--queue-limit", 1, 2000, [&server](int n) { server.queue_limit = n; },
+      "Requests that are accepted and not yet answered. Default: 64");
+  add_number(
+      "--instances", 1, limits::kThreads, [&server](int n) { server.serving.instances = n; },
+      "Runs of one model at once, on each device. Default: 1");
+  add_number(
+      "--batch-delay-us", 0, 10'000'000,
+      [&server](int n) { server.serving.batch_delay = std::chrono::microseconds(n); },
+      "How long an image may wait for its batch to fill. Default: 0");
+  add_model_flags(command, arguments);
+  add_settings(command, arguments, {kDevice, kPreprocess, kHead, kSelection, kTiling});
+  command.footer("Here --device may be a list, such as cuda:0,cuda:1.");
 }
 
 void add_run(CLI::App& app, Arguments& arguments) {
@@ -181,7 +243,7 @@ void add_build(CLI::App& app, Arguments& arguments) {
   add_ranges(command, "--allow-sizes", allowed.sizes, parse_size, "WxH,WxH-WxH,...",
              "Refuses other input sizes");
   add_calibration(command, arguments.build.calibration);
-  add_settings(command, arguments, {kDevice, kPreprocess, kHead, kSelection});
+  add_settings(command, arguments, {kDevice, kPreprocess, kHead, kSelection, kTiling});
 }
 
 void add_export(CLI::App& app, Arguments& arguments) {
@@ -228,7 +290,7 @@ void add_eval(CLI::App& app, Arguments& arguments) {
       ->type_name("FILE.svg");
   command.footer(
       "Here the defaults are --score 0.001 --iou 0.65 --max-detections 100 --multi-label.");
-  add_settings(command, arguments, {kDevice, kPreprocess, kHead, kSelection});
+  add_settings(command, arguments, {kDevice, kPreprocess, kHead, kSelection, kTiling});
 }
 
 void add_verify(CLI::App& app, Arguments& arguments) {
@@ -252,7 +314,7 @@ std::variant<Arguments, ExitStatus> parse_arguments(int count, char** words) {
   app.set_version_flag("--version", "besra " + std::string(version()));
   app.require_subcommand(0, 1);
   for (const auto add : {add_detect, add_run, add_inspect, add_bench, add_build, add_export,
-                         add_check, add_encrypt, add_eval, add_verify}) {
+                         add_check, add_encrypt, add_eval, add_verify, add_serve}) {
     add(app, arguments);
   }
   try {

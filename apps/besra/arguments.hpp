@@ -7,6 +7,9 @@
 #include <vector>
 
 #include "besra/engine.hpp"
+#include "besra/manager.hpp"
+#include "besra/tracker.hpp"
+#include "besra/video.hpp"
 #include "export/options.hpp"
 
 namespace besra::cli {
@@ -14,6 +17,17 @@ namespace besra::cli {
 enum ExitStatus { kSuccess = 0, kFailure = 1, kWrongUsage = 2 };
 
 enum class Format { kTable, kJson, kJsonLines, kCoco, kYolo };
+
+constexpr float kNotGiven = -1;
+
+struct ServerArguments {
+  std::string host = "127.0.0.1";
+  int port = 8000;
+  std::filesystem::path token_file;
+  std::size_t body_limit = std::size_t{64} << 20;
+  int queue_limit = 64;
+  ServingOptions serving;
+};
 
 /// A parsed command line. Each command reads the fields that its flags set.
 struct Arguments {
@@ -27,6 +41,11 @@ struct Arguments {
   std::filesystem::path draw_folder;
   std::filesystem::path config_file;
   std::filesystem::path output;
+
+  VideoOptions video;
+  bool track = false;
+  TrackerOptions tracker{.score = kNotGiven};
+  ServerArguments server;
 
   BuildOptions build;
   ExportOptions additions;

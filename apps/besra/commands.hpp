@@ -13,6 +13,7 @@ ExitStatus check(const Arguments& arguments);
 ExitStatus encrypt(const Arguments& arguments);
 ExitStatus export_model(const Arguments& arguments);
 ExitStatus eval(const Arguments& arguments);
+ExitStatus serve_models(const Arguments& arguments);
 ExitStatus verify(const Arguments& arguments);
 
 }  // namespace besra::cli

@@ -23,6 +23,7 @@ class ProgressBar {
  public:
   explicit ProgressBar(std::size_t total) : total_(total) {}
   ~ProgressBar();
+  void extend(std::size_t more) { total_ += more; }
   void advance();
 
  private:

@@ -1,13 +1,15 @@
+#include "backends/registry/registry.hpp"
 #include "commands.hpp"
 #include "console.hpp"
 #include "core/error.hpp"
-#include "core/text.hpp"
 #include "core/thread_pool.hpp"
+#include "detect_videos.hpp"
 #include "file_lanes.hpp"
 #include "formats/open.hpp"
 #include "image/image_files.hpp"
 #include "result_writer.hpp"
 #include "runtime/image_runner.hpp"
+#include "video/source.hpp"
 
 namespace besra::cli {
 namespace {
@@ -16,11 +18,12 @@ class DetectCommand {
  public:
   DetectCommand(const Arguments& arguments, OpenedModel opened)
       : arguments_(arguments),
-        is_on_gpu_(lowercase(trim(opened.config.options.device)).starts_with("cuda")),
-        batch_size_(opened.config.options.batch.opt),
+        options_(opened.config.options),
+        batch_size_(options_.batch.opt),
         detector_(std::move(opened)),
+        tracking_(arguments, detector_.model().head),
         sources_(find_sources()),
-        writer_(arguments, sources_, detector_.model().labels),
+        writer_(arguments, all_sources(), detector_.model().labels),
         progress_(sources_.size()) {}
 
   ExitStatus run() {
@@ -28,11 +31,15 @@ class DetectCommand {
     detector_.detect(std::span<const ImageView>(), arguments_.selection);
     // Each core decodes about this many files while the GPU's engines and the clones start.
     constexpr int kFilesOfCore = 300;
-    if (is_on_gpu_ && std::ssize(sources_) >= kFilesOfCore * available_cores() &&
+    if (parse_device(options_.device) && std::ssize(sources_) >= kFilesOfCore * available_cores() &&
         arguments_.draw_folder.empty()) {
       run_in_lanes();
     } else {
       run_in_batches();
+    }
+    if (!videos_.empty() &&
+        detect_videos(videos_, arguments_, options_, detector_, writer_) != kSuccess) {
+      status_ = kFailure;
     }
     writer_.finish();
     return status_;
@@ -45,7 +52,7 @@ class DetectCommand {
   };
 
   void run_in_lanes() {
-    FileLanes lanes(detector_, sources_, batch_size_, arguments_.selection);
+    FileLanes lanes(detector_, sources_, batch_size_, tracking_.selection());
     for (const fs::path& source : sources_) {
       std::optional<Detections> found;
       try {
@@ -54,7 +61,7 @@ class DetectCommand {
         if (error.code() == ErrorCode::kDeviceLost) throw;
         report(error.what());
       }
-      if (found) writer_.write(source, *found);
+      if (found) write(source, *found);
       progress_.advance();
     }
   }
@@ -78,6 +85,10 @@ class DetectCommand {
   std::vector<fs::path> find_sources() {
     std::vector<fs::path> sources;
     for (const std::string& input : arguments_.inputs) {
+      if (video::may_be_video(input)) {
+        videos_.push_back(input);
+        continue;
+      }
       try {
         std::ranges::move(list_images(input), std::back_inserter(sources));
       } catch (const Error& error) {
@@ -85,6 +96,19 @@ class DetectCommand {
       }
     }
     return sources;
+  }
+
+  std::vector<fs::path> all_sources() const {
+    std::vector<fs::path> all = sources_;
+    all.insert(all.end(), videos_.begin(), videos_.end());
+    return all;
+  }
+
+  /// For tracking, the images are the frames of one video.
+  void write(const fs::path& source, Detections& found) {
+    constexpr double kFrameRate = 30;
+    tracking_.update(0, found, static_cast<double>(written_++) / kFrameRate);
+    writer_.write({source}, found);
   }
 
   void report(std::string_view error) {
@@ -102,7 +126,7 @@ class DetectCommand {
     for (const Picture& picture : pictures) views.push_back(picture.image);
     std::vector<Detections> results;
     try {
-      results = detector_.detect(views, arguments_.selection);
+      results = detector_.detect(views, tracking_.selection());
     } catch (const Error& error) {
       if (error.code() == ErrorCode::kDeviceLost) throw;
       if (pictures.size() == 1) {
@@ -112,7 +136,7 @@ class DetectCommand {
       for (Picture& picture : pictures) process({&picture, 1});
     }
     for (std::size_t i = 0; i < results.size(); ++i) {
-      writer_.write(pictures[i].source, results[i]);
+      write(pictures[i].source, results[i]);
       if (!arguments_.draw_folder.empty()) {
         writer_.write_picture(pictures[i].source, pictures[i].image, results[i]);
       }
@@ -122,10 +146,13 @@ class DetectCommand {
 
   const Arguments& arguments_;
   ExitStatus status_ = kSuccess;
-  bool is_on_gpu_;
+  Options options_;
   std::size_t batch_size_;
   ImageRunner detector_;
-  std::vector<fs::path> sources_;
+  Tracking tracking_;
+  std::vector<std::string> videos_;
+  std::vector<fs::path> sources_;  ///< The images.
+  std::size_t written_ = 0;
   ResultWriter writer_;
   ProgressBar progress_;
 };

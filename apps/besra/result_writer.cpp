@@ -3,7 +3,6 @@
 #include "console.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
-#include "results.hpp"
 
 namespace besra::cli {
 
@@ -15,10 +14,11 @@ ResultWriter::ResultWriter(const Arguments& arguments, const std::vector<fs::pat
       picture_names_(arguments.draw_folder, sources),
       label_names_(arguments.output_folder, sources) {}
 
-void ResultWriter::write(const fs::path& source, const Detections& detections) {
+void ResultWriter::write(const Origin& origin, const Detections& detections) {
+  const fs::path source = origin.file_name();
   switch (arguments_.format) {
     case Format::kJsonLines:
-      return print(as_json_line(source, detections));
+      return print(as_json_line(origin, detections));
     case Format::kCoco:
       for (const std::string& result : as_coco_results(source, detections, labels_)) {
         print((std::exchange(has_printed_coco_, true) ? ",\n" : "[\n") + result);
@@ -28,10 +28,11 @@ void ResultWriter::write(const fs::path& source, const Detections& detections) {
       if (!arguments_.output_folder.empty()) {
         return write_file(label_names_.next(source, ".txt"), bytes_of(as_yolo_lines(detections)));
       }
-      if (has_many_sources_) print(fmt::format("# {}\n", printable(source.string())));
+      if (has_many_sources_ || origin.moment)
+        print(fmt::format("# {}\n", printable(source.string())));
       return print(as_yolo_lines(detections));
     default:
-      return print(as_table(source, detections));
+      return print(as_table(origin, detections));
   }
 }
 
@@ -42,6 +43,10 @@ void ResultWriter::write_picture(const fs::path& source, Image& image,
   const bool writable = kind == ".jpg" || kind == ".jpeg" || kind == ".png";
   draw(image, detections);
   write_image(picture_names_.next(source, writable ? extension : ".png"), image);
+}
+
+fs::path ResultWriter::name_video(const fs::path& source) {
+  return picture_names_.next(video_stem(source) + ".mp4", ".mp4");
 }
 
 void ResultWriter::finish() const {

@@ -3,6 +3,7 @@
 #include "arguments.hpp"
 #include "besra/detection.hpp"
 #include "output_names.hpp"
+#include "results.hpp"
 
 namespace besra::cli {
 
@@ -13,8 +14,10 @@ class ResultWriter {
                const std::vector<std::string>& labels);
 
   /// Throws if the results cannot be written, which ends the command.
-  void write(const fs::path& source, const Detections& detections);
+  void write(const Origin& origin, const Detections& detections);
   void write_picture(const fs::path& source, Image& image, const Detections& detections);
+  /// Where the drawn copy of a video goes.
+  fs::path name_video(const fs::path& source);
   void finish() const;
 
  private:

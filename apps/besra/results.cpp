@@ -51,20 +51,39 @@ ImageId coco_image_id(const fs::path& source) {
 
 }  // namespace
 
-std::string as_table(const fs::path& source, const Detections& detections) {
-  std::string text = fmt::format("{}  {}x{}  {} found{}\n", printable(source.string()),
-                                 detections.width, detections.height, detections.size(),
-                                 detections.truncated ? ", and more past the limit" : "");
+fs::path Origin::file_name() const {
+  return moment ? fs::path(fmt::format("{}_{:06}.png", video_stem(source), moment->frame)) : source;
+}
+
+std::string video_stem(const fs::path& source) {
+  std::string name = source.string();
+  const std::size_t scheme = name.find("://");
+  if (scheme == name.npos) return source.stem().string();
+  // Cameras differ by their hosts more than by their paths.
+  name = name.substr(scheme + 3, 100);
+  name = name.substr(0, name.find('?'));
+  std::ranges::replace_if(name, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
+  return name;
+}
+
+std::string as_table(const Origin& origin, const Detections& detections) {
+  const auto& moment = origin.moment;
+  std::string text =
+      fmt::format("{}{}  {}x{}  {} found{}\n", printable(origin.source.string()),
+                  moment ? fmt::format("  frame {} at {:.2f} s", moment->frame, moment->time) : "",
+                  detections.width, detections.height, detections.size(),
+                  detections.truncated ? ", and more past the limit" : "");
   if (detections.empty()) return text;
   text += "  score       x1       y1       x2       y2  class\n";
   for (const Detection& d : detections) {
-    text += fmt::format("  {:5.3f} {:8.1f} {:8.1f} {:8.1f} {:8.1f}  {}\n", d.score, d.box.x1,
-                        d.box.y1, d.box.x2, d.box.y2, printable(d.label));
+    text += fmt::format("  {:5.3f} {:8.1f} {:8.1f} {:8.1f} {:8.1f}  {}{}\n", d.score, d.box.x1,
+                        d.box.y1, d.box.x2, d.box.y2, printable(d.label),
+                        d.track_id ? fmt::format(" #{}", *d.track_id) : "");
   }
   return text;
 }
 
-std::string as_json_line(const fs::path& source, const Detections& detections) {
+std::string as_json_line(const Origin& origin, const Detections& detections) {
   Json list = Json::array();
   for (const Detection& d : detections) {
     Json item = {{"class_id", d.class_id},
@@ -76,12 +95,18 @@ std::string as_json_line(const fs::path& source, const Detections& detections) {
       item["keypoints"].push_back({pixels(point.x), pixels(point.y), fine(point.score)});
     }
     if (d.mask) item["mask"] = run_lengths(*d.mask, detections);
+    if (d.track_id) item["track_id"] = *d.track_id;
     list.push_back(std::move(item));
   }
-  Json record = {{"source", source.string()},
-                 {"width", detections.width},
-                 {"height", detections.height},
-                 {"detections", std::move(list)}};
+  Json record = {{"source", origin.source.string()}};
+  if (const auto& moment = origin.moment) {
+    record["frame"] = moment->frame;
+    record["time"] = std::round(moment->time * 1e6) / 1e6;
+    if (moment->dropped) record["dropped"] = *moment->dropped;
+  }
+  record["width"] = detections.width;
+  record["height"] = detections.height;
+  record["detections"] = std::move(list);
   if (detections.truncated) record["truncated"] = true;
   return dump(record) + '\n';
 }
@@ -103,7 +128,8 @@ std::string as_yolo_lines(const Detections& detections) {
       point(keypoint.x, keypoint.y);
       text += fmt::format(" {:.6f}", keypoint.score);
     }
-    text += fmt::format(" {:.6f}\n", d.score);
+    text += fmt::format(" {:.6f}", d.score);
+    text += d.track_id ? fmt::format(" {}\n", *d.track_id) : "\n";
   }
   return text;
 }

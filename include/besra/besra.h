@@ -162,6 +162,7 @@ typedef struct besra_detection {
   size_t keypoint_count;
   const uint8_t* mask; /* Null, or `mask_rect` row by row: 1 on the object, 0 elsewhere. */
   besra_rect mask_rect;
+  int64_t track_id; /* From a besra_tracker, which counts from 1; otherwise 0. */
 } besra_detection;
 
 typedef struct besra_detections {
@@ -395,6 +396,52 @@ besra_status besra_builder_add_node(besra_builder* builder, const char* type,
 besra_status besra_builder_add_output(besra_builder* builder, const besra_tensor_info* output);
 besra_status besra_builder_build(const besra_builder* builder, besra_model** model);
 void besra_builder_destroy(besra_builder* builder);
+
+/* ---- Video files, streams and cameras, and the objects in them: see docs/video.md ---- */
+
+typedef struct besra_video_frame {
+  size_t struct_size;
+  const besra_frame* frame;
+  int32_t source; /* Its place in the reader's list. */
+  int64_t index;  /* From 0, counting skipped and dropped frames too. */
+  double time;    /* Seconds since the source's first frame. */
+} besra_video_frame;
+
+typedef struct besra_video_status {
+  size_t struct_size;
+  int32_t live, ended;
+  double frame_rate; /* 0 while unknown, as is `length`, in frames. */
+  int64_t length, dropped, reconnects;
+} besra_video_status;
+
+typedef struct besra_video_reader besra_video_reader;
+besra_status besra_video_reader_create(const char* const* sources, size_t count,
+                                       const besra_options* options, besra_video_reader** reader);
+/* Waits for a frame, and puts up to `capacity` in `frames`. `*count` is 0 after the end. A source
+ * that fails has its error returned once, and the others go on. */
+besra_status besra_video_reader_read(besra_video_reader* reader, besra_video_frame** frames,
+                                     size_t capacity, size_t* count);
+besra_status besra_video_reader_get_status(const besra_video_reader* reader, int32_t source,
+                                           besra_video_status* status);
+/* Ends every source, and a read that is waiting on another thread. */
+besra_status besra_video_reader_stop(besra_video_reader* reader);
+void besra_video_reader_destroy(besra_video_reader* reader);
+void besra_video_frame_destroy(besra_video_frame* frame);
+
+/* An MP4 file, which appears when it is finished. */
+typedef struct besra_video_writer besra_video_writer;
+besra_status besra_video_writer_create(const char* path, besra_video_writer** writer);
+besra_status besra_video_writer_write(besra_video_writer* writer, const besra_image* picture,
+                                      double time);
+besra_status besra_video_writer_finish(besra_video_writer* writer);
+void besra_video_writer_destroy(besra_video_writer* writer);
+
+typedef struct besra_tracker besra_tracker;
+besra_status besra_tracker_create(const besra_options* options, besra_tracker** tracker);
+/* Makes a copy of the next frame's detections, with their track ids. */
+besra_status besra_tracker_update(besra_tracker* tracker, const besra_detections* detections,
+                                  double time, besra_detections** tracked);
+void besra_tracker_destroy(besra_tracker* tracker);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

@@ -16,4 +16,6 @@
 #include "besra/options.hpp"
 #include "besra/session.hpp"
 #include "besra/tensor.hpp"
+#include "besra/tracker.hpp"
 #include "besra/version.hpp"
+#include "besra/video.hpp"

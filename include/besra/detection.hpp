@@ -41,6 +41,7 @@ struct Detection {
   std::optional<RotatedBox> rotated{};
   std::vector<Keypoint> keypoints{};
   std::optional<Mask> mask{};
+  std::optional<std::int64_t> track_id{};  ///< From a Tracker, which counts from 1.
 };
 
 /// What was found in one image, best score first.

@@ -114,6 +114,10 @@ struct DetectOptions {
   std::vector<int> classes{};  ///< The class ids to keep. Empty is unset.
   /// Reports every class of a box that passes, not just the best.
   std::optional<bool> multi_label{};
+  /// Looks at a larger image in tiles of this many pixels too, and merges what they show.
+  std::optional<Size> tile{};
+  /// The share of a tile's side that its neighbour covers too, from 0 to 0.9. Unset for 0.2.
+  std::optional<float> tile_overlap{};
 };
 
 }  // namespace besra

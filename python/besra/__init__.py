@@ -14,6 +14,7 @@ from ._info import Compatibility, DetectorInfo, ModelInfo, Statistics, TensorInf
 from ._manager import Manager
 from ._models import ModelBuilder, ModelSource, build_engine, check_compatibility, write_engine
 from ._runners import Detector, Session
+from ._video import Tracker, VideoFrame, VideoReader, VideoStatus, VideoWriter
 
 __version__: str = _native.version
 __all__ = [
@@ -34,6 +35,11 @@ __all__ = [
     "Statistics",
     "TensorInfo",
     "Timing",
+    "Tracker",
+    "VideoFrame",
+    "VideoReader",
+    "VideoStatus",
+    "VideoWriter",
     "build_engine",
     "check_compatibility",
     "draw",

@@ -34,6 +34,8 @@ class Detection:
     keypoints: NDArray[np.float32] | None
     """A row of x, y and score for each."""
     mask: Mask | None
+    track_id: int | None = None
+    """From a Tracker, which counts from 1."""
 
 
 class Detections(Sequence[Detection]):
@@ -76,7 +78,7 @@ class Detections(Sequence[Detection]):
     @cached_property
     def _items(self) -> list[Detection]:
         rows = map(self._native.row, range(len(self)))
-        return [Detection(*row[:-1], row[-1] and Mask(*row[-1])) for row in rows]
+        return [Detection(*row[:6], row[6] and Mask(*row[6]), row[7]) for row in rows]
 
     def __len__(self) -> int:
         return len(self._native)
@@ -102,5 +104,5 @@ def _rebuild(width: int, height: int, truncated: bool, items: list[Detection]) -
         keypoints = [] if d.keypoints is None else d.keypoints.tolist()
         rect = d.mask and (d.mask.left, d.mask.top, *d.mask.pixels.shape[::-1])
         pixels = d.mask.pixels.tobytes() if d.mask else b""
-        native.append(d.class_id, d.label, d.score, d.box, d.rotated, keypoints, rect, pixels)
+        native.append(d.class_id, d.label, d.score, d.box, d.rotated, keypoints, rect, pixels, d.track_id)
     return Detections(native)

@@ -49,6 +49,8 @@ class Selection(TypedDict, total=False):
     classes: int | Iterable[int] | None
     nms: Literal["class", "agnostic", "none"] | None
     multi_label: bool | None
+    tile: Size | None
+    tile_overlap: float | None
 
 
 class InputOptions(Preprocess, total=False):
@@ -70,6 +72,7 @@ class Serving(Load, total=False):
 
 
 NO_OPTIONS = _native.Options()
+_REPEATED = frozenset(("plugin", "calibration", "input_option"))
 _NOT_TEXT = frozenset(("key", "inputs"))
 
 
@@ -88,7 +91,7 @@ def _settings(keywords: Mapping[str, Any]) -> tuple[tuple[str, str], ...]:
     for name, value in keywords.items():
         if value is None or name in _NOT_TEXT:
             continue
-        if name in ("plugin", "calibration") and not isinstance(value, (str, os.PathLike)):
+        if name in _REPEATED and not isinstance(value, (str, os.PathLike)):
             settings += [(name, _text(path)) for path in value]
         elif name == "allow_sizes" and not isinstance(value, str):
             settings.append((name, ",".join(_text(size).replace(",", "x") for size in value)))

@@ -56,16 +56,18 @@ nb::tuple to_tuple(const Detection& d) {
   }
   return nb::make_tuple(d.class_id, to_text(d.label), d.score,
                         nb::make_tuple(d.box.x1, d.box.y1, d.box.x2, d.box.y2), rotated, keypoints,
-                        mask);
+                        mask, d.track_id);
 }
 
 /// The way back from to_tuple(), for unpickling.
 void append(Detections& found, int class_id, const std::string& label, float score,
             std::array<float, 4> box, std::optional<std::array<float, 5>> rotated,
             const std::vector<std::array<float, 3>>& keypoints,
-            std::optional<std::array<int, 4>> mask_rect, const nb::bytes& mask) {
+            std::optional<std::array<int, 4>> mask_rect, const nb::bytes& mask,
+            std::optional<std::int64_t> track_id) {
   Detection& d =
       found.items.emplace_back(Detection{class_id, label, score, std::bit_cast<Box>(box)});
+  d.track_id = track_id;
   if (rotated) d.rotated = std::bit_cast<RotatedBox>(*rotated);
   for (const auto& [x, y, confidence] : keypoints) d.keypoints.push_back({x, y, confidence});
   if (mask_rect) {
@@ -101,7 +103,7 @@ void bind_images(nb::module_& module) {
       .def("__init__", [](Detections* place, int width, int height,
                           bool truncated) { new (place) Detections{{}, width, height, truncated}; })
       .def("append", append, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
-           nb::arg(), nb::arg().none(), nb::arg())
+           nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none())
       .def_ro("width", &Detections::width)
       .def_ro("height", &Detections::height)
       .def_ro("truncated", &Detections::truncated)
@@ -118,6 +120,9 @@ void bind_images(nb::module_& module) {
   });
   module.def("write_image", [](const path& file, const HeldFrame& held) {
     without_gil([&] { write_image(file, Image(held.frame().image)); });
+  });
+  module.def("to_rgb", [](const HeldFrame& held) {
+    return image_array([&] { return Image(held.frame().image); });
   });
   module.def("draw", [](const HeldFrame& held, const Detections& found) {
     return image_array([&] {

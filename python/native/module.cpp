@@ -77,4 +77,5 @@ NB_MODULE(_native, module) {
   bind_models(module);
   bind_runners(module);
   bind_manager(module);
+  bind_video(module);
 }

@@ -48,6 +48,7 @@ class HeldFrame {
   /// Without a format, the number of channels decides.
   HeldFrame(const nb::list& planes, std::optional<int> format, int color_space, Crop crop,
             const NamedOptions& preprocess);
+  explicit HeldFrame(const VideoFrame& decoded) : frame_{decoded.image}, owner_(decoded.owner) {}
   HeldFrame(const HeldFrame&) = delete;
   HeldFrame& operator=(const HeldFrame&) = delete;
 
@@ -61,6 +62,7 @@ class HeldFrame {
   void split_stacked(const Samples& samples);
 
   Frame frame_;
+  std::shared_ptr<const void> owner_;
   std::vector<nb::ndarray<nb::ro>> arrays_;
   std::vector<std::vector<std::uint8_t>> copies_;
 };
@@ -72,5 +74,6 @@ void bind_images(nb::module_& module);
 void bind_models(nb::module_& module);
 void bind_runners(nb::module_& module);
 void bind_manager(nb::module_& module);
+void bind_video(nb::module_& module);
 
 }  // namespace besra::python

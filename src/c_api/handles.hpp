@@ -16,6 +16,20 @@ struct besra_model {
   besra::ModelSource value;
 };
 
+struct besra_image {
+  explicit besra_image(besra::Image image)
+      : value(std::move(image)),
+        frame{.struct_size = sizeof frame,
+              .format = BESRA_PIXELS_RGB,
+              .width = value.width(),
+              .height = value.height(),
+              .planes = {value.pixels().data()},
+              .pitches = {3 * value.width()}} {}
+
+  besra::Image value;
+  besra_frame frame;
+};
+
 struct besra_tensor {
   explicit besra_tensor(besra::Tensor tensor) { assign(std::move(tensor)); }
   besra_tensor(const besra_tensor&) = delete;

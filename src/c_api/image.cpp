@@ -3,20 +3,6 @@
 using namespace besra;
 using namespace besra::c_api;
 
-struct besra_image {
-  explicit besra_image(Image image)
-      : value(std::move(image)),
-        frame{.struct_size = sizeof frame,
-              .format = BESRA_PIXELS_RGB,
-              .width = value.width(),
-              .height = value.height(),
-              .planes = {value.pixels().data()},
-              .pitches = {3 * value.width()}} {}
-
-  Image value;
-  besra_frame frame;
-};
-
 static_assert(BESRA_PIXELS_NV12 == static_cast<int>(PixelFormat::kNv12) &&
               BESRA_PIXELS_AYUV == static_cast<int>(PixelFormat::kAyuv));
 static_assert(BESRA_BT709_FULL == static_cast<int>(ColorSpace::kBt709Full));

@@ -12,7 +12,8 @@ using Kind = NamedOptions::Kind;
 
 Kind kind_of(Setting::Group group) {
   if (group == Setting::Group::kPreprocess) return Kind::kPreprocess;
-  return group == Setting::Group::kSelection ? Kind::kSelection : Kind::kLoad;
+  const bool is_of_call = group == Setting::Group::kSelection || group == Setting::Group::kTiling;
+  return is_of_call ? Kind::kSelection : Kind::kLoad;
 }
 
 template <class T>
@@ -32,11 +33,15 @@ CalibrationMethod method_of(std::string_view text) {
 }  // namespace
 
 Kind NamedOptions::read(std::string_view name, std::string_view value) {
-  for (const Setting& setting : settings_of(load_, build_.defaults)) {
-    if (setting.name != name) continue;
-    setting.field.read(value);
-    return kind_of(setting.group);
-  }
+  const auto read_from = [&](const std::vector<Setting>& settings) {
+    const auto found = std::ranges::find(settings, name, &Setting::name);
+    if (found == settings.end()) return std::optional<Setting::Group>();
+    found->field.read(value);
+    return std::optional(found->group);
+  };
+  if (const auto group = read_from(settings_of(load_, build_.defaults))) return kind_of(*group);
+  if (read_from(settings_of(video_))) return Kind::kVideo;
+  if (read_from(settings_of(tracker_))) return Kind::kTracker;
   const struct {
     std::string_view name;
     Kind kind;
@@ -90,7 +95,8 @@ void NamedOptions::set_input(const std::string& name, std::optional<Rect> crop,
 const NamedOptions& NamedOptions::only(std::initializer_list<Kind> kinds) const {
   constexpr const char* kUses[] = {"loading a model",     "loading a model, or one frame",
                                    "a call that detects", "building an engine",
-                                   "a manager's model",   "making a manager"};
+                                   "a manager's model",   "making a manager",
+                                   "reading video",       "making a tracker"};
   for (const auto& [kind, name] : examples_) {
     require(std::ranges::count(kinds, kind) > 0, ErrorCode::kInvalidArgument,
             "option '{}' has no use here: it is for {}", name, kUses[static_cast<int>(kind)]);

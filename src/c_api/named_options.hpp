@@ -7,6 +7,8 @@
 
 #include "besra/engine.hpp"
 #include "besra/manager.hpp"
+#include "besra/tracker.hpp"
+#include "besra/video.hpp"
 
 namespace besra {
 
@@ -14,7 +16,7 @@ namespace besra {
 /// that a new option needs no new function or field in either.
 class NamedOptions {
  public:
-  enum class Kind { kLoad, kPreprocess, kSelection, kBuild, kServing, kManager };
+  enum class Kind { kLoad, kPreprocess, kSelection, kBuild, kServing, kManager, kVideo, kTracker };
 
   void set(std::string_view name, std::string_view value);
   void set_key(std::string_view key);
@@ -28,6 +30,8 @@ class NamedOptions {
   const BuildOptions& build() const { return build_; }
   const ServingOptions& serving() const { return serving_; }
   int queue_limit() const { return queue_limit_; }
+  const VideoOptions& video() const { return video_; }
+  const TrackerOptions& tracker() const { return tracker_; }
 
  private:
   Kind read(std::string_view name, std::string_view value);
@@ -35,6 +39,8 @@ class NamedOptions {
   Options load_;
   BuildOptions build_;
   ServingOptions serving_;
+  VideoOptions video_;
+  TrackerOptions tracker_;
   int queue_limit_ = ManagerOptions().queue_limit;
   std::map<Kind, std::string> examples_;  ///< One name of each kind that is set.
 };

@@ -17,7 +17,8 @@ besra_detection c_view(const Detection& d) {
                        .box = {d.box.x1, d.box.y1, d.box.x2, d.box.y2},
                        .rotated = d.rotated ? &d.rotated->cx : nullptr,
                        .keypoints = reinterpret_cast<const float*>(d.keypoints.data()),
-                       .keypoint_count = d.keypoints.size()};
+                       .keypoint_count = d.keypoints.size(),
+                       .track_id = d.track_id.value_or(0)};
   if (d.mask) {
     view.mask = d.mask->pixels.data();
     view.mask_rect = {d.mask->left, d.mask->top, d.mask->width, d.mask->height};
@@ -30,6 +31,7 @@ Detection from_c(const besra_detection& view) {
               .label = view.label != nullptr ? view.label : std::to_string(view.class_id),
               .score = view.score,
               .box = {view.box[0], view.box[1], view.box[2], view.box[3]}};
+  if (view.track_id != 0) d.track_id = view.track_id;
   if (const float* r = view.rotated) d.rotated = {r[0], r[1], r[2], r[3], r[4]};
   const auto numbers = array_of(view.keypoints, 3 * view.keypoint_count, "keypoints");
   for (std::size_t i = 0; i < numbers.size(); i += 3)

@@ -87,6 +87,8 @@ void AtomicFile::write(std::span<const std::byte> bytes) {
   }
 }
 
+void AtomicFile::seek(std::int64_t offset) { check(::lseek(descriptor_, offset, SEEK_SET) >= 0); }
+
 void AtomicFile::commit() {
   check(::fsync(descriptor_) == 0);
   const std::string unnamed = kOwnDescriptors + std::to_string(descriptor_);

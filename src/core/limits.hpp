@@ -20,6 +20,8 @@ constexpr std::int64_t kFoldingOperations = std::int64_t{1} << 32;
 constexpr std::int64_t kUnrolledReads = 2'000'000;
 constexpr double kAnnotationCoordinate = 2 * kImageSide;
 constexpr int kBatch = 1024;
+constexpr std::int64_t kTiles = 65536;
+constexpr int kStreams = 1024;
 constexpr int kThreads = 1024;
 constexpr std::int64_t kTextFileBytes = std::int64_t{64} << 20;
 

@@ -69,6 +69,8 @@ void apply(const Config& config, const fs::path& source, Model& model) {
   state(head.stated.max_detections, config.detect.max_detections);
   state(head.stated.nms, config.detect.nms);
   state(head.stated.multi_label, config.detect.multi_label);
+  state(head.stated.tile, config.detect.tile);
+  state(head.stated.tile_overlap, config.detect.tile_overlap);
   if (!config.detect.classes.empty()) head.stated.classes = config.detect.classes;
   if (config.clustering) {
     head.clustering = config.clustering;

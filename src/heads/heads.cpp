@@ -188,7 +188,9 @@ std::string settle(Model& model, const Options& options) {
   if (!head_problem.empty()) return head_problem;
   model.settled = true;
   model.stated_preprocess = {};
-  model.head.stated = {};
+  // All else that was stated is in the head's defaults now.
+  model.head.stated = {.tile = model.head.stated.tile,
+                       .tile_overlap = model.head.stated.tile_overlap};
   return {};
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "besra/image.hpp"
@@ -18,6 +19,9 @@ struct StoredImage {
   Image image;
   int orientation = 1;  ///< As in EXIF and TIFF: 1 is upright.
 };
+
+/// Whether a file that starts so is known to be no video.
+bool has_still_signature(std::string_view start);
 
 StoredImage decode_jpeg(FileBytes file);
 StoredImage decode_png(FileBytes file);

@@ -110,7 +110,8 @@ Label make_label(const Detection& detection, Canvas::Rect box, const Canvas& can
   std::wstring name =
       code_points(detection.label.empty() ? std::to_string(detection.class_id)
                                           : detection.label.substr(0, kLongestName));
-  const std::wstring score = code_points(fmt::format(" {:.2f}", detection.score));
+  const std::string id = detection.track_id ? fmt::format(" #{}", *detection.track_id) : "";
+  const std::wstring score = code_points(fmt::format("{} {:.2f}", id, detection.score));
   const int smallest = std::max(style.text * 2 / 3, kSmallestText);
   const int box_side = std::max(box.right - box.left, box.bottom - box.top);
   Label label{name + score, std::clamp(box_side / 4, smallest, style.text),

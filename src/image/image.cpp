@@ -21,6 +21,7 @@ struct Signature {
   std::size_t offset;
   std::string_view bytes;
   StoredImage (*decode)(FileBytes) = nullptr;  ///< None for formats that are only named in errors.
+  bool may_move = false;
 };
 
 constexpr Signature kSignatures[] = {
@@ -32,17 +33,24 @@ constexpr Signature kSignatures[] = {
     {"TIFF", 0, "MM\0*"sv, decode_tiff},
     {"TIFF", 0, "II+\0"sv, decode_tiff},
     {"TIFF", 0, "MM\0+"sv, decode_tiff},
-    {"a GIF image", 0, "GIF8"},
+    {"a GIF image", 0, "GIF8", nullptr, true},
     {"a HEIC image", 4, "ftyphei"},
     {"a HEIF image", 4, "ftypmif1"},
     {"an AVIF image", 4, "ftypavi"},
-    {"a video", 4, "ftyp"},
+    {"a video", 4, "ftyp", nullptr, true},
     {"a JPEG 2000 image", 4, "jP  "},
     {"a JPEG XL image", 4, "JXL "},
     {"a JPEG XL image", 0, "\xff\x0a"},
     {"a PDF document", 0, "%PDF"},
     {"a Git LFS pointer", 0, "version https://git-lfs"},
 };
+
+const Signature* signature_of(std::string_view start) {
+  const auto* found = std::ranges::find_if(kSignatures, [&](const Signature& format) {
+    return start.substr(std::min(format.offset, start.size())).starts_with(format.bytes);
+  });
+  return found == std::end(kSignatures) ? nullptr : found;
+}
 
 }  // namespace
 
@@ -65,17 +73,20 @@ Image::Image(const ImageView& view) : Image(view.width, view.height) {
   }
 }
 
+bool has_still_signature(std::string_view start) {
+  const Signature* format = signature_of(start);
+  return format != nullptr && !format->may_move;
+}
+
 Image decode_image(std::span<const std::byte> bytes) {
   require(!bytes.empty(), "the file is empty");
   const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   const FileBytes file(reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size());
-  for (const Signature& format : kSignatures) {
-    if (!text.substr(std::min(format.offset, text.size())).starts_with(format.bytes)) continue;
-    require(format.decode != nullptr, ErrorCode::kUnsupported,
-            "this is {}, but only JPEG, PNG, WebP, BMP and TIFF images can be read", format.name);
-    return with_context(format.name, [&] { return upright(format.decode(file)); });
-  }
-  fail(ErrorCode::kInvalidData, "this is not a JPEG, PNG, WebP, BMP or TIFF image");
+  const Signature* format = signature_of(text);
+  require(format != nullptr, "this is not a JPEG, PNG, WebP, BMP or TIFF image");
+  require(format->decode != nullptr, ErrorCode::kUnsupported,
+          "this is {}, but only JPEG, PNG, WebP, BMP and TIFF images can be read", format->name);
+  return with_context(format->name, [&] { return upright(format->decode(file)); });
 }
 
 Image read_image(const std::filesystem::path& path) {

@@ -8,7 +8,6 @@
 #include "core/thread_pool.hpp"
 
 namespace besra {
-namespace {
 
 bool looks_like_a_picture(const fs::path& path) {
   static const std::set<std::string> extensions = {".jpg",  ".jpeg", ".jpe", ".jfif", ".png",
@@ -16,8 +15,6 @@ bool looks_like_a_picture(const fs::path& path) {
   return !path.filename().string().starts_with('.') &&
          extensions.contains(lowercase(path.extension().string()));
 }
-
-}  // namespace
 
 std::vector<fs::path> list_images(const fs::path& input) {
   return with_context(input.string(), [&]() -> std::vector<fs::path> {

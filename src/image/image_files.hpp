@@ -9,6 +9,9 @@
 
 namespace besra {
 
+/// By its name.
+bool looks_like_a_picture(const fs::path& path);
+
 /// `input` itself, or if it is a folder, the pictures directly in it, by name.
 std::vector<fs::path> list_images(const fs::path& input);
 

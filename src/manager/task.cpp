@@ -19,8 +19,9 @@ void execute_or_throw(Instance& instance, std::span<Task> tasks) {
 }
 
 auto members_of(const DetectOptions& options) {
-  const auto& [score, iou, top_k, max_detections, nms, classes, multi_label] = options;
-  return std::tie(score, iou, top_k, max_detections, nms, classes, multi_label);
+  const auto& [score, iou, top_k, max_detections, nms, classes, multi_label, tile, overlap] =
+      options;
+  return std::tie(score, iou, top_k, max_detections, nms, classes, multi_label, tile, overlap);
 }
 
 }  // namespace

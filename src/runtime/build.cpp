@@ -74,6 +74,8 @@ std::vector<std::byte> engine_of(OpenedModel opened, const BuildOptions& build) 
       opened.inputs[name] = fixed;
     }
     model.head.defaults = overridden(model.head.defaults, build.defaults);
+    if (build.defaults.tile) model.head.stated.tile = build.defaults.tile;
+    if (build.defaults.tile_overlap) model.head.stated.tile_overlap = build.defaults.tile_overlap;
     check_allowed(model);
     quantize_if_asked(opened, build.calibration);
   });

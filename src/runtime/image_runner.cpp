@@ -8,6 +8,7 @@
 #include "detect/allowed_shapes.hpp"
 #include "detect/cluster.hpp"
 #include "detect/move_into.hpp"
+#include "detect/tiling.hpp"
 #include "heads/heads.hpp"
 #include "quantize/quantize.hpp"
 #include "runtime/hand_over.hpp"
@@ -123,6 +124,8 @@ void ImageRunner::enqueue(std::span<const ImageView> images, const DeviceDetecti
           ErrorCode::kInvalidArgument, "the results need a capacity and all four arrays");
   require(!shared_->fixed.crop, ErrorCode::kUnsupported, "{}: an engine with a crop needs detect()",
           shared_->name);
+  require(!options.tile && !model().head.stated.tile, ErrorCode::kUnsupported,
+          "tiles are merged on the CPU, so they need detect()");
   const std::lock_guard lock(mutex_);
   for_each_group(placed(as_frames(images)), [&](Plan& plan, auto group, std::size_t first) {
     plan.pipeline->enqueue(group, selection, from_image(results, first), stream);
@@ -137,6 +140,35 @@ void ImageRunner::release_buffers() {
 
 std::vector<Detections> ImageRunner::detect_locked(std::span<const Frame> frames,
                                                    const DetectOptions& options) {
+  const std::optional<Size> tile = options.tile ? options.tile : model().head.stated.tile;
+  require(tile || !options.tile_overlap, ErrorCode::kInvalidArgument,
+          "a tile overlap needs a tile size");
+  if (!tile) return detect_whole(frames, options);
+  selection_for(options);  // Wrong options are refused even without an image.
+  const float overlap =
+      options.tile_overlap.value_or(model().head.stated.tile_overlap.value_or(kTileOverlap));
+  check_tiles(*tile, overlap);
+  std::vector<Detections> results;
+  results.reserve(frames.size());
+  for (const Frame& frame : frames)
+    results.push_back(detect_in_tiles(frame, *tile, overlap, options));
+  return results;
+}
+
+Detections ImageRunner::detect_in_tiles(const Frame& frame, Size tile, float overlap,
+                                        const DetectOptions& options) {
+  const Frame whole = with_defaults(frame, shared_->fixed);
+  placed({&whole, 1});  // Checks the image and its crop.
+  const Tiling tiling(whole.crop.value_or(Rect{0, 0, frame.image.width, frame.image.height}), tile,
+                      overlap);
+  std::vector<Frame> parts;
+  for (const Rect& view : tiling.views()) parts.push_back({frame.image, view, frame.preprocess});
+  const bool by_class = selection_for(options).nms != NmsMode::kAgnostic;
+  return tiling.merge(detect_whole(parts, options), by_class, options.max_detections.value_or(0));
+}
+
+std::vector<Detections> ImageRunner::detect_whole(std::span<const Frame> frames,
+                                                  const DetectOptions& options) {
   const Stopwatch stopwatch;
   Selection selection = selection_for(options);
   const std::optional<Clustering>& clustering = model().head.clustering;

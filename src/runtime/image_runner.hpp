@@ -52,12 +52,15 @@ class ImageRunner {
   /// Compiles now if the input size is known, so that errors and the wait come with loading.
   void prepare();
   /// Calls `visit` for each run of neighbours that need the same plan, with the place of its first
-  /// image. It and the next two need the mutex.
+  /// image. It and the next four need the mutex.
   void for_each_group(
       std::span<const PlacedImage> images,
       const std::function<void(Plan&, std::span<const PlacedImage>, std::size_t)>& visit);
   std::vector<Detections> detect_locked(std::span<const Frame> frames,
                                         const DetectOptions& options);
+  std::vector<Detections> detect_whole(std::span<const Frame> frames, const DetectOptions& options);
+  Detections detect_in_tiles(const Frame& frame, Size tile, float overlap,
+                             const DetectOptions& options);
   Plan& plan_for(Key key);
   std::shared_ptr<const DetectionGraph> graph_for(Key key) const;
   std::vector<PlacedImage> placed(std::span<const Frame> frames) const;

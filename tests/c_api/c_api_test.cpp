@@ -47,6 +47,56 @@ std::vector<std::string> summary(const besra_detections* found) {
   return lines;
 }
 
+TEST(CApiVideo, WritesReadsAndTracks) {
+  const test::TempFolder folder;
+  const std::string path = folder / "a.mp4";
+  Image picture(96, 64);
+  test::paint_cell(picture, 0, 0, 0);
+  const besra_frame pixels{
+      .struct_size = sizeof pixels, .width = 96, .height = 64, .planes = {picture.pixels().data()}};
+  OWNED(image) image;
+  ASSERT_OK(besra_image_from_frame(&pixels, image.place()));
+  OWNED(video_writer) writer;
+  ASSERT_OK(besra_video_writer_create(path.c_str(), writer.place()));
+  for (int i = 0; i < 4; ++i) ASSERT_OK(besra_video_writer_write(writer, image, i / 4.0));
+  ASSERT_OK(besra_video_writer_finish(writer));
+
+  OWNED(model) model;
+  ASSERT_OK(besra_model_from_path(test::write_cell_detector(folder).c_str(), model.place()));
+  OWNED(detector) detector;
+  ASSERT_OK(besra_detector_create(model, nullptr, detector.place()));
+  OWNED(options) options;
+  ASSERT_OK(besra_options_create(options.place()));
+  ASSERT_OK(besra_options_set(options, "every", "2"));
+  OWNED(video_reader) reader;
+  const char* source = path.c_str();
+  ASSERT_OK(besra_video_reader_create(&source, 1, options, reader.place()));
+  OWNED(tracker) tracker;
+  EXPECT_FAILS(besra_tracker_create(options, tracker.place()), BESRA_INVALID_ARGUMENT,
+               "reading video");
+  ASSERT_OK(besra_tracker_create(nullptr, tracker.place()));
+
+  OWNED(video_frame) frame;
+  size_t count = 0;
+  for (const int index : {0, 2}) {
+    ASSERT_OK(besra_video_reader_read(reader, frame.place(), 1, &count));
+    ASSERT_EQ(count, 1);
+    EXPECT_EQ(frame->index, index);
+    OWNED(detections) found;
+    OWNED(detections) tracked;
+    ASSERT_OK(besra_detector_detect(detector, frame->frame, 1, nullptr, found.place()));
+    ASSERT_OK(besra_tracker_update(tracker, found, frame->time, tracked.place()));
+    ASSERT_THAT(summary(tracked), ElementsAre("red 0 0 32 32"));
+    EXPECT_EQ(tracked->items[0]->track_id, 1);
+  }
+  ASSERT_OK(besra_video_reader_read(reader, frame.place(), 1, &count));
+  EXPECT_EQ(count, 0);
+  besra_video_status status{sizeof status};
+  ASSERT_OK(besra_video_reader_get_status(reader, 0, &status));
+  EXPECT_TRUE(status.ended);
+  EXPECT_EQ(status.length, 4);
+}
+
 std::vector<float> floats_of(const besra_tensor* tensor) {
   const auto* first = static_cast<const float*>(besra_tensor_data(tensor));
   return {first, first + besra_tensor_byte_size(tensor) / sizeof(float)};

@@ -1,3 +1,8 @@
+import os
+import re
+import subprocess
+from pathlib import Path
+
 import besra
 import numpy as np
 import pytest
@@ -47,3 +52,37 @@ def difference():
     builder.add_node("LeakyRelu", ["d"], ["y"], alpha=0.5)
     builder.add_output("y", "float32", [-1, 2])
     return builder.build()
+
+
+@pytest.fixture(scope="session")
+def program():
+    return Path(os.environ["BESRA_PROGRAMS"]) / "besra"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(os.environ.get("BESRA_SHARED", Path(__file__).parents[3] / "shared"))
+    if not folder.exists():
+        pytest.skip(f"needs the real models and photos in {folder}")
+    return folder / "data"
+
+
+@pytest.fixture
+def serve(program):
+    """Starts `besra serve` on a free port, and gives its process with `address` set."""
+    started = []
+
+    def start(*arguments):
+        command = [program, "serve", *map(str, arguments), "--port", "0"]
+        server = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+        started.append(server)
+        for line in server.stderr:
+            if found := re.search(r"serving at http://(.*)/", line):
+                server.address = found[1]
+                return server
+        pytest.fail(f"the server ended with {server.wait()}: {line}")
+
+    yield start
+    for server in started:
+        server.kill()
+        server.communicate()

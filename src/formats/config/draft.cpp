@@ -37,7 +37,15 @@ void complete(Config& config, const Model& found) {
   }
   config.options = merged(config.options, own);
   const Selection& s = found.head.defaults;
-  config.detect = {s.score, s.iou, s.top_k, s.max_detections, s.nms, s.classes, s.multi_label};
+  config.detect = {s.score,
+                   s.iou,
+                   s.top_k,
+                   s.max_detections,
+                   s.nms,
+                   s.classes,
+                   s.multi_label,
+                   config.detect.tile,
+                   config.detect.tile_overlap};
 }
 
 }  // namespace

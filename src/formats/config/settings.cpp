@@ -188,6 +188,10 @@ std::vector<Setting> settings_of(Options& options, DetectOptions& detect) {
       {kSelection, "multi-label", toggle(detect.multi_label),
        "Reports every class of a box that passes"},
 
+      {kTiling, "tile", size(detect.tile), "Also looks at a larger image in tiles of this size"},
+      {kTiling, "tile-overlap", number(detect.tile_overlap, "F", 0.9F),
+       "The share of a tile that its neighbour covers too. Default: 0.2"},
+
       {kDevice, "device", word(options.device, "cpu|cuda[:N]"), "Default: cpu"},
       {kDevice, "backend", backend_name(options.backend),
        "auto, onnxruntime[:PROVIDER], openvino[:DEVICE], or reference for the plain kernels"},
@@ -200,6 +204,55 @@ std::vector<Setting> settings_of(Options& options, DetectOptions& detect) {
        choice<Performance>(options.performance, {"low", "normal", "high"}, 0, Performance::kNormal),
        "How much of the machine to take. Default: normal"},
       {kDevice, "batch", batch(options.batch), "Images at a time"},
+  };
+}
+
+std::vector<Setting> settings_of(VideoOptions& video) {
+  using enum Setting::Group;
+  const auto every = [&video](std::string_view text) {
+    video.every = parse_number(text, 1, kLargestCount);
+  };
+  const auto timeout = [&video](std::string_view text) {
+    video.timeout =
+        std::chrono::milliseconds(std::lround(1000 * parse_number(text, 0.01, 86400.0)));
+  };
+  const auto input_option = [&video](std::string_view text) {
+    const std::size_t sign = text.find('=');
+    require(sign != text.npos && sign > 0, "expected NAME=VALUE, not '{}'", printable(text));
+    video.input_options[std::string(trim(text.substr(0, sign)))] = text.substr(sign + 1);
+  };
+  return {
+      {kVideo, "decoder", word(video.decoder, "cpu|cuda[:N]"), "Default: where the model runs"},
+      {kVideo, "every", {"N", every}, "Takes the first frame, and every Nth after it"},
+      {kVideo, "live", toggle(video.live),
+       "Drops late frames, and reconnects. Default: for cameras and endless streams"},
+      {kVideo, "timeout", {"SECONDS", timeout}, "For a stream to give a frame. Default: 10"},
+      {kVideo, "reconnects", number(video.reconnects, "N", kLargestCount),
+       "Tries in a row for a live source to come back. Default: no limit"},
+      {kVideo,
+       "input-option",
+       {"NAME=VALUE", input_option},
+       "For FFmpeg, such as video_size=1280x720"},
+  };
+}
+
+std::vector<Setting> settings_of(TrackerOptions& tracker) {
+  using enum Setting::Group;
+  const auto score = [&tracker](std::string_view text) {
+    tracker.score = parse_number(text, 0.0F, 1.0F);
+  };
+  const auto lost = [&tracker](std::string_view text) {
+    tracker.lost_seconds = parse_number(text, 0.0, 86400.0);
+  };
+  return {
+      {kVideo,
+       "track-score",
+       {"T", score},
+       "Only a box above this starts a track. Default: --score"},
+      {kVideo,
+       "lost-seconds",
+       {"SECONDS", lost},
+       "How long an unseen object keeps its id. Default: 1"},
   };
 }
 

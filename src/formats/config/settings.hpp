@@ -7,12 +7,14 @@
 #include <vector>
 
 #include "besra/options.hpp"
+#include "besra/tracker.hpp"
+#include "besra/video.hpp"
 
 namespace besra {
 
 /// An option that is `--name VALUE` as a flag, and `name: VALUE` in a config file.
 struct Setting {
-  enum class Group { kModel, kHead, kPreprocess, kSelection, kDevice };
+  enum class Group { kModel, kHead, kPreprocess, kSelection, kTiling, kDevice, kVideo };
 
   /// How one field is read from text, and written as text.
   struct Field {
@@ -35,6 +37,11 @@ std::filesystem::path parse_key_file(std::string_view text);
 
 /// Every setting, bound to its field of `options` or `detect`.
 std::vector<Setting> settings_of(Options& options, DetectOptions& detect);
+
+/// The same for reading video and for tracking, which say nothing of a model, and so have no place
+/// in a config file.
+std::vector<Setting> settings_of(VideoOptions& video);
+std::vector<Setting> settings_of(TrackerOptions& tracker);
 
 /// `preferred`, with the settings that it leaves open taken from `fallback`.
 Options merged(Options preferred, Options fallback);

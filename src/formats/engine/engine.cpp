@@ -67,7 +67,8 @@ BESRA_KEYS(Network, opset, other_opsets, inputs, outputs, weights, layers);
 BESRA_KEYS(Preprocess, size, short_side, long_side_limit, size_multiple, center_crop, resize,
            rounding, interpolation, channels, color, pad, mean, std);
 BESRA_KEYS(PreprocessOptions, size, resize, interpolation, pad_value, color, mean, std);
-BESRA_KEYS(DetectOptions, score, iou, top_k, max_detections, nms, classes, multi_label);
+BESRA_KEYS(DetectOptions, score, iou, top_k, max_detections, nms, classes, multi_label, tile,
+           tile_overlap);
 BESRA_KEYS(ClassThresholds, score, iou, top_k);
 BESRA_KEYS(Selection, score, iou, top_k, top_k_per_level, max_detections, nms, overlap, diou_beta,
            multi_label, classes, per_class);

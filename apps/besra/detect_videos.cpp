@@ -1,0 +1,137 @@
+#include "detect_videos.hpp"
+
+#include "backends/registry/registry.hpp"
+#include "console.hpp"
+#include "interrupt.hpp"
+
+namespace besra::cli {
+namespace {
+
+constexpr std::chrono::milliseconds kInterruptLatency{100};
+constexpr int kGpuBatch = 16;
+
+VideoOptions video_options(const Arguments& arguments, const Options& options) {
+  VideoOptions video = arguments.video;
+  // Drawing and the other runtimes need the pixels on the host.
+  const bool takes_gpu_frames = arguments.draw_folder.empty() && options.backend.empty();
+  if (video.decoder.empty() && takes_gpu_frames) video.decoder = options.device;
+  const std::optional<int> gpu = parse_device(video.decoder);
+  require(!gpu || (takes_gpu_frames && gpu == parse_device(options.device)),
+          ErrorCode::kInvalidArgument,
+          "--decoder {0} needs --device {0}, and goes with neither --draw nor --backend",
+          video.decoder);
+  return video;
+}
+
+class VideoCommand {
+ public:
+  VideoCommand(const std::vector<std::string>& sources, const Arguments& arguments,
+               const Options& options, ImageRunner& detector, ResultWriter& writer)
+      : draws_(!arguments.draw_folder.empty()),
+        batch_size_(options.batch.max == 0 && parse_device(options.device) ? kGpuBatch
+                                                                           : options.batch.opt),
+        source_count_(sources.size()),
+        detector_(detector),
+        writer_(writer),
+        tracking_(arguments, detector.model().head),
+        every_(arguments.video.every),
+        reader_(sources, video_options(arguments, options)) {}
+
+  ExitStatus run() {
+    catch_interrupts();
+    while (!reader_.ended()) {
+      if (was_interrupted()) stop();
+      process(read());
+      close_the_ended();
+    }
+    reader_.stop();
+    close_the_ended();
+    return status_;
+  }
+
+ private:
+  std::vector<VideoFrame> read() {
+    try {
+      return reader_.read(batch_size_, kInterruptLatency);
+    } catch (const Error& error) {
+      print_message("error: ", error.what());
+      status_ = kFailure;
+      return {};
+    }
+  }
+
+  /// That is how a live source ends, but it leaves a file undone.
+  void stop() {
+    for (int source = 0; source < source_count_; ++source) {
+      const VideoStatus status = reader_.status(source);
+      if (status.ended || status.live) continue;
+      print_message("error: ", status.name + ": was interrupted before its end");
+      status_ = kFailure;
+    }
+    reader_.stop();
+  }
+
+  void process(const std::vector<VideoFrame>& frames) {
+    if (frames.empty()) return;
+    std::vector<ImageView> views;
+    views.reserve(frames.size());
+    for (const VideoFrame& frame : frames) views.push_back(frame.image);
+    std::vector<Detections> results = detector_.detect(views, tracking_.selection());
+    for (std::size_t i = 0; i < frames.size(); ++i) report(frames[i], results[i]);
+  }
+
+  void report(const VideoFrame& frame, Detections& found) {
+    const VideoStatus status = reader_.status(frame.source);
+    const auto [entry, is_new] = started_.try_emplace(frame.source);
+    if (is_new) progress_.extend((status.length + every_ - 1) / every_);
+    tracking_.update(frame.source, found, frame.time);
+    const auto dropped = status.live ? std::optional(status.dropped) : std::nullopt;
+    writer_.write({status.name, Moment{frame.index, frame.time, dropped}}, found);
+    if (draws_) {
+      if (is_new) entry->second.emplace(writer_.name_video(status.name));
+      Image picture(frame.image);
+      draw(picture, found);
+      entry->second->write(picture, frame.time);
+    }
+    progress_.advance();
+  }
+
+  void close_the_ended() {
+    for (auto entry = started_.begin(); entry != started_.end();) {
+      auto& [source, drawn] = *entry;
+      const VideoStatus status = reader_.status(source);
+      if (!status.ended) {
+        ++entry;
+        continue;
+      }
+      tracking_.end(source);
+      if (drawn) drawn->finish();
+      if (status.live) {
+        print_message("", fmt::format("{}: dropped {} frames, and reconnected {} times",
+                                      status.name, status.dropped, status.reconnects));
+      }
+      entry = started_.erase(entry);
+    }
+  }
+
+  bool draws_;
+  int batch_size_;
+  int source_count_;
+  ImageRunner& detector_;
+  ResultWriter& writer_;
+  Tracking tracking_;
+  int every_;
+  VideoReader reader_;
+  std::map<int, std::optional<VideoWriter>> started_;
+  ProgressBar progress_{0};
+  ExitStatus status_ = kSuccess;
+};
+
+}  // namespace
+
+ExitStatus detect_videos(const std::vector<std::string>& sources, const Arguments& arguments,
+                         const Options& options, ImageRunner& detector, ResultWriter& writer) {
+  return VideoCommand(sources, arguments, options, detector, writer).run();
+}
+
+}  // namespace besra::cli

@@ -1,0 +1,25 @@
+#include "tracking.hpp"
+
+namespace besra::cli {
+
+Tracking::Tracking(const Arguments& arguments, const Head& head)
+    : is_on_(arguments.track), selection_(arguments.selection), options_(arguments.tracker) {
+  if (!is_on_) return;
+  constexpr float kWeakest = 0.1F;
+  // A lower threshold would undo those of a DeepStream config's classes, and change its clusters.
+  if (!head.clustering && (selection_.score || head.defaults.per_class.empty())) {
+    reported_ = selection_.score.value_or(head.defaults.score);
+    selection_.score = std::min(reported_, kWeakest);
+  }
+  if (options_.score == kNotGiven) options_.score = reported_;
+}
+
+void Tracking::update(int sequence, Detections& detections, double time) {
+  if (!is_on_) return;
+  trackers_.try_emplace(sequence, options_).first->second.update(detections, time);
+  const auto is_weak = [this](const Detection& d) { return d.score <= reported_; };
+  // If there was room for a weak box, no reported one was left out.
+  if (std::erase_if(detections.items, is_weak) > 0) detections.truncated = false;
+}
+
+}  // namespace besra::cli

@@ -1,0 +1,149 @@
+"""Video files, streams and cameras, and the objects in them."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _native
+from ._detections import Detections
+from ._images import Frame, Image, native_frame
+from ._options import StrPath, native_options
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+_INTERRUPT_LATENCY_MS = 100
+
+
+class VideoFrame(Frame):
+    """An upright frame, in its decoder's own format. It counts as an image anywhere."""
+
+    source: int
+    """Its place in the reader's list."""
+    index: int
+    """From 0, counting skipped and dropped frames too."""
+    time: float
+    """Seconds since the source's first frame."""
+
+    def __init__(self, native: _native.Frame, source: int, index: int, time: float) -> None:
+        self._native, self.source, self.index, self.time = native, source, index, time
+
+    def to_rgb(self) -> NDArray[np.uint8]:
+        return _native.to_rgb(self._native)
+
+
+@dataclass(frozen=True)
+class VideoStatus:
+    name: str
+    """The path or URL, without a user name and password."""
+    live: bool
+    ended: bool
+    frame_rate: float
+    """0 while unknown, as is `length`, in frames."""
+    length: int
+    dropped: int
+    reconnects: int
+
+
+class VideoReader(Iterator[VideoFrame]):
+    """Decodes one source or several side by side: files, URLs or V4L2 devices.
+
+    A source that fails raises its error once, after its last frame; reading on gives the others.
+    """
+
+    def __init__(
+        self,
+        sources: StrPath | Sequence[StrPath],
+        *,
+        decoder: str | None = None,
+        every: int = 1,
+        live: bool | None = None,
+        timeout: float | None = None,
+        reconnects: int | None = None,
+        input_options: Mapping[str, object] | None = None,
+    ) -> None:
+        listed = [sources] if isinstance(sources, (str, os.PathLike)) else sources
+        options = {
+            "decoder": decoder,
+            "every": every,
+            "live": live,
+            "timeout": timeout,
+            "reconnects": reconnects,
+            "input_option": [f"{name}={value}" for name, value in (input_options or {}).items()],
+        }
+        self._native = _native.VideoReader(list(map(os.fsencode, listed)), native_options(options))
+
+    def read(self, most: int = 1) -> list[VideoFrame]:
+        """Waits for a frame, and gives up to `most` of those that are ready; none after the end."""
+        while True:
+            frames = self._native.read(most, _INTERRUPT_LATENCY_MS)
+            if frames or self._native.ended():
+                return [VideoFrame(*frame) for frame in frames]
+
+    def status(self, source: int = 0) -> VideoStatus:
+        return VideoStatus(*self._native.status(source))
+
+    def stop(self) -> None:
+        """Ends every source, and a read that is waiting on another thread."""
+        self._native.stop()
+
+    def __next__(self) -> VideoFrame:
+        for frame in self.read():
+            return frame
+        raise StopIteration
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+
+class VideoWriter:
+    """Writes an MP4 file, which appears whole on finish(), or not at all.
+
+    A `with` block finishes it, unless an error other than Ctrl-C ends the block.
+    """
+
+    def __init__(self, path: StrPath) -> None:
+        self._native = _native.VideoWriter(path)
+        self._lock = threading.Lock()
+
+    def write(self, image: Image, time: float) -> None:
+        """`time` is in seconds. Images are scaled to the size of the first."""
+        with self._lock:
+            self._native.write(native_frame(image), time)
+
+    def finish(self) -> None:
+        with self._lock:
+            self._native.finish()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        if kind in (None, KeyboardInterrupt):
+            self.finish()
+
+
+class Tracker:
+    """Follows the objects of one video, by ByteTrack.
+
+    A box above `score` may start a track, and a weaker one can only continue one. An unseen object
+    keeps its id for `lost_seconds`.
+    """
+
+    def __init__(self, *, score: float = 0.25, lost_seconds: float = 1) -> None:
+        options = {"track_score": score, "lost_seconds": lost_seconds}
+        self._native = _native.Tracker(native_options(options))
+
+    def update(self, detections: Detections, time: float) -> Detections:
+        """The next frame's detections with their track ids. `time` is in seconds."""
+        return Detections(self._native.update(detections._native, time))

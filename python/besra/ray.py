@@ -1,0 +1,201 @@
+"""Detection over a large collection of images, on Ray Data. It needs `pip install 'ray[data]'`.
+
+besra.ray.detect("yolo11n.onnx", "s3://bucket/photos").write_parquet("s3://bucket/boxes")
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import pyarrow.fs
+import ray
+import ray.data
+
+from ._detections import Detection, Detections
+from ._errors import Error, ErrorCode
+from ._models import Model, build_engine
+from ._options import Load, Selection, StrPath
+from ._runners import Detector
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+__all__ = ["SCHEMA", "detect"]
+
+_NUMBERS = pa.list_(pa.float32())
+_MASK = pa.struct(
+    [*((side, pa.int32()) for side in ("left", "top", "width", "height")), ("pixels", pa.binary())]
+)
+_DETECTION = pa.struct(
+    [
+        ("class_id", pa.int32()),
+        ("label", pa.string()),
+        ("score", pa.float32()),
+        ("box", _NUMBERS),
+        ("rotated", _NUMBERS),
+        ("keypoints", pa.list_(_NUMBERS)),
+        ("mask", _MASK),
+    ]
+)
+SCHEMA = pa.schema(
+    [
+        ("source", pa.string()),
+        ("width", pa.int32()),
+        ("height", pa.int32()),
+        ("detections", pa.list_(_DETECTION)),
+        ("truncated", pa.bool_()),
+        ("error", pa.string()),
+    ]
+)
+
+_PICTURES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff"}
+_OF_THE_IMAGE = {
+    ErrorCode.INVALID_ARGUMENT,
+    ErrorCode.INVALID_DATA,
+    ErrorCode.UNSUPPORTED,
+    ErrorCode.LIMIT_EXCEEDED,
+}
+_OF_THE_ACTOR = {"device", "backend", "precision", "threads", "performance", "batch", "workspace_limit"}
+_OF_BOTH = {"plugin", "key", "key_file"}
+_MOST_IMAGES_OF_TASK = 256
+
+
+class _Options(Load, Selection, total=False):
+    pass
+
+
+@lru_cache(maxsize=16)
+def _file_system(root: str) -> tuple[Any, str]:
+    return pyarrow.fs.FileSystem.from_uri(root)  # type: ignore[no-any-return]
+
+
+def _locate(source: str) -> tuple[Any, str]:
+    """A file's name is no URI, so only the scheme and the bucket or host are parsed as one."""
+    scheme, separator, rest = source.partition("://")
+    if not separator:
+        return pyarrow.fs.LocalFileSystem(), source
+    authority, _, path = rest.partition("/")
+    system, root = _file_system(f"{scheme}://{authority}/")
+    return system, f"{root.rstrip('/')}/{path}"
+
+
+def _listed(source: str) -> Iterator[str]:
+    if "://" not in source:
+        source = os.path.abspath(source)
+    system, path = _locate(source)
+    if PurePosixPath(path).suffix.lower() in _PICTURES or (
+        system.get_file_info(path).type != pyarrow.fs.FileType.Directory
+    ):
+        yield source
+        return
+    entries = system.get_file_info(pyarrow.fs.FileSelector(path, recursive=True))
+    for name in sorted(PurePosixPath(e.path).relative_to(path) for e in entries if e.is_file):
+        if name.suffix.lower() in _PICTURES and not any(p.startswith(".") for p in name.parts):
+            yield f"{source.rstrip('/')}/{name}"
+
+
+def _record(found: Detection) -> dict[str, Any]:
+    record = {name: getattr(found, name) for name in ("class_id", "label", "score", "box", "rotated")}
+    if found.keypoints is not None:
+        record["keypoints"] = found.keypoints.tolist()
+    if mask := found.mask:
+        height, width = mask.pixels.shape
+        place = {"left": mask.left, "top": mask.top, "width": width, "height": height}
+        record["mask"] = {**place, "pixels": mask.pixels.tobytes()}
+    return record
+
+
+def _row(source: str, outcome: Detections | str) -> dict[str, Any]:
+    if isinstance(outcome, str):
+        return {"source": source, "error": outcome}
+    size = {"width": outcome.width, "height": outcome.height}
+    found = {"detections": list(map(_record, outcome)), "truncated": outcome.truncated}
+    return {"source": source, **size, **found}
+
+
+class _Actor:
+    def __init__(self, engine: Any, load: dict[str, Any], selection: dict[str, Any]) -> None:
+        self._detector = Detector(ray.get(engine), **load)
+        self._selection = selection
+
+    def __call__(self, batch: pa.Table) -> pa.Table:
+        sources = batch["source"].to_pylist()
+        outcomes: dict[int, Detections | str] = {}
+        files = {}
+        for number, source in enumerate(sources):
+            try:
+                system, path = _locate(source)
+                with system.open_input_stream(path, compression=None) as file:
+                    files[number] = file.read()
+            except (OSError, ValueError) as error:
+                outcomes[number] = str(error)
+        outcomes.update(zip(files, self._detect(list(files.values())), strict=True))
+        rows = [_row(source, outcomes[number]) for number, source in enumerate(sources)]
+        return pa.Table.from_pylist(rows, SCHEMA)
+
+    def _detect(self, files: list[bytes]) -> list[Detections | str]:
+        try:
+            return list(self._detector.detect(files, **self._selection))
+        except Error as error:
+            if error.code not in _OF_THE_IMAGE:
+                raise
+            if len(files) == 1:
+                return [str(error).removeprefix("file 0: ")]
+        # One image's fault must not cost its neighbours their results.
+        return [self._detect([file])[0] for file in files]
+
+
+def _resources(load: dict[str, Any], actors: int | None) -> tuple[dict[str, int], int]:
+    """What each actor asks of Ray, and how many there are."""
+    on_gpu = str(load.get("device", "")).lower().startswith("cuda")
+    threads = load["threads"] = load.get("threads") or 1
+    cluster = ray.cluster_resources()
+    if on_gpu and not cluster.get("GPU"):
+        raise Error("the Ray cluster has no GPU", ErrorCode.DEVICE_UNAVAILABLE)
+    # A core stays free for the tasks that read and write.
+    fitting = cluster["GPU"] if on_gpu else (cluster.get("CPU", 1) - 1) // threads
+    return {"num_cpus": threads, "num_gpus": int(on_gpu)}, actors or max(int(fitting), 1)
+
+
+def detect(
+    model: Model,
+    images: StrPath | Iterable[StrPath],
+    *,
+    actors: int | None = None,
+    images_per_call: int = 16,
+    **options: Unpack[_Options],
+) -> ray.data.Dataset:
+    """A lazy data set of SCHEMA, with one row an image, in no particular order.
+
+    `images` are files, folders or URIs that every node can read. The model is sent to the nodes.
+    Each actor takes `threads` cores, by default 1, and with device="cuda" a GPU too.
+    """
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    selection = {name: given.pop(name) for name in Selection.__annotations__ if name in given}
+    load = {name: given[name] for name in given.keys() & (_OF_THE_ACTOR | _OF_BOTH)}
+    engine = build_engine(model, **{name: given[name] for name in given.keys() - _OF_THE_ACTOR})
+    # Wrong options fail here, and do not turn every row into an error.
+    Detector(engine, **{name: load[name] for name in load.keys() & _OF_BOTH}).detect([], **selection)
+
+    inputs = [images] if isinstance(images, (str, os.PathLike)) else images
+    sources = [source for item in inputs for source in _listed(os.fspath(item))]
+    if not sources:
+        raise Error("there are no JPEG, PNG, WebP, BMP or TIFF files to detect in")
+    shared_engine = ray.put(engine)
+    resources, count = _resources(load, actors)
+    step = min(max(len(sources) // (4 * count), 1), _MOST_IMAGES_OF_TASK)
+    blocks = [pa.table({"source": sources[i : i + step]}) for i in range(0, len(sources), step)]
+    return ray.data.from_arrow(blocks).map_batches(
+        _Actor,
+        fn_constructor_args=(shared_engine, load, selection),
+        batch_size=images_per_call,
+        batch_format="pyarrow",
+        # With one as the least, the job goes on while a lost node's actors have no place.
+        compute=ray.data.ActorPoolStrategy(min_size=1, initial_size=count, max_size=count),
+        **resources,
+    )

@@ -1,0 +1,7 @@
+pkg_check_modules(microhttpd QUIET IMPORTED_TARGET libmicrohttpd>=0.9.74)
+if(NOT microhttpd_FOUND)
+  message(STATUS "Besra: building without the server, for want of libmicrohttpd")
+  return()
+endif()
+besra_library(http PUBLIC besra_core PRIVATE PkgConfig::microhttpd)
+besra_module(http)

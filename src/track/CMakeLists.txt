@@ -1,0 +1,1 @@
+besra_library(track PUBLIC besra_detect)

@@ -1,0 +1,150 @@
+// ByteTrack (Zhang and others, ECCV 2022): tracks take the strong boxes first, and then the weak.
+#include "besra/tracker.hpp"
+
+#include <cmath>
+
+#include "core/error.hpp"
+#include "detect/overlap.hpp"
+#include "track/matching.hpp"
+#include "track/moving_box.hpp"
+
+namespace besra {
+namespace {
+
+// The least IoU of a match, in each round.
+constexpr float kStrongIou = 0.2F;
+constexpr float kWeakIou = 0.5F;
+constexpr float kNewIou = 0.3F;
+constexpr float kDuplicateIou = 0.85F;
+/// Models waver between classes such as car and truck, so another class only counts for less.
+constexpr float kOtherClass = 0.6F;
+
+struct Track {
+  enum class State { kNew, kFollowed, kLost };
+
+  std::int64_t id;
+  int class_id;
+  track::MovingBox motion;
+  double seen_at;
+  State state;
+  bool is_matched = true;
+  Box expected{};
+};
+
+float iou(const Box& a, const Box& b) {
+  return upright_iou({a.x1, a.y1, a.x2, a.y2}, {b.x1, b.y1, b.x2, b.y2});
+}
+
+}  // namespace
+
+class Tracker::Impl {
+ public:
+  explicit Impl(const TrackerOptions& options) : options_(options) {
+    require(options.score >= 0 && options.score <= 1, ErrorCode::kInvalidArgument,
+            "a tracker's score must be from 0 to 1, not {}", options.score);
+    require(options.lost_seconds >= 0, ErrorCode::kInvalidArgument,
+            "a track cannot be lost for {} seconds", options.lost_seconds);
+  }
+
+  void update(Detections& detections, double time) {
+    using enum Track::State;
+    require(std::isfinite(time), ErrorCode::kInvalidArgument, "a frame's time cannot be {}", time);
+    const bool is_first = !now_;
+    advance_to(time);
+    std::vector<Detection*> strong;
+    std::vector<Detection*> weak;
+    for (Detection& d : detections.items) {
+      d.track_id.reset();
+      (d.score > options_.score ? strong : weak).push_back(&d);
+    }
+    match(strong, {kFollowed, kLost}, kStrongIou);
+    match(weak, {kFollowed}, kWeakIou);
+    match(strong, {kNew}, kNewIou);
+    lose_the_unmatched();
+    for (Detection* d : strong) {
+      d->track_id = ++last_id_;
+      tracks_.push_back(
+          {last_id_, d->class_id, track::MovingBox(d->box), time, is_first ? kFollowed : kNew});
+    }
+  }
+
+ private:
+  void advance_to(double time) {
+    const double step = time - now_.value_or(time);
+    now_ = time;
+    std::erase_if(tracks_, [&](const Track& track) {
+      return track.state == Track::State::kLost &&
+             std::abs(time - track.seen_at) > options_.lost_seconds;
+    });
+    for (Track& track : tracks_) {
+      track.motion.predict(std::max(step, 0.0));
+      track.expected = track.motion.box();
+      track.is_matched = false;
+    }
+  }
+
+  /// Gives boxes to the unmatched tracks in one of `states`, and leaves the rest in `boxes`.
+  void match(std::vector<Detection*>& boxes, std::initializer_list<Track::State> states,
+             float least) {
+    std::vector<std::vector<track::Choice>> choices(tracks_.size());
+    for (std::size_t row = 0; row < tracks_.size(); ++row) {
+      const Track& track = tracks_[row];
+      if (track.is_matched || std::ranges::count(states, track.state) == 0) continue;
+      for (int column = 0; column < std::ssize(boxes); ++column) {
+        const Detection& d = *boxes[column];
+        const float likeness =
+            iou(track.expected, d.box) * (d.class_id == track.class_id ? 1 : kOtherClass);
+        if (!(likeness >= least)) continue;
+        choices[row].push_back({column, likeness * std::fmin(std::fmax(d.score, 1e-3F), 1.0F)});
+      }
+    }
+    const std::vector<int> columns = track::best_matching(choices, static_cast<int>(boxes.size()));
+    for (std::size_t row = 0; row < tracks_.size(); ++row) {
+      if (columns[row] < 0) continue;
+      Track& track = tracks_[row];
+      Detection& d = *std::exchange(boxes[columns[row]], nullptr);
+      d.track_id = track.id;
+      if (d.score > options_.score) track.class_id = d.class_id;
+      track.motion.observe(d.box);
+      track.seen_at = *now_;
+      track.state = Track::State::kFollowed;
+      track.is_matched = true;
+    }
+    std::erase(boxes, nullptr);
+  }
+
+  /// A track that was seen only once ends here, as does one that only doubles an older one.
+  void lose_the_unmatched() {
+    std::vector<Track> kept;
+    for (Track& track : tracks_) {
+      const auto is_doubled = [&](const Track& older) {
+        return older.is_matched && older.class_id == track.class_id &&
+               iou(older.expected, track.expected) > kDuplicateIou;
+      };
+      if (!track.is_matched) {
+        if (track.state == Track::State::kNew) continue;
+        // Not once it is lost: then it may be passing behind the other.
+        if (track.state == Track::State::kFollowed && std::ranges::any_of(kept, is_doubled))
+          continue;
+        track.state = Track::State::kLost;
+        track.motion.stop_growing();
+      }
+      kept.push_back(track);
+    }
+    tracks_ = std::move(kept);
+  }
+
+  TrackerOptions options_;
+  std::vector<Track> tracks_;  ///< Oldest first.
+  std::optional<double> now_;
+  std::int64_t last_id_ = 0;
+};
+
+Tracker::Tracker(const TrackerOptions& options) : impl_(std::make_unique<Impl>(options)) {}
+Tracker::Tracker(Tracker&&) noexcept = default;
+Tracker& Tracker::operator=(Tracker&&) noexcept = default;
+Tracker::~Tracker() = default;
+
+void Tracker::update(Detections& detections, double time) { impl_->update(detections, time); }
+
+}  // namespace besra

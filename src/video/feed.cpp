@@ -1,0 +1,82 @@
+#include "video/feed.hpp"
+
+#include <condition_variable>
+
+#include "core/error.hpp"
+#include "core/log.hpp"
+#include "image/codecs.hpp"
+
+namespace besra::video {
+namespace {
+
+constexpr std::chrono::milliseconds kFirstPause{250};
+constexpr int kMostDoublings = 4;
+
+}  // namespace
+
+Feed::Feed(DecoderSettings settings) : settings_(std::move(settings)) {}
+
+std::optional<VideoFrame> Feed::next() {
+  return with_context(settings_.source.name, [this]() -> std::optional<VideoFrame> {
+    while (advance()) {
+      if (index_ % settings_.options.every == 0) return current_frame();
+    }
+    return std::nullopt;
+  });
+}
+
+bool Feed::advance() {
+  while (!settings_.stop.stop_requested()) {
+    try {
+      if (!decoder_) {
+        decoder_ = ffmpeg_module().open_decoder(settings_);
+        if (index_ < 0) info_ = decoder_->info();
+      }
+      const std::optional<double> time = decoder_->advance();
+      require(time || index_ >= 0, "holds no frame that can be decoded");
+      require(time || !info_.is_live, ErrorCode::kIo, "the stream ended");
+      if (!time) return false;
+      if (std::exchange(failures_, 0) > 0) {
+        ++reconnects_;
+        time_of_connection_ = time_ + since_frame_.milliseconds() / 1000;
+        log_at(LogLevel::kInfo, "{}: is back", settings_.source.name);
+      }
+      time_ = time_of_connection_ + *time;
+      since_frame_ = {};
+      ++index_;
+      return true;
+    } catch (const Error& error) {
+      decoder_.reset();
+      if (settings_.stop.stop_requested()) break;
+      // A source that has never worked is most likely named wrongly, unless it is said to be live.
+      const bool is_awaited = index_ < 0 ? settings_.options.live.value_or(false) : info_.is_live;
+      if (!is_awaited || error.code() == ErrorCode::kInvalidArgument ||
+          error.code() == ErrorCode::kDeviceUnavailable) {
+        throw;
+      }
+      wait_to_reconnect(error);
+    }
+  }
+  return false;
+}
+
+void Feed::wait_to_reconnect(const Error& cause) {
+  if (const auto& most = settings_.options.reconnects; most && failures_ >= *most) throw cause;
+  if (failures_ == 0) warn("{}: {}; reconnecting", settings_.source.name, cause.what());
+  const auto pause = kFirstPause * (1 << std::min<std::int64_t>(failures_++, kMostDoublings));
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any().wait_for(lock, settings_.stop, pause, [] { return false; });
+}
+
+VideoFrame Feed::current_frame() {
+  Picture picture = decoder_->picture();
+  if (picture.orientation != 1) {
+    const auto turned =
+        std::make_shared<Image>(upright({Image(picture.view), picture.orientation}));
+    picture = {*turned, turned};
+  }
+  return {.image = picture.view, .index = index_, .time = time_, .owner = std::move(picture.owner)};
+}
+
+}  // namespace besra::video

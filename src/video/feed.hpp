@@ -1,0 +1,38 @@
+#pragma once
+
+#include "besra/error.hpp"
+
+#include "core/stopwatch.hpp"
+#include "video/module.hpp"
+
+namespace besra::video {
+
+/// The frames of one source, numbered and timed across all its connections.
+class Feed {
+ public:
+  explicit Feed(DecoderSettings settings);
+
+  /// The next frame that is wanted, or nothing at the end or after a stop. Errors name the source.
+  std::optional<VideoFrame> next();
+  const StreamInfo& info() const { return info_; }
+  std::int64_t reconnects() const { return reconnects_; }
+
+ private:
+  /// Comes to the next frame, if need be on a new connection.
+  bool advance();
+  /// Throws when the tries are used up.
+  void wait_to_reconnect(const Error& cause);
+  VideoFrame current_frame();
+
+  DecoderSettings settings_;
+  std::unique_ptr<Decoder> decoder_;
+  StreamInfo info_;
+  std::int64_t index_ = -1;
+  double time_ = 0;
+  double time_of_connection_ = 0;
+  Stopwatch since_frame_;
+  std::int64_t failures_ = 0;  ///< In a row.
+  std::int64_t reconnects_ = 0;
+};
+
+}  // namespace besra::video

@@ -1,0 +1,107 @@
+#include "video/ffmpeg/libav.hpp"
+
+extern "C" {
+#include <libavdevice/avdevice.h>
+#include <libavutil/pixdesc.h>
+}
+
+#include "besra/version.hpp"
+#include "core/text.hpp"
+
+namespace besra::video {
+namespace {
+
+thread_local bool is_listening = false;
+thread_local std::string last_complaint;
+
+void on_log(void* object, int level, const char* format, va_list arguments) {
+  if (!is_listening) return av_log_default_callback(object, level, format, arguments);
+  if (level > AV_LOG_ERROR) return;
+  std::array<char, 256> line{};
+  std::vsnprintf(line.data(), line.size(), format, arguments);
+  const std::string_view text = trim(line.data());
+  // It may quote a URL with its password.
+  if (!text.empty() && text.find('@') == text.npos) last_complaint = text;
+}
+
+ErrorCode code_of(int result) {
+  switch (result) {
+    case AVERROR(ENOMEM):
+      return ErrorCode::kOutOfMemory;
+    case AVERROR(ETIMEDOUT):
+      return ErrorCode::kTimedOut;
+    case AVERROR_INVALIDDATA:
+    case AVERROR_EOF:
+      return ErrorCode::kInvalidData;
+    case AVERROR_DECODER_NOT_FOUND:
+    case AVERROR_PROTOCOL_NOT_FOUND:
+    case AVERROR_STREAM_NOT_FOUND:
+    case AVERROR_PATCHWELCOME:
+      return ErrorCode::kUnsupported;
+    default:
+      return ErrorCode::kIo;
+  }
+}
+
+}  // namespace
+
+Complaints::Complaints() : was_listening_(std::exchange(is_listening, true)) {
+  last_complaint.clear();
+}
+Complaints::~Complaints() { is_listening = was_listening_; }
+void Complaints::start_listening() { av_log_set_callback(on_log); }
+std::string Complaints::take() { return std::exchange(last_complaint, {}); }
+
+void check(int result, std::string_view what) {
+  if (result >= 0) return;
+  std::array<char, AV_ERROR_MAX_STRING_SIZE> reason{};
+  av_strerror(result, reason.data(), reason.size());
+  const std::string detail = Complaints::take();
+  fail(code_of(result), "cannot {}: {}{}", what, reason.data(),
+       detail.empty() ? "" : " (" + detail + ")");
+}
+
+void silence(AVCodecContext& codec) { codec.log_level_offset = AV_LOG_TRACE; }
+
+bool is_full_range(const AVFrame& frame) {
+  const std::string_view name = av_get_pix_fmt_name(static_cast<AVPixelFormat>(frame.format));
+  return frame.color_range == AVCOL_RANGE_JPEG || name.starts_with("yuvj") ||
+         (name.starts_with("gray") && frame.color_range != AVCOL_RANGE_MPEG);
+}
+
+Owned<AVFrame> new_frame(AVPixelFormat format, int width, int height) {
+  Owned<AVFrame> frame = own(av_frame_alloc());
+  frame->format = format;
+  frame->width = width;
+  frame->height = height;
+  check(av_frame_get_buffer(frame.get(), 0), "make a frame");
+  return frame;
+}
+
+void convert(Owned<SwsContext>& scaler, const AVFrame& from, AVFrame& to) {
+  const auto format = static_cast<AVPixelFormat>(from.format);
+  scaler.reset(sws_getCachedContext(scaler.release(), from.width, from.height, format, to.width,
+                                    to.height, static_cast<AVPixelFormat>(to.format), SWS_BILINEAR,
+                                    nullptr, nullptr, nullptr));
+  require(scaler != nullptr, ErrorCode::kUnsupported,
+          "cannot convert {}x{} pixels of the format {}", from.width, from.height,
+          av_get_pix_fmt_name(format));
+  constexpr int kUnchanged = 1 << 16;
+  sws_setColorspaceDetails(scaler.get(), sws_getCoefficients(from.colorspace), is_full_range(from),
+                           sws_getCoefficients(to.colorspace), is_full_range(to), 0, kUnchanged,
+                           kUnchanged);
+  check(sws_scale(scaler.get(), from.data, from.linesize, 0, from.height, to.data, to.linesize),
+        "convert a frame");
+}
+
+}  // namespace besra::video
+
+const besra::video::FfmpegModule* besra_ffmpeg_module() {
+  using namespace besra::video;
+  static constexpr FfmpegModule kModule{besra::version, besra::set_log_callback, open_decoder,
+                                        open_encoder};
+  Complaints::start_listening();
+  avformat_network_init();
+  avdevice_register_all();
+  return &kModule;
+}

@@ -1,0 +1,82 @@
+#include "video/ffmpeg/nvdec.hpp"
+
+#include <dlfcn.h>
+
+// With these, FFmpeg's header needs no CUDA toolkit.
+#define CUDA_VERSION 0
+using CUcontext = struct CUctx_st*;
+using CUstream = struct CUstream_st*;
+extern "C" {
+#include <libavutil/hwcontext_cuda.h>
+}
+
+namespace besra::video {
+namespace {
+
+template <class... Arguments>
+void call_driver(const char* name, Arguments... arguments) {
+  static void* const driver = ::dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  require(driver != nullptr, ErrorCode::kDeviceUnavailable, "there is no NVIDIA driver");
+  const auto function = reinterpret_cast<int (*)(Arguments...)>(::dlsym(driver, name));
+  const int result = function != nullptr ? function(arguments...) : -1;
+  require(result == 0, ErrorCode::kDeviceUnavailable, "{} failed with CUDA's error {}", name,
+          result);
+}
+
+/// FFmpeg's own way to the primary context fails if that is in use with other flags than it likes.
+Owned<AVBufferRef> open_device(int gpu) {
+  int handle = 0;
+  call_driver("cuInit", 0U);
+  call_driver("cuDeviceGet", &handle, gpu);
+  Owned<AVBufferRef> buffer(av_hwdevice_ctx_alloc(AV_HWDEVICE_TYPE_CUDA));
+  require(buffer != nullptr, ErrorCode::kDeviceUnavailable, "this FFmpeg has no CUDA");
+  const auto* device = reinterpret_cast<AVHWDeviceContext*>(buffer->data);
+  // Never released, since frames may outlive everything else.
+  call_driver("cuDevicePrimaryCtxRetain",
+              &static_cast<AVCUDADeviceContext*>(device->hwctx)->cuda_ctx, handle);
+  check(av_hwdevice_ctx_init(buffer.get()), "start NVDEC");
+  return buffer;
+}
+
+/// Called again without the GPU's format if the GPU cannot decode the stream.
+AVPixelFormat choose_format(AVCodecContext* codec, const AVPixelFormat* offered) {
+  // FFmpeg's frames on a GPU have no last row of chroma where the height is odd.
+  const bool becomes_nv12 = codec->height % 2 == 0 && (codec->sw_pix_fmt == AV_PIX_FMT_YUV420P ||
+                                                       codec->sw_pix_fmt == AV_PIX_FMT_YUVJ420P);
+  const bool has_known_colors =
+      codec->colorspace == AVCOL_SPC_BT709 || codec->colorspace == AVCOL_SPC_UNSPECIFIED ||
+      codec->colorspace == AVCOL_SPC_BT470BG || codec->colorspace == AVCOL_SPC_SMPTE170M;
+  // Formats in ordinary memory come last.
+  while (offered[1] != AV_PIX_FMT_NONE &&
+         !(*offered == AV_PIX_FMT_CUDA && becomes_nv12 && has_known_colors)) {
+    ++offered;
+  }
+  return *offered;
+}
+
+}  // namespace
+
+Nvdec::Nvdec(AVCodecContext& codec, int gpu) : device_(open_device(gpu)) {
+  codec.hw_device_ctx = own(av_buffer_ref(device_.get())).release();
+  codec.get_format = choose_format;
+}
+
+Owned<AVFrame> Nvdec::copy(const AVFrame& decoded) {
+  const auto frames = [this] { return reinterpret_cast<AVHWFramesContext*>(pool_->data); };
+  if (!pool_ || frames()->width != decoded.width || frames()->height != decoded.height) {
+    pool_ = own(av_hwframe_ctx_alloc(device_.get()));
+    frames()->format = AV_PIX_FMT_CUDA;
+    frames()->sw_format = AV_PIX_FMT_NV12;
+    frames()->width = decoded.width;
+    frames()->height = decoded.height;
+    check(av_hwframe_ctx_init(pool_.get()), "make frames on the GPU");
+  }
+  Owned<AVFrame> frame = own(av_frame_alloc());
+  check(av_hwframe_get_buffer(pool_.get(), frame.get(), 0), "make a frame on the GPU");
+  check(av_hwframe_transfer_data(frame.get(), &decoded, 0), "copy a frame on the GPU");
+  frame->colorspace = decoded.colorspace;
+  frame->color_range = decoded.color_range;
+  return frame;
+}
+
+}  // namespace besra::video

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "video/ffmpeg/libav.hpp"
+
+namespace besra::video {
+
+/// Decoding on an NVIDIA GPU, in the context that the CUDA back end uses.
+class Nvdec {
+ public:
+  /// Has `codec`, which is not yet open, use the GPU for the streams that it can. Throws if FFmpeg
+  /// or the driver cannot.
+  Nvdec(AVCodecContext& codec, int gpu);
+
+  /// A copy on the GPU, made on the default stream. The decoder has too few surfaces to lend them.
+  Owned<AVFrame> copy(const AVFrame& decoded);
+
+ private:
+  Owned<AVBufferRef> device_;
+  Owned<AVBufferRef> pool_;
+};
+
+}  // namespace besra::video

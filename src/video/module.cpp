@@ -1,0 +1,15 @@
+#include "video/module.hpp"
+
+#include "core/module.hpp"
+
+namespace besra::video {
+
+const FfmpegModule& ffmpeg_module() {
+  static const auto& module = load_module<FfmpegModule>(
+      {"ffmpeg", "video module",
+       "install FFmpeg's libraries, as scripts/setup does, and build again",
+       "the FFmpeg libraries that it was built with"});
+  return module;
+}
+
+}  // namespace besra::video

@@ -1,0 +1,1 @@
+besra_test(track besra_track)
