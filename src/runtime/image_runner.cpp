@@ -102,6 +102,7 @@ std::vector<Detections> ImageRunner::detect_encoded(
   constexpr std::size_t kMostDecoded = 64;
   std::vector<Detections> results;
   const std::lock_guard lock(mutex_);
+  if (files.empty()) return detect_locked({}, options);  // It checks the options.
   while (results.size() < files.size()) {
     const auto some =
         files.subspan(results.size(), std::min(kMostDecoded, files.size() - results.size()));

@@ -14,7 +14,6 @@ namespace {
 // The least IoU of a match, in each round.
 constexpr float kStrongIou = 0.2F;
 constexpr float kWeakIou = 0.5F;
-constexpr float kNewIou = 0.3F;
 constexpr float kDuplicateIou = 0.85F;
 /// Models waver between classes such as car and truck, so another class only counts for less.
 constexpr float kOtherClass = 0.6F;
@@ -59,7 +58,9 @@ class Tracker::Impl {
     }
     match(strong, {kFollowed, kLost}, kStrongIou);
     match(weak, {kFollowed}, kWeakIou);
-    match(strong, {kNew}, kNewIou);
+    // A new track has no speed yet, and has shown its id, so it is held to no more than the others.
+    match(strong, {kNew}, kStrongIou);
+    match(weak, {kNew}, kWeakIou);
     lose_the_unmatched();
     for (Detection* d : strong) {
       d->track_id = ++last_id_;

@@ -31,6 +31,17 @@ def detect(program, *arguments, status=0):
     return list(map(json.loads, done.stdout.splitlines())), done.stderr
 
 
+def write_stills(video, folder):
+    """By BT.601's own formula: FFmpeg's RGB is up to 20 levels off it at coloured edges."""
+    planes = np.frombuffer(ffmpeg("-i", video, "-f", "rawvideo", "-"), np.uint8)
+    for number, frame in enumerate(planes.reshape(-1, 648, 768).astype(float)):
+        y = (frame[:432] - 16) / 219
+        u, v = (frame[432:].reshape(2, 216, 384).repeat(2, 1).repeat(2, 2) - 128) / 224
+        red, blue = y + 1.402 * v, y + 1.772 * u
+        rgb = np.dstack([red, (y - 0.299 * red - 0.114 * blue) / 0.587, blue])
+        besra.write_image(folder / f"{number:02}.png", np.uint8((255 * rgb).clip(0, 255).round()))
+
+
 def labels(record):
     return [found["label"] for found in record["detections"]]
 
@@ -40,7 +51,7 @@ def labels(record):
 )
 def test_real_frames_match_their_stills_and_one_person_keeps_one_id(program, shared, tmp_path, name):
     model, video = shared / "models" / name, shared / "video/person-walks-in.mp4"
-    ffmpeg("-i", video, "-sws_flags", "accurate_rnd+full_chroma_int", tmp_path / "%02d.png")
+    write_stills(video, tmp_path)
     stills = detect(program, model, tmp_path, "--score", 0.2)[0]
     records = detect(program, model, video, "--track", "--score", 0.25)[0]
     assert [(r["frame"], r["time"]) for r in records] == [(i, i / 10) for i in range(50)]
