@@ -10,7 +10,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections import Counter
+from collections import Counter, deque
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -73,11 +73,11 @@ def resident_mib(pid: int) -> int:
 async def overload(port: int, pid: int, jobs: list[Job], rate: float) -> None:
     """Requests come by the clock, whatever becomes of the earlier ones."""
     statuses: Counter[int] = Counter()
-    idle: list[Connection] = []
+    idle: deque[Connection] = deque()  # Used in turn, so that the server closes none as silent.
     memory: dict[int, int] = {}
 
     async def send(job: Job) -> None:
-        connection = idle.pop() if idle else await asyncio.open_connection("127.0.0.1", port)
+        connection = idle.popleft() if idle else await asyncio.open_connection("127.0.0.1", port)
         statuses.update([await post(connection, job)])
         idle.append(connection)
 
@@ -91,6 +91,7 @@ async def overload(port: int, pid: int, jobs: list[Job], rate: float) -> None:
     seconds = time.perf_counter() - start
     print(f"offered {statuses.total() / seconds:.0f}/s, served {statuses[200] / seconds:.1f}/s")
     print(f"statuses {dict(statuses)}; resident MiB by second {memory}")
+    print(f"{len(idle)} connections")
     for _, writer in idle:
         writer.close()
 
