@@ -54,9 +54,24 @@ class VideoCommand {
     try {
       return reader_.read(batch_size_, kInterruptLatency);
     } catch (const Error& error) {
-      print_message("error: ", error.what());
-      status_ = kFailure;
+      complain(error.what());
       return {};
+    }
+  }
+
+  void complain(std::string_view error) {
+    print_message("error: ", error);
+    status_ = kFailure;
+  }
+
+  /// A drawn video that fails costs nothing but itself.
+  template <class Step>
+  void with_drawn(std::optional<VideoWriter>& drawn, const Step& step) {
+    try {
+      step();
+    } catch (const Error& error) {
+      complain(error.what());
+      drawn.reset();
     }
   }
 
@@ -65,19 +80,29 @@ class VideoCommand {
     for (int source = 0; source < source_count_; ++source) {
       const VideoStatus status = reader_.status(source);
       if (status.ended || status.live) continue;
-      print_message("error: ", status.name + ": was interrupted before its end");
-      status_ = kFailure;
+      complain(status.name + ": was interrupted before its end");
     }
     reader_.stop();
   }
 
-  void process(const std::vector<VideoFrame>& frames) {
+  void process(std::span<const VideoFrame> frames) {
     if (frames.empty()) return;
     std::vector<ImageView> views;
     views.reserve(frames.size());
     for (const VideoFrame& frame : frames) views.push_back(frame.image);
-    std::vector<Detections> results = detector_.detect(views, tracking_.selection());
-    for (std::size_t i = 0; i < frames.size(); ++i) report(frames[i], results[i]);
+    std::vector<Detections> results;
+    try {
+      results = detector_.detect(views, tracking_.selection());
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::kDeviceLost) throw;
+      if (frames.size() > 1) {
+        for (const VideoFrame& frame : frames) process({&frame, 1});
+      } else if (const int source = frames[0].source; faulty_.insert(source).second) {
+        complain(fmt::format("{}: frame {}: {}", reader_.status(source).name, frames[0].index,
+                             error.what()));
+      }
+    }
+    for (std::size_t i = 0; i < results.size(); ++i) report(frames[i], results[i]);
   }
 
   void report(const VideoFrame& frame, Detections& found) {
@@ -87,25 +112,28 @@ class VideoCommand {
     tracking_.update(frame.source, found, frame.time);
     const auto dropped = status.live ? std::optional(status.dropped) : std::nullopt;
     writer_.write({status.name, Moment{frame.index, frame.time, dropped}}, found);
-    if (draws_) {
-      if (is_new) entry->second.emplace(writer_.name_video(status.name));
+    std::optional<VideoWriter>& drawn = entry->second;
+    if (draws_ && is_new)
+      with_drawn(drawn, [&] { drawn.emplace(writer_.name_video(status.name)); });
+    if (drawn) {
       Image picture(frame.image);
       draw(picture, found);
-      entry->second->write(picture, frame.time);
+      with_drawn(drawn, [&] { drawn->write(picture, frame.time); });
     }
     progress_.advance();
   }
 
   void close_the_ended() {
     for (auto entry = started_.begin(); entry != started_.end();) {
-      auto& [source, drawn] = *entry;
+      const int source = entry->first;
+      std::optional<VideoWriter>& drawn = entry->second;
       const VideoStatus status = reader_.status(source);
       if (!status.ended) {
         ++entry;
         continue;
       }
       tracking_.end(source);
-      if (drawn) drawn->finish();
+      if (drawn) with_drawn(drawn, [&] { drawn->finish(); });
       if (status.live) {
         print_message("", fmt::format("{}: dropped {} frames, and reconnected {} times",
                                       status.name, status.dropped, status.reconnects));
@@ -123,6 +151,7 @@ class VideoCommand {
   int every_;
   VideoReader reader_;
   std::map<int, std::optional<VideoWriter>> started_;
+  std::set<int> faulty_;  ///< Sources with a frame that failed. Only the first is reported.
   ProgressBar progress_{0};
   ExitStatus status_ = kSuccess;
 };

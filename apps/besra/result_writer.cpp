@@ -5,6 +5,20 @@
 #include "core/text.hpp"
 
 namespace besra::cli {
+namespace {
+
+std::string video_stem(const fs::path& source) {
+  std::string name = source.string();
+  const std::size_t scheme = name.find("://");
+  if (scheme == name.npos) return source.stem().string();
+  // Cameras differ by their hosts more than by their paths.
+  name = name.substr(scheme + 3, 100);
+  name = name.substr(0, name.find('?'));
+  std::ranges::replace_if(name, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
+  return name;
+}
+
+}  // namespace
 
 ResultWriter::ResultWriter(const Arguments& arguments, const std::vector<fs::path>& sources,
                            const std::vector<std::string>& labels)
@@ -15,7 +29,10 @@ ResultWriter::ResultWriter(const Arguments& arguments, const std::vector<fs::pat
       label_names_(arguments.output_folder, sources) {}
 
 void ResultWriter::write(const Origin& origin, const Detections& detections) {
-  const fs::path source = origin.file_name();
+  const fs::path source = origin.moment
+                              ? fs::path(fmt::format("{}_{:06}.png", stem_of_video(origin.source),
+                                                     origin.moment->frame))
+                              : origin.source;
   switch (arguments_.format) {
     case Format::kJsonLines:
       return print(as_json_line(origin, detections));
@@ -46,7 +63,13 @@ void ResultWriter::write_picture(const fs::path& source, Image& image,
 }
 
 fs::path ResultWriter::name_video(const fs::path& source) {
-  return picture_names_.next(video_stem(source) + ".mp4", ".mp4");
+  return picture_names_.next(stem_of_video(source) + ".mp4", ".mp4");
+}
+
+const std::string& ResultWriter::stem_of_video(const fs::path& source) {
+  const auto [entry, is_new] = video_stems_.try_emplace(source);
+  if (is_new) entry->second = video_names_.next(video_stem(source) + ".mp4", ".mp4").stem();
+  return entry->second;
 }
 
 void ResultWriter::finish() const {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "arguments.hpp"
 #include "besra/detection.hpp"
 #include "output_names.hpp"
@@ -21,12 +23,17 @@ class ResultWriter {
   void finish() const;
 
  private:
+  /// What the files and frames of a video or a stream are named after. No two sources share one.
+  const std::string& stem_of_video(const fs::path& source);
+
   const Arguments& arguments_;
   const std::vector<std::string>& labels_;
   bool has_many_sources_;
   bool has_printed_coco_ = false;
   OutputNames picture_names_;
   OutputNames label_names_;
+  OutputNames video_names_{{}, {}};
+  std::map<fs::path, std::string> video_stems_;
 };
 
 }  // namespace besra::cli

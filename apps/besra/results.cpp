@@ -51,21 +51,6 @@ ImageId coco_image_id(const fs::path& source) {
 
 }  // namespace
 
-fs::path Origin::file_name() const {
-  return moment ? fs::path(fmt::format("{}_{:06}.png", video_stem(source), moment->frame)) : source;
-}
-
-std::string video_stem(const fs::path& source) {
-  std::string name = source.string();
-  const std::size_t scheme = name.find("://");
-  if (scheme == name.npos) return source.stem().string();
-  // Cameras differ by their hosts more than by their paths.
-  name = name.substr(scheme + 3, 100);
-  name = name.substr(0, name.find('?'));
-  std::ranges::replace_if(name, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
-  return name;
-}
-
 std::string as_table(const Origin& origin, const Detections& detections) {
   const auto& moment = origin.moment;
   std::string text =

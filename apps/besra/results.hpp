@@ -19,13 +19,7 @@ struct Moment {
 struct Origin {
   fs::path source;
   std::optional<Moment> moment{};
-
-  /// A file name of its own: a frame's has its number.
-  fs::path file_name() const;
 };
-
-/// What the files that are made from a video or a stream are named after.
-std::string video_stem(const fs::path& source);
 
 std::string as_table(const Origin& origin, const Detections& detections);
 std::string as_json_line(const Origin& origin, const Detections& detections);

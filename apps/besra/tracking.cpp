@@ -1,13 +1,17 @@
 #include "tracking.hpp"
 
+#include <algorithm>
+
+
 namespace besra::cli {
 
 Tracking::Tracking(const Arguments& arguments, const Head& head)
     : is_on_(arguments.track), selection_(arguments.selection), options_(arguments.tracker) {
   if (!is_on_) return;
   constexpr float kWeakest = 0.1F;
-  // A lower threshold would undo those of a DeepStream config's classes, and change its clusters.
-  if (!head.clustering && (selection_.score || head.defaults.per_class.empty())) {
+  // A lower threshold would change clusters and merged tiles, and undo the thresholds of classes.
+  const bool merges = head.clustering || selection_.tile || head.stated.tile;
+  if (!merges && (selection_.score || head.defaults.per_class.empty())) {
     reported_ = selection_.score.value_or(head.defaults.score);
     selection_.score = std::min(reported_, kWeakest);
   }

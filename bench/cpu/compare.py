@@ -11,6 +11,7 @@ answers each request on a line with a number:
 """
 
 import argparse
+import os
 import re
 import signal
 import subprocess
@@ -201,7 +202,10 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=7, help="the turns that each runtime takes")
     parser.add_argument("--network-only", action="store_true")
     parser.add_argument("--besra", default=HERE.parents[1] / "build/release/bin/besra_contestant")
+    parser.add_argument("--avx2", action="store_true", help="holds Besra and OpenVINO to AVX2")
     options = parser.parse_args()
+    if options.avx2:
+        os.environ.update(BESRA_ISA="avx2", ONEDNN_MAX_CPU_ISA="AVX2")
     results = [measure(model, options) for model in options.models]
     report(results, options.threads)
     wrong = [

@@ -103,7 +103,9 @@ def main(model: str, folder: str, *flags: str) -> None:
     for path, record in zip(paths, run_detect(model, paths, list(flags))[1], strict=True):
         body = path.read_bytes()
         head = f"POST /v2/models/{Path(model).stem}/detect HTTP/1.1\r\nHost: localhost\r\n"
-        jobs.append(Job(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body, record["detections"]))
+        jobs.append(
+            Job(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body, record["detections"])
+        )
 
     command = [str(BESRA), "serve", model, "--port", "0", *flags]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:

@@ -417,10 +417,12 @@ typedef struct besra_video_status {
 typedef struct besra_video_reader besra_video_reader;
 besra_status besra_video_reader_create(const char* const* sources, size_t count,
                                        const besra_options* options, besra_video_reader** reader);
-/* Waits for a frame, and puts up to `capacity` in `frames`. `*count` is 0 after the end. A source
- * that fails has its error returned once, and the others go on. */
-besra_status besra_video_reader_read(besra_video_reader* reader, besra_video_frame** frames,
-                                     size_t capacity, size_t* count);
+/* Waits for a frame, for ever if `wait_ms` is negative, and puts up to `capacity` in `frames`.
+ * `*count` is 0 if the time ran out, or after the end. A source that fails has its error returned
+ * once, and the others go on. */
+besra_status besra_video_reader_read(besra_video_reader* reader, int32_t wait_ms,
+                                     besra_video_frame** frames, size_t capacity, size_t* count);
+int32_t besra_video_reader_ended(const besra_video_reader* reader);
 besra_status besra_video_reader_get_status(const besra_video_reader* reader, int32_t source,
                                            besra_video_status* status);
 /* Ends every source, and a read that is waiting on another thread. */

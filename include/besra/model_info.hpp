@@ -17,6 +17,7 @@ struct DetectorInfo {
   int stride = 0;          ///< Of the head's coarsest grid, in input pixels; 0 if it has no grids.
   int max_batch = 1;       ///< The most images that run as one.
   int max_detections = 0;  ///< For each image, unless a call says otherwise; 0 for no limit.
+  int top_k = 0;           ///< The same for the boxes that enter NMS.
 };
 
 struct ModelInfo {

@@ -104,5 +104,7 @@ def _rebuild(width: int, height: int, truncated: bool, items: list[Detection]) -
         keypoints = [] if d.keypoints is None else d.keypoints.tolist()
         rect = d.mask and (d.mask.left, d.mask.top, *d.mask.pixels.shape[::-1])
         pixels = d.mask.pixels.tobytes() if d.mask else b""
-        native.append(d.class_id, d.label, d.score, d.box, d.rotated, keypoints, rect, pixels, d.track_id)
+        native.append(
+            d.class_id, d.label, d.score, d.box, d.rotated, keypoints, rect, pixels, d.track_id
+        )
     return Detections(native)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -79,6 +80,7 @@ class VideoReader(Iterator[VideoFrame]):
             "input_option": [f"{name}={value}" for name, value in (input_options or {}).items()],
         }
         self._native = _native.VideoReader(list(map(os.fsencode, listed)), native_options(options))
+        weakref.finalize(self, self._native.stop)  # Also at the interpreter's exit.
 
     def read(self, most: int = 1) -> list[VideoFrame]:
         """Waits for a frame, and gives up to `most` of those that are ready; none after the end."""
@@ -115,21 +117,25 @@ class VideoWriter:
     def __init__(self, path: StrPath) -> None:
         self._native = _native.VideoWriter(path)
         self._lock = threading.Lock()
+        self._has_frames = self._is_finished = False
 
     def write(self, image: Image, time: float) -> None:
         """`time` is in seconds. Images are scaled to the size of the first."""
         with self._lock:
             self._native.write(native_frame(image), time)
+            self._has_frames = True
 
     def finish(self) -> None:
         with self._lock:
+            self._is_finished = True
             self._native.finish()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        if kind in (None, KeyboardInterrupt):
+        is_whole = kind is None or (kind is KeyboardInterrupt and self._has_frames)
+        if is_whole and not self._is_finished:
             self.finish()
 
 

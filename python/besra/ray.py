@@ -8,8 +8,9 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote_to_bytes, urlsplit
 
 import pyarrow as pa
 import pyarrow.fs
@@ -60,7 +61,15 @@ _OF_THE_IMAGE = {
     ErrorCode.UNSUPPORTED,
     ErrorCode.LIMIT_EXCEEDED,
 }
-_OF_THE_ACTOR = {"device", "backend", "precision", "threads", "performance", "batch", "workspace_limit"}
+_OF_THE_ACTOR = {
+    "device",
+    "backend",
+    "precision",
+    "threads",
+    "performance",
+    "batch",
+    "workspace_limit",
+}
 _OF_BOTH = {"plugin", "key", "key_file"}
 _MOST_IMAGES_OF_TASK = 256
 
@@ -75,32 +84,74 @@ def _file_system(root: str) -> tuple[Any, str]:
 
 
 def _locate(source: str) -> tuple[Any, str]:
-    """A file's name is no URI, so only the scheme and the bucket or host are parsed as one."""
-    scheme, separator, rest = source.partition("://")
-    if not separator:
-        return pyarrow.fs.LocalFileSystem(), source
+    """An object's name is no URI, so only the scheme and the bucket or host are parsed as one."""
+    scheme, _, rest = source.partition("://")
     authority, _, path = rest.partition("/")
     system, root = _file_system(f"{scheme}://{authority}/")
     return system, f"{root.rstrip('/')}/{path}"
 
 
-def _listed(source: str) -> Iterator[str]:
+def _read(source: str) -> bytes:
+    if "://" not in source:
+        return Path(source).read_bytes()
+    system, path = _locate(source)
+    with system.open_input_stream(path, compression=None) as file:
+        return bytes(file.read())
+
+
+def _is_picture(name: PurePosixPath) -> bool:
+    return name.suffix.lower() in _PICTURES and not any(part[0] == "." for part in name.parts)
+
+
+def _raise(error: OSError) -> None:
+    raise error
+
+
+def _files_below(source: str) -> list[str] | None:
+    """Their paths from `source`, or None if that is a file or is named as a picture."""
+    is_named_as_picture = PurePosixPath(source).suffix.lower() in _PICTURES
+    if "://" not in source:
+        if os.path.isdir(source):
+            walk = os.walk(source, onerror=_raise)
+            return [
+                os.path.relpath(f"{folder}/{n}", source) for folder, _, names in walk for n in names
+            ]
+        if is_named_as_picture or os.path.exists(source):
+            return None
+    elif is_named_as_picture:
+        return None
+    else:
+        system, path = _locate(source)
+        kind = system.get_file_info(path).type
+        if kind == pyarrow.fs.FileType.File:
+            return None
+        if kind == pyarrow.fs.FileType.Directory:
+            entries = system.get_file_info(pyarrow.fs.FileSelector(path, recursive=True))
+            return [e.path[len(path.rstrip("/")) + 1 :] for e in entries if e.is_file]
+    raise Error(f"{source}: there is no such file or folder", ErrorCode.IO)
+
+
+def _listed(source: str) -> list[str]:
+    if source.startswith("file:"):
+        source = os.fsdecode(unquote_to_bytes(urlsplit(source).path))
     if "://" not in source:
         source = os.path.abspath(source)
-    system, path = _locate(source)
-    if PurePosixPath(path).suffix.lower() in _PICTURES or (
-        system.get_file_info(path).type != pyarrow.fs.FileType.Directory
-    ):
-        yield source
-        return
-    entries = system.get_file_info(pyarrow.fs.FileSelector(path, recursive=True))
-    for name in sorted(PurePosixPath(e.path).relative_to(path) for e in entries if e.is_file):
-        if name.suffix.lower() in _PICTURES and not any(p.startswith(".") for p in name.parts):
-            yield f"{source.rstrip('/')}/{name}"
+    if (names := _files_below(source)) is None:
+        return [source]
+    return [
+        f"{source.rstrip('/')}/{name}" for name in sorted(names) if _is_picture(PurePosixPath(name))
+    ]
+
+
+def _text(name: str) -> str:
+    """Parquet holds only UTF-8, and a file's name may be any bytes."""
+    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def _record(found: Detection) -> dict[str, Any]:
-    record = {name: getattr(found, name) for name in ("class_id", "label", "score", "box", "rotated")}
+    record = {
+        name: getattr(found, name) for name in ("class_id", "label", "score", "box", "rotated")
+    }
     if found.keypoints is not None:
         record["keypoints"] = found.keypoints.tolist()
     if mask := found.mask:
@@ -112,10 +163,10 @@ def _record(found: Detection) -> dict[str, Any]:
 
 def _row(source: str, outcome: Detections | str) -> dict[str, Any]:
     if isinstance(outcome, str):
-        return {"source": source, "error": outcome}
+        return {"source": _text(source), "error": _text(outcome)}
     size = {"width": outcome.width, "height": outcome.height}
     found = {"detections": list(map(_record, outcome)), "truncated": outcome.truncated}
-    return {"source": source, **size, **found}
+    return {"source": _text(source), **size, **found}
 
 
 class _Actor:
@@ -124,14 +175,12 @@ class _Actor:
         self._selection = selection
 
     def __call__(self, batch: pa.Table) -> pa.Table:
-        sources = batch["source"].to_pylist()
+        sources = list(map(os.fsdecode, batch["source"].to_pylist()))
         outcomes: dict[int, Detections | str] = {}
         files = {}
         for number, source in enumerate(sources):
             try:
-                system, path = _locate(source)
-                with system.open_input_stream(path, compression=None) as file:
-                    files[number] = file.read()
+                files[number] = _read(source)
             except (OSError, ValueError) as error:
                 outcomes[number] = str(error)
         outcomes.update(zip(files, self._detect(list(files.values())), strict=True))
@@ -150,16 +199,18 @@ class _Actor:
         return [self._detect([file])[0] for file in files]
 
 
-def _resources(load: dict[str, Any], actors: int | None) -> tuple[dict[str, int], int]:
-    """What each actor asks of Ray, and how many there are."""
-    on_gpu = str(load.get("device", "")).lower().startswith("cuda")
-    threads = load["threads"] = load.get("threads") or 1
-    cluster = ray.cluster_resources()
-    if on_gpu and not cluster.get("GPU"):
-        raise Error("the Ray cluster has no GPU", ErrorCode.DEVICE_UNAVAILABLE)
-    # A core stays free for the tasks that read and write.
-    fitting = cluster["GPU"] if on_gpu else (cluster.get("CPU", 1) - 1) // threads
-    return {"num_cpus": threads, "num_gpus": int(on_gpu)}, actors or max(int(fitting), 1)
+def _actors_that_fit(threads: int, on_gpu: bool) -> int:
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    cores = [int(node.get("CPU", 0)) for node in nodes]
+    gpus = [int(node.get("GPU", 0)) for node in nodes]
+    fitting = sum(
+        min(c // threads, g) if on_gpu else c // threads for c, g in zip(cores, gpus, strict=True)
+    )
+    if fitting == 0:
+        wanted = f"{threads} cores" + " and a GPU" * on_gpu
+        raise Error(f"no node of the Ray cluster has {wanted}", ErrorCode.DEVICE_UNAVAILABLE)
+    # A core stays free for the tasks that write.
+    return max(min(fitting, (sum(cores) - 1) // threads), 1)
 
 
 def detect(
@@ -179,15 +230,22 @@ def detect(
     selection = {name: given.pop(name) for name in Selection.__annotations__ if name in given}
     load = {name: given[name] for name in given.keys() & (_OF_THE_ACTOR | _OF_BOTH)}
     engine = build_engine(model, **{name: given[name] for name in given.keys() - _OF_THE_ACTOR})
-    # Wrong options fail here, and do not turn every row into an error.
-    Detector(engine, **{name: load[name] for name in load.keys() & _OF_BOTH}).detect([], **selection)
+    if isinstance(selection.get("classes"), Iterator):
+        selection["classes"] = list(selection["classes"])
+    if min(images_per_call, 1 if actors is None else actors) < 1:
+        raise Error("actors and images_per_call must be at least 1")
+    threads = load["threads"] = load.get("threads") or 1
+    on_gpu = str(load.get("device", "")).lower().startswith("cuda")
+    # Wrong options fail here, and not in every row. The driver need not have a GPU.
+    here = {name: load[name] for name in load if name in _OF_BOTH or not on_gpu}
+    Detector(engine, **here).detect([], **selection)
 
     inputs = [images] if isinstance(images, (str, os.PathLike)) else images
-    sources = [source for item in inputs for source in _listed(os.fspath(item))]
+    sources = [os.fsencode(source) for item in inputs for source in _listed(os.fspath(item))]
     if not sources:
         raise Error("there are no JPEG, PNG, WebP, BMP or TIFF files to detect in")
     shared_engine = ray.put(engine)
-    resources, count = _resources(load, actors)
+    count = actors or _actors_that_fit(threads, on_gpu)
     step = min(max(len(sources) // (4 * count), 1), _MOST_IMAGES_OF_TASK)
     blocks = [pa.table({"source": sources[i : i + step]}) for i in range(0, len(sources), step)]
     return ray.data.from_arrow(blocks).map_batches(
@@ -197,5 +255,6 @@ def detect(
         batch_format="pyarrow",
         # With one as the least, the job goes on while a lost node's actors have no place.
         compute=ray.data.ActorPoolStrategy(min_size=1, initial_size=count, max_size=count),
-        **resources,
+        num_cpus=threads,
+        num_gpus=int(on_gpu),
     )

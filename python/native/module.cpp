@@ -1,3 +1,5 @@
+#include <shared_mutex>
+
 #include "native.hpp"
 
 namespace besra::python {
@@ -35,7 +37,20 @@ void translate(const std::exception_ptr& thrown, void*) {
   }
 }
 
+std::shared_mutex log_mutex;
+bool is_exiting = false;
+
+/// A thread that asks for the GIL while the interpreter ends is killed in mid-call.
+void stop_logging() {
+  without_gil([] {
+    const std::lock_guard lock(log_mutex);
+    is_exiting = true;
+  });
+}
+
 void log_to_python(LogLevel level, std::string_view message) {
+  const std::shared_lock lock(log_mutex);
+  if (is_exiting) return;
   const nb::gil_scoped_acquire gil;
   if (!gil) return;
   try {
@@ -57,6 +72,7 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
   set_log_callback(log_to_python);
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function(stop_logging));
   module.attr("version") = to_text(version());
 
   nb::class_<NamedOptions>(module, "Options")

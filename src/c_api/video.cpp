@@ -53,14 +53,16 @@ besra_status besra_video_reader_create(const char* const* sources, size_t count,
   });
 }
 
-besra_status besra_video_reader_read(besra_video_reader* reader, besra_video_frame** frames,
-                                     size_t capacity, size_t* count) {
+besra_status besra_video_reader_read(besra_video_reader* reader, int32_t wait_ms,
+                                     besra_video_frame** frames, size_t capacity, size_t* count) {
   return guarded([&] {
     *BESRA_GIVEN(count) = 0;
     BESRA_GIVEN(frames);
     const auto most = static_cast<int>(std::min<size_t>(capacity, limits::kBatch));
+    const auto wait =
+        wait_ms < 0 ? std::nullopt : std::optional(std::chrono::milliseconds(wait_ms));
     std::vector<std::unique_ptr<HeldVideoFrame>> held;
-    for (VideoFrame& frame : BESRA_GIVEN(reader)->value.read(most))
+    for (VideoFrame& frame : BESRA_GIVEN(reader)->value.read(most, wait))
       held.push_back(std::make_unique<HeldVideoFrame>(std::move(frame)));
     for (auto& frame : held) frames[(*count)++] = frame.release();
   });
@@ -74,6 +76,10 @@ besra_status besra_video_reader_get_status(const besra_video_reader* reader, int
     *status = {size,        from.live,    from.ended,     from.frame_rate,
                from.length, from.dropped, from.reconnects};
   });
+}
+
+int32_t besra_video_reader_ended(const besra_video_reader* reader) {
+  return reader == nullptr || reader->value.ended();
 }
 
 besra_status besra_video_reader_stop(besra_video_reader* reader) {

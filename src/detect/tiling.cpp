@@ -1,5 +1,7 @@
 #include "detect/tiling.hpp"
 
+#include <cmath>
+#include <array>
 #include <algorithm>
 #include <map>
 #include <numbers>
@@ -13,6 +15,8 @@ namespace {
 
 /// Boxes from two views show one object if they agree by more than this.
 constexpr float kSameObject = 0.5F;
+/// A box neither replaces nor reshapes one that scores this many times as much.
+constexpr float kFarBetter = 2;
 
 /// The last tile ends with the side, so that all have the same size.
 std::vector<int> starts_along(int side, int tile, int shared) {
@@ -140,7 +144,9 @@ class Objects {
       for (const std::size_t index : near(sighting)) {
         std::optional<Sighting>& kept = kept_[index];
         if (!kept || kept->view == sighting.view || !are_one_object(*kept, sighting)) continue;
-        if (!kept->is_cut) return;
+        const float ratio = sighting.detection.score / kept->detection.score;
+        if (ratio > kFarBetter) continue;
+        if (!kept->is_cut || ratio < 1 / kFarBetter) return;
         // The joined pieces may now reach a third.
         join(*kept, sighting);
         sighting = *std::exchange(kept, std::nullopt);

@@ -15,8 +15,10 @@ namespace besra::http {
 struct Request {
   std::string method;
   std::string path;                            ///< Unescaped.
-  std::map<std::string, std::string> query;    ///< Unescaped.
+  std::map<std::string, std::string> query;    ///< Unescaped. Repeats are joined with commas.
   std::map<std::string, std::string> headers;  ///< By their names in lower case.
+  /// Whether the client has closed its side, so that an answer would be wasted.
+  std::function<bool()> is_abandoned;
 
   /// Empty if there is none.
   std::string header(const std::string& name) const {

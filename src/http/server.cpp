@@ -1,5 +1,9 @@
 #include <microhttpd.h>
+
+#include <algorithm>
+
 #include <netdb.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include "besra/version.hpp"
@@ -30,9 +34,18 @@ std::map<std::string, std::string> values_of(MHD_Connection* connection, MHD_Val
   };
   MHD_get_connection_values(connection, kind, add, &found);
   std::map<std::string, std::string> values;
-  for (const auto& [name, value] : found)
-    values[kind == MHD_HEADER_KIND ? lowercase(name) : name] = value;
+  for (const auto& [name, value] : found) {
+    const auto [entry, is_new] =
+        values.try_emplace(kind == MHD_HEADER_KIND ? lowercase(name) : name, value);
+    if (!is_new) entry->second.append(",").append(value);
+  }
   return values;
+}
+
+bool has_hung_up(MHD_Connection* connection) {
+  pollfd watched{MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
+                 POLLRDHUP};
+  return ::poll(&watched, 1, 0) > 0;
 }
 
 MHD_Result send(MHD_Connection* connection, Response answer) {
@@ -55,7 +68,8 @@ MHD_Result on_request(void* handler, MHD_Connection* connection, const char* pat
   auto* progress = static_cast<Progress*>(*state);
   if (progress == nullptr) {
     Request request{method, path, values_of(connection, MHD_GET_ARGUMENT_KIND),
-                    values_of(connection, MHD_HEADER_KIND)};
+                    values_of(connection, MHD_HEADER_KIND),
+                    [connection] { return has_hung_up(connection); }};
     const bool asks_first = lowercase(request.header("expect")) == "100-continue";
     *state = progress = new Progress{(*static_cast<Handler*>(handler))(std::move(request))};
     if (progress->exchange->wants_body() || !asks_first) return MHD_YES;

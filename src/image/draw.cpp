@@ -59,6 +59,8 @@ Canvas::Rect pixels_of(const Box& box, const Canvas& canvas) {
           within(box.y2, top + 1, canvas.height())};
 }
 
+int side_of(Canvas::Rect box) { return std::max(box.right - box.left, box.bottom - box.top); }
+
 /// The line lies inside the box, so a box at the picture's edge keeps all four sides.
 void draw_box(Canvas& canvas, Canvas::Rect box, int line, Color color) {
   canvas.fill({box.left, box.top, box.right, std::min(box.top + line, box.bottom)}, color);
@@ -113,8 +115,7 @@ Label make_label(const Detection& detection, Canvas::Rect box, const Canvas& can
   const std::string id = detection.track_id ? fmt::format(" #{}", *detection.track_id) : "";
   const std::wstring score = code_points(fmt::format("{} {:.2f}", id, detection.score));
   const int smallest = std::max(style.text * 2 / 3, kSmallestText);
-  const int box_side = std::max(box.right - box.left, box.bottom - box.top);
-  Label label{name + score, std::clamp(box_side / 4, smallest, style.text),
+  Label label{name + score, std::clamp(side_of(box) / 4, smallest, style.text),
               class_color(detection.class_id)};
   if (label.width() > canvas.width()) label.text_height = smallest;
   while (label.width() > canvas.width() && name.size() > 1) {
@@ -163,6 +164,9 @@ void draw(Image& image, const Detections& detections) {
   if (image.pixels().empty()) return;
   Canvas canvas(image);
   const Style style(canvas);
+  // In a crowd, full lines and labels would hide the small objects.
+  constexpr std::size_t kCrowd = 50;
+  const bool is_crowd = detections.size() > kCrowd;
   // Each layer is painted from the worst detection to the best, which so ends up on top.
   const auto worst_first = std::views::reverse(detections.items);
   for (const Detection& detection : worst_first) {
@@ -170,10 +174,13 @@ void draw(Image& image, const Detections& detections) {
   }
   for (const Detection& detection : worst_first) {
     const Color color = class_color(detection.class_id);
+    const int line = is_crowd
+                         ? std::clamp(side_of(pixels_of(detection.box, canvas)) / 16, 1, style.line)
+                         : style.line;
     if (detection.rotated) {
-      draw_rotated_box(canvas, *detection.rotated, style.line, color);
+      draw_rotated_box(canvas, *detection.rotated, line, color);
     } else {
-      draw_box(canvas, pixels_of(detection.box, canvas), style.line, color);
+      draw_box(canvas, pixels_of(detection.box, canvas), line, color);
     }
     draw_keypoints(canvas, detection.keypoints, style.line, color);
   }
@@ -184,6 +191,7 @@ void draw(Image& image, const Detections& detections) {
   for (const Detection& detection : detections) {
     const Canvas::Rect box = pixels_of(detection.box, canvas);
     Label label = make_label(detection, box, canvas, style);
+    if (is_crowd && label.width() > 2 * side_of(box)) continue;
     const auto avoided = std::span(labels).first(std::min(labels.size(), kAvoided));
     label.rect = place_label(label, box, canvas, avoided);
     labels.push_back(std::move(label));

@@ -223,7 +223,8 @@ DetectorInfo ImageRunner::info() const {
   DetectorInfo info{.family = model().head.family,
                     .input_size = preprocess.size,
                     .max_batch = backend_->largest_batch(),
-                    .max_detections = model().head.defaults.max_detections};
+                    .max_detections = model().head.defaults.max_detections,
+                    .top_k = model().head.defaults.top_k};
   const auto graph = graph_for({place(preprocess, Size{640, 640}).input, preprocess.interpolation});
   for (const Level& level : graph->decoding.levels) {
     info.stride = std::max(info.stride, static_cast<int>(std::lround(level.stride_x)));

@@ -1,5 +1,6 @@
 #include "track/moving_box.hpp"
 
+#include <array>
 #include <algorithm>
 
 namespace besra::track {

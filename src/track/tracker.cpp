@@ -1,6 +1,7 @@
 // ByteTrack (Zhang and others, ECCV 2022): tracks take the strong boxes first, and then the weak.
 #include "besra/tracker.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/error.hpp"
@@ -17,6 +18,7 @@ constexpr float kWeakIou = 0.5F;
 constexpr float kDuplicateIou = 0.85F;
 /// Models waver between classes such as car and truck, so another class only counts for less.
 constexpr float kOtherClass = 0.6F;
+constexpr double kOutageSteps = 4;
 
 struct Track {
   enum class State { kNew, kFollowed, kLost };
@@ -73,8 +75,11 @@ class Tracker::Impl {
   void advance_to(double time) {
     const double step = time - now_.value_or(time);
     now_ = time;
+    // A long step is an outage only if it is not the usual one.
+    const bool was_out = last_step_ > 0 && step > kOutageSteps * last_step_;
+    last_step_ = step;
     std::erase_if(tracks_, [&](const Track& track) {
-      return track.state == Track::State::kLost &&
+      return (was_out || !track.is_matched) &&
              std::abs(time - track.seen_at) > options_.lost_seconds;
     });
     for (Track& track : tracks_) {
@@ -114,7 +119,7 @@ class Tracker::Impl {
     std::erase(boxes, nullptr);
   }
 
-  /// A track that was seen only once ends here, as does one that only doubles an older one.
+  /// A track that only doubles an older one ends here.
   void lose_the_unmatched() {
     std::vector<Track> kept;
     for (Track& track : tracks_) {
@@ -122,8 +127,7 @@ class Tracker::Impl {
         return older.is_matched && older.class_id == track.class_id &&
                iou(older.expected, track.expected) > kDuplicateIou;
       };
-      if (!track.is_matched) {
-        if (track.state == Track::State::kNew) continue;
+      if (!track.is_matched && track.state != Track::State::kNew) {
         // Not once it is lost: then it may be passing behind the other.
         if (track.state == Track::State::kFollowed && std::ranges::any_of(kept, is_doubled))
           continue;
@@ -138,6 +142,7 @@ class Tracker::Impl {
   TrackerOptions options_;
   std::vector<Track> tracks_;  ///< Oldest first.
   std::optional<double> now_;
+  double last_step_ = 0;
   std::int64_t last_id_ = 0;
 };
 

@@ -1,5 +1,7 @@
 #include "video/feed.hpp"
 
+#include <algorithm>
+#include <cmath>
 #include <condition_variable>
 
 #include "core/error.hpp"
@@ -11,6 +13,7 @@ namespace {
 
 constexpr std::chrono::milliseconds kFirstPause{250};
 constexpr int kMostDoublings = 4;
+constexpr double kClockJump = 5;  ///< Seconds between frames that are not waited out.
 
 }  // namespace
 
@@ -31,6 +34,7 @@ bool Feed::advance() {
       if (!decoder_) {
         decoder_ = ffmpeg_module().open_decoder(settings_);
         if (index_ < 0) info_ = decoder_->info();
+        since_first_.reset();
       }
       const std::optional<double> time = decoder_->advance();
       require(time || index_ >= 0, "holds no frame that can be decoded");
@@ -41,7 +45,7 @@ bool Feed::advance() {
         time_of_connection_ = time_ + since_frame_.milliseconds() / 1000;
         log_at(LogLevel::kInfo, "{}: is back", settings_.source.name);
       }
-      time_ = time_of_connection_ + *time;
+      time_ = time_of_connection_ + (info_.is_live ? live_time(*time) : *time);
       since_frame_ = {};
       ++index_;
       return true;
@@ -63,10 +67,30 @@ bool Feed::advance() {
 void Feed::wait_to_reconnect(const Error& cause) {
   if (const auto& most = settings_.options.reconnects; most && failures_ >= *most) throw cause;
   if (failures_ == 0) warn("{}: {}; reconnecting", settings_.source.name, cause.what());
-  const auto pause = kFirstPause * (1 << std::min<std::int64_t>(failures_++, kMostDoublings));
+  pause(kFirstPause * (1 << std::min<std::int64_t>(failures_++, kMostDoublings)));
+}
+
+double Feed::live_time(double stated) {
+  if (!since_first_) {
+    since_first_.emplace();
+    skipped_ = 0;
+  }
+  const double elapsed = since_first_->milliseconds() / 1000;
+  if (!info_.comes_in_bursts) return info_.has_clock ? stated : elapsed;
+  // Or all frames of a burst but the last would be dropped.
+  const double early = stated - skipped_ - elapsed;
+  if (std::abs(early) > kClockJump) {
+    skipped_ += early;
+  } else {
+    pause(std::chrono::duration<double>(early));
+  }
+  return stated;
+}
+
+void Feed::pause(std::chrono::duration<double> time) const {
   std::mutex mutex;
   std::unique_lock lock(mutex);
-  std::condition_variable_any().wait_for(lock, settings_.stop, pause, [] { return false; });
+  std::condition_variable_any().wait_for(lock, settings_.stop, time, [] { return false; });
 }
 
 VideoFrame Feed::current_frame() {

@@ -22,6 +22,10 @@ class Feed {
   bool advance();
   /// Throws when the tries are used up.
   void wait_to_reconnect(const Error& cause);
+  /// A live frame's seconds since its connection's first. It waits for one that came early.
+  double live_time(double stated);
+  /// A stop cuts it short.
+  void pause(std::chrono::duration<double> time) const;
   VideoFrame current_frame();
 
   DecoderSettings settings_;
@@ -31,7 +35,9 @@ class Feed {
   double time_ = 0;
   double time_of_connection_ = 0;
   Stopwatch since_frame_;
-  std::int64_t failures_ = 0;  ///< In a row.
+  std::optional<Stopwatch> since_first_;  ///< Of this connection.
+  double skipped_ = 0;                    ///< The sum of its clock's jumps.
+  std::int64_t failures_ = 0;             ///< In a row.
   std::int64_t reconnects_ = 0;
 };
 

@@ -16,6 +16,8 @@ struct StreamInfo {
   bool is_live = false;
   double frame_rate = 0;
   std::int64_t length = 0;
+  bool comes_in_bursts = false;  ///< As a file or a playlist does, and not at the frames' own pace.
+  bool has_clock = true;         ///< Otherwise its frames' times are made up from a frame rate.
 };
 
 struct Picture {

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <condition_variable>
 #include <deque>
 #include <thread>
@@ -35,6 +36,7 @@ class VideoReader::Impl {
     for (int i = 0; i < std::ssize(locations); ++i) {
       const Source& source = lanes_[i].source = source_at(locations[i]);
       lanes_[i].status.name = source.name;
+      lanes_[i].status.live = options.live.value_or(source.kind == Source::Kind::kCamera);
       const bool can_wait = source.kind == Source::Kind::kFile && !options.live.value_or(false);
       can_wait ? files_.push_back(i) : streams.push_back(i);
     }

@@ -1,5 +1,6 @@
 #include "video/source.hpp"
 
+#include <array>
 #include <fstream>
 
 #include "core/text.hpp"
@@ -13,11 +14,14 @@ Source source_at(const std::string& location) {
   const std::size_t scheme = location.find("://");
   if (scheme != location.npos && !fs::exists(location, missing)) {
     const std::size_t start = scheme + 3;
-    // Not only up to the first slash: people leave those in passwords unescaped.
-    const std::size_t at = location.rfind('@');
-    const bool has_user = at != location.npos && at >= start &&
-                          (location.find_first_of("/?", start) > at ||
-                           location.find(':', start) < location.find_first_of("/?", start));
+    const std::size_t end = location.find_first_of("/?", start);
+    const std::string authority = location.substr(start, end - start);
+    // People leave slashes in passwords unescaped. Then what follows the colon is no port.
+    const std::size_t mark = authority.find_last_of(":@]");
+    const bool is_cut = mark != authority.npos && authority[mark] == ':' &&
+                        authority.find_first_not_of("0123456789", mark + 1) != authority.npos;
+    const std::size_t at = location.rfind('@', is_cut ? location.npos : end);
+    const bool has_user = at != location.npos && at >= start;
     return {Source::Kind::kUrl, location,
             has_user ? location.substr(0, start) + location.substr(at + 1) : location};
   }

@@ -79,7 +79,7 @@ TEST(CApiVideo, WritesReadsAndTracks) {
   OWNED(video_frame) frame;
   size_t count = 0;
   for (const int index : {0, 2}) {
-    ASSERT_OK(besra_video_reader_read(reader, frame.place(), 1, &count));
+    ASSERT_OK(besra_video_reader_read(reader, -1, frame.place(), 1, &count));
     ASSERT_EQ(count, 1);
     EXPECT_EQ(frame->index, index);
     OWNED(detections) found;
@@ -89,11 +89,11 @@ TEST(CApiVideo, WritesReadsAndTracks) {
     ASSERT_THAT(summary(tracked), ElementsAre("red 0 0 32 32"));
     EXPECT_EQ(tracked->items[0]->track_id, 1);
   }
-  ASSERT_OK(besra_video_reader_read(reader, frame.place(), 1, &count));
+  ASSERT_OK(besra_video_reader_read(reader, -1, frame.place(), 1, &count));
   EXPECT_EQ(count, 0);
   besra_video_status status{sizeof status};
   ASSERT_OK(besra_video_reader_get_status(reader, 0, &status));
-  EXPECT_TRUE(status.ended);
+  EXPECT_TRUE(status.ended && besra_video_reader_ended(reader));
   EXPECT_EQ(status.length, 4);
 }
 

@@ -80,6 +80,17 @@ TEST(Tiling, JoinsTheHalvesOfARotatedObject) {
   EXPECT_NEAR(merged[0].rotated->height, 10, 0.01);
 }
 
+TEST(Tiling, AFaintWholeBoxDoesNotReplaceASurePiece) {
+  const Tiling tiling({0, 0, 360, 200}, {200, 200}, 0.2F);
+  const Detection piece{.score = 0.8F, .box = {100, 50, 200, 150}};
+  const auto best = [&](float score) {
+    const Detection whole{.score = score, .box = {100, 50, 300, 150}};
+    return tiling.merge({{{whole}}, {{piece}}, {}}, true, 0)[0].score;
+  };
+  EXPECT_EQ(best(0.15F), 0.8F);
+  EXPECT_EQ(best(0.6F), 0.6F);
+}
+
 TEST(Tiling, AppliesTheLimitAndSaysSo) {
   const Tiling tiling(kArea, {200, 160}, 0.2F);
   const auto found = seen_in_tiles(tiling, {{10, 10, 20, 20}, {900, 600, 920, 620}});

@@ -54,7 +54,9 @@ def test_detect_answers_as_the_command_does(serve, program, model, picture, tmp_
     command = [program, "detect", model, "a.png", "--format", "jsonl"]
     printed = subprocess.check_output(command, cwd=tmp_path)
     assert ask(server, DETECT + "?source=a.png", body).body == printed
-    assert [d["label"] for d in answer(server, DETECT + "?classes=1", body)["detections"]] == ["green"]
+    assert [d["label"] for d in answer(server, DETECT + "?classes=1", body)["detections"]] == [
+        "green"
+    ]
     for query in ("score=2", "labels=a.txt", "tile=1"):
         assert query.split("=")[0] in answer(server, f"{DETECT}?{query}", body, 400)["error"]
     for not_an_image in (b"", body[:100], str(tmp_path / "a.png").encode()):
@@ -82,6 +84,30 @@ def test_every_client_gets_its_own_answer(serve, model, detector, tmp_path):
         list(clients.map(check, jobs * 10))
 
 
+def test_a_query_cannot_lift_the_limits(serve, model, picture, tmp_path):
+    body, server = png(tmp_path, picture), serve(model, "--max-detections", 3)
+    for asked, given in ((0, 3), (5, 3), (2, 2)):
+        record = answer(server, f"{DETECT}?score=0&max-detections={asked}", body)
+        assert len(record["detections"]) == given and record["truncated"]
+    assert len(answer(server, DETECT + "?classes=0&classes=1", body)["detections"]) == 2
+
+
+def test_no_work_is_done_for_a_client_that_has_gone(serve, model, picture, tmp_path):
+    body, server = png(tmp_path, picture), serve(model)
+    connection = half_sent(server, body)
+    wait_for_metric(server, "besra_requests_in_flight 1")
+    # Held back, so that the last byte and the end arrive as one.
+    connection.sock.send(body[-1:], socket.MSG_MORE)
+    connection.close()
+    wait_for_metric(server, "besra_requests_in_flight 0")
+    assert b'code="200"' not in ask(server, "/metrics").body
+
+
+def test_metadata_has_the_rank_of_outputs_that_state_none(serve, shared):
+    server = serve(shared / "models/wechat-qr-ssd/detect.prototxt")
+    assert answer(server, "/v2/models/detect")["outputs"][0]["shape"] == [-1] * 4
+
+
 def tensor(name, data, **more):
     return {"name": name, "datatype": "FP32", "shape": [len(data), 2], "data": data, **more}
 
@@ -95,10 +121,17 @@ def test_infer_in_json_and_in_binary(serve, difference, tmp_path):
     result = answer(server, route, {"id": "7", "inputs": [b, a]})
     assert (result["id"], result["outputs"][0]["data"]) == ("7", [5, -2])
 
-    binary_b = {"name": "b", "datatype": "FP32", "shape": [1, 2], "parameters": {"binary_data_size": 8}}
+    binary_b = {
+        "name": "b",
+        "datatype": "FP32",
+        "shape": [1, 2],
+        "parameters": {"binary_data_size": 8},
+    }
     header = json.dumps({"inputs": [a, binary_b], "parameters": {"binary_data_output": True}})
     length = "Inference-Header-Content-Length"
-    response = ask(server, route, header.encode() + np.float32([1, 6]).tobytes(), {length: len(header)})
+    response = ask(
+        server, route, header.encode() + np.float32([1, 6]).tobytes(), {length: len(header)}
+    )
     assert response.body[int(response.getheader(length)) :] == np.float32([5, -2]).tobytes()
 
     for wrong, cause in [
@@ -109,6 +142,7 @@ def test_infer_in_json_and_in_binary(serve, difference, tmp_path):
         ([a, {**b, "shape": [10**9, 2]}], "has 2 elements"),
         ([a, {**b, "shape": [-1, 2]}], "'shape'"),
         ([a, {**b, "data": ["1", "2"]}], "element 0"),
+        ([a, {**b, "data": [1e39, 0]}], "out of the range"),
         ([a, binary_b], "has 0 left"),
         ([a, 7], "'name'"),
     ]:

@@ -2,6 +2,7 @@ import json
 import pickle
 import signal
 import subprocess
+import sys
 import time
 
 import besra
@@ -47,9 +48,16 @@ def labels(record):
 
 
 @pytest.mark.parametrize(
-    "name", ["yolov5n-fp16/yolov5n.onnx", "yolox-nano/yolox_nano.onnx", "yolo-fastest-1.1/yolo-fastest-1.1.cfg"]
+    "name",
+    [
+        "yolov5n-fp16/yolov5n.onnx",
+        "yolox-nano/yolox_nano.onnx",
+        "yolo-fastest-1.1/yolo-fastest-1.1.cfg",
+    ],
 )
-def test_real_frames_match_their_stills_and_one_person_keeps_one_id(program, shared, tmp_path, name):
+def test_real_frames_match_their_stills_and_one_person_keeps_one_id(
+    program, shared, tmp_path, name
+):
     model, video = shared / "models" / name, shared / "video/person-walks-in.mp4"
     write_stills(video, tmp_path)
     stills = detect(program, model, tmp_path, "--score", 0.2)[0]
@@ -84,7 +92,10 @@ def test_colours_survive_every_kind_of_pixel(tmp_path, flags):
     assert frame.to_rgb()[100, 150].max() <= 3
 
 
-@pytest.mark.parametrize("matrix", [(0, 1, -1, 0), (0, -1, 1, 0), (-1, 0, 0, -1), (-1, 0, 0, 1), (0, 1, 1, 0), (0, -1, -1, 0)])
+@pytest.mark.parametrize(
+    "matrix",
+    [(0, 1, -1, 0), (0, -1, 1, 0), (-1, 0, 0, -1), (-1, 0, 0, 1), (0, 1, 1, 0), (0, -1, -1, 0)],
+)
 def test_frames_are_turned_as_ffmpeg_shows_them(tmp_path, matrix):
     path = film(tmp_path / "a.mp4", frames=1)
     content = bytearray(path.read_bytes())
@@ -117,7 +128,9 @@ def test_more_files_than_are_open_at_once(tmp_path):
 
 
 @pytest.mark.parametrize("name, flags", [("a.mkv", ()), ("a.mp4", ("-movflags", "faststart"))])
-def test_a_file_that_is_cut_short_gives_its_frames_and_an_error(program, model, tmp_path, name, flags):
+def test_a_file_that_is_cut_short_gives_its_frames_and_an_error(
+    program, model, tmp_path, name, flags
+):
     path = film(tmp_path / name, frames=40, flags=("-c:v", "mjpeg", *flags))
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
     records, errors = detect(program, model, path, status=1)
@@ -178,6 +191,33 @@ def test_a_slow_reader_of_a_live_source_gets_the_newest_frame(clips):
         assert next(reader).index >= 120 and reader.status().live
 
 
+def test_python_exits_cleanly_while_a_source_reconnects(tmp_path):
+    video = film(tmp_path / "a.mp4", frames=1)
+    script = f"import besra; r = besra.VideoReader([{str(video)!r}] * 8, live=True); next(r)"
+    for _ in range(5):
+        subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
+
+
+@pytest.mark.parametrize(
+    "given, name",
+    [
+        ("u:p@w@h/a", "h/a"),
+        ("u:p/w@h:1/a", "h:1/a"),
+        ("h:1/a@2x", "h:1/a@2x"),
+        ("[::1]/a@b", "[::1]/a@b"),
+    ],
+)
+def test_a_name_lacks_only_the_password(given, name):
+    assert besra.VideoReader(f"unknown://{given}").status().name == f"unknown://{name}"
+
+
+def test_a_drawing_that_fails_costs_only_itself(program, model, tmp_path):
+    (tmp_path / "out/a.mp4").mkdir(parents=True)
+    videos = [film(tmp_path / name) for name in ("a.mp4", "b.mp4")]
+    assert len(detect(program, model, *videos, "--draw", tmp_path / "out", status=1)[0]) == 20
+    assert len(list(besra.VideoReader(tmp_path / "out/b.mp4"))) == 10
+
+
 def test_a_silent_source_times_out():
     with Camera("http", [(b"", "stall")]) as camera, pytest.raises(besra.Error) as caught:
         next(besra.VideoReader(camera.url, timeout=0.2))
@@ -207,7 +247,9 @@ def test_tiles_find_what_shrinking_loses(program, model, detector, tmp_path):
     pixels = np.zeros((640, 960, 3), np.uint8)
     pixels[330:333, 490:493, 0] = 255
     assert not detector.detect(pixels)
-    assert detector.detect(pixels, tile=(96, 64), tile_overlap=0).boxes.tolist() == [[480, 320, 512, 352]]
+    assert detector.detect(pixels, tile=(96, 64), tile_overlap=0).boxes.tolist() == [
+        [480, 320, 512, 352]
+    ]
     besra.write_image(tmp_path / "a.png", pixels)
     config = tmp_path / "tiled.yaml"
     config.write_text(f"model: {model}\ntile: 96x64\ntile-overlap: 0\n")

@@ -55,8 +55,8 @@ def test_the_page_shows_boxes_and_keeps_html_as_text(serve, model, picture, tmp_
         expect(page.get_by_role("status")).to_have_text("2 found in <u>a.png")
         expect(page.locator("td:first-child")).to_have_text([HTML, "green"])
         assert page.locator("img, b, i, u").count() == 0
-        blue = "picture.getContext('2d').getImageData(0, 0, 300, 400).data.some((v, i) => i % 4 == 2 && v > 200)"
-        assert page.evaluate(blue)
+        pixels = "picture.getContext('2d').getImageData(0, 0, 300, 400).data"
+        assert page.evaluate(pixels + ".some((value, i) => i % 4 == 2 && value > 200)")  # Blue.
         page.locator("#file").set_input_files(tmp_path / "token")
         expect(page.get_by_role("status")).to_contain_text("not a JPEG")
 

@@ -21,7 +21,10 @@ def cluster():
     nodes = Cluster()
     for _ in range(2):
         nodes.add_node(
-            num_cpus=2, node_ip_address="127.0.0.1", include_dashboard=False, object_store_memory=200 << 20
+            num_cpus=2,
+            node_ip_address="127.0.0.1",
+            include_dashboard=False,
+            object_store_memory=200 << 20,
         )
     ray.init(nodes.address, _node_ip_address="127.0.0.1")
     yield nodes
@@ -36,7 +39,7 @@ def kill_an_actor():
 
 @pytest.mark.parametrize("victim", ["actor", "node"])
 def test_a_death_loses_and_repeats_no_image(cluster, model, tmp_path, victim):
-    photos, results = tmp_path / "photos", tmp_path / "results"
+    photos, results = tmp_path / "my photos", tmp_path / "results"
     (photos / "more").mkdir(parents=True)
     expected = {}
     for number in range(IMAGES):
@@ -45,7 +48,7 @@ def test_a_death_loses_and_repeats_no_image(cluster, model, tmp_path, victim):
         path = photos / ("more" if number % 3 else "") / f"{number} #?.jpg"
         besra.write_image(path, pixels)
         expected[str(path)] = len(pixels), [number % 2]
-    (photos / "bad.jpg").write_text("no picture")
+    (photos / os.fsdecode(b"b\xe4d.jpg")).write_text("no picture")
     missing = tmp_path / "missing.png"
 
     files_at_death = []
@@ -60,20 +63,25 @@ def test_a_death_loses_and_repeats_no_image(cluster, model, tmp_path, victim):
         files_at_death.append(len(os.listdir(results)))
 
     threading.Thread(target=strike, daemon=True).start()
-    found = besra.ray.detect(model, [photos, missing], actors=3, tile=(192, 128), max_detections=1)
+    found = besra.ray.detect(
+        model, [photos.as_uri(), missing], actors=3, tile=(192, 128), max_detections=1
+    )
     found.write_parquet(str(results))
     assert files_at_death[0] < len(os.listdir(results))
 
     table = pyarrow.parquet.read_table(results)
     rows = {row["source"]: row for row in table.to_pylist()}
     assert len(table) == len(rows) == IMAGES + 2
-    assert "not a JPEG" in rows.pop(str(photos / "bad.jpg"))["error"]
+    assert "not a JPEG" in rows.pop(str(photos / r"b\xe4d.jpg"))["error"]
     assert "missing.png" in rows.pop(str(missing))["error"]
     assert expected == {
-        source: (row["height"], [d["class_id"] for d in row["detections"]]) for source, row in rows.items()
+        source: (row["height"], [d["class_id"] for d in row["detections"]])
+        for source, row in rows.items()
     }
 
 
 def test_wrong_options_fail_before_the_job(model, tmp_path):
     with pytest.raises(besra.Error, match="no class 9"):
         besra.ray.detect(model, tmp_path, classes=9)
+    with pytest.raises(besra.Error, match="no such file or folder"):
+        besra.ray.detect(model, tmp_path / "mistyped")

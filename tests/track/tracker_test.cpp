@@ -92,6 +92,22 @@ TEST(Tracker, ForgetsOnlyAfterItsTime) {
   }
 }
 
+TEST(Tracker, ForgetsOverAnOutageButNotBetweenRareFrames) {
+  Tracker interrupted;
+  for (const int frame : {0, 1}) ids(interrupted, frame, {at(0)});
+  EXPECT_THAT(ids(interrupted, 3000, {at(0)}), ElementsAre(2));
+  Tracker rare;
+  for (const int frame : {0, 90, 180, 270}) EXPECT_THAT(ids(rare, frame, {at(0)}), ElementsAre(1));
+}
+
+TEST(Tracker, FollowsAnObjectThatFlickers) {
+  Tracker tracker;
+  for (int frame = 0; frame < 10; frame += 2) {
+    ids(tracker, frame, {});
+    EXPECT_THAT(ids(tracker, frame + 1, {at(0)}), ElementsAre(1));
+  }
+}
+
 TEST(Tracker, GoesByTimeWhenFramesAreDropped) {
   Tracker tracker;
   for (const int frame : {0, 1, 2, 3, 4, 5, 6, 7, 8, 20, 21, 60})

@@ -1,6 +1,10 @@
 #include "fleet.hpp"
 
+#include <algorithm>
+
+
 #include "core/error.hpp"
+#include "core/log.hpp"
 #include "core/text.hpp"
 #include "core/thread_pool.hpp"
 
@@ -38,11 +42,34 @@ void Fleet::load(const std::string& name, const fs::path& path, const cli::Argum
   const int batch = model.info.detector ? model.info.detector->max_batch : 1;
   const int at_once = batch * arguments.server.serving.instances * std::ssize(model.copies);
   // Those that run, and the next ones.
-  model.decoded.emplace(at_once + std::max(at_once, available_cores()));
+  model.unpacked.emplace(at_once + std::max(at_once, available_cores()));
+  find_output_ranks(name);
   if (!model.info.detector) return;
   // Wrong flags show now, and no request waits for the first run.
   const Image blank(64, 64);
   for (const Copy& copy : model.copies) manager_.detect(copy.name, blank, arguments.selection);
+}
+
+/// Some formats state no shapes for outputs, and the protocol would read that as scalars.
+void Fleet::find_output_ranks(const std::string& name) {
+  ModelInfo& info = models_.at(name).info;
+  if (std::ranges::none_of(info.outputs, &Shape::empty, &TensorInfo::shape)) return;
+  const Image blank(64, 64);
+  try {
+    std::vector<Input> inputs;
+    for (TensorInfo input : info.inputs) {
+      std::ranges::replace(input.shape, -1, 1);
+      const bool is_picture = info.detector && input.shape.size() == 4 && inputs.empty();
+      inputs.push_back(is_picture ? Input(std::vector<Frame>{{blank}})
+                                  : Tensor(input.dtype, input.shape));
+    }
+    const std::vector<Tensor> outputs = manager_.run(name, std::move(inputs));
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      if (info.outputs[i].shape.empty()) info.outputs[i].shape.assign(outputs[i].rank(), -1);
+    }
+  } catch (const Error& error) {
+    warn("the metadata of '{}' will lack its outputs' shapes: {}", name, error.what());
+  }
 }
 
 const ModelInfo* Fleet::find(const std::string& name) const {
@@ -74,10 +101,12 @@ auto Fleet::on_a_copy(const std::string& name, const Call& call) {
   return call(best->name);
 }
 
-Detections Fleet::detect(const std::string& name, std::span<const std::byte> file,
+std::unique_lock<Turnstile> Fleet::take_turn(const std::string& name) {
+  return std::unique_lock(*models_.at(name).unpacked);
+}
+
+Detections Fleet::detect(const std::string& name, const ImageView& image,
                          const DetectOptions& options) {
-  const std::lock_guard place(*models_.at(name).decoded);
-  const Image image = decode_image(file);
   return on_a_copy(name,
                    [&](const std::string& copy) { return manager_.detect(copy, image, options); });
 }

@@ -21,9 +21,9 @@ class Fleet {
   /// Each model's name, and whether a copy of it is left: a lost device takes its own along.
   std::map<std::string, bool> readiness() const;
 
-  /// Decodes an image file only when the model is about to have time for it.
-  Detections detect(const std::string& name, std::span<const std::byte> file,
-                    const DetectOptions& options);
+  /// Waits until the model is about to have time for a request, which may then unpack its body.
+  std::unique_lock<Turnstile> take_turn(const std::string& name);
+  Detections detect(const std::string& name, const ImageView& image, const DetectOptions& options);
   std::vector<Tensor> run(const std::string& name, std::vector<Input> inputs);
 
  private:
@@ -34,11 +34,12 @@ class Fleet {
   struct Model {
     ModelInfo info;
     std::deque<Copy> copies;
-    std::optional<Turnstile> decoded;
+    std::optional<Turnstile> unpacked;
   };
 
   void load(const std::string& name, const std::filesystem::path& path,
             const cli::Arguments& arguments);
+  void find_output_ranks(const std::string& name);
   template <class Call>
   auto on_a_copy(const std::string& name, const Call& call);
 

@@ -1,5 +1,8 @@
 #include "kserve.hpp"
 
+#include <algorithm>
+#include <cmath>
+
 #include "besra/version.hpp"
 #include "core/limits.hpp"
 #include "formats/config/numbers.hpp"
@@ -9,8 +12,8 @@ namespace besra::serve {
 namespace {
 
 constexpr const char* kJsonLength = "inference-header-content-length";
-/// Bounds the memory and the depth of a parsed request.
-constexpr std::ptrdiff_t kMostBrackets = 1 << 20;
+/// Bounds the memory of a parsed request, and its depth.
+constexpr std::ptrdiff_t kMostJsonValues = 1 << 23;
 
 std::string_view datatype_of(DType dtype) {
   constexpr std::string_view kNames[] = {"FP32",  "FP16",   "BF16",   "FP64",  "INT8",
@@ -39,9 +42,13 @@ const Json& member(const Json& object, const char* name, bool (Json::*is_right)(
   return *found;
 }
 
+bool has(const Json& object, const char* name) {
+  return object.contains(name) && !object.at(name).is_null();
+}
+
 const Json* parameter(const Json& object, const char* name) {
   const auto parameters = object.find("parameters");
-  if (parameters == object.end() || !parameters->contains(name)) return nullptr;
+  if (parameters == object.end() || !has(*parameters, name)) return nullptr;
   return &parameters->at(name);
 }
 
@@ -80,14 +87,21 @@ Tensor from_json(const std::vector<const Json*>& values, DType dtype, const Shap
     if (is_real(dtype)) {
       wide.values<double>()[i] = value;
     } else {
+      // Beyond these, a number would wrap on its way through 64 signed bits.
+      const bool is_huge = value.is_number_unsigned() && value.get<std::uint64_t>() > INT64_MAX;
+      require(dtype == DType::kU64 ? value.is_number_unsigned() : !is_huge,
+              "element {} is out of the range of {}", i, datatype_of(dtype));
       wide.values<std::int64_t>()[i] =
           value.is_boolean() ? value.get<bool>() : value.get<std::int64_t>();
     }
   }
   Tensor tensor = wide.to(dtype);
-  require(is_real(dtype) || std::ranges::equal(tensor.to(DType::kI64).values<std::int64_t>(),
-                                               wide.values<std::int64_t>()),
-          "an element is out of the range of {}", datatype_of(dtype));
+  const Tensor back = tensor.to(wide.dtype());
+  const bool is_kept =
+      is_real(dtype)
+          ? std::ranges::all_of(back.values<double>(), [](double x) { return std::isfinite(x); })
+          : std::ranges::equal(back.values<std::int64_t>(), wide.values<std::int64_t>());
+  require(is_kept, "an element is out of the range of {}", datatype_of(dtype));
   return tensor;
 }
 
@@ -124,9 +138,9 @@ Tensor read_tensor(const Json& item, DType dtype, std::string_view& binary) {
 }
 
 Json parse(std::string_view text) {
-  require(std::ranges::count(text, '[') + std::ranges::count(text, '{') <= kMostBrackets,
-          ErrorCode::kLimitExceeded, "the JSON has more than {} lists and objects: send flat data",
-          kMostBrackets);
+  const auto starts_value = [](char c) { return c == ',' || c == '[' || c == '{'; };
+  require(std::ranges::count_if(text, starts_value) <= kMostJsonValues, ErrorCode::kLimitExceeded,
+          "the JSON has more than {} values: send binary tensors", kMostJsonValues);
   try {
     return Json::parse(text);
   } catch (const Json::exception& error) {
@@ -168,7 +182,7 @@ InferRequest read_infer_request(const http::Request& request, std::string_view b
   std::string_view binary = body.substr(length);
 
   InferRequest result{.inputs = std::vector<Input>(info.inputs.size())};
-  if (json.contains("id")) result.id = member(json, "id", &Json::is_string, "a string");
+  if (has(json, "id")) result.id = member(json, "id", &Json::is_string, "a string");
   for (const Json& item : member(json, "inputs", &Json::is_array, "a list")) {
     const std::size_t index = index_named(item, info.inputs, "input");
     with_context(fmt::format("input '{}'", info.inputs[index].name), [&] {
@@ -183,7 +197,7 @@ InferRequest read_infer_request(const http::Request& request, std::string_view b
   require(binary.empty(), "the body has {} bytes that belong to no input", binary.size());
 
   const bool is_binary = flag(json, "binary_data_output", false);
-  if (json.contains("outputs")) {
+  if (has(json, "outputs")) {
     for (const Json& item : member(json, "outputs", &Json::is_array, "a list")) {
       const std::size_t index = index_named(item, info.outputs, "output");
       require(std::ranges::count(result.outputs, index, &InferRequest::Output::index) == 0,

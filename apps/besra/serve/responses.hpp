@@ -15,6 +15,7 @@ enum Status {
   kUnauthorized = 401,
   kNotFound = 404,
   kMethodNotAllowed = 405,
+  kTooSlow = 408,
   kTooLarge = 413,
   kUnsupportedMedia = 415,
   kServerError = 500,
@@ -36,6 +37,7 @@ inline http::Response error_response(int status, std::string_view message) {
 inline Status status_of(ErrorCode code) {
   using enum ErrorCode;
   if (code == kInvalidArgument || code == kInvalidData || code == kUnsupported) return kBadRequest;
+  if (code == kTimedOut) return kTooSlow;
   if (code == kLimitExceeded) return kTooLarge;
   return code == kInternal || code == kIo ? kServerError : kUnavailable;
 }

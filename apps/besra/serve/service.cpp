@@ -1,5 +1,8 @@
 #include "service.hpp"
 
+#include <algorithm>
+
+
 #include <sodium.h>
 
 #include "../results.hpp"
@@ -16,6 +19,7 @@ namespace {
 using http::Request;
 using http::Response;
 
+constexpr int kUploadSeconds = 60;
 constexpr std::string_view kModels = "/v2/models/";
 constexpr std::string_view kPage =
 #include "page.inc"
@@ -67,7 +71,9 @@ std::string read_token(const fs::path& file) {
 }
 
 /// Only thresholds: no setting that names a file is within a request's reach.
-DetectOptions with_query(DetectOptions options, const Request& request) {
+DetectOptions with_query(const DetectOptions& given, const Request& request,
+                         const DetectorInfo& info) {
+  DetectOptions options = given;
   Options unused;
   const std::vector<Setting> settings = settings_of(unused, options);
   for (const auto& [name, value] : request.query) {
@@ -79,6 +85,16 @@ DetectOptions with_query(DetectOptions options, const Request& request) {
             "there is no parameter '{}'", name);
     with_context(name, [&, &text = value] { setting->field.read(text); });
   }
+  if (request.query.size() == request.query.count("source")) return options;
+  // A low score without these limits could keep the model busy for hours.
+  constexpr int kMostBoxes = 10'000;
+  const auto hold_to = [](std::optional<int>& asked, int own) {
+    const int most = own > 0 ? own : kMostBoxes;
+    const int wanted = asked.value_or(own);
+    if (wanted == 0 || wanted > most) asked = most;
+  };
+  hold_to(options.top_k, given.top_k.value_or(info.top_k));
+  hold_to(options.max_detections, given.max_detections.value_or(info.max_detections));
   return options;
 }
 
@@ -112,19 +128,27 @@ class Service::Work final : public http::Exchange {
   void receive(std::string_view part) override {
     attempt([&] {
       check_size(body_.size() + part.size());
+      require(stopwatch_.milliseconds() < 1000 * kUploadSeconds, ErrorCode::kTimedOut,
+              "the body took more than {} s to arrive", kUploadSeconds);
       body_ += part;
     });
+    if (!response_) return;
+    std::string().swap(body_);
+    ticket_.reset();
   }
 
   Response respond() override {
     if (!response_) {
       attempt([this] {
+        const auto turn = service_.fleet_.take_turn(model_);
+        require(!request_.is_abandoned(), ErrorCode::kCancelled, "the client has gone");
         const std::string body = std::move(body_);
         response_ = route_ == "detect" ? service_.detect(model_, request_, body)
                                        : service_.infer(model_, request_, body);
       });
     }
     service_.metrics_.add(model_, route_, response_->status, stopwatch_.milliseconds() / 1000);
+    if (!service_.admission_.is_open()) response_->headers.emplace_back("Connection", "close");
     return std::move(*response_);
   }
 
@@ -231,8 +255,9 @@ std::unique_ptr<http::Exchange> Service::model_route(Request request, std::strin
 Response Service::detect(const std::string& model, const Request& request, std::string_view body) {
   require(!lowercase(request.header("content-type")).starts_with("multipart/"),
           "the body must be the image file itself, not a form: use curl's --data-binary @FILE");
-  const Detections found =
-      fleet_.detect(model, bytes_of(body), with_query(arguments_.selection, request));
+  const DetectOptions options = with_query(arguments_.selection, request,
+                                           fleet_.find(model)->detector.value_or(DetectorInfo{}));
+  const Detections found = fleet_.detect(model, decode_image(bytes_of(body)), options);
   const auto source = request.query.find("source");
   return {kOk, cli::as_json_line({source == request.query.end() ? "" : source->second}, found)};
 }

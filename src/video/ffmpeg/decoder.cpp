@@ -56,7 +56,7 @@ class FfmpegDecoder final : public Decoder {
     codec_->pkt_timebase = stream.time_base;
     codec_->max_pixels = limits::kImagePixels;
     // Frames are turned on the host.
-    if (settings_.gpu && orientation_ == 1) try_gpu();
+    if (settings_.gpu && orientation_ == 1 && Nvdec::takes(*codec_, codec_->pix_fmt)) try_gpu();
     codec_->thread_count = nvdec_ ? 1 : settings_.threads;
     // A thread for each frame would delay a live picture by as many frames.
     if (info().is_live) codec_->thread_type = FF_THREAD_SLICE;

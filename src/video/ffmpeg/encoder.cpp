@@ -1,5 +1,9 @@
 #include "video/ffmpeg/libav.hpp"
 
+#include <algorithm>
+#include <cmath>
+
+
 extern "C" {
 #include <libavutil/opt.h>
 }
@@ -9,6 +13,7 @@ namespace {
 
 /// It holds the usual frame rates exactly, and MPEG-4 takes no finer one than 65535.
 constexpr int kTicksPerSecond = 60'000;
+constexpr double kLongestFrameSeconds = 3600;
 constexpr int kBufferBytes = 1 << 16;
 
 #if LIBAVFORMAT_VERSION_MAJOR >= 61
@@ -39,6 +44,8 @@ class FfmpegEncoder final : public Encoder {
       const Owned<AVFrame> frame = new_frame(codec_->pix_fmt, codec_->width, codec_->height);
       frame->colorspace = codec_->colorspace;
       convert(scaler_, *rgb, *frame);
+      // MP4 has 31 bits for a frame's duration.
+      start_time_ += std::max(time - std::exchange(last_time_, time) - kLongestFrameSeconds, 0.0);
       frame->pts =
           std::max<std::int64_t>(std::llround((time - start_time_) * kTicksPerSecond), stamp_ + 1);
       if (stamp_ >= 0) frame_ticks_ = frame->pts - stamp_;
@@ -108,7 +115,7 @@ class FfmpegEncoder final : public Encoder {
   }
 
   void start(int width, int height, double time) {
-    start_time_ = time;
+    start_time_ = last_time_ = time;
     open_codec(width, height);
     const auto write = [](void* self, WrittenByte* bytes, int size) {
       const int result = static_cast<FfmpegEncoder*>(self)->with_file(
@@ -156,6 +163,7 @@ class FfmpegEncoder final : public Encoder {
   Owned<AVPacket> packet_ = own(av_packet_alloc());
   Owned<SwsContext> scaler_;
   double start_time_ = 0;
+  double last_time_ = 0;
   std::int64_t stamp_ = -1;
   std::int64_t frame_ticks_ = kTicksPerSecond / 30;
 };

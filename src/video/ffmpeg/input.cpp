@@ -1,5 +1,8 @@
 #include "video/ffmpeg/input.hpp"
 
+#include <algorithm>
+#include <cmath>
+#include <array>
 #include <cstring>
 #include <thread>
 
@@ -55,6 +58,14 @@ Input::Input(const DecoderSettings& settings) : settings_(settings) {
   const AVRational rate = av_guess_frame_rate(format_.get(), stream_, nullptr);
   info_ = {settings.options.live.value_or(is_live()), rate.den > 0 ? av_q2d(rate) : 0,
            stream_->nb_frames};
+  const std::string_view format = format_->iformat->name;
+  const bool is_pictures = format.ends_with("_pipe") || format == "image2";
+  require(!is_pictures || settings.source.kind != Kind::kUrl || info_.is_live,
+          ErrorCode::kUnsupported,
+          "is a picture, and only videos are read from a URL: download it");
+  info_.comes_in_bursts = settings.source.kind == Kind::kFile || format_->duration > 0 ||
+                          is_one_of(format, {"hls", "dash"});
+  info_.has_clock = !is_pictures && (format_->iformat->flags & AVFMT_NOTIMESTAMPS) == 0;
   if (info_.length <= 0 && format_->duration > 0)
     info_.length = std::llround(info_.frame_rate * format_->duration / AV_TIME_BASE);
   Complaints::take();
@@ -62,6 +73,9 @@ Input::Input(const DecoderSettings& settings) : settings_(settings) {
 
 void Input::open() {
   const Source& source = settings_.source;
+  // Nothing could end a wait for a pipe.
+  require(source.kind != Kind::kFile || !fs::is_other(source.location), ErrorCode::kUnsupported,
+          "is not a regular file");
   auto* camera = source.kind == Kind::kCamera ? av_find_input_format("v4l2") : nullptr;
   require(camera != nullptr || source.kind != Kind::kCamera, ErrorCode::kUnsupported,
           "this FFmpeg has no V4L2");

@@ -1,5 +1,8 @@
 #include "video/ffmpeg/libav.hpp"
 
+#include <array>
+
+
 extern "C" {
 #include <libavdevice/avdevice.h>
 #include <libavutil/pixdesc.h>

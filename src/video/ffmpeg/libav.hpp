@@ -8,6 +8,10 @@ extern "C" {
 #include <libswscale/swscale.h>
 }
 
+#include <algorithm>
+#include <array>
+#include <cmath>
+
 #include "core/error.hpp"
 #include "video/module.hpp"
 

@@ -40,21 +40,28 @@ Owned<AVBufferRef> open_device(int gpu) {
 
 /// Called again without the GPU's format if the GPU cannot decode the stream.
 AVPixelFormat choose_format(AVCodecContext* codec, const AVPixelFormat* offered) {
-  // FFmpeg's frames on a GPU have no last row of chroma where the height is odd.
-  const bool becomes_nv12 = codec->height % 2 == 0 && (codec->sw_pix_fmt == AV_PIX_FMT_YUV420P ||
-                                                       codec->sw_pix_fmt == AV_PIX_FMT_YUVJ420P);
-  const bool has_known_colors =
-      codec->colorspace == AVCOL_SPC_BT709 || codec->colorspace == AVCOL_SPC_UNSPECIFIED ||
-      codec->colorspace == AVCOL_SPC_BT470BG || codec->colorspace == AVCOL_SPC_SMPTE170M;
+  const bool is_wanted = Nvdec::takes(*codec, codec->sw_pix_fmt);
   // Formats in ordinary memory come last.
-  while (offered[1] != AV_PIX_FMT_NONE &&
-         !(*offered == AV_PIX_FMT_CUDA && becomes_nv12 && has_known_colors)) {
+  while (offered[1] != AV_PIX_FMT_NONE && !(*offered == AV_PIX_FMT_CUDA && is_wanted)) {
     ++offered;
   }
   return *offered;
 }
 
 }  // namespace
+
+bool Nvdec::takes(const AVCodecContext& codec, AVPixelFormat format) {
+  // FFmpeg's frames on a GPU have no last row of chroma where the height is odd.
+  if (codec.height % 2 != 0 || (format != AV_PIX_FMT_YUV420P && format != AV_PIX_FMT_YUVJ420P))
+    return false;
+  if (codec.colorspace != AVCOL_SPC_BT709 && codec.colorspace != AVCOL_SPC_UNSPECIFIED &&
+      codec.colorspace != AVCOL_SPC_BT470BG && codec.colorspace != AVCOL_SPC_SMPTE170M)
+    return false;
+  for (int i = 0; const AVCodecHWConfig* way = avcodec_get_hw_config(codec.codec, i); ++i) {
+    if (way->device_type == AV_HWDEVICE_TYPE_CUDA) return true;
+  }
+  return false;
+}
 
 Nvdec::Nvdec(AVCodecContext& codec, int gpu) : device_(open_device(gpu)) {
   codec.hw_device_ctx = own(av_buffer_ref(device_.get())).release();

@@ -7,6 +7,9 @@ namespace besra::video {
 /// Decoding on an NVIDIA GPU, in the context that the CUDA back end uses.
 class Nvdec {
  public:
+  /// Whether FFmpeg can give such frames on the GPU, in a form that pre-processing takes.
+  static bool takes(const AVCodecContext& codec, AVPixelFormat format);
+
   /// Has `codec`, which is not yet open, use the GPU for the streams that it can. Throws if FFmpeg
   /// or the driver cannot.
   Nvdec(AVCodecContext& codec, int gpu);
