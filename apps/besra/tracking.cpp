@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-
 namespace besra::cli {
 
 Tracking::Tracking(const Arguments& arguments, const Head& head)

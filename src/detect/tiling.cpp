@@ -1,8 +1,8 @@
 #include "detect/tiling.hpp"
 
-#include <cmath>
-#include <array>
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <map>
 #include <numbers>
 

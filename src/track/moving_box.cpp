@@ -1,7 +1,7 @@
 #include "track/moving_box.hpp"
 
-#include <array>
 #include <algorithm>
+#include <array>
 
 namespace besra::track {
 namespace {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-
 #include <sodium.h>
 
 #include "../results.hpp"

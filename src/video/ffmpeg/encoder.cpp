@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-
 extern "C" {
 #include <libavutil/opt.h>
 }

@@ -1,8 +1,8 @@
 #include "video/ffmpeg/input.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <array>
+#include <cmath>
 #include <cstring>
 #include <thread>
 

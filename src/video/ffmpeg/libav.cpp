@@ -2,7 +2,6 @@
 
 #include <array>
 
-
 extern "C" {
 #include <libavdevice/avdevice.h>
 #include <libavutil/pixdesc.h>
