@@ -109,7 +109,7 @@ TEST(Tracker, FollowsAnObjectThatFlickers) {
 }
 
 TEST(Tracker, GoesByTimeWhenFramesAreDropped) {
-  Tracker tracker;
+  Tracker tracker({.lost_seconds = 2});  // Longer than the last gap.
   for (const int frame : {0, 1, 2, 3, 4, 5, 6, 7, 8, 20, 21, 60})
     EXPECT_THAT(ids(tracker, frame, {at(5.0F * frame)}), ElementsAre(1)) << frame;
 }
