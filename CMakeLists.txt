@@ -4,6 +4,7 @@ project(besra VERSION 0.1.0 LANGUAGES C CXX)
 option(BESRA_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(BESRA_PYTHON "Build the Python package; it needs nanobind" OFF)
 option(BESRA_WERROR "Treat compiler warnings as errors" OFF)
+set(BESRA_SANITIZE "" CACHE STRING "What to give -fsanitize")
 set(BESRA_RUNTIMES ${PROJECT_SOURCE_DIR}/build/runtimes CACHE PATH
     "Where `scripts/setup runtimes` puts ONNX Runtime and OpenVINO")
 

@@ -21,6 +21,13 @@ add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-sign-compare;-Wno-missing-field-initializers>"
   "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${BESRA_WERROR}>>:-Werror>")
 
+if(BESRA_SANITIZE)
+  # The library's own checks see what AddressSanitizer cannot: an index past a span's or vector's end.
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  add_compile_options(-fsanitize=${BESRA_SANITIZE} -fno-sanitize-recover=all -g1)
+  add_link_options(-fsanitize=${BESRA_SANITIZE})
+endif()
+
 find_program(BESRA_CCACHE ccache)
 if(BESRA_CCACHE)
   # The sloppiness settings are the ones that ccache needs for precompiled headers.
