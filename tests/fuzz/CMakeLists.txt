@@ -6,6 +6,6 @@ target_compile_options(besra_fuzz_targets PRIVATE ${BESRA_TEST_OPTIONS})
 besra_test(fuzz besra_fuzz_targets)
 
 # Only Clang has libFuzzer, so scripts/fuzz builds this.
-add_executable(besra_fuzz EXCLUDE_FROM_ALL targets/libfuzzer.cpp)
-target_link_libraries(besra_fuzz PRIVATE besra_fuzz_targets)
+add_executable(besra_fuzz EXCLUDE_FROM_ALL targets/libfuzzer.cpp targets/mutator.cpp)
+target_link_libraries(besra_fuzz PRIVATE besra_fuzz_targets protobuf)
 target_link_options(besra_fuzz PRIVATE -fsanitize=fuzzer)

@@ -11,8 +11,8 @@ namespace {
 const besra::fuzz::Target& chosen_target() {
   const char* name = std::getenv("BESRA_FUZZ_TARGET");
   const auto targets = besra::fuzz::targets();
-  const auto found = std::ranges::find(targets, name != nullptr ? name : "",
-                                       &besra::fuzz::Target::name);
+  const auto found =
+      std::ranges::find(targets, name != nullptr ? name : "", &besra::fuzz::Target::name);
   besra::require(found != targets.end(), "BESRA_FUZZ_TARGET must name a folder of seeds");
   besra::set_log_callback([](besra::LogLevel, std::string_view) {});
   return *found;

@@ -11,7 +11,8 @@ namespace {
 /// It takes a picture of one pixel, so that a whole tensor fits in a short request.
 fs::path write_doubler(const test::TempFolder& folder) {
   folder.write("doubler.weights", std::string(16, '\0'));
-  return folder.write("doubler.cfg", "[net]\nwidth=1\nheight=1\nchannels=3\n[upsample]\nstride=2\n");
+  return folder.write("doubler.cfg",
+                      "[net]\nwidth=1\nheight=1\nchannels=3\n[upsample]\nstride=2\n");
 }
 
 struct Server {
@@ -44,8 +45,9 @@ void request(const Files& files) {
   if (exchange->wants_body()) exchange->receive(files[1]);
   const http::Response response = exchange->respond();
   const bool is_json = response.content_type == "application/json";
-  require(response.status != serve::kServerError && (!is_json || serve::Json::accept(response.body)),
-          ErrorCode::kInternal, "{} {}", response.status, response.body);
+  require(
+      response.status != serve::kServerError && (!is_json || serve::Json::accept(response.body)),
+      ErrorCode::kInternal, "{} {}", response.status, response.body);
   require(response.status == serve::kOk, "{}", response.body);
 }
 
