@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <cmath>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <numeric>
@@ -25,9 +27,21 @@ void for_each_item(const Json& file, const char* list, const Read& read) {
 /// Labelling tools write null for what they do not know.
 bool has(const Json& item, const char* key) { return item.contains(key) && !item[key].is_null(); }
 
+/// The library would cut a number down to any integer type. Some tools write 640.0 for 640.
+template <class T>
+T value_of(const Json& value) {
+  if constexpr (std::is_integral_v<T>) {
+    const auto number = value.get<double>();
+    require(number == std::floor(number) &&
+                std::abs(number) < static_cast<double>(std::numeric_limits<T>::max()),
+            "{} is not a whole number of at most {} bits", number, 8 * sizeof(T));
+  }
+  return value.get<T>();
+}
+
 template <class T>
 T value_or(const Json& item, const char* key, const T& fallback) {
-  return has(item, key) ? with_context(key, [&] { return item[key].get<T>(); }) : fallback;
+  return has(item, key) ? with_context(key, [&] { return value_of<T>(item[key]); }) : fallback;
 }
 
 bool is_crowd(const Json& item) {
@@ -39,7 +53,7 @@ bool is_crowd(const Json& item) {
 }
 
 ImageId read_id(const Json& id) {
-  return id.is_string() ? ImageId(id.get<std::string>()) : ImageId(id.get<int64_t>());
+  return id.is_string() ? ImageId(id.get<std::string>()) : ImageId(value_of<int64_t>(id));
 }
 
 std::vector<double> read_coordinates(const Json& list) {
@@ -49,12 +63,18 @@ std::vector<double> read_coordinates(const Json& list) {
 }
 
 Region read_region(const Json& code, const Sample& sample) {
-  const auto [height, width] = code.at("size").get<std::array<int, 2>>();
+  const int height = value_of<int>(code.at("size").at(0));
+  const int width = value_of<int>(code.at("size").at(1));
   require(sample.size == Size{width, height}, "its mask is {}x{}, which is not its image's size",
           width, height);
   const Json& stored = code.at("counts");
-  const auto counts = stored.is_string() ? parse_counts(stored.get<std::string>())
-                                         : stored.get<std::vector<int64_t>>();
+  std::vector<int64_t> counts;
+  if (stored.is_string()) {
+    counts = parse_counts(stored.get<std::string>());
+  } else {
+    std::ranges::transform(stored.get_ref<const Json::array_t&>(), std::back_inserter(counts),
+                           value_of<int64_t>);
+  }
   const int64_t pixels = int64_t{width} * height;
   require(std::ranges::all_of(
               counts, [&](int64_t count) { return count >= 0 && count <= limits::kImagePixels; }) &&
@@ -107,7 +127,7 @@ DataSet read_coco(std::string_view text, const fs::path& images) {
   DataSet data;
   for_each_item(file, "categories", [&](const Json& item) {
     data.categories.push_back(
-        {item.at("id").get<int64_t>(), value_or<std::string>(item, "name", "")});
+        {value_of<int64_t>(item.at("id")), value_or<std::string>(item, "name", "")});
   });
   std::ranges::sort(data.categories, {}, &Category::id);
   const auto repeated = std::ranges::adjacent_find(data.categories, {}, &Category::id);
@@ -130,7 +150,7 @@ DataSet read_coco(std::string_view text, const fs::path& images) {
 
   for_each_item(file, "annotations", [&](const Json& item) {
     const auto sample = samples.find(read_id(item.at("image_id")));
-    const auto id = item.at("category_id").get<int64_t>();
+    const auto id = value_of<int64_t>(item.at("category_id"));
     const auto category = std::ranges::lower_bound(data.categories, id, {}, &Category::id);
     require(category != data.categories.end() && category->id == id, "there is no category {}", id);
     // People cut a set down by shortening its list of images, and COCO's tools allow that.

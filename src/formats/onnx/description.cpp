@@ -21,6 +21,7 @@ std::string to_base64(std::span<const std::byte> bytes) {
 }
 
 Bytes from_base64(std::string_view text) {
+  require(!text.empty(), "is empty");
   const auto bytes = std::make_shared<std::vector<std::byte>>(text.size());
   std::size_t size = 0;
   require(sodium_base642bin(reinterpret_cast<unsigned char*>(bytes->data()), bytes->size(),
