@@ -94,6 +94,11 @@ TEST_F(Eval, NamesThePlaceOfABadLabel) {
   EXPECT_THAT(error_of("c.json", coco_.dump()), HasSubstr("annotations say 100x128"));
   coco_["annotations"][1]["bbox"] = {1, 2};
   EXPECT_THAT(error_of("c.json", coco_.dump()), HasSubstr("c.json: annotations[1]: 'bbox'"));
+  for (const double id : {3e38, 1.5}) {
+    coco_["categories"][0]["id"] = id;
+    EXPECT_THAT(error_of("c.json", coco_.dump()),
+                AllOf(HasSubstr("c.json: categories[0]"), HasSubstr("is not a whole number")));
+  }
 }
 
 TEST_F(Eval, VerifyListsTheLayersAndFailsPastTheTolerance) {

@@ -3,6 +3,7 @@
 
 #include "besra/detector.hpp"
 #include "besra/session.hpp"
+#include "formats/onnx/description.hpp"
 #include "support/cell_detector.hpp"
 #include "support/tensors.hpp"
 
@@ -106,6 +107,15 @@ TEST_F(Export, NamesItsOutputs) {
   };
   EXPECT_THAT(names({.decoding = true}), ElementsAre("boxes", "scores"));
   EXPECT_THAT(names({.nms = true}), ElementsAre("count", "boxes", "scores", "class_ids"));
+}
+
+TEST(Description, IsRefusedWhenDamaged) {
+  const auto adopt = [](const std::string& entry) {
+    Model model{.metadata = {{"besra", entry}}};
+    adopt_description(model);
+  };
+  EXPECT_THAT([&] { adopt(""); }, test::fails_with("entry 'besra': is empty"));
+  EXPECT_THAT([&] { adopt("?"); }, test::fails_with("entry 'besra': is not base64"));
 }
 
 }  // namespace
