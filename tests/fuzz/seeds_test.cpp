@@ -14,7 +14,7 @@ class Seeds : public testing::TestWithParam<Target> {
   Seeds() {
     set_log_callback([](LogLevel, std::string_view) {});
     const fs::path folder = test::source_folder() / "tests/fuzz/seeds" / GetParam().name;
-    for (const fs::path file : fs::directory_iterator(folder))
+    for (const fs::path& file : fs::directory_iterator(folder))
       seeds_.emplace(file.filename(), map_file(file).text());
   }
 
