@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <random>
 #include <system_error>
+#include <vector>
 
 #include "core/error.hpp"
 
@@ -30,6 +31,11 @@ struct Unmapper {
 };
 
 }  // namespace
+
+Bytes copy_of(std::span<const std::byte> bytes) {
+  const auto copy = std::make_shared<const std::vector<std::byte>>(bytes.begin(), bytes.end());
+  return {*copy, copy};
+}
 
 Bytes map_file(const fs::path& path) {
   // O_NONBLOCK, so that a named pipe is refused below instead of waited for.

@@ -27,6 +27,9 @@ inline std::span<const std::byte> bytes_of(std::string_view text) {
   return std::as_bytes(std::span(text));
 }
 
+/// On the heap and with no byte to spare, so that AddressSanitizer sees a read past the end.
+Bytes copy_of(std::span<const std::byte> bytes);
+
 /// Maps a regular file. Errors name it.
 Bytes map_file(const fs::path& path);
 

@@ -56,11 +56,6 @@ fs::path partner_of(const fs::path& path, Extensions extensions, std::string_vie
        *extensions.begin(), names.empty() ? "" : ", only " + names, advice);
 }
 
-Bytes copy_of(std::span<const std::byte> bytes) {
-  const auto copy = std::make_shared<const std::vector<std::byte>>(bytes.begin(), bytes.end());
-  return {*copy, copy};
-}
-
 }  // namespace
 
 struct ModelSource::Memory {

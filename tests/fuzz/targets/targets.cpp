@@ -20,23 +20,18 @@ const test::TempFolder& scratch() {
   return folder;
 }
 
-/// On the heap and with no byte to spare, so that AddressSanitizer sees a read past the end.
-Bytes copy_of(std::string_view file) {
-  const auto copy = std::make_shared<const std::vector<char>>(file.begin(), file.end());
-  return {std::as_bytes(std::span(*copy)), copy};
-}
-
 /// Besra's own, DeepStream's with the file of labels or thresholds that it names, or Paddle's.
 void config(const Files& files) {
   if (files[0].find("[property]") != std::string_view::npos) {
     scratch().write("named.txt", files[1]);
-    read_deepstream_config(copy_of(files[0]), scratch().path(), "");
+    read_deepstream_config(copy_of(bytes_of(files[0])), scratch().path(), "");
   } else if (files[0].find("Preprocess") != std::string_view::npos) {
     Model model{.network = {.inputs = {{.name = "image"}}}};
     apply_infer_config(model, scratch().write("infer_cfg.yml", files[0]).parent_path());
     place(*model.preprocess, {64, 32});
   } else {
-    draft_config(read_config(copy_of(files[0]), scratch().path()), nullptr, scratch().path());
+    draft_config(read_config(copy_of(bytes_of(files[0])), scratch().path()), nullptr,
+                 scratch().path());
   }
 }
 
@@ -49,7 +44,7 @@ void labels(const Files& files) {
 }
 
 void calibration_table(const Files& files) {
-  quantize::format_table(quantize::parse_table(copy_of(files[0]).text()), {});
+  quantize::format_table(quantize::parse_table(copy_of(bytes_of(files[0])).text()), {});
 }
 
 /// COCO's JSON, or YOLO's or DOTA's lines.
@@ -64,13 +59,13 @@ void arrays(const Files& files) {
   if (files[0].starts_with("\x93NUMPY")) {
     read_npy(scratch().write("array", files[0]));
   } else if (files[0].find('{') == sizeof(std::uint64_t)) {
-    with_context("array", [&] { read_safetensors(copy_of(files[0])); });
+    with_context("array", [&] { read_safetensors(copy_of(bytes_of(files[0]))); });
   } else {
     read_ark(scratch().write("array", files[0]));
   }
 }
 
-void image(const Files& files) { decode_image(copy_of(files[0]).span); }
+void image(const Files& files) { decode_image(copy_of(bytes_of(files[0])).span); }
 
 constexpr Target kTargets[] = {
     {"onnx", onnx_model},
