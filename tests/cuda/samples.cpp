@@ -121,6 +121,12 @@ void movement(Sketch& s) {
   s.show(op::ScatterElements{1}, {x, s.whole({2, 9, 5, 16}, -6, 5), s.input({2, 9, 5, 16})});
 }
 
+/// Backward steps into a padded row, whose offsets NVRTC has been seen to split wrongly.
+void mirrored(Sketch& s) {
+  const ValueId wide = s.conv(s.input({2, 13, 17, 16}), 58);
+  s.show(s.conv(s.add(op::Slice{{0, 0, 16, 57}, {1, 1, -1, -2}, {2, 13, 17, 29}}, {wide}), 8));
+}
+
 void odd_outputs(Sketch& s) {
   const ValueId x = s.input({2, 3});
   s.show(x);
@@ -223,6 +229,7 @@ const std::vector<Sample>& samples() {
                                        {"binary", binary},
                                        {"types", types},
                                        {"movement", movement},
+                                       {"mirrored", mirrored, true},
                                        {"odd_outputs", odd_outputs},
                                        {"spatial", spatial},
                                        {"lines", lines},

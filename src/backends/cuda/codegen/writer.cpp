@@ -157,7 +157,9 @@ KernelWriter::Footprint KernelWriter::locate(ValueId id, const Index& index, Lan
     const int64_t widest = kWidestAccessBytes / static_cast<int64_t>(size_of(place.dtype));
     result.chunk = std::gcd(std::gcd(lanes.width, widest), alignment);
   }
-  result.pointer = fmt::format("reinterpret_cast<{}*>({}) + u64{{blockIdx.y}} * {} + ({})",
+  // Signed, because NVRTC 13.0 may take a constant out of the sum and add it after widening. With a
+  // negative step, the rest can then be below zero.
+  result.pointer = fmt::format("reinterpret_cast<{}*>({}) + u64{{blockIdx.y}} * {} + i32({})",
                                name_of(place.dtype), address(id), place.image_stride, offset);
   return result;
 }
