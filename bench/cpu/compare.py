@@ -20,6 +20,7 @@ import tempfile
 from contextlib import ExitStack
 from dataclasses import dataclass
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import geometric_mean, median
 
@@ -29,7 +30,8 @@ import onnx
 from glue import Array, find_decoder, letterbox
 
 HERE = Path(__file__).resolve().parent
-NAMES = ("besra", "openvino", "onnxruntime")
+# The last is the oracle too. OpenVINO is left out where it is not installed.
+NAMES = ("besra", *(["openvino"] if find_spec("openvino") else []), "onnxruntime")
 TURN_MS = 300
 MOST_RELATIVE_ERROR = 1e-3
 MOST_SCORE_ERROR = 2e-3
@@ -171,7 +173,7 @@ def print_table(header: list[str], rows: list[list[str]]) -> None:
 def report(results: list[Result], threads: int) -> None:
     cpu = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     print(f"{cpu[0] if cpu else 'Unnamed CPU'}, {threads} threads. Cells are Besra / ", end="")
-    print(f"OpenVINO {version('openvino')} / ONNX Runtime {version('onnxruntime')}.")
+    print(" / ".join(f"{name} {version(name)}" for name in NAMES[1:]) + ".")
     print_table(
         ["model", "network, ms", "speed-up", "share of FMA peak", "L2 error", "score error"],
         [

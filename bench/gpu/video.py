@@ -3,27 +3,20 @@
 python3 bench/gpu/video.py BESRA MODEL VIDEO [FLAG...]
 """
 
-import json
 import statistics
-import subprocess
 import sys
-import time
+
+from records import timed_records
 
 ROUNDS = 3
 DECODERS = ("cuda", "cpu")
 
 
 def run(command: list[str]) -> tuple[float, dict[int, float]]:
-    """The rate after the first tenth, which leaves loading out, and each frame's best score."""
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
-        lines = [(time.perf_counter(), line) for line in process.stdout or ()]
-        messages = process.communicate()[1].decode()
-    if process.returncode != 0 or "decoded on the CPU" in messages:
-        raise SystemExit(messages)
-    timed = lines[len(lines) // 10 :]
-    records = (json.loads(line) for _, line in lines)
+    """The rate, and each frame's best score."""
+    rate, records = timed_records(command)
     best = {r["frame"]: max((d["score"] for d in r["detections"]), default=0) for r in records}
-    return (len(timed) - 1) / (timed[-1][0] - timed[0][0]), best
+    return rate, best
 
 
 def main(besra: str, model: str, video: str, *flags: str) -> None:

@@ -170,4 +170,20 @@ void ThreadPool::run(std::int64_t count, const void* task, Call call) {
   impl_->run(count, task, call);
 }
 
+void run_side_by_side(std::int64_t count, const std::function<void(std::int64_t)>& task) {
+  if (count == 0) return;
+  std::vector<std::exception_ptr> errors(count);
+  ThreadPool pool(static_cast<int>(std::min<std::int64_t>(available_cores(), count)));
+  pool.parallel_for(count, [&](std::int64_t index, int /*worker*/) {
+    try {
+      task(index);
+    } catch (...) {
+      errors[index] = std::current_exception();
+    }
+  });
+  for (const std::exception_ptr& error : errors) {
+    if (error) std::rethrow_exception(error);
+  }
+}
+
 }  // namespace besra

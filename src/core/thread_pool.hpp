@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <memory>
 
 namespace besra {
@@ -38,5 +39,9 @@ class ThreadPool {
   class Impl;
   std::unique_ptr<Impl> impl_;
 };
+
+/// Calls task(index) for each index below `count`, on threads of its own. For long tasks, which may
+/// throw: the first one's exception comes out once all have ended.
+void run_side_by_side(std::int64_t count, const std::function<void(std::int64_t)>& task);
 
 }  // namespace besra

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "backends/cuda/conv/rounding.hpp"
 #include "core/half.hpp"
 
 namespace besra::cuda::conv {
@@ -117,7 +118,7 @@ KernelSource Specialization::finish(std::string_view family) const {
 
 Weights::Weights(const Layer& layer, const Tensor& weights, const Tensor& bias)
     : layer_(layer),
-      as_floats_(weights.to(DType::kF32)),
+      as_floats_(layer.input.bytes == 2 ? round_filters(weights) : weights.to(DType::kF32)),
       weights_(as_floats_.values<const float>()),
       bias_(bias.values<const float>()) {
   const op::Integers& integers = layer.conv.integers;

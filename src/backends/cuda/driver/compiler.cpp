@@ -158,20 +158,11 @@ std::vector<Cubin> compile_kernels(std::span<const KernelSource> sources, int ca
   // The tuner asks for hundreds, one at a time.
   log_at(missing.size() > 1 ? LogLevel::kInfo : LogLevel::kDebug, "compiling {} GPU kernels",
          missing.size());
-  std::vector<std::exception_ptr> errors(missing.size());
-  ThreadPool pool(std::min(available_cores(), static_cast<int>(missing.size())));
-  pool.parallel_for(std::ssize(missing), [&](std::int64_t job, int /*worker*/) {
-    try {
-      const std::size_t index = missing[job];
-      cubins[index] = compile_kernel(sources[index], capability);
-      write_cached(cache_path(sources[index], capability), cubins[index].code);
-    } catch (...) {
-      errors[job] = std::current_exception();
-    }
+  run_side_by_side(std::ssize(missing), [&](std::int64_t job) {
+    const std::size_t index = missing[job];
+    cubins[index] = compile_kernel(sources[index], capability);
+    write_cached(cache_path(sources[index], capability), cubins[index].code);
   });
-  for (const std::exception_ptr& error : errors) {
-    if (error) std::rethrow_exception(error);
-  }
   return cubins;
 }
 

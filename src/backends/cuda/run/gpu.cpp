@@ -10,10 +10,12 @@ std::shared_ptr<const DeviceMemory> Constants::get(
     const std::function<std::vector<std::byte>()>& make) {
   Key key{{}, form};
   for (const Tensor& source : sources) key.first.emplace_back(source.data(), source.byte_size());
-  const std::lock_guard lock(mutex_);
-  if (const auto found = uploaded_.find(key); found != uploaded_.end()) {
-    if (auto memory = found->second.lock()) return memory;
-  }
+  std::unique_lock lock(mutex_);
+  if (auto memory = uploaded_[key].lock()) return memory;
+  lock.unlock();
+  const std::vector<std::byte> bytes = make();
+  lock.lock();
+  if (auto memory = uploaded_[key].lock()) return memory;
   std::erase_if(uploaded_, [](const auto& entry) { return entry.second.expired(); });
 
   // Holding the sources keeps their addresses, which are the key, from being used again.
@@ -21,7 +23,6 @@ std::shared_ptr<const DeviceMemory> Constants::get(
     std::vector<Tensor> sources;
     DeviceMemory memory;
   };
-  const std::vector<std::byte> bytes = make();
   const auto upload = std::make_shared<Upload>(Upload{sources, DeviceMemory(bytes.size())});
   stream.upload(upload->memory.address(), bytes);
   stream.synchronize();

@@ -1,6 +1,7 @@
 #include "backends/cuda/run/network.hpp"
 
 #include "backends/cuda/conv/tuner.hpp"
+#include "core/thread_pool.hpp"
 
 namespace besra::cuda {
 namespace {
@@ -94,7 +95,16 @@ LoadedNetwork::LoadedNetwork(Gpu& gpu, NetworkPlan plan, Tuning tuning, const St
   // No result depends on the padding of rows, but kernels load it, and checkers would object.
   stream.fill(arena_.address(), 0, arena_.size());
   choose_tactics(gpu, tuning);
-  for (int step = 0; step < std::ssize(resources_); ++step) load_resources(gpu, step, stream);
+  const Device& device = Device::current();
+  run_side_by_side(std::ssize(resources_), [&](int64_t step) {
+    const Device::Scope scope(device);
+    load_resources(gpu, static_cast<int>(step), stream);
+  });
+  // A plug-in's code runs on the caller's thread.
+  for (int step = 0; step < std::ssize(resources_); ++step) {
+    if (const auto* custom = graph().nodes()[plan_.steps[step].node].as<op::Custom>())
+      resources_[step].custom = custom->prototype->clone();
+  }
   stream.synchronize();
 }
 
@@ -136,7 +146,6 @@ void LoadedNetwork::load_resources(Gpu& gpu, int step, const Stream& stream) {
     if (node.inputs.size() > 3) load_constant(node.inputs[3], plan_.images);
   } else {
     for (const ValueId id : node.inputs) load_constant(id, 1);
-    resources.custom = node.as<op::Custom>()->prototype->clone();
   }
 }
 

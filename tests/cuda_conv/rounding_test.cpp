@@ -1,0 +1,37 @@
+#include "backends/cuda/conv/rounding.hpp"
+
+#include "support/tensors.hpp"
+
+namespace besra::cuda::conv {
+namespace {
+
+std::vector<float> nearest_halves(const Tensor& tensor) {
+  return to_vector<float>(tensor.to(DType::kF16));
+}
+
+TEST(ConvRounding, MovesNoWeightPastItsNeighbourAndCancelsEachFiltersErrors) {
+  constexpr int kFilters = 7;
+  constexpr int kDepth = 64 * 3 * 3;
+  constexpr double kStep = 0x1p-10;  // Of FP16, from 1 to 2.
+  const Tensor weights = test::random_tensor({kFilters, 64, 3, 3}, 1, 1, 2);
+  const std::vector<float> given = to_vector<float>(weights);
+  const Tensor rounded = round_filters(weights);
+  const std::vector<float> halves = nearest_halves(rounded);
+  ASSERT_EQ(to_vector<float>(rounded), halves);
+  for (int filter = 0; filter < kFilters; ++filter) {
+    double error = 0;
+    for (int i = filter * kDepth; i < (filter + 1) * kDepth; ++i) {
+      ASSERT_LT(std::abs(halves[i] - given[i]), kStep);
+      error += halves[i] - given[i];
+    }
+    EXPECT_LE(std::abs(error), kStep);
+  }
+}
+
+TEST(ConvRounding, LeavesHalvesAsTheyAre) {
+  const Tensor halves = test::random_tensor({5, 8, 1, 1}, 2, -3, 3).to(DType::kF16).to(DType::kF32);
+  EXPECT_EQ(to_vector<float>(round_filters(halves)), nearest_halves(halves));
+}
+
+}  // namespace
+}  // namespace besra::cuda::conv
