@@ -32,13 +32,17 @@ Outline outline_of(const Box& box) { return {box.x1, box.y1, box.x2, box.y2}; }
 /// since the least difference may make NMS keep another of two neighbours.
 int expect_among(const Detections& kept, const Detections& candidates, Tolerance tolerance) {
   for (const Detection& found : kept) {
-    const auto matches = [&](const Detection& other) {
-      return other.class_id == found.class_id &&
-             std::abs(other.score - found.score) <= tolerance.score_error &&
-             upright_iou(outline_of(other.box), outline_of(found.box), 1) >= tolerance.least_iou;
-    };
-    EXPECT_TRUE(std::ranges::any_of(candidates, matches))
-        << found.label << ' ' << found.score << " at " << found.box.x1 << ',' << found.box.y1;
+    bool matched = false;
+    std::string near;
+    for (const Detection& other : candidates) {
+      const float iou = upright_iou(outline_of(other.box), outline_of(found.box), 1);
+      if (other.class_id != found.class_id || iou < 0.5F) continue;
+      matched |= std::abs(other.score - found.score) <= tolerance.score_error &&
+                 iou >= tolerance.least_iou;
+      near += fmt::format("\n  near it: {} at an IoU of {}", other.score, iou);
+    }
+    EXPECT_TRUE(matched) << found.label << ' ' << found.score << " at " << found.box.x1 << ','
+                         << found.box.y1 << near;
   }
   return static_cast<int>(kept.size());
 }

@@ -3,6 +3,7 @@
 #include <random>
 
 #include "backends/cuda/conv/family.hpp"
+#include "backends/cuda/conv/rounding.hpp"
 #include "backends/cuda/conv/trial.hpp"
 #include "cuda_conv/problems.hpp"
 #include "reference/reference.hpp"
@@ -86,7 +87,10 @@ class DeviceImage {
 
 /// What the weights stand for in the kernels' arithmetic.
 Tensor effective_weights(const ConvProblem& problem, const conv::TrialWeights& given) {
-  Tensor weights = given.weights.to(problem.input.dtype).to(DType::kF32);
+  if (problem.input.dtype == DType::kF16) {
+    return conv::round_filters(given.weights).to(DType::kF16).to(DType::kF32);
+  }
+  Tensor weights = given.weights.to(DType::kF32);
   if (problem.input.dtype == DType::kI8) {
     const std::span<float> values = weights.values<float>();
     for (int64_t index = 0; index < weights.size(); ++index) {
