@@ -46,7 +46,7 @@ double estimate(const Layer& layer, const Depthwise& tile, const DeviceInfo& dev
 }
 
 std::vector<Candidate> candidates(const Layer& layer, const DeviceInfo& device) {
-  if (layer.groups == 1 || layer.channels != 1 || layer.filters != 1) return {};
+  if (!layer.is_depthwise()) return {};
   std::vector<Candidate> found;
   for (const int run : {1, 2, 4, 8}) {
     for (const auto& [height, width] : {std::pair{1, 1}, {1, 2}, {2, 2}, {2, 4}, {4, 2}, {4, 4}}) {

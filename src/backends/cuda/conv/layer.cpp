@@ -118,7 +118,7 @@ KernelSource Specialization::finish(std::string_view family) const {
 
 Weights::Weights(const Layer& layer, const Tensor& weights, const Tensor& bias)
     : layer_(layer),
-      as_floats_(layer.input.bytes == 2 ? round_filters(weights) : weights.to(DType::kF32)),
+      as_floats_(layer.has_half_weights() ? round_filters(weights) : weights.to(DType::kF32)),
       weights_(as_floats_.values<const float>()),
       bias_(bias.values<const float>()) {
   const op::Integers& integers = layer.conv.integers;
@@ -148,7 +148,7 @@ float Weights::at(int group, int filter, int channel, int tap) const {
   if (layer_.is_quantized() && filter < layer_.filters) {
     return weight * layer_.conv.integers.sum_scales[group * layer_.filters + filter];
   }
-  return layer_.input.bytes == 2 ? half_to_float(float_to_half(weight)) : weight;
+  return layer_.has_half_weights() ? half_to_float(float_to_half(weight)) : weight;
 }
 
 std::uint16_t Weights::bits_at(int group, int filter, int byte, int tap) const {

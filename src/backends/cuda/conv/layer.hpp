@@ -43,6 +43,9 @@ struct Layer {
   int64_t output_pixels() const { return int64_t{batch} * y.output * x.output; }
   bool has_residual() const { return conv.residual != op::Conv::kNoResidual; }
   bool is_quantized() const { return input.bytes == 1; }
+  bool is_depthwise() const { return groups > 1 && channels == 1 && filters == 1; }
+  /// A depthwise layer does not run on the tensor cores, so its weights need no rounding.
+  bool has_half_weights() const { return input.bytes == 2 && !is_depthwise(); }
   /// What one group takes of an input pixel.
   int depth_bytes() const { return channels * input.bytes; }
   /// The bias, and a scale for each INT8 operand.
@@ -84,7 +87,7 @@ class Weights {
  public:
   Weights(const Layer& layer, const Tensor& weights, const Tensor& bias);
 
-  /// Rounded to FP16 if the input is, and scaled if it is INT8.
+  /// Rounded if the layer has FP16 weights, and scaled if it has INT8 ones.
   float at(int group, int filter, int channel, int tap) const;
   /// The two bytes from `byte` on of a tap's channels, in the input's type: FP16 or INT8.
   std::uint16_t bits_at(int group, int filter, int byte, int tap) const;

@@ -135,9 +135,8 @@ class Search {
 }  // namespace
 
 std::vector<Candidate> mma_candidates(const Layer& layer, const DeviceInfo& device) {
-  const bool is_depthwise = layer.groups > 1 && layer.channels == 1 && layer.filters == 1;
   const bool has_words = !layer.is_quantized() || layer.input.alignment >= 4;
-  if (layer.input.bytes > 2 || !has_words || is_depthwise || layer.taps() > 1024) return {};
+  if (layer.input.bytes > 2 || !has_words || layer.is_depthwise() || layer.taps() > 1024) return {};
   return Search(layer, device).run();
 }
 
