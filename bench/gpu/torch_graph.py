@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import onnx
@@ -114,11 +115,11 @@ OPERATORS: dict[str, Callable[[Layer], Any]] = {
     "Slice": cut,
     "Softmax": lambda n: n.tensor().softmax(n.get("axis", -1)),
     "Split": lambda n: n.tensor().split(n.values(1), n.get("axis", 0)),
-    "Squeeze": lambda n: n.tensor().squeeze(*n.values(1)),
+    "Squeeze": lambda n: n.tensor().squeeze(n.values(1)),
     "Sub": directly(operator.sub),
     "TopK": lambda n: n.tensor().topk(*n.values(1), n.get("axis", -1)),
     "Transpose": lambda n: n.tensor().permute(n.get("perm")),
-    "Unsqueeze": lambda n: n.tensor().unsqueeze(*n.values(1)),
+    "Unsqueeze": lambda n: reduce(torch.unsqueeze, sorted(n.values(1)), n.tensor()),
 }
 
 
