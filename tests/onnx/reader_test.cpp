@@ -197,6 +197,21 @@ TEST_F(ExternalData, StaysWithinTheModelsFolder) {
   }
 }
 
+TEST_F(ExternalData, MayBeABlobOfTheHubCacheThatHoldsTheModel) {
+  const auto through_link = [&](const fs::path& snapshot, const fs::path& blob) {
+    store(blob, 12);
+    const fs::path model = folder.write(snapshot / "m.onnx", model_that_names("w.bin"));
+    fs::create_symlink(folder / blob, folder / snapshot / "w.bin");
+    return add_to_ten(open_model(model, {}).model);
+  };
+  const fs::path snapshots = "hub/models--a--b/snapshots";
+  EXPECT_THAT(through_link(snapshots / "1", "hub/models--a--b/blobs/e1"), ElementsAre(11, 12));
+  EXPECT_THAT(through_link(snapshots / "2/onnx", "hub/blobs/ab/abcd"), ElementsAre(11, 12));
+  EXPECT_THAT([&] { through_link(snapshots / "3", "blobs/ab/abcd"); }, fails_with("leads out"));
+  EXPECT_THAT([&] { through_link("hub/other/snapshots/1", "hub/blobs/ab/abcd"); },
+              fails_with("leads out"));
+}
+
 TEST(NotOnnx, IsNamedWithTheWayToGetOnnx) {
   using namespace std::string_literals;
   const test::TempFolder folder;

@@ -13,11 +13,19 @@
 namespace besra::onnx_format {
 namespace {
 
-/// In the Hugging Face cache, a model's files are links from its snapshots folder to its blobs.
+/// In the Hugging Face cache, a model's files are links from its snapshots folder to its own
+/// blobs, or on to CACHE/blobs/XX, which all models share.
 bool is_hub_blob(const fs::path& file, const fs::path& folder) {
-  const fs::path model = file.parent_path().parent_path();
-  return file.parent_path().filename() == "blobs" &&
-         folder.native().starts_with((model / "snapshots" / "").native());
+  const fs::path store = file.parent_path();
+  for (fs::path above = folder; above.has_relative_path(); above = above.parent_path()) {
+    if (above.parent_path().filename() != "snapshots") continue;
+    const fs::path model = above.parent_path().parent_path();
+    if (store == model / "blobs" || (model.filename().native().starts_with("models--") &&
+                                     store.parent_path() == model.parent_path() / "blobs")) {
+      return true;
+    }
+  }
+  return false;
 }
 
 static_assert(std::endian::native == std::endian::little, "ONNX stores little-endian numbers");
