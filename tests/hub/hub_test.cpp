@@ -153,6 +153,16 @@ TEST_F(Hub, FallsBackOnTheLastWholeCopy) {
   EXPECT_THAT([] { fetch_from_hub("hf:owner/other"); }, fails_with("cannot be reached"));
 }
 
+TEST_F(Hub, UsesTheCacheWhenRefusedButNotForARevisionThatIsGone) {
+  const fs::path path = fetch();
+  fs::copy_file(model_ / "refs/main", model_ / "refs/gone");
+  EXPECT_THAT([] { fetch_from_hub("hf:owner/name@gone"); }, fails_with("no such revision"));
+  for (const int status : {401, 403}) {
+    hub_.change([&](auto& hub) { hub.status = status; });
+    EXPECT_EQ(fetch(), path);
+  }
+}
+
 TEST_F(Hub, SendsTheTokenToTheHubAlone) {
   home_.write("token", "stored\n");
   fetch();

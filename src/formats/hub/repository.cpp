@@ -69,7 +69,7 @@ class HeldFile {
   int descriptor_ = -1;
 };
 
-/// Whether trying later, or using the cache, is the right answer.
+/// Whether trying later may help.
 bool is_outage(const HttpResponse& response) {
   return !response.failure.empty() || response.status == 429 || response.status >= 500;
 }
@@ -134,7 +134,9 @@ std::optional<std::string> Repository::list_from_hub() {
   if (is_outage(response)) {
     return fmt::format("{} cannot be reached: {}", endpoint_, explain(response));
   }
-  require(response.succeeded(), ErrorCode::kIo, "{}", explain(response));
+  require(response.header("x-error-code") != "RevisionNotFound", ErrorCode::kIo, "{}",
+          explain(response));
+  if (!response.succeeded()) return explain(response);
   with_context("the hub's list of files", [&] {
     const Json listing = Json::parse(body);
     commit_ = listing["sha"].text();

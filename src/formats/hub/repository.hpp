@@ -32,7 +32,7 @@ class Repository {
     std::int64_t size = 0;
   };
 
-  /// Returns why the hub cannot be reached, or nothing.
+  /// Returns why the hub gave no list, or nothing.
   std::optional<std::string> list_from_hub();
   bool list_from_cache();
   fs::path snapshot() const { return folder_ / "snapshots" / commit_; }
