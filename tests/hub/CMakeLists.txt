@@ -1,1 +1,1 @@
-besra_test(hub besra_runtime)
+besra_test(hub besra_runtime besra_onnx_schema)

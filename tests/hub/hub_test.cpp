@@ -5,6 +5,7 @@
 #include "besra/detector.hpp"
 #include "formats/hub/environment.hpp"
 #include "hub/mock_hub.hpp"
+#include "onnx.pb.h"
 #include "support/files.hpp"
 #include "support/seeded_detr.hpp"
 #include "support/tensors.hpp"
@@ -95,6 +96,39 @@ TEST_F(Hub, TakesAnOnnxFileWithItsSideFilesAndNoOther) {
   EXPECT_EQ(downloads().size(), 2);
   const std::string pinned = "hf:owner/name@" + std::string(40, 'a');
   EXPECT_EQ(content_of(fetch_from_hub(pinned + "/onnx/model fp16.onnx")), "3");
+}
+
+TEST_F(Hub, TakesTheExternalDataThatTheModelNames) {
+  const std::string long_name(200, 'w');  // Its length takes two bytes.
+  onnx::ModelProto proto;
+  for (const std::string& location : {std::string("./parts/w.bin"), long_name}) {
+    auto& entry = *proto.mutable_graph()->add_initializer()->add_external_data();
+    entry.set_key("location");
+    entry.set_value(location);
+  }
+  serve({{"onnx/model.onnx", proto.SerializeAsString()},
+         {"onnx/parts/w.bin", "1"},
+         {"onnx/" + long_name, "2"},
+         {"parts/w.bin", "3"}});
+  fetch();
+  EXPECT_EQ(content_of(snapshot_ / "onnx/parts/w.bin"), "1");
+  EXPECT_EQ(content_of(snapshot_ / "onnx" / long_name), "2");
+  EXPECT_EQ(downloads().size(), 3);
+}
+
+TEST_F(Hub, TakesBothFilesOfAModelThatHasTwo) {
+  serve({{"caffe/deploy.prototxt", "1"},
+         {"caffe/iter_1000.caffemodel", "2"},
+         {"paddle/a.pdmodel", "3"},
+         {"paddle/a.pdiparams", "4"},
+         {"paddle/b.pdiparams", "5"},
+         {"paddle/infer_cfg.yml", "6"}});
+  fetch_from_hub("hf:owner/name/caffe/deploy.prototxt");
+  fetch_from_hub("hf:owner/name/paddle/a.pdmodel");
+  EXPECT_EQ(content_of(snapshot_ / "caffe/iter_1000.caffemodel"), "2");
+  EXPECT_EQ(content_of(snapshot_ / "paddle/a.pdiparams"), "4");
+  EXPECT_EQ(content_of(snapshot_ / "paddle/infer_cfg.yml"), "6");
+  EXPECT_FALSE(fs::exists(snapshot_ / "paddle/b.pdiparams"));
 }
 
 TEST_F(Hub, GoesOnWhereADownloadStopped) {

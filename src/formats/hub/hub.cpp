@@ -5,6 +5,7 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "formats/hub/repository.hpp"
+#include "formats/onnx/onnx.hpp"
 #include "formats/transformers/transformers.hpp"
 
 namespace besra {
@@ -41,15 +42,35 @@ Address parse_address(std::string_view text) {
   return address;
 }
 
-/// Whether `file` is something that the model `main` may need.
+/// The other half of a model that has two files: that of its stem, else the only one beside it.
+std::optional<std::string> partner_of(const fs::path& main, const std::vector<std::string>& files) {
+  constexpr std::pair<const char*, const char*> kPairs[] = {{".cfg", ".weights"},
+                                                            {".prototxt", ".caffemodel"},
+                                                            {".pdmodel", ".pdiparams"},
+                                                            {".pbtxt", ".pb"}};
+  std::vector<std::string> found;
+  for (const fs::path file : files) {
+    const auto joins = [&](const auto& pair) {
+      return (main.extension() == pair.first && file.extension() == pair.second) ||
+             (main.extension() == pair.second && file.extension() == pair.first);
+    };
+    if (file.parent_path() != main.parent_path() || std::ranges::none_of(kPairs, joins)) continue;
+    if (file.stem() == main.stem()) return file;
+    found.push_back(file);
+  }
+  return found.size() == 1 ? std::optional(found[0]) : std::nullopt;
+}
+
+/// Whether `file` is something that the model `main` may need, by its name alone.
 bool goes_with(const fs::path& file, const fs::path& main) {
   const std::string name = file.filename();
   const bool beside = file.parent_path() == main.parent_path();
   if (name == kConfigName || name == kPreprocessorName) return beside || !file.has_parent_path();
   if (!beside) return false;
   if (name == "labels.txt" || file.extension() == ".names") return true;
-  if (main.extension() == ".cfg") return file == fs::path(main).replace_extension(".weights");
-  // ONNX's external weights: model.onnx_data, model.onnx_data_1, model.onnx.data.
+  if (name == "infer_cfg.yml" || name == "inference.yml") return true;
+  // An encrypted model hides the names of its external data, so the usual ones are taken:
+  // model.onnx_data, model.onnx_data_1, model.onnx.data.
   const std::string own = main.filename();
   return name.starts_with(own + "_data") || name == own + ".data";
 }
@@ -66,10 +87,15 @@ fs::path fetch_from_hub(const fs::path& source) {
     const auto fetch = [&](const std::string& file) { return repository.fetch(file); };
     const std::string main = address.file.empty() ? choose_model_file(files, fetch) : address.file;
     require(std::ranges::count(files, main) > 0, ErrorCode::kIo, "has no file {}", main);
-    for (const std::string& file : files) {
-      if (goes_with(file, main)) fetch(file);
-    }
     fs::path path = fetch(main);
+    std::set<fs::path> needed;
+    if (const auto partner = partner_of(main, files)) needed.insert(*partner);
+    for (const std::string& location : external_locations(map_file(path))) {
+      needed.insert((fs::path(main).parent_path() / location).lexically_normal());
+    }
+    for (const std::string& file : files) {
+      if (needed.contains(file) || goes_with(file, main)) fetch(file);
+    }
     repository.remember();
     return path;
   });

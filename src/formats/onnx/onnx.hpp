@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 
 #include "core/file.hpp"
 #include "detect/model.hpp"
@@ -12,6 +13,10 @@ using OpenFile = std::function<Bytes(const fs::path&)>;
 /// Reads an ONNX model. External data must lie within `folder`; an empty path allows none.
 /// Weights point into `bytes` where their alignment allows, if `bytes` has an owner.
 Model read_onnx(const Bytes& bytes, const fs::path& folder, const OpenFile& open = map_file);
+
+/// The locations of external data that the bytes of a model name. They are searched and not parsed,
+/// so this never throws, and the caller must check what it finds.
+std::set<std::string> external_locations(const Bytes& bytes);
 
 /// Reads a file that holds one TensorProto, as ONNX's test data does.
 Tensor read_onnx_tensor(const Bytes& bytes);

@@ -1,3 +1,5 @@
+#include <google/protobuf/io/coded_stream.h>
+
 #include <climits>
 
 #include "core/limits.hpp"
@@ -323,6 +325,25 @@ Model read_onnx(const Bytes& bytes, const fs::path& folder, const OpenFile& open
   // Reading the nodes has touched pages all through the weights.
   drop_pages(bytes, bytes.span);
   return model;
+}
+
+std::set<std::string> external_locations(const Bytes& bytes) {
+  // An entry of external_data up to its value's length, however deep in the model its tensor is.
+  constexpr std::string_view kEntry = "\x0A\x08location\x12";
+  std::set<std::string> locations;
+  std::string_view rest = bytes.text();
+  for (std::size_t at = 0; (at = rest.find(kEntry)) != std::string_view::npos;) {
+    rest.remove_prefix(at + kEntry.size());
+    google::protobuf::io::CodedInputStream stream(
+        reinterpret_cast<const std::uint8_t*>(rest.data()),
+        static_cast<int>(std::min<std::size_t>(rest.size(), PATH_MAX)));
+    int size = 0;
+    std::string location;
+    if (!stream.ReadVarintSizeAsInt(&size) || !stream.ReadString(&location, size)) continue;
+    rest.remove_prefix(stream.CurrentPosition());
+    locations.insert(std::move(location));
+  }
+  return locations;
 }
 
 Tensor read_onnx_tensor(const Bytes& bytes) {
