@@ -211,6 +211,20 @@ TEST_F(Hub, SendsTheTokenToTheHubAlone) {
   EXPECT_EQ(hub::token(), "");
 }
 
+TEST_F(Hub, FollowsAbsoluteRedirectsWithTheTokenForItsOwnOriginAlone) {
+  ::setenv("HF_TOKEN", "given", 1);
+  serve({{"model.onnx", "1"}, {"config.json", "{}"}});
+  for (const std::string& origin : {hub_.url(), hub_.storage_url()}) {
+    fs::remove_all(model_);
+    hub_.change([&](auto& hub) { hub.origin = origin; });
+    fetch();
+    EXPECT_EQ(content_of(snapshot_ / "config.json"), "{}");
+    for (const auto& request : hub_.take_requests()) {
+      EXPECT_EQ(request.authorization, request.to_storage ? "" : "Bearer given") << request.path;
+    }
+  }
+}
+
 TEST_F(Hub, FindsTheCacheByTheUsualVariables) {
   ::setenv("HF_HUB_CACHE", (home_ / "模型 é").c_str(), 1);
   EXPECT_THAT(fetch().string(), testing::StartsWith(home_ / "模型 é/models--owner--name/"));

@@ -106,11 +106,15 @@ std::string MockHub::answer(const Request& request) const {
   for (const auto& [name, content] : behaviour_.files) {
     const std::string own = fmt::format("/files/{}", fmt::join(split(name, ' '), "%20"));
     if (request.path == own) {
-      return request.to_storage ? answer_from_storage(request, content)
-                                : reply(200, "ETag: W/" + etag_of(content) + "\r\n", content);
+      if (request.to_storage && request.method == "GET") {
+        return answer_from_storage(request, content);
+      }
+      return reply(200, "ETag: W/" + etag_of(content) + "\r\n", content);
     }
     if (request.path != "/owner/name/resolve/" + behaviour_.commit + own.substr(6)) continue;
-    if (name.ends_with(".json")) return reply(307, "Location: " + own + "\r\n", "Moved.");
+    if (name.ends_with(".json")) {
+      return reply(307, "Location: " + behaviour_.origin + own + "\r\n", "Moved.");
+    }
     return reply(302,
                  fmt::format("Location: {}{}\r\nX-Linked-ETag: {}\r\nX-Linked-Size: {}\r\n",
                              storage_.url, own, etag_of(content), content.size()),

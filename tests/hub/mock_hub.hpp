@@ -22,7 +22,8 @@ class MockHub {
     int status = 200;                     ///< Another is the answer to everything.
     std::size_t cut = std::string::npos;  ///< The storage hangs up after this many bytes.
     bool serves_ranges = true;
-    std::string extra;  ///< What the storage adds to each file.
+    std::string extra;   ///< What the storage adds to each file.
+    std::string origin;  ///< What comes before the path in a small file's redirect.
   };
 
   MockHub();
@@ -31,6 +32,7 @@ class MockHub {
   ~MockHub() { stop(); }
 
   std::string url() const { return hub_.url; }
+  std::string storage_url() const { return storage_.url; }
   void stop();
   /// Those since the last call.
   std::vector<Request> take_requests();

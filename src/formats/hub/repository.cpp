@@ -88,6 +88,11 @@ std::string explain(const HttpResponse& response) {
   return fmt::format("{} (HTTP {})", meaning, response.status);
 }
 
+/// The scheme, host and port.
+std::string origin_of(const std::string& url) {
+  return url.substr(0, url.find('/', url.find("//") + 2));
+}
+
 /// Reports a long download at each quarter.
 void report_progress(std::int64_t before, std::int64_t now, std::int64_t size) {
   constexpr std::int64_t kLong = 50'000'000;
@@ -162,12 +167,20 @@ bool Repository::list_from_cache() {
 }
 
 Repository::Blob Repository::look_up(const std::string& path) const {
-  // A redirect within the hub is followed. One to its storage already says all that is needed.
-  HttpResponse response = http_head(request(path, kLookUpTimeout));
-  for (int hops = 0; hops < 10 && response.header("location").starts_with('/'); ++hops) {
-    HttpRequest next = request("", kLookUpTimeout);
-    next.url.resize(std::min(next.url.find('/', next.url.find("//") + 2), next.url.size()));
-    next.url += response.header("location");
+  HttpRequest next = request(path, kLookUpTimeout);
+  HttpResponse response = http_head(next);
+  // A redirect to the hub's storage already says all that is needed. Others are followed.
+  for (int hops = 0;
+       hops < 10 && response.status / 100 == 3 && response.header("x-linked-size").empty();
+       ++hops) {
+    const std::string location = response.header("location");
+    const bool is_path = location.starts_with('/');
+    if (!is_path && !location.starts_with("https://") &&
+        !(location.starts_with("http://") && next.url.starts_with("http://"))) {
+      break;
+    }
+    next.url = is_path ? origin_of(next.url) + location : location;
+    if (origin_of(next.url) != origin_of(endpoint_)) next.token.clear();
     response = http_head(next);
   }
   const bool redirected = response.status / 100 == 3;
