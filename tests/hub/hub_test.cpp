@@ -23,7 +23,7 @@ class Hub : public testing::Test {
   Hub() {
     for (const char* name : {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN", "HF_TOKEN_PATH",
                              "HUGGING_FACE_HUB_TOKEN", "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE",
-                             "HF_HUB_DISABLE_IMPLICIT_TOKEN"}) {
+                             "HF_HUB_DISABLE_IMPLICIT_TOKEN", "HF_HUB_DISABLE_SYMLINKS"}) {
       ::unsetenv(name);
     }
     ::setenv("HF_HOME", home_.path().c_str(), 1);
@@ -162,6 +162,20 @@ TEST_F(Hub, DownloadsOnceForCallersThatRace) {
     caller = std::jthread([&] { EXPECT_EQ(content_of(fetch()), weights_); });
   callers.clear();
   EXPECT_THAT(downloads(), ElementsAre(""));
+}
+
+TEST_F(Hub, WithoutLinksMovesANewBlobAndCopiesAnOldOne) {
+  const fs::path linked = fetch();
+  ::setenv("HF_HUB_DISABLE_SYMLINKS", "1", 1);
+  hub_.change([](auto& hub) { hub.commit = std::string(40, 'b'); });
+  EXPECT_FALSE(fs::is_symlink(fetch()));
+  EXPECT_EQ(content_of(fetch()), weights_);
+  EXPECT_EQ(content_of(linked), weights_);
+
+  fs::remove_all(model_);
+  EXPECT_EQ(content_of(fetch()), weights_);
+  EXPECT_TRUE(fs::is_empty(model_ / "blobs"));
+  EXPECT_EQ(downloads().size(), 2);
 }
 
 TEST_F(Hub, AsksNothingWhenOffline) {

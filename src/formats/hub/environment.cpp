@@ -75,6 +75,8 @@ bool offline() { return is_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}); }
 
 bool shows_progress() { return !is_on({"HF_HUB_DISABLE_PROGRESS_BARS"}); }
 
+bool uses_links() { return !is_on({"HF_HUB_DISABLE_SYMLINKS"}); }
+
 int timeout(const char* variable) {
   constexpr long kDay = 86400;
   const long seconds = std::strtol(first_of({variable}).c_str(), nullptr, 10);

@@ -14,6 +14,7 @@ std::string endpoint();
 std::string token();
 bool offline();
 bool shows_progress();
+bool uses_links();
 /// The seconds in HF_HUB_ETAG_TIMEOUT or HF_HUB_DOWNLOAD_TIMEOUT.
 int timeout(const char* variable);
 

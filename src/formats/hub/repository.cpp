@@ -236,16 +236,24 @@ fs::path Repository::fetch(const std::string& file) const {
     const HeldFile guard(folder_.parent_path() / ".locks" / folder_.filename() /
                          (blob.etag + ".lock"));
     guard.lock();
-    if (!fs::exists(stored)) {
+    if (fs::exists(link)) return;
+    const bool is_new = !fs::exists(stored);
+    if (is_new) {
       if (hub::shows_progress()) {
         log_at(LogLevel::kInfo, "downloading {}/{} ({} kB)", id_, file, (blob.size + 999) / 1000);
       }
       download(path, blob, stored);
     }
     fs::create_directories(link.parent_path());
-    if (fs::exists(link)) return;
-    fs::remove(link);  // It may be a link whose blob was deleted.
-    fs::create_symlink(stored.lexically_relative(link.parent_path()), link);
+    if (fs::exists(link)) return;  // It was a link whose blob had been deleted.
+    fs::remove(link);
+    if (hub::uses_links()) {
+      std::error_code refused;
+      fs::create_symlink(stored.lexically_relative(link.parent_path()), link, refused);
+      if (!refused) return;
+    }
+    // Other snapshots may link to a blob that was there before.
+    is_new ? fs::rename(stored, link) : write_file(link, map_file(stored).span);
   });
   return link;
 }
