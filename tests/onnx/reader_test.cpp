@@ -66,6 +66,30 @@ TEST(OnnxFile, KeepsANetworkThroughWritingAndReading) {
   EXPECT_EQ(read(write_onnx(network)).network.other_opsets, network.other_opsets);
 }
 
+TEST(OnnxFile, MakesUpNoTypeForASubgraphsValues) {
+  onnx::ModelProto proto = adding_model();
+  weight_of(proto).mutable_float_data()->Resize(2, 1);
+  onnx::AttributeProto& attribute = *proto.mutable_graph()->mutable_node(0)->add_attribute();
+  attribute.set_name("body");
+  attribute.set_type(onnx::AttributeProto::GRAPH);
+  onnx::GraphProto& body = *attribute.mutable_g();
+  for (const char* name : {"scalar", "any rank", "sequence"}) body.add_input()->set_name(name);
+  const auto type = [&](int input) { return body.mutable_input(input)->mutable_type(); };
+  for (const int i : {0, 1})
+    type(i)->mutable_tensor_type()->set_elem_type(onnx::TensorProto::INT64);
+  type(0)->mutable_tensor_type()->mutable_shape();
+  type(2)->mutable_sequence_type();
+  body.add_output()->set_name("scalar");
+
+  proto.ParseFromString(write_onnx(read(proto.SerializeAsString()).network));
+  const onnx::GraphProto& written = proto.graph().node(0).attribute(0).g();
+  // ONNX Runtime needs the rank of a Loop's counter.
+  EXPECT_TRUE(written.input(0).type().tensor_type().has_shape());
+  EXPECT_FALSE(written.input(1).has_type());
+  EXPECT_FALSE(written.input(2).has_type());
+  EXPECT_FALSE(written.output(0).has_type());
+}
+
 TEST(OnnxFile, SortsNodesAndRefusesACycle) {
   Network network = small_network();
   std::ranges::reverse(network.layers);

@@ -133,7 +133,10 @@ class Reader {
     for (const auto& input : proto.input()) {
       // Old exporters list every weight as an input too.
       if (network.weights.contains(value(call, input.name()))) continue;
-      network.inputs.push_back(read_info(input, call, depth == 0));
+      // A TensorInfo cannot say "a sequence" or "any rank", and a subgraph need not.
+      const bool is_open = depth > 0 && !input.type().tensor_type().has_shape();
+      network.inputs.push_back(is_open ? untyped(call.value(input.name()))
+                                       : read_info(input, call, depth == 0));
     }
     for (const auto& output : proto.output()) {
       spend(value(call, output.name()).size());

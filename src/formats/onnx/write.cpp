@@ -67,6 +67,10 @@ struct AttributeWriter {
   }
   AttributeProto::AttributeType operator()(const std::shared_ptr<const Network>& body) const {
     write_graph(*body, *proto.mutable_g(), domains);
+    // These may have stated no type, or not be tensors, and a reader can work them out.
+    for (onnx::ValueInfoProto& output : *proto.mutable_g()->mutable_output()) {
+      if (!output.type().tensor_type().has_shape()) output.clear_type();
+    }
     return AttributeProto::GRAPH;
   }
 };
