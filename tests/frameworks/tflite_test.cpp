@@ -115,6 +115,52 @@ TEST(TfLite, ALabelMapsBackgroundShiftsNoName) {
   EXPECT_NEAR(found.items[0].box.x2, 0.5, 1e-5);
 }
 
+struct Operand {
+  int type;  ///< TFLite's code.
+  std::vector<int> shape;
+  float scale = 0;
+  int64_t zero = 0;
+  std::string content{};
+};
+enum { kFloat32 = 0, kUint8 = 3 };
+
+/// The first operand is the model's input, and the last its output.
+std::string one_operator(int code, const std::vector<Operand>& operands) {
+  Tables t;
+  std::vector<Tables::Place> buffers{t.table({})};
+  std::vector<Tables::Place> tensors;
+  std::vector<int> inputs;
+  for (const Operand& operand : operands) {
+    const auto coding =
+        t.table({{2, t.list(std::vector{operand.scale})}, {3, t.list(std::vector{operand.zero})}});
+    inputs.push_back(static_cast<int>(tensors.size()));
+    tensors.push_back(t.table({{0, t.list(operand.shape)}, {4, coding}},
+                              {{1, operand.type}, {2, inputs.back() + 1}}));
+    buffers.push_back(t.table({{0, t.text(operand.content)}}));
+  }
+  const auto output = t.list(std::vector{inputs.back()});
+  inputs.pop_back();
+  const std::vector operators{t.table({{1, t.list(inputs)}, {2, output}})};
+  const std::vector codes{t.table({}, {{3, code}})};
+  const std::vector graphs{t.table(
+      {{0, t.list(tensors)}, {1, t.list(std::vector{0})}, {2, output}, {3, t.list(operators)}})};
+  return t.finish(
+      t.table({{1, t.list(codes)}, {2, t.list(graphs)}, {4, t.list(buffers)}}, {{0, 3}}));
+}
+
+TEST(TfLite, AUint8FilterIsSignedOnlyForAFloatInput) {
+  constexpr int kFullyConnected = 9;
+  const Operand filter{kUint8, {1, 2}, 0.5F, 0, "\xFE\x06"};
+  const auto result = [&](const Operand& input, const Operand& output, const Tensor& x) {
+    const std::string model = one_operator(kFullyConnected, {input, filter, output});
+    return run(in_memory(model), {x})[0].to(DType::kF32);
+  };
+  const Tensor x = floats({1, 2}, {1, 1});
+  EXPECT_TRUE(all_close(result({kFloat32, {1, 2}}, {kFloat32, {1, 1}}, x), floats({1, 1}, {2})));
+  EXPECT_TRUE(all_close(result({kUint8, {1, 2}, 1}, {kUint8, {1, 1}, 1}, x.to(DType::kU8)),
+                        floats({1, 1}, {130})));
+}
+
 TEST(TfLite, DamagedFilesAreErrors) {
   damage(ssd(true), [](const std::string& bytes) { Session(in_memory(bytes)); });
 }

@@ -58,6 +58,7 @@ DType Tensors::dtype(int index) const {
   static const std::map<int, DType> kTypes{
       {0, kF32}, {1, kF16},  {2, kI32},  {3, kU8},   {4, kI64},  {6, kBool}, {7, kI16},
       {9, kI8},  {10, kF64}, {12, kU64}, {15, kU32}, {16, kU16}, {18, kBF16}};
+  if (signed_filters_.contains(index)) return kI8;
   const int code = table(index).scalar<std::uint8_t>(kType);
   require(kTypes.contains(code), ErrorCode::kUnsupported,
           "tensor '{}' has TFLite's type {}, which Besra lacks", printable(name(index)), code);
@@ -143,6 +144,12 @@ std::string Tensors::define(int index, const std::string& value, bool exact) {
   stored_[index].clear();
   if (!exact) real_[index] = convert("DequantizeLinear", stored(index), index, axis);
   return real_[index];
+}
+
+void Tensors::note_filter(int index, int input) {
+  if (dtype(index) == DType::kU8 && is_float(dtype(input)) && stored_[index].empty()) {
+    signed_filters_.insert(index);
+  }
 }
 
 void Tensors::add_input(int index) {

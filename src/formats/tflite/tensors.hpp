@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "formats/tflite/flat_table.hpp"
 #include "network/writer.hpp"
 
@@ -23,6 +25,8 @@ class Tensors {
   DType real_dtype(int index) const;
   bool coded_alike(int a, int b) const { return coding(a) == coding(b); }
 
+  /// Call before reading a filter. Early converters wrote signed bytes as UINT8 for a float input.
+  void note_filter(int index, int input);
   void add_input(int index);
   void add_output(int index);
   /// Empty for the index -1, which is an optional input left out.
@@ -53,6 +57,7 @@ class Tensors {
   std::vector<FlatTable> tables_;
   Names stored_;
   Names real_;
+  std::set<int> signed_filters_;
   std::size_t copied_ = 0;
 };
 

@@ -88,6 +88,9 @@ class Importer {
                         tensors_.real_dtype(outputs[0])};
     const int64_t activation = operation.integer("activation");
     const bool filtered = builtin.type.find("Conv") != std::string_view::npos;
+    if ((filtered || builtin.type == "FullyConnected") && inputs.size() >= 2) {
+      tensors_.note_filter(inputs[1], inputs[0]);
+    }
     for (const int input : inputs) {
       const bool is_filter = filtered && operation.inputs.size() == 1;
       operation.inputs.push_back(is_filter ? "" : tensors_.real(input));
