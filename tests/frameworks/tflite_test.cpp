@@ -161,6 +161,17 @@ TEST(TfLite, AUint8FilterIsSignedOnlyForAFloatInput) {
                         floats({1, 1}, {130})));
 }
 
+TEST(TfLite, CastIgnoresScales) {
+  constexpr int kCast = 53;
+  const Operand real{kFloat32, {2}};
+  const Operand coded{kUint8, {2}, 0.5F, 100};
+  const Tensor x = floats({2}, {3, 200});
+  EXPECT_TRUE(
+      all_close(run(in_memory(one_operator(kCast, {coded, real})), {x.to(DType::kU8)})[0], x));
+  EXPECT_TRUE(
+      all_close(run(in_memory(one_operator(kCast, {real, coded})), {x})[0].to(DType::kF32), x));
+}
+
 TEST(TfLite, DamagedFilesAreErrors) {
   damage(ssd(true), [](const std::string& bytes) { Session(in_memory(bytes)); });
 }

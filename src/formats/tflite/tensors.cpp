@@ -90,7 +90,7 @@ Tensors::Coding Tensors::coding(int index) const {
 }
 
 DType Tensors::real_dtype(int index) const {
-  return is_float(dtype(index)) || !coding(index).scales.empty() ? DType::kF32 : dtype(index);
+  return is_float(dtype(index)) || is_quantised(index) ? DType::kF32 : dtype(index);
 }
 
 std::string Tensors::convert(const char* type, const std::string& value, int index, int64_t axis) {
@@ -144,6 +144,12 @@ std::string Tensors::define(int index, const std::string& value, bool exact) {
   stored_[index].clear();
   if (!exact) real_[index] = convert("DequantizeLinear", stored(index), index, axis);
   return real_[index];
+}
+
+void Tensors::cast(int from, int to) {
+  const DType type = is_float(dtype(to)) ? DType::kF32 : dtype(to);
+  stored_[to] = writer_.cast(stored(from), type);
+  real_[to].clear();
 }
 
 void Tensors::note_filter(int index, int input) {

@@ -23,6 +23,7 @@ class Tensors {
   Shape shape(int index) const;
   /// The type of real().
   DType real_dtype(int index) const;
+  bool is_quantised(int index) const { return !coding(index).scales.empty(); }
   bool coded_alike(int a, int b) const { return coding(a) == coding(b); }
 
   /// Call before reading a filter. Early converters wrote signed bytes as UINT8 for a float input.
@@ -35,6 +36,8 @@ class Tensors {
   std::string transposed(int index, const Ints& order);
   /// Returns the new real(). With `exact`, the value lies on the tensor's levels already.
   std::string define(int index, const std::string& value, bool exact);
+  /// Defines `to` by the stored values of `from`, whatever the scale of either.
+  void cast(int from, int to);
 
  private:
   struct Coding {

@@ -82,6 +82,10 @@ class Importer {
 
   void add_builtin(const Builtin& builtin, const FlatTable& options, const Indices& inputs,
                    const Indices& outputs) {
+    if (builtin.type == "Cast" &&
+        (tensors_.is_quantised(inputs[0]) || tensors_.is_quantised(outputs[0]))) {
+      return tensors_.cast(inputs[0], outputs[0]);
+    }
     Operation operation{std::string(builtin.type),
                         {},
                         attributes_of(builtin, options),
