@@ -151,6 +151,25 @@ def test_infer_in_json_and_in_binary(serve, difference, tmp_path):
     answer(server, "/v2/models/minus/versions/2", None, 404)
 
 
+def test_a_raw_request_is_the_only_input(serve, difference, tmp_path):
+    builder = besra.ModelBuilder()
+    builder.add_input("x", "float32", [-1, -1, 2])
+    builder.add_node("Neg", ["x"], ["y"])
+    builder.add_output("y", "float32", [-1, -1, 2])
+    besra.write_engine(tmp_path / "one.besra", builder.build())
+    besra.write_engine(tmp_path / "two.besra", difference)
+    server = serve(tmp_path / "one.besra", tmp_path / "two.besra")
+    x, length = np.float32([1, 2, 3, 4, 5, 6]), "Inference-Header-Content-Length"
+
+    response = ask(server, "/v2/models/one/infer", x.tobytes(), {length: 0})
+    end = int(response.getheader(length))
+    assert json.loads(response.body[:end])["outputs"][0]["shape"] == [1, 3, 2]
+    assert response.body[end:] == (-x).tobytes()
+    for name, body, cause in [("one", x[:5], b"must be 16"), ("two", x, b"one input")]:
+        response = ask(server, f"/v2/models/{name}/infer", body.tobytes(), {length: 0})
+        assert response.status == 400 and cause in response.body
+
+
 def test_a_token_guards_all_but_health_and_the_page(serve, model, tmp_path):
     (tmp_path / "token").write_bytes(b"\xef\xbb\xbfsesame\r\n")
     server = serve(model, "--token-file", tmp_path / "token")

@@ -137,6 +137,23 @@ Tensor read_tensor(const Json& item, DType dtype, std::string_view& binary) {
   return Tensor::borrow(DType::kU8, shape, tensor.data()).to(DType::kBool);
 }
 
+/// The JSON that a raw request leaves out: its `bytes` are the only input, and outputs are binary.
+Json implied_json(const ModelInfo& info, std::size_t bytes) {
+  require(info.inputs.size() == 1, "a request without JSON needs a model with one input");
+  const TensorInfo& input = info.inputs[0];
+  Shape shape = input.shape;
+  if (std::ranges::count(shape, -1) > 1 && shape[0] == -1) shape[0] = 1;
+  require(std::ranges::count(shape, -1) <= 1,
+          "a request without JSON cannot tell the shape of the input '{}'", input.name);
+  std::size_t step = size_of(input.dtype);
+  for (const std::int64_t extent : shape) step *= std::max<std::int64_t>(extent, 1);
+  std::ranges::replace(shape, -1, static_cast<std::int64_t>(bytes / step));
+  Json item = describe(input.name, input.dtype, {});
+  item["shape"] = std::vector<std::uint64_t>(shape.begin(), shape.end());
+  item["parameters"]["binary_data_size"] = bytes;
+  return {{"inputs", Json::array({item})}, {"parameters", {{"binary_data_output", true}}}};
+}
+
 Json parse(std::string_view text) {
   const auto starts_value = [](char c) { return c == ',' || c == '[' || c == '{'; };
   require(std::ranges::count_if(text, starts_value) <= kMostJsonValues, ErrorCode::kLimitExceeded,
@@ -176,9 +193,10 @@ InferRequest read_infer_request(const http::Request& request, std::string_view b
                                 const ModelInfo& info) {
   const std::string stated = request.header(kJsonLength);
   const std::size_t length = stated.empty() ? body.size() : with_context(kJsonLength, [&] {
-    return parse_number<std::size_t>(stated, 1, body.size());
+    return parse_number<std::size_t>(stated, 0, body.size());
   });
-  const Json json = parse(body.substr(0, length));
+  const bool is_raw = length == 0 && !stated.empty();
+  const Json json = is_raw ? implied_json(info, body.size()) : parse(body.substr(0, length));
   std::string_view binary = body.substr(length);
 
   InferRequest result{.inputs = std::vector<Input>(info.inputs.size())};
