@@ -29,6 +29,8 @@ std::map<std::string, std::string> options_for(const DecoderSettings& settings) 
     // UDP smears the picture whenever a packet is lost.
     options.try_emplace("rtsp_flags", "prefer_tcp");
   }
+  // For any scheme, since http may redirect to https.
+  if (settings.source.kind == Kind::kUrl) options.try_emplace("tls_verify", "1");
   return options;
 }
 
