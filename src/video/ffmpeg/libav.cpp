@@ -45,6 +45,12 @@ ErrorCode code_of(int result) {
   }
 }
 
+/// A scaler renames yuvj422p to yuv422p, and then does not know that it fits the next such frame.
+AVPixelFormat without_range(AVPixelFormat format) {
+  std::string name = av_get_pix_fmt_name(format);
+  return name.starts_with("yuvj") ? av_get_pix_fmt(name.erase(3, 1).c_str()) : format;
+}
+
 }  // namespace
 
 Complaints::Complaints() : was_listening_(std::exchange(is_listening, true)) {
@@ -81,7 +87,7 @@ Owned<AVFrame> new_frame(AVPixelFormat format, int width, int height) {
 }
 
 void convert(Owned<SwsContext>& scaler, const AVFrame& from, AVFrame& to) {
-  const auto format = static_cast<AVPixelFormat>(from.format);
+  const AVPixelFormat format = without_range(static_cast<AVPixelFormat>(from.format));
   scaler.reset(sws_getCachedContext(scaler.release(), from.width, from.height, format, to.width,
                                     to.height, static_cast<AVPixelFormat>(to.format), SWS_BILINEAR,
                                     nullptr, nullptr, nullptr));
