@@ -38,6 +38,16 @@ Owned<AVBufferRef> open_device(int gpu) {
   return buffer;
 }
 
+/// FFmpeg only queues a copy between two frames on the GPU, and other streams do not wait for it.
+void finish_copies(const AVBufferRef& buffer) {
+  const auto* device = reinterpret_cast<AVHWDeviceContext*>(buffer.data);
+  const auto* cuda = static_cast<AVCUDADeviceContext*>(device->hwctx);
+  CUcontext popped = nullptr;
+  call_driver("cuCtxPushCurrent_v2", cuda->cuda_ctx);
+  call_driver("cuStreamSynchronize", cuda->stream);
+  call_driver("cuCtxPopCurrent_v2", &popped);
+}
+
 /// Called again without the GPU's format if the GPU cannot decode the stream.
 AVPixelFormat choose_format(AVCodecContext* codec, const AVPixelFormat* offered) {
   const bool is_wanted = Nvdec::takes(*codec, codec->sw_pix_fmt);
@@ -81,6 +91,7 @@ Owned<AVFrame> Nvdec::copy(const AVFrame& decoded) {
   Owned<AVFrame> frame = own(av_frame_alloc());
   check(av_hwframe_get_buffer(pool_.get(), frame.get(), 0), "make a frame on the GPU");
   check(av_hwframe_transfer_data(frame.get(), &decoded, 0), "copy a frame on the GPU");
+  finish_copies(*device_);
   frame->colorspace = decoded.colorspace;
   frame->color_range = decoded.color_range;
   return frame;

@@ -14,7 +14,7 @@ class Nvdec {
   /// or the driver cannot.
   Nvdec(AVCodecContext& codec, int gpu);
 
-  /// A copy on the GPU, made on the default stream. The decoder has too few surfaces to lend them.
+  /// A finished copy on the GPU. The decoder has too few surfaces to lend them.
   Owned<AVFrame> copy(const AVFrame& decoded);
 
  private:
