@@ -102,6 +102,17 @@ TEST(Planning, KeepsLargeValuesInFp32) {
               ElementsAre(DType::kF32, DType::kF32));
 }
 
+TEST(Planning, ANarrowLayerWithALargeBiasReadsFp32) {
+  for (const auto& [channels, bias, dtype] :
+       {std::tuple{16, 50.0F, DType::kF32}, {16, 5.0F, DType::kF16}, {64, 50.0F, DType::kF16}}) {
+    Sketch s;
+    const ValueId x = s.add(op::Unary{op::Unary::kRelu}, {s.input({1, 4, 4, channels})});
+    s.show(s.conv(x, 32));
+    s.graph.constant(s.graph.nodes().back().inputs[2]).values<float>()[3] = -bias;
+    EXPECT_THAT(conv_inputs(plan_network(s.graph, {})), ElementsAre(dtype));
+  }
+}
+
 TEST(Planning, WidensABatchWithTheSameKernels) {
   const Graph graph = test::sample_named("detector").graph;
   const NetworkPlan one = plan_network(graph, {});

@@ -1,6 +1,7 @@
 #include "backends/cuda/plan/layout.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "backends/cuda/conv/conv.hpp"
@@ -11,6 +12,10 @@ namespace {
 constexpr int64_t kVectorBytes = 16;
 /// A last layer with no more filters than this gives coordinates, and costs little in FP32.
 constexpr int64_t kMostBoxFilters = 16;
+/// Up to this many weights, a layer waits for memory even without the tensor cores.
+constexpr int64_t kMostCheapWeights = 1024;
+/// From here on, FP16's steps are 1/32 or wider.
+constexpr float kLargeBias = 32;
 
 /// What the values in one buffer ask of it.
 struct Needs {
@@ -33,6 +38,16 @@ std::vector<bool> find_features(const Graph& graph) {
     }
   }
   return is_feature;
+}
+
+/// A large bias takes a large mean off the sums, and leaves all of its rounding errors in them.
+/// Narrow pointwise layers after depthwise ones are prone to that, and cost little in FP32.
+bool is_cheap_and_cancels(const Graph& graph, const Node& conv) {
+  const TensorType& weights = graph.type(conv.inputs[1]);
+  const bool is_pointwise = weights.size() == weights.shape[0] * weights.shape[1];
+  return is_pointwise && weights.size() <= kMostCheapWeights &&
+         std::ranges::any_of(graph.constant(conv.inputs[2]).values<const float>(),
+                             [](float bias) { return std::abs(bias) >= kLargeBias; });
 }
 
 std::vector<Needs> gather_needs(const Graph& graph, const Storage& storage, const Fusion& fusion,
@@ -69,7 +84,7 @@ std::vector<Needs> gather_needs(const Graph& graph, const Storage& storage, cons
     if (!is_conv) continue;
     Needs& input = needs_of(node.inputs[0]);
     input.meets_conv = input.is_conv_input = true;
-    input.needs_floats |= !range.fits(node.inputs[1]);
+    input.needs_floats |= !range.fits(node.inputs[1]) || is_cheap_and_cancels(graph, node);
     needs_of(node.output()).meets_conv = true;
     if (node.inputs.size() > 3 && !graph.constant(node.inputs[3]))
       needs_of(node.inputs[3]).meets_conv = true;
