@@ -28,6 +28,11 @@ Driver load_driver() {
   const CUresult started = functions.cuInit(0);
   require(started == CUDA_SUCCESS, ErrorCode::kDeviceUnavailable,
           "the NVIDIA driver did not start: {}", describe(functions, started));
+  int version = 0;
+  functions.cuDriverGetVersion(&version);
+  require(version / 1000 >= CUDA_VERSION / 1000, ErrorCode::kDeviceUnavailable,
+          "the NVIDIA driver is for CUDA {}, and this build needs one for CUDA {}", version / 1000,
+          CUDA_VERSION / 1000);
   return functions;
 }
 
@@ -56,6 +61,11 @@ ErrorCode code_for(CUresult result) {
     case CUDA_ERROR_INVALID_ADDRESS_SPACE:
     case CUDA_ERROR_INVALID_PC:
     case CUDA_ERROR_LAUNCH_FAILED:
+    case CUDA_ERROR_MPS_CLIENT_TERMINATED:
+    case CUDA_ERROR_EXTERNAL_DEVICE:
+#if CUDA_VERSION >= 12080
+    case CUDA_ERROR_CONTAINED:
+#endif
     case CUDA_ERROR_DEINITIALIZED:
     case CUDA_ERROR_UNKNOWN:
       return ErrorCode::kDeviceLost;
