@@ -52,8 +52,7 @@ install(DIRECTORY include/besra DESTINATION include)
 install(FILES LICENSE NOTICE DESTINATION share/doc/besra)
 
 include(CMakePackageConfigHelpers)
-# Before 1.0, a minor release may change the C++ API.
-write_basic_package_version_file(besra-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(besra-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(EXPORT besra NAMESPACE besra:: FILE besra-config.cmake DESTINATION lib/cmake/besra)
 install(FILES ${PROJECT_BINARY_DIR}/besra-config-version.cmake DESTINATION lib/cmake/besra)
 configure_file(cmake/besra.pc.in besra.pc @ONLY)

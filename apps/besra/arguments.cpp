@@ -6,7 +6,7 @@
 #include "besra/version.hpp"
 #include "commands.hpp"
 #include "core/limits.hpp"
-#include "formats/config/numbers.hpp"
+#include "core/numbers.hpp"
 #include "formats/config/ranges.hpp"
 #include "formats/config/settings.hpp"
 

@@ -1,6 +1,6 @@
-#include "backends/registry/registry.hpp"
 #include "commands.hpp"
 #include "console.hpp"
+#include "core/device.hpp"
 #include "core/error.hpp"
 #include "core/thread_pool.hpp"
 #include "detect_videos.hpp"

@@ -1,7 +1,7 @@
 #include "detect_videos.hpp"
 
-#include "backends/registry/registry.hpp"
 #include "console.hpp"
+#include "core/device.hpp"
 #include "interrupt.hpp"
 
 namespace besra::cli {

@@ -1,10 +1,10 @@
 #include "results.hpp"
 
-#include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "core/error.hpp"
+#include "core/numbers.hpp"
 #include "core/text.hpp"
 #include "eval/coco_results.hpp"
 
@@ -44,9 +44,8 @@ int coco_category(int class_id, const std::vector<std::string>& labels) {
 
 ImageId coco_image_id(const fs::path& source) {
   const std::string stem = source.stem().string();
-  std::int64_t number = 0;
-  const auto parsed = std::from_chars(stem.data(), stem.data() + stem.size(), number);
-  return parsed.ec == std::errc() && *parsed.ptr == '\0' ? ImageId(number) : ImageId(stem);
+  const auto number = to_number<std::int64_t>(stem);
+  return number ? ImageId(*number) : ImageId(stem);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "backends/registry/registry.hpp"
 #include "commands.hpp"
 #include "console.hpp"
+#include "core/device.hpp"
 #include "core/text.hpp"
 #include "eval/drift.hpp"
 #include "formats/open.hpp"
@@ -18,7 +19,7 @@ namespace {
 
 /// What rounding alone comes to over a deep network, with room to spare.
 double usual_tolerance(const Options& options) {
-  const bool on_gpu = options.device.starts_with("cuda");
+  const bool on_gpu = parse_device(options.device).has_value();
   if (options.precision == Precision::kBf16) return 0.1;
   return on_gpu && options.precision != Precision::kFp32 ? 0.03 : 0.001;
 }

@@ -53,7 +53,7 @@ class Contestant {
   double peak_gflops() const {
     constexpr int64_t kRounds = 10'000'000;
     const auto saturate = cpu::gemm_kernels(active_isa()).saturate;
-    ThreadPool pool(options_.threads);
+    ThreadPool pool(options_.threads.value_or(0));
     std::vector<double> flops(pool.size());
     const Stopwatch stopwatch;
     pool.parallel_for(pool.size(), [&](int64_t index, int) { flops[index] = saturate(kRounds); });

@@ -4,7 +4,7 @@
  *   have made is then null.
  * - A struct that begins with its size may get more fields at its end in later releases. Fill
  *   yours from zero: besra_frame frame = {.struct_size = sizeof frame};
- * - A struct that Besra returns is Besra's, with all that it points to.
+ * - What a function makes is yours to destroy, and what it points to lasts as long as it does.
  * - `options` may always be null, and so may what a _destroy function takes. */
 #ifndef BESRA_BESRA_H
 #define BESRA_BESRA_H
@@ -171,6 +171,7 @@ typedef struct besra_detections {
   size_t count;
   int32_t width, height; /* Of the image. */
   int32_t truncated;     /* top-k or max-detections left out boxes that passed the threshold. */
+  int32_t reserved;      /* 0 */
 } besra_detections;
 
 besra_status besra_image_draw(besra_image* image, const besra_detections* detections);
@@ -190,7 +191,7 @@ typedef struct besra_model_info {
   const char* const* labels;
   size_t label_count;
   int32_t input_width, input_height; /* 0 where they follow each image. */
-  int32_t stride, max_batch, max_detections;
+  int32_t stride, max_batch, max_detections, top_k;
   /* Of a manager's model: what its engine allows. No ranges means all that the network does. */
   const int32_t* batch_ranges; /* The least and the most of each. */
   size_t batch_range_count;
@@ -282,8 +283,8 @@ enum {
   BESRA_EVENT_DONE = 1,
   BESRA_EVENT_UNLOADED = 2,
   BESRA_EVENT_TIMED_OUT = 3,
-  BESRA_EVENT_FAILED = 4,      /* Also a cancelled task. */
-  BESRA_EVENT_SERVICE_DIED = 5 /* Of no task: the model's device was lost, and it is unloaded. */
+  BESRA_EVENT_FAILED = 4,     /* Also a cancelled task. */
+  BESRA_EVENT_DEVICE_LOST = 5 /* Of no task: the model's device was lost, and it is unloaded. */
 };
 
 /* Each task ends in exactly one event, which lasts until the listener returns. */
@@ -351,7 +352,7 @@ void besra_manager_destroy(besra_manager* manager);
 
 /* ---- Engines ---- */
 
-/* Makes an engine's bytes, as a u8 tensor. With a key, they are encrypted. */
+/* Makes an engine's bytes, as a u8 tensor, which holds up to 2 GiB. A key encrypts them. */
 besra_status besra_build_engine(const besra_model* model, const besra_options* options,
                                 besra_tensor** engine);
 besra_status besra_write_engine(const char* path, const besra_model* model,
@@ -372,7 +373,7 @@ void besra_compatibility_destroy(besra_compatibility* compatibility);
 
 /* ---- A model made in code, from ONNX's operators ---- */
 
-/* One of the four pointers is set. With a `count` of 0, it points to one value, and not a list. */
+/* One of the four pointers is set. It points to one value, or with `is_list` to `count` of them. */
 typedef struct besra_attribute {
   size_t struct_size;
   const char* name;
@@ -380,6 +381,7 @@ typedef struct besra_attribute {
   const float* floats;
   const char* const* strings;
   const besra_tensor* tensor;
+  int32_t is_list;
   size_t count;
 } besra_attribute;
 

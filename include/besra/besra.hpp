@@ -4,7 +4,6 @@
 #include "besra/builder.hpp"
 #include "besra/detection.hpp"
 #include "besra/detector.hpp"
-#include "besra/device.hpp"
 #include "besra/engine.hpp"
 #include "besra/error.hpp"
 #include "besra/frame.hpp"

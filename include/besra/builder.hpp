@@ -7,7 +7,7 @@
 #include <variant>
 #include <vector>
 
-#include "besra/export.hpp"
+#include "besra/api.hpp"
 #include "besra/model_source.hpp"
 #include "besra/tensor.hpp"
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "besra/export.hpp"
+#include "besra/api.hpp"
 #include "besra/image.hpp"
 
 namespace besra {
@@ -57,6 +57,16 @@ struct Detections {
   std::size_t size() const { return items.size(); }
   bool empty() const { return items.empty(); }
   const Detection& operator[](std::size_t index) const { return items[index]; }
+};
+
+/// The caller's arrays in a GPU's memory, for the detections of a batch. Each image has `capacity`
+/// places, filled best score first. The places past its count hold zeros, and -1 as the class.
+struct DeviceDetections {
+  int capacity = 0;
+  std::int32_t* counts = nullptr;     ///< [images]
+  float* boxes = nullptr;             ///< [images, capacity, 4]: x1, y1, x2, y2, as in Box.
+  float* scores = nullptr;            ///< [images, capacity]
+  std::int32_t* class_ids = nullptr;  ///< [images, capacity]
 };
 
 /// Draws the boxes with their labels, and any masks and keypoints.

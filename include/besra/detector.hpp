@@ -5,9 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "besra/api.hpp"
 #include "besra/detection.hpp"
-#include "besra/device.hpp"
-#include "besra/export.hpp"
 #include "besra/frame.hpp"
 #include "besra/model_info.hpp"
 #include "besra/model_source.hpp"

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "besra/api.hpp"
 #include "besra/calibration.hpp"
-#include "besra/export.hpp"
 #include "besra/frame.hpp"
 #include "besra/model_source.hpp"
 #include "besra/options.hpp"

@@ -4,7 +4,7 @@
 #include <string>
 #include <utility>
 
-#include "besra/export.hpp"
+#include "besra/api.hpp"
 
 namespace besra {
 

@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "besra/export.hpp"
+#include "besra/api.hpp"
 
 namespace besra {
 

@@ -3,7 +3,7 @@
 #include <functional>
 #include <string_view>
 
-#include "besra/export.hpp"
+#include "besra/api.hpp"
 
 namespace besra {
 

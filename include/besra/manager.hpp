@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
+#include "besra/api.hpp"
 #include "besra/detection.hpp"
 #include "besra/error.hpp"
-#include "besra/export.hpp"
 #include "besra/frame.hpp"
 #include "besra/model_info.hpp"
 #include "besra/model_source.hpp"
@@ -28,8 +28,8 @@ struct Event {
     kDone,
     kUnloaded,
     kTimedOut,
-    kFailed,       ///< Also a cancelled task, with the code kCancelled.
-    kServiceDied,  ///< Of no task: the model's device was lost, and the model is unloaded.
+    kFailed,      ///< Also a cancelled task, with the code kCancelled.
+    kDeviceLost,  ///< Of no task: the model's device was lost, and the model is unloaded.
   };
 
   Kind kind = Kind::kDone;

@@ -6,7 +6,7 @@
 #include <memory>
 #include <span>
 
-#include "besra/export.hpp"
+#include "besra/api.hpp"
 
 namespace besra {
 

@@ -82,10 +82,10 @@ struct Options {
   std::string device{};   ///< "cpu", "cuda" or "cuda:N". Empty for a config file's, or else "cpu".
   std::string backend{};  ///< Empty for the device's own, or a name from docs/runtimes.md.
   Precision precision = Precision::kAuto;
-  int threads = 0;  ///< 0 for as many as the process may use.
-  Performance performance = Performance::kNormal;
+  std::optional<int> threads{};  ///< 0, the default, for as many as the process may use.
+  std::optional<Performance> performance{};  ///< Unset for a config file's, or else kNormal.
   BatchRange batch{};
-  /// The most scratch memory, in bytes, that a GPU kernel may ask for.
+  /// The most GPU memory, in bytes, in which the tuner may try a layer. Kernels need no other.
   std::size_t workspace_limit = std::size_t{1} << 30;
 
   /// The second file of a two-file model, where it is not beside the first under the same stem.

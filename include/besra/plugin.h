@@ -29,7 +29,8 @@ typedef struct besra_plugin_tensors {
   size_t count;
 } besra_plugin_tensors;
 
-/* One of the three pointers is set. A single number is a list of one. */
+/* One of the three pointers is set. A single number is a list of one, and a tensor is the list of
+ * its elements. */
 typedef struct besra_plugin_attribute {
   const char* name;
   const int64_t* ints;

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "besra/export.hpp"
+#include "besra/api.hpp"
 #include "besra/frame.hpp"
 #include "besra/model_info.hpp"
 #include "besra/model_source.hpp"

@@ -9,12 +9,12 @@
 #include <type_traits>
 #include <vector>
 
-#include "besra/export.hpp"
+#include "besra/api.hpp"
 
 namespace besra {
 
 /// Element types. A kBool is one byte, 0 or 1.
-enum class DType { kF32, kF16, kBF16, kF64, kI8, kU8, kI16, kU16, kI32, kU32, kI64, kU64, kBool };
+enum class DType { kF32, kF16, kBf16, kF64, kI8, kU8, kI16, kU16, kI32, kU32, kI64, kU64, kBool };
 
 BESRA_API std::size_t size_of(DType dtype);
 /// "f32", "u8", "bool" and so on.

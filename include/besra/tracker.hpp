@@ -2,8 +2,8 @@
 
 #include <memory>
 
+#include "besra/api.hpp"
 #include "besra/detection.hpp"
-#include "besra/export.hpp"
 
 namespace besra {
 

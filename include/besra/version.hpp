@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "besra/export.hpp"
+#include "besra/api.hpp"
 
 namespace besra {
 

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "besra/export.hpp"
+#include "besra/api.hpp"
 #include "besra/image.hpp"
 
 namespace besra {

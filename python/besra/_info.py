@@ -28,6 +28,7 @@ class DetectorInfo:
     stride: int
     max_batch: int
     max_detections: int
+    top_k: int
 
 
 @dataclass(frozen=True)

@@ -57,8 +57,8 @@ class _Task(Future[Any]):
 class _Events:
     """Ends the futures, on the manager's thread. It must not keep the Manager alive."""
 
-    def __init__(self, on_service_died: Callable[[str, Error], object] | None) -> None:
-        self.on_service_died = on_service_died
+    def __init__(self, on_device_lost: Callable[[str, Error], object] | None) -> None:
+        self.on_device_lost = on_device_lost
         self.tickets = itertools.count(1)
         self.pending: dict[int, tuple[_Task, object]] = {}
         self.thread: int | None = None
@@ -73,8 +73,8 @@ class _Events:
     ) -> None:
         self.thread = threading.get_ident()
         if ticket == 0:
-            if self.on_service_died and error:
-                self.on_service_died(model, error)
+            if self.on_device_lost and error:
+                self.on_device_lost(model, error)
             return
         task, _ = self.pending.pop(ticket)
         if error:
@@ -97,7 +97,7 @@ class Manager:
     """Any thread may call it. Tasks for a model that is loading wait for it.
 
     Timeouts are in seconds. A future's callbacks run on the manager's thread, so they may start
-    tasks, but not wait for a future. `on_service_died` gets a model's name and the error when its
+    tasks, but not wait for a future. `on_device_lost` gets a model's name and the error when its
     device is lost.
     """
 
@@ -105,9 +105,9 @@ class Manager:
         self,
         *,
         queue_limit: int | None = None,
-        on_service_died: Callable[[str, Error], object] | None = None,
+        on_device_lost: Callable[[str, Error], object] | None = None,
     ) -> None:
-        self._events = _Events(on_service_died)
+        self._events = _Events(on_device_lost)
         self._native = _native.Manager(self._events, native_options({"queue_limit": queue_limit}))
         self._finalizer = weakref.finalize(self, _close, self._native, self._events)
 

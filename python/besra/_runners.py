@@ -102,14 +102,14 @@ class Detector(_Runner[_native.Detector]):
         images: StrPath,
         *,
         batch: int = 1,
-        output: StrPath = "",
+        results: StrPath = "",
         **options: Unpack[Selection],
     ) -> dict[str, Any]:
         """What `besra eval --format json` prints: "map", "map50", and more.
 
-        `output` gets the detections as a COCO result file.
+        `results` gets the detections as a COCO result file.
         """
-        text = self._native.evaluate(annotations, images, native_options(options), batch, output)
+        text = self._native.evaluate(annotations, images, native_options(options), batch, results)
         return dict(json.loads(text))
 
     @property

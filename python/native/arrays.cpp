@@ -8,7 +8,7 @@ nb::dlpack::dtype dlpack_type(DType dtype) {
   using Code = nb::dlpack::dtype_code;
   const std::string_view name = name_of(dtype);
   Code code = name.starts_with('f') ? Code::Float : name.starts_with('i') ? Code::Int : Code::UInt;
-  if (dtype == DType::kBF16) code = Code::Bfloat;
+  if (dtype == DType::kBf16) code = Code::Bfloat;
   if (dtype == DType::kBool) code = Code::Bool;
   return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
 }
@@ -54,7 +54,7 @@ std::vector<Input> inputs_of(const nb::list& inputs) {
 }
 
 nb::object to_array(Tensor tensor) {
-  if (tensor.dtype() == DType::kBF16) tensor = tensor.to(DType::kF32);  // NumPy has no such type.
+  if (tensor.dtype() == DType::kBf16) tensor = tensor.to(DType::kF32);  // NumPy has no such type.
   const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
   const nb::capsule owner(new Tensor(tensor),
                           [](void* held) noexcept { delete static_cast<Tensor*>(held); });

@@ -21,7 +21,7 @@ class HeldManager {
  public:
   HeldManager(nb::callable deliver, const NamedOptions& options) : deliver_(std::move(deliver)) {
     const auto on_event = [this](const Event& event) {
-      if (event.kind == Event::Kind::kServiceDied) report(0, event);
+      if (event.kind == Event::Kind::kDeviceLost) report(0, event);
     };
     manager_.emplace(ManagerOptions{on_event, options.only({kManager}).queue_limit()});
   }

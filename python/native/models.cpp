@@ -82,7 +82,7 @@ nb::dict to_dict(const ModelInfo& info) {
   dict["sizes"] = sizes;
   if (const auto& d = info.detector) {
     dict["detector"] = nb::make_tuple(to_text(d->family), to_pair(d->input_size), d->stride,
-                                      d->max_batch, d->max_detections);
+                                      d->max_batch, d->max_detections, d->top_k);
   }
   return dict;
 }

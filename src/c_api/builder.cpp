@@ -16,9 +16,9 @@ std::vector<std::string> strings_of(const char* const* first, size_t count, std:
 }
 
 template <class T>
-ModelBuilder::Attribute numbers_of(const T* first, size_t count) {
-  if (count == 0) return *first;
-  return std::vector<T>(first, first + count);
+ModelBuilder::Attribute numbers_of(const T* first, const besra_attribute& given) {
+  if (given.is_list == 0) return *first;
+  return std::vector<T>(first, first + given.count);
 }
 
 ModelBuilder::Attribute value_of(const besra_attribute& given) {
@@ -26,10 +26,12 @@ ModelBuilder::Attribute value_of(const besra_attribute& given) {
                        (given.strings != nullptr) + (given.tensor != nullptr);
   require(pointers == 1, ErrorCode::kInvalidArgument,
           "attribute '{}' needs exactly one of ints, floats, strings and tensor", given.name);
-  if (given.ints != nullptr) return numbers_of(given.ints, given.count);
-  if (given.floats != nullptr) return numbers_of(given.floats, given.count);
+  require(given.is_list != 0 || given.count <= 1, ErrorCode::kInvalidArgument,
+          "attribute '{}' has {} values, so it needs is_list", given.name, given.count);
+  if (given.ints != nullptr) return numbers_of(given.ints, given);
+  if (given.floats != nullptr) return numbers_of(given.floats, given);
   if (given.tensor != nullptr) return given.tensor->value;
-  if (given.count == 0) return strings_of(given.strings, 1, "strings").front();
+  if (given.is_list == 0) return strings_of(given.strings, 1, "strings").front();
   return strings_of(given.strings, given.count, "strings");
 }
 

@@ -12,7 +12,7 @@ struct besra_manager {
 
 namespace {
 
-static_assert(BESRA_EVENT_SERVICE_DIED == static_cast<int>(Event::Kind::kServiceDied));
+static_assert(BESRA_EVENT_DEVICE_LOST == static_cast<int>(Event::Kind::kDeviceLost));
 
 Listener listener_of(besra_listener listener, void* user) {
   if (listener == nullptr) return {};

@@ -81,6 +81,7 @@ class HeldModelInfo : public besra_model_info {
       stride = detector->stride;
       max_batch = detector->max_batch;
       max_detections = detector->max_detections;
+      top_k = detector->top_k;
     }
   }
 

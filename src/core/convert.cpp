@@ -24,7 +24,7 @@ void visit_dtype(DType dtype, Visitor&& visit) {
       return visit(float{});
     case DType::kF16:
       return visit(Half{});
-    case DType::kBF16:
+    case DType::kBf16:
       return visit(BFloat{});
     case DType::kF64:
       return visit(double{});

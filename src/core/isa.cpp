@@ -50,4 +50,12 @@ Isa active_isa() {
   return *std::ranges::find_if(isas, [&](Isa isa) { return isa <= cap; });
 }
 
+bool has_bf16([[maybe_unused]] Isa isa) {
+#if defined(__x86_64__)
+  return isa == Isa::kAvx512 && __builtin_cpu_supports("avx512bf16");
+#else
+  return false;
+#endif
+}
+
 }  // namespace besra

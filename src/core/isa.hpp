@@ -17,4 +17,7 @@ std::vector<Isa> supported_isas();
 /// The best supported one that is not above $BESRA_ISA. Throws if the variable names none.
 Isa active_isa();
 
+/// Whether this processor multiplies BF16 numbers beside the instructions of `isa`.
+bool has_bf16(Isa isa);
+
 }  // namespace besra

@@ -41,7 +41,7 @@ std::size_t size_of(DType dtype) { return kDTypes.at(static_cast<int>(dtype)).si
 std::string_view name_of(DType dtype) { return kDTypes.at(static_cast<int>(dtype)).name; }
 
 bool is_float(DType dtype) {
-  return dtype == DType::kF32 || dtype == DType::kF16 || dtype == DType::kBF16 ||
+  return dtype == DType::kF32 || dtype == DType::kF16 || dtype == DType::kBf16 ||
          dtype == DType::kF64;
 }
 

@@ -107,7 +107,7 @@ std::vector<int> match_categories(const std::vector<std::string>& class_names,
 }
 
 double checked_coordinate(double value) {
-  require(std::abs(value) <= limits::kAnnotationCoordinate,
+  require(std::abs(value) <= limits::kAnnotationCoordinate, ErrorCode::kLimitExceeded,
           "the coordinate {} is past the limit of {}", value, limits::kAnnotationCoordinate);
   return value;
 }

@@ -1,8 +1,8 @@
-#include <charconv>
 #include <map>
 #include <sstream>
 
 #include "core/error.hpp"
+#include "core/numbers.hpp"
 #include "core/text.hpp"
 #include "eval/data_set.hpp"
 #include "formats/label_files.hpp"
@@ -12,13 +12,6 @@ namespace besra {
 namespace {
 
 constexpr std::size_t kDotaCoordinates = 8;
-
-std::optional<double> as_number(std::string_view word) {
-  double value = 0;
-  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), value);
-  return error == std::errc() && end == word.data() + word.size() ? std::optional(value)
-                                                                  : std::nullopt;
-}
 
 Object polygon_object(std::span<const double> values) {
   Object object;
@@ -87,7 +80,7 @@ class Reader {
     const std::vector<std::string> words{std::istream_iterator<std::string>(stream), {}};
     std::vector<double> values;
     for (const std::string& word : words) {
-      const auto value = as_number(word);
+      const auto value = to_number<double>(word);
       if (!value) break;
       values.push_back(checked_coordinate(*value));
     }

@@ -1,7 +1,8 @@
 #include "formats/open.hpp"
 
-#include "core/bf16.hpp"
+#include "core/device.hpp"
 #include "core/error.hpp"
+#include "core/isa.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
 #include "formats/config/settings.hpp"
@@ -29,7 +30,7 @@ std::optional<Config> read_any_config(const ModelFiles& files, const Options& op
 
 /// A precision that the device lacks is left to the device, so that an engine runs anywhere.
 bool suits(Precision precision, const Options& options) {
-  const bool on_gpu = lowercase(options.device).starts_with("cuda");
+  const bool on_gpu = parse_device(options.device).has_value();
   if (precision == Precision::kBf16) return !on_gpu && has_bf16(active_isa());
   return on_gpu || precision != Precision::kFp16;
 }
@@ -106,7 +107,7 @@ OpenedModel open_without_plugins(const ModelSource& source, const Options& optio
 
   Options flags = options;
   // A bare "cuda" leaves the choice of GPU to the file.
-  if (flags.device == "cuda" && config->options.device.starts_with("cuda")) {
+  if (lowercase(trim(flags.device)) == "cuda" && parse_device(config->options.device)) {
     flags.device = config->options.device;
   }
   config->options = merged(flags, config->options);

@@ -160,7 +160,7 @@ void ServedModel::run(std::span<Task> tasks, Lock& lock) {
   }
   if (lost && !failed_) {
     give_up(*lost);
-    mailbox_.post({.event = {Event::Kind::kServiceDied, 0, name_, lost}});
+    mailbox_.post({.event = {Event::Kind::kDeviceLost, 0, name_, lost}});
   }
   if (closing_ || !queue_.empty()) changed_.notify_all();
 }

@@ -25,7 +25,7 @@ constexpr auto kTypes = std::to_array<std::variant<DType, std::string_view>>({"u
                                                                               kU64,
                                                                               "complex64",
                                                                               "complex128",
-                                                                              kBF16,
+                                                                              kBf16,
                                                                               "float8e4m3fn",
                                                                               "float8e4m3fnuz",
                                                                               "float8e5m2",

@@ -37,9 +37,6 @@ Graph fuse_epilogues(const Graph& graph);
 /// All of the passes above, in order.
 Graph optimize(const Graph& graph);
 
-/// Changes input number `input` from [N,C,H,W] to [N,H,W,C], which is what pre-processing writes.
-Graph take_channels_last(const Graph& graph, int input);
-
 /// Replaces each constant that `other` has too by the tensor that `other` holds.
 Graph share_constants(const Graph& graph, const Graph& other);
 

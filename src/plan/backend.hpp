@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "besra/device.hpp"
+#include "besra/detection.hpp"
 #include "besra/options.hpp"
 #include "core/file.hpp"
 #include "detect/detection_graph.hpp"

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <bit>
-#include <charconv>
 #include <cmath>
 #include <optional>
 
 #include "core/error.hpp"
+#include "core/numbers.hpp"
 #include "core/text.hpp"
 
 namespace besra::quantize {
@@ -16,13 +16,6 @@ constexpr std::string_view kFloatMark = "float";
 constexpr std::string_view kDriftMark = "drift";
 constexpr std::string_view kZeroMark = "zero";
 
-std::optional<std::uint32_t> parse_whole(std::string_view text, int base) {
-  std::uint32_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, base);
-  return error == std::errc() && end == text.data() + text.size() ? std::optional(value)
-                                                                  : std::nullopt;
-}
-
 class Parser {
  public:
   void add(std::string_view line) {
@@ -30,7 +23,7 @@ class Parser {
     require(colon != line.npos, "needs 'NAME: SCALE', not '{}'", printable(line.substr(0, 80)));
     const std::string name(trim(line.substr(0, colon)));
     const std::string_view word = trim(line.substr(colon + 1));
-    const std::optional<std::uint32_t> bits = parse_whole(word, 16);
+    const std::optional<std::uint32_t> bits = to_number<std::uint32_t>(word, 16);
     require(bits.has_value(), "a scale is up to 8 hexadecimal digits, not '{}'",
             printable(word.substr(0, 80)));
     const auto scale = std::bit_cast<float>(*bits);
@@ -41,7 +34,7 @@ class Parser {
     const std::string mark = hash == name.npos ? "" : lowercase(name.substr(hash + 1));
     const bool is_drift = mark.starts_with(kDriftMark);
     const std::optional<std::uint32_t> channel =
-        parse_whole(mark.substr(is_drift ? kDriftMark.size() : 0), 10);
+        to_number<std::uint32_t>(mark.substr(is_drift ? kDriftMark.size() : 0), 10);
     require(std::isfinite(scale) && (is_drift || mark == kZeroMark || scale >= 0),
             "the scale of '{}' is {}", printable(name), scale);
     if (mark == kFloatMark) {

@@ -2,6 +2,7 @@
 
 #include "backends/registry/registry.hpp"
 #include "besra/version.hpp"
+#include "core/device.hpp"
 #include "core/log.hpp"
 #include "formats/encryption.hpp"
 #include "formats/engine/engine.hpp"
@@ -52,7 +53,7 @@ void quantize_if_asked(OpenedModel& opened, const Calibration& calibration) {
           "calibration needs to know the model's head and pre-processing");
   make_backend(options);  // A missing GPU shows now, and not after the calibration.
   quantize_model(model, opened.image_options(model), calibration,
-                 *make_backend({.threads = options.threads}), options.threads);
+                 *make_backend({.threads = options.threads}), threads_for(options));
 }
 
 std::vector<std::byte> engine_of(OpenedModel opened, const BuildOptions& build) {

@@ -1,5 +1,6 @@
 #include "runtime/image_inputs.hpp"
 
+#include "core/device.hpp"
 #include "heads/heads.hpp"
 
 namespace besra {
@@ -18,7 +19,8 @@ Preprocess usual_preprocess(const OpenedModel& opened) {
 }  // namespace
 
 // The back end has threads of its own, which these must not keep from their cores.
-ImageInputs::ImageInputs(const OpenedModel& opened) : pool_(opened.config.options.threads, {}) {
+ImageInputs::ImageInputs(const OpenedModel& opened)
+    : pool_(threads_for(opened.config.options), {}) {
   const Preprocess usual = usual_preprocess(opened);
   for (const TensorInfo& info : opened.model.network.inputs) {
     Slot& input = inputs_.emplace_back(

@@ -3,6 +3,7 @@
 #include <future>
 
 #include "backends/registry/registry.hpp"
+#include "core/device.hpp"
 #include "core/stopwatch.hpp"
 #include "core/thread_pool.hpp"
 #include "detect/allowed_shapes.hpp"
@@ -37,7 +38,7 @@ std::vector<Image> decode_the_rest(std::span<const std::span<const std::byte>> f
   const int count = static_cast<int>(tasks.size());
   std::vector<Image> images(count);
   if (count == 0) return images;
-  ThreadPool pool(count == 1 ? 1 : std::min(count, threads > 0 ? threads : available_cores()), {});
+  ThreadPool pool(std::min(count, threads), {});
   pool.parallel_for(count, [&](int64_t index, int /*worker*/) { tasks[index](); });
   for (int i = 0; i < count; ++i) {
     views[numbers[i]] = images[i] = with_context(fmt::format("file {}", first + numbers[i]),
@@ -62,7 +63,7 @@ ImageRunner::ImageRunner(OpenedModel opened) : shared_(std::make_shared<Shared>(
   for (int id = static_cast<int>(model.labels.size()); id < model.head.classes; ++id)
     model.labels.push_back(std::to_string(id));
   shared_->fixed = opened.image_options(model);
-  shared_->threads = options.threads;
+  shared_->threads = threads_for(options);
   backend_->adopt(opened.caches);
   shared_->name = std::move(opened.name);
   shared_->model = std::move(model);

@@ -39,7 +39,7 @@ class ImageRunner {
     std::string name;
     Model model;
     InputOptions fixed;
-    int threads = 0;
+    int threads = 1;
     OpenNetwork other_runtime;
     GraphCache<Key, DetectionGraph> graphs;
   };

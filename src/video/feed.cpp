@@ -46,7 +46,8 @@ bool Feed::advance() {
         log_at(LogLevel::kInfo, "{}: is back", settings_.source.name);
       }
       time_ = time_of_connection_ + (info_.is_live ? live_time(*time) : *time);
-      since_frame_ = {};
+      // A frame that comes out after a timeout is stamped before it, so the wait is still to count.
+      if (!decoder_->is_draining() || !info_.has_clock) since_frame_ = {};
       ++index_;
       return true;
     } catch (const Error& error) {

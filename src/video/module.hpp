@@ -33,6 +33,8 @@ class Decoder {
   virtual const StreamInfo& info() const = 0;
   /// Decodes the next frame, and gives its seconds since the first; nothing at the end.
   virtual std::optional<double> advance() = 0;
+  /// Whether the source has failed, so that advance() only gives what the codec held back.
+  virtual bool is_draining() const = 0;
   /// The frame that advance() came to.
   virtual Picture picture() = 0;
 };

@@ -3,8 +3,8 @@
 #include <deque>
 #include <thread>
 
-#include "backends/registry/registry.hpp"
 #include "besra/video.hpp"
+#include "core/device.hpp"
 #include "core/error.hpp"
 #include "core/limits.hpp"
 #include "core/thread_pool.hpp"

@@ -138,7 +138,7 @@ class CApi : public testing::Test {
     const int64_t order[] = {1, 0};
     const besra_attribute slope{.struct_size = sizeof slope, .name = "alpha", .floats = &alpha};
     const besra_attribute perm{
-        .struct_size = sizeof perm, .name = "perm", .ints = order, .count = 2};
+        .struct_size = sizeof perm, .name = "perm", .ints = order, .is_list = 1, .count = 2};
     ASSERT_OK(besra_builder_add_node(builder, "Add", names, 2, names + 2, 1, nullptr, 0));
     ASSERT_OK(besra_builder_add_node(builder, "LeakyRelu", names + 2, 1, names + 3, 1, &slope, 1));
     ASSERT_OK(besra_builder_add_node(builder, "Transpose", names + 3, 1, names + 4, 1, &perm, 1));
@@ -290,6 +290,61 @@ TEST_F(CApi, AnEncryptedEngineIsBuiltAndOpenedInMemory) {
   EXPECT_THAT(detect(frame_), ElementsAre("red 200 200 300 400"));
 }
 
+TEST_F(CApi, AnEngineFileKeepsAnInputsCrop) {
+  const fs::path path = folder_ / "cells.besra";
+  OWNED(session) session;
+  OWNED(model_info) info;
+  ASSERT_OK(besra_session_create(model_, nullptr, session.place()));
+  ASSERT_OK(besra_session_get_info(session, info.place()));
+  const besra_rect crop{0, 0, 150, 200};
+  ASSERT_OK(besra_options_set_input(options_, info->inputs[0]->name, &crop, nullptr));
+  ASSERT_OK(besra_write_engine(path.c_str(), model_, options_));
+  ASSERT_OK(besra_model_from_path(path.c_str(), model_.place()));
+  ASSERT_OK(besra_detector_create(model_, nullptr, detector_.place()));
+  EXPECT_THAT(detect(frame_), testing::AllOf(testing::Not(testing::IsEmpty()),
+                                             testing::Each(testing::StartsWith("green"))));
+}
+
+TEST_F(CApi, MessagesReachTheCallback) {
+  std::string messages;
+  const besra_log_callback append = [](int32_t, const char* message, void* user) {
+    *static_cast<std::string*>(user) += message;
+  };
+  ASSERT_OK(besra_options_set(options_, "labels",
+                              folder_.write("three.txt", "red\ngreen\nblue\n").c_str()));
+  ASSERT_OK(besra_set_log_callback(append, &messages));
+  EXPECT_EQ(besra_detector_create(model_, options_, detector_.place()), BESRA_OK);
+  ASSERT_OK(besra_set_log_callback(nullptr, nullptr));
+  EXPECT_THAT(messages, HasSubstr("classes"));
+}
+
+TEST_F(CApi, ASessionsCloneCountsItsOwnRuns) {
+  ASSERT_NO_FATAL_FAILURE(build_small_network());
+  OWNED(session) session;
+  OWNED(session) clone;
+  OWNED(tensor) zeros;
+  OWNED(tensor) y;
+  ASSERT_OK(besra_session_create(model_, nullptr, session.place()));
+  ASSERT_OK(besra_session_clone(session, clone.place()));
+  ASSERT_OK(besra_tensor_create(&pair_, zeros.place()));
+  const besra_input input{.struct_size = sizeof input, .tensor = zeros};
+  const auto calls = [](const besra_session* of) {
+    besra_statistics statistics{.struct_size = sizeof statistics};
+    return besra_session_get_statistics(of, &statistics) == BESRA_OK ? statistics.calls : -1;
+  };
+  ASSERT_OK(besra_session_release_buffers(clone));
+  for (int run = 0; run < 3; ++run) ASSERT_OK(besra_session_run(clone, &input, 1, y.place(), 1));
+  EXPECT_THAT(floats_of(y), ElementsAre(1, 2));
+  EXPECT_GT(calls(clone), 0);
+  EXPECT_EQ(calls(session), 0);
+  ASSERT_OK(besra_session_reset_statistics(clone));
+  EXPECT_EQ(calls(clone), 0);
+
+  besra_tensor* const tensors[] = {zeros, y};
+  EXPECT_NE(besra_session_enqueue(clone, tensors, 1, tensors + 1, 1, nullptr), BESRA_OK);
+  EXPECT_THAT(besra_last_error(), HasSubstr("GPU"));
+}
+
 TEST_F(CApi, ASessionRunsABuiltModelIntoBoundOutputs) {
   ASSERT_NO_FATAL_FAILURE(build_small_network());
   OWNED(session) session;
@@ -369,6 +424,9 @@ TEST_F(CApi, EachOfAManagersTasksEndsInOneEvent) {
   int32_t cancelled = 1;
   ASSERT_OK(besra_manager_cancel(manager, stamps[0], &cancelled));
   EXPECT_FALSE(cancelled);
+  ASSERT_OK(besra_manager_unload(manager, "cells"));
+  EXPECT_FAILS(besra_manager_get_info(manager, "cells", info.place()), BESRA_INVALID_ARGUMENT,
+               "cells");
 
   manager.place();
   EXPECT_EQ(events, (Events{{stamps[0], "0 0 0"},

@@ -78,7 +78,7 @@ testing::AssertionResult passes(const NodeCase& node_case, const Options& option
     return testing::AssertionFailure() << "gives " << outputs.size() << " outputs";
   }
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    const double relative = outputs[i].dtype() == DType::kBF16 ? kRelativeBfloat : kRelative;
+    const double relative = outputs[i].dtype() == DType::kBf16 ? kRelativeBfloat : kRelative;
     auto close = test::all_close(outputs[i], node_case.outputs[i], kAbsolute, relative);
     if (!close)
       return close << " in output " << i << " on the back end '" << options.backend << "'";

@@ -125,7 +125,7 @@ TEST_F(Scheduling, ALostDeviceEndsEveryTaskAndUnloadsTheModel) {
   const TaskStamp running = occupy(kLosesTheDevice);
   const TaskStamp waiting = submit(2);
   open_gate();
-  EXPECT_EQ(log_.await(0).kind, kServiceDied);
+  EXPECT_EQ(log_.await(0).kind, kDeviceLost);
   for (const TaskStamp stamp : {running, waiting})
     EXPECT_EQ(log_.await(stamp).error->code(), ErrorCode::kDeviceLost);
   EXPECT_THAT(scheduler_.models(), ElementsAre());

@@ -148,14 +148,6 @@ TEST_F(Passes, AChannelShuffleStaysChannelsLast) {
               ElementsAre("Conv", "Transpose", "Conv"));
 }
 
-TEST_F(Passes, AChannelsLastInputNeedsNoTranspose) {
-  graph_.set_outputs({conv(input({1, 3, 4, 5}), 1)});
-  const Graph result = optimize(take_channels_last(graph_, 0));
-  EXPECT_THAT(result.shape(result.inputs()[0]), ElementsAre(1, 4, 5, 3));
-  EXPECT_EQ(result.nodes().front().inputs[0], result.inputs()[0]);
-  EXPECT_EQ(name_of(result.nodes().front().op), "Conv");
-}
-
 ValueId Passes::random_step(std::mt19937& random, const std::vector<ValueId>& earlier) {
   const auto below = [&](int64_t n) { return static_cast<int>(random() % n); };
   const ValueId x = earlier.back();

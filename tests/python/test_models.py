@@ -177,7 +177,7 @@ def test_evaluation_scores_against_labels(detector, picture, tmp_path):
     }
     (tmp_path / "a.json").write_text(json.dumps(annotations))
     scores = detector.evaluate(
-        tmp_path / "a.json", tmp_path, score=0.25, output=tmp_path / "r.json"
+        tmp_path / "a.json", tmp_path, score=0.25, results=tmp_path / "r.json"
     )
     assert scores["map"] == pytest.approx(0.5)
     assert len(json.loads((tmp_path / "r.json").read_text())) == 2

@@ -5,7 +5,7 @@
 
 #include "besra/version.hpp"
 #include "core/limits.hpp"
-#include "formats/config/numbers.hpp"
+#include "core/numbers.hpp"
 #include "responses.hpp"
 
 namespace besra::serve {

@@ -6,8 +6,8 @@
 
 #include "../results.hpp"
 #include "core/log.hpp"
+#include "core/numbers.hpp"
 #include "core/stopwatch.hpp"
-#include "formats/config/numbers.hpp"
 #include "formats/config/settings.hpp"
 #include "kserve.hpp"
 #include "responses.hpp"

@@ -1,6 +1,7 @@
 #include "backends/cpu/cpu.hpp"
 
 #include "backends/cpu/lazy_branches.hpp"
+#include "core/device.hpp"
 #include "plan/host_pipeline.hpp"
 
 namespace besra {
@@ -67,9 +68,8 @@ class CpuBackend final : public Backend {
 }  // namespace
 
 std::unique_ptr<Backend> make_cpu_backend(const Options& options) {
-  const bool holds_back = options.threads == 0 && options.performance == Performance::kLow;
-  const int threads = holds_back ? std::max(available_cores() / 4, 1) : options.threads;
-  return std::make_unique<CpuBackend>(machine_for(options.precision), threads, options.performance,
+  return std::make_unique<CpuBackend>(machine_for(options.precision), threads_for(options),
+                                      options.performance.value_or(Performance::kNormal),
                                       std::make_shared<cpu::WeightCache>());
 }
 

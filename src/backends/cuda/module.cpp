@@ -4,6 +4,7 @@
 #include "backends/cuda/pipeline/pipeline.hpp"
 #include "backends/cuda/run/program.hpp"
 #include "besra/version.hpp"
+#include "core/device.hpp"
 #include "core/limits.hpp"
 
 namespace besra::cuda {
@@ -14,8 +15,8 @@ class CudaBackend : public Backend {
   /// The GPU's device must be the current one.
   explicit CudaBackend(std::shared_ptr<Gpu> gpu)
       : gpu_(std::move(gpu)),
-        lane_{Stream(gpu_->options.performance)},
-        staging_(gpu_->options.threads) {}
+        lane_{Stream(gpu_->options.performance.value_or(Performance::kNormal))},
+        staging_(threads_for(gpu_->options)) {}
 
   std::unique_ptr<Program> compile(const Graph& graph) override { return compile_batch(graph, 1); }
   std::unique_ptr<Program> compile_batch(const Graph& graph, int64_t parts) override {
@@ -35,7 +36,7 @@ class CudaBackend : public Backend {
 
   void release_buffers() override {
     const Device::Scope scope(*gpu_->device);
-    staging_ = Staging(gpu_->options.threads);
+    staging_ = Staging(threads_for(gpu_->options));
     jpeg_.reset();
   }
 

@@ -1,6 +1,6 @@
 #include "backends/registry/other_runtime.hpp"
 
-#include "backends/registry/registry.hpp"
+#include "core/device.hpp"
 #include "core/module.hpp"
 #include "core/text.hpp"
 #include "core/thread_pool.hpp"
@@ -57,10 +57,7 @@ OtherRuntime::OtherRuntime(const Options& options) : target_(parse_target(option
     if (target_.device.empty()) target_.device = "cuda";
     target_.options.try_emplace("device_id", std::to_string(*gpu));
   }
-  const int cores = available_cores();
-  target_.threads = options.threads > 0                        ? options.threads
-                    : options.performance == Performance::kLow ? std::max(cores / 4, 1)
-                                                               : cores;
+  target_.threads = threads_for(options);
   target_.precision = options.precision;
   module_ = &load(name);
 }

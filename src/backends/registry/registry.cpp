@@ -6,6 +6,7 @@
 #include "backends/reference/reference_backend.hpp"
 #include "backends/registry/cuda_module.hpp"
 #include "backends/registry/other_runtime.hpp"
+#include "core/device.hpp"
 #include "core/isa.hpp"
 #include "core/limits.hpp"
 #include "core/text.hpp"
@@ -25,19 +26,6 @@ void check_batch(const BatchRange& batch) {
 }
 
 }  // namespace
-
-std::optional<int> parse_device(std::string_view given) {
-  const std::string device = lowercase(trim(given));
-  if (device.empty() || device == "cpu") return std::nullopt;
-  if (device == "cuda") return 0;
-  int number = -1;
-  if (device.starts_with("cuda:")) {
-    const char* end = device.data() + device.size();
-    if (std::from_chars(device.data() + 5, end, number).ptr != end) number = -1;
-  }
-  require(number >= 0, kWrong, "the device must be cpu, cuda or cuda:N, not '{}'", given);
-  return number;
-}
 
 std::unique_ptr<Backend> make_backend(const Options& options) {
   const std::optional<int> gpu = parse_device(options.device);

@@ -11,9 +11,6 @@ namespace besra {
 constexpr std::string_view kReferenceBackend = "reference";
 constexpr std::string_view kAutomaticBackend = "auto";
 
-/// The GPU's number, or nothing for the CPU.
-std::optional<int> parse_device(std::string_view given);
-
 /// Besra's own back end for the device, name and precision in `options`.
 std::unique_ptr<Backend> make_backend(const Options& options);
 

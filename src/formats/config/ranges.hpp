@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/limits.hpp"
-#include "formats/config/numbers.hpp"
+#include "core/numbers.hpp"
 #include "formats/config/settings.hpp"
 
 namespace besra {

@@ -3,8 +3,8 @@
 #include <ranges>
 
 #include "core/limits.hpp"
+#include "core/numbers.hpp"
 #include "core/text.hpp"
-#include "formats/config/numbers.hpp"
 
 namespace besra {
 namespace {
@@ -60,8 +60,7 @@ Field path(fs::path& target) {
 
 /// `words` name the values of T in order, from `first` on.
 template <class T, class Target>
-Field choice(Target& target, const std::vector<std::string>& words, int first = 0,
-             Target unset = {}) {
+Field choice(Target& target, const std::vector<std::string>& words, int first = 0) {
   const auto parse = [=](std::string_view text) {
     const auto found = std::ranges::find(words, lowercase(text));
     require(found != words.end(), "expected one of {}, not '{}'",
@@ -71,7 +70,7 @@ Field choice(Target& target, const std::vector<std::string>& words, int first = 
   const auto format = [=](const std::optional<T>& value) {
     return words.at(static_cast<int>(*value) - first);
   };
-  return field_of(target, unset, fmt::format("{}", fmt::join(words, "|")), parse, format);
+  return field_of(target, Target(), fmt::format("{}", fmt::join(words, "|")), parse, format);
 }
 
 Field toggle(std::optional<bool>& target) {
@@ -115,11 +114,6 @@ Field anchors(std::vector<std::array<float, 2>>& target) {
   };
   return field_of(target, {}, "W,H,W,H,...", parse,
                   [](const auto& pairs) { return with_commas(std::views::join(pairs)); });
-}
-
-Field threads(int& target) {
-  const auto parse = [](std::string_view text) { return parse_number(text, 0, limits::kThreads); };
-  return field_of(target, 0, "N", parse, [](int count) { return std::to_string(count); });
 }
 
 Field batch(BatchRange& target) {
@@ -198,10 +192,9 @@ std::vector<Setting> settings_of(Options& options, DetectOptions& detect) {
       {kDevice, "precision",
        choice<Precision>(options.precision, {"fp32", "fp16", "bf16", "int8"}, 1),
        "Default: fp32 on a CPU, fp16 on a GPU"},
-      {kDevice, "threads", threads(options.threads),
+      {kDevice, "threads", number(options.threads, "N", limits::kThreads),
        "Default: all the cores that the process may use"},
-      {kDevice, "performance",
-       choice<Performance>(options.performance, {"low", "normal", "high"}, 0, Performance::kNormal),
+      {kDevice, "performance", choice<Performance>(options.performance, {"low", "normal", "high"}),
        "How much of the machine to take. Default: normal"},
       {kDevice, "batch", batch(options.batch), "Images at a time"},
   };

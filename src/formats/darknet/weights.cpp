@@ -1,9 +1,9 @@
 #include "formats/darknet/weights.hpp"
 
 #include <bit>
-#include <charconv>
 #include <cstring>
 
+#include "core/numbers.hpp"
 #include "core/text.hpp"
 #include "formats/file_kind.hpp"
 
@@ -48,13 +48,12 @@ class Words {
   std::uint32_t next_number(int base, std::string_view expected) {
     const std::string_view word = next();
     require(!word.empty(), "is cut short: {} is missing at the end", expected);
-    std::uint32_t value = 0;
-    const auto result = std::from_chars(word.begin(), word.end(), value, base);
-    if (result.ec != std::errc() || result.ptr != word.end() || (base == 16 && word.size() != 8)) {
+    const auto value = to_number<std::uint32_t>(word, base);
+    if (!value || (base == 16 && word.size() != 8)) {
       fail(ErrorCode::kInvalidData, "line {}: expected {}, not '{}'",
            split_lines(text_.substr(0, at_)).size(), expected, printable(word.substr(0, 40)));
     }
-    return value;
+    return *value;
   }
 
  private:

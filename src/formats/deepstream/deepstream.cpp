@@ -1,8 +1,8 @@
 #include "formats/deepstream/deepstream.hpp"
 
-#include <charconv>
-
+#include "core/device.hpp"
 #include "core/limits.hpp"
+#include "core/numbers.hpp"
 #include "core/text.hpp"
 #include "formats/deepstream/key_file.hpp"
 
@@ -78,7 +78,7 @@ void read_device(Group& property, std::string_view device, Config& config) {
   const int mode = property.integer("network-mode", 0, 3).value_or(0);
   if (const auto size = property.integer("batch-size", 1, limits::kBatch))
     options.batch = {1, *size, *size};
-  if (!device.starts_with("cuda")) {
+  if (!parse_device(device)) {
     config.notes.emplace_back("config: gpu-id and network-mode apply only with --device cuda");
     return;
   }
@@ -165,10 +165,8 @@ bool read_engine_nms(const fs::path& folder, Config& config) {
 std::optional<int> class_of(std::string_view group) {
   constexpr std::string_view kPrefix = "class-attrs-";
   if (!group.starts_with(kPrefix)) return std::nullopt;
-  int id = 0;
-  const auto result = std::from_chars(group.begin() + kPrefix.size(), group.end(), id);
-  return result.ec == std::errc() && result.ptr == group.end() && id >= 0 ? std::optional(id)
-                                                                          : std::nullopt;
+  const auto id = to_number<int>(group.substr(kPrefix.size()));
+  return id >= 0 ? id : std::nullopt;
 }
 
 void read_detection(KeyFile& file, const fs::path& folder, Config& config) {

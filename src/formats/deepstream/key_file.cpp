@@ -2,7 +2,7 @@
 
 #include <ini.h>
 
-#include "formats/config/numbers.hpp"
+#include "core/numbers.hpp"
 
 namespace besra::deepstream {
 namespace {

@@ -1,7 +1,7 @@
 #include "formats/kaldi/descriptor.hpp"
 
 #include "core/limits.hpp"
-#include "formats/config/numbers.hpp"
+#include "core/numbers.hpp"
 
 namespace besra::kaldi {
 namespace {

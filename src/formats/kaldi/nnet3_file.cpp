@@ -1,6 +1,6 @@
 #include "formats/kaldi/nnet3_file.hpp"
 
-#include "formats/config/numbers.hpp"
+#include "core/numbers.hpp"
 
 namespace besra::kaldi {
 namespace {

@@ -1,9 +1,9 @@
 #include "formats/kaldi/stream.hpp"
 
 #include <bit>
-#include <charconv>
 #include <cstring>
 
+#include "core/numbers.hpp"
 #include "core/text.hpp"
 #include "network/writer.hpp"
 
@@ -14,11 +14,8 @@ constexpr std::string_view kSpace = " \t\r\n";
 constexpr std::string_view kBinaryMark{"\0B", 2};
 
 double number_in(std::string_view word) {
-  double value = 0;
-  const auto result = std::from_chars(word.begin(), word.end(), value);
-  require(result.ec == std::errc() && result.ptr == word.end(), "expected a number, not '{}'",
-          printable(word.substr(0, 40)));
-  return value;
+  if (const auto value = to_number<double>(word)) return *value;
+  fail(ErrorCode::kInvalidData, "expected a number, not '{}'", printable(word.substr(0, 40)));
 }
 
 /// A byte places a value between its column's quartiles.

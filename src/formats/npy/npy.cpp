@@ -92,7 +92,7 @@ Tensor read_npy(const fs::path& path) {
 }
 
 void write_npy(const fs::path& path, const Tensor& tensor) {
-  const Tensor stored = tensor.dtype() == DType::kBF16 ? tensor.to(DType::kF32) : tensor;
+  const Tensor stored = tensor.dtype() == DType::kBf16 ? tensor.to(DType::kF32) : tensor;
   const auto* code =
       std::ranges::find(kTypeCodes, stored.dtype(), &decltype(kTypeCodes)::value_type::second);
   std::string header =

@@ -60,7 +60,7 @@ Tensor from_typed_field(const TensorType& type, TensorProto& proto) {
     case DType::kU64:
       return take(type.shape, proto.mutable_uint64_data()).to(type.dtype);
     case DType::kF16:
-    case DType::kBF16: {
+    case DType::kBf16: {
       const auto bits =
           std::make_shared<Tensor>(take(type.shape, proto.mutable_int32_data()).to(DType::kU16));
       return Tensor::borrow(type.dtype, type.shape, bits->data(), bits);

@@ -3,8 +3,8 @@
 #include <yaml-cpp/yaml.h>
 
 #include "core/limits.hpp"
+#include "core/numbers.hpp"
 #include "core/text.hpp"
-#include "formats/config/numbers.hpp"
 
 namespace besra {
 namespace {

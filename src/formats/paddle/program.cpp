@@ -14,7 +14,7 @@ TensorType type_in(const Message& description) {
   using enum DType;
   static const std::map<int64_t, DType> kTypes{{0, kBool}, {1, kI16},  {2, kI32}, {3, kI64},
                                                {4, kF16},  {5, kF32},  {6, kF64}, {20, kU8},
-                                               {21, kI8},  {22, kBF16}};
+                                               {21, kI8},  {22, kBf16}};
   const int64_t code = description.integer({"data_type", 1});
   require(kTypes.contains(code), ErrorCode::kUnsupported, "Besra lacks Paddle's type {}", code);
   TensorType type{kTypes.at(code), description.integers({"dims", 2})};

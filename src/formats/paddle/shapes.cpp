@@ -1,6 +1,6 @@
 // The operators that only move elements, or make them up.
 
-#include "formats/config/numbers.hpp"
+#include "core/numbers.hpp"
 #include "formats/paddle/operators.hpp"
 #include "network/split.hpp"
 

@@ -3,11 +3,11 @@
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/wire_format_lite.h>
 
-#include <charconv>
 #include <climits>
 #include <cstring>
 
 #include "core/error.hpp"
+#include "core/numbers.hpp"
 #include "core/text.hpp"
 
 namespace besra::protobuf {
@@ -35,11 +35,11 @@ T number_in(const Entry& entry, Key key) {
     word.remove_suffix(1);
   }
   // As a double, so that what is too small for a float becomes 0.
-  std::conditional_t<std::is_floating_point_v<T>, double, T> value{};
-  const auto result = std::from_chars(word.begin(), word.end(), value);
-  require(result.ec == std::errc() && result.ptr == word.end(), "'{}' needs a {}number, not '{}'",
-          key.name, std::is_integral_v<T> ? "whole " : "", printable(word.substr(0, 60)));
-  return static_cast<T>(value);
+  if (const auto value =
+          to_number<std::conditional_t<std::is_floating_point_v<T>, double, T>>(word))
+    return static_cast<T>(*value);
+  fail(ErrorCode::kInvalidData, "'{}' needs a {}number, not '{}'", key.name,
+       std::is_integral_v<T> ? "whole " : "", printable(word.substr(0, 60)));
 }
 
 }  // namespace

@@ -1,8 +1,8 @@
 #include "formats/tensorflow/graph_def.hpp"
 
 #include "core/limits.hpp"
+#include "core/numbers.hpp"
 #include "core/text.hpp"
-#include "formats/config/numbers.hpp"
 
 namespace besra::tensorflow {
 namespace {
@@ -27,7 +27,7 @@ DType dtype_in(const Message& message, Key key) {
   using enum DType;
   static const std::map<int, DType> kTypes{
       {1, kF32},   {2, kF64}, {3, kI32}, {4, kU8},   {5, kI16},   {6, kI8},   {9, kI64},
-      {10, kBool}, {11, kI8}, {12, kU8}, {13, kI32}, {14, kBF16}, {17, kU16}, {19, kF16}};
+      {10, kBool}, {11, kI8}, {12, kU8}, {13, kI32}, {14, kBf16}, {17, kU16}, {19, kF16}};
   const int code =
       message.choice(key, {"DT_INVALID", "DT_FLOAT",   "DT_DOUBLE", "DT_INT32",      "DT_UINT8",
                            "DT_INT16",   "DT_INT8",    "DT_STRING", "DT_COMPLEX64",  "DT_INT64",
@@ -74,7 +74,7 @@ Tensor tensor_in(const Message& tensor) {
     case DType::kBool:
       return repeated(tensor.integers({"bool_val", 11}), type.shape).to(type.dtype);
     case DType::kF16:
-    case DType::kBF16: {
+    case DType::kBf16: {
       const Tensor bits = repeated(tensor.integers({"half_val", 13}), type.shape).to(DType::kU16);
       return Tensor::borrow(type.dtype, type.shape, bits.data()).clone();
     }

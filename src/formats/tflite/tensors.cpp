@@ -57,7 +57,7 @@ DType Tensors::dtype(int index) const {
   using enum DType;
   static const std::map<int, DType> kTypes{
       {0, kF32}, {1, kF16},  {2, kI32},  {3, kU8},   {4, kI64},  {6, kBool}, {7, kI16},
-      {9, kI8},  {10, kF64}, {12, kU64}, {15, kU32}, {16, kU16}, {18, kBF16}};
+      {9, kI8},  {10, kF64}, {12, kU64}, {15, kU32}, {16, kU16}, {18, kBf16}};
   if (signed_filters_.contains(index)) return kI8;
   const int code = table(index).scalar<std::uint8_t>(kType);
   require(kTypes.contains(code), ErrorCode::kUnsupported,

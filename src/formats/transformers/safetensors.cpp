@@ -11,7 +11,7 @@ namespace besra {
 namespace {
 
 constexpr std::pair<std::string_view, DType> kTypes[] = {
-    {"F32", DType::kF32}, {"F16", DType::kF16}, {"BF16", DType::kBF16}, {"F64", DType::kF64}};
+    {"F32", DType::kF32}, {"F16", DType::kF16}, {"BF16", DType::kBf16}, {"F64", DType::kF64}};
 
 Tensor read_entry(const Json& entry, DType dtype, const Bytes& data) {
   TensorType type{dtype, {}};

@@ -84,6 +84,8 @@ class FfmpegDecoder final : public Decoder {
     return std::nullopt;
   }
 
+  bool is_draining() const override { return failure_.has_value(); }
+
   Picture picture() override {
     const Complaints complaints;
     std::shared_ptr<AVFrame> frame;

@@ -4,7 +4,7 @@
 
 #include <hwy/base.h>
 
-#include "core/bf16.hpp"
+#include "core/isa.hpp"
 
 #if defined(__x86_64__)
 #include <cpuid.h>

@@ -1,6 +1,5 @@
 #include "backends/cuda/conv/tuner.hpp"
 
-#include <charconv>
 #include <condition_variable>
 #include <cstdlib>
 #include <map>
@@ -8,6 +7,7 @@
 #include "backends/cuda/conv/explorer.hpp"
 #include "backends/cuda/conv/trial.hpp"
 #include "core/log.hpp"
+#include "core/numbers.hpp"
 #include "core/stopwatch.hpp"
 #include "core/thread_pool.hpp"
 
@@ -167,10 +167,8 @@ double TuningOptions::default_seconds() {
   const char* setting = std::getenv("BESRA_TUNING_SECONDS");
   if (setting == nullptr || *setting == '\0') return 20;
   const std::string_view text = setting;
-  double seconds = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), seconds);
-  require(error == std::errc() && end == text.end() && seconds >= 0 && seconds <= 86400,
-          ErrorCode::kInvalidArgument,
+  const double seconds = to_number<double>(text).value_or(-1);
+  require(seconds >= 0 && seconds <= 86400, ErrorCode::kInvalidArgument,
           "BESRA_TUNING_SECONDS must be a number from 0 to 86400, not '{}'", text);
   return seconds;
 }

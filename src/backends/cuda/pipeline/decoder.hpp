@@ -5,7 +5,7 @@
 
 #include "backends/cuda/pipeline/parameter_block.hpp"
 #include "backends/cuda/pipeline/parameters.cuh"
-#include "besra/device.hpp"
+#include "besra/detection.hpp"
 #include "detect/stages.hpp"
 
 namespace besra::cuda {
