@@ -1,3 +1,4 @@
+import itertools
 import json
 import pickle
 import signal
@@ -16,11 +17,12 @@ def ffmpeg(*arguments, pixels=b""):
     return subprocess.run(command, input=pixels, stdout=subprocess.PIPE, check=True).stdout
 
 
-def film(path, channel=0, frames=10, flags=("-pix_fmt", "yuv420p")):
+def film(path, channel=0, frames=10, flags=("-pix_fmt", "yuv420p"), zoom=1):
     """A square of one colour in the top left cell, at 10 frames a second."""
     pixels = np.zeros((frames, 128, 192, 3), np.uint8)
     pixels[:, 16:48, 16:48, channel] = 230
-    source = "-f", "rawvideo", "-pix_fmt", "rgb24", "-s", "192x128", "-r", 10, "-i", "-"
+    pixels, size = pixels.repeat(zoom, 1).repeat(zoom, 2), f"{192 * zoom}x{128 * zoom}"
+    source = "-f", "rawvideo", "-pix_fmt", "rgb24", "-s", size, "-r", 10, "-i", "-"
     ffmpeg(*source, *flags, path, pixels=pixels.tobytes())
     return path
 
@@ -162,25 +164,32 @@ def test_an_unfinished_video_leaves_no_file(tmp_path, picture):
 
 @pytest.fixture(scope="module")
 def clips(tmp_path_factory):
-    """A red one and a green one."""
+    """A red one, and a green one of twice the size."""
     folder = tmp_path_factory.mktemp("clips")
     flags = "-pix_fmt", "yuv420p", "-g", 1
-    return [film(folder / f"{c}.ts", c, 150, flags).read_bytes() for c in (0, 1)]
+    return [film(folder / f"{c}.ts", c, 150, flags, zoom=1 + c).read_bytes() for c in (0, 1)]
 
 
 @pytest.mark.parametrize("scheme", ["http", "rtsp"])
-@pytest.mark.parametrize("fault", ["close", "stall"])
-def test_a_camera_that_drops_is_reopened_and_no_frame_repeats(program, model, clips, scheme, fault):
-    with Camera(scheme, [(clips[0], fault), (clips[1], "close")]) as camera:
+def test_a_camera_that_drops_is_reopened_at_its_new_size(program, model, clips, scheme):
+    red, green = clips
+    with Camera(scheme, [(red, "stall"), (green, "close"), (red, "close")]) as camera:
         url = f"{scheme}://admin:secret@{camera.address}"
         records, errors = detect(program, model, url, "--timeout", 1, "--reconnects", 2, status=1)
-    colours = [labels(record)[0] for record in records]
-    assert colours == sorted(colours, reverse=True) and set(colours) == {"red", "green"}
+    plays = [list(play) for _, play in itertools.groupby(records, labels)]
+    assert [labels(play[0]) for play in plays] == [["red"], ["green"], ["red"]]
+    for play, zoom in zip(plays, (1, 2, 1), strict=True):
+        for record in play:
+            assert (record["width"], record["height"]) == (192 * zoom, 128 * zoom)
+            assert record["detections"][0]["box"] == [0, 0, 64 * zoom, 64 * zoom]
+    # The time that no frame accounts for: the timeout, and the pause before each reconnection.
+    stalled, closed = np.diff([play[0]["time"] - play[0]["frame"] / 10 for play in plays])
+    assert stalled > 1 and closed > 0.1
     for key in ("frame", "time"):
         assert np.all(np.diff([record[key] for record in records]) > 0)
-    assert records[-1]["frame"] < 300
+    assert records[-1]["frame"] < 450
     assert records[-1]["dropped"] == records[-1]["frame"] + 1 - len(records)
-    assert "reconnected 1 times" in errors and "secret" not in errors + json.dumps(records)
+    assert "reconnected 2 times" in errors and "secret" not in errors + json.dumps(records)
 
 
 def test_a_slow_reader_of_a_live_source_gets_the_newest_frame(clips):
