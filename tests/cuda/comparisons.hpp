@@ -25,6 +25,7 @@ inline void expect_same(const Detections& actual, const Detections& expected, fl
     ASSERT_EQ(a.keypoints.size(), e.keypoints.size());
     for (std::size_t k = 0; k < a.keypoints.size(); ++k) {
       ASSERT_NEAR(a.keypoints[k].x, e.keypoints[k].x, pixels);
+      ASSERT_NEAR(a.keypoints[k].y, e.keypoints[k].y, pixels);
       ASSERT_NEAR(a.keypoints[k].score, e.keypoints[k].score, score);
     }
     ASSERT_EQ(a.mask.value_or(Mask{}).pixels, e.mask.value_or(Mask{}).pixels);
