@@ -130,6 +130,7 @@ TEST_P(Expected, MatchesOnEveryPhoto) {
   }
   EXPECT_GT(tally.compared, 0);
   EXPECT_LE(tally.swapped, tolerance.swapped * static_cast<float>(tally.compared));
+  EXPECT_EQ(detector->detect(Image(640, 480), options).size(), 0) << "in a black picture";
 }
 
 INSTANTIATE_TEST_SUITE_P(Models, Expected, testing::ValuesIn(cases()), [](const auto& row) {

@@ -7,7 +7,7 @@ constexpr int64_t kQueries = 6;
 constexpr Box kBox{24, 8, 40, 24};
 
 /// Query 2 has the logits 0, 2, 1, 0 and kBox in a 64x64 input. The others are sure of the last
-/// class under a softmax, and of none under a sigmoid.
+/// class under a softmax, and of none under a sigmoid. In the dark, query 2 is like them.
 class Transformer : public MadeModel {
  public:
   Transformer() : MadeModel({64, 64}) {}
@@ -28,11 +28,14 @@ class Transformer : public MadeModel {
       const Values row = query == 2 ? Values{0, 2, 1, 0} : Values{kOff, kOff, kOff, -10};
       values.insert(values.end(), row.begin(), row.end());
     }
-    return linear(values);
+    const std::string brightest = add("ReduceMax", {image()}, {{"keepdims", int64_t{0}}});
+    return linear(values, add("Mul", {add("Sub", {scalar(1), brightest}),
+                                      weight(make_vector(Values{kOff, kOff, kOff, -5}))}));
   }
   std::string box_logits() {
     return linear(
-        sparse(4 * kQueries, 0, {{9, logit(0.25F)}, {10, logit(0.25F)}, {11, logit(0.25F)}}));
+        sparse(4 * kQueries, 0, {{9, logit(0.25F)}, {10, logit(0.25F)}, {11, logit(0.25F)}}),
+        scalar(0));
   }
   std::string boxes() { return add("Sigmoid", {box_logits()}); }
 
@@ -52,9 +55,10 @@ class Transformer : public MadeModel {
         "Add",
         {zero_, add("Mul", {add("ReduceMax", {value}, {{"keepdims", int64_t{0}}}), scalar(0)})});
   }
-  std::string linear(const Values& values) {
+  std::string linear(const Values& values, const std::string& shift) {
     depend_on(image());
-    const std::string state = add("Add", {zero_, weight(make_tensor({1, kQueries, 4}, values))});
+    const std::string state =
+        add("Add", {add("Add", {zero_, shift}), weight(make_tensor({1, kQueries, 4}, values))});
     const Values identity = sparse(16, 0, {{0, 1}, {5, 1}, {10, 1}, {15, 1}});
     return add("MatMul", {state, weight(make_tensor({4, 4}, identity))});
   }

@@ -3,8 +3,24 @@
 
 #include "heads/heads.hpp"
 #include "reference/reference.hpp"
+#include "runtime/image_runner.hpp"
 
 namespace besra::test {
+
+namespace {
+
+void expect_nothing_in_the_dark(const Model& model, const Options& options) {
+  ImageRunner runner(OpenedModel{model, {.options = options}, "made"});
+  const Size size = runner.model().preprocess->size;
+  const Image black(size.width, size.height);
+  const std::string& family = runner.model().head.family;
+  // A classifier has best classes for any picture.
+  const DetectOptions selection =
+      family == "classifier" ? DetectOptions{.score = 1} : DetectOptions{};
+  EXPECT_EQ(runner.detect(std::array<ImageView, 1>{black}, selection).at(0).size(), 0) << family;
+}
+
+}  // namespace
 
 float logit(float probability) { return std::log(probability / (1 - probability)); }
 
@@ -108,6 +124,7 @@ Model MadeModel::with_outputs(const std::vector<std::string>& outputs) {
 }
 
 Detections detect_at(Model& model, int x, int y, const Options& options, Size source) {
+  expect_nothing_in_the_dark(model, options);
   complete_model(model, options);
   const Size size = model.preprocess->size;
   const DetectionGraph made = make_detection_graph(model, size);

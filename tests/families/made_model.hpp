@@ -53,6 +53,7 @@ class MadeModel : public NetworkBuilder {
 };
 
 /// Completes the model, and runs it on an input that is 0 but for the pixel at `x`, `y`.
+/// It also expects the CPU back end to find nothing in a black picture.
 Detections detect_at(Model& model, int x, int y, const Options& options = {}, Size source = {});
 
 /// Matches a result with just this detection.

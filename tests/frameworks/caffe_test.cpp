@@ -108,6 +108,7 @@ TEST(Caffe, NoDetectionsAreNoRows) {
   const std::string strict = replaced(kSsd, "threshold: 0.5", "threshold: 0.8");
   EXPECT_EQ(run(in_memory(strict, ssd_weights()), {random_tensor({1, 3, 8, 8}, 1)})[0].shape(),
             (Shape{1, 1, 0, 7}));
+  EXPECT_TRUE(Detector(in_memory(strict, ssd_weights())).detect(Image(200, 80)).empty());
 }
 
 TEST(Caffe, DamagedFilesAreErrors) {

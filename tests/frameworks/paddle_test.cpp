@@ -6,10 +6,6 @@ namespace {
 
 using Slots = std::map<std::string, std::string>;
 
-std::string number(std::size_t field_number, int64_t value) {
-  return varint(8 * field_number) + varint(value);
-}
-
 std::string float_tensor(const Shape& shape) {
   std::string description = number(1, 5);
   for (const int64_t extent : shape) description += number(2, extent);
@@ -70,6 +66,11 @@ TEST(Paddle, BroadcastsFromAnAxisAndSuppressesByClass) {
       all_close(run(folder.write("model.pdmodel", program()), {floats({1, 2}, {1, 0.5F})})[0],
                 floats({2, 6}, {0, 0.9F, 1, 0, 11, 10, 1, 0.5F, 0, 0, 10, 10})));
   EXPECT_THAT([&] { Session{weights}; }, fails_with("Name its .pdmodel"));
+}
+
+TEST(Paddle, NoDetectionsAreNoRows) {
+  EXPECT_EQ(run(in_memory(program(), parameters()), {floats({1, 2}, {0, 0})})[0].shape(),
+            (Shape{0, 6}));
 }
 
 TEST(Paddle, ErrorsNameTheOperatorOrTheParameter) {

@@ -16,6 +16,10 @@ inline std::string field(std::size_t number, const std::string& content) {
   return varint(8 * number + 2) + varint(content.size()) + content;
 }
 
+inline std::string number(std::size_t field_number, int64_t value) {
+  return varint(8 * field_number) + varint(value);
+}
+
 inline std::string raw(const Tensor& tensor) {
   return {static_cast<const char*>(tensor.data()), tensor.byte_size()};
 }

@@ -24,13 +24,25 @@ Value TinyYolo::concat(std::vector<Value> parts, int64_t axis) {
   return add("Concat", std::move(parts), {{"axis", axis}});
 }
 
+void TinyYolo::deepen() {
+  constexpr int kChannels = 12;
+  for (const float gain : {1.0F, 0.25F}) {
+    const Tensor weights(DType::kF32, {kChannels, image_channels_, 1, 1});
+    for (int i = 0; i < kChannels; ++i) {
+      weights.values<float>()[i * image_channels_ + i % image_channels_] = gain;
+    }
+    image_ = add("Relu", {add("Conv", {image_, net.weight(weights)})});
+    image_channels_ = kChannels;
+  }
+}
+
 Value TinyYolo::branch(int stride, int channels, float bias) {
   const Ints window{stride, stride};
   const Value means =
       add("AveragePool", {image_},
           {{"kernel_shape", window}, {"strides", window}, {"ceil_mode", int64_t{1}}});
-  const Tensor weights =
-      random_tensor({channels, 3, 1, 1}, stride + channels, -1, 1 - std::min(bias, 0.0F));
+  const Tensor weights = random_tensor({channels, image_channels_, 1, 1}, stride + channels, -1,
+                                       1 - std::min(bias, 0.0F));
   return add("Conv",
              {means, net.weight(weights), net.weight(make_vector(std::vector(channels, bias)))});
 }

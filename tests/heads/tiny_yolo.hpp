@@ -19,6 +19,10 @@ class TinyYolo {
   /// `batch` takes the place of the leading 1 in the shapes below.
   explicit TinyYolo(Size size = {96, 64}, int batch = 1);
 
+  /// Puts convolutions that INT8 can take before the branches that follow. They spread each colour
+  /// over four channels.
+  void deepen();
+
   /// [1, channels, rows, columns]
   Value branch(int stride, int channels, float bias = 0);
   /// [1, channels, cells of all levels]
@@ -61,6 +65,7 @@ class TinyYolo {
   Size size_;
   int batch_;
   Value image_;
+  int image_channels_ = 3;
 };
 
 }  // namespace besra::test

@@ -1,8 +1,11 @@
 #include <numbers>
 
+#include "besra/besra.hpp"
+#include "formats/onnx/onnx.hpp"
 #include "heads/heads.hpp"
 #include "lower/lower.hpp"
 #include "runtime/image_runner.hpp"
+#include "support/files.hpp"
 #include "support/tensors.hpp"
 #include "tiny_yolo.hpp"
 
@@ -28,14 +31,17 @@ Image mosaic(Size size = {96, 64}, unsigned seed = 1) {
   return image;
 }
 
-/// What the network itself gives for the mosaic.
-std::vector<Tensor> run_network(const Model& model) {
-  const Image image = mosaic();
+Tensor input_of(const Image& image) {
   Tensor input(DType::kF32, {1, 3, 64, 96});
   for (int i = 0; i < input.size(); ++i) {
     input.values<float>()[i % 3 * 64 * 96 + i / 3] = static_cast<float>(image.pixels()[i]) / 255;
   }
-  return interpret(model.network, std::array{input});
+  return input;
+}
+
+/// What the network itself gives for the picture.
+std::vector<Tensor> run_network(const Model& model, const Image& image = mosaic()) {
+  return interpret(model.network, std::array{input_of(image)});
 }
 
 std::vector<Row> rows_of(const Tensor& table, bool transposed) {
@@ -87,7 +93,7 @@ void expect_same(const Detections& actual, const Detections& expected) {
 }
 
 /// Checks the detections against the rows of the network's own output, and returns each with its
-/// row.
+/// row. A black picture must give none.
 std::vector<std::pair<Detection, Row>> check_rows(const Model& model, bool has_objectness) {
   std::vector<Row> rows = rows_of(run_network(model).front(), !has_objectness);
   const auto score = [&](const Row& row) {
@@ -99,6 +105,8 @@ std::vector<std::pair<Detection, Row>> check_rows(const Model& model, bool has_o
   const Detections found = all_boxes(model);
   EXPECT_EQ(found.size(), rows.size());
   EXPECT_GT(rows.size(), 5);
+  ImageRunner runner = open(model);
+  EXPECT_TRUE(detect(runner, {}, Image(96, 64)).empty());
   std::vector<std::pair<Detection, Row>> pairs;
   for (std::size_t i = 0; i < std::min(found.size(), rows.size()); ++i) {
     // Rounding may swap two scores that are all but equal.
@@ -238,6 +246,38 @@ TEST(Yolo, AnOutputThatSharesOneQuantisationKeepsItsScores) {
                              {y.add("QuantizeLinear", {y.yolov8(), scale, zero}), scale, zero})};
   });
   expect_same(all_boxes(model), all_boxes(yolov8()));
+}
+
+TEST(Yolo, CalibrationKeepsScoresThatAreJoinedToBoxes) {
+  const test::TempFolder folder;
+  TinyYolo y;
+  y.deepen();
+  const Model model = y.finish({y.yolov8()});
+  const fs::path onnx = folder.write("m.onnx", write_onnx(model.network));
+  Calibration calibration;
+  for (const unsigned seed : {2, 3, 4, 5}) {
+    write_image(calibration.images.emplace_back(folder / fmt::format("{}.png", seed)),
+                mosaic({96, 64}, seed));
+  }
+  std::string log;
+  set_log_callback([&](LogLevel, std::string_view message) { log += message; });
+  EXPECT_NO_THROW(write_engine(folder / "m.besra", onnx, {.precision = Precision::kInt8},
+                               {.calibration = calibration}));
+  set_log_callback({});
+  EXPECT_THAT(log, testing::HasSubstr("on 4 images, scores moved by 0.00"));
+
+  // On a scale that reached the boxes' 96 pixels, scores would come in steps of 0.38.
+  const auto scores_in = [](const Tensor& table) {
+    const auto scores = table.values<float>().last(kClasses * table.shape()[2]);
+    return Row(scores.begin(), scores.end());
+  };
+  const Row exact = scores_in(run_network(model)[0]);
+  const Row rounded = scores_in(Session(folder / "m.besra").run(std::array{input_of(mosaic())})[0]);
+  EXPECT_THAT(rounded, testing::Pointwise(testing::FloatNear(0.01F), exact));
+  EXPECT_THAT(rounded, testing::Not(testing::Pointwise(testing::FloatNear(1e-4F), exact)));
+  const Detections found = Detector(folder / "m.besra").detect(mosaic());
+  ASSERT_FALSE(found.empty());
+  EXPECT_NEAR(found[0].score, std::ranges::max(exact), 0.01);
 }
 
 TEST(Yolo, YoloxIsTheSameWithAndWithoutItsGridAtAnySize) {
@@ -415,6 +455,10 @@ TEST(Yolo, EfficientNms) {
   expect_lifted(model, "yolov5");
   ImageRunner runner = open(model);
   EXPECT_EQ(detect(runner, {}).size(), to_vector<int>(run_network(model)[0]).front());
+  EXPECT_GT(detect(runner, {.score = 0.001F}).size(), detect(runner, {}).size());
+  EXPECT_LT(detect(runner, {.score = 0.5F}).size(), detect(runner, {}).size());
+  EXPECT_TRUE(detect(runner, {}, Image(96, 64)).empty());
+  EXPECT_EQ(to_vector<int>(run_network(model, Image(96, 64))[0]).front(), 0);
 }
 
 TEST(Yolo, BatchesEqualSingleRunsAndABlankImageIsEmpty) {
