@@ -153,6 +153,7 @@ TEST(Decode, UndoesThePaddingThatWasApplied) {
         static_cast<float>(std::max(source.width, source.height)) / static_cast<float>(side);
     EXPECT_NEAR(found[0].box.x1, 40 * pixel, 0.2 * pixel);
     EXPECT_NEAR(found[0].box.y1, 40 * pixel, 0.2 * pixel);
+    EXPECT_EQ(found[0].keypoints[0].x, found[0].box.x1);
     EXPECT_EQ(found[0].keypoints[0].y, found[0].box.y1);
     const Mask mask = found[0].mask.value_or(Mask{});
     EXPECT_NEAR(mask.top + mask.height / 2.0, (found[0].box.y1 + found[0].box.y2) / 2, 1);

@@ -1,5 +1,6 @@
 #include <random>
 
+#include "image/codecs.hpp"
 #include "image/encoders.hpp"
 #include "support/files.hpp"
 #include "support/tensors.hpp"
@@ -84,6 +85,20 @@ TEST(Codecs, TurnInksIntoColours) {
   for (const JpegKind kind : {JpegKind::kCmyk, JpegKind::kYcck}) {
     EXPECT_LE(difference(decoded(jpeg_file(samples, kind)), picture_of(samples)), 2 * kJpegLoss);
   }
+}
+
+TEST(Codecs, KeepTurnedAndInkedJpegsFromOtherDecoders) {
+  const auto plain_size = [](const std::string& file) {
+    return plain_jpeg_size({reinterpret_cast<const std::uint8_t*>(file.data()), file.size()});
+  };
+  const Samples samples = gradient(100, 40);
+  for (int orientation = 0; orientation <= 8; ++orientation) {
+    EXPECT_EQ(plain_size(jpeg_file(samples, {}, orientation)),
+              orientation <= 1 ? std::optional(Size{100, 40}) : std::nullopt)
+        << orientation;
+  }
+  EXPECT_FALSE(plain_size(jpeg_file(samples, JpegKind::kCmyk)));
+  EXPECT_FALSE(plain_size(jpeg_file(samples, JpegKind::kYcck)));
 }
 
 TEST(Codecs, ReadPngSuite) {

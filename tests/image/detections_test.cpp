@@ -10,14 +10,17 @@ namespace {
 
 using testing::ElementsAre;
 
-std::vector<std::string> found_in(const Detector& detector, const ImageView& image) {
-  const Detections found = detector.detect(image, {.score = 0.9F});
+std::vector<std::string> summary(const Detections& found) {
   std::vector<std::string> lines{fmt::format("{}x{}", found.width, found.height)};
   for (const Detection& d : found) {
     lines.push_back(fmt::format("{:.0f} {:.0f} {:.0f} {:.0f} {}", d.box.x1, d.box.y1, d.box.x2,
                                 d.box.y2, d.label));
   }
   return lines;
+}
+
+std::vector<std::string> found_in(const Detector& detector, const ImageView& image) {
+  return summary(detector.detect(image, {.score = 0.9F}));
 }
 
 /// A 120x40 picture with `colour` in the last of its 3x2 cells. Alpha, if any, is opaque.
@@ -41,7 +44,12 @@ class StoredPictures : public testing::Test {
   void expect_red(const ImageView& image) const {
     EXPECT_THAT(found_in(detector_, image), ElementsAre("120x40", "80 20 120 40 red"));
   }
-  void expect_red(const std::string& file) const { expect_red(decode_image(bytes_of(file))); }
+  void expect_red(const std::string& file) const {
+    const Image image = decode_image(bytes_of(file));
+    expect_red(image);
+    EXPECT_EQ(summary(detector_.detect_encoded(std::array{bytes_of(file)}, {.score = 0.9F}).at(0)),
+              found_in(detector_, image));
+  }
 
   TempFolder folder_;
   const Detector detector_{write_cell_detector(folder_)};
@@ -96,6 +104,16 @@ TEST_F(StoredPictures, FilesAndBuffersAgreeOnModelsOfOneAndOfThreeChannels) {
                   ElementsAre("120x40", testing::StartsWith("80 20 120 40")));
       EXPECT_EQ(found_in(*detector, file), found_in(*detector, buffer));
     }
+  }
+
+  // Small enough for a palette, and white in the last pixel alone.
+  Samples small{15, 10, 3, std::vector<std::uint8_t>(450)};
+  std::fill_n(small.values.rbegin(), 3, 255);
+  const Image palette = decode_image(bytes_of(png_file(small, PngKind::kPalette)));
+  for (const Detector* detector : {&detector_, &grey}) {
+    EXPECT_THAT(found_in(*detector, palette),
+                ElementsAre("15x10", testing::StartsWith("10 5 15 10")));
+    EXPECT_EQ(found_in(*detector, palette), found_in(*detector, picture_of(small)));
   }
 }
 

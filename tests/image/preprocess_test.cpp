@@ -7,6 +7,7 @@
 
 #include "image/encoders.hpp"
 #include "image/pixel_format.hpp"
+#include "image/placed_image.hpp"
 #include "image/sampling.hpp"
 #include "support/tensors.hpp"
 
@@ -203,6 +204,24 @@ TEST(Preprocess, TakesOddNv12WithAPitchAndItsOwnChromaPointer) {
   EXPECT_TRUE(all_close(fused(frame.view, rule), in_plain_loops(frame.view, rule, at)));
   const Image image(frame.view);
   EXPECT_THAT(image.pixels().last(3), testing::ElementsAreArray(rgb_at(frame.view, 640, 360)));
+}
+
+TEST(Preprocess, CropsOddNv12FromAnOddOriginToItsLastPixel) {
+  std::mt19937 random(3);
+  const Frame frame(kNv12, {641, 361}, 704 - 641, random);
+  const Rect crop{3, 5, 638, 356};
+  const Image whole(frame.view);
+  constexpr std::ptrdiff_t kPitch = std::ptrdiff_t{3} * 641;
+  const std::uint8_t* corner = &whole.pixels()[kPitch * crop.top + std::ptrdiff_t{3} * crop.left];
+  const ImageView expected{kRgb, crop.width, crop.height, {{{corner, kPitch}}}};
+  ThreadPool pool(2);
+  for (const Size size : {Size{99, 63}, {crop.width, crop.height}}) {
+    const PlacedImage placed = place({.size = size}, besra::Frame{frame.view, crop});
+    const Tensor actual(DType::kF32, {size.height, size.width, 3});
+    preprocess_image(placed.view, placed.preprocess, placed.placement,
+                     actual.values<float>().data(), pool);
+    EXPECT_TRUE(all_close(actual, fused(expected, placed.preprocess), 0, 0));
+  }
 }
 
 TEST(Preprocess, FindsChromaBehindPaddedLuma) {

@@ -3,6 +3,7 @@ import gc
 import besra
 import numpy as np
 import PIL.Image
+import PIL.ImageOps
 import pytest
 
 
@@ -78,6 +79,18 @@ def test_every_kind_of_input_gives_the_same(detector, picture, tmp_path):
 def test_pil_modes_are_read_as_pil_shows_them(detector, picture, mode):
     image = PIL.Image.fromarray(picture[:, :299]).convert(mode)
     assert (rgb_of(image, detector) == np.asarray(image.convert("RGB"))).all()
+
+
+@pytest.mark.parametrize("orientation", range(2, 9))
+def test_a_file_is_turned_upright_and_a_pil_image_is_not(detector, picture, tmp_path, orientation):
+    path, exif = tmp_path / "a.png", PIL.Image.Exif()
+    exif[0x0112] = orientation
+    PIL.Image.fromarray(picture).save(path, exif=exif)
+    stored = rows(detector.detect(picture))
+    upright = rows(detector.detect(PIL.ImageOps.exif_transpose(PIL.Image.open(path))))
+    assert upright != stored
+    assert rows(detector.detect(path)) == rows(detector.detect(path.read_bytes())) == upright
+    assert rows(detector.detect(PIL.Image.open(path))) == stored
 
 
 def test_a_pil_image_too_large_for_one_block_is_read(detector):
