@@ -39,8 +39,10 @@ TEST_F(Files, WeightsOfTheWrongSizeGiveBothSizesAndTheLikelyClassCount) {
   };
   EXPECT_THAT(load(80, 28), AllOf(fails_with("has 132 bytes"), fails_with("needs 1380"),
                                   fails_with("classes=2 "), fails_with("filters=7 ")));
-  EXPECT_THAT(load(2, 340), AllOf(fails_with("has 1380 bytes"), fails_with("classes=80 ")));
-  EXPECT_THAT(load(2, 27), AllOf(fails_with("has 128 bytes"), fails_with("cut short")));
+  EXPECT_THAT(load(2, 340), AllOf(fails_with("has 1380 bytes"), fails_with("needs 132"),
+                                  fails_with("classes=80 ")));
+  EXPECT_THAT(load(2, 27),
+              AllOf(fails_with("has 128 bytes"), fails_with("needs 132"), fails_with("cut short")));
 }
 
 TEST_F(Files, EveryTruncationOfTheWeightsIsRefused) {

@@ -151,6 +151,27 @@ TEST_F(Heads, LetterBoxKeepsTheAspectRatio) {
   EXPECT_THAT(found(""), ElementsAre("0 1.00 70.0 14.3 90.0 17.7"));
 }
 
+TEST_F(Heads, OnlyTheCallLimitsTheNumberOfDetections) {
+  // Each pixel is a box, which scores 0.5 if it is black and 0.98 if it is red.
+  Floats weights{0, 0, 0, 0, 0, 20};
+  weights.resize(6 + 6 * 3);
+  weights[6 + 4 * 3] = 4;
+  const Detector detector(write(net(100, 80) +
+                                    "[convolutional]\nfilters=6\nsize=1\nactivation=linear\n"
+                                    "[yolo]\nanchors=1,1\nnum=1\nclasses=1\n",
+                                weights));
+  Image picture(100, 80);
+  for (std::size_t i = 1; i <= 300; ++i) picture.pixels()[i * 26 * 3] = 255;
+
+  const Detections all = detector.detect(picture, {.max_detections = 10000});
+  EXPECT_EQ(all.size(), 8000);
+  EXPECT_FALSE(all.truncated);
+  const Detections best = detector.detect(picture, {.max_detections = 300});
+  ASSERT_EQ(best.size(), 300);
+  EXPECT_GT(best[299].score, 0.9F);
+  EXPECT_TRUE(best.truncated);
+}
+
 TEST_F(Heads, AnUnknownKeyIsReportedAndATrainingKeyIsNot) {
   detect({{yolo("jitter=.3\niou_loss=ciou\ncls_normalizer=1"), {0, 0, 0, 0, 20, 20}}});
   EXPECT_THAT(warnings_, IsEmpty());

@@ -173,6 +173,8 @@ TEST_F(Layers, Route) {
   EXPECT_THAT(route("layers=-2"), is_near({1, 2, 3, 4}));
   EXPECT_THAT(route("layers=-1, 0"), is_near({10, 20, 30, 40, 1, 2, 3, 4}));
   EXPECT_THAT(route("layers=0,1\ngroups=2\ngroup_id=1"), is_near({3, 4, 30, 40}));
+  write_engine(folder_ / "groups.besra", folder_ / "model.cfg");
+  EXPECT_THAT(run_file(folder_ / "groups.besra", {4, 1, 1}, {1, 2, 3, 4}), is_near({3, 4, 30, 40}));
 }
 
 TEST_F(Layers, Shortcut) {

@@ -1,6 +1,7 @@
 #include "besra/engine.hpp"
 
 #include <csignal>
+#include <cstring>
 
 #include "besra/detector.hpp"
 #include "besra/session.hpp"
@@ -21,6 +22,13 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 
 constexpr const char* kKey = "0123456789abcdef-secret";
+
+std::string leaky_onnx() {
+  NetworkBuilder builder;
+  const std::string x = builder.input({"x", DType::kF32, {-1, 2}});
+  builder.output(builder.add("LeakyRelu", {x}, {{"alpha", 0.5F}}), {"y"});
+  return write_onnx(std::move(builder).finish());
+}
 
 class Engines : public testing::Test {
  protected:
@@ -63,7 +71,10 @@ TEST_F(Engines, HoldAllThatTheModelAndTheOptionsSaid) {
 TEST_F(Engines, KeepThresholdsAsDefaultsOnly) {
   const auto engine =
       ModelSource::from_memory(build_engine(model_, {}, {.defaults = {.score = 0.9F}}));
-  EXPECT_EQ(found_by(engine).size(), 1);
+  const Detector detector(engine);
+  EXPECT_EQ(detector.detect(picture_, {.score = 0.99F}).size(), 0);
+  EXPECT_EQ(detector.detect(picture_, {.score = 0.001F}).size(), 2);
+  EXPECT_EQ(detector.detect(picture_).size(), 1);
   EXPECT_EQ(found_by(engine, {}, {.score = 0.25F}), found_by(model_));
   EXPECT_EQ(found_by(ModelSource::from_memory(build_engine(engine))).size(), 1);
 }
@@ -97,10 +108,7 @@ TEST_F(Engines, TakeOnlyTheAllowedShapes) {
 }
 
 TEST_F(Engines, ServeANetworkThatIsNoDetector) {
-  NetworkBuilder builder;
-  const std::string x = builder.input({"x", DType::kF32, {-1, 2}});
-  builder.output(builder.add("LeakyRelu", {x}, {{"alpha", 0.5F}}), {"y"});
-  const std::string onnx = write_onnx(std::move(builder).finish());
+  const std::string onnx = leaky_onnx();
   const auto engine =
       ModelSource::from_memory(build_engine(ModelSource::from_memory(bytes_of(onnx))));
   EXPECT_THAT(
@@ -118,7 +126,13 @@ TEST_F(Engines, AnyCutAndAnyChangedByteIsRefused) {
     for (std::size_t at = 0; at < whole.size(); at += at < 80 ? 1 : 37) {
       std::vector<std::byte> changed = whole;
       changed[at] ^= std::byte{0x10};
-      EXPECT_NE(reason_against(changed, options), "") << at;
+      const std::string reason = reason_against(changed, options);
+      EXPECT_NE(reason, "") << at;
+      // A changed header may pass for another version's, or for another key's.
+      if (at >= 80) {
+        EXPECT_THAT(reason, HasSubstr("damaged")) << at;
+        EXPECT_THAT(reason, HasSubstr(options.key.empty() ? "build it again" : "encrypted")) << at;
+      }
       EXPECT_THAT(reason_against(std::span(whole).first(at), options),
                   HasSubstr(at >= 8 ? "cut short" : "model in memory"))
           << at;
@@ -150,6 +164,9 @@ TEST_F(Engines, ALaterFormatOrAnotherFileSaysWhatItIs) {
   // A file is told by its content, so a model under an engine's name runs.
   fs::copy(model_, folder_ / "cells.besra");
   EXPECT_EQ(found_by(folder_ / "cells.besra"), found_by(model_));
+  const Session onnx(folder_.write("onnx.besra", leaky_onnx()));
+  EXPECT_THAT(to_vector<float>(onnx.run(std::vector{make_tensor<float>({1, 2}, {-4, 4})})[0]),
+              ElementsAre(-2, 4));
 }
 
 TEST_F(Engines, AnEngineForAGpuRunsOnTheCpu) {
@@ -185,6 +202,21 @@ TEST_F(Engines, NoStaleEngineStandsInForAChangedModel) {
   folder_.write("cells.cfg", cfg.replace(cfg.find("32,32"), 5, "16,16"));
   fs::last_write_time(model_, written);
   EXPECT_NE(found_by(model_), before);
+  EXPECT_EQ(found_by(folder_ / "cells.besra"), before);
+}
+
+TEST_F(Engines, NoStaleEngineStandsInForChangedWeights) {
+  write_engine(folder_ / "cells.besra", model_);
+  const auto before = found_by(model_);
+  const fs::path path = folder_ / "cells.weights";
+  const auto written = fs::last_write_time(path);
+  std::string weights(map_file(path).text());
+  // The objectness bias, after five words of header and four other biases, goes from -4 to -6.
+  const float bias = -6;
+  std::memcpy(&weights[9 * sizeof bias], &bias, sizeof bias);
+  folder_.write("cells.weights", weights);
+  fs::last_write_time(path, written);
+  EXPECT_THAT(found_by(model_), ElementsAre("red 0.88 200 400", "green 0.27 0 200"));
   EXPECT_EQ(found_by(folder_ / "cells.besra"), before);
 }
 

@@ -7,8 +7,8 @@
 #include "besra/engine.hpp"
 #include "besra/log.hpp"
 #include "besra/session.hpp"
-#include "core/bf16.hpp"
 #include "core/error.hpp"
+#include "core/isa.hpp"
 #include "core/text.hpp"
 #include "support/cell_detector.hpp"
 #include "support/tensors.hpp"
@@ -98,6 +98,24 @@ TEST_F(Int8Build, EachMethodKeepsTheDetectionsAndSaysSo) {
     EXPECT_THAT(log_, HasSubstr("on 6 images, scores moved by 0.00"));
     EXPECT_THAT(log_, Not(HasSubstr("warning")));
   }
+}
+
+TEST_F(Int8Build, NoEngineOfAnotherPrecisionStandsInForTheModel) {
+  const fs::path model = write_model(0);
+  const fs::path engine = folder_ / "m.besra";
+  const auto scores_of = [](const fs::path& path) {
+    std::vector<float> scores;
+    for (const Detection& d : Detector(path).detect(picture(-1))) scores.push_back(d.score);
+    return scores;
+  };
+  const std::vector<float> exact = scores_of(model);
+  write_engine(engine, model);
+  EXPECT_EQ(scores_of(engine), exact);
+  write_engine(engine, model, {.precision = Precision::kInt8}, {.calibration = {{images_}}});
+  EXPECT_NE(scores_of(engine), exact);
+  EXPECT_EQ(scores_of(model), exact);
+  write_engine(engine, model);
+  EXPECT_EQ(scores_of(engine), exact);
 }
 
 TEST_F(Int8Build, FindsTheLayerThatHurts) {
