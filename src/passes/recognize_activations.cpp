@@ -14,10 +14,11 @@ namespace {
 
 constexpr std::size_t kLongestSpelling = 12;
 constexpr float kTolerance = 1e-5F;
+constexpr float kFar = 1e4F;
 
 const Tensor& probes() {
   static const Tensor tensor = [] {
-    std::vector<float> values{-1, -1e9F, -1e4F, -50, -13, 13, 50, 1e4F, 1e9F};
+    std::vector<float> values{-1, -1e9F, -kFar, -50, -13, 13, 50, kFar, 1e9F};
     for (int i = -32; i <= 32; ++i) values.push_back(0.247F * static_cast<float>(i));
     return make_vector(values);
   }();
@@ -49,6 +50,20 @@ Tensor evaluate(const Graph& graph, const std::set<ValueId>& values, ValueId roo
   return results.at(*values.rbegin());
 }
 
+/// Where an activation levels off, only the same level will do: a model that stays a millionth
+/// away from 0 or 1 does so for a logarithm or a division that follows.
+bool agrees(const Tensor& results, const op::Unary& candidate) {
+  const Tensor wanted = reference::evaluate(candidate, {&probes(), 1}).front();
+  for (int64_t i = 0; i < results.size(); ++i) {
+    const float expected = wanted.values<float>()[i];
+    const bool is_level = std::abs(probes().values<float>()[i]) >= kFar && std::abs(expected) <= 6;
+    const float room = is_level ? 0 : kTolerance * std::max(1.0F, std::abs(expected));
+    const bool close = std::abs(results.values<float>()[i] - expected) <= room;
+    if (!close || !std::isfinite(expected)) return false;
+  }
+  return true;
+}
+
 std::optional<op::Unary> identify(const Tensor& results) {
   using enum op::Unary::Kind;
   const auto actual = results.values<float>();
@@ -62,11 +77,7 @@ std::optional<op::Unary> identify(const Tensor& results) {
                              {kHardSigmoid, 1.0F / 6, 0.5F},
                              {kLeakyRelu, -actual[0]}};
   for (const op::Unary& candidate : known) {
-    const Tensor expected = reference::evaluate(candidate, {&probes(), 1}).front();
-    const auto close = [](float a, float b) {
-      return std::isfinite(b) && std::abs(a - b) <= kTolerance * std::max(1.0F, std::abs(b));
-    };
-    if (std::ranges::equal(actual, expected.values<float>(), close)) return candidate;
+    if (agrees(results, candidate)) return candidate;
   }
   return std::nullopt;
 }

@@ -111,6 +111,16 @@ TEST_F(Passes, ActivationsAreToldByWhatTheyCompute) {
   EXPECT_THAT(optimized({hard_swish(3.01F)}), ElementsAre("Add", "Clip", "Mul", "Div"));
 }
 
+TEST_F(Passes, AGuardAgainstZeroOrOneIsNoPartOfAnActivation) {
+  const ValueId x = input({64});
+  EXPECT_THAT(optimized({add(op::Unary{kClip, 1e-6F, 1}, {apply(kSigmoid, x)})}),
+              ElementsAre("Sigmoid", "Clip"));
+  EXPECT_THAT(optimized({add(op::Unary{kClip, 0, 1 - 1e-6F}, {apply(kSigmoid, x)})}),
+              ElementsAre("Sigmoid", "Clip"));
+  EXPECT_THAT(optimized({with_scalar(kAdd, add(op::Unary{kClip, 0, 6}, {x}), 1e-6F)}),
+              ElementsAre("Clip", "Add"));
+}
+
 TEST_F(Passes, AWrittenOutLayerNormBecomesOne) {
   const ValueId x = input({3, 16});
   const op::Reduce mean{op::Reduce::kMean, {1}};
