@@ -9,7 +9,6 @@
 #include "image/image_files.hpp"
 #include "lower/lower.hpp"
 #include "made_up.hpp"
-#include "passes/passes.hpp"
 #include "plan/host_pipeline.hpp"
 #include "quantize/quantize.hpp"
 #include "survey.hpp"
@@ -26,7 +25,8 @@ double usual_tolerance(const Options& options) {
 
 std::vector<Drift> drift_on_image(const Model& model, const Image& image, Backend& backend) {
   const PlacedImage placed = place(*model.preprocess, Frame{image});
-  const DetectionGraph graph = make_detection_graph(model, placed.placement.input);
+  DetectionGraph graph = read_detection_graph(model, placed.placement.input);
+  graph.graph = taking_pixels(graph.graph, model);
   std::vector<Tensor> inputs = allocate(graph.graph.types(graph.graph.inputs()));
   ThreadPool pool(1);
   fill_inputs(graph, placed, inputs, pool);
@@ -51,7 +51,7 @@ std::vector<Drift> drift_on_images(const Model& model, const std::vector<std::st
 std::vector<Drift> drift_on_tensors(const Survey& found, Backend& backend) {
   require(found.input_shapes.has_value(), ErrorCode::kInvalidArgument,
           "the input's size is not fixed: give --size");
-  const Graph graph = optimize(lower(found.model.network, *found.input_shapes).graph);
+  const Graph graph = lower(found.model.network, *found.input_shapes).graph;
   std::vector<Tensor> inputs = made_up_inputs(found.model.network, *found.input_shapes, 1);
   for (std::size_t i = 0; i < inputs.size(); ++i)
     inputs[i] = inputs[i].to(graph.type(graph.inputs()[i]).dtype);

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "graph/rewrite.hpp"
+#include "passes/passes.hpp"
 #include "reference/reference.hpp"
 
 namespace besra {
@@ -56,40 +57,44 @@ std::vector<Tensor> run_on(Backend& backend, const Graph& graph,
     inputs.push_back(expected[order]);
   }
   std::vector<Tensor> outputs = allocate(graph.types(graph.outputs()));
-  const Graph fed = std::move(rewriter).finish();
+  Graph fed = std::move(rewriter).finish();
+  if (is_whole) fed = optimize(fed);
   backend.compile(fed)->run(inputs, outputs);
   return outputs;
+}
+
+/// Of each output of `graph`.
+std::vector<Drift> compare(const Graph& graph, std::span<const Tensor> inputs, Backend& backend,
+                           bool is_whole) {
+  std::vector<Tensor> expected;
+  for (const Value& value : graph.values()) expected.push_back(value.constant);
+  for (std::size_t i = 0; i < inputs.size(); ++i) expected[graph.inputs()[i]] = inputs[i];
+  reference::run(graph, inputs, [&](ValueId id, const Tensor& value) { expected[id] = value; });
+
+  std::vector<Drift> drifts;
+  for (const Tensor& actual : run_on(backend, graph, expected, is_whole)) {
+    const ValueId id = graph.outputs()[drifts.size()];
+    const Node* node = graph.producer(id);
+    drifts.push_back({node != nullptr ? node->name : graph.value(id).name,
+                      is_whole ? "output" : name_of(node->op), graph.type(id),
+                      relative_error(actual, expected[id])});
+  }
+  return drifts;
 }
 
 }  // namespace
 
 std::vector<Drift> measure_drift(const Graph& graph, std::span<const Tensor> inputs,
                                  Backend& backend) {
-  std::vector<Tensor> expected;
-  for (const Value& value : graph.values()) expected.push_back(value.constant);
-  for (std::size_t i = 0; i < inputs.size(); ++i) expected[graph.inputs()[i]] = inputs[i];
-  reference::run(graph, inputs, [&](ValueId id, const Tensor& value) { expected[id] = value; });
-
+  Graph exposed = optimize(graph);
   std::vector<ValueId> layers;
-  for (const Node& node : graph.nodes()) {
-    if (is_float(graph.type(node.output()).dtype)) layers.push_back(node.output());
+  for (const Node& node : exposed.nodes()) {
+    if (is_float(exposed.type(node.output()).dtype)) layers.push_back(node.output());
   }
-  Graph exposed = graph;
   exposed.set_outputs(layers);
-
   std::vector<Drift> drifts;
-  const auto compare = [&](const Graph& probe, bool is_whole) {
-    const std::vector<Tensor> actual = run_on(backend, probe, expected, is_whole);
-    for (std::size_t i = 0; i < actual.size(); ++i) {
-      const ValueId id = probe.outputs()[i];
-      const Node* node = probe.producer(id);
-      drifts.push_back({node != nullptr ? node->name : probe.value(id).name,
-                        is_whole ? "output" : name_of(node->op), probe.type(id),
-                        relative_error(actual[i], expected[id])});
-    }
-  };
-  if (!layers.empty()) compare(exposed, false);
-  compare(graph, true);
+  if (!layers.empty()) drifts = compare(exposed, inputs, backend, false);
+  std::ranges::move(compare(graph, inputs, backend, true), std::back_inserter(drifts));
   return drifts;
 }
 

@@ -12,8 +12,8 @@ struct Drift {
   double error = 0;  ///< Relative, in the L2 norm.
 };
 
-/// Each layer in order, and then each output. Looking at a layer keeps the back end from fusing it,
-/// so the outputs come from a second run without that.
+/// Each layer of the optimised graph in order, and then each output. The outputs come from a second
+/// run, with all fusions, and are set beside the reference's for `graph` as it is given.
 std::vector<Drift> measure_drift(const Graph& graph, std::span<const Tensor> inputs,
                                  Backend& backend);
 
