@@ -367,6 +367,31 @@ TEST(Yolo, Masks) {
   EXPECT_GT(set, 0);
 }
 
+TEST(Yolo, RawHeadsHaveTheSameMasks) {
+  for (const bool silu : {false, true}) {
+    const auto prototypes = [&](TinyYolo& y) {
+      const Value maps = y.branch(2, 5);
+      return silu ? y.add("Mul", {maps, y.sigmoid(maps)}) : maps;
+    };
+    const Detections decoded = all_boxes(make([&](TinyYolo& y) {
+      return std::vector{y.concat({y.yolov8(), y.joined(5)}, 1), prototypes(y)};
+    }));
+    const Detections raw = all_boxes(make([&](TinyYolo& y) {
+      std::vector<Value> outputs;
+      for (const int stride : TinyYolo::kStrides) {
+        outputs.insert(outputs.end(),
+                       {y.branch(stride, 64), y.branch(stride, kClasses, -5), y.branch(stride, 5)});
+      }
+      outputs.push_back(prototypes(y));
+      return outputs;
+    }));
+    ASSERT_NO_FATAL_FAILURE(expect_same(raw, decoded));
+    for (std::size_t i = 0; i < raw.size(); ++i) {
+      EXPECT_EQ(raw[i].mask.value_or(Mask{}).pixels, decoded[i].mask.value_or(Mask{}).pixels);
+    }
+  }
+}
+
 TEST(Yolo, AMaskOfCoarsePrototypesEndsAtItsBox) {
   const Detections found = all_boxes(make([](TinyYolo& y) {
     return std::vector{y.concat({y.yolov8(), y.joined(5)}, 1), y.branch(4, 5)};

@@ -233,6 +233,8 @@ std::string_view anchored_member(const Subject& subject) {
 }
 
 std::optional<Prototypes> find_prototypes(const Subject& subject, int64_t channels) {
+  // In a raw head, each level's mask weights are maps with as many channels.
+  std::optional<Prototypes> finest;
   for (const ValueId output : subject.graph.outputs()) {
     const Shape& shape = subject.graph.shape(output);
     if (shape.size() != 4) continue;
@@ -246,10 +248,10 @@ std::optional<Prototypes> find_prototypes(const Subject& subject, int64_t channe
       const Table maps =
           last ? Table{output, 0, int64_t{rows} * columns, channels, channels, 1}
                : Table{output, 0, int64_t{rows} * columns, 1, channels, int64_t{rows} * columns};
-      return Prototypes{maps.field(), rows, columns};
+      if (!finest || rows > finest->rows) finest = Prototypes{maps.field(), rows, columns};
     }
   }
-  return std::nullopt;
+  return finest;
 }
 
 std::optional<Found> find_decoded(const Subject& subject, const Tracer& tracer) {

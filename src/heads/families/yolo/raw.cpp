@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "core/log.hpp"
 #include "heads/anchor_grids.hpp"
 #include "heads/families/yolo/yolo.hpp"
@@ -52,26 +54,50 @@ bool sums_scores(const Graph& graph, ValueId output) {
   return clip != nullptr && graph.produced_by<op::Reduce>(clip->inputs[0]) != nullptr;
 }
 
-/// Finest first. None unless every output is made of feature maps.
-std::vector<FeatureMap> find_feature_maps(const Subject& subject, const Tracer& tracer) {
-  std::map<int, FeatureMap, std::greater<>> by_cells;
-  for (const ValueId output : subject.outputs()) {
-    if (sums_scores(subject.graph, output)) continue;
-    std::vector<Grid> grids;
-    for (const Table& table : views_of(subject.graph, output)) {
-      grids = find_grids(tracer, table);
-      for (const Grid& grid : grids) {
-        FeatureMap& map = by_cells.try_emplace(grid.cells(), FeatureMap{grid}).first->second;
-        if (map.grid.anchors != grid.anchors || !add_branches(tracer, table, grid, map)) return {};
-      }
-      if (!grids.empty()) break;
+using MapsByCells = std::map<int, FeatureMap, std::greater<>>;
+
+/// Returns false, and leaves `by_cells` alone, unless the whole output is made of feature maps.
+bool add_maps(const Subject& subject, const Tracer& tracer, ValueId output, MapsByCells& by_cells) {
+  for (const Table& table : views_of(subject.graph, output)) {
+    const std::vector<Grid> grids = find_grids(tracer, table);
+    if (grids.empty()) continue;
+    MapsByCells more = by_cells;
+    for (const Grid& grid : grids) {
+      FeatureMap& map = more.try_emplace(grid.cells(), FeatureMap{grid}).first->second;
+      if (map.grid.anchors != grid.anchors || !add_branches(tracer, table, grid, map)) return false;
     }
-    if (grids.empty()) return {};
+    by_cells = std::move(more);
+    return true;
   }
-  std::vector<FeatureMap> maps;
-  maps.reserve(by_cells.size());
+  return false;
+}
+
+struct RawOutputs {
+  std::vector<FeatureMap> maps;  ///< Finest first.
+  std::optional<Prototypes> prototypes;
+};
+
+/// Nothing unless every output is made of feature maps, or is the prototypes of masks.
+RawOutputs read_outputs(const Subject& subject, const Tracer& tracer) {
+  MapsByCells by_cells;
+  ValueId other = kNoValue;
+  for (const ValueId output : subject.outputs()) {
+    if (sums_scores(subject.graph, output) || add_maps(subject, tracer, output, by_cells)) continue;
+    if (std::exchange(other, output) != kNoValue) return {};
+  }
+  RawOutputs raw;
+  std::vector<FeatureMap>& maps = raw.maps;
   for (auto& [cells, map] : by_cells) maps.push_back(std::move(map));
-  return maps;
+  // Prototypes pass for the finest map if no activation hides their convolution.
+  const bool finest_is_odd = other == kNoValue && maps.size() > 1 && maps[0].branches.size() == 1;
+  if (finest_is_odd && maps[1].branches.size() > 2) {
+    maps.erase(maps.begin());
+  } else if (other == kNoValue) {
+    return raw;
+  }
+  if (maps.empty() || maps[0].branches.size() < 3) return {};
+  raw.prototypes = find_prototypes(subject, maps[0].branches.back().channels);
+  return raw.prototypes && raw.prototypes->rows > maps[0].grid.rows ? raw : RawOutputs{};
 }
 
 std::vector<int> widths_of(const FeatureMap& map) {
@@ -204,12 +230,7 @@ std::optional<Found> read_anchored(const Subject& subject, const std::vector<Fea
 }  // namespace
 
 std::optional<Found> find_raw(const Subject& subject, const Tracer& tracer) {
-  std::vector<FeatureMap> maps = find_feature_maps(subject, tracer);
-  std::optional<Prototypes> prototypes;
-  if (maps.size() > 1 && maps[0].branches.size() == 1 && maps[1].branches.size() > 2) {
-    prototypes = find_prototypes(subject, maps[1].branches.back().channels);
-    maps.erase(maps.begin());
-  }
+  const auto [maps, prototypes] = read_outputs(subject, tracer);
   if (maps.empty() || (maps.size() == 1 && !subject.named)) return std::nullopt;
   const std::vector<int> widths = widths_of(maps[0]);
   if (std::ranges::any_of(maps, [&](const FeatureMap& map) { return widths_of(map) != widths; })) {
