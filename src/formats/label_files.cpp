@@ -11,6 +11,8 @@
 namespace besra {
 namespace {
 
+constexpr std::size_t kMostNames = 1'000'000;
+
 /// The value of `names = ...` in a Darknet .data file.
 std::optional<fs::path> names_entry(std::string_view text) {
   for (const std::string_view line : split_lines(text)) {
@@ -62,6 +64,8 @@ LabelFile parse_label_file(const std::string& name, const Bytes& bytes) {
     refuse_placeholder(bytes);
     LabelFile file{.path = name};
     for (const std::string_view line : split_lines(as_text(bytes))) {
+      require(file.lines.size() < kMostNames, ErrorCode::kLimitExceeded,
+              "is past the limit of {} class names", kMostNames);
       file.lines.emplace_back(trim(line));
     }
     while (!file.lines.empty() && file.lines.back().empty()) file.lines.pop_back();

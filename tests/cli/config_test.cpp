@@ -84,7 +84,7 @@ TEST_F(ConfigFile, MistakesNameTheLine) {
       {"mean: {r: 1}", "line 2: mean: expected a single value"},
       {"mean: &a [*a]", "line 2: mean: expected a single value"},
       {"mean: [1, 2", "line 3"},
-      {"mean: " + std::string(100'000, '['), "c.yaml: line"},
+      {"mean: " + std::string(100'000, '['), "lists are nested too deeply"},
       {"anchors: [1, 2, 3]", "expected pairs"},
       {"anchors: [[1, 2], [3, 4]]", "has its anchors in its cfg"},
       {"version: 2", "config files of version 1"},

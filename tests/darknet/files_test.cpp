@@ -118,6 +118,11 @@ TEST_F(Files, LabelsComeFromBesideTheModel) {
   EXPECT_THAT(warnings_, IsEmpty());
 }
 
+TEST_F(Files, MoreThanAMillionLabelsAreRefused) {
+  const fs::path many = folder_.write("many.txt", std::string(1'000'000, '\n') + "last");
+  EXPECT_THAT([&] { labels({.labels = many}); }, fails_with("many.txt: is past the limit"));
+}
+
 TEST_F(Files, LabelsAreChosenByCountAndNeverGuessed) {
   fs::rename(folder_ / "cells.names", folder_ / "obj.names");
   folder_.write("coco.names", "a\nb\nc\n");

@@ -1,5 +1,6 @@
 #include "formats/config/config.hpp"
 
+#include <yaml-cpp/depthguard.h>
 #include <yaml-cpp/yaml.h>
 
 #include <set>
@@ -78,6 +79,8 @@ YAML::Node parse(const Bytes& bytes) {
     const YAML::Node root = YAML::Load(lines);
     require(root.IsMap(), "expected lines of the form 'key: value'");
     return root;
+  } catch (const YAML::DeepRecursion& error) {
+    fail(ErrorCode::kLimitExceeded, "line {}: lists are nested too deeply", error.mark.line + 1);
   } catch (const YAML::Exception& error) {
     fail(ErrorCode::kInvalidData, "line {}: {}", error.mark.line + 1, error.msg);
   }
