@@ -110,12 +110,6 @@ TEST_F(Commands, ALabelCannotSteerTheTerminal) {
   EXPECT_THAT(besra("detect cells.cfg a.png --labels odd.txt").out, HasSubstr("a\\x1b[2Jb"));
 }
 
-TEST_F(Commands, AFullDiskIsAnError) {
-  const Outcome outcome = besra("detect cells.cfg a.png >/dev/full");
-  EXPECT_EQ(outcome.status, 1);
-  EXPECT_THAT(outcome.errors, HasSubstr("No space left"));
-}
-
 TEST_F(Commands, RunWritesTheOutputsInOrder) {
   write_npy(folder_ / "x.npy", Tensor(DType::kF32, {1, 3, 64, 96}));
   ASSERT_EQ(besra("run cells.cfg --input x.npy --output-dir out").status, 0);

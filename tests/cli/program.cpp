@@ -9,9 +9,10 @@
 
 namespace besra::test {
 
-Outcome ProgramTest::besra(const std::string& arguments) const {
-  const std::string command = fmt::format("cd '{}' && (LC_ALL=C '{}' {}) >.out 2>.errors",
-                                          folder_.path().string(), BESRA_PROGRAM, arguments);
+Outcome ProgramTest::shell(const std::string& commands) const {
+  const std::string command =
+      fmt::format("cd '{}' && export LC_ALL=C besra='{}' && ({}) >.out 2>.errors",
+                  folder_.path().string(), BESRA_PROGRAM, commands);
   const int status = std::system(command.c_str());
   return {WEXITSTATUS(status), read_text(folder_ / ".out"), read_text(folder_ / ".errors")};
 }

@@ -15,8 +15,9 @@ struct Outcome {
 /// Runs the real program in a folder of its own.
 class ProgramTest : public testing::Test {
  protected:
-  /// `arguments` is read by the shell. The locale is C.
-  Outcome besra(const std::string& arguments) const;
+  /// `$besra` names the program. The locale is C.
+  Outcome shell(const std::string& commands) const;
+  Outcome besra(const std::string& arguments) const { return shell("\"$besra\" " + arguments); }
 
   TempFolder folder_;
 };

@@ -1,6 +1,7 @@
 // What needs no GPU: the candidates, their compilation, the search among them and the cache.
 
 #include <set>
+#include <thread>
 
 #include "backends/cuda/conv/choices.hpp"
 #include "backends/cuda/conv/explorer.hpp"
@@ -157,6 +158,32 @@ TEST(ConvChoices, AreKeptForOneProblemOnOneDeviceUntilDamaged) {
     if (entry.is_regular_file()) fs::resize_file(entry, entry.file_size() - 4);
   }
   EXPECT_FALSE(conv::load_choice(problem, kH100));
+}
+
+TEST(ConvChoices, DoWithoutACacheThatCannotBeWritten) {
+  const besra::test::TempFolder folder;
+  const ScopedVariable variable("BESRA_CACHE_DIR", folder.write("no folder", ""));
+  const ConvProblem& problem = problem_named("bottleneck");
+  conv::save_choice(problem, kH100, {likeliest_tactics(problem, kH100).front(), 3.5F, 20});
+  EXPECT_FALSE(conv::load_choice(problem, kH100));
+}
+
+TEST(ConvChoices, AreWholeWhileOthersWriteThem) {
+  const besra::test::TempFolder cache;
+  const ScopedVariable variable("BESRA_CACHE_DIR", cache.path());
+  const ConvProblem& problem = problem_named("bottleneck");
+  const auto tactics = likeliest_tactics(problem, kH100);
+  const conv::Choice choices[] = {{tactics[0], 3.5F, 20}, {tactics[1], 12.25F, 300}};
+  std::vector<std::jthread> writers;
+  for (const conv::Choice& choice : choices) {
+    writers.emplace_back([&] {
+      for (int i = 0; i < 50; ++i) {
+        conv::save_choice(problem, kH100, choice);
+        EXPECT_THAT(conv::load_choice(problem, kH100),
+                    testing::Optional(testing::AnyOfArray(choices)));
+      }
+    });
+  }
 }
 
 TEST(ConvChoices, FromAnEngineAreTakenOnlyIfTheyAreCandidates) {
