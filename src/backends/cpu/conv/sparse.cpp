@@ -112,8 +112,10 @@ Step with_sparse_conv(const Site& site, const Step& tiled, int64_t tile_side, do
     }
     const std::span<const std::int32_t> pixels(list, end);
     const double share = share_of_squares(out, tile_side, pixels, end);
-    pixel_cost* static_cast<double>(pixels.size()) <= share* tiled_cost ? sparse.run(frame, pixels)
-                                                                        : tiled.run(frame);
+    if (pixel_cost * static_cast<double>(pixels.size()) > share * tiled_cost) {
+      return tiled.run(frame);
+    }
+    sparse.run(frame, pixels);
   };
   return {tiled.kernel, run, std::max(tiled.worker_bytes, sparse.worker_bytes()),
           std::max(tiled.shared_bytes, (out.pixels() + out.width) * sizeof(std::int32_t))};
