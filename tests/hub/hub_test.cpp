@@ -1,5 +1,7 @@
 #include "formats/hub/hub.hpp"
 
+#include <unistd.h>
+
 #include <cstdlib>
 
 #include "besra/detector.hpp"
@@ -199,6 +201,23 @@ TEST_F(Hub, FallsBackOnTheLastWholeCopy) {
   hub_.stop();
   EXPECT_EQ(fetch(), path);
   EXPECT_THAT([] { fetch_from_hub("hf:owner/other"); }, fails_with("cannot be reached"));
+}
+
+TEST_F(Hub, UsesAReadOnlyCacheAsItIs) {
+  const fs::path path = fetch();
+  hub_.change([](auto& hub) { hub.commit = std::string(40, 'b'); });
+  constexpr auto kReadOnly = fs::perms(0555);
+  const fs::path folders[] = {home_.path(), home_ / "hub", home_ / "hub/.locks", model_};
+  for (const fs::path& folder : folders) fs::permissions(folder, kReadOnly);
+  const uid_t user = ::geteuid();
+  constexpr uid_t kNobody = 65534;
+  ASSERT_EQ(::seteuid(user == 0 ? kNobody : user), 0) << "root may write anywhere";
+
+  EXPECT_NO_THROW(EXPECT_EQ(fetch(), path));
+  EXPECT_THAT([] { fetch_from_hub("hf:owner/name@v2"); }, fails_with("the cache is read-only"));
+
+  ASSERT_EQ(::seteuid(user), 0);
+  for (const fs::path& folder : folders) fs::permissions(folder, fs::perms::owner_all);
 }
 
 TEST_F(Hub, UsesTheCacheWhenRefusedButNotForARevisionThatIsGone) {

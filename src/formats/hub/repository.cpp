@@ -30,7 +30,7 @@ bool is_hash(std::string_view text) {
 class HeldFile {
  public:
   explicit HeldFile(fs::path path) : path_(std::move(path)) {
-    fs::create_directories(path_.parent_path());
+    with_context(path_.string(), [&] { fs::create_directories(path_.parent_path()); });
     descriptor_ = ::open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
     check(descriptor_ >= 0);
   }
@@ -68,6 +68,10 @@ class HeldFile {
   fs::path path_;
   int descriptor_ = -1;
 };
+
+bool is_read_only(const fs::path& folder) {
+  return ::faccessat(AT_FDCWD, folder.c_str(), W_OK, AT_EACCESS) != 0 && errno != ENOENT;
+}
 
 /// Whether trying later may help.
 bool is_outage(const HttpResponse& response) {
@@ -116,8 +120,13 @@ Repository::Repository(std::string id, std::string revision)
       revision_(std::move(revision)),
       endpoint_(hub::endpoint()),
       folder_(hub::cache() / fmt::format("models--{}", fmt::join(split(id_, '/'), "--"))) {
-  const std::optional<std::string> obstacle =
-      hub::offline() ? "HF_HUB_OFFLINE is set" : list_from_hub();
+  const auto list = [&]() -> std::optional<std::string> {
+    if (hub::offline()) return "HF_HUB_OFFLINE is set";
+    // The hub may name a newer commit, which could not be stored.
+    if (is_read_only(folder_)) return "the cache is read-only";
+    return list_from_hub();
+  };
+  const std::optional<std::string> obstacle = list();
   if (!obstacle) return;
   require(list_from_cache(), ErrorCode::kIo, "is not in {}, and {}", hub::cache().string(),
           *obstacle);
