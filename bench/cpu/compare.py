@@ -5,7 +5,7 @@ Each runtime is a process that takes MODEL, THREADS and a FOLDER with input.npy 
 answers each request on a line with a number:
   network, detect  runs once, loading the model first if need be, and gives the milliseconds
   save             writes the network's outputs to FOLDER/NAME-INDEX.npy and gives their number
-  count            how many objects the last detect found
+  count            how many boxes with an area the last detect found; OpenCV merges empty ones
   ready            zero
   flops, peak      Besra only: the model's FLOPs; the GFLOP/s of multiply-adds in registers
 """
@@ -35,6 +35,9 @@ NAMES = ("besra", *(["openvino"] if find_spec("openvino") else []), "onnxruntime
 TURN_MS = 300
 MOST_RELATIVE_ERROR = 1e-3
 MOST_SCORE_ERROR = 2e-3
+# Resizing rounds differently, which moves a few boxes across a threshold. A photo that scales to
+# whole pixels, such as a 1080p one, moves fewest.
+MOST_COUNT_ERROR = 0.05
 
 
 class Contestant:
@@ -74,13 +77,25 @@ class Result:
 
     model: str
     network_ms: list[float]
-    share_of_peak: list[float]
+    flops: float
+    peak_gflops: float
     cold_ms: list[float]
     memory_mib: list[float]
     relative_error: float
     score_error: float
     detect_ms: list[float] | None = None
     counts: list[float] | None = None
+
+    def shares(self, times: list[float], peak_gflops: float) -> list[float]:
+        return [self.flops / ms / 1e6 / peak_gflops for ms in times]
+
+    def agrees(self) -> bool:
+        counts = self.counts or [0]
+        return (
+            self.relative_error <= MOST_RELATIVE_ERROR
+            and self.score_error <= MOST_SCORE_ERROR
+            and max(counts) - min(counts) <= MOST_COUNT_ERROR * max(counts)
+        )
 
 
 def take_turns(contestants: list[Contestant], request: str, rounds: int) -> list[float]:
@@ -143,13 +158,13 @@ def measure(model: Path, options: argparse.Namespace) -> Result:
 
         besra = contestants[0]
         times = take_turns(contestants, "network", options.rounds)
-        ideal_ms = besra.ask("flops") / max(besra.ask("peak") for _ in range(10)) / 1e6
+        peak = max(besra.ask("peak") for _ in range(10))
         expected = saved_outputs(contestants[-1], NAMES[-1], folder)
         actual = saved_outputs(besra, NAMES[0], folder)
         if any(node.op_type == "TopK" for node in graph.node) and [a.ndim for a in actual] == [3]:
             actual = [in_order_of(actual[0], expected[0])]
         error = errors(actual, expected)
-        result = Result(model.stem, times, [ideal_ms / ms for ms in times], cold, memory, *error)
+        result = Result(model.stem, times, besra.ask("flops"), peak, cold, memory, *error)
         if find_decoder(expected) and not options.network_only:
             besra.ask("detect")
             result.detect_ms = take_turns(contestants, "detect", options.rounds)
@@ -174,21 +189,29 @@ def report(results: list[Result], threads: int) -> None:
     cpu = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     print(f"{cpu[0] if cpu else 'Unnamed CPU'}, {threads} threads. Cells are Besra / ", end="")
     print(" / ".join(f"{name} {version(name)}" for name in NAMES[1:]) + ".")
+    # Other work on the machine can only lower it.
+    peak = max(r.peak_gflops for r in results)
+    print(f"The FMA peak is {peak:.0f} GFLOP/s.")
     print_table(
         ["model", "network, ms", "speed-up", "share of FMA peak", "L2 error", "score error"],
         [
             [r.model, cell(r.network_ms, ".1f"), f"{speed_up(r.network_ms):.2f}",
-             cell(r.share_of_peak, ".0%"), f"{r.relative_error:.0e}", f"{r.score_error:.0e}"]
+             cell(r.shares(r.network_ms, peak), ".0%"), f"{r.relative_error:.0e}",
+             f"{r.score_error:.0e}"]
             for r in results
         ],
     )  # fmt: skip
     print(f"\nGeometric mean: {geometric_mean(speed_up(r.network_ms) for r in results):.2f}")
-    detectors = [(r.model, r.detect_ms, r.counts) for r in results if r.detect_ms and r.counts]
+    detectors = [(r, r.detect_ms, r.counts) for r in results if r.detect_ms and r.counts]
     if detectors:
         print_table(
-            ["model", "photo to boxes, ms", "speed-up", "objects"],
-            [[m, cell(t, ".1f"), f"{speed_up(t):.2f}", cell(n, ".0f")] for m, t, n in detectors],
-        )
+            ["model", "photo to boxes, ms", "speed-up", "share of FMA peak", "objects"],
+            [
+                [r.model, cell(t, ".1f"), f"{speed_up(t):.2f}", cell(r.shares(t, peak), ".0%"),
+                 cell(n, ".0f")]
+                for r, t, n in detectors
+            ],
+        )  # fmt: skip
         print(f"\nGeometric mean: {geometric_mean(speed_up(t) for _, t, _ in detectors):.2f}")
     print_table(
         ["model", "file to first result, ms", "peak memory, MiB"],
@@ -210,13 +233,8 @@ def main() -> None:
         os.environ.update(BESRA_ISA="avx2", ONEDNN_MAX_CPU_ISA="AVX2")
     results = [measure(model, options) for model in options.models]
     report(results, options.threads)
-    wrong = [
-        r.model
-        for r in results
-        if not (r.relative_error <= MOST_RELATIVE_ERROR and r.score_error <= MOST_SCORE_ERROR)
-    ]
-    if wrong:
-        sys.exit(f"The outputs differ from ONNX Runtime's: {', '.join(wrong)}")
+    if wrong := [r.model for r in results if not r.agrees()]:
+        sys.exit(f"The outputs or the objects differ from the peers': {', '.join(wrong)}")
 
 
 if __name__ == "__main__":

@@ -12,6 +12,16 @@
 namespace besra {
 namespace {
 
+// What glue.py does for the peers, whatever the model's own defaults are.
+const PreprocessOptions kPreprocess{.resize = ResizeMode::kLetterbox,
+                                    .interpolation = Interpolation::kBilinear,
+                                    .pad_value = 114,
+                                    .color = ColorOrder::kRgb,
+                                    .mean = {{0, 0, 0}},
+                                    .std = {{255, 255, 255}}};
+const DetectOptions kSelection{
+    .score = 0.25F, .iou = 0.45F, .top_k = 0, .max_detections = 300, .multi_label = false};
+
 class Contestant {
  public:
   Contestant(fs::path model, int threads, const fs::path& folder)
@@ -23,7 +33,10 @@ class Contestant {
 
   double answer(const std::string& request) {
     if (request == "ready") return 0;
-    if (request == "count") return static_cast<double>(found_.size());
+    if (request == "count") {
+      return static_cast<double>(std::ranges::count_if(
+          found_, [](const Detection& d) { return d.box.x2 > d.box.x1 && d.box.y2 > d.box.y1; }));
+    }
     if (request == "save") return save();
     if (request == "peak") return peak_gflops();
     if (request == "flops") {
@@ -36,8 +49,10 @@ class Contestant {
       session_->run(inputs_, outputs_);
     } else {
       require(request == "detect", "unknown request '{}'", request);
-      if (!detector_) detector_.emplace(model_, options_);
-      found_ = detector_->detect(photo_, {.score = 0.25F, .iou = 0.45F, .max_detections = 300});
+      if (!detector_) {
+        detector_.emplace(model_, Options{.threads = options_.threads, .preprocess = kPreprocess});
+      }
+      found_ = detector_->detect(photo_, kSelection);
     }
     return stopwatch.milliseconds();
   }

@@ -46,11 +46,12 @@ def decode_retinanet(outputs: list[Array], input_width: int) -> Candidates:
         best = scores.max(axis=1)
         anchor, y, x = np.nonzero(best > SCORE)
         delta = deltas.reshape(9, 4, *grid)[anchor, :, y, x]
-        prior = anchor_sizes[anchor] * stride
-        centre = (np.stack([x, y], axis=1) + 0.5) * stride + delta[:, :2] * prior
-        size = np.exp(delta[:, 2:]) * prior
+        prior = anchor_sizes[anchor] * stride + 1  # ODTK counts a box's last pixel in.
+        centre = (np.stack([x, y], axis=1) + 0.5) * stride + 0.5 + delta[:, :2] * prior
+        half = np.exp(delta[:, 2:]) * prior / 2
+        low, high = np.clip([centre - half, centre + half], 0, np.array(grid[::-1]) * stride)
         classes = scores[anchor, :, y, x].argmax(axis=1)
-        levels.append((np.hstack([centre - size / 2, size]), best[anchor, y, x], classes))
+        levels.append((np.hstack([low, high - low]), best[anchor, y, x], classes))
     boxes, scores, classes = map(np.concatenate, zip(*levels, strict=True))
     return boxes, scores, classes
 
@@ -70,4 +71,6 @@ def detect(network: Callable[[Array], list[Array]], photo: Array, shape: tuple[i
     assert decode is not None
     boxes, scores, classes = decode(outputs, shape[3])
     kept = cv2.dnn.NMSBoxesBatched(boxes.tolist(), scores.tolist(), classes.tolist(), SCORE, IOU)
-    return np.asarray((boxes[list(kept[:MOST])] - offset) / scale)
+    x, y, width, height = ((boxes[list(kept[:MOST])] - offset) / scale).T
+    corners = np.stack([x, y, x + width, y + height], axis=1)
+    return np.asarray(corners.clip(0, 2 * photo.shape[1::-1]))

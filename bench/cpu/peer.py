@@ -48,13 +48,13 @@ class Peer:
         self.load = partial(load, module, model, threads, self.input.shape)
         self.network: Network | None = None
         self.outputs: list[Array] = []
-        self.found = 0
+        self.found: Array = np.empty((0, 4))
 
     def answer(self, request: str) -> float:
         if request == "ready":
             return 0
         if request == "count":
-            return self.found
+            return int((self.found[:, 2:] > self.found[:, :2]).all(axis=1).sum())
         if request == "save":
             for index, output in enumerate(self.outputs):
                 np.save(self.folder / f"{self.name}-{index}.npy", output)
@@ -64,7 +64,7 @@ class Peer:
         if request == "network":
             self.outputs = self.network(self.input)
         else:
-            self.found = len(detect(self.network, self.photo, self.input.shape))
+            self.found = detect(self.network, self.photo, self.input.shape)
         return 1000 * (time.perf_counter() - start)
 
 
