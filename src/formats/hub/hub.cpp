@@ -49,14 +49,15 @@ std::optional<std::string> partner_of(const fs::path& main, const std::vector<st
                                                             {".pdmodel", ".pdiparams"},
                                                             {".pbtxt", ".pb"}};
   std::vector<std::string> found;
-  for (const fs::path file : files) {
+  for (const std::string& name : files) {
+    const fs::path file = name;
     const auto joins = [&](const auto& pair) {
       return (main.extension() == pair.first && file.extension() == pair.second) ||
              (main.extension() == pair.second && file.extension() == pair.first);
     };
     if (file.parent_path() != main.parent_path() || std::ranges::none_of(kPairs, joins)) continue;
-    if (file.stem() == main.stem()) return file;
-    found.push_back(file);
+    if (file.stem() == main.stem()) return name;
+    found.push_back(name);
   }
   return found.size() == 1 ? std::optional(found[0]) : std::nullopt;
 }
