@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, overload
@@ -29,11 +29,11 @@ class Detection:
     score: float
     box: tuple[float, float, float, float]
     """x1, y1, x2, y2, clipped to the image."""
-    rotated: tuple[float, float, float, float, float] | None
+    rotated: tuple[float, float, float, float, float] | None = None
     """cx, cy, width, height, and radians clockwise on the screen."""
-    keypoints: NDArray[np.float32] | None
+    keypoints: NDArray[np.float32] | None = None
     """A row of x, y and score for each."""
-    mask: Mask | None
+    mask: Mask | None = None
     track_id: int | None = None
     """From a Tracker, which counts from 1."""
 
@@ -41,8 +41,17 @@ class Detection:
 class Detections(Sequence[Detection]):
     """What was found in one image, best score first."""
 
-    def __init__(self, native: _native.Detections) -> None:
-        self._native = native
+    def __init__(
+        self, items: Iterable[Detection], width: int = 0, height: int = 0, truncated: bool = False
+    ) -> None:
+        self._native = _native.Detections(width, height, truncated)
+        for d in items:
+            keypoints = [] if d.keypoints is None else d.keypoints.tolist()
+            rect = d.mask and (d.mask.left, d.mask.top, *d.mask.pixels.shape[::-1])
+            pixels = d.mask.pixels.tobytes() if d.mask else b""
+            self._native.append(
+                d.class_id, d.label, d.score, d.box, d.rotated, keypoints, rect, pixels, d.track_id
+            )
 
     @property
     def boxes(self) -> NDArray[np.float32]:
@@ -83,28 +92,33 @@ class Detections(Sequence[Detection]):
     def __len__(self) -> int:
         return len(self._native)
 
+    def __iter__(self) -> Iterator[Detection]:
+        return iter(self._items)
+
     @overload
-    def __getitem__(self, index: int) -> Detection: ...
+    def __getitem__(self, index: int | np.integer[Any]) -> Detection: ...
     @overload
-    def __getitem__(self, index: slice) -> list[Detection]: ...
-    def __getitem__(self, index: int | slice) -> Detection | list[Detection]:
-        return self._items[index]
+    def __getitem__(self, index: slice | Sequence[int] | NDArray[Any]) -> Detections: ...
+    def __getitem__(self, index: Any) -> Detection | Detections:
+        """A slice, a list of positions or an array of booleans gives Detections again."""
+        if isinstance(index, (int, np.integer)):
+            return self._items[index]
+        chosen = (self._items[i] for i in np.arange(len(self))[index])
+        return Detections(chosen, self.width, self.height, self.truncated)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, (self.width, self.height, self.truncated, self._items)
+        return Detections, (self._items, self.width, self.height, self.truncated)
 
     def __repr__(self) -> str:
-        best = [f"{d.label} {d.score:.2f}" for d in self[:5]] + ["..."] * (len(self) > 5)
+        best = [f"{d.label} {d.score:.2f}" for d in self._items[:5]] + ["..."] * (len(self) > 5)
         return f"<{len(self)} detections in {self.width}x{self.height}: {', '.join(best)}>"
 
 
-def _rebuild(width: int, height: int, truncated: bool, items: list[Detection]) -> Detections:
-    native = _native.Detections(width, height, truncated)
-    for d in items:
-        keypoints = [] if d.keypoints is None else d.keypoints.tolist()
-        rect = d.mask and (d.mask.left, d.mask.top, *d.mask.pixels.shape[::-1])
-        pixels = d.mask.pixels.tobytes() if d.mask else b""
-        native.append(
-            d.class_id, d.label, d.score, d.box, d.rotated, keypoints, rect, pixels, d.track_id
-        )
-    return Detections(native)
+def from_native(native: _native.Detections) -> Detections:
+    found = Detections.__new__(Detections)
+    found._native = native
+    return found
+
+
+def native_detections(found: Iterable[Detection]) -> _native.Detections:
+    return (found if isinstance(found, Detections) else Detections(found))._native

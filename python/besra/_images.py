@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._detections import Detections
+from ._detections import Detection, native_detections
 from ._errors import Error
 from ._options import NO_OPTIONS, Preprocess, StrPath, native_options
 
@@ -125,6 +126,6 @@ def write_image(path: StrPath, image: Image) -> None:
     _native.write_image(path, native_frame(image))
 
 
-def draw(image: Image, detections: Detections) -> NDArray[np.uint8]:
+def draw(image: Image, detections: Iterable[Detection]) -> NDArray[np.uint8]:
     """An RGB copy of the image, with the boxes, labels, masks and keypoints drawn on it."""
-    return _native.draw(native_frame(image), detections._native)
+    return _native.draw(native_frame(image), native_detections(detections))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from numpy.typing import NDArray
 
 from . import _native
-from ._detections import Detections
+from ._detections import Detections, from_native
 from ._errors import Error, ErrorCode
 from ._images import Array, Image, native_frame
 from ._info import ModelInfo, model_info
@@ -80,7 +80,7 @@ class _Events:
         if error:
             task.fail(error)
         elif task.gives == "detections":
-            task.set_result(Detections(found))
+            task.set_result(from_native(found))
         else:
             task.set_result(outputs if task.gives == "outputs" else None)
 
@@ -128,7 +128,7 @@ class Manager:
         self, name: str, image: Image, *, timeout: float | None = None, **options: Unpack[Selection]
     ) -> Detections:
         frame, selection = native_frame(image), native_options(options)
-        return Detections(self._native.detect(name, frame, selection, milliseconds(timeout)))
+        return from_native(self._native.detect(name, frame, selection, milliseconds(timeout)))
 
     def run(self, name: str, inputs: Inputs, *, timeout: float | None = None) -> list[NDArray[Any]]:
         given = native_inputs(inputs, lambda: self.info(name).inputs)

@@ -19,10 +19,10 @@ if TYPE_CHECKING:
 
 
 class ModelSource:
-    """A model in memory."""
+    """A model's path, or a model in memory."""
 
-    def __init__(self, native: _native.ModelSource) -> None:
-        self._native = native
+    def __init__(self, path: StrPath | _native.ModelSource) -> None:
+        self._native = path if isinstance(path, _native.ModelSource) else _native.ModelSource(path)
 
     @staticmethod
     def from_memory(model: bytes, weights: bytes = b"", folder: StrPath = "") -> ModelSource:
@@ -37,7 +37,7 @@ Model: TypeAlias = "StrPath | bytes | ModelSource"
 def native_model(model: Model) -> _native.ModelSource:
     if isinstance(model, bytes):
         model = ModelSource.from_memory(model)
-    return model._native if isinstance(model, ModelSource) else _native.ModelSource(model)
+    return (model if isinstance(model, ModelSource) else ModelSource(model))._native
 
 
 def build_engine(model: Model, **options: Unpack[Build]) -> bytes:

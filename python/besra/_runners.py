@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, overload
 from numpy.typing import NDArray
 
 from . import _native
-from ._detections import Detections
+from ._detections import Detections, from_native
 from ._errors import Error
 from ._images import Array, Frame, Image, native_frame
 from ._info import DetectorInfo, Statistics, TensorInfo, Timing, model_info
@@ -94,7 +94,7 @@ class Detector(_Runner[_native.Detector]):
             found = self._native.detect_encoded(batch, selection)
         else:
             found = self._native.detect(list(map(native_frame, batch)), selection)
-        return list(map(Detections, found)) if many else Detections(found[0])
+        return list(map(from_native, found)) if many else from_native(found[0])
 
     def evaluate(
         self,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._detections import Detections
+from ._detections import Detection, Detections, from_native, native_detections
 from ._images import Frame, Image, native_frame
 from ._options import StrPath, native_options
 
@@ -150,6 +150,6 @@ class Tracker:
         options = {"track_score": score, "lost_seconds": lost_seconds}
         self._native = _native.Tracker(native_options(options))
 
-    def update(self, detections: Detections, time: float) -> Detections:
+    def update(self, detections: Iterable[Detection], time: float) -> Detections:
         """The next frame's detections with their track ids. `time` is in seconds."""
-        return Detections(self._native.update(detections._native, time))
+        return from_native(self._native.update(native_detections(detections), time))

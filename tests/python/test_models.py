@@ -30,11 +30,24 @@ def test_results_can_be_pickled_whole():
     keypoints = np.array([[1, 2, 0.5]], np.float32)
     mask = besra.Mask(3, 4, np.array([[True, False, True], [False, True, True]]))
     item = besra.Detection(1, "a", 0.5, (1, 2, 30, 40), (9, 8, 7, 6, 0.25), keypoints, mask)
-    found = pickle.loads(pickle.dumps(besra._detections._rebuild(60, 50, True, [item])))
+    found = pickle.loads(pickle.dumps(besra.Detections([item], 60, 50, True)))
     assert (found.width, found.height, found.truncated) == (60, 50, True)
     assert (found[0].label, found[0].box, found[0].rotated) == ("a", item.box, item.rotated)
     np.testing.assert_array_equal(found[0].keypoints, keypoints)
     np.testing.assert_array_equal(found[0].mask.pixels, mask.pixels)
+
+
+def test_results_can_be_filtered_and_then_drawn_or_tracked(model, picture):
+    found = besra.Detector(besra.ModelSource(model)).detect(picture)
+    assert len(found) == 2
+    for chosen in (found[:1], found[[0]], found[found.scores > found.scores[1]]):
+        assert chosen.boxes.tolist() == found.boxes[:1].tolist()
+        assert (chosen.width, chosen.height) == (found.width, found.height)
+    assert not found[[]] and not found[found.scores > 1]
+    drawn = besra.draw(picture, [found[0]])
+    np.testing.assert_array_equal(drawn, besra.draw(picture, found[:1]))
+    assert (drawn != besra.draw(picture, found)).any()
+    assert [d.track_id for d in besra.Tracker().update([found[0]], 0)] == [1]
 
 
 def test_options_apply_to_each_call(detector, picture):
