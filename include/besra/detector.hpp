@@ -24,9 +24,16 @@ class BESRA_API Detector {
   ~Detector();
 
   Detections detect(const ImageView& image, const DetectOptions& options = {}) const;
+  Detections detect(const Image& image, const DetectOptions& options = {}) const {
+    return detect(ImageView(image), options);
+  }
   /// One result an image, in order. The images may differ in size and format.
   std::vector<Detections> detect(std::span<const ImageView> images,
                                  const DetectOptions& options = {}) const;
+  std::vector<Detections> detect(std::span<const Image> images,
+                                 const DetectOptions& options = {}) const {
+    return detect(std::vector<ImageView>(images.begin(), images.end()), options);
+  }
   /// The same, each with its own crop and pre-processing.
   Detections detect(const Frame& frame, const DetectOptions& options = {}) const;
   std::vector<Detections> detect(std::span<const Frame> frames,

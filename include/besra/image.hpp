@@ -63,9 +63,11 @@ class BESRA_API Image {
   std::span<std::uint8_t> pixels() { return pixels_; }
   std::span<const std::uint8_t> pixels() const { return pixels_; }
 
-  operator ImageView() const {
+  operator ImageView() const& {
     return {.width = width_, .height = height_, .planes = {{{pixels_.data()}}}};
   }
+  /// The view would outlive the pixels: give the image a name first.
+  operator ImageView() const&& = delete;
 
  private:
   int width_ = 0;

@@ -81,6 +81,10 @@ class BESRA_API Manager {
                     const DetectOptions& options = {}, std::chrono::milliseconds timeout = {}) {
     return detect(name, Frame{image}, options, timeout);
   }
+  Detections detect(const std::string& name, const Image& image, const DetectOptions& options = {},
+                    std::chrono::milliseconds timeout = {}) {
+    return detect(name, Frame{image}, options, timeout);
+  }
   std::vector<Tensor> run(const std::string& name, std::vector<Input> inputs,
                           std::chrono::milliseconds timeout = {});
   /// The name is free at once. The model goes when the tasks that it has accepted are done.

@@ -85,7 +85,9 @@ class BESRA_API Tensor {
 struct TensorInfo {
   std::string name;
   DType dtype = DType::kF32;
-  Shape shape{};  ///< -1 marks an extent that is not fixed.
+  /// -1 marks an extent that is not fixed. An output's may be empty where the model's file does not
+  /// state it: a run's tensors always have the true one.
+  Shape shape{};
 };
 
 }  // namespace besra

@@ -40,6 +40,16 @@ TEST_F(DetectorApi, GivesLabelledBoxesInTheImagesPixelsBestFirst) {
   }
 }
 
+TEST_F(DetectorApi, TakesOwnedImagesButMakesNoViewOfATemporary) {
+  static_assert(!std::is_convertible_v<Image, ImageView>);
+  const Detector detector(model_);
+  const auto expected = summary(detector.detect(picture_));
+  EXPECT_EQ(summary(detector.detect(Image(picture_))), expected);
+  const std::vector<Detections> found = detector.detect(std::vector{Image(64, 64), picture_});
+  EXPECT_TRUE(found.at(0).empty());
+  EXPECT_EQ(summary(found.at(1)), expected);
+}
+
 TEST_F(DetectorApi, ThresholdsApplyToEachCall) {
   const Detector detector(model_);
   EXPECT_EQ(detector.detect(picture_, {.score = 0.9F}).size(), 1);

@@ -110,10 +110,11 @@ TEST_F(StoredPictures, FilesAndBuffersAgreeOnModelsOfOneAndOfThreeChannels) {
   Samples small{15, 10, 3, std::vector<std::uint8_t>(450)};
   std::fill_n(small.values.rbegin(), 3, 255);
   const Image palette = decode_image(bytes_of(png_file(small, PngKind::kPalette)));
+  const Image plain = picture_of(small);
   for (const Detector* detector : {&detector_, &grey}) {
     EXPECT_THAT(found_in(*detector, palette),
                 ElementsAre("15x10", testing::StartsWith("10 5 15 10")));
-    EXPECT_EQ(found_in(*detector, palette), found_in(*detector, picture_of(small)));
+    EXPECT_EQ(found_in(*detector, palette), found_in(*detector, plain));
   }
 }
 

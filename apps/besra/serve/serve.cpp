@@ -43,7 +43,7 @@ ExitStatus serve_models(const Arguments& arguments) {
   service.admission().close();
   server->stop_listening();
   print_message("",
-                fmt::format("stopping after {} accepted requests", service.admission().inside()));
+                fmt::format("stopping after {} unfinished requests", service.admission().inside()));
   service.admission().wait_until_empty();
   return kSuccess;
 }

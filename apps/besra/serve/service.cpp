@@ -256,7 +256,8 @@ Response Service::detect(const std::string& model, const Request& request, std::
           "the body must be the image file itself, not a form: use curl's --data-binary @FILE");
   const DetectOptions options = with_query(arguments_.selection, request,
                                            fleet_.find(model)->detector.value_or(DetectorInfo{}));
-  const Detections found = fleet_.detect(model, decode_image(bytes_of(body)), options);
+  const Image image = decode_image(bytes_of(body));
+  const Detections found = fleet_.detect(model, image, options);
   const auto source = request.query.find("source");
   return {kOk, cli::as_json_line({source == request.query.end() ? "" : source->second}, found)};
 }
