@@ -18,7 +18,7 @@ std::string NetworkBuilder::add(std::string type, std::vector<std::string> input
           "the network is past the limit of {} layers", limits::kNodes);
   std::string name = fresh_name();
   network_.layers.push_back({.type = std::move(type),
-                             .name = name,
+                             .name = scope_ + name.substr(stem_.size()),
                              .inputs = std::move(inputs),
                              .outputs = {name},
                              .attributes = std::move(attributes)});
@@ -31,6 +31,9 @@ void NetworkBuilder::output(const std::string& value, TensorInfo info) {
   network_.outputs.push_back(std::move(info));
 }
 
-std::string NetworkBuilder::fresh_name() { return fmt::format("{}#{}", scope_, names_made_++); }
+std::string NetworkBuilder::fresh_name() {
+  // Not '#', which a calibration table puts before a channel's number.
+  return fmt::format("{}@{}", stem_, names_made_[stem_]++);
+}
 
 }  // namespace besra

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -11,7 +12,11 @@ namespace besra {
 class NetworkBuilder {
  public:
   /// Later layers are named after `scope`, so that an error points into the source file.
-  void set_scope(std::string scope) { scope_ = std::move(scope); }
+  /// Their values are named after `stem`, or else after `scope` too.
+  void set_scope(std::string scope, std::string stem = {}) {
+    scope_ = std::move(scope);
+    stem_ = stem.empty() ? scope_ : std::move(stem);
+  }
 
   std::string input(TensorInfo info);
   std::string weight(Tensor tensor);
@@ -24,11 +29,15 @@ class NetworkBuilder {
   Network finish() && { return std::move(network_); }
 
  protected:
+  /// Users' calibration tables go by these names, so a name depends on its own source layer alone.
   std::string fresh_name();
 
   Network network_;
   std::string scope_;
-  int64_t names_made_ = 0;
+
+ private:
+  std::string stem_;
+  std::map<std::string, int64_t> names_made_;
 };
 
 }  // namespace besra

@@ -118,6 +118,18 @@ TEST_F(Int8Build, NoEngineOfAnotherPrecisionStandsInForTheModel) {
   EXPECT_EQ(scores_of(engine), exact);
 }
 
+// Users keep tables, so these names may never change.
+TEST_F(Int8Build, AStoredTableOutlivesEditsToTheCfg) {
+  const fs::path model = write_model(0);
+  const std::vector<std::byte> engine = build(model, {{images_}, table_});
+  EXPECT_THAT(read_text(table_),
+              testing::AllOf(HasSubstr("\nlayer1@2: "), HasSubstr("\nlayer7@2: ")));
+  folder_.write("m.cfg", "# A note.\n\n" + read_text(model));
+  log_.clear();
+  EXPECT_EQ(score_change(model, build(model, {.table = table_})), score_change(model, engine));
+  EXPECT_THAT(log_, HasSubstr("7 of 7 layers"));
+}
+
 TEST_F(Int8Build, FindsTheLayerThatHurts) {
   const fs::path model = write_model(200);
   const std::vector<std::byte> engine = build(model, {{images_}, table_});
@@ -140,7 +152,7 @@ TEST_F(Int8Build, TakesATableWithOneScaleAValue) {
   const std::string text = read_text(table_);
   std::string plain;
   for (const std::string_view line : split_lines(text)) {
-    if (std::ranges::count(line, '#') < 2) plain += fmt::format("{}\r\n", line);
+    if (line.find('#') == line.npos) plain += fmt::format("{}\r\n", line);
   }
   ASSERT_LT(plain.size(), text.size() / 4);
   folder_.write("m.table", std::string(kByteOrderMark) + plain);

@@ -108,7 +108,7 @@ Importer import_layers(const Cfg& cfg, const Dialect& dialect, Weights weights,
   for (const Section& section : cfg.layers) {
     const std::string place = fmt::format("layer {} ([{}] at line {})", in.features.size(),
                                           printable(section.type.substr(0, 40)), section.line);
-    in.builder.set_scope(place);
+    in.builder.set_scope(place, fmt::format("layer{}", in.features.size()));
     in.features.push_back(with_context(place, [&] {
       Feature feature = read_layer(in, section);
       element_count({feature.channels, feature.height, feature.width});  // Checks the limit.
