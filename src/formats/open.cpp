@@ -55,6 +55,9 @@ OpenedModel read_model(const ModelFiles& files, Config config) {
     opened.model = import_model(files, options);
   }
   opened.files = files.opened();
+  if (const auto& spread = options.preprocess.std; spread && std::ranges::max(*spread) < 1) {
+    warn("mean and std are for pixels from 0 to 255: multiply those for 0 to 1 by 255");
+  }
   if (!options.labels.empty()) opened.model.label_files = {read_label_file(options.labels)};
   return opened;
 }
@@ -105,6 +108,10 @@ OpenedModel open_without_plugins(const ModelSource& source, const Options& optio
   std::optional<Config> config = read_any_config(files, options);
   if (!config) return read_model(files, {.model = ModelFiles::path_of(source), .options = options});
 
+  // A config names files anywhere, so only one that the user named is followed.
+  require(files.path().empty() || files.path() == ModelFiles::path_of(source),
+          ErrorCode::kUnsupported, "{}: is a config file. If you trust it, name it by its path",
+          name);
   Options flags = options;
   // A bare "cuda" leaves the choice of GPU to the file.
   if (lowercase(trim(flags.device)) == "cuda" && parse_device(config->options.device)) {

@@ -89,6 +89,7 @@ TEST_F(ConfigFile, MistakesNameTheLine) {
       {"anchors: [[1, 2], [3, 4]]", "has its anchors in its cfg"},
       {"version: 2", "config files of version 1"},
       {"plugin: ./layer.so", "never loads code"},
+      {"backend: [openvino:CPU, CACHE_DIR=here]", "line 2: backend: a config file cannot give"},
   };
   for (const auto& [lines, message] : cases) {
     const Outcome outcome = besra("detect " + config(lines) + " a.png");
@@ -97,6 +98,18 @@ TEST_F(ConfigFile, MistakesNameTheLine) {
   }
   folder_.write("loop.yaml", "model: loop.yaml");
   EXPECT_THAT(besra("inspect loop.yaml").errors, HasSubstr("is another config file"));
+}
+
+TEST_F(ConfigFile, IsNotFollowedWhereItPosesAsAFoldersModel) {
+  folder_.write("repository/model.onnx", "model: ../cells.cfg");
+  EXPECT_THAT(besra("inspect repository").errors, HasSubstr("model.onnx: is a config file"));
+  EXPECT_EQ(besra("inspect repository/model.onnx").status, 0);
+}
+
+TEST_F(ConfigFile, StatisticsForPixelsUpToOneGetAWarning) {
+  const auto errors = [&](const char* line) { return besra("inspect " + config(line)).errors; };
+  EXPECT_THAT(errors("std: [0.229, 0.224, 0.225]"), HasSubstr("from 0 to 255"));
+  EXPECT_THAT(errors("std: 1"), testing::Not(HasSubstr("from 0 to 255")));
 }
 
 TEST_F(ConfigFile, ADraftGivesWhatItsFlagsGave) {

@@ -69,13 +69,11 @@ TEST_P(OtherRuntimes, NameTheDevicesThatTheyHave) {
 }
 
 TEST_P(OtherRuntimes, TakeOptionsWithOrWithoutADevice) {
-  write_layer("Neg", {1}, {1});
+  const fs::path model = write_layer("Neg", {1}, {1});
   const std::string option =
       GetParam() == "openvino" ? ",NUM_STREAMS=1" : ",session.intra_op.allow_spinning=0";
   for (const char* device : {"", ":CPU"}) {
-    const std::string config =
-        fmt::format("model: m.onnx\nbackend: '{}{}{}'\n", GetParam(), device, option);
-    EXPECT_NO_THROW(Session(folder_.write("m.yaml", config)));
+    EXPECT_NO_THROW(Session(model, {.backend = GetParam() + device + option}));
   }
 }
 

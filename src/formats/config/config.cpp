@@ -69,6 +69,9 @@ void read_entry(Config& config, const std::string& key, const YAML::Node& value,
     config.labels = items_of(value);
   } else {
     read_setting(config, key, value, folder);
+    require(config.options.backend.find('=') == std::string::npos, ErrorCode::kUnsupported,
+            "a config file cannot give options to another runtime, since some load code or write "
+            "files. If you trust them, give them with --backend");
   }
 }
 
