@@ -168,6 +168,7 @@ void add_serve(CLI::App& app, Arguments& arguments) {
 void add_run(CLI::App& app, Arguments& arguments) {
   CLI::App& command = add_command(app, arguments, "run", run, "Runs the bare network on tensors");
   command.add_option("--input", arguments.inputs, "One for each input: in order, or by name")
+      ->allow_extra_args(false)
       ->type_name("[NAME=]X.npy");
   command
       .add_option("--output-dir", arguments.output_folder, "Gets 0.npy, 1.npy... in output order")

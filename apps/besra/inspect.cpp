@@ -162,8 +162,9 @@ void write_config(const fs::path& path, const Config& config, const Survey& foun
           "a Besra config file cannot say all that a DeepStream one does. Go on using that, or "
           "inspect its model, {}",
           config.model.string());
-  require(!fs::exists(path), ErrorCode::kIo, "{}: exists already; name a new file, or remove it",
-          path.string());
+  std::error_code ignored;
+  require(!fs::exists(path, ignored), ErrorCode::kIo,
+          "{}: exists already; name a new file, or remove it", path.string());
   const Model* completed = found.head_problem.empty() ? &found.model : nullptr;
   write_file(path, bytes_of(draft_config(config, completed, path.parent_path())));
 }

@@ -23,7 +23,9 @@ std::vector<fs::path> assign_inputs(const std::vector<TensorInfo>& inputs,
     const auto name = std::ranges::find_if(
         names, [&](const std::string& n) { return word.starts_with(n + '='); });
     if (name == names.end()) {
-      require(word.find('=') == std::string::npos || fs::exists(word), ErrorCode::kInvalidArgument,
+      std::error_code ignored;
+      require(word.find('=') == std::string::npos || fs::exists(word, ignored),
+              ErrorCode::kInvalidArgument,
               "--input {} is neither a file nor names one of the model's inputs {}", word, names);
       unnamed.emplace_back(word);
       continue;

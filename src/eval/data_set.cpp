@@ -40,9 +40,10 @@ std::vector<int> match_by_name(const std::vector<std::string>& class_names,
 
 DataSet read_data_set(const fs::path& annotations, const fs::path& images,
                       const LabelContext& context) {
-  require(fs::is_directory(images), ErrorCode::kIo, "{}: is not a folder of images",
+  std::error_code ignored;
+  require(fs::is_directory(images, ignored), ErrorCode::kIo, "{}: is not a folder of images",
           images.string());
-  if (!fs::is_directory(annotations)) {
+  if (!fs::is_directory(annotations, ignored)) {
     const Bytes bytes = map_file(annotations);
     std::string_view text = bytes.text();
     if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());

@@ -168,7 +168,7 @@ void settle_backend(OpenedModel& opened) {
     try {
       return check_operators(opened.model.network);
     } catch (const Error& error) {
-      fail(error.code(), "{}{}", error.what(),
+      fail(error.code(), "{}. If a plug-in has it, give --plugin{}", error.what(),
            is_automatic ? "" : ". `--backend auto` hands such a model to ONNX Runtime");
     }
   }

@@ -134,7 +134,7 @@ TEST_F(Commands, AModelWhoseHeadCannotBeToldStillRuns) {
 
   const Tensor input = test::random_tensor(shape, 1, 1, 2);
   write_npy(folder_ / "x.npy", input);
-  ASSERT_EQ(besra("run odd.onnx --input x.npy --output-dir out").status, 0);
+  ASSERT_EQ(besra("run --input x.npy odd.onnx --output-dir out").status, 0);
   EXPECT_EQ(read_npy(folder_ / "out/0.npy").values<float>()[100], -input.values<float>()[100]);
 }
 

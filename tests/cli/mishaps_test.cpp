@@ -70,6 +70,19 @@ TEST_F(Mishaps, AWriteThatFailsKeepsTheOldFileAndLeavesNoOther) {
   }
 }
 
+TEST_F(Mishaps, APathThatTheSystemRefusesIsNamedPlainly) {
+  const std::string path(300, 'x');
+  folder_.write("a.txt", "0 0.2 0.7 0.3 0.5\n");
+  for (const char* command :
+       {"inspect cells.cfg --write-config", "eval cells.cfg --images . --annotations",
+        "eval cells.cfg --annotations a.txt --images", "detect cells.cfg"}) {
+    const Outcome outcome = besra(fmt::format("{} {}/a", command, path));
+    EXPECT_EQ(outcome.status, 1) << command;
+    EXPECT_THAT(outcome.errors, AllOf(HasSubstr(path), testing::Not(HasSubstr("filesystem error"))))
+        << command;
+  }
+}
+
 TEST_F(Mishaps, AClosedPipeEndsTheRunQuietly) {
   write_many_pictures();
   const Outcome outcome = shell(

@@ -17,7 +17,9 @@ std::string seen_from(const fs::path& folder, const fs::path& path) {
   if (path.string().starts_with("hf:")) return path.string();
   // Only the folders are resolved: side files lie beside a link, not beside its target.
   const fs::path parent =
-      fs::proximate(fs::absolute(path).parent_path(), folder.empty() ? "." : folder);
+      with_context(fmt::format("from {} to {}", folder.string(), path.string()), [&] {
+        return fs::proximate(fs::absolute(path).parent_path(), folder.empty() ? "." : folder);
+      });
   return (parent / path.filename()).lexically_normal().string();
 }
 
