@@ -1,5 +1,6 @@
 #include "runtime/hand_over.hpp"
 
+#include <numeric>
 #include <set>
 
 #include "backends/registry/other_runtime.hpp"
