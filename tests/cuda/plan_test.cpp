@@ -113,6 +113,24 @@ TEST(Planning, ANarrowLayerWithALargeBiasReadsFp32) {
   }
 }
 
+TEST(Planning, KeepsWeightsExactThatWereIntegers) {
+  Sketch s;
+  s.show(s.conv(s.add(op::Unary{op::Unary::kRelu}, {s.input({1, 4, 4, 16})}), 32));
+  const auto is_whole = [&](bool allows_half) {
+    return std::ranges::any_of(plan_network(s.graph, {.allows_half = allows_half}).steps,
+                               [](const Step& step) {
+                                 const auto* conv = std::get_if<ConvStep>(&step.work);
+                                 return conv != nullptr && conv->problem.has_whole_weights;
+                               });
+  };
+  EXPECT_FALSE(is_whole(true));
+  for (float& weight : s.graph.constant(s.graph.nodes().back().inputs[1]).values<float>()) {
+    weight = std::rint(weight * 50) * 0.013F;
+  }
+  EXPECT_TRUE(is_whole(true));
+  EXPECT_FALSE(is_whole(false));
+}
+
 TEST(Planning, WidensABatchWithTheSameKernels) {
   const Graph graph = test::sample_named("detector").graph;
   const NetworkPlan one = plan_network(graph, {});

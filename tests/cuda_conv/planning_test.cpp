@@ -82,15 +82,24 @@ struct Compiled {
 };
 
 TEST(ConvKernelSources, CompileWithoutWarningsOrSpills) {
-  const Compiled cases[] = {
-      {"fp32", ConvTactic::kDirect, kT4},         {"fp32_to_fp16", ConvTactic::kDirect, kH100},
-      {"depthwise", ConvTactic::kDepthwise, kT4}, {"depthwise_tail", ConvTactic::kDepthwise, kH100},
-      {"bottleneck", ConvTactic::kMma, kT4},      {"stem", ConvTactic::kMma, kA10},
-      {"unaligned", ConvTactic::kMma, kA10},      {"deep", ConvTactic::kMma, kH100},
-      {"bottleneck", ConvTactic::kWgmma, kH100},  {"head", ConvTactic::kWgmma, kH100},
-      {"framed", ConvTactic::kWgmma, kH100},      {"int8", ConvTactic::kWgmma, kH100},
-      {"int8_odd", ConvTactic::kMma, kT4},        {"int8_head", ConvTactic::kMma, kA10},
-      {"channel_tail", ConvTactic::kWgmma, kH100}};
+  const Compiled cases[] = {{"fp32", ConvTactic::kDirect, kT4},
+                            {"fp32_to_fp16", ConvTactic::kDirect, kH100},
+                            {"depthwise", ConvTactic::kDepthwise, kT4},
+                            {"depthwise_tail", ConvTactic::kDepthwise, kH100},
+                            {"bottleneck", ConvTactic::kMma, kT4},
+                            {"stem", ConvTactic::kMma, kA10},
+                            {"unaligned", ConvTactic::kMma, kA10},
+                            {"deep", ConvTactic::kMma, kH100},
+                            {"bottleneck", ConvTactic::kWgmma, kH100},
+                            {"head", ConvTactic::kWgmma, kH100},
+                            {"framed", ConvTactic::kWgmma, kH100},
+                            {"int8", ConvTactic::kWgmma, kH100},
+                            {"int8_odd", ConvTactic::kMma, kT4},
+                            {"int8_head", ConvTactic::kMma, kA10},
+                            {"channel_tail", ConvTactic::kWgmma, kH100},
+                            {"whole", ConvTactic::kWgmma, kH100},
+                            {"whole_to_int8", ConvTactic::kMma, kT4},
+                            {"whole_stem", ConvTactic::kMma, kA10}};
   for (const auto& [name, family, device] : cases) {
     const ConvProblem& problem = problem_named(name);
     std::vector<conv::Candidate> candidates = conv::all_candidates(problem, device);

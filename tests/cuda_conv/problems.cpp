@@ -20,6 +20,7 @@ struct Layer {
   }
   Layer& window(const op::Window& window) { return set(problem.conv.window, window); }
   Layer& groups(int count) { return set(problem.conv.groups, count); }
+  Layer& whole() { return set(problem.has_whole_weights, true); }
   Layer& then(const Unary& activation) { return set(problem.conv.activation, activation); }
   Layer& from(const ConvOperand& input) { return set(problem.input, input); }
   Layer& to(const ConvOperand& output) { return set(problem.output, output); }
@@ -96,6 +97,19 @@ const std::vector<NamedProblem>& sweep() {
       Layer({2, 23, 30, 32}, 48, 3, 2).then(kSilu).named("strided"),
       Layer({2, 15, 14, 128}, 72, 1, 2).named("strided_pointwise"),
       Layer({1, 7, 7, 384}, 256, 3).then(kRelu).named("deep"),
+      Layer({1, 9, 11, 200}, 76, 3)
+          .whole()
+          .then(kSilu)
+          .to(f16(80))
+          .adding(kAfter, f16(80))
+          .named("whole"),
+      Layer({2, 13, 17, 64}, 96, 1)
+          .whole()
+          .to(i8(96))
+          .adding(kBefore, i8(96))
+          .named("whole_to_int8"),
+      Layer({1, 23, 20, 3}, 16, 3, 2).whole().then(kSilu).from(f16(4)).named("whole_stem"),
+      Layer({1, 9, 8, 16}, 16, 3).whole().groups(16).named("whole_depthwise"),
       Layer({1, 27, 33, 16}, 16, 3).then({Unary::kLeakyRelu, 0.1F}).named("narrow"),
       Layer({2, 11, 9, 8}, 8, 3).then({Unary::kClip, 0, 1}).from(f16(24)).named("narrowest"),
       Layer({1, 17, 18, 80}, 80, 3).then({Unary::kMish}).named("channel_tail"),

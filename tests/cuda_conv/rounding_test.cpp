@@ -33,5 +33,22 @@ TEST(ConvRounding, LeavesHalvesAsTheyAre) {
   EXPECT_EQ(to_vector<float>(round_filters(halves)), nearest_halves(halves));
 }
 
+TEST(ConvRounding, FindsTheIntegersOfWeightsThatWereQuantised) {
+  const std::vector<float> numbers{127, -3, 0, 50, -255, 1, 2, 7, 0, 0, 0, 0, 9, -4, 1, 2};
+  const std::array steps{0.0123F, 3.1e-7F, 1.0F, 41.7F};
+  const Tensor weights(DType::kF32, {4, 1, 2, 2});
+  const std::span<float> values = weights.values<float>();
+  for (std::size_t i = 0; i < numbers.size(); ++i) values[i] = numbers[i] * steps[i / 4];
+  const WholeWeights whole = find_whole_weights(weights).value_or(WholeWeights{weights, {}});
+  ASSERT_EQ(to_vector<float>(whole.numbers), numbers);
+  for (std::size_t i = 0; i < steps.size(); ++i) EXPECT_FLOAT_EQ(whole.steps[i], steps[i]);
+
+  for (const float stray : {values.back() * 1.0001F, NAN, INFINITY}) {
+    values.back() = stray;
+    EXPECT_FALSE(find_whole_weights(weights)) << stray;
+  }
+  EXPECT_FALSE(find_whole_weights(test::random_tensor({5, 8, 1, 1}, 2, -3, 3)));
+}
+
 }  // namespace
 }  // namespace besra::cuda::conv

@@ -50,6 +50,7 @@ std::string to_string(const ConvProblem& problem) {
   }
   const std::array zeros{conv.integers.residual.zero, conv.integers.output.zero};
   if (zeros != std::array{0, 0}) text += fmt::format(", zero points {}", zeros);
+  if (problem.has_whole_weights) text += ", whole weights";
   return text;
 }
 
@@ -84,8 +85,9 @@ std::string conv_packing_key(const ConvProblem& problem, const ConvTactic& tacti
     scales +=
         fingerprint({reinterpret_cast<const char*>(list->data()), list->size() * sizeof(float)});
   }
-  return fmt::format("{} {} {} {} {}", family_of(tactic).name, layer.input.bytes, layer.groups,
-                     family_of(tactic).packing(layer, tactic), scales);
+  return fmt::format("{} {} {} {} {} {}", family_of(tactic).name, layer.input.bytes,
+                     layer.scales_sums(), layer.groups, family_of(tactic).packing(layer, tactic),
+                     scales);
 }
 
 Launch conv_kernel(const ConvProblem& problem, const ConvTactic& tactic) {

@@ -39,6 +39,8 @@ struct ConvProblem {
   ConvOperand input;
   ConvOperand output;
   ConvOperand residual;  ///< Ignored unless the convolution has one.
+  /// For an FP16 input: find_whole_weights() succeeds, so the weights need not be rounded.
+  bool has_whole_weights = false;
 
   Shape output_shape() const;
   bool operator==(const ConvProblem&) const = default;

@@ -43,6 +43,7 @@ Layer::Layer(const ConvProblem& problem)
       channels(static_cast<int>(problem.input_shape[3] / groups)),
       filters(static_cast<int>(problem.filters / groups)),
       is_pointwise(keeps_pixels(y) && keeps_pixels(x)),
+      has_whole_weights(problem.has_whole_weights),
       input(operand_of(problem.input, groups, channels)),
       output(operand_of(problem.output, groups, filters)) {
   if (has_residual()) residual = operand_of(problem.residual, groups, filters);
@@ -84,6 +85,7 @@ Specialization::Specialization(const Layer& layer) {
           {"kChannels", layer.channels},
           {"kFilters", layer.filters},
           {"kInputBytes", layer.input.bytes},
+          {"kScalesSums", layer.scales_sums()},
           {"kInputStride", layer.input.stride},
           {"kInputAlignment", layer.input.alignment},
           {"kOutputBytes", layer.output.bytes},
@@ -118,9 +120,19 @@ KernelSource Specialization::finish(std::string_view family) const {
 
 Weights::Weights(const Layer& layer, const Tensor& weights, const Tensor& bias)
     : layer_(layer),
-      as_floats_(layer.has_half_weights() ? round_filters(weights) : weights.to(DType::kF32)),
-      weights_(as_floats_.values<const float>()),
+      sum_scales_(layer.conv.integers.sum_scales),
       bias_(bias.values<const float>()) {
+  if (!layer.has_half_weights()) {
+    as_floats_ = weights.to(DType::kF32);
+  } else if (!layer.has_whole_weights) {
+    as_floats_ = round_filters(weights);
+  } else if (std::optional<WholeWeights> whole = find_whole_weights(weights)) {
+    as_floats_ = whole->numbers;
+    sum_scales_ = std::move(whole->steps);
+  } else {
+    fail(ErrorCode::kInternal, "the weights {} are not whole", type_of(weights));
+  }
+  weights_ = as_floats_.values<const float>();
   const op::Integers& integers = layer.conv.integers;
   const auto is_scaled = [&](const Operand& operand, const std::vector<float>& scales) {
     return operand.bytes != 1 || scales.size() == bias_.size();
@@ -145,8 +157,8 @@ float Weights::given(int group, int filter, int channel, int tap) const {
 
 float Weights::at(int group, int filter, int channel, int tap) const {
   const float weight = given(group, filter, channel, tap);
-  if (layer_.is_quantized() && filter < layer_.filters) {
-    return weight * layer_.conv.integers.sum_scales[group * layer_.filters + filter];
+  if (layer_.scales_sums() && filter < layer_.filters) {
+    return weight * sum_scales_[group * layer_.filters + filter];
   }
   return layer_.has_half_weights() ? half_to_float(float_to_half(weight)) : weight;
 }
@@ -177,7 +189,7 @@ void Weights::append_constants(std::vector<float>& packed, int first, int existi
   };
   const op::Integers& integers = layer_.conv.integers;
   append_row([&](int filter) { return offset_of(filter); });
-  if (layer_.input.bytes == 1) append_row([&](int filter) { return integers.sum_scales[filter]; });
+  if (layer_.scales_sums()) append_row([&](int filter) { return sum_scales_[filter]; });
   if (layer_.residual.bytes == 1) {
     append_row([&](int filter) { return integers.residual.scales[filter]; });
   }

@@ -46,11 +46,13 @@ struct Layer {
   bool is_depthwise() const { return groups > 1 && channels == 1 && filters == 1; }
   /// A depthwise layer does not run on the tensor cores, so its weights need no rounding.
   bool has_half_weights() const { return input.bytes == 2 && !is_depthwise(); }
+  /// Whether the tensor cores get whole numbers for weights, and each filter's sums a factor.
+  bool scales_sums() const { return is_quantized() || (has_half_weights() && has_whole_weights); }
   /// What one group takes of an input pixel.
   int depth_bytes() const { return channels * input.bytes; }
-  /// The bias, and a scale for each INT8 operand.
+  /// The bias, a factor if the sums have one, and one for an INT8 residual or output.
   int filter_constants() const {
-    return 1 + (input.bytes == 1) + (residual.bytes == 1) + (output.bytes == 1);
+    return 1 + (scales_sums() ? 1 : 0) + (residual.bytes == 1) + (output.bytes == 1);
   }
   /// The fewest bytes that a run moves, without the weights.
   double traffic() const;
@@ -65,6 +67,7 @@ struct Layer {
   int channels = 0;  ///< Of each group.
   int filters = 0;   ///< Of each group.
   bool is_pointwise = false;
+  bool has_whole_weights = false;
   Operand input, output, residual;
 };
 
@@ -87,7 +90,7 @@ class Weights {
  public:
   Weights(const Layer& layer, const Tensor& weights, const Tensor& bias);
 
-  /// Rounded if the layer has FP16 weights, and scaled if it has INT8 ones.
+  /// What the tensor cores would multiply by: rounded to FP16, or a whole number with its factor.
   float at(int group, int filter, int channel, int tap) const;
   /// The two bytes from `byte` on of a tap's channels, in the input's type: FP16 or INT8.
   std::uint16_t bits_at(int group, int filter, int byte, int tap) const;
@@ -102,6 +105,7 @@ class Weights {
 
   const Layer& layer_;
   Tensor as_floats_;
+  std::vector<float> sum_scales_;
   std::span<const float> weights_, bias_;
 };
 

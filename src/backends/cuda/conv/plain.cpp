@@ -56,6 +56,7 @@ PlainConv describe(const Layer& layer, const ConvAddresses& addresses) {
       .groups = layer.groups,
       .channels = layer.channels,
       .filters = layer.filters,
+      .scales_sums = layer.scales_sums(),
       .activation = layer.conv.activation.kind,
       .alpha = layer.conv.activation.alpha,
       .beta = layer.conv.activation.beta,

@@ -1,6 +1,8 @@
 #include "backends/cuda/conv/rounding.hpp"
 
+#include <algorithm>
 #include <bit>
+#include <cmath>
 
 namespace besra::cuda::conv {
 namespace {
@@ -16,6 +18,21 @@ float round_against(float weight, float error_so_far) {
                               std::bit_cast<float>((bits + kLostBits) & ~kLostBits)};
   const float aim = weight - error_so_far / 2;
   return neighbours[std::abs(neighbours[1] - aim) < std::abs(neighbours[0] - aim) ? 1 : 0];
+}
+
+/// The largest step of which every weight is a multiple, within FP32's rounding.
+std::optional<float> find_step(std::span<const float> filter) {
+  constexpr int kMostSteps = 255;  // Of an unsigned byte, less its zero point.
+  float peak = 0;
+  for (const float weight : filter) peak = std::max(peak, std::abs(weight));
+  for (int steps = 1; steps <= kMostSteps; ++steps) {
+    const float step = peak == 0 ? 1 : peak / static_cast<float>(steps);
+    const auto is_multiple = [&](float weight) {
+      return std::abs(weight - std::rint(weight / step) * step) <= 1e-6F * peak;
+    };
+    if (std::ranges::all_of(filter, is_multiple)) return step;
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -38,6 +55,23 @@ Tensor round_filters(const Tensor& weights) {
     }
   }
   return rounded;
+}
+
+std::optional<WholeWeights> find_whole_weights(const Tensor& weights) {
+  const std::span<const float> from = weights.values<const float>();
+  const int64_t depth = extent_between(weights.shape(), 1, std::ssize(weights.shape()));
+  std::vector<float> steps;
+  for (int64_t first = 0; first < weights.size(); first += depth) {
+    const std::optional<float> step = find_step(from.subspan(first, depth));
+    if (!step) return std::nullopt;
+    steps.push_back(*step);
+  }
+  const Tensor numbers(DType::kF32, weights.shape());
+  const std::span<float> to = numbers.values<float>();
+  for (int64_t index = 0; index < weights.size(); ++index) {
+    to[index] = std::rint(from[index] / steps[index / depth]);
+  }
+  return WholeWeights{numbers, std::move(steps)};
 }
 
 }  // namespace besra::cuda::conv

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <optional>
+#include <vector>
+
 #include "core/tensor.hpp"
 
 namespace besra::cuda::conv {
@@ -8,5 +11,15 @@ namespace besra::cuda::conv {
 /// neighbours, such that a filter's errors cancel. Activations are mostly positive, so rounding to
 /// nearest would shift each channel, and leave a network's outputs about twice as far off.
 Tensor round_filters(const Tensor& weights);
+
+/// FP32 weights as whole numbers, which FP16 holds exactly, and a step for each filter.
+struct WholeWeights {
+  Tensor numbers;
+  std::vector<float> steps;
+};
+
+/// Finds that form if the weights were once 8-bit integers, as in a file that is quantised for
+/// size.
+std::optional<WholeWeights> find_whole_weights(const Tensor& weights);
 
 }  // namespace besra::cuda::conv

@@ -77,6 +77,12 @@ TrialWeights::TrialWeights(const ConvProblem& problem)
   if (problem.input.dtype == DType::kI8) {
     weights = random_tensor(weight_shape(problem), 127).to(DType::kI8);
     integers.sum_scales = scales_around(bound / 127 / 128, 11);
+  } else if (problem.has_whole_weights) {
+    weights = random_tensor(weight_shape(problem), 127).to(DType::kI8).to(DType::kF32);
+    const std::vector<float> steps = scales_around(bound / 127, 11);
+    const int64_t depth = depth_of(problem);
+    int64_t index = 0;
+    for (float& weight : weights.values<float>()) weight *= steps[index++ / depth];
   } else {
     weights = random_tensor(weight_shape(problem), bound);
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cuda/codegen/generate.hpp"
+#include "backends/cuda/conv/rounding.hpp"
 #include "backends/cuda/plan/schedule.hpp"
 #include "core/limits.hpp"
 #include "passes/quantization.hpp"
@@ -143,6 +144,8 @@ class Planner {
                         .output = conv_operand(node.output())};
     problem.input_shape[0] *= plan_.images;
     if (node.inputs.size() > 3) problem.residual = conv_operand(node.inputs[3]);
+    problem.has_whole_weights = problem.input.dtype == DType::kF16 &&
+                                conv::find_whole_weights(graph_.constant(node.inputs[1]));
     return problem;
   }
 

@@ -12,16 +12,16 @@ namespace besra::cuda {
 
 using Sum = Either<kQuantized, int, float>::Type;
 
-/// Epilogue::finish() for complete sums, which lack the bias if they are integers.
+/// Epilogue::finish() for complete sums, which lack the bias if they are yet to be scaled.
 template <int kRun>
 void finish_sums(const Epilogue& epilogue, const Sum (&sums)[kRun], const unsigned* residual,
                  int pixel, int filter, const float* bias) {
-  const Constants<kRun, 0, kQuantized> offsets(bias);
-  const Constants<kRun, kSumRow, kQuantized> factors(bias);
+  const Constants<kRun, 0, kScalesSums> offsets(bias);
+  const Constants<kRun, kSumRow, kScalesSums> factors(bias);
   float values[kRun];
 #pragma unroll
   for (int index = 0; index < kRun; ++index) {
-    values[index] = kQuantized ? sums[index] * factors[index] + offsets[index] : sums[index];
+    values[index] = kScalesSums ? sums[index] * factors[index] + offsets[index] : sums[index];
   }
   epilogue.finish(values, residual, pixel, filter, bias);
 }
@@ -51,7 +51,7 @@ struct FragmentRow {
     visit_rest(Constant<2>{});
   }
 
-  /// Sets both rows to the bias, which lies in the order of the filters. Integers start at zero.
+  /// Sets both rows to the bias, which lies in the order of the filters. Scaled sums start at 0.
   static void start(Sums& sums, const float* bias) {
     for_each_run([&](auto run, int first, int filter) {
 #pragma unroll
@@ -59,7 +59,7 @@ struct FragmentRow {
         const auto both = *reinterpret_cast<const Words<2>*>(bias + filter + 2 * pair);
 #pragma unroll
         for (int index = 0; index < 4; ++index) {
-          sums[first + pair][index] = kQuantized ? 0 : __uint_as_float(both.at[index % 2]);
+          sums[first + pair][index] = kScalesSums ? 0 : __uint_as_float(both.at[index % 2]);
         }
       }
     });

@@ -124,10 +124,10 @@ constexpr bool kHasResidual = kResidualBefore || kResidualAfter;
 
 constexpr bool kQuantized = kInputBytes == 1;
 
-// A tile's constants are rows of a float for each filter: the bias, and for INT8 operands the
-// factors for the sums, the residual and the output.
+// A tile's constants are rows of a float for each filter: the bias, and the factors for the sums
+// of whole weights, an INT8 residual and an INT8 output.
 constexpr int kSumRow = 1;
-constexpr int kResidualRow = kSumRow + kQuantized;
+constexpr int kResidualRow = kSumRow + kScalesSums;
 constexpr int kOutputRow = kResidualRow + (kResidualBytes == 1);
 constexpr int kFilterConstants = kOutputRow + (kOutputBytes == 1);
 

@@ -42,11 +42,11 @@ inline float convolve(const PlainConv& conv, int pixel, int filter) {
 
   const float* constant = weights + all_filters * taps * conv.channels;
   float sum = *constant;
-  // Each INT8 operand has a row of factors. That of the sums is in the weights already.
+  // Rows of factors follow. Those of the sums are in the weights already.
+  if (conv.scales_sums) constant += all_filters;
   const auto factor_for = [&](const PlainImage& image) {
     return image.bytes == 1 ? *(constant += all_filters) : 1;
   };
-  factor_for(conv.input);
   for (int tap = 0; tap < taps; ++tap, weights += all_filters * conv.channels) {
     const int y = top + tap / conv.x.taps * conv.y.dilation;
     const int x = left + tap % conv.x.taps * conv.x.dilation;

@@ -21,6 +21,7 @@ struct PlainConv {
   long long elements;  ///< Of the output.
   PlainAxis y, x;
   int groups, channels, filters;  ///< The last two of each group.
+  int scales_sums;
   int activation;
   float alpha, beta;
   int residual_before, residual_after;
