@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/box_index.hpp"
 #include "core/error.hpp"
 #include "detect/overlap.hpp"
 #include "track/matching.hpp"
@@ -34,6 +35,12 @@ struct Track {
 
 float iou(const Box& a, const Box& b) {
   return upright_iou({a.x1, a.y1, a.x2, a.y2}, {b.x1, b.y1, b.x2, b.y2});
+}
+
+BoxIndex index_of(const auto& items, const auto& box_of) {
+  std::vector<Box> boxes;
+  std::ranges::transform(items, std::back_inserter(boxes), box_of);
+  return BoxIndex(boxes);
 }
 
 }  // namespace
@@ -92,11 +99,13 @@ class Tracker::Impl {
   /// Gives boxes to the unmatched tracks in one of `states`, and leaves the rest in `boxes`.
   void match(std::vector<Detection*>& boxes, std::initializer_list<Track::State> states,
              float least) {
+    if (boxes.empty()) return;
+    const BoxIndex index = index_of(boxes, &Detection::box);
     std::vector<std::vector<track::Choice>> choices(tracks_.size());
     for (std::size_t row = 0; row < tracks_.size(); ++row) {
       const Track& track = tracks_[row];
       if (track.is_matched || std::ranges::count(states, track.state) == 0) continue;
-      for (int column = 0; column < std::ssize(boxes); ++column) {
+      for (const int column : index.near(track.expected)) {
         const Detection& d = *boxes[column];
         const float likeness =
             iou(track.expected, d.box) * (d.class_id == track.class_id ? 1 : kOtherClass);
@@ -121,15 +130,18 @@ class Tracker::Impl {
 
   /// A track that only doubles an older one ends here.
   void lose_the_unmatched() {
+    const BoxIndex index = index_of(tracks_, &Track::expected);
     std::vector<Track> kept;
     for (Track& track : tracks_) {
-      const auto is_doubled = [&](const Track& older) {
-        return older.is_matched && older.class_id == track.class_id &&
+      const auto is_doubled_by = [&](int place) {
+        const Track& older = tracks_[place];
+        return older.id < track.id && older.is_matched && older.class_id == track.class_id &&
                iou(older.expected, track.expected) > kDuplicateIou;
       };
       if (!track.is_matched && track.state != Track::State::kNew) {
         // Not once it is lost: then it may be passing behind the other.
-        if (track.state == Track::State::kFollowed && std::ranges::any_of(kept, is_doubled))
+        if (track.state == Track::State::kFollowed &&
+            std::ranges::any_of(index.near(track.expected), is_doubled_by))
           continue;
         track.state = Track::State::kLost;
         track.motion.stop_growing();
