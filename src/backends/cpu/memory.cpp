@@ -1,29 +1,16 @@
 #include "backends/cpu/memory.hpp"
 
-#include <sys/mman.h>
-
 #define XXH_INLINE_ALL
 #include <xxhash.h>
+
+#include "core/pages.hpp"
 
 namespace besra::cpu {
 namespace {
 
-constexpr std::size_t kHugePage = std::size_t{2} << 20;
 constexpr std::size_t kSlab = 16 * kHugePage;
 
 }  // namespace
-
-std::shared_ptr<std::byte> allocate_pages(std::size_t bytes) {
-  const std::size_t mapped = bytes + kHugePage;
-  void* const base =
-      ::mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  require(base != MAP_FAILED, ErrorCode::kOutOfMemory, "out of memory for {} bytes", bytes);
-  void* start = base;
-  std::size_t space = mapped;
-  std::align(kHugePage, bytes, start, space);
-  if (bytes >= kHugePage) ::madvise(start, bytes, MADV_HUGEPAGE);
-  return {static_cast<std::byte*>(start), [=](std::byte*) { ::munmap(base, mapped); }};
-}
 
 std::shared_ptr<const float> WeightCache::find_or_pack(const std::string& layout,
                                                        std::span<const Tensor> sources,

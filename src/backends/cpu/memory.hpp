@@ -15,9 +15,6 @@ namespace besra::cpu {
 
 constexpr int64_t kCacheLine = 64;
 
-/// Zeroed memory from the system, on huge pages where it gives them.
-std::shared_ptr<std::byte> allocate_pages(std::size_t bytes);
-
 /// Packed weights, which live as long as a program uses them. They are found by their content,
 /// since each specialisation of a model folds constants of its own. Safe to use from any thread.
 class WeightCache {

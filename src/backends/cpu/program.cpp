@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "backends/cpu/rewrites.hpp"
+#include "core/pages.hpp"
 #include "plan/memory_plan.hpp"
 #include "reference/reference.hpp"
 
