@@ -5,6 +5,7 @@
 #include "besra/error.hpp"
 #include "besra/version.hpp"
 #include "commands.hpp"
+#include "console.hpp"
 #include "core/limits.hpp"
 #include "core/numbers.hpp"
 #include "formats/config/ranges.hpp"
@@ -34,6 +35,7 @@ const char* title_of(Setting::Group group) {
   if (group == kDevice) return "Where to run";
   if (group == kTiling) return "Large images";
   if (group == kVideo) return "Video";
+  if (group == kPictures || group == kFolders || group == kOutputs) return "Files";
   return group == kModel ? "Options" : "Post-processing (each defaults to the model's own)";
 }
 
@@ -73,7 +75,11 @@ void add_video(CLI::App& command, Arguments& arguments) {
                            ->group(title_of(kVideo));
   for (const Setting& setting : settings_of(arguments.tracker))
     add_setting(command, setting)->needs(track);
-  for (const Setting& setting : settings_of(arguments.video)) add_setting(command, setting);
+  for (const Setting& setting : settings_of(arguments.video)) {
+    add_setting(command, setting)->each([&arguments, name = setting.name](const std::string&) {
+      arguments.video_flags.push_back(name);
+    });
+  }
   command.get_option("--input-option")->trigger_on_parse();  // So that it may be repeated.
 }
 
@@ -106,7 +112,9 @@ CLI::App& add_command(CLI::App& app, Arguments& arguments, const std::string& na
 void add_detect(CLI::App& app, Arguments& arguments) {
   CLI::App& command =
       add_command(app, arguments, "detect", detect, "Finds objects in images and videos");
-  command.add_option("INPUT", arguments.inputs, "Images, folders of them, videos, URLs or cameras")
+  command
+      .add_option("INPUT", arguments.inputs,
+                  "Images, videos, folders, URLs or cameras; NAME=INPUT names one")
       ->required()
       ->type_name("");
   add_format(command, arguments,
@@ -120,13 +128,15 @@ void add_detect(CLI::App& app, Arguments& arguments) {
       .add_option("--output-dir", arguments.output_folder, "With --format yolo: a .txt an image")
       ->type_name("DIR");
   add_video(command, arguments);
-  add_settings(command, arguments, {kDevice, kPreprocess, kHead, kSelection, kTiling});
+  add_settings(command, arguments,
+               {kDevice, kPreprocess, kHead, kSelection, kTiling, kPictures, kFolders, kOutputs});
 }
 
 void add_serve(CLI::App& app, Arguments& arguments) {
   CLI::App& command = *app.add_subcommand("serve", "Serves models over HTTP");
   command.callback([&arguments] { arguments.command = serve_models; });
-  command.add_option("MODEL", arguments.inputs, "Each is named by its file's stem")
+  command
+      .add_option("MODEL", arguments.inputs, "Each is named by its file's stem, or as NAME=MODEL")
       ->required()
       ->type_name("");
   ServerArguments& server = arguments.server;
@@ -137,6 +147,12 @@ void add_serve(CLI::App& app, Arguments& arguments) {
         ->type_name("N");
   };
   command.add_option("--host", server.host, "Default: 127.0.0.1")->type_name("ADDRESS");
+  command
+      .add_option("--allow-host", server.allowed_hosts,
+                  "A name that a proxy gives as Host or Origin")
+      ->type_name("NAME")
+      ->delimiter(',')
+      ->allow_extra_args(false);
   add_number(
       "--port", 0, 65535, [&server](int n) { server.port = n; },
       "Default: 8000; 0 for any free one");
@@ -161,7 +177,7 @@ void add_serve(CLI::App& app, Arguments& arguments) {
       [&server](int n) { server.serving.batch_delay = std::chrono::microseconds(n); },
       "How long an image may wait for its batch to fill. Default: 0");
   add_model_flags(command, arguments);
-  add_settings(command, arguments, {kDevice, kPreprocess, kHead, kSelection, kTiling});
+  add_settings(command, arguments, {kDevice, kPreprocess, kHead, kSelection, kTiling, kPictures});
   command.footer("Here --device may be a list, such as cuda:0,cuda:1.");
 }
 
@@ -174,7 +190,7 @@ void add_run(CLI::App& app, Arguments& arguments) {
       .add_option("--output-dir", arguments.output_folder, "Gets 0.npy, 1.npy... in output order")
       ->required()
       ->type_name("DIR");
-  add_settings(command, arguments, {kDevice});
+  add_settings(command, arguments, {kDevice, kOutputs});
 }
 
 void add_report_format(CLI::App& command, Arguments& arguments) {
@@ -188,7 +204,7 @@ void add_inspect(CLI::App& app, Arguments& arguments) {
       .add_option("--write-config", arguments.config_file,
                   "Writes what was found, and these flags, as a new config file")
       ->type_name("FILE");
-  add_settings(command, arguments, {kPreprocess, kHead});
+  add_settings(command, arguments, {kPreprocess, kHead, kOutputs});
 }
 
 void add_bench(CLI::App& app, Arguments& arguments) {
@@ -199,7 +215,7 @@ void add_bench(CLI::App& app, Arguments& arguments) {
   command.add_option("--runs", arguments.runs, "Default: as many as fit in two seconds")
       ->check(CLI::Range(1, 1'000'000));
   command.add_flag("--profile", arguments.profile, "Also times each layer");
-  add_settings(command, arguments, {kDevice, kPreprocess, kHead, kSelection});
+  add_settings(command, arguments, {kDevice, kPreprocess, kHead, kSelection, kTiling, kPictures});
 }
 
 /// A flag whose value is a list such as "1,4-8".
@@ -244,7 +260,8 @@ void add_build(CLI::App& app, Arguments& arguments) {
   add_ranges(command, "--allow-sizes", allowed.sizes, parse_size, "WxH,WxH-WxH,...",
              "Refuses other input sizes");
   add_calibration(command, arguments.build.calibration);
-  add_settings(command, arguments, {kDevice, kPreprocess, kHead, kSelection, kTiling});
+  add_settings(command, arguments,
+               {kDevice, kPreprocess, kHead, kSelection, kTiling, kPictures, kFolders, kOutputs});
 }
 
 void add_export(CLI::App& app, Arguments& arguments) {
@@ -256,7 +273,7 @@ void add_export(CLI::App& app, Arguments& arguments) {
   command.add_flag("--with-nms", with.nms, "Gives the final detections");
   command.add_flag("--with-preprocess", with.preprocess,
                    "Takes RGB bytes of any size, and decodes");
-  add_settings(command, arguments, {kPreprocess, kHead, kSelection});
+  add_settings(command, arguments, {kPreprocess, kHead, kSelection, kTiling, kOutputs});
 }
 
 void add_check(CLI::App& app, Arguments& arguments) {
@@ -273,6 +290,7 @@ void add_encrypt(CLI::App& app, Arguments& arguments) {
       ->type_name("");
   add_key_file(command, arguments, "At least 16 random bytes")->required();
   add_output(command, arguments, "The encrypted file");
+  add_settings(command, arguments, {kOutputs});
 }
 
 void add_eval(CLI::App& app, Arguments& arguments) {
@@ -291,7 +309,8 @@ void add_eval(CLI::App& app, Arguments& arguments) {
       ->type_name("FILE.svg");
   command.footer(
       "Here the defaults are --score 0.001 --iou 0.65 --max-detections 100 --multi-label.");
-  add_settings(command, arguments, {kDevice, kPreprocess, kHead, kSelection, kTiling});
+  add_settings(command, arguments,
+               {kDevice, kPreprocess, kHead, kSelection, kTiling, kPictures, kOutputs});
 }
 
 void add_verify(CLI::App& app, Arguments& arguments) {
@@ -304,10 +323,22 @@ void add_verify(CLI::App& app, Arguments& arguments) {
       .add_option("--tolerance", arguments.tolerance,
                   "Of the relative error. Default: by precision")
       ->check(CLI::NonNegativeNumber);
-  add_settings(command, arguments, {kDevice, kPreprocess, kHead});
+  add_settings(command, arguments, {kDevice, kPreprocess, kHead, kPictures, kFolders});
 }
 
 }  // namespace
+
+NamedInput::NamedInput(const std::string& word) : location(word) {
+  // A URL has its colon, and a path its slash, before any equals sign.
+  const std::size_t sign = word.find_first_of("=:/");
+  std::error_code missing;
+  if (sign == word.npos || word[sign] != '=' || sign == 0 || sign + 1 == word.size() ||
+      word.starts_with('.') || fs::exists(word, missing)) {
+    return;
+  }
+  name = word.substr(0, sign);
+  location = word.substr(sign + 1);
+}
 
 std::variant<Arguments, ExitStatus> parse_arguments(int count, char** words) {
   Arguments arguments;
@@ -321,7 +352,10 @@ std::variant<Arguments, ExitStatus> parse_arguments(int count, char** words) {
   try {
     app.parse(count, words);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? kSuccess : kWrongUsage;
+    std::ostringstream complaint;
+    const int status = app.exit(error, std::cout, complaint);
+    std::cerr << without_given_secrets(std::move(complaint).str());
+    return status == 0 ? kSuccess : kWrongUsage;
   }
   if (arguments.command != nullptr) return arguments;
   std::cerr << app.help();

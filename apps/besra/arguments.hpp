@@ -24,6 +24,7 @@ struct ServerArguments {
   std::string host = "127.0.0.1";
   int port = 8000;
   std::filesystem::path token_file;
+  std::vector<std::string> allowed_hosts;
   std::size_t body_limit = std::size_t{64} << 20;
   int queue_limit = 64;
   ServingOptions serving;
@@ -43,6 +44,7 @@ struct Arguments {
   std::filesystem::path output;
 
   VideoOptions video;
+  std::vector<std::string> video_flags;  ///< The names of those that were given.
   bool track = false;
   TrackerOptions tracker{.score = kNotGiven};
   ServerArguments server;
@@ -58,6 +60,14 @@ struct Arguments {
   std::filesystem::path image;
   std::optional<int> runs;
   bool profile = false;
+};
+
+/// An input as given: LOCATION, or NAME=LOCATION unless a file has that whole name.
+struct NamedInput {
+  explicit NamedInput(const std::string& word);
+
+  std::string name;
+  std::string location;
 };
 
 /// Gives an exit status instead if it has printed help, the version, or what is wrong.

@@ -5,6 +5,7 @@
 #include "core/text.hpp"
 #include "export/export.hpp"
 #include "formats/encryption.hpp"
+#include "formats/onnx/onnx.hpp"
 
 namespace besra::cli {
 namespace {
@@ -28,8 +29,9 @@ ExitStatus export_model(const Arguments& arguments) {
   AtomicFile file(arguments.output);
   const OpenedModel opened = open_model(arguments.model, arguments.options);
   const Options& options = opened.config.options;
-  refuse_to_replace(opened.files, arguments.output);
-  refuse_to_replace({options.labels, options.key_file}, arguments.output);
+  guard_outputs(opened).check(arguments.output, [&](const Bytes& old) {
+    return old.size() == 0 || is_onnx(old) || (is_encrypted(old) && key_of(options));
+  });
   const std::string onnx = export_onnx(opened, arguments.selection, arguments.additions);
   if (const std::optional<Key> key = key_of(options)) {
     file.write(key->encrypt(bytes_of(onnx)));
@@ -41,7 +43,11 @@ ExitStatus export_model(const Arguments& arguments) {
 }
 
 ExitStatus encrypt(const Arguments& arguments) {
-  refuse_to_replace({arguments.model, arguments.options.key_file}, arguments.output);
+  OutputGuard guard;
+  guard.set_overwrite(arguments.options.overwrite);
+  guard.protect(std::array{arguments.model, arguments.options.key_file});
+  guard.check(arguments.output,
+              [](const Bytes& old) { return old.size() == 0 || is_encrypted(old); });
   const Bytes plain = map_file(arguments.model);
   require(!is_encrypted(plain), "{}: is encrypted already", arguments.model.string());
   write_file(arguments.output, key_of(arguments.options).value().encrypt(plain.span));

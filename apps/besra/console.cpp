@@ -5,15 +5,29 @@
 #include <atomic>
 #include <cerrno>
 #include <cstdio>
+#include <map>
 
 #include "besra/log.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "core/url.hpp"
 
 namespace besra::cli {
 namespace {
 
 std::atomic<bool> bar_is_shown = false;
+/// Texts, and what to show for them. Where one starts with another, the longer comes first.
+std::map<std::string, std::string, std::greater<>> secrets;
+
+/// For USER:PASSWORD@HOST, in a URL that has lost its scheme or a slash.
+std::string without_user(const std::string& word) {
+  const std::size_t at = word.rfind('@');
+  std::error_code missing;
+  if (at == word.npos || word.find(':') > at || word.starts_with("hf:") ||
+      fs::exists(word, missing))
+    return word;
+  return public_name("x://" + word.substr(at + 1)).substr(std::size("x://") - 1);
+}
 
 void clear_bar() {
   if (bar_is_shown.exchange(false)) std::fputs("\r\x1b[K", stderr);
@@ -31,8 +45,27 @@ void print(std::string_view text) {
 void print_message(std::string_view kind, std::string_view message) {
   clear_bar();
   std::vector<std::string> lines;
-  for (const std::string_view line : split(message, '\n')) lines.push_back(printable(line));
+  const std::string shown = without_given_secrets(std::string(message));
+  for (const std::string_view line : split(shown, '\n')) lines.push_back(printable(line));
   std::fputs(fmt::format("besra: {}{}\n", kind, fmt::join(lines, "\n  ")).c_str(), stderr);
+}
+
+void note_secrets(std::span<char* const> words) {
+  for (std::string word : words) {
+    // NAME=URL, or --flag=URL.
+    if (const std::size_t sign = word.find_first_of("=:/"); sign != word.npos && word[sign] == '=')
+      word.erase(0, sign + 1);
+    std::string name = is_url(word) ? public_name(word) : without_user(word);
+    if (name != word) secrets.emplace(std::move(word), std::move(name));
+  }
+}
+
+std::string without_given_secrets(std::string text) {
+  for (const auto& [secret, name] : secrets) {
+    for (std::size_t at = 0; (at = text.find(secret, at)) != text.npos; at += name.size())
+      text.replace(at, secret.size(), name);
+  }
+  return text;
 }
 
 void show_library_messages() {

@@ -1,8 +1,8 @@
-#include "detect_videos.hpp"
-
 #include "console.hpp"
 #include "core/device.hpp"
+#include "detect_job.hpp"
 #include "interrupt.hpp"
+#include "tracking.hpp"
 
 namespace besra::cli {
 namespace {
@@ -10,8 +10,11 @@ namespace {
 constexpr std::chrono::milliseconds kInterruptLatency{100};
 constexpr int kGpuBatch = 16;
 
-VideoOptions video_options(const Arguments& arguments, const Options& options) {
+VideoOptions video_options(const DetectJob& job) {
+  const Arguments& arguments = job.arguments;
+  const Options& options = job.config.options;
   VideoOptions video = arguments.video;
+  video.every = job.every();
   // Drawing and the other runtimes need the pixels on the host.
   const bool takes_gpu_frames = arguments.draw_folder.empty() && options.backend.empty();
   if (video.decoder.empty() && takes_gpu_frames) video.decoder = options.device;
@@ -23,22 +26,38 @@ VideoOptions video_options(const Arguments& arguments, const Options& options) {
   return video;
 }
 
+/// The places of the videos among the inputs.
+std::vector<std::size_t> videos_of(const DetectJob& job) {
+  std::vector<std::size_t> places;
+  for (std::size_t i = 0; i < job.inputs.size(); ++i) {
+    if (job.inputs[i].is_video) places.push_back(i);
+  }
+  return places;
+}
+
+VideoReader reader_of(const DetectJob& job) {
+  std::vector<std::string> locations;
+  for (const std::size_t place : videos_of(job)) locations.push_back(job.inputs[place].location);
+  return VideoReader(locations, video_options(job));
+}
+
+int batch_size_of(const Options& options) {
+  return options.batch.max == 0 && parse_device(options.device) ? kGpuBatch : options.batch.opt;
+}
+
 class VideoCommand {
  public:
-  VideoCommand(const std::vector<std::string>& sources, const Arguments& arguments,
-               const Options& options, ImageRunner& detector, ResultWriter& writer)
-      : draws_(!arguments.draw_folder.empty()),
-        batch_size_(options.batch.max == 0 && parse_device(options.device) ? kGpuBatch
-                                                                           : options.batch.opt),
-        source_count_(sources.size()),
-        detector_(detector),
-        writer_(writer),
-        tracking_(arguments, detector.model().head),
-        every_(arguments.video.every),
-        reader_(sources, video_options(arguments, options)) {}
+  explicit VideoCommand(const DetectJob& job)
+      : draws_(!job.arguments.draw_folder.empty()),
+        batch_size_(batch_size_of(job.config.options)),
+        inputs_(videos_of(job)),
+        detector_(job.detector),
+        writer_(job.writer),
+        tracking_(job.arguments, job.detector.model().head),
+        every_(job.every()),
+        reader_(reader_of(job)) {}
 
   ExitStatus run() {
-    catch_interrupts();
     while (!reader_.ended()) {
       if (was_interrupted()) stop();
       process(read());
@@ -77,7 +96,7 @@ class VideoCommand {
 
   /// That is how a live source ends, but it leaves a file undone.
   void stop() {
-    for (int source = 0; source < source_count_; ++source) {
+    for (int source = 0; source < std::ssize(inputs_); ++source) {
       const VideoStatus status = reader_.status(source);
       if (status.ended || status.live) continue;
       complain(status.name + ": was interrupted before its end");
@@ -111,10 +130,11 @@ class VideoCommand {
     if (is_new) progress_.extend((status.length + every_ - 1) / every_);
     tracking_.update(frame.source, found, frame.time);
     const auto dropped = status.live ? std::optional(status.dropped) : std::nullopt;
-    writer_.write({status.name, Moment{frame.index, frame.time, dropped}}, found);
+    writer_.write(inputs_[frame.source], {status.name, Moment{frame.index, frame.time, dropped}},
+                  found);
     std::optional<VideoWriter>& drawn = entry->second;
     if (draws_ && is_new)
-      with_drawn(drawn, [&] { drawn.emplace(writer_.name_video(status.name)); });
+      with_drawn(drawn, [&] { drawn.emplace(writer_.name_video(inputs_[frame.source])); });
     if (drawn) {
       Image picture(frame.image);
       draw(picture, found);
@@ -144,7 +164,7 @@ class VideoCommand {
 
   bool draws_;
   int batch_size_;
-  int source_count_;
+  std::vector<std::size_t> inputs_;  ///< By the reader's sources.
   ImageRunner& detector_;
   ResultWriter& writer_;
   Tracking tracking_;
@@ -158,9 +178,6 @@ class VideoCommand {
 
 }  // namespace
 
-ExitStatus detect_videos(const std::vector<std::string>& sources, const Arguments& arguments,
-                         const Options& options, ImageRunner& detector, ResultWriter& writer) {
-  return VideoCommand(sources, arguments, options, detector, writer).run();
-}
+ExitStatus detect_videos(const DetectJob& job) { return VideoCommand(job).run(); }
 
 }  // namespace besra::cli

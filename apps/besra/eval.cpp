@@ -9,10 +9,6 @@ namespace besra::cli {
 ExitStatus eval(const Arguments& arguments) {
   require(arguments.plot.empty() || lowercase(arguments.plot.extension().string()) == ".svg",
           ErrorCode::kInvalidArgument, "--plot writes SVG, so its file must end in .svg");
-  for (const fs::path& output : {arguments.output, arguments.plot})
-    refuse_to_replace({arguments.model, arguments.options.weights, arguments.options.labels,
-                       arguments.options.key_file},
-                      output);
   // Opened first, so that a wrong path does not cost a whole run.
   std::optional<AtomicFile> plot;
   if (!arguments.plot.empty()) plot.emplace(arguments.plot);
@@ -22,7 +18,7 @@ ExitStatus eval(const Arguments& arguments) {
   const auto advance = [&](std::size_t total) { (bar ? *bar : bar.emplace(total)).advance(); };
   const Evaluation evaluation =
       evaluate(detector, {arguments.annotations, arguments.images, arguments.selection,
-                          arguments.options.batch.opt, arguments.output, advance});
+                          arguments.options.batch.opt, arguments.output, advance, arguments.plot});
   print(arguments.format == Format::kJson ? as_json(evaluation) : as_table(evaluation));
   if (plot) {
     plot->write(bytes_of(as_svg(evaluation)));

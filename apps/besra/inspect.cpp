@@ -1,4 +1,5 @@
 #include <map>
+#include <ranges>
 
 #include "backends/registry/other_runtime.hpp"
 #include "backends/registry/registry.hpp"
@@ -7,6 +8,8 @@
 #include "core/log.hpp"
 #include "core/text.hpp"
 #include "detect/allowed_shapes.hpp"
+#include "detect/tiling.hpp"
+#include "formats/config/settings.hpp"
 #include "formats/open.hpp"
 #include "lower/lower.hpp"
 #include "runtime/compatibility.hpp"
@@ -69,14 +72,67 @@ std::vector<std::string> describe(const Preprocess& p) {
                       fmt::join(p.mean, ","), fmt::join(p.std, ","))};
 }
 
+/// Under DeepStream's names, and only those that are set.
+void add_rules(std::vector<std::string>& lines, std::string_view title,
+               const Clustering::Rules& rules) {
+  const std::pair<const char*, double> values[] = {{"eps", rules.eps},
+                                                   {"group-threshold", rules.group_threshold},
+                                                   {"minBoxes", rules.min_boxes},
+                                                   {"dbscan-min-score", rules.min_total_score},
+                                                   {"post-cluster-threshold", rules.score},
+                                                   {"topk", rules.top_k},
+                                                   {"detected-min-w", rules.least.width},
+                                                   {"detected-min-h", rules.least.height},
+                                                   {"detected-max-w", rules.most.width},
+                                                   {"detected-max-h", rules.most.height}};
+  std::vector<std::string> items;
+  if (rules.dropped) items.emplace_back("filtered out");
+  for (const auto& [key, value] : values) {
+    if (value > 0) items.push_back(fmt::format("{} {:g}", key, value));
+  }
+  if (!items.empty()) lines.push_back(fmt::format("{}: {}", title, fmt::join(items, ", ")));
+}
+
 std::vector<std::string> describe(const Head& head) {
   constexpr std::array kNms = {"class", "agnostic", "none"};
   const Selection& s = head.defaults;
   const auto limit = [](int count) { return count == 0 ? "all" : std::to_string(count); };
-  return {
+  std::vector lines{
       fmt::format("{}, {} {}", head.family, head.classes, head.classes == 1 ? "class" : "classes"),
       fmt::format("score {:g}, iou {:g}, nms {}, top-k {}, max-detections {}", s.score, s.iou,
                   kNms[static_cast<int>(s.nms)], limit(s.top_k), limit(s.max_detections))};
+  if (s.multi_label) lines.back() += ", multi-label";
+  if (!s.classes.empty()) lines.push_back(fmt::format("classes {}", fmt::join(s.classes, ",")));
+  if (!head.anchors.empty())
+    lines.push_back(fmt::format("anchors {:g}", fmt::join(std::views::join(head.anchors), ",")));
+  if (const std::optional<Size> tile = tile_of(head, {})) {
+    lines.push_back(fmt::format("tile {}x{}, tile-overlap {:g}", tile->width, tile->height,
+                                head.stated.tile_overlap.value_or(kTileOverlap)));
+  }
+  for (const auto& [id, own] : s.per_class) {
+    lines.push_back(fmt::format("class {}: score {:g}, iou {:g}", id, own.score.value_or(s.score),
+                                own.iou.value_or(s.iou)));
+  }
+  if (const auto& clustering = head.clustering) {
+    add_rules(lines, "all classes", clustering->rules);
+    for (const auto& [id, rules] : clustering->per_class)
+      add_rules(lines, fmt::format("class {}", id), rules);
+  }
+  return lines;
+}
+
+/// What an engine or a config file says of where and how to run.
+std::vector<std::string> describe(Config config) {
+  using enum Setting::Group;
+  std::vector<std::string> items;
+  for (const Setting& setting : settings_of(config.options, config.detect)) {
+    const std::string value = setting.field.written();
+    if (!value.empty() &&
+        std::ranges::count(std::array{kDevice, kPictures, kFolders, kOutputs}, setting.group) > 0)
+      items.push_back(setting.name + ' ' + value);
+  }
+  if (config.every > 1) items.push_back(fmt::format("every {}", config.every));
+  return wrapped(items);
 }
 
 std::vector<std::string> describe_labels(std::vector<std::string> labels) {
@@ -157,16 +213,17 @@ Model with_stand_ins(OpenedModel opened) {
   return std::move(opened.model);
 }
 
-void write_config(const fs::path& path, const Config& config, const Survey& found) {
+void write_config(const fs::path& path, const OpenedModel& opened, const Survey& found) {
+  const Config& config = opened.config;
   require(!config.clustering, ErrorCode::kInvalidArgument,
           "a Besra config file cannot say all that a DeepStream one does. Go on using that, or "
           "inspect its model, {}",
           config.model.string());
-  std::error_code ignored;
-  require(!fs::exists(path, ignored), ErrorCode::kIo,
-          "{}: exists already; name a new file, or remove it", path.string());
   const Model* completed = found.head_problem.empty() ? &found.model : nullptr;
-  write_file(path, bytes_of(draft_config(config, completed, path.parent_path())));
+  const std::string draft = draft_config(config, completed, path.parent_path());
+  // Another draft holds the flags that the user worked out.
+  guard_outputs(opened).check(path, [&](const Bytes& old) { return old.text() == draft; });
+  write_file(path, bytes_of(draft));
 }
 
 }  // namespace
@@ -177,6 +234,7 @@ ExitStatus inspect(const Arguments& arguments) {
   const std::string obstacle = find_obstacle(opened.model, config.options);
   const Survey found = survey(obstacle.empty() ? opened.model : with_stand_ins(opened),
                               config.options, kTypicalPhoto);
+  if (!arguments.config_file.empty()) write_config(arguments.config_file, opened, found);
   const Model& model = found.model;
   print_section("Model", {fmt::format("{} ({})", arguments.model.string(), model.format)});
   print_section("Inputs", describe(model.network.inputs));
@@ -203,9 +261,9 @@ ExitStatus inspect(const Arguments& arguments) {
   if (!model.allowed.batches.empty())
     print_section("Batches", {besra::describe(model.allowed.batches)});
   if (!model.allowed.sizes.empty()) print_section("Sizes", {besra::describe(model.allowed.sizes)});
+  print_section("Options", describe(config));
   print_section("Notes", model.notes);
   print_section("Back ends", describe_backends(opened, obstacle));
-  if (!arguments.config_file.empty()) write_config(arguments.config_file, config, found);
   return kSuccess;
 }
 

@@ -2,8 +2,11 @@
 
 namespace besra::cli {
 
-/// From now on, the first SIGINT or SIGTERM only asks for a stop. The next one ends the process.
+/// From now on, the first SIGINT, SIGTERM or SIGHUP only asks for a stop. The next one ends the
+/// process.
 void catch_interrupts();
 bool was_interrupted();
+/// Ends the process as the signal would have, so that a shell's loop around it ends too.
+void end_by_interrupt();
 
 }  // namespace besra::cli

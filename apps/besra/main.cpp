@@ -5,6 +5,7 @@
 int main(int count, char** words) {
   using namespace besra::cli;
   try {
+    note_secrets({words + 1, words + count});
     const auto parsed = parse_arguments(count, words);
     if (const auto* status = std::get_if<ExitStatus>(&parsed)) return *status;
     show_library_messages();

@@ -1,23 +1,20 @@
 #pragma once
 
-#include <set>
-#include <string>
-#include <vector>
+#include <optional>
+#include <span>
 
-#include "core/file.hpp"
+#include "inputs.hpp"
 
 namespace besra::cli {
 
-/// Names the files that are made from images, so that none replaces another or an input.
-class OutputNames {
- public:
-  OutputNames(fs::path folder, const std::vector<fs::path>& inputs);
-  /// The source's stem with `extension`, and a number if that is taken.
-  fs::path next(const fs::path& source, const std::string& extension);
+/// What each input's outputs are called, without an extension. That is its stem, below its
+/// subfolder. Inputs that share one gain the folders, and then the extension, that tell them apart.
+std::vector<std::string> output_names(std::span<const Input> inputs);
 
- private:
-  fs::path folder_;
-  std::set<fs::path> taken_;
-};
+std::string frame_name(std::string_view video, std::int64_t frame);
+std::string page_name(std::string_view picture, int page);
+/// The name that frame_name() or page_name() made `name` of, if it looks so.
+std::optional<std::string_view> video_of(std::string_view name);
+std::optional<std::string_view> picture_of(std::string_view name);
 
 }  // namespace besra::cli

@@ -1,79 +1,80 @@
 #include "result_writer.hpp"
 
 #include "console.hpp"
-#include "core/error.hpp"
-#include "core/text.hpp"
+#include "core/log.hpp"
+#include "core/numbers.hpp"
+#include "output_names.hpp"
 
 namespace besra::cli {
 namespace {
 
-std::string video_stem(const fs::path& source) {
-  std::string name = source.string();
-  const std::size_t scheme = name.find("://");
-  if (scheme == name.npos) return source.stem().string();
-  // Cameras differ by their hosts more than by their paths.
-  name = name.substr(scheme + 3, 100);
-  name = name.substr(0, name.find('?'));
-  std::ranges::replace_if(name, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
-  return name;
-}
+constexpr const char* kEndOfList = "\n]\n";
 
 }  // namespace
 
-ResultWriter::ResultWriter(const Arguments& arguments, const std::vector<fs::path>& sources,
-                           const std::vector<std::string>& labels)
+ResultWriter::ResultWriter(const Arguments& arguments, std::span<const Input> inputs,
+                           const std::vector<std::string>& labels, OutputGuard guard)
     : arguments_(arguments),
       labels_(labels),
-      has_many_sources_(sources.size() > 1),
-      picture_names_(arguments.draw_folder, sources),
-      label_names_(arguments.output_folder, sources) {}
-
-void ResultWriter::write(const Origin& origin, const Detections& detections) {
-  const fs::path source = origin.moment
-                              ? fs::path(fmt::format("{}_{:06}.png", stem_of_video(origin.source),
-                                                     origin.moment->frame))
-                              : origin.source;
-  switch (arguments_.format) {
-    case Format::kJsonLines:
-      return print(as_json_line(origin, detections));
-    case Format::kCoco:
-      for (const std::string& result : as_coco_results(source, detections, labels_)) {
-        print((std::exchange(has_printed_coco_, true) ? ",\n" : "[\n") + result);
-      }
-      return;
-    case Format::kYolo:
-      if (!arguments_.output_folder.empty()) {
-        return write_file(label_names_.next(source, ".txt"), bytes_of(as_yolo_lines(detections)));
-      }
-      if (has_many_sources_ || origin.moment)
-        print(fmt::format("# {}\n", printable(source.string())));
-      return print(as_yolo_lines(detections));
-    default:
-      return print(as_table(origin, detections));
+      names_(output_names(inputs)),
+      files_(arguments.output_folder, arguments.draw_folder, inputs, names_, std::move(guard)) {
+  for (const std::string& name : names_) {
+    if (const auto number = to_number<std::int64_t>(name)) ++numbers_[*number];
   }
 }
 
-void ResultWriter::write_picture(const fs::path& source, Image& image,
+ResultWriter::~ResultWriter() {
+  if (is_list_open_) std::fputs(kEndOfList, stdout);
+}
+
+ImageId ResultWriter::image_id(const std::string& name) const {
+  const auto number = to_number<std::int64_t>(name);
+  return number && numbers_.at(*number) == 1 ? ImageId(*number) : ImageId(name);
+}
+
+void ResultWriter::write(std::size_t input, const Origin& origin, const Detections& detections) {
+  const Format format = arguments_.format;
+  if (format == Format::kJsonLines) return print(as_json_line(origin, detections));
+  if (format == Format::kTable) return print(as_table(origin, detections));
+
+  std::string name = names_[input];
+  if (origin.moment) name = frame_name(name, origin.moment->frame);
+  if (origin.page) name = page_name(name, *origin.page);
+  // These formats have no place to say so.
+  if (detections.truncated && truncated_++ == 0) first_truncated_ = name;
+  if (format == Format::kCoco) {
+    std::string text;
+    for (const std::string& result : as_coco_results(image_id(name), detections, labels_))
+      text += (std::exchange(is_list_open_, true) ? ",\n" : "[\n") + result;
+    return print(text);
+  }
+  const std::string lines = as_yolo_lines(detections);
+  if (!arguments_.output_folder.empty()) {
+    const fs::path path = files_.label_file(name);
+    write_file(path, bytes_of(lines));
+    return files_.mark(path);
+  }
+  const bool is_part = origin.moment || origin.page;
+  if (names_.size() > 1 || is_part)
+    print(fmt::format("# {}\n", printable(is_part ? name + ".png" : origin.source)));
+  print(lines);
+}
+
+void ResultWriter::write_picture(std::size_t input, const Origin& origin, Image& image,
                                  const Detections& detections) {
-  const std::string extension = source.extension().string();
-  const std::string kind = lowercase(extension);
-  const bool writable = kind == ".jpg" || kind == ".jpeg" || kind == ".png";
   draw(image, detections);
-  write_image(picture_names_.next(source, writable ? extension : ".png"), image);
+  const fs::path path = files_.drawn_file(input, origin.page);
+  write_image(path, image);
+  files_.mark(path);
 }
 
-fs::path ResultWriter::name_video(const fs::path& source) {
-  return picture_names_.next(stem_of_video(source) + ".mp4", ".mp4");
-}
-
-const std::string& ResultWriter::stem_of_video(const fs::path& source) {
-  const auto [entry, is_new] = video_stems_.try_emplace(source);
-  if (is_new) entry->second = video_names_.next(video_stem(source) + ".mp4", ".mp4").stem();
-  return entry->second;
-}
-
-void ResultWriter::finish() const {
-  if (arguments_.format == Format::kCoco) print(has_printed_coco_ ? "\n]\n" : "[]\n");
+void ResultWriter::finish() {
+  if (arguments_.format == Format::kCoco)
+    print(std::exchange(is_list_open_, false) ? kEndOfList : "[]\n");
+  if (truncated_ > 0) {
+    warn("a limit left out boxes that passed, in {}{}: see --top-k and --max-detections",
+         first_truncated_, truncated_ > 1 ? fmt::format(" and {} more", truncated_ - 1) : "");
+  }
 }
 
 }  // namespace besra::cli

@@ -1,39 +1,43 @@
 #pragma once
 
-#include <map>
-
 #include "arguments.hpp"
 #include "besra/detection.hpp"
-#include "output_names.hpp"
+#include "eval/data_set.hpp"
+#include "output_files.hpp"
 #include "results.hpp"
 
 namespace besra::cli {
 
-/// Sends each image's detections where the flags of `detect` say.
+/// Sends each image's detections where the flags of `detect` say. `input` is a place in `inputs`.
 class ResultWriter {
  public:
-  ResultWriter(const Arguments& arguments, const std::vector<fs::path>& sources,
-               const std::vector<std::string>& labels);
+  /// Throws if any output would replace what it must not.
+  ResultWriter(const Arguments& arguments, std::span<const Input> inputs,
+               const std::vector<std::string>& labels, OutputGuard guard);
+  ResultWriter(const ResultWriter&) = delete;
+  ResultWriter& operator=(const ResultWriter&) = delete;
+  /// Closes a list that has been begun, so that it is whole JSON after an error too.
+  ~ResultWriter();
 
   /// Throws if the results cannot be written, which ends the command.
-  void write(const Origin& origin, const Detections& detections);
-  void write_picture(const fs::path& source, Image& image, const Detections& detections);
+  void write(std::size_t input, const Origin& origin, const Detections& detections);
+  void write_picture(std::size_t input, const Origin& origin, Image& image,
+                     const Detections& detections);
   /// Where the drawn copy of a video goes.
-  fs::path name_video(const fs::path& source);
-  void finish() const;
+  fs::path name_video(std::size_t input) { return files_.drawn_file(input); }
+  void finish();
 
  private:
-  /// What the files and frames of a video or a stream are named after. No two sources share one.
-  const std::string& stem_of_video(const fs::path& source);
+  ImageId image_id(const std::string& name) const;
 
   const Arguments& arguments_;
   const std::vector<std::string>& labels_;
-  bool has_many_sources_;
-  bool has_printed_coco_ = false;
-  OutputNames picture_names_;
-  OutputNames label_names_;
-  OutputNames video_names_{{}, {}};
-  std::map<fs::path, std::string> video_stems_;
+  std::vector<std::string> names_;
+  OutputFiles files_;
+  std::map<std::int64_t, int> numbers_;  ///< How many names spell each: 1 and 001 are one number.
+  bool is_list_open_ = false;
+  std::int64_t truncated_ = 0;
+  std::string first_truncated_;
 };
 
 }  // namespace besra::cli

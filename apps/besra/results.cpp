@@ -42,21 +42,21 @@ int coco_category(int class_id, const std::vector<std::string>& labels) {
   return category;
 }
 
-ImageId coco_image_id(const fs::path& source) {
-  const std::string stem = source.stem().string();
-  const auto number = to_number<std::int64_t>(stem);
-  return number ? ImageId(*number) : ImageId(stem);
+std::string title_of(const Origin& origin) {
+  std::string title = printable(origin.source);
+  if (origin.page) title += fmt::format("  page {}", *origin.page);
+  if (origin.stream) title += fmt::format("  stream {}", *origin.stream);
+  if (const auto& moment = origin.moment)
+    title += fmt::format("  frame {} at {:.2f} s", moment->frame, moment->time);
+  return title;
 }
 
 }  // namespace
 
 std::string as_table(const Origin& origin, const Detections& detections) {
-  const auto& moment = origin.moment;
   std::string text =
-      fmt::format("{}{}  {}x{}  {} found{}\n", printable(origin.source.string()),
-                  moment ? fmt::format("  frame {} at {:.2f} s", moment->frame, moment->time) : "",
-                  detections.width, detections.height, detections.size(),
-                  detections.truncated ? ", and more past the limit" : "");
+      fmt::format("{}  {}x{}  {} found{}\n", title_of(origin), detections.width, detections.height,
+                  detections.size(), detections.truncated ? ", and more past the limit" : "");
   if (detections.empty()) return text;
   text += "  score       x1       y1       x2       y2  class\n";
   for (const Detection& d : detections) {
@@ -82,7 +82,9 @@ std::string as_json_line(const Origin& origin, const Detections& detections) {
     if (d.track_id) item["track_id"] = *d.track_id;
     list.push_back(std::move(item));
   }
-  Json record = {{"source", origin.source.string()}};
+  Json record = {{"source", origin.source}};
+  if (origin.page) record["page"] = *origin.page;
+  if (origin.stream) record["stream"] = *origin.stream;
   if (const auto& moment = origin.moment) {
     record["frame"] = moment->frame;
     record["time"] = std::round(moment->time * 1e6) / 1e6;
@@ -118,11 +120,11 @@ std::string as_yolo_lines(const Detections& detections) {
   return text;
 }
 
-std::vector<std::string> as_coco_results(const fs::path& source, const Detections& detections,
+std::vector<std::string> as_coco_results(const ImageId& image, const Detections& detections,
                                          const std::vector<std::string>& labels) {
   std::vector<std::string> results;
   for (const Detection& d : detections) {
-    results.push_back(as_coco_result(coco_image_id(source), coco_category(d.class_id, labels), d,
+    results.push_back(as_coco_result(image, coco_category(d.class_id, labels), d,
                                      {detections.width, detections.height}));
   }
   return results;

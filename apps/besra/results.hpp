@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "besra/detection.hpp"
-#include "core/file.hpp"
+#include "eval/data_set.hpp"
 
 // One image's detections as text, in each of the formats of docs/cli.md.
 namespace besra::cli {
@@ -17,15 +17,17 @@ struct Moment {
 };
 
 struct Origin {
-  fs::path source;
+  std::string source;
   std::optional<Moment> moment{};
+  std::optional<int> page{};    ///< Of a file with several pictures, from 0.
+  std::optional<int> stream{};  ///< Of a file with several videos, from 0.
 };
 
 std::string as_table(const Origin& origin, const Detections& detections);
 std::string as_json_line(const Origin& origin, const Detections& detections);
 std::string as_yolo_lines(const Detections& detections);
 /// One JSON object a detection, for COCO's list of results.
-std::vector<std::string> as_coco_results(const fs::path& source, const Detections& detections,
+std::vector<std::string> as_coco_results(const ImageId& image, const Detections& detections,
                                          const std::vector<std::string>& labels);
 
 }  // namespace besra::cli

@@ -1,9 +1,9 @@
-#include "besra/session.hpp"
 #include "commands.hpp"
 #include "console.hpp"
 #include "core/text.hpp"
 #include "formats/kaldi/ark.hpp"
 #include "formats/npy/npy.hpp"
+#include "runtime/network_runner.hpp"
 
 namespace besra::cli {
 namespace {
@@ -39,9 +39,11 @@ std::vector<fs::path> assign_inputs(const std::vector<TensorInfo>& inputs,
   return paths;
 }
 
-std::vector<Tensor> run_once(const Session& session, const std::vector<Tensor>& inputs) {
+std::vector<Tensor> run_once(NetworkRunner& runner, const std::vector<Tensor>& inputs) {
   try {
-    return session.run(inputs);
+    std::vector<Tensor> outputs;
+    runner.run(inputs, outputs);
+    return outputs;
   } catch (const Error& error) {
     // A tensor that does not fit is a failed input, not wrong usage.
     fail(ErrorCode::kInvalidData, "{}", error.what());
@@ -52,29 +54,28 @@ void report(const fs::path& path, const TensorInfo& output, const std::string& c
   print(fmt::format("{}  {}  {}\n", printable(path.string()), printable(output.name), content));
 }
 
-void run_arrays(const Session& session, const std::vector<fs::path>& paths,
-                const fs::path& folder) {
+void run_arrays(NetworkRunner& runner, const std::vector<fs::path>& paths,
+                const std::vector<fs::path>& files) {
   std::vector<Tensor> inputs;
   std::ranges::transform(paths, std::back_inserter(inputs), read_npy);
-  const std::vector<Tensor> outputs = run_once(session, inputs);
-  make_folder(folder);
+  const std::vector<Tensor> outputs = run_once(runner, inputs);
+  make_folder(files.front().parent_path());
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    const fs::path path = folder / fmt::format("{}.npy", i);
-    write_npy(path, outputs[i]);
-    report(path, session.outputs()[i], to_string(type_of(outputs[i])));
+    write_npy(files[i], outputs[i]);
+    report(files[i], runner.network().outputs[i], to_string(type_of(outputs[i])));
   }
 }
 
 /// Runs once for each utterance of the first archive, and writes archives of the same form.
-void run_archives(const Session& session, const std::vector<fs::path>& paths,
-                  const fs::path& folder) {
+void run_archives(NetworkRunner& runner, const std::vector<fs::path>& paths,
+                  const std::vector<fs::path>& files) {
   const Ark first = read_ark(paths[0]);
   std::vector<std::map<std::string, Tensor>> others;
   for (const fs::path& path : std::span(paths).subspan(1)) {
     const Ark ark = read_ark(path);
     others.emplace_back(ark.matrices.begin(), ark.matrices.end());
   }
-  std::vector<Ark> results(session.outputs().size(), {.binary = first.binary});
+  std::vector<Ark> results(runner.network().outputs.size(), {.binary = first.binary});
   for (const auto& [key, matrix] : first.matrices) {
     std::vector<Tensor> inputs{matrix};
     const std::vector<Tensor> outputs =
@@ -83,26 +84,35 @@ void run_archives(const Session& session, const std::vector<fs::path>& paths,
             require(other.contains(name), "is not in {}", paths[inputs.size()].string());
             inputs.push_back(other.at(name));
           }
-          return run_once(session, inputs);
+          return run_once(runner, inputs);
         });
     for (std::size_t i = 0; i < outputs.size(); ++i)
       results[i].matrices.emplace_back(key, outputs[i]);
   }
-  make_folder(folder);
+  make_folder(files.front().parent_path());
   for (std::size_t i = 0; i < results.size(); ++i) {
-    const fs::path path = folder / fmt::format("{}.ark", i);
-    write_ark(path, results[i]);
-    report(path, session.outputs()[i], fmt::format("{} utterances", first.matrices.size()));
+    write_ark(files[i], results[i]);
+    report(files[i], runner.network().outputs[i],
+           fmt::format("{} utterances", first.matrices.size()));
   }
 }
 
 }  // namespace
 
 ExitStatus run(const Arguments& arguments) {
-  const Session session(arguments.model, arguments.options);
-  const std::vector<fs::path> paths = assign_inputs(session.inputs(), arguments.inputs);
+  OpenedModel opened = open_model(arguments.model, arguments.options);
+  OutputGuard guard = guard_outputs(opened);
+  NetworkRunner runner(std::move(opened));
+  const std::vector<fs::path> paths = assign_inputs(runner.network().inputs, arguments.inputs);
+  guard.protect(paths);
   const bool archives = !paths.empty() && lowercase(paths[0].extension().string()) == ".ark";
-  (archives ? run_archives : run_arrays)(session, paths, arguments.output_folder);
+  std::vector<fs::path> files;
+  for (std::size_t i = 0; i < runner.network().outputs.size(); ++i) {
+    files.push_back(arguments.output_folder / fmt::format("{}.{}", i, archives ? "ark" : "npy"));
+    guard.check(files.back());
+  }
+  (archives ? run_archives : run_arrays)(runner, paths, files);
+  for (const fs::path& file : files) guard.mark(file);
   return kSuccess;
 }
 

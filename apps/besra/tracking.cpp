@@ -9,7 +9,7 @@ Tracking::Tracking(const Arguments& arguments, const Head& head)
   if (!is_on_) return;
   constexpr float kWeakest = 0.1F;
   // A lower threshold would change clusters and merged tiles, and undo the thresholds of classes.
-  const bool merges = head.clustering || selection_.tile || head.stated.tile;
+  const bool merges = head.clustering || tile_of(head, selection_);
   if (!merges && (selection_.score || head.defaults.per_class.empty())) {
     reported_ = selection_.score.value_or(head.defaults.score);
     selection_.score = std::min(reported_, kWeakest);

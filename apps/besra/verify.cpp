@@ -34,11 +34,12 @@ std::vector<Drift> drift_on_image(const Model& model, const Image& image, Backen
 }
 
 std::vector<Drift> drift_on_images(const Model& model, const std::vector<std::string>& inputs,
-                                   Backend& backend) {
+                                   const Options& options, Backend& backend) {
   if (inputs.empty()) return drift_on_image(model, made_up_picture(), backend);
   std::vector<fs::path> paths;
   for (const std::string& input : inputs)
-    std::ranges::move(list_images(input), std::back_inserter(paths));
+    std::ranges::move(list_images(input, options.recursive.value_or(false)),
+                      std::back_inserter(paths));
   ProgressBar progress(paths.size());
   std::vector<Drift> worst;
   for (const fs::path& path : paths) {
@@ -67,7 +68,8 @@ ExitStatus verify(const Arguments& arguments) {
   const Survey found = survey(opened.model, options, {640, 480});
   const std::vector<Drift> drifts = with_context(opened.name, [&] {
     check_precision(opened.model.network, options.precision);
-    if (found.head_problem.empty()) return drift_on_images(found.model, arguments.inputs, *backend);
+    if (found.head_problem.empty())
+      return drift_on_images(found.model, arguments.inputs, options, *backend);
     require(arguments.inputs.empty(), ErrorCode::kUnsupported, "{}", found.head_problem);
     return drift_on_tensors(found, *backend);
   });

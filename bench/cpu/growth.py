@@ -5,6 +5,7 @@ It needs the ffmpeg and GNU time programs.
 """
 
 import argparse
+import json
 import subprocess
 import tempfile
 from pathlib import Path
@@ -59,6 +60,52 @@ class Jobs:
         selection = f"--size 640x640 --multi-label --score 0 --top-k {count} --max-detections 0"
         return ["detect", self.model, self.photo, *selection.split()]
 
+    def crowd(self, count: int) -> Arguments:
+        """A model that always gives `count` boxes, a picture, and annotations of those boxes."""
+        side = int(count**0.5) + 1
+        cell = 640 / side
+        corners = [(i % side * cell, i // side * cell) for i in range(count)]
+        rows = np.float32([[[x, y, x + 0.8 * cell, y + 0.8 * cell, 0.9, 0] for x, y in corners]])
+        nodes = [
+            helper.make_node("ReduceMean", ["images"], ["mean"], keepdims=0),
+            helper.make_node("Mul", ["mean", "tiny"], ["shift"]),
+            helper.make_node("Add", ["rows", "shift"], ["boxes"]),
+        ]
+        weights = [
+            numpy_helper.from_array(np.asarray(value, np.float32), name)
+            for name, value in (("rows", rows), ("tiny", 1e-4))
+        ]
+        first, last = (
+            helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
+            for name, shape in (("images", [1, 3, 640, 640]), ("boxes", [1, count, 6]))
+        )
+        graph = helper.make_graph(nodes, "crowd", [first], [last], weights)
+        model = self.folder / "crowd.onnx"
+        onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), model)
+        (self.folder / "crowd.pgm").write_bytes(b"P5 640 640 255\n" + bytes(640 * 640))
+        boxes = [[x, y, 0.8 * cell, 0.8 * cell] for x, y in corners]
+        labels = {
+            "categories": [{"id": 0, "name": "0"}],
+            "images": [{"id": 1, "file_name": "crowd.pgm"}],
+            "annotations": [{"image_id": 1, "category_id": 0, "bbox": box} for box in boxes],
+        }
+        (self.folder / "crowd.json").write_text(json.dumps(labels))
+        return [model, "--head", "boxes", "--max-detections", "0"]
+
+    def tracks(self, count: int) -> Arguments:
+        return ["detect", *self.crowd(count), *[self.folder / "crowd.pgm"] * 20, "--track"]
+
+    def labels(self, count: int) -> Arguments:
+        data: Arguments = ["--annotations", self.folder / "crowd.json", "--images", self.folder]
+        return ["eval", *self.crowd(count), *data]
+
+    def namesakes(self, count: int) -> Arguments:
+        for i in range(count):
+            (self.folder / str(i)).mkdir()
+            (self.folder / f"{i}/a.pgm").write_bytes(b"P5 32 32 255\n" + bytes(32 * 32))
+        flags: Arguments = ["--size", "32", "--format", "yolo", "--output-dir", self.folder / "out"]
+        return ["detect", self.model, *sorted(self.folder.iterdir()), *flags]
+
 
 def measure(command: Arguments) -> tuple[float, float]:
     """Seconds and peak MiB. A child of this process would start with Python's memory counted."""
@@ -77,6 +124,7 @@ def main() -> None:
     parser.add_argument("--besra", default=HERE.parents[1] / "build/release/bin/besra")
     options = parser.parse_args()
     usual = {Jobs.photos: 500, Jobs.frames: 500, Jobs.nodes: 2000, Jobs.candidates: 30000}
+    usual |= {Jobs.tracks: 5000, Jobs.labels: 20000, Jobs.namesakes: 1000}
     rows = []
     for job, size in usual.items():
         measured = []

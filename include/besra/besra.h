@@ -261,8 +261,9 @@ typedef struct besra_session besra_session;
 besra_status besra_session_create(const besra_model* model, const besra_options* options,
                                   besra_session** session);
 besra_status besra_session_clone(const besra_session* session, besra_session** clone);
-/* Each null among `outputs` becomes a new tensor. The others are written into if they have the
- * right type and shape, and otherwise get new elements of their own. */
+/* Each null among `outputs` becomes a new tensor. The others are written into. One of another
+ * type is an error, and so is a borrowed or mapped one of another shape; any other of the wrong
+ * shape gets new elements. */
 besra_status besra_session_run(const besra_session* session, const besra_input* inputs,
                                size_t input_count, besra_tensor** outputs, size_t output_count);
 /* Puts a run on a cudaStream_t, and does not wait. The tensors borrow GPU memory. */
@@ -333,7 +334,7 @@ besra_status besra_manager_load_async(besra_manager* manager, const char* name,
 besra_status besra_manager_detect_async(besra_manager* manager, const char* name,
                                         const besra_frame* frame, const besra_options* options,
                                         const besra_task* task, uint64_t* stamp);
-/* The event has the results. They are in those `outputs`, if any, of the right type and shape. */
+/* The event has the results. They go into `outputs`, if any, as in besra_session_run. */
 besra_status besra_manager_run_async(besra_manager* manager, const char* name,
                                      const besra_input* inputs, size_t input_count,
                                      besra_tensor* const* outputs, size_t output_count,

@@ -58,6 +58,7 @@ class BESRA_API Detector {
   Detector clone() const;
 
  private:
+  friend class ImageRunner;
   class Impl;
   explicit Detector(std::unique_ptr<Impl> impl);
   std::unique_ptr<Impl> impl_;

@@ -18,6 +18,9 @@ struct DetectorInfo {
   int max_batch = 1;       ///< The most images that run as one.
   int max_detections = 0;  ///< For each image, unless a call says otherwise; 0 for no limit.
   int top_k = 0;           ///< The same for the boxes that enter NMS.
+  bool has_nms = false;    ///< Unless a call says otherwise.
+  /// Options::levels, or a config file's or an engine's: what to read picture files with.
+  std::optional<Range<double>> levels{};
 };
 
 struct ModelInfo {

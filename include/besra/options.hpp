@@ -100,15 +100,29 @@ struct Options {
   /// The secret for encrypted files, of at least 16 bytes: itself, or a file that holds it.
   std::string key{};
   std::filesystem::path key_file{};
+
+  /// For picture files of more than 8 bits: the samples that become black and white. Unset for the
+  /// range that the file states, or else the picture's own.
+  std::optional<Range<double>> levels{};
+  /// Lets an output, such as an engine, replace a file that Besra did not write. Never an input.
+  std::optional<bool> overwrite{};
+  /// A folder of pictures, such as one to calibrate on, stands for its subfolders too.
+  std::optional<bool> recursive{};
 };
 
 enum class NmsMode { kClass, kAgnostic, kNone };
 
+/// As the only one of DetectOptions::classes, it undoes the choice of an engine or a config file.
+constexpr int kAllClasses = -1;
+/// The same for DetectOptions::tile.
+constexpr Size kNoTiles{};
+
 /// Which boxes one call keeps. What is left unset comes from the model.
 struct DetectOptions {
   std::optional<float> score{};  ///< A box is kept if its score is above this.
-  std::optional<float> iou{};    ///< NMS drops a box that overlaps a better one by more than this.
-  std::optional<int> top_k{};    ///< How many of the best boxes enter NMS; 0 for all.
+  /// NMS drops a box that overlaps a better one by more than this. A model without NMS gains it.
+  std::optional<float> iou{};
+  std::optional<int> top_k{};           ///< How many of the best boxes enter NMS; 0 for all.
   std::optional<int> max_detections{};  ///< How many leave it; 0 for all.
   std::optional<NmsMode> nms{};
   std::vector<int> classes{};  ///< The class ids to keep. Empty is unset.

@@ -27,7 +27,8 @@ class BESRA_API Session {
 
   /// The first run with new input shapes compiles the network for them.
   std::vector<Tensor> run(std::span<const Tensor> inputs) const;
-  /// The same, writing into those tensors of `outputs` that already have the right type and shape.
+  /// The same, writing into the tensors that `outputs` has. One of another type is an error, and so
+  /// is a borrowed one of another shape; any other of the wrong shape is replaced.
   void run(std::span<const Tensor> inputs, std::vector<Tensor>& outputs) const;
   /// The same, with frames for any of the inputs. Those are pre-processed on the host: as the model
   /// says, or else with a letterbox and as RGB / 255.

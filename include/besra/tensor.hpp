@@ -50,6 +50,8 @@ class BESRA_API Tensor {
   static Tensor map(DType dtype, Shape shape, int descriptor, std::size_t offset = 0);
 
   explicit operator bool() const { return data_ != nullptr; }
+  /// Whether the elements came by borrow() or map().
+  bool is_borrowed() const;
   DType dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }
   int rank() const { return static_cast<int>(shape_.size()); }

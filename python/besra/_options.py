@@ -39,6 +39,7 @@ class Load(Preprocess, total=False):
     plugin: StrPath | Sequence[StrPath] | None
     key: bytes | str | None
     key_file: StrPath | None
+    levels: tuple[float, float] | None
 
 
 class Selection(TypedDict, total=False):
@@ -46,7 +47,7 @@ class Selection(TypedDict, total=False):
     iou: float | None
     top_k: int | None
     max_detections: int | None
-    classes: int | Iterable[int] | None
+    classes: int | Iterable[int] | Literal["all"] | None
     nms: Literal["class", "agnostic", "none"] | None
     multi_label: bool | None
     tile: Size | None
@@ -64,6 +65,7 @@ class Build(Load, Selection, total=False):
     calibration: StrPath | Sequence[StrPath] | None
     calibration_table: StrPath | None
     calibration_method: Literal["percentile", "minmax", "entropy"] | None
+    recursive: bool | None
 
 
 class Serving(Load, total=False):

@@ -103,13 +103,15 @@ class Detector(_Runner[_native.Detector]):
         *,
         batch: int = 1,
         results: StrPath = "",
+        overwrite: bool | None = None,
         **options: Unpack[Selection],
     ) -> dict[str, Any]:
         """What `besra eval --format json` prints: "map", "map50", and more.
 
         `results` gets the detections as a COCO result file.
         """
-        text = self._native.evaluate(annotations, images, native_options(options), batch, results)
+        given = native_options({**options, "overwrite": overwrite})
+        text = self._native.evaluate(annotations, images, given, batch, results)
         return dict(json.loads(text))
 
     @property
@@ -129,7 +131,7 @@ class Session(_Runner[_native.Session]):
         self._native = _native.Session(native_model(model), native_options(options))
 
     def run(self, inputs: Inputs, outputs: Sequence[Array] = ()) -> list[NDArray[Any]]:
-        """Results go into those arrays of `outputs` that have the right type and shape."""
+        """Results go into the arrays of `outputs`, which must have their types and shapes."""
         return self._native.run(native_inputs(inputs, lambda: self.inputs), list(outputs))
 
     @cached_property

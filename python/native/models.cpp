@@ -104,7 +104,8 @@ void bind_models(nb::module_& module) {
   module.def("write_engine",
              [](const path& file, const ModelSource& model, const NamedOptions& options) {
                const nb::gil_scoped_release release;
-               write_engine(file, model, for_engine(options).load(), options.build());
+               options.only({kLoad, kPreprocess, kSelection, kBuild, kOutputs});
+               write_engine(file, model, options.load(), options.build());
              });
   module.def("check_compatibility", [](const ModelSource& model, const NamedOptions& options) {
     const Compatibility c = without_gil(

@@ -56,8 +56,9 @@ std::string evaluate_as_json(Held<Detector>& detector, const fs::path& annotatio
     interrupt = std::make_exception_ptr(nb::python_error());
     throw Error(ErrorCode::kCancelled, "interrupted");
   };
-  const EvalJob job{annotations, images,  options.only({kSelection}).selection(),
-                    batch,       results, look_for_interrupt};
+  EvalJob job{annotations, images,  options.only({kSelection, kOutputs}).selection(),
+              batch,       results, look_for_interrupt};
+  job.overwrite = options.load().overwrite;
   try {
     return without_gil([&] { return as_json(evaluate(detector.get(), job)); });
   } catch (const Error&) {

@@ -86,7 +86,8 @@ besra_status besra_build_engine(const besra_model* model, const besra_options* o
 besra_status besra_write_engine(const char* path, const besra_model* model,
                                 const besra_options* options) {
   return guarded([&] {
-    const NamedOptions& given = engine_options(options);
+    const NamedOptions& given =
+        options_of(options, {kLoad, kPreprocess, kSelection, kBuild, kOutputs});
     write_engine(BESRA_GIVEN(path), BESRA_GIVEN(model)->value, given.load(), given.build());
   });
 }

@@ -16,7 +16,17 @@ namespace besra {
 /// that a new option needs no new function or field in either.
 class NamedOptions {
  public:
-  enum class Kind { kLoad, kPreprocess, kSelection, kBuild, kServing, kManager, kVideo, kTracker };
+  enum class Kind {
+    kLoad,
+    kPreprocess,
+    kSelection,
+    kBuild,
+    kServing,
+    kManager,
+    kVideo,
+    kTracker,
+    kOutputs
+  };
 
   void set(std::string_view name, std::string_view value);
   void set_key(std::string_view key);

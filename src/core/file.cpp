@@ -12,6 +12,10 @@
 #include <vector>
 
 #include "core/error.hpp"
+#include "core/limits.hpp"
+#include "core/pages.hpp"
+#include "core/thread_pool.hpp"
+#include "core/url.hpp"
 
 namespace besra {
 namespace {
@@ -20,14 +24,96 @@ constexpr const char* kOwnDescriptors = "/proc/self/fd/";
 
 std::string last_error() { return std::generic_category().message(errno); }
 
-struct Closer {
-  int descriptor;
-  ~Closer() { ::close(descriptor); }
-};
+thread_local ReadLog* innermost_log = nullptr;
 
-struct Unmapper {
-  std::size_t size;
-  void operator()(void* mapped) const { ::munmap(mapped, size); }
+/// A regular file, open for reading.
+class OpenFile {
+ public:
+  // O_NONBLOCK, so that a named pipe is refused instead of waited for.
+  explicit OpenFile(const fs::path& path)
+      : name_(path.string()), closer_{::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)} {
+    if (closer_.descriptor < 0) {
+      const std::string cause = is_url(name_) ? "it is a URL, not a file" : last_error();
+      fail(ErrorCode::kIo, "{}: cannot open: {}", public_name(name_), cause);
+    }
+    status_ = status();
+    require(S_ISREG(status_.st_mode), ErrorCode::kIo, "{}: is {}", name_,
+            S_ISDIR(status_.st_mode) ? "a folder" : "not a regular file");
+    ReadLog::note(path);
+  }
+
+  std::size_t size() const { return status_.st_size; }
+
+  Bytes read() const {
+    if (size() == 0) return {};
+    const std::shared_ptr<std::byte> copy = with_context(name_, [&] { return allocate(); });
+    // Clearing and filling the pages is most of the time to load an engine, so cores share it.
+    constexpr std::size_t kLeastShare = 4 * kHugePage;
+    const std::size_t threads =
+        size() < 2 * kLeastShare ? 1
+                                 : std::min<std::size_t>(size() / kLeastShare, available_cores());
+    const std::size_t share = (size() / threads / kHugePage + 1) * kHugePage;
+    const auto read_share = [&](std::int64_t index) {
+      read_into(copy.get(), index * share, std::min((index + 1) * share, size()));
+    };
+    threads == 1 ? read_share(0) : run_side_by_side(static_cast<std::int64_t>(threads), read_share);
+    const struct stat now = status();
+    check_unchanged(now.st_size == status_.st_size &&
+                    now.st_mtim.tv_sec == status_.st_mtim.tv_sec &&
+                    now.st_mtim.tv_nsec == status_.st_mtim.tv_nsec);
+    return {{copy.get(), size()}, copy};
+  }
+
+  Bytes map() const {
+    void* data = ::mmap(nullptr, size(), PROT_READ, MAP_PRIVATE, closer_.descriptor, 0);
+    check(data != MAP_FAILED);
+    return {{static_cast<const std::byte*>(data), size()},
+            std::shared_ptr<void>(data, [size = size()](void* start) { ::munmap(start, size); })};
+  }
+
+ private:
+  struct Closer {
+    int descriptor;
+    ~Closer() {
+      if (descriptor >= 0) ::close(descriptor);
+    }
+  };
+
+  struct stat status() const {
+    struct stat result{};
+    check(::fstat(closer_.descriptor, &result) == 0);
+    return result;
+  }
+
+  std::shared_ptr<std::byte> allocate() const {
+    if (size() >= kHugePage) return allocate_pages(size());
+    constexpr std::align_val_t kCacheLine{64};
+    return {static_cast<std::byte*>(::operator new(size(), kCacheLine)),
+            [](std::byte* start) { ::operator delete(start, kCacheLine); }};
+  }
+
+  void read_into(std::byte* copy, std::size_t first, std::size_t last) const {
+    while (first < last) {
+      const ssize_t count =
+          ::pread(closer_.descriptor, copy + first, last - first, static_cast<off_t>(first));
+      if (count < 0 && errno == EINTR) continue;
+      check(count >= 0);
+      check_unchanged(count > 0);
+      first += count;
+    }
+  }
+
+  void check(bool succeeded) const {
+    if (!succeeded) fail(ErrorCode::kIo, "{}: cannot read: {}", name_, last_error());
+  }
+
+  void check_unchanged(bool is_unchanged) const {
+    require(is_unchanged, ErrorCode::kIo, "{}: changed while it was being read", name_);
+  }
+
+  std::string name_;
+  Closer closer_;
+  struct stat status_{};
 };
 
 }  // namespace
@@ -37,25 +123,18 @@ Bytes copy_of(std::span<const std::byte> bytes) {
   return {*copy, copy};
 }
 
+Bytes read_file(const fs::path& path) { return OpenFile(path).read(); }
+
 Bytes map_file(const fs::path& path) {
-  // O_NONBLOCK, so that a named pipe is refused below instead of waited for.
-  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor < 0) fail(ErrorCode::kIo, "{}: cannot open: {}", path.string(), last_error());
-  const Closer closer{descriptor};
-  struct stat status{};
-  require(::fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode), ErrorCode::kIo, "{}: is {}",
-          path.string(), S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
-  const auto size = static_cast<std::size_t>(status.st_size);
-  if (size == 0) return {};
-  void* data = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-  if (data == MAP_FAILED) fail(ErrorCode::kIo, "{}: cannot read: {}", path.string(), last_error());
-  return {{static_cast<const std::byte*>(data), size}, std::shared_ptr<void>(data, Unmapper{size})};
+  const OpenFile file(path);
+  return file.size() > limits::kTextFileBytes ? file.map() : file.read();
 }
 
-void drop_pages(const Bytes& bytes, std::span<const std::byte> part) {
-  if (std::get_deleter<Unmapper>(bytes.owner) == nullptr) return;
-  const std::size_t lead = reinterpret_cast<std::uintptr_t>(part.data()) % ::getpagesize();
-  ::madvise(const_cast<std::byte*>(part.data() - lead), lead + part.size(), MADV_DONTNEED);
+ReadLog::ReadLog() : outer_(std::exchange(innermost_log, this)) {}
+ReadLog::~ReadLog() { innermost_log = outer_; }
+
+void ReadLog::note(const fs::path& path) {
+  for (ReadLog* log = innermost_log; log != nullptr; log = log->outer_) log->files_.push_back(path);
 }
 
 AtomicFile::AtomicFile(fs::path path) : path_(std::move(path)) {
@@ -106,14 +185,6 @@ void AtomicFile::commit() {
 
 void AtomicFile::check(bool succeeded) const {
   if (!succeeded) fail(ErrorCode::kIo, "{}: cannot write: {}", path_.string(), last_error());
-}
-
-void refuse_to_replace(const std::vector<fs::path>& inputs, const fs::path& output) {
-  for (const fs::path& input : inputs) {
-    std::error_code missing;
-    require(!fs::equivalent(input, output, missing), ErrorCode::kInvalidArgument,
-            "{}: is an input too; give the output another name", output.string());
-  }
 }
 
 void write_file(const fs::path& path, std::span<const std::byte> bytes) {

@@ -30,12 +30,28 @@ inline std::span<const std::byte> bytes_of(std::string_view text) {
 /// On the heap and with no byte to spare, so that AddressSanitizer sees a read past the end.
 Bytes copy_of(std::span<const std::byte> bytes);
 
-/// Maps a regular file. Errors name it.
+/// A copy of a regular file, which no later change to the file reaches. Errors name it.
+Bytes read_file(const fs::path& path);
+
+/// The same for bytes that are soon let go. A large file is mapped instead, so that one past a
+/// limit is refused without being read.
 Bytes map_file(const fs::path& path);
 
-/// Says that `part` of `bytes` has been copied. If they map a file, its pages stop counting as this
-/// process's memory until they are read again.
-void drop_pages(const Bytes& bytes, std::span<const std::byte> part);
+/// Notes each file that this thread reads while it lives, so that no output replaces one.
+class ReadLog {
+ public:
+  ReadLog();
+  ReadLog(const ReadLog&) = delete;
+  ReadLog& operator=(const ReadLog&) = delete;
+  ~ReadLog();
+
+  static void note(const fs::path& path);
+  const std::vector<fs::path>& files() const { return files_; }
+
+ private:
+  ReadLog* outer_;
+  std::vector<fs::path> files_;
+};
 
 /// A file that appears whole on commit(), or not at all.
 class AtomicFile {
@@ -57,9 +73,6 @@ class AtomicFile {
   fs::path temporary_;
   int descriptor_ = -1;
 };
-
-/// Throws if `output` is one of the `inputs`, under any name.
-void refuse_to_replace(const std::vector<fs::path>& inputs, const fs::path& output);
 
 void write_file(const fs::path& path, std::span<const std::byte> bytes);
 

@@ -35,6 +35,10 @@ constexpr std::array<DTypeFacts, 13> kDTypes = {{{"f32", 4},
 
 constexpr std::size_t kCacheLine = 64;
 
+struct Free {
+  void operator()(void* elements) const { std::free(elements); }
+};
+
 }  // namespace
 
 std::size_t size_of(DType dtype) { return kDTypes.at(static_cast<int>(dtype)).size; }
@@ -100,9 +104,11 @@ Tensor::Tensor(DType dtype, Shape shape)
   std::size_t space = byte_size() + kCacheLine;
   data_ = std::calloc(space, 1);
   if (data_ == nullptr) fail(ErrorCode::kOutOfMemory, "out of memory for {}", type_of(*this));
-  owner_ = std::shared_ptr<void>(data_, std::free);
+  owner_ = std::shared_ptr<void>(data_, Free());
   std::align(kCacheLine, byte_size(), data_, space);
 }
+
+bool Tensor::is_borrowed() const { return *this && std::get_deleter<Free>(owner_) == nullptr; }
 
 Tensor Tensor::map(DType dtype, Shape shape, int descriptor, std::size_t offset) {
   const std::size_t bytes = TensorType{dtype, shape}.byte_size();

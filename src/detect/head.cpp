@@ -1,5 +1,7 @@
 #include "detect/head.hpp"
 
+#include <algorithm>
+
 #include "core/error.hpp"
 
 namespace besra {
@@ -34,12 +36,31 @@ Selection overridden(Selection defaults, const DetectOptions& options) {
     if (options.max_detections) own.top_k.reset();
   }
   if (options.nms) defaults.nms = *options.nms;
-  for (const int id : options.classes) {
-    require(id >= 0, ErrorCode::kInvalidArgument, "a class id cannot be negative: {}", id);
+  if (options.classes == std::vector{kAllClasses}) {
+    defaults.classes.clear();
+  } else if (!options.classes.empty()) {
+    const int least = std::ranges::min(options.classes);
+    require(least >= 0, ErrorCode::kInvalidArgument, "a class id cannot be negative: {}", least);
+    defaults.classes = options.classes;
   }
-  if (!options.classes.empty()) defaults.classes = options.classes;
   if (options.multi_label) defaults.multi_label = *options.multi_label;
   return defaults;
+}
+
+Selection selection_of(const Head& head, const DetectOptions& options) {
+  Selection selection = overridden(head.defaults, options);
+  if (options.iou && !options.nms && !suppresses(head)) selection.nms = NmsMode::kClass;
+  return selection;
+}
+
+bool suppresses(const Head& head) {
+  return head.defaults.nms != NmsMode::kNone ||
+         (head.clustering && head.clustering->mode != Clustering::Mode::kAsIs);
+}
+
+std::optional<Size> tile_of(const Head& head, const DetectOptions& options) {
+  const std::optional<Size> tile = options.tile ? options.tile : head.stated.tile;
+  return tile == kNoTiles ? std::nullopt : tile;
 }
 
 }  // namespace besra

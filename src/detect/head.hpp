@@ -72,4 +72,11 @@ struct Head {
   std::vector<std::array<float, 2>> anchors;
 };
 
+/// The head's defaults with what a call set. An IoU gives NMS to a model that has none.
+Selection selection_of(const Head& head, const DetectOptions& options);
+/// Whether it has NMS, or clustering in its place.
+bool suppresses(const Head& head);
+/// The call's tile size, or else the stored one.
+std::optional<Size> tile_of(const Head& head, const DetectOptions& options);
+
 }  // namespace besra

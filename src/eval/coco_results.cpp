@@ -24,6 +24,7 @@ std::string as_coco_result(const ImageId& image, std::int64_t category, const De
     item["segmentation"] = {{"size", {size.height, size.width}},
                             {"counts", format_counts(Region(*detection.mask, size).counts(size))}};
   }
+  if (detection.track_id) item["track_id"] = *detection.track_id;
   return item.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 

@@ -5,6 +5,7 @@
 #include "core/error.hpp"
 #include "core/log.hpp"
 #include "eval/coco_results.hpp"
+#include "eval/outputs.hpp"
 #include "image/image_files.hpp"
 
 namespace besra {
@@ -53,10 +54,11 @@ class Evaluator {
  public:
   Evaluator(const Detector& detector, const EvalJob& job)
       : detector_(detector), job_(job), selection_(job.selection) {
-    refuse_to_replace({job.annotations}, job.results);
     const Detection example = any_detection(detector);
+    const ReadLog log;
     data_ = read_data_set(job.annotations, job.images,
                           {detector.labels(), static_cast<int>(example.keypoints.size())});
+    check_outputs(detector, job, data_, log.files());
     const std::vector<Task> tasks = with_context(job.annotations.string(), [&] {
       categories_ = match_categories(detector.labels(), data_);
       return choose_tasks(example, data_);
@@ -64,7 +66,7 @@ class Evaluator {
     warn_of_unknown_categories(data_, categories_);
 
     selection_.score = selection_.score.value_or(0.001F);
-    selection_.iou = selection_.iou.value_or(0.65F);
+    if (selection_.nms || detector.info().has_nms) selection_.iou = selection_.iou.value_or(0.65F);
     selection_.multi_label = true;
     const int limit =
         selection_.max_detections.value_or(example.rotated ? kAerialDetections : kCocoDetections);

@@ -15,6 +15,8 @@ struct EvalJob {
   int batch = 1;
   fs::path results;  ///< If set, gets the detections as a COCO result file.
   std::function<void(std::size_t total)> on_image;  ///< Called as each image is done.
+  fs::path plot{};  ///< Where the caller will write as_svg(), so that it is checked with `results`.
+  std::optional<bool> overwrite{};  ///< Unset for the detector's option.
 };
 
 struct Evaluation {
@@ -28,6 +30,7 @@ Evaluation evaluate(const Detector& detector, const EvalJob& job);
 
 std::string as_json(const Evaluation& evaluation);
 std::string as_table(const Evaluation& evaluation);
+constexpr std::string_view kPlotOpening = "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 ";
 /// Precision over recall at an IoU of 0.5, for the first task.
 std::string as_svg(const Evaluation& evaluation);
 

@@ -83,8 +83,9 @@ std::string as_table(const Evaluation& evaluation) {
 std::string as_svg(const Evaluation& evaluation) {
   const Scores& scores = evaluation.tasks.front();
   constexpr double kEnd = kMargin + kSide;
-  std::string svg = fmt::format(
-      "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {0} {0}' font-family='sans-serif' "
+  std::string svg(kPlotOpening);
+  svg += fmt::format(
+      "{0} {0}' font-family='sans-serif' "
       "font-size='14' text-anchor='middle'>\n"
       "<rect width='{0}' height='{0}' fill='white'/>\n"
       "<text x='{1}' y='35'>Each class in grey, and their mean: mAP50 {2:.3f}</text>\n"

@@ -1,6 +1,7 @@
 #include "formats/file_kind.hpp"
 
 #include <algorithm>
+#include <climits>
 #include <cstdint>
 #include <cstring>
 
@@ -76,10 +77,8 @@ std::uint32_t word(std::string_view data, std::size_t index) {
   return value;
 }
 
-bool is_text(std::string_view start) {
-  return std::ranges::none_of(start,
-                              [](unsigned char c) { return c < '\t' || (c > '\r' && c < 26); });
-}
+bool is_binary(unsigned char c) { return c < '\t' || (c > '\r' && c < 26); }
+bool is_text(std::string_view start) { return std::ranges::none_of(start, is_binary); }
 
 std::string_view without_mark(std::string_view text) {
   return text.substr(text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);
@@ -113,6 +112,8 @@ FileKind identify_binary(std::string_view data) {
   // These formats' first protobuf field is a string or a message, where ONNX's is a number.
   if (data.starts_with('\x0A')) return identify_by_first_field(data);
   if (data.starts_with("\xA2\x06") || data.starts_with('\x1A')) return FileKind::kCaffeWeights;
+  require(data.size() < INT_MAX, ErrorCode::kLimitExceeded,
+          "an ONNX file holds at most 2 GiB; save the weights as external data");
   return FileKind::kOnnx;
 }
 
@@ -153,6 +154,50 @@ FileKind identify_text(std::string_view text) {
   return has_line("version:") || has_line("model:") ? FileKind::kBesraConfig : FileKind::kOtherText;
 }
 
+struct TextFormat {
+  FileKind kind;
+  std::string_view extension;
+  std::string_view name;
+  std::string_view opening;
+};
+
+constexpr TextFormat kTextFormats[] = {
+    {FileKind::kDarknetCfg, ".cfg", "Darknet cfg", "[net] section"},
+    {FileKind::kCaffeText, ".prototxt", "Caffe prototxt", "layer"},
+    {FileKind::kTensorFlowText, ".pbtxt", "TensorFlow text graph", "node"},
+    {FileKind::kDeepStreamConfig, "", "DeepStream config", ""},
+    {FileKind::kBesraConfig, "", "Besra config", ""}};
+
+[[noreturn]] void refuse_binary_bytes(std::string_view start, const TextFormat& format) {
+  const auto* first = std::ranges::find_if(start, is_binary);
+  fail(ErrorCode::kInvalidData,
+       "line {}: this {} is damaged: it has the byte 0x{:02x}, which is no text",
+       std::count(start.begin(), first, '\n') + 1, format.name, static_cast<unsigned char>(*first));
+}
+
+/// What is left of a file that is not all text may show that it once was.
+void refuse_damaged_text(std::string_view start) {
+  std::string whole_lines;
+  for (const std::string_view line : split_lines(start)) {
+    if (is_text(line)) whole_lines.append(line).push_back('\n');
+  }
+  // A crash leaves blocks of zeros, of any length.
+  if (2 * std::ssize(whole_lines) < std::ssize(start) - std::ranges::count(start, '\0')) return;
+  const auto* format =
+      std::ranges::find(kTextFormats, identify_text(whole_lines), &TextFormat::kind);
+  if (format != std::end(kTextFormats)) refuse_binary_bytes(start, *format);
+}
+
+/// Only where the content shows nothing does the name say what the file should have been.
+void refuse_by_name(const fs::path& name, std::string_view start) {
+  const std::string extension = lowercase(name.extension().string());
+  const auto* format = std::ranges::find(kTextFormats, extension, &TextFormat::extension);
+  if (extension.empty() || format == std::end(kTextFormats)) return;
+  if (!is_text(start)) refuse_binary_bytes(start, *format);
+  fail(ErrorCode::kInvalidData, "this {} is damaged, or is none: it has no {}", format->name,
+       format->opening);
+}
+
 }  // namespace
 
 void refuse_placeholder(const Bytes& bytes) {
@@ -170,7 +215,7 @@ void refuse_placeholder(const Bytes& bytes) {
           first - lines.begin() + 1);
 }
 
-FileKind identify(const Bytes& bytes) {
+FileKind identify(const Bytes& bytes, const fs::path& name) {
   refuse_placeholder(bytes);
   if (engine::is_engine(bytes)) return FileKind::kEngine;
   const std::string_view data = bytes.text();
@@ -185,7 +230,15 @@ FileKind identify(const Bytes& bytes) {
       refuse(signature.message);
     }
   }
-  return text ? identify_text(without_mark(start)) : identify_binary(data);
+  // An ONNX file opens with its version, and its metadata may hold any text.
+  const bool opens_as_onnx = data.starts_with('\x08');
+  if (!text && !opens_as_onnx) refuse_damaged_text(without_mark(start));
+  const FileKind kind = text ? identify_text(without_mark(start)) : identify_binary(data);
+  const bool is_guess = kind == FileKind::kOtherText || kind == FileKind::kDarknetWeights ||
+                        kind == FileKind::kCaffeWeights ||
+                        (kind == FileKind::kOnnx && !opens_as_onnx);
+  if (is_guess) refuse_by_name(name, start);
+  return kind;
 }
 
 }  // namespace besra

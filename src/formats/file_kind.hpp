@@ -26,8 +26,9 @@ enum class FileKind {
 };
 
 /// Throws for what people pass by mistake (a checkpoint, a failed download, a picture) and for the
-/// formats that Besra does not read, saying what the file is and what to do.
-FileKind identify(const Bytes& bytes);
+/// formats that Besra does not read, saying what the file is and what to do. `name` only helps
+/// to word the error for a file whose content shows nothing.
+FileKind identify(const Bytes& bytes, const fs::path& name = {});
 
 /// Throws if the file is empty, or is what a failed download or clone leaves in a file's place.
 void refuse_placeholder(const Bytes& bytes);

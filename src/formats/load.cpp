@@ -23,9 +23,9 @@ void refuse_weights(const ModelFiles& files, std::string_view kind) {
 }
 
 Model import_onnx(const ModelFiles& files) {
-  refuse_weights(files, "an ONNX");
   Model model = read_onnx(files.model().bytes, files.folder(),
                           [&](const fs::path& path) { return files.open(path); });
+  refuse_weights(files, "an ONNX");  // Only now is it known to be one.
   if (adopt_description(model) || files.folder().empty()) return model;
   apply_transformers_files(model, files.place());
   apply_infer_config(model, files.folder());

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.hpp"
+#include "core/limits.hpp"
 #include "core/text.hpp"
 
 namespace besra {
@@ -56,6 +57,14 @@ fs::path partner_of(const fs::path& path, Extensions extensions, std::string_vie
        *extensions.begin(), names.empty() ? "" : ", only " + names, advice);
 }
 
+/// A film that is named in the model's place is not worth reading whole.
+void refuse_unread(const fs::path& path) {
+  std::error_code missing;
+  if (fs::file_size(path, missing) <= limits::kTextFileBytes || missing) return;
+  const Bytes mapped = map_file(path);
+  if (!is_encrypted(mapped)) with_context(path.string(), [&] { identify(mapped, path); });
+}
+
 }  // namespace
 
 struct ModelSource::Memory {
@@ -79,9 +88,10 @@ ModelFiles::ModelFiles(const ModelSource& source, const Options& options)
     if (memory->weights.size() > 0) weights_ = decrypted("the weights in memory", memory->weights);
   } else {
     folder_ = path_.has_parent_path() ? path_.parent_path() : ".";
+    refuse_unread(path_);
     model_ = {path_.string(), open(path_)};
   }
-  kind_ = with_context(model_.name, [&] { return identify(model_.bytes); });
+  kind_ = with_context(model_.name, [&] { return identify(model_.bytes, path_); });
   if (!weights_ && !options.weights.empty())
     weights_ = {options.weights.string(), open(options.weights)};
 }
@@ -108,8 +118,7 @@ std::vector<fs::path> ModelFiles::beside(Extensions extensions) const {
 }
 
 Bytes ModelFiles::open(const fs::path& path) const {
-  opened_.push_back(path);
-  return decrypted(path.string(), map_file(path)).bytes;
+  return decrypted(path.string(), read_file(path)).bytes;
 }
 
 const fs::path& ModelFiles::path_of(const ModelSource& source) { return source.path_; }

@@ -48,8 +48,6 @@ class ModelFiles {
   std::vector<fs::path> beside(Extensions extensions) const;
   /// Any other file. Errors name it.
   Bytes open(const fs::path& path) const;
-  /// All that have been read so far.
-  const std::vector<fs::path>& opened() const { return opened_; }
 
   /// The path that a source names; empty if it is in memory.
   static const fs::path& path_of(const ModelSource& source);
@@ -57,7 +55,6 @@ class ModelFiles {
  private:
   ModelFile decrypted(std::string name, const Bytes& bytes) const;
 
-  mutable std::vector<fs::path> opened_;
   std::optional<Key> key_;
   fs::path path_;
   fs::path folder_;

@@ -24,7 +24,7 @@ std::optional<Config> read_any_config(const ModelFiles& files, const Options& op
   return with_context(files.model().name, [&]() -> std::optional<Config> {
     if (kind == FileKind::kBesraConfig) return read_config(bytes, folder);
     if (kind != FileKind::kDeepStreamConfig) return std::nullopt;
-    return read_deepstream_config(bytes, folder, options.device);
+    return read_deepstream_config(bytes, folder, options);
   });
 }
 
@@ -54,7 +54,6 @@ OpenedModel read_model(const ModelFiles& files, Config config) {
   } else {
     opened.model = import_model(files, options);
   }
-  opened.files = files.opened();
   if (const auto& spread = options.preprocess.std; spread && std::ranges::max(*spread) < 1) {
     warn("mean and std are for pixels from 0 to 255: multiply those for 0 to 1 by 255");
   }
@@ -91,18 +90,7 @@ void apply(const Config& config, const fs::path& source, Model& model) {
   }
 }
 
-}  // namespace
-
-InputOptions OpenedModel::image_options(const Model& completed) const {
-  for (std::size_t i = 0; i < completed.input_roles.size(); ++i) {
-    const auto found = inputs.find(completed.network.inputs[i].name);
-    if (completed.input_roles[i] <= InputRole::kImageChannelsLast && found != inputs.end())
-      return found->second;
-  }
-  return {};
-}
-
-OpenedModel open_without_plugins(const ModelSource& source, const Options& options) {
+OpenedModel open_files(const ModelSource& source, const Options& options) {
   const ModelFiles files = find_model(source, options);
   const std::string& name = files.model().name;
   std::optional<Config> config = read_any_config(files, options);
@@ -126,9 +114,36 @@ OpenedModel open_without_plugins(const ModelSource& source, const Options& optio
     return read_model(named, *config);
   });
   opened.name = name;
-  opened.files.push_back(files.path());
   apply(*config, name, opened.model);
   return opened;
+}
+
+}  // namespace
+
+std::string OpenedModel::short_name() const { return fs::path(name).filename().string(); }
+
+InputOptions OpenedModel::image_options(const Model& completed) const {
+  for (std::size_t i = 0; i < completed.input_roles.size(); ++i) {
+    const auto found = inputs.find(completed.network.inputs[i].name);
+    if (completed.input_roles[i] <= InputRole::kImageChannelsLast && found != inputs.end())
+      return found->second;
+  }
+  return {};
+}
+
+OpenedModel open_without_plugins(const ModelSource& source, const Options& options) {
+  const ReadLog log;
+  OpenedModel opened = open_files(source, options);
+  opened.files = log.files();
+  std::ranges::copy(options.plugins, std::back_inserter(opened.files));
+  return opened;
+}
+
+OutputGuard guard_outputs(const OpenedModel& opened) {
+  OutputGuard guard;
+  guard.set_overwrite(opened.config.options.overwrite);
+  guard.protect(opened.files);
+  return guard;
 }
 
 void bind_plugins(OpenedModel& opened) {

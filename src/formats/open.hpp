@@ -2,6 +2,7 @@
 
 #include "besra/frame.hpp"
 #include "besra/model_source.hpp"
+#include "core/output_guard.hpp"
 #include "formats/config/config.hpp"
 #include "network/run_whole.hpp"
 
@@ -15,9 +16,11 @@ struct OpenedModel {
   std::string name;                            ///< For messages.
   std::map<std::string, Bytes> caches;         ///< An engine's.
   std::map<std::string, InputOptions> inputs;  ///< An engine's.
-  std::vector<fs::path> files;                 ///< Those that the network was read from.
+  std::vector<fs::path> files;                 ///< All that were read to open it.
   OpenNetwork other_runtime;                   ///< See choose_runtime().
 
+  /// For the errors of calls, which a server passes on to strangers: it has no folder.
+  std::string short_name() const;
   /// What `inputs` says of the input that takes the picture in `completed`, which `model` became.
   InputOptions image_options(const Model& completed) const;
 };
@@ -25,6 +28,9 @@ struct OpenedModel {
 /// Opens a model, an engine, or a Besra or DeepStream config file that names one of those, and
 /// gives its layers the operators of the plug-ins in `options`.
 OpenedModel open_model(const ModelSource& source, const Options& options);
+
+/// A guard that protects the model's files, and overwrites as its options say.
+OutputGuard guard_outputs(const OpenedModel& opened);
 
 /// The two halves of open_model().
 OpenedModel open_without_plugins(const ModelSource& source, const Options& options);

@@ -44,6 +44,7 @@ struct Reading {
   std::string family;  ///< Where several names share the function: which of them it is.
   /// For a model that brings no names of its own, if it has this many classes.
   std::vector<std::string> labels;
+  bool takes_anchors = false;  ///< Whether Head::anchors count.
 };
 
 struct Family {

@@ -136,11 +136,12 @@ void check_input_size(const Model& model, Size size) {
 
 void complete_model(Model& model, const Options& options) {
   Head& head = model.head;
-  if (model.settled && options.head.empty() && options.anchors.empty()) {
+  const bool keeps_head = options.head.empty() || lowercase(options.head) == lowercase(head.family);
+  if (model.settled && keeps_head && options.anchors.empty()) {
     if (options.preprocess.size) check_input_size(model, *options.preprocess.size);
     model.preprocess =
         overridden(overridden(*model.preprocess, model.stated_preprocess), options.preprocess);
-    head.defaults = overridden(head.defaults, head.stated);
+    head.defaults = selection_of(head, head.stated);
     return settle_labels(model);
   }
   if (model.input_roles.empty()) model.input_roles = find_input_roles(model.network);
@@ -157,9 +158,12 @@ void complete_model(Model& model, const Options& options) {
   Subject subject = make_subject(model, size.value_or(Size{640, 640}), !head.family.empty());
   Reading reading = subject.named ? read_as(head.family, subject) : recognize(subject, head);
 
+  require(options.anchors.empty() || reading.takes_anchors, ErrorCode::kInvalidArgument,
+          "anchors are for raw heads that need them, and this {} head takes none", head.family);
+
   head.classes = reading.decoding.classes;
   const Overlap own_measure = reading.defaults.overlap;
-  reading.defaults = overridden(reading.defaults, head.stated);
+  reading.defaults = selection_of({.defaults = reading.defaults}, head.stated);
   reading.defaults.overlap = own_measure;
   reading.defaults.per_class = std::move(head.defaults.per_class);
   head.defaults = std::move(reading.defaults);

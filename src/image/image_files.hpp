@@ -6,14 +6,9 @@
 
 #include "besra/image.hpp"
 #include "core/file.hpp"
+#include "image/folder.hpp"
 
 namespace besra {
-
-/// By its name.
-bool looks_like_a_picture(const fs::path& path);
-
-/// `input` itself, or if it is a folder, the pictures directly in it, by name.
-std::vector<fs::path> list_images(const fs::path& input);
 
 /// Decodes the next few images on other threads while the caller works.
 class ReadAhead {

@@ -4,7 +4,9 @@
 #include "besra/version.hpp"
 #include "core/device.hpp"
 #include "core/log.hpp"
+#include "formats/config/settings.hpp"
 #include "formats/encryption.hpp"
+#include "formats/engine/container.hpp"
 #include "formats/engine/engine.hpp"
 #include "formats/open.hpp"
 #include "heads/heads.hpp"
@@ -66,6 +68,8 @@ std::vector<std::byte> engine_of(OpenedModel opened, const BuildOptions& build) 
     const std::string head_problem = settle(model, options);
     if (!head_problem.empty()) {
       has_slow_layers(model.network);  // Throws if it cannot even give those.
+      require(!is_any_set(build.defaults), ErrorCode::kUnsupported,
+              "thresholds and tiles need a model that gives detections: {}", head_problem);
       warn("the engine will give bare tensors only: {}", head_problem);
     }
     for (const auto& [name, fixed] : build.inputs) {
@@ -74,8 +78,8 @@ std::vector<std::byte> engine_of(OpenedModel opened, const BuildOptions& build) 
       overridden(Preprocess{}, fixed.preprocess);  // Throws if they make no sense.
       opened.inputs[name] = fixed;
     }
-    model.head.defaults = overridden(model.head.defaults, build.defaults);
-    if (build.defaults.tile) model.head.stated.tile = build.defaults.tile;
+    model.head.defaults = selection_of(model.head, build.defaults);
+    model.head.stated.tile = tile_of(model.head, build.defaults);
     if (build.defaults.tile_overlap) model.head.stated.tile_overlap = build.defaults.tile_overlap;
     check_allowed(model);
     quantize_if_asked(opened, build.calibration);
@@ -106,9 +110,17 @@ void write_engine(const fs::path& path, const ModelSource& model, const Options&
                   const BuildOptions& build) {
   AtomicFile file(path);  // First, so that a wrong path does not cost a whole build.
   OpenedModel opened = open_model(model, options);
-  refuse_to_replace(opened.files, path);
-  refuse_to_replace({opened.config.options.labels, options.key_file, build.calibration.table},
-                    path);
+  OutputGuard guard = guard_outputs(opened);
+  guard.protect(build.calibration.images);
+  guard.protect({&build.calibration.table, 1});
+  require(build.calibration.table.empty() ||
+              fs::weakly_canonical(fs::absolute(build.calibration.table)) !=
+                  fs::weakly_canonical(fs::absolute(path)),
+          ErrorCode::kInvalidArgument, "{}: cannot be both the engine and its calibration table",
+          path.string());
+  guard.check(path, [](const Bytes& old) {
+    return old.size() == 0 || engine::is_engine(old) || is_encrypted(old);
+  });
   file.write(engine_of(std::move(opened), build));
   file.commit();
 }

@@ -10,6 +10,8 @@ class Detector::Impl : public ImageRunner {
   using ImageRunner::ImageRunner;
 };
 
+const ImageRunner& ImageRunner::of(const Detector& detector) { return *detector.impl_; }
+
 Detector::Detector(const ModelSource& model, const Options& options)
     : impl_(std::make_unique<Impl>(open_model(model, options))) {}
 Detector::Detector(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}

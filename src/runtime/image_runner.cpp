@@ -4,6 +4,7 @@
 
 #include "backends/registry/registry.hpp"
 #include "core/device.hpp"
+#include "core/log.hpp"
 #include "core/stopwatch.hpp"
 #include "core/thread_pool.hpp"
 #include "detect/allowed_shapes.hpp"
@@ -54,6 +55,10 @@ ImageRunner::ImageRunner(OpenedModel opened) : shared_(std::make_shared<Shared>(
   Model& model = opened.model;
   choose_runtime(opened);
   shared_->other_runtime = opened.other_runtime;
+  if (opened.config.every > 1) {
+    warn("{}: its interval is for the videos of `besra detect`; here each image is looked at",
+         opened.name);
+  }
   backend_ = make_backend(options);
   with_context(opened.name, [&] {
     check_precision(model.network, options.precision);
@@ -63,11 +68,14 @@ ImageRunner::ImageRunner(OpenedModel opened) : shared_(std::make_shared<Shared>(
   for (int id = static_cast<int>(model.labels.size()); id < model.head.classes; ++id)
     model.labels.push_back(std::to_string(id));
   shared_->fixed = opened.image_options(model);
+  shared_->levels = options.levels;
+  shared_->guard = guard_outputs(opened);
   shared_->threads = threads_for(options);
   backend_->adopt(opened.caches);
-  shared_->name = std::move(opened.name);
+  shared_->name = opened.name;
   shared_->model = std::move(model);
   prepare();
+  shared_->name = opened.short_name();
 }
 
 ImageRunner::ImageRunner(const ImageRunner& other)
@@ -126,7 +134,7 @@ void ImageRunner::enqueue(std::span<const ImageView> images, const DeviceDetecti
           ErrorCode::kInvalidArgument, "the results need a capacity and all four arrays");
   require(!shared_->fixed.crop, ErrorCode::kUnsupported, "{}: an engine with a crop needs detect()",
           shared_->name);
-  require(!options.tile && !model().head.stated.tile, ErrorCode::kUnsupported,
+  require(!tile_of(model().head, options), ErrorCode::kUnsupported,
           "tiles are merged on the CPU, so they need detect()");
   const std::lock_guard lock(mutex_);
   for_each_group(placed(as_frames(images)), [&](Plan& plan, auto group, std::size_t first) {
@@ -142,7 +150,7 @@ void ImageRunner::release_buffers() {
 
 std::vector<Detections> ImageRunner::detect_locked(std::span<const Frame> frames,
                                                    const DetectOptions& options) {
-  const std::optional<Size> tile = options.tile ? options.tile : model().head.stated.tile;
+  const std::optional<Size> tile = tile_of(model().head, options);
   require(tile || !options.tile_overlap, ErrorCode::kInvalidArgument,
           "a tile overlap needs a tile size");
   if (!tile) return detect_whole(frames, options);
@@ -225,7 +233,9 @@ DetectorInfo ImageRunner::info() const {
                     .input_size = preprocess.size,
                     .max_batch = backend_->largest_batch(),
                     .max_detections = model().head.defaults.max_detections,
-                    .top_k = model().head.defaults.top_k};
+                    .top_k = model().head.defaults.top_k,
+                    .has_nms = suppresses(model().head),
+                    .levels = shared_->levels};
   const auto graph = graph_for({place(preprocess, Size{640, 640}).input, preprocess.interpolation});
   for (const Level& level : graph->decoding.levels) {
     info.stride = std::max(info.stride, static_cast<int>(std::lround(level.stride_x)));
@@ -254,10 +264,10 @@ ImageRunner::Plan& ImageRunner::plan_for(Key key) {
 Selection ImageRunner::selection_for(const DetectOptions& options) const {
   const int classes = model().head.classes;
   for (const int id : options.classes) {
-    require(id >= 0 && (classes == 0 || id < classes), ErrorCode::kInvalidArgument,
+    require(classes == 0 || id < classes, ErrorCode::kInvalidArgument,
             "there is no class {}: the model has {} classes, counted from 0", id, classes);
   }
-  return overridden(model().head.defaults, options);
+  return selection_of(model().head, options);
 }
 
 void ImageRunner::add_labels(Detections& detections) const {

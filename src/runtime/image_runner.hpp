@@ -12,6 +12,8 @@
 
 namespace besra {
 
+class Detector;
+
 /// What a Detector does: runs a model on images, compiling it for each input size it needs.
 class ImageRunner {
  public:
@@ -20,8 +22,12 @@ class ImageRunner {
   ImageRunner(const ImageRunner& other);
   ImageRunner& operator=(const ImageRunner&) = delete;
 
+  static const ImageRunner& of(const Detector& detector);
+
   const Model& model() const { return shared_->model; }
   DetectorInfo info() const;
+  /// See guard_outputs().
+  const OutputGuard& guard() const { return shared_->guard; }
   const Backend& backend() const { return *backend_; }
   std::vector<Detections> detect(std::span<const ImageView> images, const DetectOptions& options);
   std::vector<Detections> detect(std::span<const Frame> frames, const DetectOptions& options);
@@ -40,6 +46,8 @@ class ImageRunner {
     Model model;
     InputOptions fixed;
     int threads = 1;
+    std::optional<Range<double>> levels;
+    OutputGuard guard;
     OpenNetwork other_runtime;
     GraphCache<Key, DetectionGraph> graphs;
   };

@@ -59,10 +59,14 @@ Tensor part_of(const Tensor& tensor, int64_t part, int64_t parts) {
                         static_cast<std::byte*>(tensor.data()) + tensor.byte_size() / parts * part);
 }
 
-/// Puts `result` into `output`: into its memory if that fits, since the caller may have bound it.
-void deliver(const Tensor& result, Tensor& output) {
+/// Puts `result` into the memory of `output`. A tensor of Besra's own, as from an earlier run, may
+/// be replaced by one of another shape; the caller's memory would be left unwritten.
+void deliver(const Tensor& result, Tensor& output, const TensorInfo& info) {
   if (!output || type_of(output) != type_of(result)) {
-    output = result;
+    require(!output || (output.dtype() == result.dtype() && !output.is_borrowed()),
+            ErrorCode::kInvalidArgument, "output '{}' is {}, so it cannot be written into {}",
+            info.name, type_of(result), type_of(output));
+    output = result.is_borrowed() ? result.clone() : result;
   } else if (output.data() != result.data()) {
     std::copy_n(static_cast<const std::byte*>(result.data()), result.byte_size(),
                 static_cast<std::byte*>(output.data()));
@@ -102,6 +106,7 @@ NetworkRunner::NetworkRunner(OpenedModel opened) : shared_(std::make_shared<Shar
   backend_->adopt(opened.caches);
   // As the oracle, the reference checks the passes too.
   shared_->optimizes = opened.config.options.backend != kReferenceBackend;
+  opened.name = opened.short_name();
   shared_->opened = std::move(opened);
 }
 
@@ -206,13 +211,17 @@ void NetworkRunner::call(std::span<const Tensor> inputs, std::vector<Tensor>& ou
   with_context(shared_->opened.name, [&] {
     const int64_t parts = count_parts(network(), inputs);
     check_allowed(shared_->opened.model, inputs);
+    require(outputs.size() <= network().outputs.size(), ErrorCode::kInvalidArgument,
+            "the model has {} outputs, but {} were given", network().outputs.size(),
+            outputs.size());
     outputs.resize(network().outputs.size());
     if (!shared_->other_runtime) {
       const Plan& plan = plan_for(inputs, parts);
       if (plan.program) return call_whole(plan, inputs, outputs, execute);
     } else if (parts == 1) {
       const std::vector<Tensor> results = call_other_runtime(inputs, execute);
-      for (std::size_t i = 0; i < outputs.size(); ++i) deliver(results[i], outputs[i]);
+      for (std::size_t i = 0; i < outputs.size(); ++i)
+        deliver(results[i], outputs[i], network().outputs[i]);
       return;
     }
 
@@ -231,7 +240,8 @@ void NetworkRunner::call(std::span<const Tensor> inputs, std::vector<Tensor>& ou
       }
     }
     for (std::size_t i = 0; i < outputs.size(); ++i) {
-      deliver(reference::evaluate(op::Concat{0}, pieces[i]).front(), outputs[i]);
+      deliver(reference::evaluate(op::Concat{0}, pieces[i]).front(), outputs[i],
+              network().outputs[i]);
     }
   });
 }
@@ -261,7 +271,7 @@ void NetworkRunner::call_whole(const Plan& plan, std::span<const Tensor> inputs,
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const DType declared = network().outputs[i].dtype;
     const bool narrows = is_float(declared) && is_float(results[i].dtype());
-    deliver(narrows ? results[i].to(declared) : results[i], outputs[i]);
+    deliver(narrows ? results[i].to(declared) : results[i], outputs[i], network().outputs[i]);
   }
 }
 

@@ -4,6 +4,7 @@
 #include <fstream>
 
 #include "core/text.hpp"
+#include "core/url.hpp"
 #include "image/codecs.hpp"
 #include "image/image_files.hpp"
 
@@ -11,20 +12,8 @@ namespace besra::video {
 
 Source source_at(const std::string& location) {
   std::error_code missing;
-  const std::size_t scheme = location.find("://");
-  if (scheme != location.npos && !fs::exists(location, missing)) {
-    const std::size_t start = scheme + 3;
-    const std::size_t end = location.find_first_of("/?", start);
-    const std::string authority = location.substr(start, end - start);
-    // People leave slashes in passwords unescaped. Then what follows the colon is no port.
-    const std::size_t mark = authority.find_last_of(":@]");
-    const bool is_cut = mark != authority.npos && authority[mark] == ':' &&
-                        authority.find_first_not_of("0123456789", mark + 1) != authority.npos;
-    const std::size_t at = location.rfind('@', is_cut ? location.npos : end);
-    const bool has_user = at != location.npos && at >= start;
-    return {Source::Kind::kUrl, location,
-            has_user ? location.substr(0, start) + location.substr(at + 1) : location};
-  }
+  if (is_url(location) && !fs::exists(location, missing))
+    return {Source::Kind::kUrl, location, public_name(location)};
   const bool is_camera = location.starts_with("/dev/video") || location.starts_with("/dev/v4l/") ||
                          fs::canonical(location, missing).string().starts_with("/dev/video");
   return {is_camera ? Source::Kind::kCamera : Source::Kind::kFile, location, location};

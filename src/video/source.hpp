@@ -9,7 +9,7 @@ struct Source {
 
   Kind kind = Kind::kFile;
   std::string location;
-  std::string name;  ///< For results and messages: it has no user name or password.
+  std::string name;  ///< For results and messages: it holds none of a URL's secrets.
 };
 
 Source source_at(const std::string& location);

@@ -1,3 +1,4 @@
+#include <fstream>
 #include <thread>
 
 #include "besra/besra.hpp"
@@ -30,6 +31,22 @@ class DetectorApi : public testing::Test {
   fs::path model_ = test::write_cell_detector(folder_);
   Image picture_{300, 400};
 };
+
+TEST_F(DetectorApi, ALoadedModelOutlastsChangesToItsFiles) {
+  write_engine(folder_ / "e.besra", model_);
+  for (const fs::path& path : {model_, folder_ / "e.besra"}) {
+    const Detector detector(path);
+    const std::vector<std::string> expected = summary(detector.detect(picture_));
+    const fs::path weights = path == model_ ? folder_ / "cells.weights" : path;
+    // In place, as cp does: first other bytes, and then none.
+    for (const std::size_t size : {fs::file_size(weights), std::uintmax_t{0}}) {
+      std::ofstream(weights) << std::string(size, '\x7f');
+      detector.release_buffers();
+      EXPECT_EQ(summary(detector.detect(picture_)), expected);
+      EXPECT_EQ(summary(detector.clone().detect(picture_)), expected);
+    }
+  }
+}
 
 TEST_F(DetectorApi, GivesLabelledBoxesInTheImagesPixelsBestFirst) {
   for (const char* backend : {"", "reference"}) {

@@ -1,6 +1,6 @@
 #include <nlohmann/json.hpp>
 
-#include "cli/program.hpp"
+#include "cli/cells_test.hpp"
 #include "core/text.hpp"
 #include "formats/npy/npy.hpp"
 #include "formats/onnx/onnx.hpp"
@@ -16,20 +16,7 @@ using test::Outcome;
 using testing::AllOf;
 using testing::HasSubstr;
 
-class Commands : public test::ProgramTest {
- protected:
-  Commands() {
-    test::write_cell_detector(folder_);
-    write_picture("a.png", 0);
-  }
-
-  void write_picture(const fs::path& name, int column) const {
-    Image picture(192, 128);
-    test::paint_cell(picture, column, 1, 0);
-    fs::create_directories((folder_ / name).parent_path());
-    write_image(folder_ / name, picture);
-  }
-};
+using Commands = test::CellsTest;
 
 TEST_F(Commands, WrongUsageExitsWithTwo) {
   for (const char* arguments :
@@ -80,15 +67,6 @@ TEST_F(Commands, PathsMayHoldAnyCharacters) {
   EXPECT_EQ(json::parse(lines[0])["source"], "模型 é/\"图\".png");
   EXPECT_EQ(json::parse(lines[1])["source"], "模型 é/\uFFFD.png");
   EXPECT_EQ(read_image(folder_ / "模型 é/画/\"图\".png").width(), 192);
-}
-
-TEST_F(Commands, DrawnPicturesReplaceNeitherTheInputsNorEachOther) {
-  write_picture("other/a.png", 2);
-  const std::string original(map_file(folder_ / "a.png").text());
-  ASSERT_EQ(besra("detect cells.cfg a.png other --draw .").status, 0);
-  EXPECT_EQ(map_file(folder_ / "a.png").text(), original);
-  EXPECT_NE(map_file(folder_ / "a-2.png").text(), original);
-  EXPECT_NE(map_file(folder_ / "a-3.png").text(), map_file(folder_ / "a-2.png").text());
 }
 
 TEST_F(Commands, WritesCocoAndYoloResults) {

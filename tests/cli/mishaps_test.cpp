@@ -62,7 +62,8 @@ TEST_F(Mishaps, AWriteThatFailsKeepsTheOldFileAndLeavesNoOther) {
     SCOPED_TRACE(arguments);
     const fs::path old = folder_.write(name, "old");
     const Outcome outcome = shell(fmt::format(
-        R"(trap '' XFSZ; (ulimit -f 0; "$besra" {}; echo "status $?") 2>&1 | cat)", arguments));
+        R"(trap '' XFSZ; (ulimit -f 0; "$besra" {} --overwrite; echo "status $?") 2>&1 | cat)",
+        arguments));
     EXPECT_THAT(outcome.out, AllOf(HasSubstr(name + ": cannot write"), HasSubstr("status 1")));
     EXPECT_EQ(read_text(old), "old");
     EXPECT_THAT(outputs(), testing::ElementsAre(old));
@@ -101,6 +102,18 @@ TEST_F(Mishaps, CtrlCLeavesWholeLinesAndWholeFiles) {
     EXPECT_EQ(nlohmann::json::parse(line)["detections"].size(), 1);
   EXPECT_THAT(outputs().size(), AllOf(testing::Gt(0), testing::Lt(kManyPictures)));
   for (const fs::path& drawn : outputs()) EXPECT_EQ(read_image(drawn).width(), 96);
+}
+
+TEST_F(Mishaps, AStopLeavesAWholeList) {
+  write_many_pictures();
+  for (const char* signal : {"INT", "TERM", "HUP"}) {
+    const Outcome outcome = shell(fmt::format(R"(
+        env --default-signal sh -c 'echo $$; exec "$besra" detect cells.cfg many --format coco' |
+        {{ read -r pid; read -r first; kill -{} "$pid"; echo "$first"; cat; }})",
+                                              signal));
+    EXPECT_THAT(nlohmann::json::parse(outcome.out).size(),
+                AllOf(testing::Gt(0), testing::Lt(kManyPictures)));
+  }
 }
 
 }  // namespace

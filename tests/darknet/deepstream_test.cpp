@@ -118,10 +118,21 @@ TEST_F(DeepStream, ClusteringMergesBoxes) {
   EXPECT_THAT(merged(3, "minBoxes=2\neps=0.2"), ElementsAre("r 0.98 0.0 0.0 80.0 32.0"));
 }
 
-TEST_F(DeepStream, WhatIsNotAppliedIsReported) {
-  found("interval=2\n[class-attrs-all]\nroi-top-offset=10\nroi-bottom-offset=0");
-  EXPECT_THAT(warnings_, ElementsAre(HasSubstr("interval is not applied"),
-                                     HasSubstr("line 11: roi-top-offset")));
+TEST_F(DeepStream, WhatCannotBeAppliedIsRefused) {
+  for (const char* key : {"process-mode=2", "input-tensor-from-meta=1", "scaling-filter=4"})
+    EXPECT_THAT([&] { found(key); }, fails_with(key));
+  EXPECT_THAT([&] { found("[class-attrs-all]\npre-cluster-treshold=0.9"); },
+              fails_with("line 10: pre-cluster-treshold in [class-attrs-all]"));
+  EXPECT_THAT([&] { Detector(config("enable-dla=1"), {.device = "cuda"}); },
+              fails_with("enable-dla=1"));
+  const Options bilinear{.preprocess = {.interpolation = Interpolation::kBilinear}};
+  EXPECT_EQ(Detector(config("scaling-filter=4"), bilinear).detect(picture_).size(), 3);
+  EXPECT_EQ(found("process-mode=1\noperate-on-gie-id=1\nclassifier-threshold=0.9"), "r98 r75 g67");
+}
+
+TEST_F(DeepStream, WhatIsForAnotherDeviceOrForVideosIsReported) {
+  EXPECT_EQ(found("interval=2\nenable-dla=1"), "r98 r75 g67");
+  EXPECT_THAT(warnings_, ElementsAre(HasSubstr("enable-dla"), HasSubstr("interval")));
 }
 
 TEST_F(DeepStream, MistakesNameTheFileAndTheLine) {

@@ -86,10 +86,47 @@ def test_every_client_gets_its_own_answer(serve, model, detector, tmp_path):
 
 def test_a_query_cannot_lift_the_limits(serve, model, picture, tmp_path):
     body, server = png(tmp_path, picture), serve(model, "--max-detections", 3)
-    for asked, given in ((0, 3), (5, 3), (2, 2)):
+    for asked, given in ((0, 3), (3, 3), (2, 2)):
         record = answer(server, f"{DETECT}?score=0&max-detections={asked}", body)
         assert len(record["detections"]) == given and record["truncated"]
+    assert "at most 3" in answer(server, DETECT + "?max-detections=5", body, 400)["error"]
     assert len(answer(server, DETECT + "?classes=0&classes=1", body)["detections"]) == 2
+
+
+def test_on_loopback_a_foreign_host_or_origin_is_refused(serve, model):
+    server = serve(model, "--allow-host", "proxy.example")
+    port = server.address.split(":")[1]
+    own = [{"Host": host} for host in (f"localhost:{port}", "[::1]:9", "Proxy.Example:443")]
+    own += [{"Origin": f"http://{server.address}"}, {"Origin": "https://proxy.example"}]
+    foreign = [{"Host": host} for host in ("other.example", "127.0.0.1.other.example", "10.0.0.1")]
+    foreign += [{"Origin": o} for o in ("http://other.example", "null", "http://127.0.0.1:1")]
+    foreign += [{"Host": "other.example", "Origin": "http://other.example"}]
+    for path in ("/", "/v2/models", "/v2/health/live"):
+        assert [ask(server, path, headers=h).status for h in own] == [200] * len(own)
+        assert [ask(server, path, headers=h).status for h in foreign] == [403] * len(foreign)
+    assert ask(serve(model), "/", headers={"Host": "proxy.example"}).status == 403
+
+
+def test_errors_hold_no_paths(serve, model):
+    server = serve(f"named={model}")
+    for shape in ([1, 3, 1, 1], [1, 1, 1, 3]):
+        name = answer(server, "/v2/models/named")["inputs"][0]["name"]
+        tensor = {"name": name, "shape": shape, "datatype": "FP32", "data": [0, 0, 0]}
+        error = answer(server, "/v2/models/named/infer", {"inputs": [tensor]}, 400)["error"]
+        assert model.name in error and model.parent.name not in error
+
+
+def test_a_served_model_outlasts_a_copy_over_it(serve, program, model, picture, tmp_path):
+    body, path = png(tmp_path, picture), tmp_path / "cells"
+    tensor = bytes(4 * 3 * 64 * 96), {"Inference-Header-Content-Length": "0"}
+    for command in ("build", "export"):
+        subprocess.run([program, command, model, "-o", path], check=True)
+        server, untouched = serve(path), serve(model)
+        for content in (b"\x7f" * path.stat().st_size, b""):
+            path.write_bytes(content)
+            assert answer(server, DETECT, body) == answer(untouched, DETECT, body)
+            got, wanted = (ask(s, "/v2/models/cells/infer", *tensor) for s in (server, untouched))
+            assert got.status == 200 and got.body[-168:] == wanted.body[-168:]
 
 
 def test_no_work_is_done_for_a_client_that_has_gone(serve, model, picture, tmp_path):

@@ -45,6 +45,22 @@ TEST(NetworkRunner, AHalfModelTakesAnyFloatsAndGivesHalves) {
                         make_tensor<float>({1, 2}, {2, 4}).to(DType::kF16)));
 }
 
+TEST(NetworkRunner, AnOutputThatWouldStayUnwrittenIsAnError) {
+  NetworkRunner runner("models/m", doubling({"x", DType::kF32, {-1, 2}}), {});
+  const Tensor input = make_tensor<float>({1, 2}, {1, 2});
+  std::array<float, 4> memory{};
+  for (const Tensor& bound :
+       {Tensor(DType::kF16, {1, 2}), Tensor::borrow(DType::kI32, {1, 2}, memory.data()),
+        Tensor::borrow(DType::kF32, {2, 2}, memory.data())}) {
+    std::vector outputs{bound};
+    EXPECT_THAT([&] { runner.run({&input, 1}, outputs); },
+                fails_with("m: output 'y' is f32[1,2], so it cannot"));
+  }
+  std::vector earlier{Tensor(DType::kF32, {2, 2})};
+  runner.run({&input, 1}, earlier);
+  EXPECT_TRUE(all_close(earlier[0], make_tensor<float>({1, 2}, {2, 4})));
+}
+
 TEST(NetworkRunner, WritesIntoTheCallersOutputs) {
   NetworkRunner runner("m", doubling({"x", DType::kF32, {1, 2}}), {});
   std::array<float, 2> memory{};

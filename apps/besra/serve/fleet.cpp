@@ -6,6 +6,7 @@
 #include "core/log.hpp"
 #include "core/text.hpp"
 #include "core/thread_pool.hpp"
+#include "core/url.hpp"
 
 namespace besra::serve {
 namespace {
@@ -20,10 +21,13 @@ std::string name_of(const fs::path& model) {
 Fleet::Fleet(const cli::Arguments& arguments)
     : manager_({.queue_limit = arguments.server.queue_limit + 1}) {
   std::map<std::string, fs::path> paths;
-  for (const std::string& path : arguments.inputs) {
-    const auto [first, is_new] = paths.emplace(name_of(path), path);
-    require(is_new, ErrorCode::kInvalidArgument, "{} and {} would both be named '{}'",
-            first->second.string(), path, first->first);
+  for (const std::string& word : arguments.inputs) {
+    const auto [name, path] = cli::NamedInput(word);
+    const auto [first, is_new] =
+        paths.emplace(name.empty() ? name_of(public_name(path)) : name, path);
+    require(is_new, ErrorCode::kInvalidArgument,
+            "{} and {} would both be named '{}': name one as NAME=MODEL", first->second.string(),
+            path, first->first);
   }
   for (const auto& [name, path] : paths) load(name, path, arguments);
 }

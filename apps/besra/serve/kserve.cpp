@@ -220,6 +220,9 @@ InferRequest read_infer_request(const http::Request& request, std::string_view b
       const std::size_t index = index_named(item, info.outputs, "output");
       require(std::ranges::count(result.outputs, index, &InferRequest::Output::index) == 0,
               "the output '{}' is asked for twice", info.outputs[index].name);
+      require(parameter(item, "classification") == nullptr &&
+                  parameter(item, "shared_memory_region") == nullptr,
+              "the output '{}' can only be given whole, in the response", info.outputs[index].name);
       result.outputs.push_back({index, flag(item, "binary_data", is_binary)});
     }
   }

@@ -13,6 +13,7 @@ enum Status {
   kOk = 200,
   kBadRequest = 400,
   kUnauthorized = 401,
+  kForbidden = 403,
   kNotFound = 404,
   kMethodNotAllowed = 405,
   kTooSlow = 408,

@@ -87,13 +87,14 @@ DetectOptions with_query(const DetectOptions& given, const Request& request,
   if (request.query.size() == request.query.count("source")) return options;
   // A low score without these limits could keep the model busy for hours.
   constexpr int kMostBoxes = 10'000;
-  const auto hold_to = [](std::optional<int>& asked, int own) {
-    const int most = own > 0 ? own : kMostBoxes;
-    const int wanted = asked.value_or(own);
-    if (wanted == 0 || wanted > most) asked = most;
+  const auto hold_to = [](const char* name, std::optional<int>& asked, std::optional<int> flag,
+                          int own) {
+    const int most = flag.value_or(own) > 0 ? flag.value_or(own) : kMostBoxes;
+    if (asked == flag || asked == 0) asked = most;
+    require(asked <= most, "{}: a request may ask for at most {}, not {}", name, most, *asked);
   };
-  hold_to(options.top_k, given.top_k.value_or(info.top_k));
-  hold_to(options.max_detections, given.max_detections.value_or(info.max_detections));
+  hold_to("top-k", options.top_k, given.top_k, info.top_k);
+  hold_to("max-detections", options.max_detections, given.max_detections, info.max_detections);
   return options;
 }
 
@@ -163,9 +164,12 @@ class Service::Work final : public http::Exchange {
       with_context(route_, step);
     } catch (const Error& error) {
       const Status status = status_of(error.code());
-      if (status == kServerError || error.code() == ErrorCode::kDeviceLost)
-        warn("{}", error.what());
-      response_ = error_response(status, error.what());
+      // The server's own troubles name its files and libraries, which are no client's business.
+      const bool is_own = status == kServerError || error.code() == ErrorCode::kDeviceLost ||
+                          error.code() == ErrorCode::kDeviceUnavailable;
+      if (is_own) warn("{}", error.what());
+      response_ =
+          error_response(status, is_own ? "the server has failed: its log says why" : error.what());
     }
   }
 
@@ -182,11 +186,14 @@ class Service::Work final : public http::Exchange {
 
 Service::Service(const cli::Arguments& arguments)
     : arguments_(arguments),
+      host_check_(arguments.server),
       token_(read_token(arguments.server.token_file)),
       admission_(arguments.server.queue_limit),
       fleet_(arguments) {}
 
 std::unique_ptr<http::Exchange> Service::begin(Request request) {
+  if (const std::string objection = host_check_.objection(request); !objection.empty())
+    return settled(error_response(kForbidden, objection));
   if (auto response = open_route(request)) return settled(if_get(request, std::move(*response)));
   if (!is_authorized(request))
     return settled(error_response(kUnauthorized, "this server needs its bearer token"));

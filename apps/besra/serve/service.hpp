@@ -2,6 +2,7 @@
 
 #include "admission.hpp"
 #include "fleet.hpp"
+#include "host_check.hpp"
 #include "http/module.hpp"
 #include "metrics.hpp"
 
@@ -28,6 +29,7 @@ class Service {
                        std::string_view body);
 
   const cli::Arguments& arguments_;
+  HostCheck host_check_;
   std::string token_;
   Admission admission_;
   Metrics metrics_;

@@ -59,6 +59,7 @@ std::string draft_config(Config config, const Model* found, const fs::path& fold
   } else {
     text += "# The head could not be told. Choose one from docs/models.md, and check the input.\n";
   }
+  config.options.overwrite.reset();  // That flag was for the draft itself.
   text += fmt::format("version: 1\nmodel: {}\n", as_yaml(seen_from(folder, config.model)));
 
   auto group = Setting::Group::kModel;

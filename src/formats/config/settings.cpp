@@ -94,14 +94,44 @@ Field triple(std::optional<std::array<float, 3>>& target, bool divides) {
   return field_of(target, "A,B,C", parse, [](const auto& values) { return with_commas(values); });
 }
 
+std::string written_size(Size size) { return fmt::format("{}x{}", size.width, size.height); }
+
 Field size(std::optional<Size>& target) {
-  return field_of(target, "WxH", parse_size,
-                  [](Size value) { return fmt::format("{}x{}", value.width, value.height); });
+  return field_of(target, "WxH", parse_size, written_size);
+}
+
+Field tile(std::optional<Size>& target) {
+  const auto parse = [](std::string_view text) {
+    const std::string word = lowercase(trim(text));
+    return word == "none" || word == "0" ? kNoTiles : parse_size(text);
+  };
+  return field_of(target, "WxH|none", parse,
+                  [](Size value) { return value == kNoTiles ? "none" : written_size(value); });
 }
 
 Field class_ids(std::vector<int>& target) {
-  const auto parse = [](std::string_view text) { return parse_numbers(text, 0, kLargestCount); };
-  return field_of(target, {}, "ID,ID,...", parse, [](const auto& ids) { return with_commas(ids); });
+  const auto parse = [](std::string_view text) {
+    return lowercase(trim(text)) == "all" ? std::vector{kAllClasses}
+                                          : parse_numbers(text, 0, kLargestCount);
+  };
+  const auto format = [](const std::vector<int>& ids) {
+    return ids.front() == kAllClasses ? "all" : with_commas(ids);
+  };
+  return field_of(target, {}, "ID,ID,...|all", parse, format);
+}
+
+Field levels(std::optional<Range<double>>& target) {
+  const auto read = [&target](std::string_view text) {
+    constexpr double kFarthest = 1e38;
+    const std::vector<double> n = parse_numbers(text, -kFarthest, kFarthest);
+    require(n.size() == 2 && n[0] < n[1], "expected LOW,HIGH in rising order, not '{}'",
+            printable(text));
+    target = {n[0], n[1]};
+  };
+  const auto written = [&target] {
+    return target ? with_commas(std::array{target->min, target->max}) : std::string();
+  };
+  return {"LOW,HIGH", read, written};
 }
 
 Field anchors(std::vector<std::array<float, 2>>& target) {
@@ -182,7 +212,7 @@ std::vector<Setting> settings_of(Options& options, DetectOptions& detect) {
       {kSelection, "multi-label", toggle(detect.multi_label),
        "Reports every class of a box that passes"},
 
-      {kTiling, "tile", size(detect.tile), "Also looks at a larger image in tiles of this size"},
+      {kTiling, "tile", tile(detect.tile), "Also looks at a larger image in tiles of this size"},
       {kTiling, "tile-overlap", number(detect.tile_overlap, "F", 0.9F),
        "The share of a tile that its neighbour covers too. Default: 0.2"},
 
@@ -197,6 +227,12 @@ std::vector<Setting> settings_of(Options& options, DetectOptions& detect) {
       {kDevice, "performance", choice<Performance>(options.performance, {"low", "normal", "high"}),
        "How much of the machine to take. Default: normal"},
       {kDevice, "batch", batch(options.batch), "Images at a time"},
+
+      {kPictures, "levels", levels(options.levels),
+       "Black and white in pictures of more than 8 bits. Default: as stated, or each one's range"},
+      {kFolders, "recursive", toggle(options.recursive), "Takes a folder's subfolders too"},
+      {kOutputs, "overwrite", toggle(options.overwrite),
+       "Lets outputs replace files that Besra did not write. Never an input"},
   };
 }
 
@@ -247,6 +283,13 @@ std::vector<Setting> settings_of(TrackerOptions& tracker) {
        {"SECONDS", lost},
        "How long an unseen object keeps its id. Default: 1"},
   };
+}
+
+bool is_any_set(DetectOptions options) {
+  Options unset;
+  return std::ranges::any_of(settings_of(unset, options), [](const Setting& setting) {
+    return !setting.field.written().empty();
+  });
 }
 
 Options merged(Options preferred, Options fallback) {

@@ -14,7 +14,18 @@ namespace besra {
 
 /// An option that is `--name VALUE` as a flag, and `name: VALUE` in a config file.
 struct Setting {
-  enum class Group { kModel, kHead, kPreprocess, kSelection, kTiling, kDevice, kVideo };
+  enum class Group {
+    kModel,
+    kHead,
+    kPreprocess,
+    kSelection,
+    kTiling,
+    kDevice,
+    kVideo,
+    kPictures,
+    kFolders,
+    kOutputs
+  };
 
   /// How one field is read from text, and written as text.
   struct Field {
@@ -42,6 +53,8 @@ std::vector<Setting> settings_of(Options& options, DetectOptions& detect);
 /// in a config file.
 std::vector<Setting> settings_of(VideoOptions& video);
 std::vector<Setting> settings_of(TrackerOptions& tracker);
+
+bool is_any_set(DetectOptions options);
 
 /// `preferred`, with the settings that it leaves open taken from `fallback`.
 Options merged(Options preferred, Options fallback);

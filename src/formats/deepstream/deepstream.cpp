@@ -17,10 +17,15 @@ constexpr std::string_view kWithoutEffect =
     " model-engine-file int8-calib-file gie-unique-id num-detected-classes custom-lib-path"
     " parse-bbox-func-name parse-bbox-instance-mask-func-name parse-classifier-func-name"
     " engine-create-func-name force-implicit-batch-dim output-blob-names output-io-formats"
-    " layer-device-precision strongly-typed enable-dla use-dla-core output-tensor-meta"
+    " layer-device-precision strongly-typed use-dla-core output-tensor-meta"
     " tensor-meta-pool-size scaling-compute-hw network-input-order output-instance-mask"
     " disable-output-host-copy auto-inc-mem max-gpu-mem-per classifier-async-mode classifier-type"
-    " workspace-size border-color bg-color ";
+    " workspace-size border-color bg-color unique-id parse-func"
+    // DeepStream itself passes over these for such a model, or on whole frames.
+    " model-file proto-file uff-file uff-input-dims uff-input-order uff-input-blob-name"
+    " tlt-model-key classifier-threshold segmentation-threshold segmentation-output-order"
+    " operate-on-gie-id operate-on-class-ids secondary-reinfer-interval input-object-min-width"
+    " input-object-min-height input-object-max-width input-object-max-height ";
 
 void read_files(Group& property, const fs::path& folder, Config& config) {
   const std::optional<std::string> onnx = property.text("onnx-file");
@@ -35,6 +40,17 @@ void read_files(Group& property, const fs::path& folder, Config& config) {
   config.model = folder / cfg.value_or(onnx.value_or(""));
   if (cfg && weights) config.options.weights = folder / *weights;
   if (const auto labels = property.text("labelfile-path")) config.options.labels = folder / *labels;
+}
+
+void read_filter(Group& property, const Options& flags, Config& config) {
+  const std::optional<int> filter = property.integer("scaling-filter", 0, 6);
+  if (!filter || flags.preprocess.interpolation) return;
+  constexpr int kDefault = 6;  // NVIDIA's name for the nearest pixel.
+  require(*filter <= 2 || *filter == kDefault, ErrorCode::kUnsupported,
+          "scaling-filter={} is not supported: choose another with --interpolation", *filter);
+  config.options.preprocess.interpolation =
+      std::array{Interpolation::kNearest, Interpolation::kBilinear,
+                 Interpolation::kBicubic}[*filter % kDefault];
 }
 
 void read_preprocess(Group& property, Config& config) {
@@ -58,18 +74,16 @@ void read_preprocess(Group& property, Config& config) {
     p.resize = centred ? ResizeMode::kLetterbox : ResizeMode::kTopLeft;
     p.pad_value = 0;
   }
-  if (const auto dims = property.numbers("infer-dims", 1, limits::kInputSide); !dims.empty()) {
-    require(dims.size() == 3, "infer-dims must be channels;height;width");
-    const int first = dims[0] > 3 && dims[2] <= 3 ? 0 : 1;  // Channels may come last.
-    p.size = {static_cast<int>(dims[first + 1]), static_cast<int>(dims[first])};
+  std::vector<float> dims = property.numbers("infer-dims", 1, limits::kInputSide);
+  // The older key ends in the order of the axes.
+  if (const auto older = property.numbers("input-dims", 0, limits::kInputSide);
+      dims.empty() && older.size() >= 3) {
+    dims.assign(older.begin(), older.begin() + 3);
   }
-  if (const auto filter = property.integer("scaling-filter", 0, 6); filter && *filter <= 2) {
-    p.interpolation = std::array{Interpolation::kNearest, Interpolation::kBilinear,
-                                 Interpolation::kBicubic}[*filter];
-  } else if (filter) {
-    config.warnings.push_back(
-        fmt::format("scaling-filter={} is not supported; the model's own is used", *filter));
-  }
+  if (dims.empty()) return;
+  require(dims.size() == 3, "infer-dims must be channels;height;width");
+  const int first = dims[0] > 3 && dims[2] <= 3 ? 0 : 1;  // Channels may come last.
+  p.size = {static_cast<int>(dims[first + 1]), static_cast<int>(dims[first])};
 }
 
 void read_device(Group& property, std::string_view device, Config& config) {
@@ -78,24 +92,29 @@ void read_device(Group& property, std::string_view device, Config& config) {
   const int mode = property.integer("network-mode", 0, 3).value_or(0);
   if (const auto size = property.integer("batch-size", 1, limits::kBatch))
     options.batch = {1, *size, *size};
+  const bool wants_dla = property.integer("enable-dla", 0, 1) == 1;
   if (!parse_device(device)) {
     config.notes.emplace_back("config: gpu-id and network-mode apply only with --device cuda");
+    if (wants_dla)
+      config.warnings.emplace_back("the device is the CPU, so enable-dla does not apply");
     return;
   }
+  require(!wants_dla, ErrorCode::kUnsupported,
+          "enable-dla=1 is not supported: set it to 0 to run on the GPU itself");
   options.device = fmt::format("cuda:{}", gpu);
-  options.precision = mode == 0 ? Precision::kFp32 : Precision::kFp16;
-  if (mode == 1) config.warnings.emplace_back("network-mode=1 asks for INT8; FP16 is used instead");
+  options.precision =
+      std::array{Precision::kFp32, Precision::kInt8, Precision::kFp16, Precision::kFp16}[mode];
 }
 
-void report_pipeline_settings(Group& property, Config& config) {
-  if (property.integer("interval", 0, std::numeric_limits<int>::max() / 2).value_or(0) > 0) {
-    config.warnings.emplace_back(
-        "interval is not applied: Besra runs on every image that it is given");
-  }
-  if (property.integer("process-mode", 1, 2) == 2) {
-    config.warnings.emplace_back(
-        "process-mode=2 is not applied: Besra runs on whole images, not on another model's boxes");
-  }
+void read_pipeline(Group& property, Config& config) {
+  config.every =
+      property.integer("interval", 0, std::numeric_limits<int>::max() / 2).value_or(0) + 1;
+  require(property.integer("process-mode", 1, 2) != 2, ErrorCode::kUnsupported,
+          "process-mode=2, on another model's boxes, is not supported: set it to 1 to run on whole "
+          "images, such as crops");
+  require(
+      property.integer("input-tensor-from-meta", 0, 1) != 1, ErrorCode::kUnsupported,
+      "input-tensor-from-meta=1 leaves the pre-processing to another file: give it in this one");
 }
 
 /// One [class-attrs-...] group, on top of `base`.
@@ -204,12 +223,13 @@ void read_detection(KeyFile& file, const fs::path& folder, Config& config) {
   }
 }
 
-void report_leftovers(const KeyFile& file, Config& config) {
+void refuse_leftovers(const KeyFile& file) {
   for (const auto& [name, group] : file) {
     for (const auto& [key, entry] : group.entries) {
-      if (kWithoutEffect.find(' ' + key + ' ') != std::string_view::npos) continue;
-      config.warnings.push_back(fmt::format("line {}: {} in [{}] is not applied", entry.line,
-                                            printable(key), printable(name)));
+      require(kWithoutEffect.find(' ' + key + ' ') != std::string_view::npos,
+              ErrorCode::kUnsupported,
+              "line {}: {} in [{}] is not a key that Besra can apply: correct it, or take it out",
+              entry.line, printable(key), printable(name));
     }
   }
 }
@@ -217,26 +237,32 @@ void report_leftovers(const KeyFile& file, Config& config) {
 }  // namespace
 }  // namespace deepstream
 
-Config read_deepstream_config(const Bytes& bytes, const fs::path& folder, std::string_view device) {
+Config read_deepstream_config(const Bytes& bytes, const fs::path& folder, const Options& flags) {
   using namespace deepstream;
   KeyFile file = parse_key_file(bytes);
   Group& property = file["property"];
   Config config;
   read_files(property, folder, config);
   read_preprocess(property, config);
-  read_device(property, device, config);
-  report_pipeline_settings(property, config);
+  read_filter(property, flags, config);
+  read_device(property, flags.device, config);
+  read_pipeline(property, config);
 
   const bool is_classifier = property.integer("is-classifier", 0, 1) == 1;
   const int type = property.integer("network-type", 0, 100).value_or(is_classifier ? 1 : 0);
   require(type != 2, ErrorCode::kUnsupported,
           "network-type=2, semantic segmentation, is not supported");
+  require(type != 3 || property.number("segmentation-threshold", 0, 1).value_or(0.5F) == 0.5F,
+          ErrorCode::kUnsupported, "a mask is cut at 0.5, so segmentation-threshold must be that");
   if (type == 1) {
     config.detect.score = property.number("classifier-threshold", 0, 1);
+    // A classifier's file is often a detector's at heart, and DeepStream passes over the rest.
+    Config unused;
+    read_detection(file, folder, unused);
   } else {
     read_detection(file, folder, config);
   }
-  report_leftovers(file, config);
+  refuse_leftovers(file);
   return config;
 }
 

@@ -11,8 +11,11 @@ namespace besra {
 using OpenFile = std::function<Bytes(const fs::path&)>;
 
 /// Reads an ONNX model. External data must lie within `folder`; an empty path allows none.
-/// Weights point into `bytes` where their alignment allows, if `bytes` has an owner.
-Model read_onnx(const Bytes& bytes, const fs::path& folder, const OpenFile& open = map_file);
+/// Whether `bytes` are an ONNX model, as far as its outermost fields show.
+bool is_onnx(const Bytes& bytes);
+
+/// External weights point into their files where their alignment allows.
+Model read_onnx(const Bytes& bytes, const fs::path& folder, const OpenFile& open = read_file);
 
 /// The locations of external data that the bytes of a model name. They are searched and not parsed,
 /// so this never throws, and the caller must check what it finds.

@@ -300,6 +300,15 @@ int find_opset(const ModelProto& proto) {
 }  // namespace
 }  // namespace onnx_format
 
+bool is_onnx(const Bytes& bytes) try {
+  constexpr int kGraph = onnx::ModelProto::kGraphFieldNumber;
+  onnx::ModelProto proto;
+  return onnx_format::parse(bytes.span, proto, {kGraph})[kGraph].size() == 1 &&
+         proto.ir_version() > 0;
+} catch (const Error&) {
+  return false;
+}
+
 Model read_onnx(const Bytes& bytes, const fs::path& folder, const OpenFile& open) {
   using namespace onnx_format;
   ModelProto proto;
@@ -325,8 +334,6 @@ Model read_onnx(const Bytes& bytes, const fs::path& folder, const OpenFile& open
   model.notes.push_back(fmt::format("ONNX opset {}{}{}", model.network.opset,
                                     proto.producer_name().empty() ? "" : ", written by ",
                                     proto.producer_name().empty() ? "" : trim(producer)));
-  // Reading the nodes has touched pages all through the weights.
-  drop_pages(bytes, bytes.span);
   return model;
 }
 

@@ -101,7 +101,8 @@ NamedTensor TensorReader::read(Encoded tensor) {
     if (proto.data_location() == TensorProto::EXTERNAL) {
       result.tensor = from_external(type, proto);
     } else if (!raw.empty() && !raw.back().empty()) {
-      result.tensor = from_bytes(type, file_, raw.back());
+      // Copied, as most must be for their alignment: the rest would keep the whole file in memory.
+      result.tensor = from_bytes(type, {file_.span}, raw.back());
     } else {
       result.tensor = from_typed_field(type, proto);
     }
@@ -153,7 +154,6 @@ Tensor TensorReader::from_bytes(const TensorType& type, const Bytes& file, Encod
   }
   Tensor copy = allocate(type);
   std::memcpy(copy.data(), data.data(), data.size());
-  drop_pages(file, data);
   return copy;
 }
 

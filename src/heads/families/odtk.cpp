@@ -99,6 +99,7 @@ std::optional<Reading> read(Subject& subject, bool rotated) {
                                                 .resize = ResizeMode::kTopLeft,
                                                 .rounding = Preprocess::Rounding::kDown,
                                                 .interpolation = Interpolation::kAntialias}))};
+  reading.takes_anchors = true;
   if (given.empty()) reading.notes.emplace_back("anchors: assumed to be ODTK's defaults");
   reading.decoding.classes = tiers[0].scores[0].channels() / anchors;
   auto next = given.begin();

@@ -196,7 +196,8 @@ std::optional<Found> read_anchored(const Subject& subject, const std::vector<Fea
           fields - 5);
 
   Found found{.member = subject.named ? std::string_view(head.family) : anchored_member(subject),
-              .note = "head: raw, with the anchors that were given"};
+              .note = "head: raw, with the anchors that were given",
+              .takes_anchors = true};
   std::vector<std::array<float, 2>> anchors = head.anchors;
   if (anchors.empty() && each == 3 && (subject.named || fields - 5 == kCocoClasses)) {
     anchors = stock_anchors(subject.graph, found.member, maps.size());

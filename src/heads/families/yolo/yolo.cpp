@@ -145,7 +145,8 @@ std::optional<Reading> read_yolo(Subject& subject) {
 
   Reading reading{.decoding = std::move(found->decoding),
                   .notes = {std::move(found->note)},
-                  .family = subject.named ? subject.model.head.family : std::string(found->member)};
+                  .family = subject.named ? subject.model.head.family : std::string(found->member),
+                  .takes_anchors = found->takes_anchors};
   reading.preprocess = preprocess_of(reading.family);
   choose_selection(subject, tracer, reading);
   if (reading.family == "yolov7" && reading.decoding.classes == 1) {

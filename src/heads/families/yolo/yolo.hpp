@@ -12,6 +12,7 @@ struct Found {
   std::string_view member;
   Decoding decoding;
   std::string note;
+  bool takes_anchors = false;
 };
 
 /// Boxes that the graph decodes, whether they are outputs or go on into a top-k or an NMS.

@@ -1,0 +1,82 @@
+#include "inputs.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "arguments.hpp"
+#include "core/error.hpp"
+#include "core/log.hpp"
+#include "image/folder.hpp"
+#include "video/source.hpp"
+
+namespace besra::cli {
+namespace {
+
+/// Cameras differ by their hosts more than by their paths.
+std::string stem_of_url(std::string_view name) {
+  constexpr std::size_t kLongest = 100;
+  std::string stem(name.substr(name.find("://") + 3, kLongest));
+  std::ranges::replace_if(stem, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
+  stem.erase(stem.find_last_not_of('_') + 1);
+  return stem.empty() ? "stream" : stem;
+}
+
+Input single_input(const NamedInput& given) {
+  const video::Source source = video::source_at(given.location);
+  Input input{given.location, source.name, video::may_be_video(given.location),
+              !given.name.empty()};
+  if (input.is_named) {
+    input.source = input.stem = given.name;
+  } else if (source.kind == video::Source::Kind::kUrl) {
+    input.stem = stem_of_url(source.name);
+  } else {
+    input.stem = fs::path(given.location).stem();
+    input.origin = fs::absolute(given.location).parent_path();
+  }
+  return input;
+}
+
+void add_folder(const NamedInput& given, const InputSearch& search, std::vector<Input>& inputs) {
+  const fs::path folder = given.location;
+  FolderContents contents = list_folder(folder, search.recursive);
+  std::erase_if(contents.subfolders, search.is_output);
+  warn_of_the_rest(folder, contents);
+  std::vector<fs::path> files = std::move(contents.pictures);
+  std::ranges::move(contents.videos, std::back_inserter(files));
+  if (const std::size_t drawn = std::erase_if(files, search.is_output); drawn > 0) {
+    log_at(LogLevel::kInfo, "{}: {} files that Besra has drawn are left out", given.location,
+           drawn);
+  }
+  require(!files.empty(), "{}: this folder holds no pictures and no videos", given.location);
+  const fs::path origin = fs::absolute(folder);
+  for (const fs::path& file : files) {
+    const fs::path within = given.name / file.lexically_relative(folder);
+    inputs.push_back({file, given.name.empty() ? file : within, video::may_be_video(file),
+                      !given.name.empty(), origin, within.parent_path(), file.stem()});
+  }
+}
+
+}  // namespace
+
+std::vector<Input> find_inputs(const std::vector<std::string>& words, const InputSearch& search) {
+  std::vector<Input> inputs;
+  std::set<std::string> names;
+  for (const std::string& word : words) {
+    const NamedInput given(word);
+    require(given.name.empty() || names.insert(given.name).second, ErrorCode::kInvalidArgument,
+            "two inputs are named '{}'", given.name);
+    try {
+      require(!word.empty(), ErrorCode::kIo, "an input's name is empty");
+      if (std::error_code ignored; fs::is_directory(given.location, ignored)) {
+        add_folder(given, search, inputs);
+      } else {
+        inputs.push_back(single_input(given));
+      }
+    } catch (const Error& error) {
+      search.on_error(error.what());
+    }
+  }
+  return inputs;
+}
+
+}  // namespace besra::cli

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "core/file.hpp"
+
+namespace besra {
+
+/// By its name.
+bool looks_like_a_picture(const fs::path& path);
+
+/// As people count: frame2 comes before frame10.
+bool naturally_less(std::string_view a, std::string_view b);
+
+/// What a folder holds, each list in natural order. Labels, notes and the hidden files of operating
+/// systems are in none of them.
+struct FolderContents {
+  std::vector<fs::path> pictures;
+  std::vector<fs::path> videos;
+  std::vector<fs::path> subfolders;  ///< Those that were not entered.
+  std::vector<fs::path> others;
+};
+
+FolderContents list_folder(const fs::path& folder, bool recursive);
+
+/// Names the subfolders and the other files in a warning, if there are any.
+void warn_of_the_rest(const fs::path& folder, const FolderContents& contents);
+
+/// `input` itself, or if it is a folder, its pictures. The rest is warned of.
+std::vector<fs::path> list_images(const fs::path& input, bool recursive = false);
+
+}  // namespace besra
