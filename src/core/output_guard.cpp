@@ -29,8 +29,8 @@ void OutputGuard::check(const fs::path& output, const IsOfKind& is_of_kind) {
           output.string(), fs::is_directory(status) ? "a folder" : "not a regular file");
   require(overwrite_ || is_marked(output) || (is_of_kind && is_of_kind(map_file(output))),
           ErrorCode::kIo,
-          "{}: would be replaced, but Besra did not write it, or it has been edited since. Put the "
-          "output elsewhere, or give --overwrite",
+          "{}: would be replaced, and may hold your own work. Put the output elsewhere, or give "
+          "--overwrite",
           output.string());
 }
 

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "core/limits.hpp"
+#include "core/pages.hpp"
 #include "core/text.hpp"
 #include "network/element_types.hpp"
 #include "onnx.pb.h"
@@ -152,7 +153,7 @@ Tensor TensorReader::from_bytes(const TensorType& type, const Bytes& file, Encod
   if (file.owner && reinterpret_cast<std::uintptr_t>(start) % size_of(type.dtype) == 0) {
     return Tensor::borrow(type.dtype, type.shape, start, file.owner);
   }
-  Tensor copy = allocate(type);
+  Tensor copy = allocate_for_copy(type);
   std::memcpy(copy.data(), data.data(), data.size());
   return copy;
 }
@@ -193,6 +194,16 @@ const Bytes& TensorReader::open_external(const std::string& location) {
     bytes_left_ += static_cast<int64_t>(entry->second.size());
   }
   return entry->second;
+}
+
+/// Huge pages take a fraction of the time to fill, so the copies share one block of them.
+Tensor TensorReader::allocate_for_copy(const TensorType& type) {
+  constexpr std::int64_t kCacheLine = 64;
+  const auto size = static_cast<std::size_t>(round_up(type.byte_size(), kCacheLine));
+  if (file_.size() < kHugePage || size == 0 || size > file_.size() - copied_) return allocate(type);
+  if (!copies_) copies_ = allocate_pages(file_.size());
+  std::byte* start = copies_.get() + std::exchange(copied_, copied_ + size);
+  return Tensor::borrow(type.dtype, type.shape, start, copies_);
 }
 
 Tensor TensorReader::allocate(const TensorType& type) {

@@ -30,6 +30,7 @@ class TensorReader {
 
  private:
   Tensor from_bytes(const TensorType& type, const Bytes& file, Encoded data);
+  Tensor allocate_for_copy(const TensorType& type);
   Tensor from_external(const TensorType& type, const onnx::TensorProto& proto);
   const Bytes& open_external(const std::string& location);
   Tensor allocate(const TensorType& type);
@@ -42,6 +43,8 @@ class TensorReader {
   std::map<const std::byte*, NamedTensor> already_read_;
   /// Sparse tensors, and external ones that overlap, can be far larger than their files.
   int64_t bytes_left_;
+  std::shared_ptr<std::byte> copies_;
+  std::size_t copied_ = 0;
 };
 
 }  // namespace besra::onnx_format
