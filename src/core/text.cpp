@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/encoding.hpp"
 #include "core/error.hpp"
 #include "core/limits.hpp"
 
@@ -12,14 +13,14 @@ std::string_view as_text(const Bytes& bytes) {
   require(std::ssize(text) <= limits::kTextFileBytes, ErrorCode::kLimitExceeded,
           "{} bytes are past the limit of {} for a text file", text.size(), limits::kTextFileBytes);
   require(text.find('\0') == std::string_view::npos,
-          "is not UTF-8 text; if it was saved as UTF-16, save it again as UTF-8");
+          "is not UTF-8 text, nor UTF-16 with a byte order mark");
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   return text;
 }
 
 std::string read_text(const fs::path& path) {
   const Bytes bytes = map_file(path);
-  return with_context(path.string(), [&] { return std::string(as_text(bytes)); });
+  return with_context(path.string(), [&] { return std::string(as_text(as_utf8(bytes))); });
 }
 
 std::vector<std::string_view> split_lines(std::string_view text) {

@@ -10,9 +10,9 @@ namespace besra {
 
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
-/// A text file's content without its UTF-8 byte order mark. A binary or UTF-16 file is refused.
+/// A text file's content without its UTF-8 byte order mark. Anything with a NUL is refused.
 std::string_view as_text(const Bytes& bytes);
-/// as_text of a file. Errors name it.
+/// as_text of a file, which may be UTF-16 or UTF-32 too. Errors name it.
 std::string read_text(const fs::path& path);
 
 /// Splits at LF, CRLF or CR. Blank lines stay, so an index is a line number less one.

@@ -1,6 +1,7 @@
 #include "core/text.hpp"
 #include <sys/stat.h>
 
+#include "core/encoding.hpp"
 #include "support/files.hpp"
 #include "support/tensors.hpp"
 
@@ -16,10 +17,23 @@ TEST(Text, ReadsEveryLineEndingAndDropsTheByteOrderMark) {
   EXPECT_THAT(split_lines(text), ElementsAre("one", "", "two", "three"));
 }
 
-TEST(Text, RefusesUtf16ByName) {
+TEST(Text, ReadsUtf16AndUtf32ByTheirMarks) {
+  using namespace std::string_view_literals;
   const test::TempFolder folder;
-  const fs::path path = folder.write("wide.txt", std::string("\xFF\xFEx\0", 4));
-  EXPECT_THAT([&] { read_text(path); }, fails_with("wide.txt: is not UTF-8"));
+  for (const std::string_view saved :
+       {"\xFF\xFEx\0\x2B\x73\x3D\xD8\0\xDE"sv, "\xFE\xFF\0x\x73\x2B\xD8\x3D\xDE\0"sv,
+        "\xFF\xFE\0\0x\0\0\0\x2B\x73\0\0\0\xF6\x01\0"sv}) {
+    EXPECT_EQ(read_text(folder.write("wide.txt", saved)), "x猫😀");
+  }
+  EXPECT_THAT([&] { read_text(folder.write("cut.txt", "\xFF\xFEx\0y"sv)); },
+              fails_with("cut.txt: starts as UTF-16"));
+  EXPECT_THAT([&] { read_text(folder.write("bare.txt", "x\0y\0"sv)); },
+              fails_with("bare.txt: is not UTF-8"));
+}
+
+TEST(Text, ALengthThatLooksLikeAMarkStaysBinary) {
+  const std::string_view start("\xFF\xFE\0\0\0\0\0\0{}", 10);
+  EXPECT_EQ(as_utf8({bytes_of(start)}).text(), start);
 }
 
 TEST(Text, EscapesTerminalControls) { EXPECT_EQ(printable("é\x1b[2J"), "é\\x1b[2J"); }

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string_view>
+
+#include "core/file.hpp"
+
+namespace besra {
+
+/// Text that a byte order mark shows to be UTF-16 or UTF-32, as UTF-8. Other bytes stay as they
+/// are.
+Bytes as_utf8(const Bytes& bytes);
+
+bool is_utf8(std::string_view text);
+
+}  // namespace besra
