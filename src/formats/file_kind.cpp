@@ -107,8 +107,6 @@ FileKind identify_binary(std::string_view data) {
   // Ultralytics puts a length and that much JSON before the plan.
   if (has_at(data, 4, "{\"") && has_at(data, std::size_t{word(data, 0)} + 3, "}")) refuse(kPlan);
   if (data.starts_with("BM") && word(data.substr(2), 1) == 0) refuse(kPicture);
-  require(!data.starts_with("\xFF\xFE") && !data.starts_with("\xFE\xFF"),
-          "is UTF-16 text; save it again as UTF-8");
   // These formats' first protobuf field is a string or a message, where ONNX's is a number.
   if (data.starts_with('\x0A')) return identify_by_first_field(data);
   if (data.starts_with("\xA2\x06") || data.starts_with('\x1A')) return FileKind::kCaffeWeights;

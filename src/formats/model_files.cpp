@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/encoding.hpp"
 #include "core/error.hpp"
 #include "core/limits.hpp"
 #include "core/text.hpp"
@@ -65,6 +66,12 @@ void refuse_unread(const fs::path& path) {
   if (!is_encrypted(mapped)) with_context(path.string(), [&] { identify(mapped, path); });
 }
 
+/// A model's own files may be text, which Windows may have saved as UTF-16.
+ModelFile in_utf8(ModelFile file) {
+  file.bytes = with_context(file.name, [&] { return as_utf8(file.bytes); });
+  return file;
+}
+
 }  // namespace
 
 struct ModelSource::Memory {
@@ -91,23 +98,24 @@ ModelFiles::ModelFiles(const ModelSource& source, const Options& options)
     refuse_unread(path_);
     model_ = {path_.string(), open(path_)};
   }
+  model_ = in_utf8(model_);
   kind_ = with_context(model_.name, [&] { return identify(model_.bytes, path_); });
   if (!weights_ && !options.weights.empty())
     weights_ = {options.weights.string(), open(options.weights)};
 }
 
 ModelFile ModelFiles::partner(Extensions extensions, std::string_view advice) const {
-  if (weights_) return *weights_;
+  if (weights_) return in_utf8(*weights_);
   require(!path_.empty(), ErrorCode::kInvalidArgument, "{}: needs its {} file too", model_.name,
           *extensions.begin());
   const fs::path path = partner_of(path_, extensions, advice);
-  return {path.string(), open(path)};
+  return in_utf8({path.string(), open(path)});
 }
 
 ModelFile ModelFiles::named_partner(Extensions extensions, std::string_view advice) const {
   const std::vector<fs::path> paths = beside(extensions);
   if (weights_ || paths.size() != 1) return partner(extensions, advice);
-  return {paths[0].string(), open(paths[0])};
+  return in_utf8({paths[0].string(), open(paths[0])});
 }
 
 std::vector<fs::path> ModelFiles::beside(Extensions extensions) const {

@@ -1,5 +1,6 @@
 #include "formats/kaldi/ark.hpp"
 
+#include "core/encoding.hpp"
 #include "formats/kaldi/stream.hpp"
 
 namespace besra {
@@ -28,7 +29,8 @@ std::string text_form(const Tensor& matrix) {
 }  // namespace
 
 Ark read_ark(const fs::path& path) {
-  const Bytes bytes = map_file(path);
+  const Bytes stored = map_file(path);
+  const Bytes bytes = with_context(path.string(), [&] { return as_utf8(stored); });
   kaldi::Stream stream(bytes.text());
   Ark ark;
   try {

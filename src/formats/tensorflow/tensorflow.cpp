@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "core/encoding.hpp"
 #include "core/text.hpp"
 #include "formats/ssd/pixels.hpp"
 #include "formats/tensorflow/detection_api.hpp"
@@ -71,7 +72,8 @@ Model read_pair(const ModelFile& text, const ModelFile& binary) {
 std::optional<ModelFile> find_text_graph(const ModelFiles& files) {
   std::vector<ModelFile> found;
   for (const fs::path& path : files.beside({".pbtxt"})) {
-    ModelFile file{path.string(), files.open(path)};
+    const Bytes bytes = files.open(path);
+    ModelFile file{path.string(), with_context(path.string(), [&] { return as_utf8(bytes); })};
     if (file.bytes.text().find("DetectionOutput") == std::string_view::npos) continue;
     if (path.stem() == files.path().stem()) return file;
     found.push_back(std::move(file));
