@@ -14,5 +14,9 @@ target_link_libraries(besra_formats PRIVATE PkgConfig::CONFIG_PARSERS)
 pkg_check_modules(ENGINE_LIBRARIES REQUIRED IMPORTED_TARGET libsodium flatbuffers)
 target_link_libraries(besra_formats PRIVATE PkgConfig::ENGINE_LIBRARIES)
 
+pkg_check_modules(DIGESTS REQUIRED IMPORTED_TARGET libmd)
+find_library(BESRA_CSV_LIBRARY csv REQUIRED)
+target_link_libraries(besra_formats PRIVATE PkgConfig::DIGESTS ${BESRA_CSV_LIBRARY})
+
 pkg_check_modules(MINIZIP REQUIRED IMPORTED_TARGET minizip)
 target_link_libraries(besra_formats PRIVATE PkgConfig::MINIZIP)

@@ -1,17 +1,97 @@
 #include "formats/label_files.hpp"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 #include <optional>
+#include <set>
 
+#include "core/encoding.hpp"
 #include "core/error.hpp"
 #include "core/log.hpp"
+#include "core/python_literal.hpp"
 #include "core/text.hpp"
+#include "formats/documents.hpp"
 #include "formats/file_kind.hpp"
+#include "formats/labels/names.hpp"
 
 namespace besra {
 namespace {
 
-constexpr std::size_t kMostNames = 1'000'000;
+std::string extension_of(const fs::path& path) { return lowercase(path.extension().string()); }
+
+/// From the first line that is neither empty nor a comment.
+std::string_view without_comments(std::string_view text) {
+  for (text = trim(text); text.starts_with('#'); text = trim(text))
+    text.remove_prefix(std::min(text.find_first_of("\r\n"), text.size()));
+  return text;
+}
+
+/// The list, tuple or dictionary that `text` is, or that it gives to a variable. A name in
+/// brackets, such as [unknown], is none.
+std::optional<std::string_view> literal_in(std::string_view text) {
+  const std::size_t mark = text.find_first_of("=[{(\r\n");
+  if (mark != std::string_view::npos && text[mark] == '=') text = trim(text.substr(mark + 1));
+  if (text.size() < 2 || text.find_first_of("[{(") != 0) return std::nullopt;
+  const std::string_view first_line = text.substr(0, text.find_first_of("\r\n"));
+  const std::string_view inside = without_comments(text.substr(1));
+  const bool opens = inside.find_first_of("'\"") == 0 || inside.starts_with("u'") ||
+                     (text[0] == '[' && inside.starts_with('{')) ||
+                     (text[0] == '{' && inside.find_first_of("0123456789") == 0);
+  const bool is_whole = text[0] != '(' && first_line.size() == text.size();
+  const bool goes_on =
+      text[0] != '(' && trim(first_line).size() == 1 && text.back() == (text[0] == '[' ? ']' : '}');
+  return opens || is_whole || goes_on ? std::optional(text) : std::nullopt;
+}
+
+bool is_label_map(std::string_view text) {
+  if (!text.starts_with("item")) return false;
+  text = trim(text.substr(4));
+  return trim(text.substr(text.starts_with(':') ? 1 : 0)).starts_with('{');
+}
+
+bool is_yaml(std::string_view text) {
+  const std::vector<std::string_view> lines = split_lines(text);
+  return std::ranges::any_of(lines, [](auto line) { return line.starts_with("names:"); }) ||
+         (!lines.empty() &&
+          std::ranges::all_of(lines, [](auto line) { return trim(line).starts_with("- "); }));
+}
+
+/// A reader of text has brackets, quotes and commas among its classes.
+bool lists_characters(std::string_view text) {
+  constexpr std::ptrdiff_t kFewest = 8;
+  const std::vector<std::string_view> lines = split_lines(text);
+  const auto count = std::ranges::count(lines, 1U, &std::string_view::size);
+  return count >= kFewest && 2 * count > std::ssize(lines);
+}
+
+/// The content decides before the extension does, since people keep anything in labels.txt.
+labels::Names names_in(std::string_view text, const std::string& extension) {
+  if (extension != ".csv" && lists_characters(text)) return labels::names_in_lines(text);
+  const std::string_view start = without_comments(text);
+  if (is_label_map(start)) return labels::names_in_label_map(text);
+  if (const auto literal = literal_in(start)) {
+    nlohmann::json document = nlohmann::json::parse(*literal, nullptr, false);
+    if (document.is_discarded()) {
+      // With the lines before it, so that an error has the file's own line number.
+      const std::string lines(std::count(text.data(), literal->data(), '\n'), '\n');
+      document = parse_yaml(lines + python_as_yaml(*literal));
+    }
+    return labels::names_in_document(document);
+  }
+  if (extension == ".json") return labels::names_in_document(parse_python_json(text));
+  if (extension == ".yaml" || extension == ".yml" || is_yaml(start))
+    return labels::names_in_document(parse_yaml(text));
+  auto table = labels::names_in_table(text, extension == ".csv" || extension == ".tsv");
+  return table ? *std::move(table) : labels::names_in_lines(text);
+}
+
+/// Nothing in a file tells which of Windows' code pages it is in.
+void require_utf8(std::string_view text) {
+  if (is_utf8(text)) return;
+  const std::vector<std::string_view> lines = split_lines(text);
+  fail(ErrorCode::kInvalidData, "line {}: is not UTF-8 or UTF-16; save the file again as UTF-8",
+       std::ranges::find_if_not(lines, is_utf8) - lines.begin() + 1);
+}
 
 /// The value of `names = ...` in a Darknet .data file.
 std::optional<fs::path> names_entry(std::string_view text) {
@@ -21,6 +101,7 @@ std::optional<fs::path> names_entry(std::string_view text) {
       continue;
     }
     std::string value(trim(line.substr(equals + 1)));
+    if (value.find_first_of("[{(") == 0) return std::nullopt;
     std::ranges::replace(value, '\\', '/');
     return value;
   }
@@ -44,31 +125,46 @@ LabelFile read_names(const fs::path& path) {
   return parse_label_file(path.string(), map_file(path));
 }
 
-/// The file of names that `path` is or leads to, if it may belong to a model called `stem`.
-std::optional<fs::path> names_file_for(const fs::path& path, const fs::path& stem) {
-  const std::string extension = lowercase(path.extension().string());
-  const std::string name = lowercase(path.filename().string());
-  if (extension == ".names" || name == "labels.txt" || name == "labelmap.txt") return path;
-  if (path.stem() == stem && (extension == ".txt" || extension == ".labels")) return path;
-  if (extension != ".data") return std::nullopt;
-  // ONNX's external weights go by this extension too, so only the start is looked at.
-  const Bytes bytes = map_file(path);
-  const std::optional<fs::path> named = names_entry(bytes.text().substr(0, 4096));
+/// The file of names that `path` is or leads to, if it may belong to `model`.
+std::optional<fs::path> names_file_for(const fs::path& path, const fs::path& model) {
+  if (is_named_as_labels(path, model)) return path;
+  if (extension_of(path) != ".data") return std::nullopt;
+  // ONNX's external weights go by this extension too, and are not worth reading.
+  constexpr std::uintmax_t kMostBytes = 65536;
+  std::error_code ignored;
+  if (fs::file_size(path, ignored) > kMostBytes) return std::nullopt;
+  const std::optional<fs::path> named = names_entry(as_utf8(map_file(path)).text());
   return named ? find_within(path.parent_path(), *named) : std::nullopt;
+}
+
+/// These belong to a data set, which need not be the model's.
+std::optional<fs::path> data_set_names(const fs::path& path, const fs::path& /*model*/) {
+  static const std::set<std::string> names = {"classes.txt", "data.yaml", "data.yml",
+                                              "dataset.yaml"};
+  return names.contains(lowercase(path.filename().string())) ? std::optional(path) : std::nullopt;
 }
 
 }  // namespace
 
+bool is_named_as_labels(const fs::path& path, const fs::path& model) {
+  static const std::set<std::string> extensions = {".csv", ".json", ".pbtxt", ".tsv",
+                                                   ".txt", ".yaml", ".yml"};
+  const std::string extension = extension_of(path);
+  const std::string stem = lowercase(path.stem().string());
+  if (extension == ".names") return true;
+  if (path.stem() == model.stem() && (extension == ".txt" || extension == ".labels")) return true;
+  return extensions.contains(extension) &&
+         (stem == "labels" || stem == "names" || stem == "class_names" ||
+          stem.ends_with("_labels") || stem.ends_with("labelmap") || stem.ends_with("label_map"));
+}
+
 LabelFile parse_label_file(const std::string& name, const Bytes& bytes) {
   return with_context(name, [&] {
-    refuse_placeholder(bytes);
-    LabelFile file{.path = name};
-    for (const std::string_view line : split_lines(as_text(bytes))) {
-      require(file.lines.size() < kMostNames, ErrorCode::kLimitExceeded,
-              "is past the limit of {} class names", kMostNames);
-      file.lines.emplace_back(trim(line));
-    }
-    while (!file.lines.empty() && file.lines.back().empty()) file.lines.pop_back();
+    const Bytes utf8 = as_utf8(bytes);
+    refuse_placeholder(utf8);
+    const std::string_view text = as_text(utf8);
+    require_utf8(text);
+    LabelFile file{name, names_in(text, extension_of(name))};
     require(!file.lines.empty(), "holds no class names");
     return file;
   });
@@ -98,15 +194,18 @@ std::vector<LabelFile> find_label_files(const fs::path& model) {
   std::ranges::sort(paths);
 
   std::vector<LabelFile> files;
-  for (const fs::path& path : paths) {
-    try {
-      const std::optional<fs::path> names = names_file_for(path, model.stem());
-      if (!names) continue;
-      files.push_back(read_names(*names));
-      if (path.stem() == model.stem()) files.back().origin = LabelFile::Origin::kSameStem;
-    } catch (const Error& error) {
-      warn("labels not used: {}", error.what());
+  for (const auto find : {names_file_for, data_set_names}) {
+    for (const fs::path& path : paths) {
+      try {
+        const std::optional<fs::path> names = find(path, model);
+        if (!names) continue;
+        files.push_back(read_names(*names));
+        if (path.stem() == model.stem()) files.back().origin = LabelFile::Origin::kSameStem;
+      } catch (const Error& error) {
+        warn("labels not used: {}", error.what());
+      }
     }
+    if (!files.empty()) break;
   }
   return files;
 }

@@ -5,13 +5,17 @@
 
 namespace besra {
 
-/// One class name a line. Errors start with `name`.
+/// Reads class names in any of the forms of docs/labels.md. The lines that it gives go by the
+/// file's own ids, with an empty one for an id that it skips. Errors start with `name`.
 LabelFile parse_label_file(const std::string& name, const Bytes& bytes);
 
-/// Reads a file with one class name a line, or the one that a Darknet .data file names.
+/// Reads a file of class names, or the one that a Darknet .data file names.
 LabelFile read_label_file(const fs::path& path);
 
-/// The .names, .data and labels.txt files beside `model`, and any .txt or .labels file of its stem.
+/// Whether the name of a file beside `model` says that it holds class names.
+bool is_named_as_labels(const fs::path& path, const fs::path& model);
+
+/// Those files, and those that .data files name; or if there are none, a data set's.
 std::vector<LabelFile> find_label_files(const fs::path& model);
 
 }  // namespace besra

@@ -3,17 +3,18 @@
 #include <yaml-cpp/yaml.h>
 
 #include "core/log.hpp"
+#include "core/python_literal.hpp"
 
 namespace besra::heads {
 namespace {
 
-/// The values are Python literals, which YAML's flow style covers. Returns false for a bad one.
+/// The values are Python literals. Returns false for a bad one.
 bool read_entry(const Model& model, const std::string& key,
                 const std::function<void(const YAML::Node&)>& use) {
   const auto entry = model.metadata.find(key);
   if (entry == model.metadata.end()) return true;
   try {
-    use(YAML::Load(entry->second));
+    use(YAML::Load(python_as_yaml(entry->second)));
     return true;
   } catch (const std::exception&) {
     return false;

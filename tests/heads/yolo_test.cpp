@@ -537,6 +537,13 @@ TEST(Heads, AnOpenSizeThatDoesNotFitNamesTheFlag) {
   EXPECT_THAT([&] { open(model); }, test::fails_with("the size 640x640: give --size"));
 }
 
+TEST(Heads, ReadsNamesAsPythonWritesThem) {
+  Model model = yolov8();
+  model.metadata = {{"names", R"({0: '5\' 3"', 1: 'a\\b', 2: 'c\td'})"}};
+  complete_model(model, {});
+  EXPECT_THAT(model.labels, testing::ElementsAre("5' 3\"", "a\\b", "c\td"));
+}
+
 TEST(Heads, ReadsLabelsAndSizeFromMetadata) {
   Model model = yolov8();
   model.network.inputs[0].shape = {-1, 3, -1, -1};

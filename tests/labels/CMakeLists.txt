@@ -1,0 +1,1 @@
+besra_test(labels besra_runtime)
