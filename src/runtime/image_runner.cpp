@@ -9,6 +9,7 @@
 #include "core/thread_pool.hpp"
 #include "detect/allowed_shapes.hpp"
 #include "detect/cluster.hpp"
+#include "detect/labels.hpp"
 #include "detect/move_into.hpp"
 #include "detect/tiling.hpp"
 #include "heads/heads.hpp"
@@ -65,8 +66,10 @@ ImageRunner::ImageRunner(OpenedModel opened) : shared_(std::make_shared<Shared>(
     complete_model(model, options);
     if (options.batch.max > 0) check_batch(model.allowed, options.batch.opt);
   });
-  for (int id = static_cast<int>(model.labels.size()); id < model.head.classes; ++id)
-    model.labels.push_back(std::to_string(id));
+  if (model.labels.empty() || counts_its_classes(model.head.family, model.head.classes)) {
+    for (int id = static_cast<int>(model.labels.size()); id < model.head.classes; ++id)
+      model.labels.push_back(std::to_string(id));
+  }
   shared_->fixed = opened.image_options(model);
   shared_->levels = options.levels;
   shared_->guard = guard_outputs(opened);

@@ -1,6 +1,7 @@
 // Any network that gives corners and scores. Nothing in it tells its pre-processing, so it must be
 // named, or come with a DeepStream config.
 
+#include "detect/labels.hpp"
 #include "heads/families/families.hpp"
 #include "heads/lift.hpp"
 #include "heads/selection.hpp"
@@ -26,14 +27,11 @@ bool is_for_deepstream(const Subject& subject) {
   return rows && rows->columns == 6 && classes_behind(Tracer(subject.graph), rows->part(5, 1));
 }
 
-/// Other lists of ids do not show how many classes there are.
+/// Other lists of ids do not show how many classes there are. A file of names cannot stand in: were
+/// it too short, boxes would be lost.
 int likely_classes(const Model& model) {
-  constexpr int kWithoutLabels = 10000;
   if (model.head.classes > 0) return model.head.classes;
-  for (const LabelFile& file : model.label_files) {
-    if (file.origin == LabelFile::Origin::kGiven) return static_cast<int>(file.lines.size());
-  }
-  return model.labels.empty() ? kWithoutLabels : static_cast<int>(model.labels.size());
+  return model.labels.empty() ? kUncountedClasses : static_cast<int>(model.labels.size());
 }
 
 /// A sigmoid makes a box's coordinates fractions of the input.
