@@ -3,6 +3,7 @@
 #include <yaml-cpp/yaml.h>
 
 #include "core/log.hpp"
+#include "core/python_literal.hpp"
 #include "core/text.hpp"
 #include "formats/label_files.hpp"
 #include "formats/tflite/packed_files.hpp"
@@ -58,9 +59,9 @@ std::string find_labels(const FlatTable& metadata) {
   return name;
 }
 
-/// Ultralytics packs JSON or a Python dictionary. YAML's flow style covers both.
+/// Ultralytics packs JSON or a Python dictionary.
 void adopt_settings(Model& model, const std::string& text) {
-  for (const auto& entry : YAML::Load(text)) {
+  for (const auto& entry : YAML::Load(python_as_yaml(text))) {
     model.metadata[entry.first.Scalar()] =
         entry.second.IsScalar() ? entry.second.Scalar() : YAML::Dump(entry.second);
   }
@@ -80,7 +81,7 @@ void adopt_metadata(Model& model, const FlatTable& root, std::string_view file) 
   }
   for (const auto& [name, content] : packed_files(file)) {
     try {
-      if (trim(content).starts_with('{')) {
+      if (name != labels && trim(content).starts_with('{')) {
         adopt_settings(model, content);
       } else if (model.label_files.empty() && (labels.empty() || name == labels)) {
         model.label_files = {
