@@ -1,1 +1,2 @@
-besra_test(hub besra_runtime besra_onnx_schema)
+pkg_check_modules(DIGESTS REQUIRED IMPORTED_TARGET libmd)
+besra_test(hub besra_runtime besra_onnx_schema PkgConfig::DIGESTS)

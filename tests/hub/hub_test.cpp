@@ -5,7 +5,9 @@
 #include <cstdlib>
 
 #include "besra/detector.hpp"
+#include "formats/hub/digest.hpp"
 #include "formats/hub/environment.hpp"
+#include "formats/hub/retry.hpp"
 #include "hub/mock_hub.hpp"
 #include "onnx.pb.h"
 #include "support/files.hpp"
@@ -155,6 +157,88 @@ TEST_F(Hub, KeepsNoFileOfTheWrongSize) {
   EXPECT_THAT(fetch, fails_with("sent more than"));
   hub_.change([](auto& hub) { hub.extra = ""; });
   EXPECT_EQ(content_of(fetch()), weights_);
+}
+
+TEST_F(Hub, KnowsTheHashesOfGitAndGitLfs) {
+  const fs::path file = home_.write("a", "abc");
+  for (const char* digest :
+       {"ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad",
+        "f2ba8f84ab5c1bce84a7b441cb1959cfc7093b7f", "a9993e364706816aba3e25717850c26c9cd0d89d"}) {
+    EXPECT_TRUE(hub::has_digest(file, digest)) << digest;
+    EXPECT_FALSE(hub::has_digest(home_.write("b", "abd"), digest)) << digest;
+  }
+}
+
+TEST_F(Hub, FetchesADamagedFileAgainAndNeverKeepsOne) {
+  for (const std::string& content : {weights_, std::string("small")}) {
+    fs::remove_all(model_);
+    serve({{"model.onnx", content}});
+    hub_.change([](auto& hub) { hub.damaged = 4; });
+    EXPECT_THAT(fetch, fails_with("model.onnx: is damaged"));
+    EXPECT_TRUE(fs::is_empty(model_ / "blobs"));
+    EXPECT_EQ(content_of(fetch()), content);
+    EXPECT_EQ(downloads().size(), 5);
+  }
+}
+
+TEST_F(Hub, ChecksWhatAnEarlierRunLeft) {
+  const fs::path blob = model_ / "blobs" / hub::sha256_of(weights_);
+  home_.write(blob.string() + ".incomplete", "wrong");
+  EXPECT_EQ(content_of(fetch()), weights_);
+  EXPECT_THAT(downloads(), ElementsAre("5-", ""));
+
+  fs::remove_all(snapshot_);
+  home_.write(blob, std::string(weights_.size(), 'x'));
+  EXPECT_EQ(content_of(fetch()), weights_);
+}
+
+TEST_F(Hub, TakesFilesFromAMirrorWhoseETagsAreNoHashes) {
+  serve({{"model.onnx", "1"}, {"labels.txt", "2"}});
+  hub_.change([](auto& hub) { hub.etag = "../5f/3-1"; });
+  EXPECT_EQ(content_of(fetch()), "1");
+  EXPECT_EQ(content_of(snapshot_ / "labels.txt"), "2");
+}
+
+TEST_F(Hub, TriesEachKindOfRequestAgainWhileTheHubIsBusy) {
+  // The list, the look-up, the download, and the storage to which that leads.
+  hub_.change([](auto& hub) { hub.next_statuses = {429, 503, 200, 408, 200, 500, 200, 502}; });
+  EXPECT_EQ(content_of(fetch()), weights_);
+}
+
+TEST_F(Hub, DoesNotWaitForEver) {
+  hub_.change([](auto& hub) { hub.status = 429; });
+  EXPECT_THAT(fetch, fails_with("HTTP 429"));
+  EXPECT_EQ(hub_.take_requests().size(), 6);
+  hub_.change([](auto& hub) { hub.retry_after = "86400"; });
+  EXPECT_THAT(fetch, fails_with("asks for a wait of 86400 s"));
+  EXPECT_EQ(hub_.take_requests().size(), 1);
+  hub_.change([](auto& hub) { hub.status = 404, hub.retry_after = "0"; });
+  EXPECT_THAT(fetch, fails_with("HTTP 404"));
+  EXPECT_EQ(hub_.take_requests().size(), 1);
+}
+
+TEST(Retries, WaitAsTheServerSays) {
+  const auto wait = [](std::map<std::string, std::string> headers) {
+    return hub::asked_wait({429, std::move(headers)}).value_or(hub::Seconds(-1)).count();
+  };
+  const std::string date = "Wed, 21 Oct 2015 07:28:30 GMT";
+  EXPECT_EQ(wait({{"retry-after", "7"}}), 7);
+  EXPECT_EQ(wait({{"retry-after", date}, {"date", "Wed, 21 Oct 2015 07:28:00 GMT"}}), 30);
+  EXPECT_EQ(wait({{"retry-after", date}}), 0);
+  EXPECT_EQ(wait({{"ratelimit", R"("api";r=0;t=55)"}}), 55);
+  for (const char* text : {"", "soon", "-3", "nan"})
+    EXPECT_EQ(wait({{"retry-after", text}}), -1) << text;
+}
+
+TEST_F(Hub, NamesNoSecret) {
+  ::setenv("HF_TOKEN", "hunter2", 1);
+  const std::string address = hub_.url().substr(std::string_view("http://").size());
+  hub_.change([](auto& hub) { hub.status = 503; });
+  for (const char* scheme : {"http://", ""}) {
+    ::setenv("HF_ENDPOINT",
+             fmt::format("{}me:hunter2@{}/hunter2?key=hunter2", scheme, address).c_str(), 1);
+    EXPECT_THAT(fetch, testing::AllOf(fails_with(address), testing::Not(fails_with("hunter2"))));
+  }
 }
 
 // Each opens the lock file for itself, so threads exclude each other exactly as processes do.

@@ -1,6 +1,7 @@
 #include "hub/mock_hub.hpp"
 
 #include <netinet/in.h>
+#include <sha1.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -8,6 +9,7 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "formats/hub/digest.hpp"
 
 namespace besra::test {
 namespace {
@@ -17,8 +19,12 @@ std::string reply(int status, std::string_view headers, std::string_view body) {
                      body.size(), headers, body);
 }
 
-std::string etag_of(const std::string& content) {
-  return fmt::format("\"{:040x}\"", std::hash<std::string>()(content));
+/// Small files are in Git, and others in Git LFS.
+std::string hash_of(const std::string& content) {
+  if (content.size() > 1000) return hub::sha256_of(content);
+  const std::string blob = fmt::format("blob {}{}{}", content.size(), '\0', content);
+  char digits[SHA1_DIGEST_STRING_LENGTH];
+  return SHA1Data(reinterpret_cast<const std::uint8_t*>(blob.data()), blob.size(), digits);
 }
 
 }  // namespace
@@ -77,18 +83,28 @@ void MockHub::serve(int connection, bool storage) {
   ::send(connection, response.data(), response.size(), MSG_NOSIGNAL);
 }
 
-std::string MockHub::answer_from_storage(const Request& request, const std::string& file) const {
+std::string MockHub::answer_from_storage(const Request& request, const std::string& file) {
   const bool partial = behaviour_.serves_ranges && !request.range.empty();
   const std::size_t first = partial ? std::stoul(request.range) : 0;
-  const std::string body = file.substr(first) + behaviour_.extra;
+  std::string body = file.substr(first) + behaviour_.extra;
+  if (behaviour_.damaged-- > 0) body.back() ^= 1;
   const std::string range =
       fmt::format("Content-Range: bytes {}-{}/{}\r\n", first, file.size() - 1, file.size());
   const std::string whole = reply(partial ? 206 : 200, partial ? range : "", body);
   return whole.substr(0, whole.size() - body.size() + std::min(body.size(), behaviour_.cut));
 }
 
-std::string MockHub::answer(const Request& request) const {
-  if (behaviour_.status != 200) return reply(behaviour_.status, "", "<html>No.</html>");
+std::string MockHub::answer(const Request& request) {
+  int status = behaviour_.status;
+  if (!behaviour_.next_statuses.empty()) {
+    status = behaviour_.next_statuses.front();
+    behaviour_.next_statuses.pop_front();
+  }
+  if (status != 200)
+    return reply(status, "Retry-After: " + behaviour_.retry_after + "\r\n", "<html>No.</html>");
+  const auto etag_of = [&](const std::string& content) {
+    return '"' + (behaviour_.etag.empty() ? hash_of(content) : behaviour_.etag) + '"';
+  };
   const std::string listing = "/api/models/owner/name/revision/";
   if (request.path == listing + "main" || request.path == listing + behaviour_.commit) {
     std::vector<std::string> names;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <map>
 #include <mutex>
 #include <string>
@@ -24,6 +25,11 @@ class MockHub {
     bool serves_ranges = true;
     std::string extra;   ///< What the storage adds to each file.
     std::string origin;  ///< What comes before the path in a small file's redirect.
+    int damaged = 0;     ///< So many downloads from the storage have a wrong last byte.
+    std::string etag;    ///< If set, that of every file, in place of its hash.
+    std::string retry_after = "0";
+    /// The statuses of the next requests, with 200 for the usual answer.
+    std::deque<int> next_statuses;
   };
 
   MockHub();
@@ -53,8 +59,8 @@ class MockHub {
 
   void listen(Port& port);
   void serve(int connection, bool storage);
-  std::string answer(const Request& request) const;
-  std::string answer_from_storage(const Request& request, const std::string& file) const;
+  std::string answer(const Request& request);
+  std::string answer_from_storage(const Request& request, const std::string& file);
 
   std::mutex mutex_;
   Behaviour behaviour_;

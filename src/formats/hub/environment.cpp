@@ -5,6 +5,7 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "core/url.hpp"
 
 namespace besra::hub {
 namespace {
@@ -58,7 +59,9 @@ fs::path cache() {
 std::string endpoint() {
   std::string url = first_of({"HF_ENDPOINT"});
   while (url.ends_with('/')) url.pop_back();
-  return url.empty() ? "https://huggingface.co" : url;
+  if (url.empty()) return "https://huggingface.co";
+  // As libcurl would take it.
+  return is_url(url) ? url : "http://" + url;
 }
 
 std::string token() {

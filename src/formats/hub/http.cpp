@@ -9,6 +9,7 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "core/url.hpp"
 
 namespace besra {
 namespace {
@@ -36,6 +37,7 @@ struct Curl {
   BESRA_CURL_FUNCTION(easy_strerror);
   BESRA_CURL_FUNCTION(easy_escape);
   BESRA_CURL_FUNCTION(easy_cleanup);
+  BESRA_CURL_FUNCTION(getdate);
   BESRA_CURL_FUNCTION(free);
 #undef BESRA_CURL_FUNCTION
   // NOLINTEND(bugprone-macro-parentheses)
@@ -107,7 +109,7 @@ class Transfer {
     if (thrown_) std::rethrow_exception(thrown_);
     response_.status = status();
     if (code != CURLE_OK) {
-      response_.failure = message_[0] != 0 ? message_ : curl().easy_strerror(code);
+      response_.failure = without_secrets(message_[0] != 0 ? message_ : curl().easy_strerror(code));
     }
     return std::move(response_);
   }
@@ -161,6 +163,11 @@ HttpResponse http_get(const HttpRequest& request, const HttpSink& sink) {
 }
 
 HttpResponse http_head(const HttpRequest& request) { return Transfer(request).head(); }
+
+std::optional<std::int64_t> parse_http_date(const std::string& text) {
+  const std::time_t time = curl().getdate(text.c_str(), nullptr);
+  return time >= 0 ? std::optional<std::int64_t>(time) : std::nullopt;
+}
 
 std::string url_escaped(std::string_view path) {
   std::vector<std::string> parts;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -32,6 +33,9 @@ using HttpSink = std::function<void(int status, std::string_view bytes)>;
 HttpResponse http_get(const HttpRequest& request, const HttpSink& sink);
 /// Does not follow redirects.
 HttpResponse http_head(const HttpRequest& request);
+
+/// In seconds since 1970; nothing if `text` is no date.
+std::optional<std::int64_t> parse_http_date(const std::string& text);
 
 /// Escapes all of a URL's path but its slashes.
 std::string url_escaped(std::string_view path);

@@ -5,6 +5,7 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "formats/hub/repository.hpp"
+#include "formats/label_files.hpp"
 #include "formats/onnx/onnx.hpp"
 #include "formats/transformers/transformers.hpp"
 
@@ -68,7 +69,7 @@ bool goes_with(const fs::path& file, const fs::path& main) {
   const bool beside = file.parent_path() == main.parent_path();
   if (name == kConfigName || name == kPreprocessorName) return beside || !file.has_parent_path();
   if (!beside) return false;
-  if (name == "labels.txt" || file.extension() == ".names") return true;
+  if (is_named_as_labels(file, main)) return true;
   if (name == "infer_cfg.yml" || name == "inference.yml") return true;
   // An encrypted model hides the names of its external data, so the usual ones are taken:
   // model.onnx_data, model.onnx_data_1, model.onnx.data.

@@ -13,7 +13,10 @@
 #include "core/limits.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
+#include "core/url.hpp"
+#include "formats/hub/digest.hpp"
 #include "formats/hub/environment.hpp"
+#include "formats/hub/retry.hpp"
 #include "formats/json.hpp"
 
 namespace besra {
@@ -75,11 +78,15 @@ bool is_read_only(const fs::path& folder) {
 
 /// Whether trying later may help.
 bool is_outage(const HttpResponse& response) {
-  return !response.failure.empty() || response.status == 429 || response.status >= 500;
+  return !response.failure.empty() || hub::is_busy(response);
 }
 
 std::string explain(const HttpResponse& response) {
   if (!response.failure.empty()) return response.failure;
+  if (const auto wait = hub::asked_wait(response); wait && hub::is_busy(response)) {
+    return fmt::format("the hub is busy, and asks for a wait of {:.0f} s (HTTP {})", wait->count(),
+                       response.status);
+  }
   const std::string code = response.header("x-error-code");
   std::string_view meaning = "the hub did not serve it";
   if (code == "RevisionNotFound") {
@@ -102,6 +109,40 @@ void report_progress(std::int64_t before, std::int64_t now, std::int64_t size) {
   constexpr std::int64_t kLong = 50'000'000;
   if (size < kLong || 4 * before / size == 4 * now / size || !hub::shows_progress()) return;
   log_at(LogLevel::kInfo, "  {} of {} MB", now / 1'000'000, size / 1'000'000);
+}
+
+/// Brings `part` up to `whole` bytes, from where it ends now.
+void fill(const HeldFile& part, std::int64_t whole, HttpRequest wanted) {
+  constexpr int kAttempts = 4;
+  if (part.size() > whole) part.clear();
+  for (int attempt = 1; part.size() < whole; ++attempt) {
+    std::int64_t size = wanted.first_byte = part.size();
+    bool started = false;
+    const auto keep = [&](int status, std::string_view bytes) {
+      if (!std::exchange(started, true) && status != 206) {
+        part.clear();
+        size = 0;
+      }
+      if (std::ssize(bytes) > whole - size) {
+        part.clear();
+        fail(ErrorCode::kIo, "the hub sent more than the {} bytes that it announced", whole);
+      }
+      part.append(bytes);
+      report_progress(size, size + std::ssize(bytes), whole);
+      size += std::ssize(bytes);
+    };
+    const HttpResponse response = hub::with_retries([&] { return http_get(wanted, keep); });
+    const bool refuses_range = response.status == 416;
+    if (refuses_range) part.clear();
+    const bool goes_on = refuses_range || (!response.failure.empty() && !hub::is_busy(response));
+    require(size == whole || (goes_on && attempt < kAttempts), ErrorCode::kIo,
+            "the download stopped at {} of {} bytes, where the next run will go on: {}", size,
+            whole, explain(response));
+  }
+}
+
+bool is_sound(const fs::path& file, const std::string& digest) {
+  return digest.empty() || hub::has_digest(file, digest);
 }
 
 }  // namespace
@@ -139,14 +180,19 @@ HttpRequest Repository::request(const std::string& path, const char* timeout_var
 
 std::optional<std::string> Repository::list_from_hub() {
   std::string body;
+  const HttpRequest wanted =
+      request(fmt::format("/api/models/{}/revision/{}", id_, revision_), kLookUpTimeout);
+  const auto keep = [&](int /*status*/, std::string_view bytes) {
+    require(std::ssize(body.append(bytes)) <= limits::kTextFileBytes, ErrorCode::kLimitExceeded,
+            "the hub's list of files is too long");
+  };
+  // A copy at hand is better than minutes of waiting to learn whether there is a newer one.
+  constexpr hub::Seconds kWaitWithCopy{5};
   const HttpResponse response =
-      http_get(request(fmt::format("/api/models/{}/revision/{}", id_, revision_), kLookUpTimeout),
-               [&](int /*status*/, std::string_view bytes) {
-                 require(std::ssize(body.append(bytes)) <= limits::kTextFileBytes,
-                         ErrorCode::kLimitExceeded, "the hub's list of files is too long");
-               });
+      hub::with_retries([&] { return http_get(wanted, keep); },
+                        cached_commit().empty() ? hub::kLongestWait : kWaitWithCopy);
   if (is_outage(response)) {
-    return fmt::format("{} cannot be reached: {}", endpoint_, explain(response));
+    return fmt::format("{} cannot be reached: {}", public_name(endpoint_), explain(response));
   }
   require(response.header("x-error-code") != "RevisionNotFound", ErrorCode::kIo, "{}",
           explain(response));
@@ -164,10 +210,15 @@ std::optional<std::string> Repository::list_from_hub() {
   return std::nullopt;
 }
 
-bool Repository::list_from_cache() {
+std::string Repository::cached_commit() const {
   const fs::path ref = folder_ / "refs" / revision_;
-  commit_ = fs::exists(ref) ? std::string(trim(read_text(ref))) : revision_;
-  if (!is_hash(commit_) || !fs::exists(snapshot())) return false;
+  const std::string commit = fs::exists(ref) ? std::string(trim(read_text(ref))) : revision_;
+  return is_hash(commit) && fs::exists(folder_ / "snapshots" / commit) ? commit : "";
+}
+
+bool Repository::list_from_cache() {
+  commit_ = cached_commit();
+  if (commit_.empty()) return false;
   for (const auto& entry : fs::recursive_directory_iterator(snapshot())) {
     if (entry.is_regular_file()) files_.push_back(entry.path().lexically_relative(snapshot()));
   }
@@ -177,7 +228,14 @@ bool Repository::list_from_cache() {
 
 Repository::Blob Repository::look_up(const std::string& path) const {
   HttpRequest next = request(path, kLookUpTimeout);
-  HttpResponse response = http_head(next);
+  std::string etag;
+  const auto ask = [&] {
+    HttpResponse answer = hub::with_retries([&] { return http_head(next); });
+    // The hub's word on the content comes before that of the storage to which it leads.
+    if (etag.empty()) etag = answer.header("x-linked-etag");
+    return answer;
+  };
+  HttpResponse response = ask();
   // A redirect to the hub's storage already says all that is needed. Others are followed.
   for (int hops = 0;
        hops < 10 && response.status / 100 == 3 && response.header("x-linked-size").empty();
@@ -190,49 +248,39 @@ Repository::Blob Repository::look_up(const std::string& path) const {
     }
     next.url = is_path ? origin_of(next.url) + location : location;
     if (origin_of(next.url) != origin_of(endpoint_)) next.token.clear();
-    response = http_head(next);
+    response = ask();
   }
   const bool redirected = response.status / 100 == 3;
   require(response.succeeded() || redirected, ErrorCode::kIo, "{}", explain(response));
 
-  Blob blob{response.header("x-linked-etag"), -1};
-  if (blob.etag.empty()) blob.etag = response.header("etag");
-  if (blob.etag.starts_with("W/")) blob.etag.erase(0, 2);
-  std::erase(blob.etag, '"');
+  if (etag.empty()) etag = response.header("etag");
+  if (etag.starts_with("W/")) etag.erase(0, 2);
+  std::erase(etag, '"');
+  Blob blob{lowercase(etag), lowercase(etag), -1};
+  // Another kind of ETag means something only for its own URL: two files may have the same.
+  if (!hub::is_digest(blob.digest))
+    blob = {hub::sha256_of(path + ' ' + etag) + "-unchecked", "", -1};
   std::string size = response.header("x-linked-size");
   if (size.empty() && !redirected) size = response.header("content-length");
   std::from_chars(size.data(), size.data() + size.size(), blob.size);
-  require(stays_inside(blob.etag) && blob.etag.find('/') == std::string::npos && blob.size >= 0,
-          ErrorCode::kIo, "the hub did not give the file's ETag and size");
+  require(blob.size >= 0, ErrorCode::kIo, "the hub did not give the file's size");
   return blob;
 }
 
 void Repository::download(const std::string& path, const Blob& blob, const fs::path& to) const {
-  constexpr int kAttempts = 4;
-  const HeldFile part(to.string() + ".incomplete");
-  if (part.size() > blob.size) part.clear();
-  HttpRequest wanted = request(path, "HF_HUB_DOWNLOAD_TIMEOUT");
-  for (int attempt = 1; part.size() < blob.size; ++attempt) {
-    std::int64_t size = wanted.first_byte = part.size();
-    bool started = false;
-    const HttpResponse response = http_get(wanted, [&](int status, std::string_view bytes) {
-      if (!std::exchange(started, true) && status != 206) {
-        part.clear();
-        size = 0;
-      }
-      if (std::ssize(bytes) > blob.size - size) {
-        part.clear();
-        fail(ErrorCode::kIo, "the hub sent more than the {} bytes that it announced", blob.size);
-      }
-      part.append(bytes);
-      report_progress(size, size + std::ssize(bytes), blob.size);
-      size += std::ssize(bytes);
-    });
-    require(size == blob.size || (is_outage(response) && attempt < kAttempts), ErrorCode::kIo,
-            "the download stopped at {} of {} bytes, where the next run will go on: {}", size,
-            blob.size, explain(response));
+  constexpr int kDownloads = 3;
+  const fs::path partial = to.string() + ".incomplete";
+  const HeldFile part(partial);
+  for (int count = 1;; ++count) {
+    fill(part, blob.size, request(path, "HF_HUB_DOWNLOAD_TIMEOUT"));
+    if (is_sound(partial, blob.digest)) return part.move_to(to);
+    part.clear();
+    if (count == kDownloads) break;
+    log_at(LogLevel::kInfo, "the download does not match its hash; starting it again");
   }
-  part.move_to(to);
+  fs::remove(partial);
+  fail(ErrorCode::kIo, "is damaged: none of {} downloads matched its hash, {}", kDownloads,
+       blob.digest);
 }
 
 fs::path Repository::fetch(const std::string& file) const {
@@ -241,12 +289,13 @@ fs::path Repository::fetch(const std::string& file) const {
   with_context(file, [&] {
     const std::string path = fmt::format("/{}/resolve/{}/{}", id_, commit_, url_escaped(file));
     const Blob blob = look_up(path);
-    const fs::path stored = folder_ / "blobs" / blob.etag;
+    const fs::path stored = folder_ / "blobs" / blob.name;
     const HeldFile guard(folder_.parent_path() / ".locks" / folder_.filename() /
-                         (blob.etag + ".lock"));
+                         (blob.name + ".lock"));
     guard.lock();
     if (fs::exists(link)) return;
-    const bool is_new = !fs::exists(stored);
+    // The blob may have come from a client that does not check it.
+    const bool is_new = !fs::exists(stored) || !is_sound(stored, blob.digest);
     if (is_new) {
       if (hub::shows_progress()) {
         log_at(LogLevel::kInfo, "downloading {}/{} ({} kB)", id_, file, (blob.size + 999) / 1000);

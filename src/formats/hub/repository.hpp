@@ -28,13 +28,16 @@ class Repository {
 
  private:
   struct Blob {
-    std::string etag;
+    std::string name;    ///< In the cache.
+    std::string digest;  ///< Empty if the server states none.
     std::int64_t size = 0;
   };
 
   /// Returns why the hub gave no list, or nothing.
   std::optional<std::string> list_from_hub();
   bool list_from_cache();
+  /// The commit of the last whole copy; empty if there is none.
+  std::string cached_commit() const;
   fs::path snapshot() const { return folder_ / "snapshots" / commit_; }
   HttpRequest request(const std::string& path, const char* timeout_variable) const;
   Blob look_up(const std::string& path) const;
