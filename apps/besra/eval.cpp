@@ -9,10 +9,6 @@ namespace besra::cli {
 ExitStatus eval(const Arguments& arguments) {
   require(arguments.plot.empty() || lowercase(arguments.plot.extension().string()) == ".svg",
           ErrorCode::kInvalidArgument, "--plot writes SVG, so its file must end in .svg");
-  // Opened first, so that a wrong path does not cost a whole run.
-  std::optional<AtomicFile> plot;
-  if (!arguments.plot.empty()) plot.emplace(arguments.plot);
-
   const Detector detector(arguments.model, arguments.options);
   std::optional<ProgressBar> bar;
   const auto advance = [&](std::size_t total) { (bar ? *bar : bar.emplace(total)).advance(); };
@@ -20,10 +16,6 @@ ExitStatus eval(const Arguments& arguments) {
       evaluate(detector, {arguments.annotations, arguments.images, arguments.selection,
                           arguments.options.batch.opt, arguments.output, advance, arguments.plot});
   print(arguments.format == Format::kJson ? as_json(evaluation) : as_table(evaluation));
-  if (plot) {
-    plot->write(bytes_of(as_svg(evaluation)));
-    plot->commit();
-  }
   return kSuccess;
 }
 

@@ -3,10 +3,14 @@
 #include <map>
 #include <nlohmann/json.hpp>
 #include <numeric>
+#include <set>
 
-#include "core/error.hpp"
 #include "core/limits.hpp"
+#include "core/log.hpp"
+#include "core/numbers.hpp"
 #include "eval/data_set.hpp"
+#include "eval/file_tree.hpp"
+#include "formats/documents.hpp"
 
 namespace besra {
 namespace {
@@ -24,47 +28,84 @@ void for_each_item(const Json& file, const char* list, const Read& read) {
   }
 }
 
-/// Labelling tools write null for what they do not know.
-bool has(const Json& item, const char* key) { return item.contains(key) && !item[key].is_null(); }
+/// Labelling tools write null, or nothing, for what they do not know.
+bool has(const Json& item, const char* key) {
+  return item.contains(key) && !item[key].empty() && item[key] != "";
+}
+
+const Json& member(const Json& item, const char* key) {
+  require(has(item, key), "has no '{}'", key);
+  return item[key];
+}
+
+/// Converters from XML leave their numbers in quotes.
+double number_in(const Json& value) {
+  if (value.is_number()) return value.get<double>();
+  require(value.is_string(), "expected a number, not {}",
+          value.is_null() ? "null or NaN" : value.type_name());
+  const auto& text = value.get_ref<const std::string&>();
+  const auto number = to_number<double>(trim(text));
+  if (number && std::isfinite(*number)) return *number;
+  fail(ErrorCode::kInvalidData, "expected a number, not '{}'", printable(text.substr(0, 60)));
+}
 
 /// The library would cut a number down to any integer type. Some tools write 640.0 for 640.
 template <class T>
-T value_of(const Json& value) {
-  if constexpr (std::is_integral_v<T>) {
-    const auto number = value.get<double>();
-    require(number == std::floor(number) &&
-                std::abs(number) < static_cast<double>(std::numeric_limits<T>::max()),
-            "{} is not a whole number of at most {} bits", number, 8 * sizeof(T));
-  }
-  return value.get<T>();
-}
-
-template <class T>
-T value_or(const Json& item, const char* key, const T& fallback) {
-  return has(item, key) ? with_context(key, [&] { return value_of<T>(item[key]); }) : fallback;
+T whole_number_in(const Json& value) {
+  const double number = number_in(value);
+  require(number == std::floor(number) &&
+              std::abs(number) < static_cast<double>(std::numeric_limits<T>::max()),
+          "{} is not a whole number of at most {} bits", number, 8 * sizeof(T));
+  return value.is_number() ? value.get<T>() : static_cast<T>(number);
 }
 
 bool is_crowd(const Json& item) {
   if (!has(item, "iscrowd")) return false;
   const Json& flag = item["iscrowd"];
-  const bool is_set = flag == 1 || flag == true || flag == "1";
-  require(is_set || flag == 0 || flag == false || flag == "0", "'iscrowd' must be 0 or 1");
-  return is_set;
+  return flag.is_boolean() ? flag.get<bool>()
+                           : with_context("iscrowd", [&] { return number_in(flag) != 0; });
 }
 
-ImageId read_id(const Json& id) {
-  return id.is_string() ? ImageId(id.get<std::string>()) : ImageId(value_of<int64_t>(id));
+Id read_id(const Json& id) {
+  if (id.is_string()) return id.get<std::string>();
+  // Hashes make ids that need all 64 bits.
+  if (id.is_number_unsigned() && !std::in_range<int64_t>(id.get<std::uint64_t>())) return id.dump();
+  return id.is_number_integer() ? id.get<int64_t>() : whole_number_in<int64_t>(id);
 }
+
+/// Places in a list by their ids. The text "2" finds the id 2 too, unless it is an id itself.
+class Places {
+ public:
+  void add(const Id& id, int place) {
+    exact_.emplace(id, place);
+    if (const auto number = number_of(id)) by_number_[*number].push_back(place);
+  }
+
+  std::optional<int> find(const Id& id) const {
+    if (const auto found = exact_.find(id); found != exact_.end()) return found->second;
+    const auto number = number_of(id);
+    const auto found = number ? by_number_.find(*number) : by_number_.end();
+    if (found == by_number_.end()) return std::nullopt;
+    require(found->second.size() == 1, "several ids read as {}", found->first);
+    return found->second.front();
+  }
+
+ private:
+  std::map<Id, int> exact_;
+  std::map<int64_t, std::vector<int>> by_number_;
+};
 
 std::vector<double> read_coordinates(const Json& list) {
-  auto values = list.get<std::vector<double>>();
-  std::ranges::for_each(values, checked_coordinate);
+  require(list.is_array(), "expected a list of numbers, not {}", list.type_name());
+  std::vector<double> values;
+  for (const Json& value : list) values.push_back(checked_coordinate(number_in(value)));
   return values;
 }
 
-Region read_region(const Json& code, const Sample& sample) {
-  const int height = value_of<int>(code.at("size").at(0));
-  const int width = value_of<int>(code.at("size").at(1));
+Region read_region(const Json& code, Sample& sample) {
+  const int height = whole_number_in<int>(member(code, "size").at(0));
+  const int width = whole_number_in<int>(code["size"].at(1));
+  if (!sample.size && width > 0 && height > 0) sample.size = {width, height};
   require(sample.size == Size{width, height}, "its mask is {}x{}, which is not its image's size",
           width, height);
   const Json& stored = code.at("counts");
@@ -73,7 +114,7 @@ Region read_region(const Json& code, const Sample& sample) {
     counts = parse_counts(stored.get<std::string>());
   } else {
     std::ranges::transform(stored.get_ref<const Json::array_t&>(), std::back_inserter(counts),
-                           value_of<int64_t>);
+                           whole_number_in<int64_t>);
   }
   const int64_t pixels = int64_t{width} * height;
   require(std::ranges::all_of(
@@ -83,24 +124,51 @@ Region read_region(const Json& code, const Sample& sample) {
   return Region(counts);
 }
 
-void read_outline(const Json& outline, const Sample& sample, Object& object) {
-  if (outline.is_object()) object.region = read_region(outline, sample);
-  if (!outline.is_array()) return;
-  for (const Json& list : outline) {
-    const std::vector<double> values = read_coordinates(list);
-    Polygon& polygon = object.polygons.emplace_back();
+/// Run lengths, a list of those or of polygons, or one bare polygon.
+void read_outline(const Json& outline, Sample& sample, Object& object) {
+  if (outline.is_object()) {
+    object.region = read_region(outline, sample).joined(object.region.value_or(Region()));
+  } else if (outline.is_array() && !outline.empty() && outline[0].is_primitive()) {
+    const std::vector<double> values = read_coordinates(outline);
+    Polygon polygon;
     for (std::size_t i = 0; i + 1 < values.size(); i += 2)
       polygon.push_back({values[i], values[i + 1]});
+    if (!polygon.empty()) object.polygons.push_back(std::move(polygon));
+  } else if (outline.is_array()) {
+    for (const Json& part : outline) {
+      require(!part.is_array() || part.empty() || part[0].is_primitive(),
+              "a polygon must be a flat list of numbers");
+      read_outline(part, sample, object);
+    }
   }
 }
 
-Object read_object(const Json& item, const Sample& sample) {
+Rectangle bounds_of_outline(const Object& object, const Sample& sample) {
+  if (object.region) {
+    const Box box = object.region->bounds(sample.size.value_or(Size{1, 1}));
+    return {box.x1, box.y1, box.x2 - box.x1, box.y2 - box.y1};
+  }
+  Polygon points;
+  for (const Polygon& polygon : object.polygons)
+    points.insert(points.end(), polygon.begin(), polygon.end());
+  require(!points.empty(), "has no 'bbox'");
+  return bounds_of(points);
+}
+
+/// What the model does not give is not read, so that a fault in it cannot stop the rest.
+Object read_object(const Json& item, Sample& sample, const LabelContext& context) {
   Object object;
-  const std::vector<double> box = read_coordinates(item.at("bbox"));
-  require((box.size() == 4 || box.size() == 5) && box[2] >= 0 && box[3] >= 0,
+  std::vector<double> box;
+  if (has(item, "bbox"))
+    box = with_context("'bbox'", [&] { return read_coordinates(item["bbox"]); });
+  require(box.empty() || box.size() == 4 || box.size() == 5,
           "'bbox' must be x, y, width, height and perhaps an angle, not {}", box);
-  object.box = {box[0], box[1], box[2], box[3]};
-  object.area = value_or(item, "area", box[2] * box[3]);
+  if (box.size() < 5 && (context.outlines || box.empty()) && has(item, "segmentation"))
+    with_context("'segmentation'", [&] { read_outline(item["segmentation"], sample, object); });
+  object.box =
+      box.empty() ? bounds_of_outline(object, sample) : Rectangle{box[0], box[1], box[2], box[3]};
+  object.area = has(item, "area") ? with_context("'area'", [&] { return number_in(item["area"]); })
+                                  : std::abs(object.box.width * object.box.height);
   object.crowd = is_crowd(item);
   object.ignored = object.crowd;
   if (box.size() == 5) {
@@ -108,10 +176,8 @@ Object read_object(const Json& item, const Sample& sample) {
     object.polygons = {corners_of(
         {f(box[0] + box[2] / 2), f(box[1] + box[3] / 2), f(box[2]), f(box[3]), f(box[4])})};
     object.box = bounds_of(object.polygons[0]);
-  } else if (item.contains("segmentation")) {
-    read_outline(item["segmentation"], sample, object);
   }
-  if (has(item, "keypoints")) {
+  if (context.keypoints > 0 && has(item, "keypoints")) {
     const std::vector<double> values = read_coordinates(item["keypoints"]);
     require(values.size() % 3 == 0, "'keypoints' must be triples of x, y and visibility");
     for (std::size_t i = 0; i < values.size(); i += 3)
@@ -120,46 +186,104 @@ Object read_object(const Json& item, const Sample& sample) {
   return object;
 }
 
+std::vector<Category> read_categories(const Json& file) {
+  std::vector<Category> categories;
+  std::map<Id, std::string> names;
+  std::set<std::string> parents;
+  for_each_item(file, "categories", [&](const Json& item) {
+    Category category{read_id(member(item, "id"))};
+    if (has(item, "name") && item["name"].is_primitive())
+      category.name =
+          item["name"].is_string() ? item["name"].get<std::string>() : item["name"].dump();
+    // Files that were merged repeat their categories.
+    const auto [earlier, is_new] = names.emplace(category.id, category.name);
+    require(earlier->second == category.name, "two categories have the id {}",
+            printable(text_of(category.id)));
+    if (is_new) categories.push_back(std::move(category));
+    if (categories.size() > 1 && has(item, "supercategory") && item["supercategory"].is_string())
+      parents.insert(item["supercategory"].get<std::string>());
+  });
+  if (parents.size() == 1) categories[0].is_parent = parents.contains(categories[0].name);
+  const auto number = [](const Category& category) { return number_of(category.id); };
+  if (std::ranges::all_of(categories, [&](const Category& c) { return number(c).has_value(); }))
+    std::ranges::stable_sort(categories, {}, number);
+  return categories;
+}
+
+std::string file_name_of(const Json& item) {
+  // LVIS has only the address of each picture.
+  for (const char* key : {"file_name", "filename", "coco_url"}) {
+    if (has(item, key)) return item[key].get<std::string>();
+  }
+  fail(ErrorCode::kInvalidData, "has no 'file_name'");
+}
+
+std::vector<Sample> read_images(const Json& file, const fs::path& folder) {
+  ImageFinder finder(folder);
+  std::map<Id, Sample> by_id;
+  for_each_item(file, "images", [&](const Json& item) {
+    Sample sample{read_id(member(item, "id")), finder.find(file_name_of(item))};
+    if (has(item, "width") && has(item, "height")) {
+      const Size size{whole_number_in<int>(item["width"]), whole_number_in<int>(item["height"])};
+      if (size.width > 0 && size.height > 0) sample.size = size;
+    }
+    require(by_id.emplace(sample.id, sample).first->second.image == sample.image,
+            "another image has its id");
+  });
+  std::vector<Sample> samples;
+  samples.reserve(by_id.size());
+  for (auto& [id, sample] : by_id) samples.push_back(std::move(sample));
+  return samples;
+}
+
+/// Tools give a score of 1 or 0, or none, to what a person has drawn.
+void refuse_predictions(const Json& file) {
+  const Json* list = file.is_array()                ? &file
+                     : file.contains("annotations") ? &file["annotations"]
+                                                    : nullptr;
+  if (list == nullptr || !list->is_array()) return;
+  const auto has_score = [](const Json& item) {
+    return has(item, "score") && item["score"].is_number();
+  };
+  const auto is_sure = [](const Json& item) { return item["score"] == 0 || item["score"] == 1; };
+  require(list->empty() || !std::all_of(list->begin(), list->end(), has_score) ||
+              (file.is_object() && std::all_of(list->begin(), list->end(), is_sure)),
+          "each of its objects has a score: these are predictions, not ground truth");
+}
+
 }  // namespace
 
-DataSet read_coco(std::string_view text, const fs::path& images) {
-  const Json file = Json::parse(text);
-  DataSet data;
-  for_each_item(file, "categories", [&](const Json& item) {
-    data.categories.push_back(
-        {value_of<int64_t>(item.at("id")), value_or<std::string>(item, "name", "")});
-  });
-  std::ranges::sort(data.categories, {}, &Category::id);
-  const auto repeated = std::ranges::adjacent_find(data.categories, {}, &Category::id);
-  if (repeated != data.categories.end())
-    fail(ErrorCode::kInvalidData, "two categories have the id {}", repeated->id);
+DataSet read_coco(std::string_view text, const fs::path& images, const LabelContext& context) {
+  const Json file = parse_python_json(text);
+  refuse_predictions(file);
+  DataSet data{read_categories(file), read_images(file, images)};
+  Places categories;
+  Places samples;
+  for (int i = 0; i < std::ssize(data.categories); ++i) categories.add(data.categories[i].id, i);
+  for (int i = 0; i < std::ssize(data.samples); ++i) samples.add(data.samples[i].id, i);
 
-  std::map<ImageId, Sample> samples;
-  for_each_item(file, "images", [&](const Json& item) {
-    std::string name = item.at("file_name").get<std::string>();
-    std::ranges::replace(name, '\\', '/');
-    Sample sample{read_id(item.at("id")), images / name};
-    // Labelling tools write the path that the picture had on their machine.
-    if (!fs::exists(sample.image)) sample.image = images / sample.image.filename();
-    require(fs::exists(sample.image), ErrorCode::kIo, "there is no image {}",
-            sample.image.string());
-    const Size size{value_or(item, "width", 0), value_or(item, "height", 0)};
-    if (size != Size{}) sample.size = size;
-    require(samples.emplace(sample.id, sample).second, "an earlier image has its id");
-  });
-
+  // People cut a set down by shortening its lists of images or categories, and COCO's tools allow
+  // that.
+  int without_image = 0;
+  int without_category = 0;
   for_each_item(file, "annotations", [&](const Json& item) {
-    const auto sample = samples.find(read_id(item.at("image_id")));
-    const auto id = value_of<int64_t>(item.at("category_id"));
-    const auto category = std::ranges::lower_bound(data.categories, id, {}, &Category::id);
-    require(category != data.categories.end() && category->id == id, "there is no category {}", id);
-    // People cut a set down by shortening its list of images, and COCO's tools allow that.
-    if (sample == samples.end()) return;
-    Object object = read_object(item, sample->second);
-    object.category = static_cast<int>(category - data.categories.begin());
-    sample->second.objects.push_back(std::move(object));
+    const auto sample = samples.find(read_id(member(item, "image_id")));
+    const auto category = categories.find(read_id(member(item, "category_id")));
+    if (!sample || !category) {
+      ++(sample ? without_category : without_image);
+      return;
+    }
+    Object object = read_object(item, data.samples[*sample], context);
+    object.category = *category;
+    data.samples[*sample].objects.push_back(std::move(object));
   });
-  for (auto& [id, sample] : samples) data.samples.push_back(std::move(sample));
+  if (without_image > 0)
+    warn("{} annotations are of images that the file does not list, and are not part of the set",
+         without_image);
+  if (without_category > 0)
+    warn(
+        "{} annotations are of categories that the file does not list, and are not part of the set",
+        without_category);
   return data;
 }
 

@@ -7,12 +7,13 @@
 namespace besra {
 
 // Nothing is rounded, so that other tools come to the same figures.
-std::string as_coco_result(const ImageId& image, std::int64_t category, const Detection& detection,
+std::string as_coco_result(const ImageId& image, const Id& category, const Detection& detection,
                            Size size) {
   using Json = nlohmann::ordered_json;
   const Rectangle box = rectangle_of(detection.box);
-  Json item = {{"image_id", std::visit([](const auto& id) { return Json(id); }, image)},
-               {"category_id", category},
+  const auto as_json = [](const auto& id) { return Json(id); };
+  Json item = {{"image_id", std::visit(as_json, image)},
+               {"category_id", std::visit(as_json, category)},
                {"bbox", {box.x, box.y, box.width, box.height}},
                {"score", detection.score}};
   if (const auto& r = detection.rotated)

@@ -5,7 +5,7 @@
 namespace besra {
 
 /// One item of COCO's list of results, as JSON.
-std::string as_coco_result(const ImageId& image, std::int64_t category, const Detection& detection,
+std::string as_coco_result(const ImageId& image, const Id& category, const Detection& detection,
                            Size size);
 
 }  // namespace besra

@@ -19,6 +19,7 @@ struct Object {
   struct Landmark {
     Point point;
     bool labelled = false;
+    double sigma = 0;  ///< How far people's labels of it scatter; 0 if the data set does not say.
   };
 
   int category = 0;  ///< An index into the data set's categories.
@@ -33,13 +34,15 @@ struct Object {
   std::vector<Landmark> landmarks;
 };
 
-struct Category {
-  std::int64_t id = 0;
-  std::string name;
-};
+/// COCO's own are numbers; other sets use names.
+using Id = std::variant<std::int64_t, std::string>;
+using ImageId = Id;
 
-/// COCO's are numbers; other sets use names.
-using ImageId = std::variant<std::int64_t, std::string>;
+struct Category {
+  Id id;
+  std::string name;
+  bool is_parent = false;  ///< It stands above all the others, as the first of Roboflow's does.
+};
 
 struct Sample {
   ImageId id;
@@ -50,39 +53,37 @@ struct Sample {
 };
 
 struct DataSet {
-  std::vector<Category> categories;  ///< By rising id.
-  std::vector<Sample> samples;       ///< By rising id.
+  std::vector<Category> categories;  ///< By rising id, where ids are numbers.
+  std::vector<Sample> samples;
+  /// The labels have numbers and nothing names them, so each category is the model's class.
+  bool has_model_classes = false;
+  std::vector<fs::path> files;  ///< All that were read. The images are not among them.
 };
 
 /// What the model is, as far as reading labels depends on it.
 struct LabelContext {
   std::vector<std::string> class_names;  ///< For labels that have only numbers.
   int keypoints = 0;                     ///< A YOLO line does not say whether it holds any.
+  bool outlines = true;  ///< Masks or rotated boxes. Without them, COCO's outlines are not read.
 };
 
-/// Reads COCO's JSON, or YOLO's or DOTA's text labels: a folder of them, or one image's file.
+/// Reads COCO's JSON, a data.yaml, or YOLO's or DOTA's text labels: a folder of them, or one
+/// image's file. Only a data.yaml needs no folder of `images`.
 DataSet read_data_set(const fs::path& annotations, const fs::path& images,
                       const LabelContext& context);
-DataSet read_coco(std::string_view text, const fs::path& images);
-DataSet read_text_labels(const fs::path& annotations, const fs::path& images,
-                         const LabelContext& context);
+DataSet read_coco(std::string_view text, const fs::path& images, const LabelContext& context);
 
 /// The sample's objects in pixels of its decoded image.
 std::vector<Object> objects_in(const Sample& sample, Size size);
 
-/// For each class of the model, the index of its category, or -1 if the data set has none.
-std::vector<int> match_categories(const std::vector<std::string>& class_names, const DataSet& data);
-
-/// For each category, whether an object has it.
-std::vector<bool> used_categories(const DataSet& data);
+/// The id as a number, if it is one or spells one.
+std::optional<std::int64_t> number_of(const Id& id);
+std::string text_of(const Id& id);
 
 /// Throws unless `value` is a number that an annotation can hold.
 double checked_coordinate(double value);
 Polygon corners_of(const RotatedBox& box);
 Rectangle bounds_of(const Polygon& polygon);
 double area_of(const Polygon& polygon);
-
-/// A name as it is compared: lower-case, without spaces and punctuation.
-std::string comparable(std::string_view name);
 
 }  // namespace besra

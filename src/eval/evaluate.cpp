@@ -4,6 +4,7 @@
 
 #include "core/error.hpp"
 #include "core/log.hpp"
+#include "eval/categories.hpp"
 #include "eval/coco_results.hpp"
 #include "eval/outputs.hpp"
 #include "image/image_files.hpp"
@@ -16,10 +17,50 @@ constexpr int kCocoPoses = 20;
 constexpr int kAerialDetections = 2000;
 
 /// Any detection shows what the model gives besides boxes.
-Detection any_detection(const Detector& detector) {
-  const Detections found =
-      detector.detect(Image(64, 64), {.score = 0, .top_k = 1, .max_detections = 1});
-  return found.empty() ? Detection{} : found[0];
+std::optional<Detection> any_detection(const Detector& detector, const Image& image) {
+  const Detections found = detector.detect(image, {.score = 0, .top_k = 1, .max_detections = 1});
+  return found.empty() ? std::nullopt : std::optional(found[0]);
+}
+
+/// A model that does not count its classes, and has no names, gives any id.
+std::vector<std::string> class_names_of(const Detector& detector) {
+  std::vector<std::string> names = detector.labels();
+  if (!names.empty()) return names;
+  for (int id = 0; id < kUncountedClasses; ++id) names.push_back(std::to_string(id));
+  return names;
+}
+
+/// Whether class 0 is the background. An SSD or a DETR may have one or not, so that shows only in a
+/// data set whose ids leave room for it.
+bool has_background(std::string_view family, int classes, const std::vector<Category>& categories) {
+  if (family == "torchvision" || family == "ultraface") return true;
+  return (family == "ssd" || family.ends_with("detr")) && number_of(categories.front().id) == 1 &&
+         number_of(categories.back().id) == classes - 1;
+}
+
+std::vector<int> match_classes(const Detector& detector, const std::vector<std::string>& names,
+                               const DataSet& data) {
+  const std::string family = detector.info().family;
+  const auto count = static_cast<int>(names.size());
+  return match_categories(names,
+                          {counts_its_classes(family, count) ? count : 0,
+                           has_background(family, count, data.categories)},
+                          data);
+}
+
+/// With --classes, the figures are those of these classes' categories.
+void keep_classes(const std::vector<int>& classes, const std::vector<int>& matches, DataSet& data) {
+  if (classes.empty()) return;
+  std::vector<bool> is_kept(data.categories.size());
+  for (const int id : classes) {
+    // The detector refuses an id that is no class.
+    if (id < 0 || id >= std::ssize(matches)) return;
+    if (matches[id] >= 0) is_kept[matches[id]] = true;
+  }
+  for (Sample& sample : data.samples)
+    std::erase_if(sample.objects, [&](const Object& object) { return !is_kept[object.category]; });
+  require(std::ranges::count(used_categories(data), true) > 0,
+          "no object is of the chosen classes");
 }
 
 std::vector<Task> choose_tasks(const Detection& example, const DataSet& data) {
@@ -29,7 +70,6 @@ std::vector<Task> choose_tasks(const Detection& example, const DataSet& data) {
                                  [&](const Object& object) { return serves(object, task); });
     });
   };
-  require(has_labels(Task::kBoxes), "the annotations hold no objects");
   std::vector<Task> tasks = {example.rotated && has_labels(Task::kRotated) ? Task::kRotated
                                                                            : Task::kBoxes};
   if (example.mask && has_labels(Task::kMasks)) tasks.push_back(Task::kMasks);
@@ -54,28 +94,32 @@ class Evaluator {
  public:
   Evaluator(const Detector& detector, const EvalJob& job)
       : detector_(detector), job_(job), selection_(job.selection) {
-    const Detection example = any_detection(detector);
-    const ReadLog log;
-    data_ = read_data_set(job.annotations, job.images,
-                          {detector.labels(), static_cast<int>(example.keypoints.size())});
-    check_outputs(detector, job, data_, log.files());
-    const std::vector<Task> tasks = with_context(job.annotations.string(), [&] {
-      categories_ = match_categories(detector.labels(), data_);
-      return choose_tasks(example, data_);
+    const std::vector<std::string> names = class_names_of(detector);
+    const Detection example = read_data(names);
+    with_context(job.annotations.string(), [&] {
+      require(std::ranges::count(used_categories(data_), true) > 0,
+              "the annotations hold no objects");
+      categories_ = match_classes(detector, names, data_);
+      categories_.resize(names.size(), -1);
+      keep_classes(selection_.classes, categories_, data_);
     });
     warn_of_unknown_categories(data_, categories_);
 
     selection_.score = selection_.score.value_or(0.001F);
     if (selection_.nms || detector.info().has_nms) selection_.iou = selection_.iou.value_or(0.65F);
-    selection_.multi_label = true;
+    selection_.multi_label = selection_.multi_label.value_or(true);
     const int limit =
         selection_.max_detections.value_or(example.rotated ? kAerialDetections : kCocoDetections);
     selection_.max_detections = limit;
     const int most = limit == 0 ? std::numeric_limits<int>::max() : limit;
-    for (const Task task : tasks) {
-      scorers_.emplace_back(task, data_.categories.size(),
-                            task == Task::kKeypoints ? kCocoPoses : most);
+    for (const Task task : choose_tasks(example, data_)) {
+      scorers_.emplace_back(
+          task, data_.categories.size(),
+          task == Task::kKeypoints && !job.selection.max_detections ? kCocoPoses : most);
     }
+    // Before the run, so that a wrong path does not cost all of it.
+    check_outputs(detector, job, data_);
+    if (!job.plot.empty()) plot_.emplace(job.plot);
     if (!job.results.empty()) results_.emplace(job.results);
   }
 
@@ -99,10 +143,34 @@ class Evaluator {
     }
     Evaluation evaluation{paths.size(), data_.categories};
     for (const CocoScorer& scorer : scorers_) evaluation.tasks.push_back(scorer.finish());
+    if (plot_) {
+ plot_->write(bytes_of(as_svg(evaluation)));
+ plot_->commit();
+ }
     return evaluation;
   }
 
  private:
+  /// Returns one of the model's detections, on which the reading depends.
+  Detection read_data(const std::vector<std::string>& names) {
+    const auto read = [&](const Detection& example) {
+      data_ = read_data_set(
+          job_.annotations, job_.images,
+          {names, static_cast<int>(example.keypoints.size()), example.mask || example.rotated});
+    };
+    std::optional<Detection> example = any_detection(detector_, Image(64, 64));
+    read(example.value_or(Detection{}));
+    if (example) return *example;
+    // A network with a threshold of its own finds nothing in a blank picture.
+    for (const Sample& sample : data_.samples) {
+      example = any_detection(detector_, read_image(sample.image));
+      if (example) break;
+    }
+    if (example && (example->mask || example->rotated || !example->keypoints.empty()))
+      read(*example);
+    return example.value_or(Detection{});
+  }
+
   void add(const Sample& sample, Detections found) {
     const Size size{found.width, found.height};
     for (Detection& detection : found.items) {
@@ -130,6 +198,7 @@ class Evaluator {
   std::vector<int> categories_;  ///< By class id.
   std::vector<CocoScorer> scorers_;
   std::optional<AtomicFile> results_;
+  std::optional<AtomicFile> plot_;
   bool has_results_ = false;
 };
 

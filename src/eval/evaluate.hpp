@@ -9,13 +9,13 @@ namespace besra {
 
 struct EvalJob {
   fs::path annotations;
-  fs::path images;
+  fs::path images;  ///< A data.yaml needs none.
   /// What is unset takes the values that docs/eval.md gives, not the model's.
   DetectOptions selection;
   int batch = 1;
   fs::path results;  ///< If set, gets the detections as a COCO result file.
   std::function<void(std::size_t total)> on_image;  ///< Called as each image is done.
-  fs::path plot{};  ///< Where the caller will write as_svg(), so that it is checked with `results`.
+  fs::path plot{};  ///< If set, gets as_svg().
   std::optional<bool> overwrite{};  ///< Unset for the detector's option.
 };
 

@@ -4,9 +4,7 @@
 
 namespace besra {
 
-/// Throws if the job's results or plot would replace what they must not. `read` are the files that
-/// `data` came from.
-void check_outputs(const Detector& detector, const EvalJob& job, const DataSet& data,
-                   std::span<const fs::path> read);
+/// Throws if the job's results or plot would replace what they must not.
+void check_outputs(const Detector& detector, const EvalJob& job, const DataSet& data);
 
 }  // namespace besra

@@ -101,13 +101,40 @@ int64_t Region::area() const {
 }
 
 int64_t Region::shared_area(const Region& other) const {
+  // A crowd may have far more runs than a detection in it, so its own are searched for.
+  if (other.runs_.size() < runs_.size()) return other.shared_area(*this);
   int64_t total = 0;
-  for (auto a = runs_.begin(), b = other.runs_.begin();
-       a != runs_.end() && b != other.runs_.end();) {
-    total += std::max<int64_t>(std::min(a->end, b->end) - std::max(a->start, b->start), 0);
-    ++(a->end < b->end ? a : b);
+  auto first = other.runs_.begin();
+  for (const Run a : runs_) {
+    first = std::ranges::upper_bound(first, other.runs_.end(), a.start, {}, &Run::end);
+    for (auto b = first; b != other.runs_.end() && b->start < a.end; ++b)
+      total += std::min(a.end, b->end) - std::max(a.start, b->start);
   }
   return total;
+}
+
+Region Region::joined(const Region& other) const {
+  std::vector<Run> runs;
+  std::ranges::merge(runs_, other.runs_, std::back_inserter(runs), {}, &Run::start, &Run::start);
+  Region both;
+  for (const Run run : runs) both.append(run);
+  return both;
+}
+
+Box Region::bounds(Size image) const {
+  if (runs_.empty()) return {};
+  int64_t top = image.height;
+  int64_t bottom = 0;
+  for (const Run run : runs_) {
+    const int64_t start = run.start % image.height;
+    const int64_t end = start + run.end - run.start;
+    top = std::min(top, end > image.height ? 0 : start);
+    bottom = std::max(bottom, std::min<int64_t>(end, image.height));
+  }
+  const int64_t left = runs_.front().start / image.height;
+  const int64_t right = (runs_.back().end - 1) / image.height + 1;
+  const auto f = [](int64_t value) { return static_cast<float>(value); };
+  return {f(left), f(top), f(right), f(bottom)};
 }
 
 std::vector<int64_t> Region::counts(Size image) const {

@@ -28,6 +28,9 @@ class Region {
 
   std::int64_t area() const;
   std::int64_t shared_area(const Region& other) const;
+  Region joined(const Region& other) const;
+  /// The outer edges of its pixels.
+  Box bounds(Size image) const;
   /// The inverse of the last constructor.
   std::vector<std::int64_t> counts(Size image) const;
 

@@ -17,7 +17,9 @@ Json to_json(const Scores& scores, const std::vector<Category>& categories) {
   json["task"] = name_of(scores.task);
   json["classes"] = Json::array();
   for (const CategoryScores& row : scores.categories) {
-    json["classes"].push_back({{"id", categories[row.category].id},
+    const Json id =
+        std::visit([](const auto& value) { return Json(value); }, categories[row.category].id);
+    json["classes"].push_back({{"id", id},
                                {"name", categories[row.category].name},
                                {"objects", row.objects},
                                {"ap", row.ap},

@@ -16,14 +16,14 @@ bool has_size(double area, int size) {
 }
 
 /// The most similar object that is still free, or -1. One that counts beats any that does not.
-int best_object(std::span<const double> similarity, double threshold,
-                const std::vector<bool>& counts, const std::vector<bool>& taken) {
+int best_object(std::span<const Similar> similar, double threshold, const std::vector<bool>& counts,
+                const std::vector<bool>& taken) {
   int best = -1;
   for (const bool counting : {true, false}) {
-    for (std::size_t i = 0; i < similarity.size(); ++i) {
-      if (counts[i] != counting || taken[i] || similarity[i] < threshold) continue;
-      threshold = similarity[i];
-      best = static_cast<int>(i);
+    for (const auto [object, similarity] : similar) {
+      if (counts[object] != counting || taken[object] || similarity < threshold) continue;
+      threshold = similarity;
+      best = object;
     }
     if (best >= 0) break;
   }
@@ -85,7 +85,7 @@ void CocoScorer::match(std::vector<const Detection*> detections,
                        std::span<const Object* const> objects, Size image, Tally& tally) const {
   std::ranges::stable_sort(detections, std::greater(), &Detection::score);
   detections.resize(std::min<std::size_t>(detections.size(), most_));
-  const auto table = similarities(task_, detections, objects, image);
+  const auto table = find_similar(task_, detections, objects, image);
   const std::size_t first = tally.outcomes.size();
   for (std::size_t rank = 0; rank < detections.size(); ++rank)
     tally.outcomes.push_back({detections[rank]->score, static_cast<int>(rank)});
@@ -93,8 +93,9 @@ void CocoScorer::match(std::vector<const Detection*> detections,
   for (int size = 0; size < kSizes; ++size) {
     std::vector<bool> counts;
     for (const Object* object : objects) {
+      // A label without a mask or keypoints says nothing about them.
       counts.push_back(!object->ignored && has_size(object->area, size) &&
-                       (task_ != Task::kKeypoints || serves(*object, task_)));
+                       (task_ == Task::kRotated || serves(*object, task_)));
       tally.objects[size] += counts.back() ? 1 : 0;
     }
     for (int threshold = 0; threshold < kThresholds; ++threshold) {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "core/box_index.hpp"
 #include "core/error.hpp"
 
 namespace besra {
@@ -51,7 +52,9 @@ double rotated_iou(const Detection& detection, const Object& object) {
 }
 
 /// How far people's labels of a keypoint scatter, relative to the object's size.
-double spread(std::size_t index, std::size_t count) {
+double spread(const Object& object, std::size_t index, std::size_t count) {
+  if (!object.landmarks.empty() && object.landmarks[index].sigma > 0)
+    return 2 * object.landmarks[index].sigma;
   static constexpr std::array kCocoBody = {.026, .025, .025, .035, .035, .079, .079, .072, .072,
                                            .062, .062, .107, .107, .087, .087, .089, .089};
   return 2 * (count == kCocoBody.size() ? kCocoBody[index] : 1.0 / static_cast<double>(count));
@@ -59,8 +62,6 @@ double spread(std::size_t index, std::size_t count) {
 
 double keypoint_similarity(const Detection& detection, const Object& object) {
   const std::size_t count = detection.keypoints.size();
-  require(object.landmarks.empty() || object.landmarks.size() == count,
-          "the model gives {} keypoints, but a label has {}", count, object.landmarks.size());
   const bool has_labels = serves(object, Task::kKeypoints);
   const auto outside = [](double at, double start, double size) {
     return std::max(0.0, start - size - at) + std::max(0.0, at - (start + 2 * size));
@@ -76,11 +77,63 @@ double keypoint_similarity(const Detection& detection, const Object& object) {
     const double dy = has_labels ? found.y - object.landmarks[i].point.y
                                  : outside(found.y, object.box.y, object.box.height);
     const double area = object.area + std::numeric_limits<double>::epsilon();
-    sum += std::exp(-(dx * dx + dy * dy) / (spread(i, count) * spread(i, count)) / area / 2);
+    const double width = spread(object, i, count);
+    sum += std::exp(-(dx * dx + dy * dy) / (width * width) / area / 2);
     ++terms;
   }
   return terms > 0 ? sum / terms : 0;
 }
+
+/// Around all the points, with a margin. A little more covers the rounding to floats.
+Box box_around(const Polygon& points, double margin = 0) {
+  const Rectangle r = bounds_of(points);
+  const auto f = [](double value) { return static_cast<float>(std::clamp(value, -1e30, 1e30)); };
+  margin += 1e-6 * (std::abs(r.x) + std::abs(r.y) + r.width + r.height);
+  return {f(r.x - margin), f(r.y - margin), f(r.x + r.width + margin), f(r.y + r.height + margin)};
+}
+
+/// A detection and an object are similar only if their reaches meet.
+Box reach_of(const Detection& detection, Task task) {
+  const Box& box = detection.box;
+  Polygon points;
+  if (task == Task::kRotated && detection.rotated) points = corners_of(*detection.rotated);
+  if (task == Task::kKeypoints) {
+    for (const Keypoint& point : detection.keypoints) points.push_back({point.x, point.y});
+  }
+  if (task == Task::kMasks && detection.mask) {
+    const Mask& mask = *detection.mask;
+    points = {{1.0 * mask.left, 1.0 * mask.top},
+              {1.0 * mask.left + mask.width, 1.0 * mask.top + mask.height}};
+  }
+  points.insert(points.end(), {{box.x1, box.y1}, {box.x2, box.y2}});
+  return box_around(points);
+}
+
+Box reach_of(const Object& object, Task task, std::size_t keypoints) {
+  const Rectangle& box = object.box;
+  Polygon points{{box.x, box.y}, {box.x + box.width, box.y + box.height}};
+  if (task == Task::kRotated && serves(object, task))
+    points.insert(points.end(), object.polygons[0].begin(), object.polygons[0].end());
+  if (task != Task::kKeypoints) return box_around(points);
+
+  points = {{box.x - box.width, box.y - box.height},
+            {box.x + 2 * box.width, box.y + 2 * box.height}};
+  for (const Object::Landmark& landmark : object.landmarks) {
+    if (landmark.labelled) points.push_back(landmark.point);
+  }
+  // For a mean of a half, some point must be so near that its own term is a half.
+  double widest = 0;
+  for (std::size_t i = 0; i < keypoints; ++i)
+    widest = std::max(widest, spread(object, i, keypoints));
+  return box_around(
+      points, widest * std::sqrt(-2 * std::log(kLeastSimilarity) * (std::abs(object.area) + 1)));
+}
+
+/// A mask, and its area.
+struct Measured {
+  Region region;
+  std::int64_t area = region.area();
+};
 
 }  // namespace
 
@@ -105,31 +158,46 @@ Rectangle rectangle_of(const Box& box) {
   return {box.x1, box.y1, double{box.x2} - box.x1, double{box.y2} - box.y1};
 }
 
-std::vector<std::vector<double>> similarities(Task task,
-                                              std::span<const Detection* const> detections,
-                                              std::span<const Object* const> objects, Size image) {
-  std::vector<std::vector<double>> table(detections.size());
-  if (detections.empty() || objects.empty()) return table;
-  if (task != Task::kMasks) {
-    const auto measure = task == Task::kBoxes     ? box_iou
-                         : task == Task::kRotated ? rotated_iou
-                                                  : keypoint_similarity;
-    for (std::size_t i = 0; i < detections.size(); ++i) {
-      for (const Object* object : objects) table[i].push_back(measure(*detections[i], *object));
-    }
-    return table;
+std::vector<std::vector<Similar>> find_similar(Task task,
+                                               std::span<const Detection* const> detections,
+                                               std::span<const Object* const> objects, Size image) {
+  std::vector<std::vector<Similar>> similar(detections.size());
+  if (detections.empty() || objects.empty()) return similar;
+  const std::size_t keypoints = detections[0]->keypoints.size();
+  std::vector<Measured> masks;
+  std::vector<Box> reaches;
+  for (const Object* object : objects) {
+    require(task != Task::kKeypoints || object->landmarks.empty() ||
+                object->landmarks.size() == keypoints,
+            "the model gives {} keypoints, but a label has {}", keypoints,
+            object->landmarks.size());
+    if (task == Task::kMasks)
+      masks.push_back({object->region ? *object->region : Region(object->polygons, image)});
+    reaches.push_back(task == Task::kMasks && serves(*object, task)
+                          ? masks.back().region.bounds(image)
+                          : reach_of(*object, task, keypoints));
   }
-  std::vector<Region> labelled;
-  for (const Object* object : objects)
-    labelled.push_back(object->region ? *object->region : Region(object->polygons, image));
+  const BoxIndex index(reaches);
   for (std::size_t i = 0; i < detections.size(); ++i) {
-    const Region found = detections[i]->mask ? Region(*detections[i]->mask, image) : Region();
-    for (std::size_t j = 0; j < objects.size(); ++j) {
-      table[i].push_back(over_union(found.shared_area(labelled[j]), found.area(),
-                                    labelled[j].area(), objects[j]->crowd));
+    const Detection& detection = *detections[i];
+    const Measured found{task == Task::kMasks && detection.mask ? Region(*detection.mask, image)
+                                                                : Region()};
+    for (const int j : index.near(reach_of(detection, task))) {
+      const Object& object = *objects[j];
+      double value = 0;
+      if (task == Task::kKeypoints) {
+        value = keypoint_similarity(detection, object);
+      } else if (task == Task::kMasks && serves(object, task)) {
+        value = over_union(found.region.shared_area(masks[j].region), found.area, masks[j].area,
+                           object.crowd);
+      } else {
+        value =
+            task == Task::kRotated ? rotated_iou(detection, object) : box_iou(detection, object);
+      }
+      if (value >= kLeastSimilarity) similar[i].push_back({j, value});
     }
   }
-  return table;
+  return similar;
 }
 
 }  // namespace besra

@@ -18,10 +18,20 @@ bool serves(const Object& object, Task task);
 
 Rectangle rectangle_of(const Box& box);
 
-/// IoU, or for keypoints COCO's OKS, as [detection][object]. With a crowd, it is the share of the
-/// detection that lies within it.
-std::vector<std::vector<double>> similarities(Task task,
-                                              std::span<const Detection* const> detections,
-                                              std::span<const Object* const> objects, Size image);
+/// Below this, a detection and an object match at none of COCO's thresholds.
+constexpr double kLeastSimilarity = 0.5;
+
+struct Similar {
+  int object = 0;
+  /// IoU, or for keypoints COCO's OKS. With a crowd, the share of the detection that lies within
+  /// it.
+  double similarity = 0;
+};
+
+/// For each detection, the objects that it could match, in their order. Pairs that are far apart
+/// cost nothing.
+std::vector<std::vector<Similar>> find_similar(Task task,
+                                               std::span<const Detection* const> detections,
+                                               std::span<const Object* const> objects, Size image);
 
 }  // namespace besra

@@ -78,6 +78,49 @@ TEST_F(Eval, ReadsYoloAndDotaLabelsAsPeopleSaveThem) {
   EXPECT_EQ(map_of("a.txt"), 1);
 }
 
+TEST_F(Eval, ADataYamlGivesTheImagesAndTheOrderOfTheClasses) {
+  folder_.write("labels/a.txt", "1 0.166667 0.75 0.333333 0.5\n0 0.833333 0.25 0.333333 0.5\n");
+  folder_.write("data.yaml", "val: images\nnames: [green, red]\n");
+  EXPECT_EQ(json::parse(besra("eval cells.cfg --annotations data.yaml --format json").out)["map"],
+            1);
+  EXPECT_EQ(map_of("labels"), 1);
+  const Outcome outcome = besra("eval cells.cfg --annotations labels");
+  EXPECT_EQ(outcome.status, 2);
+  EXPECT_THAT(outcome.errors, HasSubstr("--images"));
+}
+
+TEST_F(Eval, RefusesItsOwnPredictionsAndThenWritesNothing) {
+  ASSERT_EQ(besra("detect cells.cfg images --format yolo --output-dir found").status, 0);
+  const Outcome outcome = eval("found", "--results found.json --plot curve.svg");
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.errors, HasSubstr("predictions, not ground truth"));
+  EXPECT_FALSE(fs::exists(folder_ / "found.json") || fs::exists(folder_ / "curve.svg"));
+}
+
+TEST_F(Eval, MultiLabelAndClassesTakeEffect) {
+  Image picture(192, 128);
+  for (const int channel : {0, 1}) test::paint_cell(picture, 0, 1, channel);
+  write_image(folder_ / "images/a.png", picture);
+  coco_["annotations"][1]["bbox"] = coco_["annotations"][0]["bbox"];
+  folder_.write("coco.json", coco_.dump());
+  EXPECT_EQ(map_of("coco.json"), 1);
+  EXPECT_EQ(json::parse(eval("coco.json", "--multi-label=false").out)["map"], 0.5);
+  const json report = json::parse(eval("coco.json", "--classes 1").out);
+  EXPECT_EQ(report["map"], 1);
+  ASSERT_EQ(report["classes"].size(), 1);
+  EXPECT_EQ(report["classes"][0]["name"], "green");
+}
+
+TEST_F(Eval, ResultsKeepIdsThatAreText) {
+  coco_["images"][0]["id"] = "7";
+  coco_["categories"][0]["id"] = "9";
+  folder_.write("coco.json", coco_.dump());
+  ASSERT_EQ(eval("coco.json", "--classes 0 --results found.json").status, 0);
+  const json found = json::parse(read_text(folder_ / "found.json"));
+  EXPECT_EQ(found[0]["image_id"], "7");
+  EXPECT_EQ(found[0]["category_id"], "9");
+}
+
 TEST_F(Eval, NamesThePlaceOfABadLabel) {
   const auto error_of = [&](const std::string& name, const std::string& content) {
     folder_.write(name, content);

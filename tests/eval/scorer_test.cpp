@@ -1,6 +1,7 @@
 #include "eval/scorer.hpp"
 
 #include <numbers>
+#include <random>
 
 #include "support/tensors.hpp"
 
@@ -86,6 +87,73 @@ TEST(Scorer, ComparesOnlyTheKeypointsThatAreLabelled) {
   auto got = figures(Task::kKeypoints, {detection}, {object});
   EXPECT_EQ(got.size(), 10);
   EXPECT_NEAR(*got["map"], 0.3, 1e-12);
+}
+
+TEST(Scorer, AnObjectWithoutAMaskIsNeitherFoundNorMissed) {
+  Object masked = box_at(10, 10, 20);
+  masked.polygons = {{{10, 10}, {30, 10}, {30, 30}, {10, 30}}};
+  std::vector found = {found_at(50, 50, 20, 0.9F), found_at(10, 10, 20, 0.8F)};
+  found[0].mask = {50, 50, 20, 20, std::vector<std::uint8_t>(400, 1)};
+  found[1].mask = {10, 10, 20, 20, std::vector<std::uint8_t>(400, 1)};
+  EXPECT_EQ(figures(Task::kMasks, found, {masked, box_at(50, 50, 20)})["map"], 1);
+}
+
+TEST(Scorer, FindsMatchesThatLieOutsideTheLabelsBox) {
+  Object object = box_at(0, 0, 10);
+  object.polygons = {{{100, 100}, {120, 100}, {120, 120}, {100, 120}}};
+  object.landmarks = {{{100, 100}, true}};
+  Detection detection = found_at(180, 180, 5, 0.9F);
+  detection.rotated = {110, 110, 20, 20, 0};
+  detection.mask = {100, 100, 20, 20, std::vector<std::uint8_t>(400, 1)};
+  detection.keypoints = {{123, 100}};  // exp(-23^2 / 400 / 2) is 0.516.
+  for (const Task task : {Task::kRotated, Task::kMasks, Task::kKeypoints})
+    EXPECT_EQ(figures(task, {detection}, {object})["map50"], 1) << name_of(task);
+}
+
+TEST(Scorer, KeepsOnlyThePairsThatCouldMatchInADenseImage) {
+  constexpr int kSide = 150;
+  std::vector<Object> objects;
+  std::vector<Detection> found;
+  for (int x = 0; x < 4 * kSide; x += 4) {
+    for (int y = 0; y < 4 * kSide; y += 4) {
+      Detection& detection = found.emplace_back(found_at(x, y, 4, 0.9F));
+      detection.rotated = {x + 2.F, y + 2.F, 4, 4, 0};
+      detection.mask = {x, y, 4, 4, std::vector<std::uint8_t>(16, 1)};
+      objects.emplace_back(box_at(x, y, 4)).polygons = {corners_of(*detection.rotated)};
+    }
+  }
+  std::vector<const Object*> labelled;
+  std::vector<const Detection*> detections;
+  for (std::size_t i = 0; i < found.size(); ++i) {
+    labelled.push_back(&objects[i]);
+    detections.push_back(&found[i]);
+  }
+  for (const Task task : {Task::kBoxes, Task::kRotated, Task::kMasks}) {
+    int place = 0;
+    for (const auto& similar : find_similar(task, detections, labelled, {4 * kSide, 4 * kSide})) {
+      ASSERT_EQ(similar.size(), 1);
+      ASSERT_EQ(similar[0].object, place++);
+      ASSERT_EQ(similar[0].similarity, 1);
+    }
+  }
+}
+
+TEST(Region, SharesAndJoinsAsItsPixelsDo) {
+  std::minstd_rand random(1);
+  for (int round = 0; round < 50; ++round) {
+    Mask a{0, 0, 7, 5};
+    Mask b = a;
+    int both = 0;
+    int either = 0;
+    for (int i = 0; i < 35; ++i) {
+      a.pixels.push_back(random() % 2);
+      b.pixels.push_back(random() % 5 > 0);
+      both += a.pixels[i] & b.pixels[i];
+      either += a.pixels[i] | b.pixels[i];
+    }
+    EXPECT_EQ(Region(a, {7, 5}).shared_area(Region(b, {7, 5})), both);
+    EXPECT_EQ(Region(a, {7, 5}).joined(Region(b, {7, 5})).area(), either);
+  }
 }
 
 TEST(Region, HasRunsColumnByColumn) {

@@ -50,7 +50,8 @@ void calibration_table(const Files& files) {
 /// COCO's JSON, or YOLO's or DOTA's lines.
 void annotations(const Files& files) {
   const fs::path images = scratch().write("images/a.jpg", "").parent_path();
-  const DataSet data = read_data_set(scratch().write("a.txt", files[0]), images, {{"cat", "dog"}});
+  const DataSet data =
+      read_data_set(scratch().write("a.txt", files[0]), images, {{"cat", "dog"}, 2});
   for (const Sample& sample : data.samples) objects_in(sample, sample.size.value_or(Size{64, 32}));
 }
 
