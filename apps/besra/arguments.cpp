@@ -296,11 +296,12 @@ void add_encrypt(CLI::App& app, Arguments& arguments) {
 void add_eval(CLI::App& app, Arguments& arguments) {
   CLI::App& command = add_command(app, arguments, "eval", eval, "Measures mAP on labelled images");
   command
-      .add_option("--annotations", arguments.annotations, "COCO JSON, or YOLO or DOTA text labels")
+      .add_option("--annotations", arguments.annotations,
+                  "COCO JSON, a data.yaml, or YOLO or DOTA text labels")
       ->required()
       ->type_name("FILE|DIR");
-  command.add_option("--images", arguments.images, "The folder of images")
-      ->required()
+  command
+      .add_option("--images", arguments.images, "The folder of images. Default: a data.yaml's val")
       ->type_name("DIR");
   add_report_format(command, arguments);
   command.add_option("--results", arguments.output, "Writes the detections as COCO results")

@@ -99,7 +99,7 @@ class Detector(_Runner[_native.Detector]):
     def evaluate(
         self,
         annotations: StrPath,
-        images: StrPath,
+        images: StrPath = "",
         *,
         batch: int = 1,
         results: StrPath = "",
@@ -108,7 +108,7 @@ class Detector(_Runner[_native.Detector]):
     ) -> dict[str, Any]:
         """What `besra eval --format json` prints: "map", "map50", and more.
 
-        `results` gets the detections as a COCO result file.
+        A data.yaml needs no `images`. `results` gets the detections as a COCO result file.
         """
         given = native_options({**options, "overwrite": overwrite})
         text = self._native.evaluate(annotations, images, given, batch, results)
