@@ -30,7 +30,9 @@ void for_each_item(const Json& file, const char* list, const Read& read) {
 
 /// Labelling tools write null, or nothing, for what they do not know.
 bool has(const Json& item, const char* key) {
-  return item.contains(key) && !item[key].empty() && item[key] != "";
+  if (!item.contains(key)) return false;
+  const Json& value = item[key];
+  return value.is_string() ? !value.get_ref<const std::string&>().empty() : !value.empty();
 }
 
 const Json& member(const Json& item, const char* key) {

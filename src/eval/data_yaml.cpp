@@ -160,6 +160,7 @@ std::vector<fs::path> find_val(const DataYaml& yaml) {
   return with_context(yaml.file.string(), [&] {
     require(!yaml.val.empty(), "has no 'val': name the folder of images with --images");
     std::vector<fs::path> places;
+    places.reserve(yaml.val.size());
     for (const fs::path& named : yaml.val) places.push_back(find_split(yaml, named));
     return places;
   });
@@ -173,7 +174,7 @@ std::vector<fs::path> read_image_list(const fs::path& list, const DataYaml& yaml
     ++number;
     if (trim(line).empty()) continue;
     images.push_back(with_context(fmt::format("{}: line {}", list.string(), number), [&] {
-      const fs::path named = portable_path(trim(line));
+      fs::path named = portable_path(trim(line));
       const fs::path folders[] = {folder_of(list), folder_of(yaml.file) / yaml.root,
                                   folder_of(yaml.file)};
       for (const fs::path& folder : folders) {

@@ -73,7 +73,7 @@ labels::Names names_in(std::string_view text, const std::string& extension) {
     nlohmann::json document = nlohmann::json::parse(*literal, nullptr, false);
     if (document.is_discarded()) {
       // With the lines before it, so that an error has the file's own line number.
-      const std::string lines(std::count(text.data(), literal->data(), '\n'), '\n');
+      const std::string lines(std::count(text.begin(), literal->begin(), '\n'), '\n');
       document = parse_yaml(lines + python_as_yaml(*literal));
     }
     return labels::names_in_document(document);
