@@ -90,7 +90,7 @@ struct Options {
 
   /// The second file of a two-file model, where it is not beside the first under the same stem.
   std::filesystem::path weights{};
-  std::filesystem::path labels{};  ///< A text file with one class name a line.
+  std::filesystem::path labels{};  ///< Class names, in a form of docs/labels.md.
   std::string head{};              ///< A family from docs/models.md; empty to recognise it.
   /// For raw heads: widths and heights in input pixels, finest level first.
   std::vector<std::array<float, 2>> anchors{};

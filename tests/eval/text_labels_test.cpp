@@ -66,24 +66,15 @@ TEST_F(Folders, TheNearestListOfClassesGivesTheirOrder) {
   EXPECT_THAT(reading("set/labels/val", "set/images/val"), fails_with("list other classes"));
 }
 
-TEST_F(Folders, ACallerLearnsEveryInputBeforeAnythingIsWritten) {
+TEST_F(Folders, NoFileOfTheDataSetIsReplaced) {
   label("labels/a.txt", 0);
   touch({"images/a.png"});
   const fs::path yaml = folder_.write("data.yaml", "val: images\nnames: [red]");
-  std::vector<fs::path> names;
-  const auto refuse = [&](const std::vector<fs::path>& files) {
-    for (const fs::path& file : files) names.push_back(file.filename());
-    throw Error(ErrorCode::kIo, "refused");
-  };
   const Detector detector(write_cell_detector(folder_));
-  EXPECT_THAT(
-      [&] {
-        evaluate(detector,
-                 {.annotations = yaml, .results = folder_ / "r.json", .on_inputs = refuse});
-      },
-      fails_with("refused"));
-  EXPECT_THAT(names, testing::UnorderedElementsAre("data.yaml", "a.txt", "a.png"));
-  EXPECT_FALSE(fs::exists(folder_ / "r.json"));
+  for (const char* name : {"data.yaml", "labels/a.txt", "images/a.png"}) {
+    const EvalJob job{.annotations = yaml, .results = folder_ / name, .overwrite = true};
+    EXPECT_THAT([&] { evaluate(detector, job); }, fails_with("is an input too"));
+  }
 }
 
 using Yaml = DataSets;

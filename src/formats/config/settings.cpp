@@ -182,7 +182,7 @@ std::vector<Setting> settings_of(Options& options, DetectOptions& detect) {
       {kModel, "weights", path(options.weights), "The second file of a two-file model"},
 
       {kHead, "head", head_name(options.head), "The model's family, where it cannot be told"},
-      {kHead, "labels", path(options.labels), "Class names, one a line"},
+      {kHead, "labels", path(options.labels), "Class names: a text file, data.yaml, JSON, CSV or pbtxt"},
       {kHead, "anchors", anchors(options.anchors),
        "For raw heads: in input pixels, finest level first"},
 
