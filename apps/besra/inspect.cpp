@@ -58,7 +58,8 @@ std::vector<std::string> describe(const std::vector<TensorInfo>& tensors) {
 
 std::vector<std::string> describe(const Preprocess& p) {
   constexpr std::array kResize = {"letterbox", "top-left", "stretch"};
-  constexpr std::array kInterpolation = {"bilinear", "bicubic", "nearest", "antialias"};
+  constexpr std::array kInterpolation = {"bilinear", "bicubic", "nearest", "antialias",
+                                         "antialias-bicubic"};
   std::string geometry = p.size == Size{} ? fmt::format("short side {}, long side at most {}",
                                                         p.short_side, p.long_side_limit)
                                           : fmt::format("{}x{}, {}", p.size.width, p.size.height,

@@ -37,10 +37,11 @@ enum class ResizeMode {
 };
 
 enum class Interpolation {
-  kBilinear,   ///< Half-pixel centres, as OpenCV's INTER_LINEAR.
-  kBicubic,    ///< As OpenCV's INTER_CUBIC.
-  kNearest,    ///< As OpenCV's INTER_NEAREST.
-  kAntialias,  ///< Bilinear, widened when shrinking, as Pillow's BILINEAR.
+  kBilinear,          ///< Half-pixel centres, as OpenCV's INTER_LINEAR.
+  kBicubic,           ///< As OpenCV's INTER_CUBIC.
+  kNearest,           ///< As OpenCV's INTER_NEAREST.
+  kAntialias,         ///< Bilinear, widened when shrinking, as Pillow's BILINEAR.
+  kAntialiasBicubic,  ///< The same for Pillow's BICUBIC.
 };
 
 enum class ColorOrder { kRgb, kBgr };

@@ -8,7 +8,7 @@
 
 #ifdef __CUDACC__
 namespace besra {
-enum class Interpolation { kBilinear, kBicubic, kNearest, kAntialias };
+enum class Interpolation { kBilinear, kBicubic, kNearest, kAntialias, kAntialiasBicubic };
 }
 #else
 #include <cmath>
@@ -32,7 +32,18 @@ constexpr int gray_level(int r, int g, int b) {
   return (kGrayWeights[0] * r + kGrayWeights[1] * g + kGrayWeights[2] * b + (1 << 14)) >> 15;
 }
 
-/// For all but kAntialias, whose count grows with the ratio.
+/// Pillow's filters widen as they shrink.
+constexpr bool is_antialiased(Interpolation interpolation) {
+  return interpolation == Interpolation::kAntialias ||
+         interpolation == Interpolation::kAntialiasBicubic;
+}
+
+/// How far such a filter reaches, before it is widened.
+constexpr int support_of(Interpolation interpolation) {
+  return interpolation == Interpolation::kAntialiasBicubic ? 2 : 1;
+}
+
+/// For the others, whose count does not grow with the ratio.
 constexpr int fixed_tap_count(Interpolation interpolation) {
   if (interpolation == Interpolation::kBicubic) return 4;
   return interpolation == Interpolation::kBilinear ? 2 : 1;
@@ -46,18 +57,19 @@ struct ResizedAxis {
 };
 
 /// Which source positions make one position of a resized axis: tap t reads first() + t, clamped to
-/// the source. A weight of one is 2^22 for kAntialias, and otherwise 2^11.
+/// the source. A weight of one is 2^22 if antialiased, and otherwise 2^11.
 class PositionTaps {
  public:
   PositionTaps(Interpolation interpolation, const ResizedAxis& axis, int position)
       : interpolation_(interpolation), center_((position + 0.5) * axis.step) {
     if (interpolation == Interpolation::kNearest) {
       first_ = static_cast<int>(position * axis.step);
-    } else if (interpolation == Interpolation::kAntialias) {
-      // A triangle as wide as the step, cut at the picture's edges and scaled to a sum of one.
+    } else if (is_antialiased(interpolation)) {
+      // The filter widened by the step, cut at the picture's edges and scaled to a sum of one.
       radius_ = fmax(axis.step, 1.0);
-      first_ = static_cast<int>(fmax(floor(center_ - radius_ + 0.5), 0.0));
-      const double end = fmin(floor(center_ + radius_ + 0.5), static_cast<double>(axis.source));
+      const double reach = radius_ * support_of(interpolation);
+      first_ = static_cast<int>(fmax(floor(center_ - reach + 0.5), 0.0));
+      const double end = fmin(floor(center_ + reach + 0.5), static_cast<double>(axis.source));
       while (count_ < axis.taps && first_ + count_ < end) sum_ += height(count_++);
     } else {
       const auto exact = static_cast<float>(center_ - 0.5);
@@ -73,8 +85,9 @@ class PositionTaps {
       case Interpolation::kBilinear:
         return tap == 0 ? kOne - fixed(fraction_) : fixed(fraction_);
       case Interpolation::kBicubic:
-        return fixed(cubic(fabsf(fraction_ + 1 - static_cast<float>(tap))));
+        return fixed(cubic(fabsf(fraction_ + 1 - static_cast<float>(tap)), -0.75F));
       case Interpolation::kAntialias:
+      case Interpolation::kAntialiasBicubic:
         return tap < count_ ? static_cast<int>(round(height(tap) / sum_ * (kOne * kOne))) : 0;
       default:
         return kOne;
@@ -86,15 +99,17 @@ class PositionTaps {
 
   static int fixed(float weight) { return static_cast<int>(rintf(weight * kOne)); }
 
-  /// Keys' cubic with a = -0.75.
-  static float cubic(float distance) {
-    constexpr float kA = -0.75F;
-    if (distance <= 1) return ((kA + 2) * distance - (kA + 3)) * distance * distance + 1;
-    return ((kA * distance - 5 * kA) * distance + 8 * kA) * distance - 4 * kA;
+  /// Keys' cubic, up to a distance of 2.
+  template <class T>
+  static T cubic(T distance, T a) {
+    if (distance <= 1) return ((a + 2) * distance - (a + 3)) * distance * distance + 1;
+    return ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a;
   }
 
   double height(int tap) const {
-    return fmax(1 - fabs(first_ + tap - center_ + 0.5) / radius_, 0.0);
+    const double distance = fabs(first_ + tap - center_ + 0.5) / radius_;
+    return interpolation_ == Interpolation::kAntialias ? fmax(1 - distance, 0.0)
+                                                       : cubic(fmin(distance, 2.0), -0.5);
   }
 
   Interpolation interpolation_;
@@ -110,16 +125,24 @@ class PositionTaps {
 // down(sum of weight x that), except that kBilinear has down_bilinear().
 
 constexpr int across_shift(Interpolation interpolation) {
-  if (interpolation == Interpolation::kAntialias) return 22;
+  if (is_antialiased(interpolation)) return 22;
   return interpolation == Interpolation::kBilinear ? 4 : 0;
 }
 
 constexpr int across_bias(Interpolation interpolation) {
-  return interpolation == Interpolation::kAntialias ? 1 << 21 : 0;
+  return is_antialiased(interpolation) ? 1 << 21 : 0;
+}
+
+/// A cubic overshoots, and Pillow holds it to whole levels between the two steps.
+constexpr int held_to_levels(int sum) {
+  constexpr int kWhite = 255 << 22;
+  return sum < 0 ? 0 : sum > kWhite ? kWhite : sum;
 }
 
 constexpr int across(Interpolation interpolation, int sum) {
-  return (sum + across_bias(interpolation)) >> across_shift(interpolation);
+  sum += across_bias(interpolation);
+  if (interpolation == Interpolation::kAntialiasBicubic) sum = held_to_levels(sum);
+  return sum >> across_shift(interpolation);
 }
 
 constexpr int kDownShift = 22;

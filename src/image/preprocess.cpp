@@ -165,6 +165,8 @@ class Resizer {
       reader_.pick(plan_->picks_of(t), left_.data());
       plan_->kernels->add_across(left_.data(), weights, plan_->samples, out);
     }
+    if (plan_->interpolation == Interpolation::kAntialiasBicubic)
+      std::transform(out, out + plan_->samples, out, held_to_levels);
   }
 
   const Plan* plan_ = nullptr;

@@ -25,13 +25,14 @@ YuvMatrix yuv_matrix(ColorSpace space) {
 }
 
 ResizedAxis resized_axis(Interpolation interpolation, int source, int resized) {
-  if (interpolation != Interpolation::kAntialias) {
+  if (!is_antialiased(interpolation)) {
     // OpenCV inverts the scale, and the last bit of that decides which pixel is the nearest.
     return {source, resized, fixed_tap_count(interpolation),
             1 / (static_cast<double>(resized) / source)};
   }
   const double ratio = static_cast<double>(source) / resized;
-  return {source, resized, static_cast<int>(std::ceil(2 * std::max(ratio, 1.0))), ratio};
+  return {source, resized,
+          static_cast<int>(std::ceil(2 * support_of(interpolation) * std::max(ratio, 1.0))), ratio};
 }
 
 void make_taps(Interpolation interpolation, int source, int resized, Taps& taps) {

@@ -65,7 +65,8 @@ TEST(CompilingThePipeline, GivesCodeForEveryKernel) {
   std::vector<KernelSource> sources = decoder_kernels();
   sources.push_back(deliver_kernel());
   using enum Interpolation;
-  for (const Interpolation interpolation : {kBilinear, kBicubic, kNearest, kAntialias}) {
+  for (const Interpolation interpolation :
+       {kBilinear, kBicubic, kNearest, kAntialias, kAntialiasBicubic}) {
     const bool is_grey = interpolation == kBicubic;
     const Place place{.dtype = is_grey ? DType::kF32 : DType::kF16, .row_stride = is_grey ? 1 : 4};
     sources.push_back(

@@ -110,7 +110,8 @@ TEST_F(Preprocessing, ResizesToTheSameLevelsAsTheCpu) {
     pictures.emplace_back(PixelFormat::kRgb, size, false);
   }
   using enum Interpolation;
-  for (const Interpolation interpolation : {kBilinear, kBicubic, kNearest, kAntialias}) {
+  for (const Interpolation interpolation :
+       {kBilinear, kBicubic, kNearest, kAntialias, kAntialiasBicubic}) {
     SCOPED_TRACE(static_cast<int>(interpolation));
     Mirror({.size = {45, 30}, .resize = ResizeMode::kStretch, .interpolation = interpolation})
         .expect_as_on_the_cpu(pictures);

@@ -182,7 +182,8 @@ std::vector<Setting> settings_of(Options& options, DetectOptions& detect) {
       {kModel, "weights", path(options.weights), "The second file of a two-file model"},
 
       {kHead, "head", head_name(options.head), "The model's family, where it cannot be told"},
-      {kHead, "labels", path(options.labels), "Class names: a text file, data.yaml, JSON, CSV or pbtxt"},
+      {kHead, "labels", path(options.labels),
+       "Class names: a text file, data.yaml, JSON, CSV or pbtxt"},
       {kHead, "anchors", anchors(options.anchors),
        "For raw heads: in input pixels, finest level first"},
 
@@ -190,8 +191,9 @@ std::vector<Setting> settings_of(Options& options, DetectOptions& detect) {
       {kPreprocess, "resize", choice<ResizeMode>(p.resize, {"letterbox", "top-left", "stretch"}),
        "How the image is fitted to that size"},
       {kPreprocess, "interpolation",
-       choice<Interpolation>(p.interpolation, {"bilinear", "bicubic", "nearest", "antialias"}),
-       "As in OpenCV; antialias is Pillow's bilinear"},
+       choice<Interpolation>(p.interpolation,
+                             {"bilinear", "bicubic", "nearest", "antialias", "antialias-bicubic"}),
+       "As in OpenCV; the last two are Pillow's bilinear and bicubic"},
       {kPreprocess, "pad-value", number(p.pad_value, "V", 255.0F),
        "The padding's pixel value, from 0 to 255"},
       {kPreprocess, "color", choice<ColorOrder>(p.color, {"rgb", "bgr"}),

@@ -38,7 +38,7 @@ Interpolation read_filter(const Json& resample) {
   require(filter == 0 || filter == 2 || filter == 3, ErrorCode::kUnsupported,
           "resample is {}, but only 0, 2 and 3 are supported", filter);
   if (filter == 2) return Interpolation::kAntialias;
-  return filter == 0 ? Interpolation::kNearest : Interpolation::kBicubic;
+  return filter == 0 ? Interpolation::kNearest : Interpolation::kAntialiasBicubic;
 }
 
 std::array<float, 3> per_channel(const Json& value, std::array<float, 3> absent) {

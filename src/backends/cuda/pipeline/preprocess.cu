@@ -48,7 +48,7 @@ class Column {
     };
 #pragma unroll
     for (int t = 0; t < kKept; ++t) add(t, weights_[t]);
-    if constexpr (kInterpolation == Interpolation::kAntialias) {
+    if constexpr (is_antialiased(kInterpolation)) {
       for (int t = kKept; t < image_.columns.taps; ++t) add(t, taps_.weight(t));
     }
     return each<int, kChannels>([&](int c) { return across(kInterpolation, sums[c]); });
@@ -56,8 +56,7 @@ class Column {
 
  private:
   /// The weights that stay in registers from row to row.
-  static constexpr int kKept =
-      kInterpolation == Interpolation::kAntialias ? 8 : fixed_tap_count(kInterpolation);
+  static constexpr int kKept = is_antialiased(kInterpolation) ? 8 : fixed_tap_count(kInterpolation);
 
   const ImageParameters& image_;
   PositionTaps taps_;

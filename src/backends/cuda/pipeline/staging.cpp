@@ -20,7 +20,7 @@ std::vector<int> gather_rows(DeviceImage& image) {
   const Placement& placement = image.placement;
   const int height = placement.source.height;
   if (plane_count(image.view.format) > 1 || placement.resized.height >= height ||
-      image.preprocess.interpolation == Interpolation::kAntialias) {
+      is_antialiased(image.preprocess.interpolation)) {
     return {};
   }
   Taps taps;
