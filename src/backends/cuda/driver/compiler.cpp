@@ -1,5 +1,6 @@
 #include "backends/cuda/driver/compiler.hpp"
 
+#include <dlfcn.h>
 #include <nvrtc.h>
 #include <xxhash.h>
 
@@ -21,6 +22,26 @@ void check(nvrtcResult result) {
   require(result == NVRTC_SUCCESS,
           result == NVRTC_ERROR_OUT_OF_MEMORY ? ErrorCode::kOutOfMemory : ErrorCode::kInternal,
           "NVRTC: {}", nvrtcGetErrorString(result));
+}
+
+std::string nvrtc_version() {
+  int major = 0;
+  int minor = 0;
+  check(nvrtcVersion(&major, &minor));
+  return fmt::format("{}.{}", major, minor);
+}
+
+/// NVRTC opens this library by its bare name, and so looks neither beside itself nor in the RUNPATH
+/// that led to it. One that is loaded already is found by that name. NVRTC reports a missing one.
+void load_builtins() {
+  const std::string name = "libnvrtc-builtins.so." + nvrtc_version();
+  Dl_info nvrtc{};
+  if (::dladdr(reinterpret_cast<void*>(&nvrtcVersion), &nvrtc) == 0) return;
+  std::error_code ignored;
+  const fs::path beside = fs::canonical(nvrtc.dli_fname, ignored).replace_filename(name);
+  if (::dlopen(beside.c_str(), RTLD_NOW | RTLD_LOCAL) == nullptr) {
+    ::dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);
+  }
 }
 
 std::vector<std::string> options_for(const KernelSource& source, int capability) {
@@ -119,10 +140,7 @@ std::string fingerprint(std::string_view content) {
 
 const std::string& toolchain_fingerprint() {
   static const std::string result = [] {
-    int major = 0;
-    int minor = 0;
-    check(nvrtcVersion(&major, &minor));
-    std::string content = fmt::format("{}.{}", major, minor);
+    std::string content = nvrtc_version();
     for (const EmbeddedFile& file : embedded_files()) content.append(file.path).append(file.text);
     return fingerprint(content);
   }();
@@ -130,6 +148,8 @@ const std::string& toolchain_fingerprint() {
 }
 
 Cubin compile_kernel(const KernelSource& source, int capability) {
+  static std::once_flag loaded;
+  std::call_once(loaded, load_builtins);
   NvrtcProgram program(source);
   const nvrtcResult result = program.compile(options_for(source, capability));
   require(result != NVRTC_ERROR_INVALID_OPTION, ErrorCode::kDeviceUnavailable,
