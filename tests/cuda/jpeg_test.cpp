@@ -1,6 +1,9 @@
 #include "backends/cuda/pipeline/jpeg.hpp"
 
+#include "besra/detector.hpp"
 #include "image/image_files.hpp"
+#include "support/cell_detector.hpp"
+#include "support/damaged_jpeg.hpp"
 #include "support/files.hpp"
 #include "support/gpu.hpp"
 
@@ -44,6 +47,36 @@ TEST_F(JpegEngines, DecodeAsTheCpuDoesAndLeaveItTheOddFiles) {
     if (i >= plain) continue;
     EXPECT_LT(mean_difference(views[i], image, stream), 1) << paths[i];
   }
+}
+
+TEST_F(JpegEngines, GiveTheCpusErrorForADamagedScan) {
+  const auto decoder = JpegDecoder::open();
+  if (!decoder) GTEST_SKIP() << "needs nvJPEG, and a GPU with JPEG engines";
+  const test::TempFolder folder;
+  const fs::path model = test::write_cell_detector(folder);
+  const Detector cpu(model, {.threads = 1});
+  const Detector gpu(model, {.device = "cuda"});
+  const std::vector<std::uint8_t> sound = test::noisy_jpeg();
+  const Stream stream;
+  int errors = 0;
+  for (const std::vector<std::uint8_t>& damaged : test::with_damaged_scans(sound)) {
+    const std::array files{std::as_bytes(std::span(sound)), std::as_bytes(std::span(damaged))};
+    const auto error_of = [&](const Detector& detector) -> std::string {
+      try {
+        detector.detect_encoded(files);
+      } catch (const Error& error) {
+        return fmt::format("{}: {}", static_cast<int>(error.code()), error.what());
+      }
+      return {};
+    };
+    const std::string expected = error_of(cpu);
+    EXPECT_EQ(error_of(gpu), expected);
+    errors += expected.empty() ? 0 : 1;
+  }
+  EXPECT_GT(errors, 20);
+  const std::array whole{std::as_bytes(std::span(sound))};
+  EXPECT_GT(decoder->decode(whole, stream).at(0).width, 0);
+  stream.synchronize();
 }
 
 }  // namespace

@@ -42,7 +42,7 @@ class CudaBackend : public Backend {
 
   std::vector<ImageView> decode(std::span<const std::span<const std::byte>> files) override {
     const Device::Scope scope(*gpu_->device);
-    if (!jpeg_) jpeg_ = JpegDecoder::open();
+    if (!jpeg_) jpeg_ = JpegDecoder::open(threads_for(gpu_->options));
     return *jpeg_ ? (*jpeg_)->decode(files, lane_.stream) : Backend::decode(files);
   }
 

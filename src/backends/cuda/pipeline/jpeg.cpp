@@ -4,7 +4,7 @@
 
 #ifndef BESRA_NVJPEG
 
-std::unique_ptr<besra::cuda::JpegDecoder> besra::cuda::JpegDecoder::open() {
+std::unique_ptr<besra::cuda::JpegDecoder> besra::cuda::JpegDecoder::open(int /*threads*/) {
   log_at(LogLevel::kInfo, "JPEG files are decoded on the CPU: this build has no nvJPEG");
   return nullptr;
 }
@@ -14,11 +14,14 @@ std::unique_ptr<besra::cuda::JpegDecoder> besra::cuda::JpegDecoder::open() {
 #include <dlfcn.h>
 #include <nvjpeg.h>
 
+#include <future>
 #include <map>
 #include <mutex>
 
 #include "core/tensor.hpp"
+#include "core/thread_pool.hpp"
 #include "image/codecs.hpp"
+#include "image/jpeg_scan.hpp"
 
 namespace besra::cuda {
 namespace {
@@ -96,7 +99,7 @@ FileBytes as_file(std::span<const std::byte> bytes) {
 
 class NvjpegDecoder : public JpegDecoder {
  public:
-  NvjpegDecoder() {
+  explicit NvjpegDecoder(int threads) : pool_(threads, {}) {
     state_owner_ = make(
         state_, [&] { return api_.nvjpegJpegStateCreate(handle_, &state_); },
         api_.nvjpegJpegStateDestroy);
@@ -117,12 +120,26 @@ class NvjpegDecoder : public JpegDecoder {
       bytes += views[i].planes[0].pitch * size->height;
     }
     if (bytes == 0) return views;
+    stream.synchronize();  // An error may have ended the last call before anyone waited for it.
     if (bytes > pixels_.size()) {
       pixels_ = {};
       pixels_ = DeviceMemory(bytes + bytes / 4);
     }
-    // The CPU's decoder says what is wrong with which file.
-    return decode_into(views, files, stream) ? views : std::vector<ImageView>(files.size());
+    // The engines make a picture of any scan, so libjpeg reads each while they work. The CPU's
+    // decoder then says what is wrong with which file.
+    auto decoded = std::async(std::launch::async, [&, &device = Device::current()] {
+      const Device::Scope scope(device);
+      return decode_into(views, files, stream);
+    });
+    std::vector<std::uint8_t> is_sound(files.size());
+    pool_.parallel_for(std::ssize(files), [&](int64_t i, int /*worker*/) {
+      is_sound[i] = views[i].width > 0 && has_sound_scan(as_file(files[i])) ? 1 : 0;
+    });
+    const bool is_decoded = decoded.get();
+    for (std::size_t i = 0; i < files.size(); ++i) {
+      if (!is_decoded || is_sound[i] == 0) views[i] = {};
+    }
+    return views;
   }
 
  private:
@@ -164,6 +181,7 @@ class NvjpegDecoder : public JpegDecoder {
   }
 
   const Nvjpeg& api_ = nvjpeg();
+  ThreadPool pool_;
   DeviceMemory pixels_;
   std::shared_ptr<const Engines> engines_ = open_engines();
   nvjpegHandle_t handle_ = engines_->handle;
@@ -176,9 +194,9 @@ class NvjpegDecoder : public JpegDecoder {
 
 }  // namespace
 
-std::unique_ptr<JpegDecoder> JpegDecoder::open() {
+std::unique_ptr<JpegDecoder> JpegDecoder::open(int threads) {
   try {
-    return std::make_unique<NvjpegDecoder>();
+    return std::make_unique<NvjpegDecoder>(threads);
   } catch (const Error& error) {
     log_at(LogLevel::kInfo, "JPEG files are decoded on the CPU: {}", error.what());
     return nullptr;

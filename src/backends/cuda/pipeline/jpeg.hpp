@@ -13,7 +13,8 @@ namespace besra::cuda {
 class JpegDecoder {
  public:
   /// Null unless the build, the machine and the current device all have what it takes.
-  static std::unique_ptr<JpegDecoder> open();
+  /// `threads` check the files, as in Options.
+  static std::unique_ptr<JpegDecoder> open(int threads = 0);
   virtual ~JpegDecoder() = default;
 
   /// As Backend::decode().
