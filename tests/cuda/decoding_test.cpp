@@ -2,7 +2,6 @@
 #include <random>
 
 #include "backends/registry/registry.hpp"
-#include "besra/log.hpp"
 #include "cuda/comparisons.hpp"
 #include "support/gpu.hpp"
 #include "support/tensors.hpp"
@@ -148,17 +147,11 @@ TEST_F(Decoders, KeepOneOfManyLargeDuplicates) {
   EXPECT_EQ(expect_as_on_the_host({}, 8).size(), 1);
 }
 
-TEST_F(Decoders, WarnOnceOfScoresThatAreNotNumbers) {
+TEST_F(Decoders, DropScoresThatAreNotNumbers) {
   Level level = list(2, 1);
   level.classes = field_of(make_tensor<float>({2, 1}, {0.9F, std::nanf("")}));
   decoding().add(level);
-  int warnings = 0;
-  set_log_callback([&](LogLevel, std::string_view message) {
-    if (message.find("--precision fp32") != std::string::npos) ++warnings;
-  });
-  for (int call = 0; call < 2; ++call) EXPECT_EQ(expect_as_on_the_host({}).size(), 1);
-  set_log_callback({});
-  EXPECT_EQ(warnings, 1);
+  EXPECT_EQ(expect_as_on_the_host({}).size(), 1);
 }
 
 TEST_F(Decoders, ReadDistributionsKeypointsAndMasks) {

@@ -2,6 +2,7 @@
 #include "backends/registry/registry.hpp"
 #include "cuda/device_tensor.hpp"
 #include "cuda/samples.hpp"
+#include "cuda/warnings.hpp"
 #include "reference/reference.hpp"
 #include "support/gpu.hpp"
 #include "support/tensors.hpp"
@@ -41,7 +42,9 @@ void expect_reference(const Sketch& sketch, Precision precision, int parts, bool
   outputs.reserve(expected.size());
   for (const auto& all : expected)
     outputs.emplace_back(all[0].dtype(), Shape{parts, all[0].size()});
+  const test::Warnings warnings;
   gpu_backend(precision)->compile_batch(sketch.graph, parts)->run(batch, outputs);
+  EXPECT_THAT(warnings.all(), testing::IsEmpty());
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (rounds) {
       EXPECT_LT(test::relative_error(outputs[i], stacked(expected[i])), 2e-3) << "output " << i;

@@ -63,7 +63,7 @@ INSTANTIATE_TEST_SUITE_P(Samples, Compiling, testing::ValuesIn(test::samples()),
 
 TEST(CompilingThePipeline, GivesCodeForEveryKernel) {
   std::vector<KernelSource> sources = decoder_kernels();
-  sources.push_back(deliver_kernel());
+  sources.insert(sources.end(), {deliver_kernel(), report_kernel()});
   using enum Interpolation;
   for (const Interpolation interpolation :
        {kBilinear, kBicubic, kNearest, kAntialias, kAntialiasBicubic}) {

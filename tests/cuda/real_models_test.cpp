@@ -1,5 +1,6 @@
 // Trained models on photos: FP16 on the GPU against FP32 on the CPU.
 #include "besra/besra.hpp"
+#include "cuda/warnings.hpp"
 #include "detect/overlap.hpp"
 #include "image/image_files.hpp"
 #include "support/files.hpp"
@@ -53,6 +54,7 @@ TEST_P(RealModels, FindTheSameAsTheCpuAloneAndInAMixedBatch) {
   BESRA_SKIP_WITHOUT_SHARED();
   const fs::path model = test::shared_folder() / "data/models" / GetParam().file;
   const Detector cpu(model);
+  const test::Warnings warnings;
   const Detector gpu(model, {.device = "cuda"});
   std::vector<Image> images;
   for (const fs::path& path : list_images(test::shared_folder() / "data/photos"))
@@ -77,6 +79,7 @@ TEST_P(RealModels, FindTheSameAsTheCpuAloneAndInAMixedBatch) {
     in_batch += expect_among(batch[i], candidates, GetParam().tolerance);
   }
   RecordProperty("detections", fmt::format("CPU {}, alone {}, batch {}", on_cpu, alone, in_batch));
+  EXPECT_THAT(warnings.all(), testing::IsEmpty());
   EXPECT_GT(on_cpu, 0);
   const int margin = 1 + on_cpu / 20;
   EXPECT_NEAR(alone, on_cpu, margin);
@@ -96,6 +99,7 @@ TEST_F(SeededDetr, GivesTheCpusBoxesAloneAndInAMixedBatch) {
   }
   const std::vector<ImageView> views(images.begin(), images.end());
   const DetectOptions all{.score = 0, .multi_label = true};
+  const test::Warnings warnings;
   const Detector gpu(folder.path(), {.device = "cuda"});
   const std::vector<Detections> batch = gpu.detect(views, all);
   const std::vector<Detections> expected = Detector(folder.path()).detect(views, all);
@@ -106,6 +110,7 @@ TEST_F(SeededDetr, GivesTheCpusBoxesAloneAndInAMixedBatch) {
       expect_among(found, expected[i], {});
     }
   }
+  EXPECT_THAT(warnings.all(), testing::IsEmpty());
 }
 
 INSTANTIATE_TEST_SUITE_P(

@@ -51,28 +51,56 @@ class DeviceImage {
       for (float& value : values.values<float>())
         value = (std::floor(value * 128) - zero_) * scale_at(index++);
     }
+    put(values, stream);
+    return values;
+  }
+
+  /// Makes one channel of an FP16 image minus infinity, as an overflow would, in all its pixels.
+  void overflow(const Tensor& values, int64_t channel, const Stream& stream) const {
+    Tensor spoiled = values.clone();
+    for (int64_t i = channel; i < spoiled.size(); i += shape_[3])
+      spoiled.values<float>()[i] = -INFINITY;
+    put(spoiled, stream);
+  }
+
+  void put(const Tensor& values, const Stream& stream) const {
     const Tensor whole = laid_out(values);
     if (is_int8()) {
       for (float& value : whole.values<float>()) value = std::round(value);
     }
     const Tensor stored = whole.to(operand_.dtype);
     stream.upload(memory_.address(), {static_cast<std::byte*>(stored.data()), memory_.size()});
-    return values;
+  }
+
+  /// Whether the image is FP16, and some element of it is not finite.
+  bool shows_overflow(const Stream& stream) const {
+    if (operand_.dtype != DType::kF16) return false;
+    const auto non_finite = [](const Tensor& whole) {
+      const Tensor floats = whole.to(DType::kF32);
+      return std::ranges::count_if(floats.values<float>(),
+                                   [](float x) { return !std::isfinite(x); });
+    };
+    return non_finite(download(stream)) > size_ - element_count(shape_);
   }
 
   void clear(const Stream& stream) const { stream.fill(memory_.address(), 0xff, memory_.size()); }
 
   /// Allows for rounding to the image's type, and a little more for the sums and the activation.
   testing::AssertionResult holds(const Tensor& whole, const Stream& stream) const {
-    const Tensor stored(operand_.dtype, {size_});
-    stream.download({static_cast<std::byte*>(stored.data()), memory_.size()}, memory_.address());
-    stream.synchronize();
+    const Tensor stored = download(stream);
     if (is_int8()) return all_close(stored.to(DType::kF32), whole, 0.51, 0);
     const double tolerance = operand_.dtype == DType::kF16 ? 1e-3 : 5e-5;
     return all_close(stored.to(DType::kF32), whole, tolerance, tolerance);
   }
 
  private:
+  Tensor download(const Stream& stream) const {
+    Tensor stored(operand_.dtype, {size_});
+    stream.download({static_cast<std::byte*>(stored.data()), memory_.size()}, memory_.address());
+    stream.synchronize();
+    return stored;
+  }
+
   bool is_int8() const { return operand_.dtype == DType::kI8; }
 
   float scale_at(int64_t index) const { return scales_.empty() ? 1 : scales_[index % shape_[3]]; }
@@ -125,7 +153,7 @@ std::vector<ConvTactic> tactics_to_test(const ConvProblem& problem) {
 class ConvKernels : public besra::test::GpuTest,
                     public testing::WithParamInterface<NamedProblem> {};
 
-TEST_P(ConvKernels, MatchTheReferenceAndWriteNothingElse) {
+TEST_P(ConvKernels, MatchTheReferenceWriteNothingElseAndLoseNoOverflow) {
   const ConvProblem& problem = GetParam().problem;
   const Stream stream;
   const conv::TrialWeights weights(problem);
@@ -148,18 +176,36 @@ TEST_P(ConvKernels, MatchTheReferenceAndWriteNothingElse) {
   for (const ConvTactic& tactic : tactics) launches.push_back(conv_kernel(problem, tactic));
   Kernels kernels;
   kernels.prepare(launches);
+  const DeviceMemory alarm(sizeof(int));
+  const auto raises_alarm = [&](const Launch& launch) {
+    int raised = 0;
+    stream.fill(alarm.address(), 0, alarm.size());
+    output.clear(stream);
+    kernels.launch(launch, stream);
+    stream.download(std::as_writable_bytes(std::span(&raised, 1)), alarm.address());
+    stream.synchronize();
+    return raised != 0;
+  };
   for (const ConvTactic& tactic : tactics) {
     SCOPED_TRACE(to_string(tactic));
     const std::vector<std::byte> packed = weights.pack(problem, tactic);
     const DeviceMemory constants(packed.size());
     stream.upload(constants.address(), packed);
     const ConvAddresses addresses{input.address(), output.address(), residual.address(),
-                                  constants.address()};
+                                  constants.address(), alarm.address()};
     for (const ConvOrder order : {ConvOrder::kForwards, ConvOrder::kBackwards}) {
-      output.clear(stream);
-      kernels.launch(conv_launch(problem, tactic, addresses, order), stream);
+      EXPECT_FALSE(raises_alarm(conv_launch(problem, tactic, addresses, order)));
       EXPECT_TRUE(output.holds(expected, stream));
     }
+    const auto expect_noticed = [&](const DeviceImage& image, const Tensor& values) {
+      image.overflow(values, values.shape()[3] - 1, stream);
+      EXPECT_TRUE(raises_alarm(conv_launch(problem, tactic, addresses)) ||
+                  output.shows_overflow(stream));
+      image.put(values, stream);
+    };
+    if (problem.input.dtype == DType::kF16) expect_noticed(input, operands[0]);
+    if (operands.size() > 3 && problem.residual.dtype == DType::kF16)
+      expect_noticed(residual, operands[3]);
   }
 }
 

@@ -19,7 +19,8 @@ using testing::HasSubstr;
 using testing::Not;
 
 TEST(ConvCandidates, AreDistinctAndFitEachDevice) {
-  for (const DeviceInfo& device : {kT4, kA10, kH100}) {
+  for (const DeviceInfo& device :
+       {kT4, kA10, kH100, DeviceInfo{"slice", 90, 16, 232448, 5 << 20, 2}}) {
     for (const auto& [name, problem] : sweep()) {
       SCOPED_TRACE(name + " on the " + device.name);
       const std::vector<ConvTactic> tactics = likeliest_tactics(problem, device);
@@ -30,7 +31,7 @@ TEST(ConvCandidates, AreDistinctAndFitEachDevice) {
         EXPECT_LE(launch.shared_bytes, device.shared_bytes_per_block);
         EXPECT_LE(launch.block.count(), 1024);
         EXPECT_LE(launch.grid.y, 65535);
-        EXPECT_LE(launch.cluster.count(), device.capability >= 90 ? 8 : 1);
+        EXPECT_LE(launch.cluster.count(), device.largest_cluster);
         EXPECT_TRUE(tactic.family != ConvTactic::kWgmma || device.capability == 90);
       }
     }
@@ -210,6 +211,20 @@ TEST(ConvChoices, FromAnEngineAreTakenOnlyIfTheyAreCandidates) {
   conv::ModelChoices elsewhere;
   elsewhere.adopt(built.to_caches(kH100), kA10);
   EXPECT_TRUE(elsewhere.to_caches(kA10).empty());
+}
+
+TEST(ConvChoices, ForAnEngineNameNoFileOrFolder) {
+  const besra::test::TempFolder cache;
+  const ScopedVariable variable("BESRA_CACHE_DIR", cache.path());
+  conv::ModelChoices built;
+  for (const auto& [name, problem] : std::span(sweep()).first(3)) {
+    built.keep(problem, {likeliest_tactics(problem, kH100).front(), 3.5F, 20});
+  }
+  const Caches caches = built.to_caches(kH100);
+  ASSERT_EQ(caches.size(), 1);
+  EXPECT_THAT(caches.begin()->first, Not(HasSubstr("/")));
+  EXPECT_THAT(std::string(caches.begin()->second.text()),
+              testing::MatchesRegex("([0-9a-f]{32}( [0-9.]+)+\n){3}"));
 }
 
 TEST(ConvTuningOptions, ReadTheTimeLimitFromTheEnvironment) {

@@ -24,7 +24,7 @@ std::vector<ConvTactic> likeliest_tactics(const ConvProblem& problem, const Devi
 
 inline const DeviceInfo kT4{"T4", 75, 40, 65536, 4 << 20};
 inline const DeviceInfo kA10{"A10", 86, 72, 101376, 6 << 20};
-inline const DeviceInfo kH100{"H100", 90, 132, 232448, 50 << 20};
+inline const DeviceInfo kH100{"H100", 90, 132, 232448, 50 << 20, 8};
 
 /// Sets an environment variable while it lasts.
 class ScopedVariable {

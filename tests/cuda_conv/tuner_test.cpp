@@ -26,7 +26,8 @@ class ConvTuner : public besra::test::GpuTest {
     trials_ = 0;
     conv::ModelChoices known;
     known.adopt(caches, Device::current().info());
-    tactics = choose_conv_tactics(problems, options, known);
+    Kernels kernels;
+    tactics = choose_conv_tactics(problems, options, known, kernels);
     made = known.to_caches(Device::current().info());
     return trials_;
   }

@@ -26,6 +26,7 @@ struct Part {
     const Index index = parameters(static_cast<int>(shape.size()));
     Index turned = index;
     for (std::size_t i = 0; i < order.size(); ++i) turned[order[i]] = index[i];
+    writer.watch_loads(!writer.is_half(target));
     const std::string vector =
         source == target ? writer.compute(source, index, lanes)
                          : writer.read(source, turned,

@@ -108,6 +108,7 @@ GeneratedKernel generate_matmul(const TaskContext& c) {
   writer.add_constant("kColumns", output.columns());
   writer.add_constant("kDepth", left.columns());
   writer.add_constant("kRightAlongDepth", along_depth ? 1 : 0);
+  writer.watch_loads(false);  // The kernel watches its sums.
   left.add_reader("left", left.across(8));
   right.add_reader("right", along_depth ? right.down(8) : right.across(8));
   output.add_output(output.across(8));
@@ -137,11 +138,13 @@ GeneratedKernel generate_attention(const TaskContext& c) {
   writer.add_constant("kColumns", values.columns());
   writer.add_constant("kRun", run);
   writer.add_constant("kTransposed", attention.output.transposed ? 1 : 0);
+  writer.watch_loads(false);  // The kernel watches its sums.
   queries.add_reader("query", queries.across(8));
   keys.add_reader("key", keys.across(8));
   values.add_reader("value", values.across(run));
   output.add_output({});
 
+  writer.watch_loads(true);
   writer.add_member("mutable f32 product = 0;");
   writer.bind(attention.product, "product");
   writer.add_function(

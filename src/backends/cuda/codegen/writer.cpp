@@ -26,6 +26,16 @@ std::string literal_of(const Tensor& element) {
   return fmt::format("__uint_as_float({:#x}U)", std::bit_cast<std::uint32_t>(value));
 }
 
+/// Whether a result is not finite whenever an element that it was made from is not.
+bool keeps_infinities(const Graph& graph, const Node& node) {
+  using op::Binary;
+  const auto* binary = node.as<Binary>();
+  if (binary == nullptr) return only_moves(node);
+  if (binary->kind == Binary::kDiv) return static_cast<bool>(graph.constant(node.inputs[1]));
+  return binary->kind == Binary::kAdd || binary->kind == Binary::kSub ||
+         binary->kind == Binary::kMul;
+}
+
 }  // namespace
 
 Index parameters(int rank) {
@@ -66,8 +76,8 @@ std::string KernelWriter::read(ValueId id, const Index& index, Lanes lanes) {
   const Footprint at = locate(id, index, lanes, 0);
   kernel_.accesses.push_back({.value = id, .columns = row_length(shape(id))});
   cost_ += kLoadCost * static_cast<double>(lanes.width) / static_cast<double>(at.chunk);
-  return fmt::format("load<{}, {}, {}, {}>({})", type, lanes.width, at.chunk, at.lane_stride,
-                     at.pointer);
+  return fmt::format("load<{}, {}, {}, {}>({}{})", type, lanes.width, at.chunk, at.lane_stride,
+                     at.pointer, watches_loads_ && is_half(id) ? ", &watch" : "");
 }
 
 std::string KernelWriter::read_broadcast(ValueId id, Index index, Lanes lanes) {
@@ -80,10 +90,13 @@ std::string KernelWriter::read_broadcast(ValueId id, Index index, Lanes lanes) {
 }
 
 std::string KernelWriter::compute(ValueId id, const Index& index, Lanes lanes) {
-  auto found = functions_.find({id, lanes});
+  const bool watches = watches_loads_ || !keeps_infinities(graph_, *graph_.producer(id));
+  auto found = functions_.find({id, lanes, watches});
   if (found == functions_.end()) {
     const double outer_cost = std::exchange(cost_, 0);
+    const bool outer_watches = std::exchange(watches_loads_, watches);
     const std::string body = body_of(id, lanes);
+    watches_loads_ = outer_watches;
     // Numbered within the kernel, so that equal layers give equal source.
     const Function function{fmt::format("v{}", functions_.size()),
                             std::exchange(cost_, outer_cost)};
@@ -92,7 +105,7 @@ std::string KernelWriter::compute(ValueId id, const Index& index, Lanes lanes) {
     add_function(
         fmt::format("{} {}({})", vector_type(id, lanes), function.name, fmt::join(declared, ", ")),
         body);
-    found = functions_.emplace(std::pair(id, lanes), function).first;
+    found = functions_.emplace(std::tuple(id, lanes, watches), function).first;
   }
   cost_ += found->second.cost;
   return fmt::format("{}({})", found->second.name, fmt::join(index, ", "));
@@ -192,12 +205,14 @@ GeneratedKernel KernelWriter::finish(const std::string& entry, std::string_view 
 using namespace besra::cuda;
 struct Io {{
   Operands<{count}> operands;
+  mutable Watch watch;
 {members}}};
-extern "C" __global__ void __launch_bounds__({threads}) {entry}_kernel(Operands<{count}> operands) {{
+extern "C" __global__ void __launch_bounds__({threads}) {entry}_kernel(Operands<{count}> operands, int* alarms) {{
   await_inputs();
   release_dependents();
   const Io io{{operands}};
   {statement}
+  if (io.watch.is_alarmed()) alarms[blockIdx.y] = 1;
 }}
 )";
   kernel_.source = {

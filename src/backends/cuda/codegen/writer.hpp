@@ -72,6 +72,11 @@ class KernelWriter {
   /// Makes read() give `expression` for every element of the value.
   void bind(ValueId id, std::string expression) { bound_[id] = std::move(expression); }
 
+  /// Whether the halves that later expressions load must be watched for infinities, as they are at
+  /// first. They need not be if whatever takes the expression keeps one: see kernels/watch.cuh.
+  void watch_loads(bool watches) { watches_loads_ = watches; }
+  bool is_half(ValueId id) const { return layout_.places[id].dtype == DType::kF16; }
+
   /// An estimate of the memory instructions in the expressions so far.
   double cost() const { return cost_; }
 
@@ -102,9 +107,10 @@ class KernelWriter {
 
   const Graph& graph_;
   const Layout& layout_;
-  std::map<std::pair<ValueId, Lanes>, Function> functions_;
+  std::map<std::tuple<ValueId, Lanes, bool>, Function> functions_;
   std::map<ValueId, std::string> bound_;
   std::string members_;
+  bool watches_loads_ = true;
   double cost_ = 0;
   GeneratedKernel kernel_;
 };

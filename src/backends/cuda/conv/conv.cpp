@@ -107,7 +107,7 @@ Launch conv_launch(const ConvProblem& problem, const ConvTactic& tactic,
 Arguments conv::address_arguments(const Layer& /*layer*/, const ConvTactic& /*tactic*/,
                                   const ConvAddresses& addresses, ConvOrder order) {
   return Arguments::of(addresses.input, addresses.output, addresses.residual, addresses.weights,
-                       static_cast<int>(order));
+                       static_cast<int>(order), addresses.alarms);
 }
 
 }  // namespace besra::cuda

@@ -41,6 +41,7 @@ struct ConvProblem {
   ConvOperand residual;  ///< Ignored unless the convolution has one.
   /// For an FP16 input: find_whole_weights() succeeds, so the weights need not be rounded.
   bool has_whole_weights = false;
+  int64_t images = 1;  ///< Equal parts of the batch, each with an alarm.
 
   Shape output_shape() const;
   bool operator==(const ConvProblem&) const = default;
@@ -49,7 +50,8 @@ struct ConvProblem {
 /// Whether these kernels take the convolution's INT8 operands, if it has any: for IntegerRules.
 bool takes_integers(const op::Conv& conv, std::span<const TensorType> inputs);
 
-/// Names everything in the problem but the values of its scales, so it serves as a key.
+/// Names everything in the problem but the values of its scales and `images`, so it serves as a
+/// key.
 std::string to_string(const ConvProblem& problem);
 
 /// One way to run a problem.
@@ -77,6 +79,7 @@ struct ConvAddresses {
   Address output = 0;
   Address residual = 0;
   Address weights = 0;  ///< What pack_conv_weights() gave.
+  Address alarms = 0;   ///< An int for each image: see kernels/watch.cuh.
 };
 
 /// The order in which a kernel visits the pixels. One that goes the opposite way to the kernel that

@@ -7,6 +7,9 @@ namespace {
 
 constexpr int kThreads = 128;
 
+/// So few fit on a large GPU at once, with 128 registers each.
+constexpr int64_t kMostSmallThreads = 1 << 16;
+
 /// What one thread computes.
 struct Depthwise {
   int run;  ///< Of channels.
@@ -79,7 +82,11 @@ std::vector<int> packing(const Layer& layer, const ConvTactic& tactic) {
 Launch kernel(const Layer& layer, const ConvTactic& tactic) {
   const auto tile = parameters_of<Depthwise>(tactic);
   Specialization source(ungrouped(layer));
+  // Told that one block is enough, the compiler spends registers on starting all the loads at once.
+  // 0 leaves it to save them for more blocks, which a small layer does not have.
+  const bool is_small = tile.blocks(layer) * kThreads <= kMostSmallThreads;
   source.define({{"kThreads", kThreads},
+                 {"kLeastBlocks", is_small ? 1 : 0},
                  {"kRun", tile.run},
                  {"kTileFilters", round_up(layer.groups, tile.run)},
                  {"kTileHeight", tile.height},

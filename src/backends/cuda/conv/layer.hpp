@@ -63,6 +63,7 @@ struct Layer {
   op::Conv conv;
   int batch = 1;
   Axis y, x;
+  int image_pixels = 1;  ///< Of the output, for each alarm.
   int groups = 1;
   int channels = 0;  ///< Of each group.
   int filters = 0;   ///< Of each group.

@@ -69,7 +69,7 @@ class Search {
       for (const int warps_k : {1, 2, 3, 4, 5, 6, 8, 16}) {
         mma.ranks = ranks;
         mma.warps_k = warps_k;
-        if (ranks > 1 && device_.capability < 90) continue;
+        if (ranks > device_.largest_cluster) continue;
         if (mma.slices() > 1 && (!is_small || 2 * mma.slices() > units_.in_pixel)) continue;
         if (mma.warps() >= 2 - (outputs < 1024) && mma.warps() <= 16) vary_chunks(mma);
       }

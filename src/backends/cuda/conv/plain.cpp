@@ -50,6 +50,8 @@ PlainConv describe(const Layer& layer, const ConvAddresses& addresses) {
       .output = image_at(addresses.output, layer.output),
       .residual = image_at(addresses.residual, layer.residual),
       .weights = addresses.weights,
+      .alarms = addresses.alarms,
+      .image_pixels = layer.image_pixels,
       .elements = output_elements(layer),
       .y = plain_axis(layer.y),
       .x = plain_axis(layer.x),

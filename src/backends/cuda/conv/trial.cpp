@@ -36,6 +36,7 @@ int64_t depth_of(const ConvProblem& problem) { return extent_between(weight_shap
 struct Places {
   Places(const ConvProblem& problem, std::size_t weight_bytes, Address start) : end(start) {
     differs = take(sizeof(int));
+    operands.alarms = take(problem.images * static_cast<int64_t>(sizeof(int)));
     operands.input = take(problem.input_shape, problem.input);
     operands.output = take(problem.output_shape(), problem.output);
     if (problem.conv.residual != op::Conv::kNoResidual) {

@@ -22,6 +22,9 @@ constexpr double kLeastGain = 0.002;
 
 /// One distinct problem.
 struct Subject {
+  const ConvTactic& tactic() const { return best ? best->tactic : guess; }
+  Launch launch() const { return conv_kernel(problem, tactic()); }
+
   ConvProblem problem;
   int uses = 0;
   std::optional<conv::Choice> best;
@@ -29,6 +32,7 @@ struct Subject {
   std::optional<conv::TrialWeights> weights;  ///< These two, if it is to have trials.
   ConvTactic guess;                           ///< For want of a checked tactic.
   int running = 0;
+  bool is_refused = false;  ///< Some trial gave no time.
 };
 
 /// Several threads compile candidates, and take turns on the GPU. Each trial goes to the problem
@@ -107,14 +111,12 @@ class Tuner {
       const ConvTactic tactic = subject.explorer->tactic(attempt);
       ++subject.running;
       lock.unlock();
-      const std::vector<std::byte> weights = subject.weights->pack(subject.problem, tactic);
-      const bool is_tried = fits(subject.problem, weights.size());
-      const std::optional<double> time =
-          is_tried ? try_out(subject, tactic, weights) : std::nullopt;
+      const auto [time, is_wrong] = try_out(subject, tactic);
       lock.lock();
       --subject.running;
       subject.explorer->finish(attempt, time);
-      if (is_tried && !time) subject.guess = {ConvTactic::kPlain};
+      if (is_wrong) subject.guess = {ConvTactic::kPlain};
+      if (!time) subject.is_refused = true;
       if (time && (!subject.best || *time < subject.best->microseconds)) {
         subject.best = {tactic, static_cast<float>(*time)};
       }
@@ -122,27 +124,34 @@ class Tuner {
     }
   }
 
-  std::optional<double> try_out(const Subject& subject, const ConvTactic& tactic,
-                                const std::vector<std::byte>& weights) {
+  /// Neither field is set if there was no room for the trial, or the device refused it.
+  struct Outcome {
+    std::optional<double> microseconds;
+    bool is_wrong = false;
+  };
+
+  Outcome try_out(const Subject& subject, const ConvTactic& tactic) {
     const ConvProblem& problem = subject.problem;
     const std::string name = fmt::format("{}: {}", to_string(problem), to_string(tactic));
+    const std::vector<std::byte> weights = subject.weights->pack(problem, tactic);
+    if (!fits(problem, weights.size())) return {};
+    std::optional<double> time;
     try {
-      kernels_.function(conv_kernel(problem, tactic));
+      if (!kernels_.accepts(conv_kernel(problem, tactic))) return {};
+      const std::lock_guard turn(bench_mutex_);
+      time = with_context(
+          name, [&] { return bench_.run(problem, tactic, weights, subject.weights->plain); });
     } catch (const Error& error) {
-      if (error.code() != ErrorCode::kInternal) throw;
-      warn("{} is not used: {}", name, error.what());
-      return std::nullopt;
+      if (error.code() != ErrorCode::kInternal && error.code() != ErrorCode::kOutOfMemory) throw;
+      log_at(LogLevel::kInfo, "a trial was refused: {}", error.what());
+      return {};
     }
-
-    const std::lock_guard turn(bench_mutex_);
-    const std::optional<double> time = with_context(
-        name, [&] { return bench_.run(problem, tactic, weights, subject.weights->plain); });
     if (time) {
       log_at(LogLevel::kDebug, "{}: {:.2f} us", name, *time);
     } else {
       warn("{} gives a wrong result on the {}, so it is not used", name, device_.info().name);
     }
-    return time;
+    return {time, !time};
   }
 
   std::vector<Subject*> subjects_;
@@ -161,6 +170,33 @@ class Tuner {
   conv::TrialBench bench_{kernels_};
 };
 
+std::vector<Subject*> refused_among(std::vector<Subject*> subjects, Kernels& kernels) {
+  std::vector<Launch> launches;
+  launches.reserve(subjects.size());
+  for (const Subject* subject : subjects) launches.push_back(subject->launch());
+  kernels.prepare(launches);
+  std::erase_if(subjects, [&](const Subject* one) { return kernels.accepts(one->launch()); });
+  return subjects;
+}
+
+/// The likeliest candidate that the device takes. Each refusal rules out those that ask as much.
+void guess_again(Subject& subject, Kernels& kernels) {
+  std::vector<conv::Candidate> candidates =
+      conv::all_candidates(subject.problem, Device::current().info());
+  subject.best.reset();
+  do {
+    const Launch refused = subject.launch();
+    std::erase_if(candidates, [&](const conv::Candidate& candidate) {
+      const Launch launch = conv_kernel(subject.problem, candidate.tactic);
+      return refused.cluster.count() > 1 ? launch.cluster.count() >= refused.cluster.count()
+                                         : launch.shared_bytes >= refused.shared_bytes;
+    });
+    subject.guess = candidates.empty()
+                        ? ConvTactic{ConvTactic::kPlain}
+                        : std::ranges::min(candidates, {}, &conv::Candidate::cycles).tactic;
+  } while (!candidates.empty() && !kernels.accepts(subject.launch()));
+}
+
 }  // namespace
 
 double TuningOptions::default_seconds() {
@@ -174,11 +210,12 @@ double TuningOptions::default_seconds() {
 }
 
 std::vector<ConvTactic> choose_conv_tactics(std::span<const ConvProblem> problems,
-                                            const TuningOptions& options,
-                                            conv::ModelChoices& known) {
+                                            const TuningOptions& options, conv::ModelChoices& known,
+                                            Kernels& kernels) {
   const DeviceInfo& device = Device::current().info();
   std::map<std::string, Subject> distinct;
   std::vector<const Subject*> subjects;
+  std::vector<Subject*> settled;
   std::vector<Subject*> open;
   for (const ConvProblem& problem : problems) {
     Subject& subject = distinct[to_string(problem)];
@@ -186,22 +223,30 @@ std::vector<ConvTactic> choose_conv_tactics(std::span<const ConvProblem> problem
     if (subject.uses++ > 0) continue;
     subject.problem = problem;
     subject.best = known.find(problem, device);
-    if (subject.best) continue;
-    subject.best = conv::load_choice(problem, device);
-    if (!subject.best || subject.best->tuning_seconds < static_cast<float>(options.seconds)) {
-      open.push_back(&subject);
-    }
+    const bool is_known = subject.best.has_value();
+    if (!is_known) subject.best = conv::load_choice(problem, device);
+    const bool stands = is_known || (subject.best && subject.best->tuning_seconds >=
+                                                         static_cast<float>(options.seconds));
+    (stands ? settled : open).push_back(&subject);
   }
-  if (!open.empty()) Tuner(std::move(open), options).run();
+  std::ranges::copy(refused_among(settled, kernels), std::back_inserter(open));
+  for (Subject* subject : open) {
+    if (subject->best && !kernels.accepts(subject->launch())) subject->best.reset();
+  }
+  if (!open.empty()) Tuner(open, options).run();
+  for (Subject* subject : open) {
+    // No trial could run, which says more than the device's answer when it is asked.
+    const bool failed = subject->is_refused && !subject->best;
+    while (failed && subject->launch().cluster.count() > 1) guess_again(*subject, kernels);
+  }
+  for (Subject* subject : refused_among(open, kernels)) guess_again(*subject, kernels);
   for (const auto& [name, subject] : distinct) {
     if (subject.best) known.keep(subject.problem, *subject.best);
   }
 
   std::vector<ConvTactic> tactics;
   tactics.reserve(subjects.size());
-  for (const Subject* subject : subjects) {
-    tactics.push_back(subject->best ? subject->best->tactic : subject->guess);
-  }
+  for (const Subject* subject : subjects) tactics.push_back(subject->tactic());
   return tactics;
 }
 

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "backends/cuda/conv/choices.hpp"
+#include "backends/cuda/driver/kernels.hpp"
 
 namespace besra::cuda {
 
@@ -20,8 +21,9 @@ struct TuningOptions {
 /// The fastest tactic for each problem on the current device. It times the likeliest candidates,
 /// holds each against the plain kernel, and keeps its choices in the cache on disk. A problem that
 /// is listed several times gets more of the time. What `known` holds stands, and it gains the rest.
+/// Whatever the device refuses is chosen anew, wherever it came from; `kernels` keeps those asked.
 std::vector<ConvTactic> choose_conv_tactics(std::span<const ConvProblem> problems,
-                                            const TuningOptions& options,
-                                            conv::ModelChoices& known);
+                                            const TuningOptions& options, conv::ModelChoices& known,
+                                            Kernels& kernels);
 
 }  // namespace besra::cuda

@@ -159,7 +159,7 @@ Arguments arguments(const Layer& layer, const ConvTactic& tactic, const ConvAddr
                     ConvOrder order) {
   return Arguments::of(map_input(layer, parameters_of<Wgmma>(tactic), addresses.input),
                        addresses.output, addresses.residual, addresses.weights,
-                       static_cast<int>(order));
+                       static_cast<int>(order), addresses.alarms);
 }
 
 /// Two warps produce. If the consumers need more than an even share of the registers, the producers

@@ -85,7 +85,7 @@ void* find_symbol(void* library, std::string_view title, const char* name) {
 }
 
 const Driver& driver() {
-  static const Driver functions = load_driver();
+  static Driver functions = load_driver();
   return functions;
 }
 

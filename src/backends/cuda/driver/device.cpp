@@ -3,6 +3,7 @@
 #include <array>
 #include <utility>
 
+#include "backends/cuda/driver/kernels.hpp"
 #include "core/error.hpp"
 
 namespace besra::cuda {
@@ -56,7 +57,10 @@ Device::Scope::~Scope() {
 }
 
 std::shared_ptr<const Device> Device::open(int ordinal) {
-  return std::make_shared<Device>(ordinal);
+  auto device = std::make_shared<Device>(ordinal);
+  const Scope scope(*device);
+  device->info_.largest_cluster = ask_largest_cluster();
+  return device;
 }
 
 const Device& Device::current() {

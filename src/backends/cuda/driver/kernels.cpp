@@ -4,6 +4,7 @@
 
 #include "backends/cuda/driver/compiler.hpp"
 #include "core/error.hpp"
+#include "core/log.hpp"
 
 namespace besra::cuda {
 namespace {
@@ -125,6 +126,24 @@ CUfunction Kernels::function(const Launch& launch) {
   return loaded.function;
 }
 
+bool Kernels::accepts(const Launch& launch) {
+  try {
+    CUfunction kernel = function(launch);
+    if (launch.cluster.count() == 1) return true;
+    CUlaunchAttribute cluster = cluster_attribute(launch.cluster);
+    auto config = describe<CUlaunchConfig>(launch);
+    config.attrs = &cluster;
+    config.numAttrs = 1;
+    int clusters = 0;
+    BESRA_CU(cuOccupancyMaxActiveClusters, &clusters, kernel, &config);
+    return clusters > 0;
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kInternal) throw;
+    log_message(LogLevel::kInfo, error.what());
+    return false;
+  }
+}
+
 void Kernels::launch(const Launch& launch, const Stream& stream) {
   std::vector<CUlaunchAttribute> attributes;
   if (launch.cluster.count() > 1) attributes.push_back(cluster_attribute(launch.cluster));
@@ -139,6 +158,38 @@ void Kernels::launch(const Launch& launch, const Stream& stream) {
   std::vector<void*> arguments = launch.arguments.pointers();
   check(driver().cuLaunchKernelEx(&config, function(launch), arguments.data(), nullptr),
         launch.kernel.entry);
+}
+
+int ask_largest_cluster() {
+  constexpr int kWideGrid = 64;
+  if (Device::current().info().capability < 90) return 1;
+  Kernels kernels;
+  const Launch idle{.kernel = {"idle", "extern \"C\" __global__ void idle() {}\n"},
+                    .grid = {kWideGrid},
+                    .block = {32}};
+  const auto config = describe<CUlaunchConfig>(idle);
+  int blocks = 0;
+  const CUresult result =
+      driver().cuOccupancyMaxPotentialClusterSize(&blocks, kernels.function(idle), &config);
+  return result == CUDA_SUCCESS ? std::max(blocks, 1) : 1;
+}
+
+void LaunchOrder::add(std::vector<Launch> steps, std::span<const std::vector<int>> among) {
+  const std::vector<int> before = ends;
+  const int first = static_cast<int>(launches.size());
+  for (std::size_t step = 0; step < steps.size(); ++step) {
+    std::vector<int>& earlier = after.emplace_back(among[step]);
+    for (int& index : earlier) index += first;
+    if (earlier.empty()) earlier = before;
+    for (const int index : earlier) std::erase(ends, index);
+    ends.push_back(static_cast<int>(launches.size()));
+    launches.push_back(std::move(steps[step]));
+  }
+}
+
+void LaunchOrder::add_in_turn(std::vector<Launch> steps) {
+  const std::vector<std::vector<int>> among = in_sequence(steps.size());
+  add(std::move(steps), among);
 }
 
 LaunchGraph::LaunchGraph(Kernels& kernels, std::span<const Launch> launches)

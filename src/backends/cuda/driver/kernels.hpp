@@ -19,6 +19,8 @@ class Kernels {
 
   /// The launch's kernel, prepared if need be, and allowed the shared memory that it asks for.
   CUfunction function(const Launch& launch);
+  /// Whether the device takes the launch. A part of a GPU may have no room for its clusters.
+  bool accepts(const Launch& launch);
   void launch(const Launch& launch, const Stream& stream);
 
  private:
@@ -30,6 +32,21 @@ class Kernels {
 
   std::mutex mutex_;
   std::map<KernelSource, Loaded> loaded_;
+};
+
+/// The most blocks that a cluster of the smallest kernel can have on the current device.
+int ask_largest_cluster();
+
+/// Launches, with the earlier ones that each waits for.
+struct LaunchOrder {
+  /// Adds steps that wait for each other as `among` says, and else for all that are here already.
+  void add(std::vector<Launch> steps, std::span<const std::vector<int>> among);
+  /// Each waits for all before it.
+  void add_in_turn(std::vector<Launch> steps);
+
+  std::vector<Launch> launches;
+  std::vector<std::vector<int>> after;
+  std::vector<int> ends;  ///< The launches that nothing waits for yet.
 };
 
 /// Launches and the order among them, as one CUDA graph. `kernels` must outlive it.

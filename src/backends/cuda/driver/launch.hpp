@@ -27,6 +27,7 @@ struct DeviceInfo {
   int multiprocessors = 0;
   int shared_bytes_per_block = 0;  ///< The most that a kernel can ask for.
   int l2_bytes = 0;
+  int largest_cluster = 1;  ///< In blocks. Only an open Device knows it.
 };
 
 /// One translation unit, typically a few definitions and the #include of an embedded file.

@@ -6,6 +6,9 @@
 // tile's columns can be any columns, so both are renumbered to give each thread runs of
 // neighbouring elements: a thread holds 8 neighbouring depths of every 32, and column n of tile j
 // is column n run + j of the matrix. Whatever `Io` reads outside a matrix is zero.
+//
+// An operand that FP16 cannot hold spoils a whole row or column of the product, so `Io::watch`
+// needs to see only one sum of each.
 
 #include "backends/cuda/kernels/math.cuh"
 
@@ -67,6 +70,8 @@ __forceinline__ void multiply_matrices(const Io& io) {
       multiply_depths(sums[1][j], left[2], left[3], depths);
     }
   }
+#pragma unroll
+  for (int i = 0; i < 16; ++i) io.watch.see(sums[i / 8][i / 2][i % 4]);
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
     io.output(matrix, row + i / 2 * 8, first_column + 8 * (2 * place.quarter + i % 2),
@@ -154,6 +159,8 @@ class RunningAttention {
                         pack_depths(io_.key(head_, first_key + 8 * tile + place_.row,
                                             32 * step + 8 * place_.quarter)));
       }
+      io_.watch.see(scores[tile][0]);
+      io_.watch.see(scores[tile][3]);
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const u32 query = query_ + i / 2 * 8;
@@ -226,6 +233,7 @@ __forceinline__ void attend(const Io& io) {
       total += decay * share.total[row];
       sum += decay * share.sums[row][column];
     }
+    io.watch.see(sum);
     io.output(head, first_query + row, column, Vec<float, 1>{__fdividef(sum, total)});
   }
 }

@@ -3,6 +3,7 @@
 // Short vectors in registers, and their way from and to memory.
 
 #include "backends/cuda/kernels/ptx.cuh"
+#include "backends/cuda/kernels/watch.cuh"
 
 namespace besra::cuda {
 
@@ -62,9 +63,9 @@ struct alignas(sizeof(T) * kCount) Chunk {
   T items[kCount];
 };
 
-/// Reads lanes that lie `kStride` apart, `kChunk` at a time.
+/// Reads lanes that lie `kStride` apart, `kChunk` at a time. A `watch` sees the halves.
 template <class T, int kLanes, int kChunk, u32 kStride, class Stored>
-__forceinline__ Vec<T, kLanes> load(const Stored* from) {
+__forceinline__ Vec<T, kLanes> load(const Stored* from, Watch* watch = nullptr) {
   Vec<T, kLanes> result;
 #pragma unroll
   for (int first = 0; first < kLanes; first += kChunk) {
@@ -75,11 +76,16 @@ __forceinline__ Vec<T, kLanes> load(const Stored* from) {
 #pragma unroll
       for (int i = 0; i < kChunk; ++i) to[i] = chunk.items[i];
     } else if constexpr (kChunk == 1) {
-      to[0] = half_bits_to_float(source->bits);
+      const u16 bits = source->bits;
+      to[0] = half_bits_to_float(bits);
+      if (watch != nullptr) watch->see_halves(bits);
     } else {
       const auto pairs = *reinterpret_cast<const Chunk<u32, kChunk / 2>*>(source);
 #pragma unroll
       for (int i = 0; i < kChunk; ++i) to[i] = half_bits_to_float(pairs.items[i / 2] >> i % 2 * 16);
+      if (watch == nullptr) continue;
+#pragma unroll
+      for (const u32 pair : pairs.items) watch->see_halves(pair);
     }
   }
   return result;

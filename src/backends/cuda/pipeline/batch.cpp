@@ -1,7 +1,5 @@
 #include "backends/cuda/pipeline/batch.hpp"
 
-#include "core/log.hpp"
-
 namespace besra::cuda {
 namespace {
 
@@ -31,54 +29,43 @@ NetworkPlan plan_detection(const DetectionGraph& source, PlanOptions options) {
   return plan_network(source.graph, options);
 }
 
-Batch::Batch(Gpu& gpu, const DetectionGraph& source, int room, Tuning tuning, const Stream& stream)
+Batch::Batch(Gpu& gpu, const DetectionGraph& source, NetworkPlan plan, Tuning tuning,
+             const Stream& stream)
     : source_(source),
-      network_(gpu, plan_detection(source, gpu.plan_options(room)), tuning, stream),
-      decoder_(gpu.kernels, source.decoding, output_addresses(network_), stream),
+      network_(gpu, std::move(plan), tuning, stream),
+      decoder_(gpu.kernels, source.decoding, output_addresses(network_), network_.may_overflow(),
+               stream),
       graph_(make_graph(gpu.kernels)),
-      watches_for_overflow_(gpu.plan_options(room).allows_half),
-      placements_(room) {}
+      placements_(network_.plan().images) {}
 
 LaunchGraph Batch::make_graph(Kernels& kernels) const {
   const NetworkPlan& plan = network_.plan();
-  std::vector<Launch> launches;
-  std::vector<std::vector<int>> after;
-  std::vector<int> ends;  // The launches that nothing waits for yet.
-  const auto add = [&](Launch launch, std::vector<int> earlier) {
-    for (const int index : earlier) std::erase(ends, index);
-    ends.push_back(static_cast<int>(launches.size()));
-    launches.push_back(std::move(launch));
-    after.push_back(std::move(earlier));
-  };
-
+  LaunchOrder order;
   for (std::size_t i = 0; i < source_.input_roles.size(); ++i) {
     if (!is_image(source_.input_roles[i])) continue;
     const ValueId id = plan.graph.inputs()[i];
-    add(preprocess_launch(source_.preprocess, source_.input_size, plan.layout.places[id],
-                          plan.images, decoder_.image_parameters(), network_.address(id)),
-        {});
+    order.add_in_turn(
+        {preprocess_launch(source_.preprocess, source_.input_size, plan.layout.places[id],
+                           plan.images, decoder_.image_parameters(), network_.address(id))});
   }
-  const std::vector<int> starts = ends;
-  std::vector<Launch> steps = network_.launches();
-  for (std::size_t step = 0; step < steps.size(); ++step) {
-    std::vector<int> earlier = plan.after[step];
-    for (int& index : earlier) index += static_cast<int>(starts.size());
-    add(std::move(steps[step]), earlier.empty() ? starts : earlier);
+  order.add(network_.launches(), plan.after);
+  order.add_in_turn(decoder_.launches());
+  if (source_.decoding.on_host && network_.may_overflow()) {
+    order.add_in_turn(network_.alarms().report_launches(network_.alarms().to_host()));
   }
-  for (Launch& launch : decoder_.launches()) add(std::move(launch), ends);
 
   // All at once, so that they compile side by side.
   std::vector<KernelSource> sources{deliver_kernel()};
-  for (const Launch& launch : launches) {
+  for (const Launch& launch : order.launches) {
     if (!launch.foreign) sources.push_back(launch.kernel);
   }
   kernels.prepare(sources);
-  return {kernels, launches, after};
+  return {kernels, order.launches, order.after};
 }
 
 void Batch::enqueue(std::span<const DeviceImage> images, const Selection& selection,
-                    const std::optional<DeviceDetections>& results, const Stream& stream) {
-  warn_of_overflow();
+                    const std::optional<DeviceDetections>& results, const AlarmReport& alarms,
+                    const Stream& stream) {
   std::vector<ImageParameters> parameters;
   parameters.reserve(images.size());
   for (int i = 0; i < std::ssize(images); ++i) {
@@ -89,7 +76,7 @@ void Batch::enqueue(std::span<const DeviceImage> images, const Selection& select
     parameters.back().rule = overlap_rule(selection, placement);
     parameters.back().to_source = way_to_source(source_.decoding.space, placement);
   }
-  decoder_.prepare(parameters, selection, results, stream);
+  decoder_.prepare(parameters, selection, results, alarms, stream);
   graph_.run(stream);
 }
 
@@ -102,33 +89,17 @@ void Batch::write_side_inputs(int image, const Placement& placement, const Strea
   }
 }
 
-void Batch::warn_of_overflow() {
-  if (!watches_for_overflow_ || !decoder_.saw_nan()) return;
-  watches_for_overflow_ = false;
-  warn(
-      "the network gave scores that are not numbers, so detections are missing. Its values may be "
-      "too large for FP16: use --precision fp32");
-}
-
-Tensor Batch::download(int output, int image, const Stream& stream) const {
-  const ValueId id = network_.graph().outputs()[output];
-  Tensor values(DType::kF32, network_.graph().shape(id));
-  stream.download(bytes_in(values), network_.address(id, image));
-  stream.synchronize();
-  return values;
-}
-
 bool Batch::read(const Selection& selection, std::span<Detections> results, const Stream& stream) {
-  warn_of_overflow();
   const Decoding& decoding = source_.decoding;
   if (!decoding.on_host && decoder_.grow_if_full()) return false;
   for (int image = 0; image < std::ssize(results); ++image) {
+    if (network_.alarms().is_reported(image)) continue;
     std::vector<Tensor> copies;
     const auto on_host = [&](int output) {
-      return copies.emplace_back(download(output, image, stream)).values<float>().data();
+      return copies.emplace_back(network_.download(output, image, stream)).values<float>().data();
     };
     if (decoding.on_host) {
-      std::vector<const float*> outputs(network_.graph().outputs().size());
+      std::vector<const float*> outputs(source_.graph.outputs().size());
       for (int i = 0; i < std::ssize(outputs); ++i) outputs[i] = on_host(i);
       results[image] = decode(decoding, outputs, placements_[image], selection);
       continue;

@@ -12,26 +12,28 @@ NetworkPlan plan_detection(const DetectionGraph& source, PlanOptions options);
 /// One CUDA graph from pixels to detections, with room for some number of images.
 class Batch {
  public:
-  /// `source` must outlive this.
-  Batch(Gpu& gpu, const DetectionGraph& source, int room, Tuning tuning, const Stream& stream);
+  /// `source` must outlive this. `plan` is from plan_detection(), or is the survey of such a one.
+  Batch(Gpu& gpu, const DetectionGraph& source, NetworkPlan plan, Tuning tuning,
+        const Stream& stream);
+
+  LoadedNetwork& network() { return network_; }
 
   /// Without `results`, read() gives the detections.
   void enqueue(std::span<const DeviceImage> images, const Selection& selection,
-               const std::optional<DeviceDetections>& results, const Stream& stream);
+               const std::optional<DeviceDetections>& results, const AlarmReport& alarms,
+               const Stream& stream);
   /// Once the run has ended. Returns false if it must be repeated, with the room that was made.
+  /// It leaves out the images whose alarms were reported.
   bool read(const Selection& selection, std::span<Detections> results, const Stream& stream);
 
  private:
   LaunchGraph make_graph(Kernels& kernels) const;
   void write_side_inputs(int image, const Placement& placement, const Stream& stream) const;
-  void warn_of_overflow();
-  Tensor download(int output, int image, const Stream& stream) const;
 
   const DetectionGraph& source_;
   LoadedNetwork network_;
   Decoder decoder_;
   LaunchGraph graph_;
-  bool watches_for_overflow_;
   std::vector<Placement> placements_;  ///< Of the last image in each place.
 };
 

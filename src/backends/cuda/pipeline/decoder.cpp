@@ -25,9 +25,10 @@ std::vector<KernelSource> decoder_kernels() {
 }
 
 Decoder::Decoder(Kernels& kernels, const Decoding& decoding,
-                 const std::vector<std::vector<Address>>& outputs, const Stream& stream)
+                 const std::vector<std::vector<Address>>& outputs, bool doubts_nans,
+                 const Stream& stream)
     : decoding_(decoding), room_(std::ssize(outputs)), block_(kernels, thresholds_offset(3)) {
-  call_.saw_nan = new (saw_nan_.data()) int{0};
+  call_.doubts_nans = doubts_nans;
   if (decoding.on_host) return;
   place_levels();
   const auto zeroed = [&]<class T>(T*& pointer, int64_t count) {
@@ -140,10 +141,12 @@ void Decoder::set_thresholds(const Selection& selection) {
 }
 
 void Decoder::prepare(std::span<const ImageParameters> images, const Selection& selection,
-                      const std::optional<DeviceDetections>& results, const Stream& stream) {
+                      const std::optional<DeviceDetections>& results, const AlarmReport& alarms,
+                      const Stream& stream) {
   if (!decoding_.on_host) {
     set_thresholds(selection);
     reserve_keys(selection.multi_label, stream);
+    call_.alarms = alarms;
     call_.images = static_cast<int>(images.size());
     const DeviceDetections arrays = results.value_or(DeviceDetections{.capacity = host_capacity_});
     call_.capacity = arrays.capacity;

@@ -17,9 +17,9 @@ std::vector<KernelSource> decoder_kernels();
 class Decoder {
  public:
   /// `outputs` has the addresses of the graph's outputs for each image that there is room for.
-  /// `decoding` must outlive this.
+  /// `decoding` must outlive this. `doubts_nans` is as in CallParameters.
   Decoder(Kernels& kernels, const Decoding& decoding,
-          const std::vector<std::vector<Address>>& outputs, const Stream& stream);
+          const std::vector<std::vector<Address>>& outputs, bool doubts_nans, const Stream& stream);
 
   Address image_parameters() const;
   /// To follow the network, one after the other. There are none if the host must decode.
@@ -27,13 +27,12 @@ class Decoder {
 
   /// Sets the next run's parameters. Without `results`, the detections are for read().
   void prepare(std::span<const ImageParameters> images, const Selection& selection,
-               const std::optional<DeviceDetections>& results, const Stream& stream);
+               const std::optional<DeviceDetections>& results, const AlarmReport& alarms,
+               const Stream& stream);
 
   // These need the run to have ended.
   /// Makes more room if some image had too little, in which case the run must be repeated.
   bool grow_if_full();
-  /// Whether some run so far gave a score that is not a number.
-  bool saw_nan() const { return *static_cast<volatile int*>(call_.saw_nan) != 0; }
   Candidates read(int image) const;
   std::span<const float> read_extras(int image) const;
 
@@ -59,7 +58,6 @@ class Decoder {
   DeviceMemory keys_;
   int host_capacity_ = 0;
   PinnedMemory host_results_;
-  PinnedMemory saw_nan_{sizeof(int)};
 };
 
 }  // namespace besra::cuda

@@ -49,10 +49,10 @@ extern "C" __global__ void __launch_bounds__(kFindThreads) find(const DecoderArg
   const u32 votes =
       __ballot_sync(kWholeWarp, index < level.size() &&
                                     may_pass(level, reader, call.lowest_score, lane, placed.lanes));
-  if (index < level.size() && lane == 0 &&
+  if (call.doubts_nans && index < level.size() && lane == 0 &&
       isnan(reader.raw(level.objectness.exists() ? level.objectness : level.classes, 0)) &&
       reader.is_counted()) {
-    *call.saw_nan = 1;
+    call.alarms.raised[image] = 1;
   }
   if (lane != 0 || (votes >> threadIdx.x % 32 & ((1U << placed.lanes) - 1)) == 0) return;
 

@@ -2,6 +2,7 @@
 
 // What the kernels around the network read, as plain data that the host fills in.
 
+#include "backends/cuda/run/report.cuh"
 #include "detect/candidate.hpp"
 #include "detect/overlap.hpp"
 #include "detect/to_source.hpp"
@@ -62,7 +63,9 @@ struct CallParameters {
   unsigned* rivals;
   unsigned long long key_capacity;
 
-  int* saw_nan;  ///< On the host. A score that is not a number sets it.
+  AlarmReport alarms;
+  bool
+      doubts_nans;  ///< A score that is not a number raises the alarm, since FP16 may be the cause.
 
   /// The results go either to the first three or to the last four, `capacity` places an image.
   int capacity;

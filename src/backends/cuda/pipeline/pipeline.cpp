@@ -49,12 +49,15 @@ class CudaPipeline : public Pipeline {
       Stopwatch stopwatch;
       const std::vector<DeviceImage> views = staging_.upload(part, stream_);
       times.preprocess += stopwatch.lap();
-      do {
-        order_.add(stream_, [&] { batch.enqueue(views, selection, std::nullopt, stream_); });
-        order_.finish();
-        times.network += stopwatch.lap();
-      } while (!batch.read(selection, results.subspan(first, part.size()), stream_));
-      times.postprocess += stopwatch.lap();
+      const auto run = [&](Batch& runner, std::size_t start, std::size_t count) {
+        do {
+          run_checked(runner, std::span(views).subspan(start, count), selection, {}, stream_);
+          times.network += stopwatch.lap();
+        } while (!runner.read(selection, results.subspan(first + start, count), stream_));
+        times.postprocess += stopwatch.lap();
+      };
+      run(batch, 0, views.size());
+      mend(batch, views.size(), run);
     });
   }
 
@@ -77,12 +80,45 @@ class CudaPipeline : public Pipeline {
     in_parts(images, [&](Batch& batch, std::span<const PlacedImage> part, std::size_t first) {
       std::vector<DeviceImage> views;
       for (const PlacedImage& image : part) views.push_back({image});
-      order_.add(callers,
-                 [&] { batch.enqueue(views, selection, from_image(results, first), callers); });
+      const Alarms& alarms = batch.network().alarms();
+      if (!batch.network().may_overflow() ||
+          (!gpu_.overflows.wants_check() && alarms.has_been_checked())) {
+        const AlarmReport report = alarms.to_flag(gpu_.overflows.flag());
+        return order_.add(callers, [&] {
+          batch.enqueue(views, selection, from_image(results, first), report, callers);
+        });
+      }
+      const auto run = [&](Batch& runner, std::size_t start, std::size_t count) {
+        run_checked(runner, std::span(views).subspan(start, count), selection,
+                    from_image(results, first + start), callers);
+      };
+      run(batch, 0, views.size());
+      mend(batch, views.size(), run);
     });
   }
 
  private:
+  void run_checked(Batch& batch, std::span<const DeviceImage> images, const Selection& selection,
+                   const std::optional<DeviceDetections>& results, const Stream& stream) const {
+    Alarms& alarms = batch.network().alarms();
+    alarms.forget();  // Those of a call that ended in an error.
+    const AlarmReport report = alarms.to_host();
+    order_.add(stream, [&] { batch.enqueue(images, selection, results, report, stream); });
+    order_.finish();
+  }
+
+  /// Has run(batch, start, count) do again in FP32 each of `images` that overflowed in `batch`.
+  template <class Run>
+  void mend(Batch& batch, std::size_t images, const Run& run) {
+    const NetworkPlan& plan = batch.network().plan();
+    for (const int image : batch.network().alarms().take()) {
+      if (image >= images) break;
+      if (!survey_) survey_.emplace(gpu_, source_, plan_survey(plan), Tuning::kGuess, stream_);
+      run(*survey_, image, 1);
+      learn_from(gpu_, survey_->network(), plan, stream_);
+    }
+  }
+
   template <class Run>
   void in_parts(std::span<const PlacedImage> images, const Run& run) {
     const std::size_t largest = largest_batch(gpu_.options.batch);
@@ -93,15 +129,29 @@ class CudaPipeline : public Pipeline {
   }
 
   Batch& batch_for(int images, Tuning tuning) {
+    if (revision_ != gpu_.overflows.revision()) {
+      order_.finish();
+      batches_.clear();
+      survey_.reset();
+      revision_ = gpu_.overflows.revision();
+      options_ = gpu_.plan_options(1);
+    }
     const int room = batch_room(gpu_.options.batch, images);
-    return batches_.try_emplace(room, gpu_, source_, room, tuning, stream_).first->second;
+    if (const auto found = batches_.find(room); found != batches_.end()) return found->second;
+    options_.images = room;
+    return batches_
+        .try_emplace(room, gpu_, source_, plan_detection(source_, options_), tuning, stream_)
+        .first->second;
   }
 
   Gpu& gpu_;
   Stream stream_;
   Staging& staging_;
   const DetectionGraph& source_;
+  int revision_ = gpu_.overflows.revision();
+  PlanOptions options_ = gpu_.plan_options(1);  ///< Kept, so that one survey fits all the batches.
   std::map<int, Batch> batches_;
+  std::optional<Batch> survey_;
   RunOrder order_;
 };
 

@@ -17,6 +17,7 @@ struct SharedState {
   u32 gathered;
   u32 kept;
   bool truncated;
+  int alarm;
 };
 
 inline u32 lanes_before() { return (1U << threadIdx.x % 32) - 1; }
@@ -51,6 +52,17 @@ inline void sort_best_first(u64 (&keys)[kRound], u32 count) {
   }
   keys[threadIdx.x] = key;
   __syncthreads();
+}
+
+inline void write_to_caller(const CallParameters& call, u64 at, const Outline& box, float score,
+                            int class_id) {
+  float* corners = call.boxes + 4 * at;
+  corners[0] = box.x1;
+  corners[1] = box.y1;
+  corners[2] = box.x2;
+  corners[3] = box.y2;
+  call.scores[at] = score;
+  call.class_ids[at] = class_id;
 }
 
 class Suppression {
@@ -254,18 +266,8 @@ class Suppression {
       call_.kept[at] = own;
       if (level.extras() > 0) reader_of(own).read_extras(call_.extras + at * level.extras());
     } else {
-      write_to_caller(at, image_.to_source.box(level, own.outline), own.score, own.class_id);
+      write_to_caller(call_, at, image_.to_source.box(level, own.outline), own.score, own.class_id);
     }
-  }
-
-  void write_to_caller(u64 at, const Outline& box, float score, int class_id) const {
-    float* corners = call_.boxes + 4 * at;
-    corners[0] = box.x1;
-    corners[1] = box.y1;
-    corners[2] = box.x2;
-    corners[3] = box.y2;
-    call_.scores[at] = score;
-    call_.class_ids[at] = class_id;
   }
 
   void finish() const {
@@ -277,7 +279,7 @@ class Suppression {
     }
     if (threadIdx.x == 0) call_.counts[blockIdx.x] = kept;
     for (u32 place = kept + threadIdx.x; place < call_.capacity; place += kRound) {
-      write_to_caller(u64{blockIdx.x} * call_.capacity + place, {}, 0, -1);
+      write_to_caller(call_, u64{blockIdx.x} * call_.capacity + place, {}, 0, -1);
     }
   }
 
@@ -298,14 +300,34 @@ class Suppression {
   bool is_dropped_ = false;
 };
 
-extern "C" __global__ void __launch_bounds__(kSuppressThreads)
+/// Takes back the detections of an image whose FP16 values have overflowed.
+inline void withdraw(const CallParameters& call) {
+  __syncthreads();
+  if (threadIdx.x == 0) call.alarms.on_host[blockIdx.x * call.alarms.step] = 1;
+  if (call.kept != nullptr) {
+    if (threadIdx.x == 0) call.tallies[blockIdx.x] = {};
+    return;
+  }
+  if (threadIdx.x == 0) call.counts[blockIdx.x] = -1;
+  for (u32 place = threadIdx.x; place < call.capacity; place += kRound) {
+    write_to_caller(call, u64{blockIdx.x} * call.capacity + place, {}, 0, -1);
+  }
+}
+
+// Without the 1, the compiler may halve the registers to make room for a second block.
+extern "C" __global__ void __launch_bounds__(kSuppressThreads, 1)
     suppress(const DecoderArguments head) {
   __shared__ SharedState shared;
   if (threadIdx.x == 0) shared.call = *head.call;
   __syncthreads();
   Suppression suppression(head, shared);
   await_inputs();
-  if (blockIdx.x < shared.call.images) suppression.run();
+  // The last warp fetches it, while the first is on its way to the first candidates.
+  if (threadIdx.x == kRound - 1)
+    shared.alarm = atomicExch(shared.call.alarms.raised + blockIdx.x, 0);
+  if (blockIdx.x >= shared.call.images) return;
+  suppression.run();
+  if (shared.alarm != 0) withdraw(shared.call);
 }
 
 }  // namespace besra::cuda

@@ -18,11 +18,6 @@ bool is_one_of(const Node& node) {
   return (... || (node.as<Ops>() != nullptr));
 }
 
-bool only_moves(const Node& node) {
-  return is_one_of<op::Reshape, op::Transpose, op::Slice, op::Concat, op::Expand, op::Pad,
-                   op::Upsample>(node);
-}
-
 bool fits_pool_chain(const Graph& graph, const Node& node) {
   const auto* pool = node.as<op::Pool>();
   if (pool == nullptr || pool->kind != op::Pool::kMax) return false;
@@ -199,6 +194,11 @@ class Fuser {
 };
 
 }  // namespace
+
+bool only_moves(const Node& node) {
+  return is_one_of<op::Reshape, op::Transpose, op::Slice, op::Concat, op::Expand, op::Pad,
+                   op::Upsample>(node);
+}
 
 bool is_tiny_conv(const op::Conv& conv, const Shape& weights) {
   return conv.groups == 1 && weights[1] <= kShortLine && weights[2] * weights[3] == 1 &&

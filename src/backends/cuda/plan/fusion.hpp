@@ -40,6 +40,9 @@ struct Fusion {
   std::vector<Task> tasks;      ///< Producers before consumers.
 };
 
+/// Whether each element of the result is one of an input's, or a constant.
+bool only_moves(const Node& node);
+
 bool is_tiny_conv(const op::Conv& conv, const Shape& weights);
 
 /// Whether the node is a convolution for conv/. The others are formulas: those with computed

@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <map>
 
 namespace besra::cuda {
 namespace {
 
-/// Leaves room for an estimate that is four times too low.
-constexpr double kLargest = 16384;
 /// Filters with a smaller norm would be mostly subnormal.
 constexpr double kFaintestFilter = 1e-3;
 constexpr double kUnbounded = std::numeric_limits<double>::infinity();
@@ -123,7 +122,7 @@ class Estimator {
     result = through(conv.activation, result);
     if (conv.residual == op::Conv::kAfterActivation) result += residual;
     // Compounded over a hundred layers, the gains would say nothing.
-    return result <= kLargest ? 1 : result;
+    return result <= kLargestInHalf ? 1 : result;
   }
 
   double estimate(const op::MatMul&, const Node& node) {
@@ -173,11 +172,27 @@ class Estimator {
 
 }  // namespace
 
-HalfRange::HalfRange(const Graph& graph, bool allowed) : fits_(graph.values().size()) {
+std::vector<ValueName> name_values(const Graph& graph) {
+  std::vector<ValueName> names(graph.values().size(), {.number = -1});
+  std::map<std::string, int> counts;
+  const auto name = [&](ValueId id, const std::string& layer) {
+    names[id] = {layer, counts[layer]++};
+  };
+  for (const ValueId id : graph.inputs()) name(id, graph.value(id).name);
+  for (const Node& node : graph.nodes()) {
+    for (const ValueId id : node.outputs) name(id, node.name);
+  }
+  return names;
+}
+
+HalfRange::HalfRange(const Graph& graph, bool allowed, const ValueNames& wide)
+    : fits_(graph.values().size()) {
   if (!allowed) return;
   Estimator estimator(graph);
+  const std::vector<ValueName> names = name_values(graph);
   for (ValueId id = 0; id < std::ssize(fits_); ++id) {
-    fits_[id] = is_float(graph.type(id).dtype) && estimator.size(id) <= kLargest;
+    fits_[id] = is_float(graph.type(id).dtype) && estimator.size(id) <= kLargestInHalf &&
+                !wide.contains(names[id]);
   }
 }
 

@@ -45,10 +45,11 @@ class Planner {
       : plan_{.graph = with_own_outputs(graph), .images = options.images},
         graph_(plan_.graph),
         storage_(storage_for(graph_)) {
-    const HalfRange range(graph_, options.allows_half);
+    const HalfRange range(graph_, options.allows_half, options.wide);
     const Fusion fusion = fuse(graph_, storage_, range);
     plan_.layout = lay_out(graph_, storage_, fusion, range,
                            options.free_input < 0 ? kNoValue : graph_.inputs()[options.free_input]);
+    list_halves(fusion);
     request_buffers();
     for (const Task& task : fusion.tasks) {
       with_context(task.node->name, [&] { add_task(task); });
@@ -66,6 +67,21 @@ class Planner {
 
  private:
   const Place& place(ValueId id) const { return plan_.layout.places[id]; }
+
+  void list_halves(const Fusion& fusion) {
+    std::set<ValueId> multiplied;
+    for (const Task& task : fusion.tasks) {
+      if (const std::optional<Attention>& attention = task.attention) {
+        multiplied.insert({attention->queries.id, attention->keys.id, attention->values.id});
+      } else if (task.method == Task::kMatMul) {
+        multiplied.insert(task.node->inputs.begin(), task.node->inputs.end());
+      }
+    }
+    for (ValueId id = 0; id < std::ssize(graph_.values()); ++id) {
+      if (graph_.constant(id) || graph_.type(id).size() == 0) continue;
+      if (place(id).dtype == DType::kF16 || multiplied.contains(id)) plan_.halves.push_back(id);
+    }
+  }
 
   void request_buffers() {
     for (const std::size_t bytes : plan_.layout.buffer_bytes) {
@@ -141,7 +157,8 @@ class Planner {
                         .input_shape = graph_.shape(node.inputs[0]),
                         .filters = graph_.shape(node.output()).back(),
                         .input = conv_operand(node.inputs[0]),
-                        .output = conv_operand(node.output())};
+                        .output = conv_operand(node.output()),
+                        .images = plan_.images};
     problem.input_shape[0] *= plan_.images;
     if (node.inputs.size() > 3) problem.residual = conv_operand(node.inputs[3]);
     problem.has_whole_weights = problem.input.dtype == DType::kF16 &&

@@ -16,6 +16,7 @@ struct PlanOptions {
   int64_t images = 1;
   /// An input that may be padded and FP16, because pre-processing writes it; -1 for none.
   int free_input = -1;
+  ValueNames wide;  ///< Values that calls have shown to be too large for FP16.
 };
 
 struct ConvStep {
@@ -37,6 +38,8 @@ struct NetworkPlan {
   Graph graph;  ///< The given one, but each output has a buffer of its own.
   int64_t images = 1;
   Layout layout;
+  /// The computed values and inputs that are rounded to FP16, in memory or for the tensor cores.
+  std::vector<ValueId> halves;
   std::vector<Step> steps;
   std::vector<std::vector<int>> after;  ///< The steps that each step waits for.
   MemoryPlan memory;                    ///< By buffer.

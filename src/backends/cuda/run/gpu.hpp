@@ -9,6 +9,7 @@
 #include "backends/cuda/conv/choices.hpp"
 #include "backends/cuda/driver/kernels.hpp"
 #include "backends/cuda/plan/network_plan.hpp"
+#include "backends/cuda/run/overflows.hpp"
 #include "besra/options.hpp"
 #include "besra/tensor.hpp"
 
@@ -37,10 +38,13 @@ struct Gpu {
   Kernels kernels;
   Constants constants;
   conv::ModelChoices choices;
+  Overflows overflows;
 
   PlanOptions plan_options(int64_t images) const {
     const bool allows_half = options.precision != Precision::kFp32;
-    return {allows_half, allows_half && options.precision != Precision::kFp16, images};
+    PlanOptions result{allows_half, allows_half && options.precision != Precision::kFp16, images};
+    overflows.apply_to(result);
+    return result;
   }
 };
 

@@ -27,7 +27,8 @@ class LoadedNetwork::StepBinder {
         buffers_(buffers),
         step_(plan_.steps[step]),
         node_(plan_.graph.nodes()[step_.node]),
-        resources_(network.resources_[step]) {}
+        resources_(network.resources_[step]),
+        alarms_(network.alarms_.address()) {}
 
   Launch operator()(const GeneratedKernel& kernel) const {
     std::vector<Address> operands;
@@ -39,6 +40,7 @@ class LoadedNetwork::StepBinder {
         .block = {kernel.threads},
         .programmatic = kernel.blocks * kernel.threads * plan_.images <= kMostEarlyThreads};
     launch.arguments.add_bytes(std::as_bytes(std::span(operands)));
+    launch.arguments.add(alarms_);
     return launch;
   }
 
@@ -47,7 +49,8 @@ class LoadedNetwork::StepBinder {
                        {.input = address(node_.inputs[0]),
                         .output = address(node_.output()),
                         .residual = node_.inputs.size() > 3 ? address(node_.inputs[3]) : 0,
-                        .weights = resources_.packed_weights->address()},
+                        .weights = resources_.packed_weights->address(),
+                        .alarms = alarms_},
                        conv.order);
   }
 
@@ -88,10 +91,14 @@ class LoadedNetwork::StepBinder {
   const Step& step_;
   const Node& node_;
   const Resources& resources_;
+  Address alarms_;
 };
 
 LoadedNetwork::LoadedNetwork(Gpu& gpu, NetworkPlan plan, Tuning tuning, const Stream& stream)
-    : plan_(std::move(plan)), resources_(plan_.steps.size()), arena_(plan_.memory.bytes) {
+    : plan_(std::move(plan)),
+      resources_(plan_.steps.size()),
+      arena_(plan_.memory.bytes),
+      alarms_(plan_.images, stream) {
   // No result depends on the padding of rows, but kernels load it, and checkers would object.
   stream.fill(arena_.address(), 0, arena_.size());
   choose_tactics(gpu, tuning);
@@ -119,7 +126,8 @@ void LoadedNetwork::choose_tactics(Gpu& gpu, Tuning tuning) {
   }
   TuningOptions options{.workspace_limit = gpu.options.workspace_limit};
   if (tuning == Tuning::kGuess) options.seconds = 0;
-  const std::vector<ConvTactic> tactics = choose_conv_tactics(problems, options, gpu.choices);
+  const std::vector<ConvTactic> tactics =
+      choose_conv_tactics(problems, options, gpu.choices, gpu.kernels);
   for (std::size_t i = 0; i < owners.size(); ++i) owners[i]->tactic = tactics[i];
 }
 
@@ -169,6 +177,14 @@ std::vector<Launch> LoadedNetwork::launches(const Bindings& bindings) const {
   return result;
 }
 
+Tensor LoadedNetwork::download(int output, int64_t image, const Stream& stream) const {
+  const ValueId id = graph().outputs()[output];
+  Tensor values(DType::kF32, graph().shape(id));
+  stream.download(bytes_in(values), address(id, image));
+  stream.synchronize();
+  return values;
+}
+
 std::string LoadedNetwork::describe(int step) const {
   const auto& work = plan_.steps[step].work;
   if (const auto* kernel = std::get_if<GeneratedKernel>(&work)) {
@@ -180,6 +196,13 @@ std::string LoadedNetwork::describe(int step) const {
                        name_of(conv->problem.input.dtype), to_string(resources_[step].tactic));
   }
   return resources_[step].custom->name();
+}
+
+void learn_from(Gpu& gpu, const LoadedNetwork& survey, const NetworkPlan& surveyed,
+                const Stream& stream) {
+  const Tensor grades =
+      survey.download(static_cast<int>(surveyed.graph.outputs().size()), 0, stream);
+  gpu.overflows.learn(read_grades(surveyed, grades.values<float>()));
 }
 
 }  // namespace besra::cuda

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backends/cuda/plan/network_plan.hpp"
+#include "backends/cuda/run/alarms.hpp"
 #include "backends/cuda/run/gpu.hpp"
 
 namespace besra::cuda {
@@ -28,6 +29,12 @@ class LoadedNetwork {
   Address address(ValueId id, int64_t image = 0) const;
   /// One for each step.
   std::vector<Launch> launches(const Bindings& bindings = {}) const;
+  /// For whatever follows the last step to report.
+  Alarms& alarms() { return alarms_; }
+  const Alarms& alarms() const { return alarms_; }
+  bool may_overflow() const { return !plan_.halves.empty(); }
+  /// One image's part of an f32 output in the arena. It waits for `stream`.
+  Tensor download(int output, int64_t image, const Stream& stream) const;
   /// What runs a step, for people.
   std::string describe(int step) const;
 
@@ -47,6 +54,11 @@ class LoadedNetwork {
   NetworkPlan plan_;
   std::vector<Resources> resources_;
   DeviceMemory arena_;
+  Alarms alarms_;
 };
+
+/// Lets the model learn from a run of `survey`, which is plan_survey() of `surveyed`.
+void learn_from(Gpu& gpu, const LoadedNetwork& survey, const NetworkPlan& surveyed,
+                const Stream& stream);
 
 }  // namespace besra::cuda

@@ -1,28 +1,24 @@
 #include "backends/cuda/run/program.hpp"
 
-#include <list>
-
-#include "backends/cuda/run/network.hpp"
+#include "backends/cuda/run/execution.hpp"
 
 namespace besra::cuda {
 namespace {
 
 class CudaProgram : public Program {
  public:
-  CudaProgram(Gpu& gpu, const Lane& lane, NetworkPlan plan)
-      : gpu_(gpu),
-        stream_(lane.stream),
-        network_(gpu, std::move(plan), Tuning::kMeasure, stream_),
-        own_graph_(gpu.kernels, network_.launches(), network_.plan().after),
-        order_(lane) {}
+  CudaProgram(Gpu& gpu, const Lane& lane, Graph source, int64_t parts)
+      : gpu_(gpu), stream_(lane.stream), source_(std::move(source)), parts_(parts), order_(lane) {
+    load(Tuning::kMeasure);
+  }
 
   void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs) override {
-    on_host_tensors(inputs, outputs, [&] { own_graph_.run(stream_); });
+    on_host_tensors(inputs, outputs, [&] { execution_->in_arena().run(stream_); });
   }
 
   double time(std::span<const Tensor> inputs, std::span<const Tensor> outputs) override {
     double milliseconds = 0;
-    on_host_tensors(inputs, outputs, [&] { milliseconds = time_of(own_graph_); });
+    on_host_tensors(inputs, outputs, [&] { milliseconds = time_of(execution_->in_arena()); });
     return milliseconds;
   }
 
@@ -32,15 +28,16 @@ class CudaProgram : public Program {
     constexpr int kRepeats = 16;
     std::vector<StepTime> times;
     on_host_tensors(inputs, outputs, [&] {
-      const std::vector<Launch> launches = network_.launches();
+      const std::vector<Launch> launches = network().launches();
       for (int step = 0; step < std::ssize(launches); ++step) {
         const LaunchGraph repeated(gpu_.kernels, std::vector(kRepeats, launches[step]));
         repeated.run(stream_);
-        const Node& node = graph().nodes()[network_.plan().steps[step].node];
-        times.push_back({node.name, network_.describe(step), graph().type(node.output()),
-                         count_flops(graph(), node) * static_cast<double>(network_.plan().images),
+        const Node& node = graph().nodes()[network().plan().steps[step].node];
+        times.push_back({node.name, network().describe(step), graph().type(node.output()),
+                         count_flops(graph(), node) * static_cast<double>(parts_),
                          time_of(repeated) / kRepeats});
       }
+      execution_->in_arena().run(stream_);  // It reports the alarms that the steps raised.
     });
     return times;
   }
@@ -48,29 +45,77 @@ class CudaProgram : public Program {
   void enqueue(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
                void* stream) override {
     const Device::Scope scope(*gpu_.device);
+    load(Tuning::kGuess);
     LoadedNetwork::Bindings bindings;
     bind(graph().inputs(), inputs, "input", bindings);
     bind(graph().outputs(), outputs, "output", bindings);
     const Stream callers(static_cast<CUstream>(stream));
-    order_.add(callers, [&] { graph_for(bindings).run(callers); });
+    const bool is_checked = network().may_overflow() && (gpu_.overflows.wants_check() ||
+                                                         !network().alarms().has_been_checked());
+    order_.add(callers, [&] { execution_->bound_to(bindings, is_checked).run(callers); });
+    if (!is_checked) return;
+    order_.finish();
+    mend(bindings);
   }
 
  private:
-  const Graph& graph() const { return network_.graph(); }
+  LoadedNetwork& network() { return execution_->network(); }
+  const Graph& graph() { return network().graph(); }
+
+  /// Plans the graph, unless the plan is as good as what the model has learnt of overflows.
+  void load(Tuning tuning) {
+    const int revision = gpu_.overflows.revision();
+    if (execution_ && revision == revision_) return;
+    if (execution_) order_.finish();
+    execution_.reset();
+    survey_.reset();
+    execution_.emplace(gpu_, plan_network(source_, gpu_.plan_options(parts_)), tuning, stream_);
+    revision_ = revision;
+  }
 
   void on_host_tensors(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
                        const std::function<void()>& launch) {
     const Device::Scope scope(*gpu_.device);
+    load(Tuning::kGuess);
+    const auto download = [&] {
+      for (std::size_t i = 0; i < outputs.size(); ++i) {
+        stream_.download(bytes_in(outputs[i]), network().address(graph().outputs()[i]));
+      }
+    };
     order_.add(stream_, [&] {
       for (std::size_t i = 0; i < inputs.size(); ++i) {
-        stream_.upload(network_.address(graph().inputs()[i]), bytes_in(inputs[i]));
+        stream_.upload(network().address(graph().inputs()[i]), bytes_in(inputs[i]));
       }
       launch();
-      for (std::size_t i = 0; i < outputs.size(); ++i) {
-        stream_.download(bytes_in(outputs[i]), network_.address(graph().outputs()[i]));
-      }
+      download();
     });
     order_.finish();
+    if (!mend({})) return;
+    order_.add(stream_, download);
+    order_.finish();
+  }
+
+  /// Runs again in FP32 each part that overflowed, and returns whether there was one.
+  bool mend(const LoadedNetwork::Bindings& bindings) {
+    const std::vector<int> parts = network().alarms().take();
+    for (const int part : parts) {
+      if (!survey_) survey_.emplace(gpu_, plan_survey(network().plan()), Tuning::kGuess, stream_);
+      const LoadedNetwork& wide = survey_->network();
+      const auto bytes = [&](ValueId id) { return graph().type(id).byte_size(); };
+      const auto own = [&](ValueId id) {
+        return bindings.contains(id) ? bindings.at(id) + part * bytes(id)
+                                     : network().address(id, part);
+      };
+      order_.add(stream_, [&] {
+        for (const ValueId id : graph().inputs())
+          stream_.copy(wide.address(id), own(id), bytes(id));
+        survey_->in_arena().run(stream_);
+        for (const ValueId id : graph().outputs())
+          stream_.copy(own(id), wide.address(id), bytes(id));
+      });
+      learn_from(gpu_, wide, network().plan(), stream_);
+    }
+    return !parts.empty();
   }
 
   double time_of(const LaunchGraph& launches) const {
@@ -92,22 +137,13 @@ class CudaProgram : public Program {
     }
   }
 
-  /// Addresses are part of a graph, and callers go round a few sets of buffers.
-  const LaunchGraph& graph_for(const LoadedNetwork::Bindings& bindings) {
-    constexpr std::size_t kMostGraphs = 16;
-    for (const auto& [known, launches] : bound_graphs_) {
-      if (known == bindings) return launches;
-    }
-    if (bound_graphs_.size() == kMostGraphs) bound_graphs_.pop_front();
-    LaunchGraph launches(gpu_.kernels, network_.launches(bindings), network_.plan().after);
-    return bound_graphs_.emplace_back(bindings, std::move(launches)).second;
-  }
-
   Gpu& gpu_;
   Stream stream_;
-  LoadedNetwork network_;
-  LaunchGraph own_graph_;
-  std::list<std::pair<LoadedNetwork::Bindings, LaunchGraph>> bound_graphs_;
+  Graph source_;
+  int64_t parts_;
+  int revision_ = 0;
+  std::optional<Execution> execution_;
+  std::optional<Execution> survey_;
   Event start_;
   Event stop_;
   RunOrder order_;
@@ -117,9 +153,8 @@ class CudaProgram : public Program {
 
 std::unique_ptr<Program> make_program(Gpu& gpu, const Lane& lane, const Graph& graph,
                                       int64_t parts) {
-  NetworkPlan plan = plan_network(graph, gpu.plan_options(parts));
   const Device::Scope scope(*gpu.device);
-  return std::make_unique<CudaProgram>(gpu, lane, std::move(plan));
+  return std::make_unique<CudaProgram>(gpu, lane, graph, parts);
 }
 
 }  // namespace besra::cuda

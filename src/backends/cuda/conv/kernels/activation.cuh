@@ -17,6 +17,12 @@ enum class Activation {
   kGeluTanh,
 };
 
+/// Whether the result is not finite whenever the argument is not. Infinity times zero is a NaN.
+constexpr bool keeps_infinities(Activation kind) {
+  return kind != Activation::kRelu && kind != Activation::kClip && kind != Activation::kSigmoid &&
+         kind != Activation::kHardSigmoid;
+}
+
 inline float times_sigmoid(float factor, float x) { return __fdividef(factor, 1 + __expf(-x)); }
 
 /// Unlike fmaxf() and fminf(), these keep the NaN that shows an overflow in an earlier layer.

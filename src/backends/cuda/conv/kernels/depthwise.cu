@@ -18,9 +18,9 @@ constexpr int tap_at(int distance, int dilation, int taps) {
              : -1;
 }
 
-extern "C" __global__ void __launch_bounds__(kThreads)
-    conv_depthwise(Input input, Output output, Residual residual, const char* packed,
-                   int backwards) {
+extern "C" __global__ void __launch_bounds__(kThreads, kLeastBlocks)
+    conv_depthwise(Input input, Output output, Residual residual, const char* packed, int backwards,
+                   int* alarms) {
   const unsigned item =
       (backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x) * kThreads + threadIdx.x;
   const int channel = item % kRuns * kRun;
@@ -44,7 +44,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   release_dependents();
   if (image >= kBatch) return;
 
-  const Epilogue epilogue{output, residual, 0};
+  const Epilogue epilogue{output, residual, alarms, 0};
   int pixels[kTileHeight * kTileWidth];
   unsigned added[kTileHeight * kTileWidth][Residual::words_for(kRun)] = {};
 #pragma unroll
@@ -82,12 +82,15 @@ extern "C" __global__ void __launch_bounds__(kThreads)
       }
     }
   }
+  Watch watches[1];  // The tile lies in one image.
 #pragma unroll
   for (int place = 0; place < kTileHeight * kTileWidth; ++place) {
     if (pixels[place] < 0) continue;
     epilogue.finish(sums[place], added[place], pixels[place], channel,
-                    reinterpret_cast<const float*>(packed) + kTaps * kTileFilters + channel);
+                    reinterpret_cast<const float*>(packed) + kTaps * kTileFilters + channel,
+                    watches[0], kRun);
   }
+  epilogue.raise_alarms(watches, [&](int) { return pixels[0]; });
 }
 
 }  // namespace besra::cuda

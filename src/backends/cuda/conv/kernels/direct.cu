@@ -72,14 +72,15 @@ struct Fetched {
 };
 
 extern "C" __global__ void __launch_bounds__(kThreads)
-    conv_direct(Input input, Output output, Residual residual, const char* packed, int backwards) {
+    conv_direct(Input input, Output output, Residual residual, const char* packed, int backwards,
+                int* alarms) {
   __shared__ Slab slabs[2];
   const unsigned block = backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
   const int filter_tile = block % (kGroups * kFilterTiles);
   const int first_pixel = block / (kGroups * kFilterTiles) * kTilePixels;
   const int thread_n = threadIdx.x % kThreadsN;
   const int own_row = threadIdx.x / kThreadsN * kThreadPixels;
-  const Epilogue epilogue{output, residual, filter_tile / kFilterTiles};
+  const Epilogue epilogue{output, residual, alarms, filter_tile / kFilterTiles};
   const auto* bias =
       reinterpret_cast<const float*>(packed) + filter_tile * kTileFilters * kFilterConstants;
   const auto* weights = reinterpret_cast<const Words<4>*>(packed + kBiasBytes) +
@@ -120,6 +121,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     }
   }
 
+  Watch watches[kThreadPixels];
 #pragma unroll
   for (int place = 0; place < kThreadPixels * kThreadRuns; ++place) {
     const int row = place / kThreadRuns;
@@ -129,8 +131,10 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     if (pixel >= kOutputPixels || filter >= kFilters) continue;
     unsigned added[Residual::words_for(4)] = {};
     epilogue.fetch<4>(added, pixel, filter);
-    epilogue.finish(sums[row][run], added, pixel, filter, bias + filter % kTileFilters);
+    epilogue.finish(sums[row][run], added, pixel, filter, bias + filter % kTileFilters,
+                    watches[row]);
   }
+  epilogue.raise_alarms(watches, [&](int row) { return first_pixel + own_row + row; });
 }
 
 }  // namespace besra::cuda

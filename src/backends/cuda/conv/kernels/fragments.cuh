@@ -15,7 +15,7 @@ using Sum = Either<kQuantized, int, float>::Type;
 /// Epilogue::finish() for complete sums, which lack the bias if they are yet to be scaled.
 template <int kRun>
 void finish_sums(const Epilogue& epilogue, const Sum (&sums)[kRun], const unsigned* residual,
-                 int pixel, int filter, const float* bias) {
+                 int pixel, int filter, const float* bias, Watch& watch, int watched = 1) {
   const Constants<kRun, 0, kScalesSums> offsets(bias);
   const Constants<kRun, kSumRow, kScalesSums> factors(bias);
   float values[kRun];
@@ -23,7 +23,7 @@ void finish_sums(const Epilogue& epilogue, const Sum (&sums)[kRun], const unsign
   for (int index = 0; index < kRun; ++index) {
     values[index] = kScalesSums ? sums[index] * factors[index] + offsets[index] : sums[index];
   }
-  epilogue.finish(values, residual, pixel, filter, bias);
+  epilogue.finish(values, residual, pixel, filter, bias, watch, watched);
 }
 
 template <int kFragments>
@@ -85,8 +85,9 @@ struct FragmentRow {
     }
   }
 
-  void finish(const Sums& sums, const Epilogue& epilogue, int first_filter,
-              const float* constants) const {
+  /// `watches` are those of the two rows.
+  void finish(const Sums& sums, const Epilogue& epilogue, int first_filter, const float* constants,
+              Watch* watches) const {
     if constexpr (kFilters % kTileFilters == 0) {
       __builtin_assume(0 <= first_filter && first_filter <= kFilters - 8 * kFragments);
     }
@@ -96,7 +97,7 @@ struct FragmentRow {
         Sum gathered[run.kIs];
         gather(gathered, sums, half, first);
         finish_sums(epilogue, gathered, residual[half] + first * kResidualWords, pixels[half],
-                    first_filter + filter, constants + filter);
+                    first_filter + filter, constants + filter, watches[half], first == 0 ? 1 : 0);
       }
     });
   }

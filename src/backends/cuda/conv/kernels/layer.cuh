@@ -5,6 +5,7 @@
 
 #include "backends/cuda/conv/kernels/activation.cuh"
 #include "backends/cuda/conv/kernels/instructions.cuh"
+#include "backends/cuda/kernels/watch.cuh"
 
 namespace besra::cuda {
 
@@ -124,6 +125,12 @@ constexpr bool kHasResidual = kResidualBefore || kResidualAfter;
 
 constexpr bool kQuantized = kInputBytes == 1;
 
+// Where an infinity in an FP16 operand would not reach an FP16 output: see kernels/watch.cuh.
+constexpr bool kKeepsInfinities = keeps_infinities(static_cast<Activation>(kActivation));
+constexpr bool kWatchesInput = kInputBytes == 2 && !(kOutputBytes == 2 && kKeepsInfinities);
+constexpr bool kWatchesResidual = kHasResidual && kResidualBytes == 2 &&
+                                  !(kOutputBytes == 2 && (kKeepsInfinities || kResidualAfter));
+
 // A tile's constants are rows of a float for each filter: the bias, and the factors for the sums
 // of whole weights, an INT8 residual and an INT8 output.
 constexpr int kSumRow = 1;
@@ -169,13 +176,17 @@ struct Epilogue {
   }
 
   /// Activates and stores a run of sums that include the bias. `bias` is where the run's lies.
+  /// An infinity in the input spoils every sum that it is part of, so of those that have the same
+  /// input, one must be among the first `watched`.
   template <int kRun>
-  void finish(float (&sums)[kRun], const unsigned* words, int pixel, int filter,
-              const float* bias) const {
+  void finish(float (&sums)[kRun], const unsigned* words, int pixel, int filter, const float* bias,
+              Watch& watch, int watched = 1) const {
     const Constants<kRun, kResidualRow, kResidualBytes == 1> added(bias);
     const Constants<kRun, kOutputRow, kOutputBytes == 1> stored(bias);
 #pragma unroll
     for (int index = 0; index < kRun; ++index) {
+      if (kWatchesInput && index < watched) watch.see(sums[index]);
+      if (kWatchesResidual && index % 2 == 0) watch.see_halves(words[index / 2]);
       if constexpr (kResidualBefore) sums[index] += added[index] * Residual::element(words, index);
       sums[index] = activate(sums[index]);
       if constexpr (kResidualAfter) sums[index] += added[index] * Residual::element(words, index);
@@ -186,8 +197,25 @@ struct Epilogue {
                   pixel < 0 ? 0 : kFilters - filter);
   }
 
+  /// Follows a tile's stores, so that no branch comes between them. Watch i saw pixel_of(i).
+  template <int kCount, class PixelOf>
+  void raise_alarms(const Watch (&watches)[kCount], const PixelOf& pixel_of) const {
+    if constexpr (kWatchesInput || kWatchesResidual) {
+      Watch all = watches[0];
+#pragma unroll
+      for (int index = 1; index < kCount; ++index) all.see(watches[index]);
+      if (!all.is_alarmed()) return;
+#pragma unroll
+      for (int index = 0; index < kCount; ++index) {
+        const int pixel = pixel_of(index);
+        if (pixel >= 0 && watches[index].is_alarmed()) alarms[pixel / kImagePixels] = 1;
+      }
+    }
+  }
+
   Output output;
   Residual residual;
+  int* alarms;
   int group;
 };
 

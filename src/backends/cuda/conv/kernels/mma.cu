@@ -185,11 +185,13 @@ struct WholeSums {
   void finish(const Sums& sums, const Epilogue& epilogue, const Role& role, const float* constants,
               bool /*is_last*/) const {
     __syncthreads();
+    Watch watches[2 * kFragmentsM];
 #pragma unroll
     for (int m = 0; m < kFragmentsM; ++m) {
       rows[m].finish(sums[m], epilogue, role.first_filter + role.warp_filter(),
-                     constants + role.warp_filter());
+                     constants + role.warp_filter(), watches + 2 * m);
     }
+    epilogue.raise_alarms(watches, [&](int row) { return rows[row / 2].pixels[row % 2]; });
   }
 
   Row rows[kFragmentsM];
@@ -250,6 +252,7 @@ struct SplitSums {
       scatter(sums, role);
       __syncthreads();
     }
+    Watch watches[kRuns];
 #pragma unroll
     for (int run = 0; run < kRuns; ++run) {
       if (row_of(run) >= kRankRows) continue;
@@ -264,8 +267,9 @@ struct SplitSums {
         for (int index = 0; index < 4; ++index) total.at[index] += part.at[index];
       }
       finish_sums(epilogue, total.at, residual[run], pixels[run],
-                  role.first_filter + filter_of(run), constants + filter_of(run));
+                  role.first_filter + filter_of(run), constants + filter_of(run), watches[run]);
     }
+    epilogue.raise_alarms(watches, [&](int run) { return pixels[run]; });
     if constexpr (kBlocks > 1) {
       __syncwarp();
       if (!is_last) cluster_arrive();
@@ -286,10 +290,11 @@ auto make_ending() {
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
-    conv_mma(Input input, Output output, Residual residual, const char* packed, int backwards) {
+    conv_mma(Input input, Output output, Residual residual, const char* packed, int backwards,
+             int* alarms) {
   if constexpr (kRanks > 1) cluster_arrive();
   const Role role;
-  const Epilogue epilogue{output, residual, role.group};
+  const Epilogue epilogue{output, residual, alarms, role.group};
   const char* weights = packed + kBiasBytes + blockIdx.x * (1LL * kChunks * kChunkWeightBytes);
   const auto patch_of = [](unsigned step) {
     return dynamic_shared() + step % kStages * kPatchBytes;

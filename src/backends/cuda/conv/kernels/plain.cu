@@ -60,6 +60,9 @@ inline float convolve(const PlainConv& conv, int pixel, int filter) {
   const float added = has_residual ? factor_for(conv.residual) *
                                          (read(conv.residual, pixel, filter) - conv.residual_zero)
                                    : 0;
+  const bool overflowed =
+      (conv.input.bytes == 2 && !isfinite(sum)) || (conv.residual.bytes == 2 && !isfinite(added));
+  if (overflowed) reinterpret_cast<int*>(conv.alarms)[pixel / conv.image_pixels] = 1;
   if (conv.residual_before) sum += added;
   sum = apply_activation(static_cast<Activation>(conv.activation), sum, conv.alpha, conv.beta);
   return factor_for(conv.output) * (conv.residual_after ? sum + added : sum) + conv.output_zero;

@@ -17,7 +17,9 @@ struct PlainAxis {
 struct PlainConv {
   PlainImage input, output, residual;
   unsigned long long
-      weights;         ///< FP32 [taps, channels, groups * filters], then the filters' constants.
+      weights;  ///< FP32 [taps, channels, groups * filters], then the filters' constants.
+  unsigned long long alarms;
+  int image_pixels;
   long long elements;  ///< Of the output.
   PlainAxis y, x;
   int groups, channels, filters;  ///< The last two of each group.

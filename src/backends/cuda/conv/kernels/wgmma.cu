@@ -312,16 +312,18 @@ inline void consume(const Epilogue& epilogue, int warp, int backwards) {
     await_multiplications<0>();
     pin(sums);
     reader.release(true);
+    Watch watches[2 * kGroupBlocks];
 #pragma unroll
     for (int index = 0; index < kGroupBlocks; ++index) {
-      rows[index].finish(sums[index], epilogue, first_filter, constants);
+      rows[index].finish(sums[index], epilogue, first_filter, constants, watches + 2 * index);
     }
+    epilogue.raise_alarms(watches, [&](int at) { return rows[at / 2].pixels[at % 2]; });
   }
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     conv_wgmma(const __grid_constant__ TensorMap input, Output output, Residual residual,
-               const char* packed, int backwards) {
+               const char* packed, int backwards, int* alarms) {
   // The shuffle tells the compiler that a warp agrees, which keeps descriptors in uniform
   // registers.
   const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
@@ -343,7 +345,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     }
   } else {
     if constexpr (kConsumerRegisters > 0) take_registers<kConsumerRegisters>();
-    consume({output, residual, 0}, warp, backwards);
+    consume({output, residual, alarms, 0}, warp, backwards);
   }
 }
 
