@@ -63,7 +63,7 @@ struct Detections {
 /// places, filled best score first. The places past its count hold zeros, and -1 as the class.
 struct DeviceDetections {
   int capacity = 0;
-  std::int32_t* counts = nullptr;     ///< [images]
+  std::int32_t* counts = nullptr;     ///< [images]; -1 where FP16 overflowed: enqueue it again.
   float* boxes = nullptr;             ///< [images, capacity, 4]: x1, y1, x2, y2, as in Box.
   float* scores = nullptr;            ///< [images, capacity]
   std::int32_t* class_ids = nullptr;  ///< [images, capacity]

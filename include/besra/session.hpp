@@ -35,7 +35,9 @@ class BESRA_API Session {
   void run(std::span<const Input> inputs, std::vector<Tensor>& outputs) const;
 
   /// Puts a run on a CUDA stream (a cudaStream_t) and returns without waiting for it. Each tensor
-  /// borrows GPU memory at a multiple of 16 bytes, and is f32 if it is floating-point.
+  /// borrows GPU memory at a multiple of 16 bytes, and is f32 if it is floating-point. A run that
+  /// overflows FP16 may give outputs that are all NaN: enqueue it again, and it is answered
+  /// rightly.
   void enqueue(std::span<const Tensor> inputs, std::span<const Tensor> outputs, void* stream) const;
 
   Statistics statistics() const;
