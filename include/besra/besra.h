@@ -217,7 +217,7 @@ typedef struct besra_statistics {
 typedef struct besra_device_detections {
   size_t struct_size;
   int32_t capacity;
-  int32_t* counts;    /* [images] */
+  int32_t* counts;    /* [images]; -1 where FP16 overflowed: enqueue it again. */
   float* boxes;       /* [images, capacity, 4] */
   float* scores;      /* [images, capacity] */
   int32_t* class_ids; /* [images, capacity] */
