@@ -39,7 +39,11 @@ function(besra_module name)
   target_link_libraries(besra_${name}_module PRIVATE besra_${name})
   target_link_options(besra_${name}_module PRIVATE LINKER:--undefined=besra_${name}_module
                       LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/module.map
-                      LINKER:--no-undefined LINKER:--as-needed)
+                      LINKER:--as-needed)
+  # Clang leaves the sanitizers' own symbols for the program to supply.
+  if(NOT BESRA_SANITIZE)
+    target_link_options(besra_${name}_module PRIVATE LINKER:--no-undefined)
+  endif()
 endfunction()
 
 # besra_test(NAME lib...)

@@ -7,6 +7,10 @@ namespace besra::limits {
 
 constexpr std::int64_t kImagePixels = std::int64_t{1} << 28;
 constexpr std::int64_t kImageSide = std::int64_t{1} << 20;
+/// A strip or tile of a TIFF: enough for the largest picture as one strip of 16-bit RGBA.
+constexpr std::int64_t kImageBlockBytes = 8 * kImagePixels;
+/// Those of a file's picture, in all its bands.
+constexpr std::int64_t kImageSamples = 16 * kImagePixels;
 constexpr int kJpegScans = 500;
 constexpr std::int64_t kInputSide = 16384;
 constexpr std::int64_t kTensorElements = (std::int64_t{1} << 31) - 1;

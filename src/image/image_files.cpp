@@ -11,7 +11,8 @@ ReadAhead::ReadAhead(const std::vector<fs::path>& paths, std::size_t depth)
 
 Image ReadAhead::next() {
   while (started_ < paths_.size() && pending_.size() <= depth_) {
-    pending_.push_back(std::async(std::launch::async, read_image, paths_[started_++]));
+    pending_.push_back(
+        std::async(std::launch::async, [&path = paths_[started_++]] { return read_image(path); }));
   }
   std::future<Image> first = std::move(pending_.front());
   pending_.pop_front();
