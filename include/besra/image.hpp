@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -11,7 +13,8 @@
 
 namespace besra {
 
-/// Eight bits a sample, named in the order of the bytes in memory. Alpha is ignored.
+/// Eight bits a sample, named in the order of the bytes in memory. Alpha is ignored, since
+/// in a frame it is often padding.
 enum class PixelFormat {
   kRgb,
   kBgr,
@@ -75,9 +78,47 @@ class BESRA_API Image {
   std::vector<std::uint8_t> pixels_;
 };
 
-/// Decodes JPEG, PNG, WebP, BMP or TIFF, told apart by content, and turns it upright.
+/// The samples that are shown as black and as white, in the file's own units.
+struct Levels {
+  double low = 0;
+  double high = 0;
+};
+
+struct ImageOptions {
+  /// Unless set, deep samples go by the range that the file states, else by the picture's own.
+  std::optional<Levels> levels{};
+};
+
+/// The pictures of one file in turn: the pages of a document, or the frames of an animation.
+/// Each is as a viewer shows it: upright, and over white where it is transparent.
+class BESRA_API ImageReader {
+ public:
+  explicit ImageReader(const std::filesystem::path& path, const ImageOptions& options = {});
+  /// `bytes` must outlive the reader.
+  explicit ImageReader(std::span<const std::byte> bytes, const ImageOptions& options = {});
+  ImageReader(ImageReader&&) noexcept;
+  ImageReader& operator=(ImageReader&&) noexcept;
+  ~ImageReader();
+
+  /// At least 1. Thumbnails, previews and depth maps do not count.
+  int page_count() const;
+  /// Whether the pages are several frames in time.
+  bool is_animation() const;
+  /// Nothing after the last page. A damaged page throws, and the next call goes on after it;
+  /// an animation ends there.
+  std::optional<Image> next();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+/// Decodes a file of one of the formats in docs/images.md, told apart by content. Of several pages
+/// it gives the first, and logs a warning.
 BESRA_API Image decode_image(std::span<const std::byte> bytes);
+BESRA_API Image decode_image(std::span<const std::byte> bytes, const ImageOptions& options);
 BESRA_API Image read_image(const std::filesystem::path& path);
+BESRA_API Image read_image(const std::filesystem::path& path, const ImageOptions& options);
 /// Writes JPEG or PNG, by the path's extension. The file appears whole or not at all.
 BESRA_API void write_image(const std::filesystem::path& path, const Image& image);
 

@@ -13,8 +13,8 @@
 #include <memory>
 
 #include "core/error.hpp"
+#include "image/bmp_runs.hpp"
 #include "image/codecs.hpp"
-#include "image/pixel_format.hpp"
 
 namespace besra {
 namespace {
@@ -43,7 +43,9 @@ constexpr stbi_io_callbacks kCallbacks = {
 
 }  // namespace
 
-StoredImage decode_bmp(FileBytes file) {
+Raster decode_bmp(FileBytes file) {
+  const std::vector<std::uint8_t> expanded = expand_bmp_runs(file);
+  if (!expanded.empty()) file = expanded;
   int width = 0;
   int height = 0;
   int channels = 0;
@@ -55,12 +57,17 @@ StoredImage decode_bmp(FileBytes file) {
     require(width * rows / 8 <= std::ssize(file), "the file is cut short");
   }
   stream = {file};
-  const std::unique_ptr<stbi_uc, void (*)(void*)> pixels(
-      stbi_load_from_callbacks(&kCallbacks, &stream, &width, &height, &channels, 3),
+  const std::shared_ptr<stbi_uc> pixels(
+      stbi_load_from_callbacks(&kCallbacks, &stream, &width, &height, &channels, 0),
       stbi_image_free);
   require(!stream.ran_out, "the file is cut short");
   if (!pixels) fail(ErrorCode::kInvalidData, "{}", stbi_failure_reason());
-  return {Image(ImageView{.width = width, .height = height, .planes = {{{pixels.get()}}}})};
+  check_image_size(width, height);
+  Raster raster(Tensor::borrow(DType::kU8, {height, width, channels}, pixels.get(), pixels),
+                Colors::kRgb, channels == 4 ? Alpha::kStraight : Alpha::kNone);
+  // Many programs declare an alpha channel, and leave it at zero.
+  if (channels == 4 && largest_sample(raster, 3, 1) == 0) raster.alpha = Alpha::kNone;
+  return raster;
 }
 
 }  // namespace besra

@@ -6,6 +6,8 @@
 #include <cmath>
 
 #include "core/error.hpp"
+#include "core/module.hpp"
+#include "image/modules/fonts/module.hpp"
 
 #define STB_TRUETYPE_IMPLEMENTATION
 #define STBTT_STATIC
@@ -71,6 +73,33 @@ void add_glyph(int glyph, float scale, float x, int baseline, Coverage& line) {
   }
 }
 
+/// The built-in font lacks a glyph, or the script joins its letters or runs from the right.
+bool needs_system_fonts(std::wstring_view text) {
+  return std::ranges::any_of(text, [](wchar_t character) {
+    const bool is_hebrew_or_arabic = character >= 0x590 && character < 0x900;
+    return is_hebrew_or_arabic || stbtt_FindGlyphIndex(&font(), static_cast<int>(character)) == 0;
+  });
+}
+
+/// Null for text that the built-in font draws. A missing module does not stop the drawing.
+const FontsModule* system_fonts_for(std::wstring_view text) {
+  if (!needs_system_fonts(text)) return nullptr;
+  static const FontsModule* const module = []() -> const FontsModule* {
+    try {
+      return &load_module<FontsModule>({"fonts", "module for the system's fonts",
+                                        "install Pango, as scripts/setup does, and build again",
+                                        "Pango"});
+    } catch (const Error& error) {
+      warn("some labels cannot be drawn: {}", error.what());
+      return nullptr;
+    }
+  }();
+  return module;
+}
+
+/// The size of the em, in pixels, at which other fonts match the built-in one.
+float em_at(float scale) { return scale / stbtt_ScaleForMappingEmToPixels(&font(), 1); }
+
 }  // namespace
 
 std::wstring code_points(std::string_view text) {
@@ -99,6 +128,7 @@ std::wstring code_points(std::string_view text) {
 
 int text_width(std::wstring_view text, int height) {
   const float scale = stbtt_ScaleForPixelHeight(&font(), static_cast<float>(height));
+  if (const FontsModule* fonts = system_fonts_for(text)) return fonts->width(text, em_at(scale));
   return static_cast<int>(std::ceil(lay_out(text, scale, [](int, float) {})));
 }
 
@@ -109,7 +139,11 @@ Coverage render_text(std::wstring_view text, int height) {
   int ascent = 0;
   stbtt_GetFontVMetrics(&font(), &ascent, nullptr, nullptr);
   const int baseline = static_cast<int>(std::lround(scale * ascent));
-  lay_out(text, scale, [&](int glyph, float x) { add_glyph(glyph, scale, x, baseline, line); });
+  if (const FontsModule* fonts = system_fonts_for(text)) {
+    fonts->render(text, em_at(scale), baseline, line);
+  } else {
+    lay_out(text, scale, [&](int glyph, float x) { add_glyph(glyph, scale, x, baseline, line); });
+  }
   return line;
 }
 

@@ -17,7 +17,8 @@ struct Coverage {
 /// Bytes that are not UTF-8 become U+FFFD, and control characters become spaces.
 std::wstring code_points(std::string_view text);
 
-/// The width in pixels of one line of the built-in font, `height` pixels high.
+/// The width in pixels of one line, `height` pixels high. What the built-in font cannot draw is
+/// drawn with the system's fonts.
 int text_width(std::wstring_view text, int height);
 Coverage render_text(std::wstring_view text, int height);
 

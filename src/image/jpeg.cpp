@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -11,7 +12,8 @@
 #include "core/error.hpp"
 #include "core/limits.hpp"
 #include "image/codecs.hpp"
-#include "image/pixel_format.hpp"
+#include "image/color.hpp"
+#include "image/render.hpp"
 
 namespace besra {
 namespace {
@@ -61,46 +63,71 @@ class Decoder {
   ~Decoder() { jpeg_destroy_decompress(&info_); }
 
   std::optional<Size> plain_size(FileBytes file) {
+    read_header(file);
     const bool is_plain =
-        read_header(file) && orientation() == 1 &&
-        (info_.jpeg_color_space == JCS_YCbCr || info_.jpeg_color_space == JCS_GRAYSCALE);
+        !has_multiple_scans_ && !info_.arith_code && orientation() == 1 &&
+        (info_.jpeg_color_space == JCS_YCbCr || info_.jpeg_color_space == JCS_GRAYSCALE) &&
+        !profile_counts(profile(), info_.num_components);
     if (!is_plain) return std::nullopt;
     return Size{static_cast<int>(info_.image_width), static_cast<int>(info_.image_height)};
   }
 
-  StoredImage decode(FileBytes file) {
-    const bool one_huffman_scan = read_header(file);
-    StoredImage stored{Image(info_.image_width, info_.image_height), orientation()};
-    const bool inks = info_.num_components == 4;
-    std::vector<std::uint8_t> ink_row(inks ? 4 * info_.image_width : 0);
-    info_.out_color_space = inks ? JCS_CMYK : JCS_RGB;
+  Raster decode(FileBytes file) {
+    read_header(file);
+    Raster raster = make_output();
+    raster.orientation = orientation();
+    raster.profile = profile();
     run([&] {
       jpeg_start_decompress(&info_);
       for (JDIMENSION y = 0; y < info_.output_height; ++y) {
-        JSAMPROW row = inks ? ink_row.data() : row_of(stored.image, y);
+        JSAMPROW row = raster.row<std::uint8_t>(y);
         jpeg_read_scanlines(&info_, &row, 1);
-        if (inks) inks_to_rgb(ink_row, row_of(stored.image, y));
       }
     });
-    // A single Huffman scan reports its own missing data, so it may lack just the end marker.
-    require(one_huffman_scan || !errors_.reached_end, "the file is cut short");
-    return stored;
+    // A Huffman scan reports its own missing data, so a file that has all its scans lacks just the
+    // end marker. An arithmetic one may stop anywhere.
+    require(!errors_.reached_end || (!info_.arith_code && has_every_scan()),
+            "the file is cut short");
+    return raster;
   }
 
  private:
-  /// Returns whether the picture is in one Huffman-coded scan.
-  bool read_header(FileBytes file) {
-    bool one_huffman_scan = false;
+  void read_header(FileBytes file) {
     run([&] {
       jpeg_create_decompress(&info_);
       info_.progress = &progress_;
       jpeg_mem_src(&info_, file.data(), file.size());
-      jpeg_save_markers(&info_, JPEG_APP0 + 1, 0xffff);
+      jpeg_save_markers(&info_, JPEG_APP0 + 1, 0xffff);  // EXIF
+      jpeg_save_markers(&info_, JPEG_APP0 + 2, 0xffff);  // ICC
       jpeg_read_header(&info_, TRUE);
-      one_huffman_scan = !jpeg_has_multiple_scans(&info_) && !info_.arith_code;
+      has_multiple_scans_ = jpeg_has_multiple_scans(&info_);
     });
     check_image_size(info_.image_width, info_.image_height);
-    return one_huffman_scan;
+  }
+
+  Raster make_output() {
+    if (info_.num_components != 1 && info_.num_components != 4) {
+      info_.out_color_space = JCS_RGB;
+      return make_rgb_raster(info_.image_width, info_.image_height);
+    }
+    const bool inks = info_.num_components == 4;
+    info_.out_color_space = inks ? JCS_CMYK : JCS_GRAYSCALE;
+    Raster raster(info_.image_width, info_.image_height, DType::kU8,
+                  inks ? Colors::kCmyk : Colors::kGray);
+    raster.inverted = inks;  // As Adobe's programs store inks: 255 is none.
+    return raster;
+  }
+
+  /// A component gets its table with its first scan, and a coefficient's count of missing bits
+  /// reaches 0 with its last.
+  bool has_every_scan() const {
+    for (int c = 0; c < info_.num_components; ++c) {
+      if (info_.comp_info[c].quant_table == nullptr) return false;
+      if (info_.progressive_mode && std::ranges::count(info_.coef_bits[c], 0) < DCTSIZE2) {
+        return false;
+      }
+    }
+    return true;
   }
 
   template <class Calls>
@@ -124,14 +151,15 @@ class Decoder {
     return 1;
   }
 
-  /// JPEG files store inks as Adobe's programs do: 255 is none.
-  static void inks_to_rgb(FileBytes inks, std::uint8_t* rgb) {
-    for (std::size_t i = 0; i < inks.size(); i += 4) {
-      const int black = inks[i + 3];
-      for (int c = 0; c < 3; ++c) *rgb++ = black - (((255 - inks[i + c]) * black) >> 8);
-    }
+  std::vector<std::uint8_t> profile() {
+    JOCTET* data = nullptr;
+    unsigned size = 0;
+    run([&] { jpeg_read_icc_profile(&info_, &data, &size); });
+    const std::unique_ptr<JOCTET, void (*)(void*)> owner(data, std::free);
+    return {data, data + size};
   }
 
+  bool has_multiple_scans_ = false;
   Errors errors_;
   jpeg_progress_mgr progress_{.progress_monitor = limit_scans};
   jpeg_decompress_struct info_{};
@@ -151,7 +179,7 @@ struct Encoder {
 
 }  // namespace
 
-StoredImage decode_jpeg(FileBytes file) { return Decoder().decode(file); }
+Raster decode_jpeg(FileBytes file) { return Decoder().decode(file); }
 
 std::optional<Size> plain_jpeg_size(FileBytes file) {
   if (file.size() < 2 || file.end()[-2] != 0xff || file.back() != JPEG_EOI) return std::nullopt;

@@ -3,18 +3,9 @@
 #include <cstdlib>
 
 #include "core/error.hpp"
-#include "core/limits.hpp"
 #include "image/preprocess.hpp"
 
 namespace besra {
-
-void check_image_size(std::int64_t width, std::int64_t height) {
-  require(width > 0 && height > 0, "the image is {}x{}, so it has no pixels", width, height);
-  require(std::max(width, height) <= limits::kImageSide && width * height <= limits::kImagePixels,
-          ErrorCode::kLimitExceeded,
-          "the image is {}x{}, past the limit of {} pixels in all and {} a side", width, height,
-          limits::kImagePixels, limits::kImageSide);
-}
 
 int plane_count(PixelFormat format) {
   using enum PixelFormat;

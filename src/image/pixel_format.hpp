@@ -3,11 +3,9 @@
 #include <cstdint>
 
 #include "besra/image.hpp"
+#include "image/raster/size_limit.hpp"
 
 namespace besra {
-
-/// Throws unless the sides are positive, and within the limits on images.
-void check_image_size(std::int64_t width, std::int64_t height);
 
 int plane_count(PixelFormat format);
 

@@ -1,15 +1,19 @@
 #include <png.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstdio>
 #include <cstring>
 
 #include "core/error.hpp"
 #include "image/codecs.hpp"
-#include "image/pixel_format.hpp"
+#include "image/render.hpp"
 
 namespace besra {
 namespace {
+
+/// Only the latest libpng knows this chunk.
+constexpr png_byte kCicp[] = "cICP";
 
 class Decoder {
  public:
@@ -18,7 +22,7 @@ class Decoder {
   Decoder& operator=(const Decoder&) = delete;
   ~Decoder() { png_destroy_read_struct(&png_, &info_, nullptr); }
 
-  StoredImage decode() {
+  Raster decode(bool as_rgba) {
     run([&] {
       png_ = png_create_read_struct(PNG_LIBPNG_VER_STRING, this, on_error,
                                     [](png_structp, png_const_charp) {});
@@ -28,35 +32,77 @@ class Decoder {
     run([&] {
       png_set_read_fn(png_, this, read);
       png_set_user_limits(png_, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
+      png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_ALWAYS, kCicp, 1);
       png_read_info(png_, info_);
     });
     const png_uint_32 width = png_get_image_width(png_, info_);
     const png_uint_32 height = png_get_image_height(png_, info_);
     check_image_size(width, height);
-    StoredImage stored{Image(static_cast<int>(width), static_cast<int>(height))};
-    run([&] { read_pixels(stored.image); });
-
-    png_uint_32 size = 0;
-    png_bytep exif = nullptr;
-    if (png_get_eXIf_1(png_, info_, &size, &exif) != 0) {
-      stored.orientation = exif_orientation({exif, size});
-    }
-    return stored;
+    int passes = 0;
+    run([&] { passes = choose_layout(as_rgba); });
+    Raster raster = make_output(width, height);
+    run([&] {
+      for (int pass = 0; pass < passes; ++pass) {
+        for (int y = 0; y < raster.height(); ++y) png_read_row(png_, raster.row<png_byte>(y), {});
+      }
+      png_read_end(png_, info_);  // The EXIF chunk may follow the pixels.
+    });
+    read_metadata(raster);
+    if (raster.samples.dtype() == DType::kU16) raster.stated = significant_range(raster);
+    return raster;
   }
 
  private:
-  /// Samples are taken as stored: gamma, background and transparency are left out of it.
-  void read_pixels(Image& image) {
+  /// Palettes and small depths become bytes, and tRNS becomes alpha. Returns the count of passes.
+  int choose_layout(bool as_rgba) {
     png_set_expand(png_);
-    png_set_strip_16(png_);
-    png_set_strip_alpha(png_);
-    png_set_gray_to_rgb(png_);
+    if (std::endian::native == std::endian::little) png_set_swap(png_);
+    if (as_rgba) {
+      png_set_gray_to_rgb(png_);
+      png_set_add_alpha(png_, 0xffff, PNG_FILLER_AFTER);
+    }
     const int passes = png_set_interlace_handling(png_);
     png_read_update_info(png_, info_);
-    for (int pass = 0; pass < passes; ++pass) {
-      for (int y = 0; y < image.height(); ++y) png_read_row(png_, row_of(image, y), nullptr);
+    return passes;
+  }
+
+  Raster make_output(png_uint_32 width, png_uint_32 height) const {
+    const int channels = png_get_channels(png_, info_);
+    const bool deep = png_get_bit_depth(png_, info_) == 16;
+    if (channels == 3 && !deep) return make_rgb_raster(width, height);
+    return {width, height, deep ? DType::kU16 : DType::kU8,
+            channels < 3 ? Colors::kGray : Colors::kRgb,
+            channels % 2 == 0 ? Alpha::kStraight : Alpha::kNone};
+  }
+
+  void read_metadata(Raster& raster) const {
+    png_uint_32 size = 0;
+    png_bytep data = nullptr;
+    if (png_get_eXIf_1(png_, info_, &size, &data) != 0) {
+      raster.orientation = exif_orientation({data, size});
     }
-    png_read_end(png_, info_);  // The EXIF chunk may follow the pixels.
+    png_charp name = nullptr;
+    int compression = 0;
+    if (png_get_iCCP(png_, info_, &name, &compression, &data, &size) != 0) {
+      raster.profile.assign(data, data + size);
+    }
+    png_unknown_chunkp cicp = nullptr;
+    if (png_get_unknown_chunks(png_, info_, &cicp) > 0 && cicp->size == 4) {
+      raster.coding = {cicp->data[0], cicp->data[1]};
+    }
+  }
+
+  /// The standard has the significant bits at the top of a sample. Cameras' programs also leave
+  /// them at the bottom.
+  std::optional<Levels> significant_range(const Raster& raster) const {
+    png_color_8p significant = nullptr;
+    if (png_get_sBIT(png_, info_, &significant) == 0) return std::nullopt;
+    const int bits =
+        std::max({significant->gray, significant->red, significant->green, significant->blue});
+    if (bits >= 16) return std::nullopt;
+    const Levels bottom = range_of_bits(bits);
+    return largest_sample(raster, 0, raster.color_count()) <= bottom.high ? bottom
+                                                                          : range_of_bits(16);
   }
 
   template <class Calls>
@@ -86,7 +132,7 @@ class Decoder {
 
 }  // namespace
 
-StoredImage decode_png(FileBytes file) { return Decoder(file).decode(); }
+Raster decode_png(FileBytes file, bool as_rgba) { return Decoder(file).decode(as_rgba); }
 
 std::vector<std::uint8_t> encode_png(const Image& image) {
   png_image png{.version = PNG_IMAGE_VERSION,

@@ -1,4 +1,5 @@
-pkg_check_modules(encoders REQUIRED IMPORTED_TARGET libjpeg libpng libwebp libwebpmux libtiff-4)
+pkg_check_modules(encoders REQUIRED IMPORTED_TARGET
+                  libjpeg libpng libwebp libwebpmux libtiff-4 lcms2 zlib)
 besra_test(image besra_runtime PkgConfig::encoders)
 
 # What tests/oracles/images.py calls.

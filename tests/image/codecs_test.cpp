@@ -8,14 +8,16 @@
 namespace besra::test {
 namespace {
 
+using namespace std::string_literals;
+
 /// What JPEG at its best quality, with half-size chroma, does to a smooth picture.
 constexpr int kJpegLoss = 5;
-
-Image decoded(const std::string& file) { return decode_image(bytes_of(file)); }
 
 std::map<std::string, std::string> every_format(const Samples& samples) {
   return {{"JPEG", jpeg_file(samples)},
           {"progressive JPEG", jpeg_file(samples, JpegKind::kProgressive)},
+          {"scan-per-colour JPEG", jpeg_file(samples, JpegKind::kScanPerColor)},
+          {"arithmetic JPEG", jpeg_file(samples, JpegKind::kArithmetic)},
           {"PNG", png_file(samples)},
           {"interlaced PNG", png_file(samples, PngKind::kInterlaced)},
           {"WebP", webp_file(samples)},
@@ -50,7 +52,7 @@ TEST(Codecs, TurnAllEightOrientationsUpright) {
   EXPECT_EQ(difference(decoded(png_file(samples, {}, 9)), expected), 0) << "no such orientation";
 }
 
-TEST(Codecs, GiveGreyAndAlphaTheSameColoursAsFilesAndAsBuffers) {
+TEST(Codecs, ShowFilesOverWhiteAndIgnoreTheAlphaOfBuffers) {
   using enum PixelFormat;
   for (const auto& [channels, format] : {std::pair{1, kGray}, {2, kGrayAlpha}, {4, kRgba}}) {
     SCOPED_TRACE(channels);
@@ -58,7 +60,9 @@ TEST(Codecs, GiveGreyAndAlphaTheSameColoursAsFilesAndAsBuffers) {
     const Image expected = picture_of(samples);
     EXPECT_EQ(difference(decoded(png_file(samples)), expected), 0);
     EXPECT_EQ(difference(decoded(tiff_file(samples)), expected), 0);
-    EXPECT_EQ(difference(Image({format, 37, 21, {{{samples.values.data()}}}}), expected), 0);
+    EXPECT_EQ(difference(Image({format, 37, 21, {{{samples.values.data()}}}}),
+                         picture_of(gradient(37, 21, channels < 3 ? 1 : 3))),
+              0);
   }
   const Samples grey = gradient(37, 21, 1);
   EXPECT_LE(difference(decoded(jpeg_file(grey)), picture_of(grey)), 1);
@@ -133,7 +137,102 @@ TEST(Codecs, NeverPassOffACutFileAsWhole) {
   }
 }
 
+TEST(Codecs, ReadAWholeJpegWithoutItsEndMarker) {
+  using enum JpegKind;
+  for (const JpegKind kind : {kBaseline, kProgressive, kScanPerColor}) {
+    const std::string file = jpeg_file(gradient(40, 33), kind);
+    const std::string open = file.substr(0, file.size() - 2);
+    for (const std::string& ending : {""s, "\xff"s, std::string(100, 0)}) {
+      EXPECT_EQ(difference(decoded(open + ending), decoded(file)), 0);
+    }
+    EXPECT_THAT([&] { decoded(file.substr(0, file.rfind("\xff\xda"))); }, fails_with("cut short"));
+    EXPECT_THAT([&] { decoded(open.substr(0, open.size() - 2)); }, fails_with("cut short"));
+  }
+}
+
+TEST(Codecs, TakeAPngsTransparentColours) {
+  Samples samples = gradient(5, 4);
+  const std::string alphas = png_chunk("tRNS", "\0\x80"s);
+  const Image palette = decoded(with_png_chunks(png_file(samples, PngKind::kPalette), alphas));
+  EXPECT_EQ(pixel_at(palette, 0, 0), (std::array{255, 255, 255}));
+  EXPECT_EQ(pixel_at(palette, 1, 0), (std::array{152, 212, 157})) << "half of 50, 170, 60";
+  EXPECT_EQ(pixel_at(palette, 2, 0), pixel_at(picture_of(samples), 2, 0));
+
+  const std::string key = big_endian(20, 2) + big_endian(200, 2) + big_endian(60, 2);
+  const Image keyed = decoded(with_png_chunks(png_file(samples), png_chunk("tRNS", key)));
+  std::fill_n(samples.values.begin(), 3, 255);
+  EXPECT_EQ(difference(keyed, picture_of(samples)), 0);
+}
+
+TEST(Codecs, FindAPngsSignificantBitsAtEitherEnd) {
+  for (const int step : {16, 256}) {
+    const std::string dim = deep_png_file(3, {10 * step + 1, 20 * step + 1, 30 * step + 1});
+    const Image image = decoded(with_png_chunks(dim, png_chunk("sBIT", "\x0c")));
+    EXPECT_THAT(image.pixels(), testing::ElementsAre(10, 10, 10, 20, 20, 20, 30, 30, 30)) << step;
+    EXPECT_EQ(pixel_at(decoded(dim), 2, 0)[0], 255) << "nothing is stated, so it is stretched";
+  }
+}
+
+/// A BMP of one picture's `data`, after a header that is followed by `tables`.
+std::string bmp_of(int width, int height, int bits, int compression,
+                   const std::vector<std::uint32_t>& tables, int header_size,
+                   const std::string& data) {
+  std::vector<std::uint32_t> words(13);
+  words[2] = 54 + 4 * tables.size();
+  std::ranges::copy(std::array{header_size, width, height, 1 | bits << 16, compression}, &words[3]);
+  words.insert(words.end(), tables.begin(), tables.end());
+  return "BM" + std::string(reinterpret_cast<const char*>(words.data()), 4 * words.size()) + data;
+}
+
+TEST(Codecs, TakeABmpsAlphaUnlessItIsAllZero) {
+  std::vector<std::uint32_t> masks = {0xff0000, 0xff00, 0xff, 0xff000000};
+  masks.resize(17);
+  EXPECT_THAT(decoded(bmp_of(2, 1, 32, 3, masks, 108, "\1\2\3\0\4\5\6\xff"s)).pixels(),
+              testing::ElementsAre(255, 255, 255, 6, 5, 4));
+  EXPECT_THAT(decoded(bmp_of(2, 1, 32, 3, masks, 108, "\1\2\3\0\4\5\6\0"s)).pixels(),
+              testing::ElementsAre(3, 2, 1, 6, 5, 4));
+}
+
+TEST(Codecs, ExpandABmpsRuns) {
+  const std::vector<std::uint32_t> greys = {0, 0x010101, 0x020202, 0x030303};
+  const Image expected = picture_of({5, 2, 1, {0, 0, 3, 3, 0, 2, 2, 1, 2, 3}});
+  // A run, three literals and the row's end; then a jump, a run and the picture's end.
+  for (const std::string& file :
+       {bmp_of(5, 2, 8, 1, greys, 40, "\2\2\0\3\1\2\3\0\0\0\0\2\2\0\2\3\0\1"s),
+        bmp_of(5, 2, 4, 2, greys, 40, "\2\x22\0\3\x12\x30\0\0\0\2\2\0\2\x33\0\1"s)}) {
+    EXPECT_EQ(difference(decoded(file), expected), 0);
+    EXPECT_THAT([&] { decoded(file.substr(0, file.size() - 3)); }, fails_with("cut short"));
+  }
+}
+
+TEST(Codecs, ReadFloatMapsFromTheBottomUp) {
+  const Image expected = picture_of({1, 2, 1, {255, 128}});
+  EXPECT_EQ(difference(decoded("Pf\n1 2\n1.0\n\x3f\0\0\0\x3f\x80\0\0"s), expected), 0);
+  EXPECT_EQ(difference(decoded("Pf\n1 2\n-1\n\0\0\0\x3f\0\0\x80\x3f"s), expected), 0);
+  EXPECT_THAT([] { decoded("PF\n1 2\n-1\n12345678"); }, fails_with("cut short"));
+}
+
+TEST(Codecs, TellPicturesAndVideosFromTheirFirstBytes) {
+  const auto iso = [](const std::string& brands) {
+    return big_endian(12 + brands.size()) + "ftyp" + brands.substr(0, 4) + big_endian(0) +
+           brands.substr(4) + "avif";
+  };
+  const struct {
+    std::string start;
+    bool is_picture, is_still;
+  } cases[] = {{"P6\n2 2", true, true},         {"P6x", false, false},
+               {"GIF89a", true, false},         {iso("heicmif1"), true, true},
+               {iso("mif1avif"), true, true},   {iso("avisavifmif1"), true, false},
+               {iso("isommp41"), false, false}, {iso("msf1mif1hevc"), false, false},
+               {"%PDF", false, true},           {"", false, false}};
+  for (const auto& [start, is_picture, is_still] : cases) {
+    EXPECT_EQ(has_picture_signature(start), is_picture) << start;
+    EXPECT_EQ(has_still_signature(start), is_still) << start;
+  }
+}
+
 TEST(Codecs, AnswerDamageWithAnImageOrAnError) {
+  const Warnings quiet;
   std::mt19937 random(1);
   for (const auto& [name, file] : every_format(gradient(24, 17))) {
     for (int trial = 0; trial < 200; ++trial) {
@@ -167,7 +266,7 @@ TEST(Codecs, SayWhatAFileIsAndWhere) {
   const std::string png = png_file(gradient(40, 40));
   for (const auto& [content, message] : std::map<std::string, std::string>{
            {"", "a.jpg: the file is empty"},
-           {"GIF89a", "a.jpg: this is a GIF image"},
+           {"%PDF-1.4", "a.jpg: this is a PDF document"},
            {"<html>", "a.jpg: this is not a JPEG"},
            {png.substr(0, png.size() / 2), "a.jpg: PNG: the file is cut short"}}) {
     const fs::path path = folder.write("a.jpg", content);

@@ -2,6 +2,7 @@
 #include <numbers>
 
 #include "besra/detection.hpp"
+#include "image/encoders.hpp"
 #include "image/font.hpp"
 #include "support/tensors.hpp"
 
@@ -83,6 +84,25 @@ TEST(Draw, LeavesOutWhatFallsOutside) {
 TEST(Font, ReadsUtf8AndReplacesTheRest) {
   EXPECT_EQ(code_points("café\n\xff!"), L"café \ufffd!");
   EXPECT_NE(render_text(L"é", 20).values, render_text(L"e", 20).values);
+}
+
+TEST(Font, DrawsChineseJapaneseAndKoreanWithTheSystemsFonts) {
+  const Warnings warnings;
+  const Coverage one = render_text(L"一", 40);
+  if (!warnings.lines.empty()) GTEST_SKIP() << warnings.lines[0];
+  // The character is a single flat stroke, an em wide, where a missing one is a tall box.
+  int inked_rows = 0;
+  for (auto row = one.values.begin(); row != one.values.end(); row += one.width) {
+    inked_rows += *std::max_element(row, row + one.width) > 127 ? 1 : 0;
+  }
+  EXPECT_THAT(inked_rows, testing::AllOf(testing::Ge(1), testing::Le(6)));
+  EXPECT_NEAR(one.width, 34, 1);
+  EXPECT_NE(render_text(L"いぬ", 20).values, render_text(L"ねこ", 20).values);
+  EXPECT_NE(render_text(L"개", 20).values, render_text(L"소", 20).values);
+  EXPECT_EQ(render_text(L"\u1100\u1162", 20).values, render_text(L"개", 20).values)
+      << "as macOS spells it in a folder's name";
+  EXPECT_GT(white_pixels(drawn({.label = "自転車", .box = {100, 100, 200, 250}}), 80, 100), 10);
+  EXPECT_THAT(warnings.lines, testing::IsEmpty());
 }
 
 }  // namespace

@@ -9,10 +9,12 @@
 #include <tiffio.h>
 #include <webp/encode.h>
 #include <webp/mux.h>
+#include <zlib.h>
 
 #include <algorithm>
 #include <cstdlib>
 
+#include "besra/log.hpp"
 #include "support/files.hpp"
 
 namespace besra::test {
@@ -83,8 +85,10 @@ Samples stored_as(const Samples& upright, int orientation) {
 Image picture_of(const Samples& samples) {
   Image image(samples.width, samples.height);
   for (std::size_t i = 0; i < image.pixels().size(); ++i) {
+    const auto* pixel = &samples.values[i / 3 * samples.channels];
+    const double alpha = samples.channels % 2 == 0 ? pixel[samples.channels - 1] / 255.0 : 1;
     image.pixels()[i] =
-        samples.values[i / 3 * samples.channels + (samples.channels < 3 ? 0 : i % 3)];
+        std::lround(alpha * pixel[samples.channels < 3 ? 0 : i % 3] + (1 - alpha) * 255);
   }
   return image;
 }
@@ -97,6 +101,35 @@ int difference(const Image& a, const Image& b) {
   }
   return most;
 }
+
+Image decoded(const std::string& file, const ImageOptions& options) {
+  return decode_image(copy_of(bytes_of(file)).span, options);
+}
+
+std::vector<Image> pages_of(const std::string& file) {
+  const Bytes bytes = copy_of(bytes_of(file));
+  ImageReader reader(bytes.span);
+  std::vector<Image> pages;
+  while (auto page = reader.next()) pages.push_back(std::move(*page));
+  EXPECT_EQ(pages.size(), reader.page_count());
+  return pages;
+}
+
+std::array<int, 3> pixel_at(const Image& image, int x, int y) {
+  const auto pixel = image.pixels().subspan(3L * (y * image.width() + x), 3);
+  return {pixel[0], pixel[1], pixel[2]};
+}
+
+bool has_module(const std::string& name) {
+  return fs::exists(fs::canonical("/proc/self/exe").parent_path().parent_path() / "lib" /
+                    ("libbesra_" + name + ".so"));
+}
+
+Warnings::Warnings() {
+  set_log_callback([this](LogLevel, std::string_view line) { lines.emplace_back(line); });
+}
+
+Warnings::~Warnings() { set_log_callback(nullptr); }
 
 std::string jpeg_file(const Samples& samples, JpegKind kind, int orientation) {
   const bool inks = kind == JpegKind::kCmyk || kind == JpegKind::kYcck;
@@ -114,6 +147,12 @@ std::string jpeg_file(const Samples& samples, JpegKind kind, int orientation) {
   jpeg_set_defaults(&info);
   if (kind == JpegKind::kYcck) jpeg_set_colorspace(&info, JCS_YCCK);
   if (kind == JpegKind::kProgressive) jpeg_simple_progression(&info);
+  const jpeg_scan_info scans[] = {{1, {0}, 0, 63}, {1, {1}, 0, 63}, {1, {2}, 0, 63}};
+  if (kind == JpegKind::kScanPerColor) {
+    info.scan_info = scans;
+    info.num_scans = 3;
+  }
+  info.arith_code = kind == JpegKind::kArithmetic ? TRUE : FALSE;
   jpeg_set_quality(&info, 100, TRUE);
   jpeg_start_compress(&info, TRUE);
   if (orientation != 0) {
@@ -225,6 +264,37 @@ std::string bmp_file(const Samples& samples, bool top_down) {
     file.append(row.begin(), row.end());
   }
   return file;
+}
+
+std::string big_endian(std::uint32_t number, int bytes) {
+  std::string text;
+  while (bytes-- > 0) text += static_cast<char>(number >> 8 * bytes);
+  return text;
+}
+
+std::string png_chunk(const std::string& type, const std::string& data) {
+  const std::string body = type + data;
+  return big_endian(data.size()) + body +
+         big_endian(crc32(0, reinterpret_cast<const Bytef*>(body.data()), body.size()));
+}
+
+std::string with_png_chunks(std::string png, const std::string& chunks) {
+  return png.insert(png.find("IDAT") - 4, chunks);
+}
+
+std::string deep_png_file(int width, const std::vector<int>& samples) {
+  std::string rows;
+  for (std::size_t i = 0; i < samples.size(); ++i) {
+    rows += big_endian(samples[i], i % width == 0 ? 3 : 2);  // A row starts with its filter, 0.
+  }
+  uLongf size = compressBound(rows.size());
+  std::string packed(size, 0);
+  compress(reinterpret_cast<Bytef*>(packed.data()), &size,
+           reinterpret_cast<const Bytef*>(rows.data()), rows.size());
+  return "\x89PNG\r\n\x1a\n" +
+         png_chunk("IHDR", big_endian(width) + big_endian(samples.size() / width) +
+                               big_endian(16, 1) + big_endian(0)) +
+         png_chunk("IDAT", packed.substr(0, size)) + png_chunk("IEND", "");
 }
 
 }  // namespace besra::test

@@ -1,6 +1,8 @@
-// Lets images.py call the decoders and the fused pass through ctypes.
+// Lets images.py and image_files.py call the decoders and the fused pass through ctypes.
 #include <algorithm>
+#include <cstdio>
 
+#include "besra/error.hpp"
 #include "image/preprocess.hpp"
 
 /// Writes the upright RGB pixels to `out`, which has room for them or is null.
@@ -9,6 +11,20 @@ extern "C" BESRA_API void decode(const char* path, std::uint8_t* out, int* size)
   if (out != nullptr) std::ranges::copy(image.pixels(), out);
   size[0] = image.width();
   size[1] = image.height();
+}
+
+/// The same for all the pages, one after another. Returns their count, or 0 for an error.
+extern "C" BESRA_API int decode_pages(const char* path, std::uint8_t* out, int* sizes) try {
+  besra::ImageReader reader(path);
+  while (const auto page = reader.next()) {
+    out = std::ranges::copy(page->pixels(), out).out;
+    *sizes++ = page->width();
+    *sizes++ = page->height();
+  }
+  return reader.page_count();
+} catch (const besra::Error& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 0;
 }
 
 /// Stretches a packed frame to RGB levels.

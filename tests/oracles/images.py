@@ -10,13 +10,12 @@ import argparse
 import ctypes
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 PROBE = ctypes.CDLL(Path(__file__).parents[2] / "build/release/test-bin/image_probe.so")
 # In the order of the C++ enumerations. FFmpeg's names, but for AYUV, which older ones lack.
@@ -122,31 +121,11 @@ def check_pixel_formats():
         yield f"{name} against OpenCV", gap(ours, cv2.cvtColor(frame.reshape(shape), code)), 2
 
 
-def check_pillows_files():
-    kinds = {
-        "jpg": "L RGB CMYK",
-        "png": "1 L LA P RGB RGBA",
-        "webp": "RGB RGBA",
-        "bmp": "1 L P RGB RGBA",
-        "tiff": "1 L LA P RGB RGBA CMYK",
-    }
-    picture = Image.fromarray(noise(9, 13, 4)).resize((131, 77), Image.BICUBIC)
-    with tempfile.TemporaryDirectory() as folder:
-        for extension, modes in kinds.items():
-            worst = 0
-            for orientation, mode in enumerate(modes.split(), 2):
-                path = Path(folder, f"{mode}.{extension}")
-                exif = Image.Exif()
-                exif[0x112] = orientation if extension != "tiff" else 1
-                picture.convert(mode).save(path, exif=exif)
-                theirs = np.asarray(ImageOps.exif_transpose(Image.open(path)).convert("RGB"))
-                worst = max(worst, gap(decode(path), theirs))
-            yield f"{extension} ({modes}) against Pillow", worst, 2
-
-
 def check_folders(folders):
     for folder in folders:
         paths = [path for path in folder.iterdir() if path.suffix in (".jpg", ".png")]
+        # OpenCV drops alpha.
+        paths = [path for path in paths if not Image.open(path).has_transparency_data]
         worst = max(gap(decode(path), cv2.imread(str(path))[..., ::-1]) for path in paths)
         yield f"{len(paths)} files of {folder.name} against OpenCV", worst, 0
 
@@ -183,7 +162,7 @@ def main():
     if options.time:
         return time_photo(options.time)
     failed = False
-    checks = check_resizing(), check_pixel_formats(), check_pillows_files()
+    checks = check_resizing(), check_pixel_formats()
     for check in (*checks, check_folders(options.folders)):
         for name, levels, allowed in check:
             print(f"{'ok  ' if levels <= allowed else 'FAIL'} {name}: off by at most {levels}")

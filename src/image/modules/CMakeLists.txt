@@ -1,0 +1,15 @@
+# besra_image_module(NAME WHAT package...)
+# Makes the module NAME from the current folder, if pkg-config finds the packages.
+function(besra_image_module name what)
+  pkg_check_modules(${name}_libraries QUIET IMPORTED_TARGET ${ARGN})
+  if(NOT ${name}_libraries_FOUND)
+    list(JOIN ARGN " and " packages)
+    message(STATUS "Besra: building without ${what}, for want of ${packages}")
+    return()
+  endif()
+  besra_library(${name} PUBLIC besra_raster PRIVATE PkgConfig::${name}_libraries)
+  besra_module(${name})
+  add_dependencies(besra_image besra_${name}_module)
+endfunction()
+
+besra_add_subfolders()

@@ -1,0 +1,1 @@
+besra_image_module(gif GIF libgif>=5.2)

@@ -1,0 +1,1 @@
+besra_image_module(jxl "JPEG XL" libjxl>=0.7)

@@ -1,0 +1,1 @@
+besra_image_module(pnm PNM netpbm)
