@@ -66,7 +66,12 @@ void arrays(const Files& files) {
   }
 }
 
-void image(const Files& files) { decode_image(copy_of(bytes_of(files[0])).span); }
+void image(const Files& files) {
+  const Bytes file = copy_of(bytes_of(files[0]));
+  ImageReader reader(file.span);
+  // A small file may have thousands of large frames.
+  for (int page = 0; page < std::min(reader.page_count(), 4); ++page) reader.next();
+}
 
 constexpr Target kTargets[] = {
     {"onnx", onnx_model},
@@ -110,3 +115,6 @@ std::optional<std::string> refusal_of(const Target& target, std::string_view inp
 }
 
 }  // namespace besra::fuzz
+
+/// libnetpbm loses the comments of a damaged PAM header when it jumps out of its parser.
+extern "C" BESRA_API const char* __lsan_default_suppressions() { return "leak:libnetpbm.so\n"; }
