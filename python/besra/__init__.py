@@ -9,7 +9,7 @@ Threads may share any object but a ModelBuilder, and the GIL is released while B
 from . import _native
 from ._detections import Detection, Detections, Mask
 from ._errors import Error, ErrorCode
-from ._images import Frame, draw, read_image, write_image
+from ._images import Frame, ImageReader, draw, read_image, write_image
 from ._info import Compatibility, DetectorInfo, ModelInfo, Statistics, TensorInfo, Timing
 from ._manager import Manager
 from ._models import ModelBuilder, ModelSource, build_engine, check_compatibility, write_engine
@@ -26,6 +26,7 @@ __all__ = [
     "Error",
     "ErrorCode",
     "Frame",
+    "ImageReader",
     "Manager",
     "Mask",
     "ModelBuilder",
