@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, get_args
 
@@ -14,6 +13,7 @@ from . import _native
 from ._detections import Detection, native_detections
 from ._errors import Error
 from ._options import NO_OPTIONS, Preprocess, StrPath, native_options
+from ._pil import pil_pixels
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -63,8 +63,9 @@ class Frame:
         **preprocess: Unpack[Preprocess],
     ) -> None:
         planes = image if isinstance(image, (list, tuple)) else [image]
+        as_stored = format is not None and format.lower() != "rgb"
         self._native = _native.Frame(
-            [_array_of(plane) for plane in planes],
+            [_array_of(plane, as_stored) for plane in planes],
             None if format is None else _index(format, _FORMATS),
             _index(color_space, _COLOR_SPACES),
             crop,
@@ -78,24 +79,7 @@ def _index(name: str, names: tuple[str, ...]) -> int:
     return names.index(name.lower())
 
 
-def _pil_pixels(image: Any) -> NDArray[np.uint8]:
-    if image.mode.startswith(("I", "F")):
-        raise Error(f"a PIL image in mode {image.mode} has more than 8 bits: scale it first")
-    if image.mode not in ("L", "RGB", "RGBA"):
-        image = image.convert("RGB")
-    image.load()
-    # Pillow 11.2 and later lend the pixels that they hold in one unpadded block of their own.
-    lends = hasattr(image, "__arrow_c_array__") and not image.readonly and 0 not in image.size
-    if lends and sys.modules["PIL.Image"].core.get_alignment() == 1:
-        try:
-            capsule = image.__arrow_c_array__()[1]
-        except ValueError:
-            return np.asarray(image)
-        return _native.arrow_bytes(capsule).reshape(image.height, image.width, -1)
-    return np.asarray(image)
-
-
-def _array_of(image: Any) -> object:
+def _array_of(image: Any, as_stored: bool = False) -> object:
     if isinstance(image, np.ndarray):
         return image
     if isinstance(image, (str, os.PathLike, bytes)):
@@ -103,7 +87,7 @@ def _array_of(image: Any) -> object:
     if isinstance(image, bytearray) or (isinstance(image, memoryview) and image.ndim == 1):
         return read_image(bytes(image))
     if hasattr(image, "getbands"):
-        return _pil_pixels(image)
+        return pil_pixels(image, as_stored)
     if hasattr(image, "__dlpack_device__") and image.__dlpack_device__()[0] == _DLPACK_CUDA:
         # The owner orders its pending work before this stream, for which Besra waits.
         return image.__dlpack__(stream=_LEGACY_DEFAULT_STREAM)
@@ -116,9 +100,42 @@ def native_frame(image: Image) -> _native.Frame:
     return _native.Frame([_array_of(image)], None, 0, None, NO_OPTIONS)
 
 
-def read_image(source: StrPath | bytes) -> NDArray[np.uint8]:
-    """Decodes a JPEG, PNG, WebP, BMP or TIFF file, or its content, to upright RGB."""
-    return _native.decode_image(source) if isinstance(source, bytes) else _native.read_image(source)
+def read_image(
+    source: StrPath | bytes, *, levels: tuple[float, float] | None = None
+) -> NDArray[np.uint8]:
+    """Decodes a picture's file, or its content, to RGB as a viewer shows it.
+
+    `levels` are the samples that are black and white. Of several pages, this gives the first.
+    """
+    if isinstance(source, bytes):
+        return _native.decode_image(source, levels)
+    return _native.read_image(source, levels)
+
+
+class ImageReader:
+    """The pages or frames of a file, or of its content, in turn, as read_image gives one."""
+
+    def __init__(
+        self, source: StrPath | bytes, *, levels: tuple[float, float] | None = None
+    ) -> None:
+        self._native = _native.ImageReader(source, levels)
+
+    @property
+    def page_count(self) -> int:
+        return self._native.page_count()
+
+    @property
+    def is_animation(self) -> bool:
+        return self._native.is_animation()
+
+    def __iter__(self) -> ImageReader:
+        return self
+
+    def __next__(self) -> NDArray[np.uint8]:
+        page = self._native.next()
+        if page is None:
+            raise StopIteration
+        return page
 
 
 def write_image(path: StrPath, image: Image) -> None:

@@ -1,7 +1,10 @@
 // Pictures, and what is found in them.
 #include <algorithm>
 #include <bit>
+#include <mutex>
 
+#include "image/color.hpp"
+#include "image/render.hpp"
 #include "native.hpp"
 
 namespace besra::python {
@@ -31,6 +34,51 @@ nb::object image_array(Make make) {
   return to_array(Tensor::borrow(DType::kU8, {image->height(), image->width(), 3},
                                  image->pixels().data(), image));
 }
+
+using Range = std::optional<std::array<double, 2>>;
+
+ImageOptions options_of(Range levels) {
+  return {levels ? std::optional(std::bit_cast<Levels>(*levels)) : std::nullopt};
+}
+
+FileBytes file_bytes(const nb::bytes& bytes) {
+  return {static_cast<const std::uint8_t*>(bytes.data()), bytes.size()};
+}
+
+/// Shows a PIL image's samples as those of its file would be shown.
+nb::object render_samples(nb::handle array, int colors, int alpha, bool inverted, int bits,
+                          std::array<double, 2> tagged, double no_data, const nb::bytes& profile) {
+  Raster raster(tensor_of(array), static_cast<Colors>(colors), static_cast<Alpha>(alpha));
+  check_image_size(raster.width(), raster.height());
+  raster.inverted = inverted;
+  if (bits > 0) raster.set_bits(bits);
+  raster.set_tagged_range(std::bit_cast<Levels>(tagged));
+  raster.set_no_data(no_data);
+  std::ranges::copy(file_bytes(profile), std::back_inserter(raster.profile));
+  return image_array([&] { return render(raster, {}); });
+}
+
+/// A reader that keeps its bytes alive, and that threads may share.
+struct HeldImageReader {
+  HeldImageReader(const std::filesystem::path& file, Range levels)
+      : reader(without_gil([&] { return ImageReader(file, options_of(levels)); })) {}
+  HeldImageReader(nb::bytes bytes, Range levels)
+      : content(std::move(bytes)), reader(without_gil([&, span = span_of(content)] {
+          return ImageReader(span, options_of(levels));
+        })) {}
+
+  nb::object next() {
+    std::optional<Image> page = without_gil([&] {
+      const std::lock_guard lock(mutex);
+      return reader.next();
+    });
+    return page ? image_array([&] { return std::move(*page); }) : nb::none();
+  }
+
+  nb::bytes content;
+  ImageReader reader;
+  std::mutex mutex;
+};
 
 template <class T>
 nb::object copy_to_array(const void* elements, Shape shape) {
@@ -112,12 +160,32 @@ void bind_images(nb::module_& module) {
            [](const Detections& found, std::size_t i) { return to_tuple(found.items.at(i)); })
       .def("columns", to_columns);
 
+  // Bytes come first, since they would also pass for a path.
+  nb::class_<HeldImageReader>(module, "ImageReader")
+      .def(nb::init<nb::bytes, Range>(), nb::arg(), nb::arg().none())
+      .def(nb::init<const path&, Range>(), nb::arg(), nb::arg().none())
+      .def("page_count", [](const HeldImageReader& held) { return held.reader.page_count(); })
+      .def("is_animation", [](const HeldImageReader& held) { return held.reader.is_animation(); })
+      .def("next", &HeldImageReader::next);
+
   module.def("arrow_bytes", arrow_bytes);
-  module.def("read_image",
-             [](const path& file) { return image_array([&] { return read_image(file); }); });
-  module.def("decode_image", [](const nb::bytes& bytes) {
-    return image_array([content = span_of(bytes)] { return decode_image(content); });
+  module.def("render_samples", render_samples);
+  module.def("profile_counts", [](const nb::bytes& profile, int channels) {
+    return profile_counts(file_bytes(profile), channels);
   });
+  module.def(
+      "read_image",
+      [](const path& file, Range levels) {
+        return image_array([&] { return read_image(file, options_of(levels)); });
+      },
+      nb::arg(), nb::arg().none());
+  module.def(
+      "decode_image",
+      [](const nb::bytes& bytes, Range levels) {
+        return image_array(
+            [&, content = span_of(bytes)] { return decode_image(content, options_of(levels)); });
+      },
+      nb::arg(), nb::arg().none());
   module.def("write_image", [](const path& file, const HeldFrame& held) {
     without_gil([&] { write_image(file, Image(held.frame().image)); });
   });

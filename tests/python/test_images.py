@@ -65,7 +65,8 @@ def test_every_kind_of_input_gives_the_same(detector, picture, tmp_path):
         OnlyDlpack(picture),
         PIL.Image.open(path),
         PIL.Image.fromarray(picture).convert("RGBA"),
-        PIL.Image.fromarray(np.dstack([picture, picture[..., :1]])),
+        np.dstack([picture, picture[..., :1]]),
+        besra.Frame(PIL.Image.fromarray(np.dstack([picture, picture[..., :1]])), "rgba"),
         besra.Frame(picture[..., ::-1], "bgr"),
         besra.Frame(np.dstack([picture[..., :1], picture]), "ARGB"),
     ]
@@ -82,7 +83,7 @@ def test_pil_modes_are_read_as_pil_shows_them(detector, picture, mode):
 
 
 @pytest.mark.parametrize("orientation", range(2, 9))
-def test_a_file_is_turned_upright_and_a_pil_image_is_not(detector, picture, tmp_path, orientation):
+def test_a_file_and_a_pil_image_are_turned_upright_once(detector, picture, tmp_path, orientation):
     path, exif = tmp_path / "a.png", PIL.Image.Exif()
     exif[0x0112] = orientation
     PIL.Image.fromarray(picture).save(path, exif=exif)
@@ -90,7 +91,80 @@ def test_a_file_is_turned_upright_and_a_pil_image_is_not(detector, picture, tmp_
     upright = rows(detector.detect(PIL.ImageOps.exif_transpose(PIL.Image.open(path))))
     assert upright != stored
     assert rows(detector.detect(path)) == rows(detector.detect(path.read_bytes())) == upright
-    assert rows(detector.detect(PIL.Image.open(path))) == stored
+    assert rows(detector.detect(PIL.Image.open(path))) == upright
+
+
+@pytest.mark.parametrize("extension", ["jpg", "tif", "webp"])
+def test_a_pil_image_is_turned_as_its_file_is(detector, picture, tmp_path, extension):
+    path, exif = tmp_path / f"a.{extension}", PIL.Image.Exif()
+    exif[0x0112] = 6
+    PIL.Image.fromarray(picture).save(path, exif=exif)
+    assert besra.read_image(path).shape[:2] == picture.shape[1::-1]
+    image = PIL.Image.open(path)
+    for _ in range(2):
+        assert np.abs(rgb_of(image, detector) - besra.read_image(path).astype(int)).max() <= 2
+
+
+@pytest.mark.parametrize(
+    ("mode", "clear"),
+    [("RGBA", None), ("LA", None), ("P", 0), ("P", b"\0\x80"), ("L", 0), ("RGB", (0, 0, 0))],
+)
+def test_a_transparent_pil_image_is_shown_over_white(detector, tmp_path, mode, clear):
+    path = tmp_path / "a.png"
+    pixels = np.random.default_rng(1).integers(0, 256, (5, 7, 4), np.uint8)
+    pixels[0, 0] = 0
+    options = {} if clear is None else {"transparency": clear}
+    image = PIL.Image.fromarray(pixels)
+    (image if clear is None else image.convert("RGB")).convert(mode).save(path, **options)
+    shown = rgb_of(PIL.Image.open(path), detector)
+    assert (shown[0, 0] == 255).all()
+    assert (shown == besra.read_image(path)).all()
+
+
+LEVELS = np.arange(256, dtype=np.uint8).reshape(16, 16)
+
+
+@pytest.mark.parametrize(
+    ("name", "samples", "tags", "expected"),
+    [
+        ("a.png", LEVELS.astype("u2") * 16, {}, LEVELS),
+        ("a.tif", (LEVELS.astype("u2") * 8 + 29000).astype(">u2"), {}, LEVELS),
+        ("a.tif", LEVELS.astype("u2") * 4, {281: 4095}, LEVELS // 4),
+        ("a.tif", LEVELS.astype("i4") * 1000 - 5000, {}, LEVELS),
+        ("a.tif", LEVELS.astype("f4") / 255, {}, LEVELS),
+        ("a.tif", np.where(LEVELS == 9, 1e6, LEVELS).astype("f4"), {42113: "1e6"}, None),
+    ],
+)
+def test_a_deep_pil_image_is_shown_as_its_file_is(
+    detector, tmp_path, name, samples, tags, expected
+):
+    expected = np.where(LEVELS == 9, 0, LEVELS) if expected is None else expected
+    PIL.Image.fromarray(samples).save(tmp_path / name, tiffinfo=tags)
+    assert (besra.read_image(tmp_path / name) == expected[..., None]).all()
+    assert (rgb_of(PIL.Image.open(tmp_path / name), detector) == expected[..., None]).all()
+
+
+def test_levels_fix_the_range(tmp_path):
+    path = tmp_path / "a.png"
+    PIL.Image.fromarray(np.array([[900, 1000, 1020, 1100]], np.uint16)).save(path)
+    for source in (path, path.read_bytes()):
+        assert besra.read_image(source, levels=(1000, 1051))[0, :, 0].tolist() == [0, 0, 100, 255]
+        assert next(besra.ImageReader(source, levels=(1000, 1051)))[0, 2, 0] == 100
+    with pytest.raises(besra.Error, match="levels are a low number"):
+        besra.read_image(path, levels=(5, 5))
+
+
+@pytest.mark.parametrize("extension", ["tif", "png", "gif", "webp"])
+def test_a_reader_gives_every_page(tmp_path, extension):
+    path = tmp_path / f"a.{extension}"
+    colors = [(255, 0, 0), (0, 255, 0), (0, 0, 255)]
+    first, *rest = (PIL.Image.new("RGB", (5, 4), color) for color in colors)
+    first.save(path, save_all=True, append_images=rest, lossless=True)
+    for reader in (besra.ImageReader(str(path)), besra.ImageReader(path.read_bytes())):
+        gc.collect()
+        assert (reader.page_count, reader.is_animation) == (3, extension != "tif")
+        assert [tuple(page[3, 4]) for page in reader] == colors
+        assert list(reader) == []
 
 
 def test_a_pil_image_too_large_for_one_block_is_read(detector):
@@ -152,7 +226,6 @@ def zeros(*shape):
         ((zeros(7, 4), "nv12"), "list of planes"),
         (([zeros(5, 5), zeros(2, 4)], "nv12"), "3 rows of 6 bytes"),
         (([zeros(4, 4), zeros(2, 2)], "i420"), "3 planes"),
-        ((PIL.Image.new("I;16", (4, 4)),), "8 bits"),
         (("missing.jpg",), "missing.jpg"),
     ],
 )
