@@ -126,7 +126,9 @@ ExitStatus bench(const Arguments& given) {
   if (head_problem.empty()) detector.emplace(opened);
   const double load_ms = loading.milliseconds();
 
-  const Image image = arguments.image.empty() ? made_up_picture() : read_image(arguments.image);
+  const Image image = arguments.image.empty()
+                          ? made_up_picture()
+                          : read_image(arguments.image, {opened.config.options.levels});
   const Survey found = survey(opened.model, arguments.options, {image.width(), image.height()});
   if (found.input_shapes && !found.input_shapes->empty() &&
       found.input_shapes->front().size() == 4) {

@@ -4,7 +4,7 @@
 #include "core/thread_pool.hpp"
 #include "detect_job.hpp"
 #include "file_lanes.hpp"
-#include "image/image_files.hpp"
+#include "image/read_ahead.hpp"
 #include "interrupt.hpp"
 #include "tracking.hpp"
 
@@ -16,9 +16,10 @@ class PictureCommand {
   explicit PictureCommand(const DetectJob& job)
       : job_(job),
         batch_size_(job.config.options.batch.opt),
+        every_(job.is_given("every") || job.arguments.track ? job.every() : 1),
         tracking_(job.arguments, job.detector.model().head) {
-    choose_frames();
-    progress_.extend(frames_.size());
+    choose_files();
+    progress_.extend(files_.size());
   }
 
   ExitStatus run() {
@@ -35,85 +36,91 @@ class PictureCommand {
   }
 
  private:
-  /// For --track and --every, the pictures are the frames of a video, and each subfolder is
-  /// another.
-  struct Frame {
+  /// For --track and --every, the files are the frames of a video, and each subfolder is another.
+  struct File {
     std::size_t input;
     int sequence;
-    std::int64_t index;
   };
   struct Picture {
-    Frame frame;
+    File file;
+    std::optional<Page> page;
     Image image;
   };
 
-  void choose_frames() {
-    const int every = job_.is_given("every") || job_.arguments.track ? job_.every() : 1;
-    std::map<fs::path, Frame> next;
+  void choose_files() {
+    std::map<fs::path, int> sequences;
+    std::map<int, std::int64_t> counts;
     for (std::size_t i = 0; i < job_.inputs.size(); ++i) {
       const Input& input = job_.inputs[i];
       if (input.is_video) continue;
       const fs::path folder = input.subfolder.empty() ? "" : input.origin / input.subfolder;
-      Frame& frame =
-          next.try_emplace(folder, Frame{i, static_cast<int>(next.size()), 0}).first->second;
-      frame.input = i;
-      if (frame.index % every == 0) {
-        frames_.push_back(frame);
-        paths_.emplace_back(input.location);
-      }
-      ++frame.index;
+      const int sequence = sequences.try_emplace(folder, sequences.size()).first->second;
+      if (counts[sequence]++ % every_ != 0) continue;
+      files_.push_back({i, sequence});
+      paths_.emplace_back(input.location);
     }
   }
 
   void run_in_lanes() {
     FileLanes lanes(job_.detector, paths_, batch_size_, tracking_.selection());
-    for (const Frame& frame : frames_) {
-      if (was_interrupted()) return;
-      std::optional<Detections> found;
-      try {
-        found = lanes.next();
-      } catch (const Error& error) {
-        if (error.code() == ErrorCode::kDeviceLost) throw;
-        report(error.what());
+    for (std::size_t i = 0; i < files_.size() && !was_interrupted(); ++i) {
+      if (std::optional<Detections> found = lanes.next()) {
+        write(files_[i], {}, *found);
+      } else {
+        take_pages(files_[i], ReadAhead::open(paths_[i], image_options()));
+        run_batch();
       }
-      if (found) write(frame, *found);
       progress_.advance();
     }
   }
 
   void run_in_batches() {
-    ReadAhead reader(paths_, batch_size_);
-    std::vector<Picture> batch;
-    for (const Frame& frame : frames_) {
+    ReadAhead reader(paths_, batch_size_, image_options());
+    for (const File& file : files_) {
       if (was_interrupted()) return;
+      take_pages(file, reader.next_file());
+      progress_.advance();
+    }
+    run_batch();
+  }
+
+  ImageOptions image_options() const { return {job_.config.options.levels}; }
+
+  void take_pages(const File& file, ReadAhead::Opened opened) {
+    const int count = opened.reader ? opened.reader->page_count() : 1;
+    for (int page = 1; page <= count && !was_interrupted(); ++page) {
       try {
-        batch.push_back({frame, reader.next()});
+        std::optional<Image> image = page == 1 ? opened.first.get() : opened.reader->next();
+        if (!image) return;
+        if ((page - 1) % every_ != 0) continue;
+        batch_.push_back(
+            {file, count > 1 ? std::optional(Page{page, count}) : std::nullopt, *std::move(image)});
       } catch (const std::exception& error) {
-        skip(error.what());
+        report(error.what());
       }
-      if (batch.size() == batch_size_ || &frame == &frames_.back()) {
-        process(batch);
-        batch.clear();
-      }
+      if (batch_.size() == batch_size_) run_batch();
     }
   }
 
-  Origin origin_of(const Frame& frame) const { return {job_.inputs[frame.input].source}; }
+  void run_batch() {
+    if (!batch_.empty()) process(batch_);
+    batch_.clear();
+  }
 
-  void write(const Frame& frame, Detections& found) {
+  Origin origin_of(const File& file, std::optional<Page> page) const {
+    return {.source = job_.inputs[file.input].source, .page = page};
+  }
+
+  void write(const File& file, std::optional<Page> page, Detections& found) {
     constexpr double kFrameRate = 30;
-    tracking_.update(frame.sequence, found, static_cast<double>(frame.index) / kFrameRate);
-    job_.writer.write(frame.input, origin_of(frame), found);
+    tracking_.update(file.sequence, found,
+                     static_cast<double>(written_[file.sequence]++ * every_) / kFrameRate);
+    job_.writer.write(file.input, origin_of(file, page), found);
   }
 
   void report(std::string_view error) {
     print_message("error: ", error);
     status_ = kFailure;
-  }
-
-  void skip(std::string_view error) {
-    report(error);
-    progress_.advance();
   }
 
   void process(std::span<Picture> pictures) {
@@ -125,24 +132,27 @@ class PictureCommand {
     } catch (const Error& error) {
       if (error.code() == ErrorCode::kDeviceLost) throw;
       if (pictures.size() == 1)
-        return skip(fmt::format("{}: {}", origin_of(pictures[0].frame).source, error.what()));
+        return report(
+            fmt::format("{}: {}", job_.inputs[pictures[0].file.input].source, error.what()));
       // One image's fault must not cost its neighbours their results.
       for (Picture& picture : pictures) process({&picture, 1});
     }
     for (std::size_t i = 0; i < results.size(); ++i) {
-      auto& [frame, image] = pictures[i];
-      write(frame, results[i]);
+      auto& [file, page, image] = pictures[i];
+      write(file, page, results[i]);
       if (!job_.arguments.draw_folder.empty())
-        job_.writer.write_picture(frame.input, origin_of(frame), image, results[i]);
-      progress_.advance();
+        job_.writer.write_picture(file.input, origin_of(file, page), image, results[i]);
     }
   }
 
   const DetectJob& job_;
   std::size_t batch_size_;
+  int every_;
   Tracking tracking_;
-  std::vector<Frame> frames_;
+  std::vector<File> files_;
   std::vector<fs::path> paths_;  ///< Of those.
+  std::vector<Picture> batch_;
+  std::map<int, std::int64_t> written_;  ///< By sequence.
   ProgressBar progress_{0};
   ExitStatus status_ = kSuccess;
 };

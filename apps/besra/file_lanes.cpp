@@ -22,7 +22,7 @@ FileLanes::FileLanes(const ImageRunner& detector, std::span<const fs::path> path
   }
 }
 
-Detections FileLanes::next() {
+std::optional<Detections> FileLanes::next() {
   const auto fill_lanes = [this] {
     while (!waiting_.empty() && running_.size() < clones_.size()) {
       const auto batch = waiting_.first(std::min(batch_size_, waiting_.size()));
@@ -41,32 +41,26 @@ Detections FileLanes::next() {
   }
   Outcome outcome = std::move(finished_.front());
   finished_.pop_front();
-  if (const auto* error = std::get_if<Error>(&outcome)) throw Error(*error);
-  return std::get<Detections>(std::move(outcome));
+  return outcome;
 }
 
 std::vector<FileLanes::Outcome> FileLanes::run(ImageRunner& detector,
                                                std::span<const fs::path> paths) const {
-  std::vector<Outcome> outcomes;
+  std::vector<Outcome> outcomes(paths.size());
   try {
     std::vector<Bytes> files;
     std::vector<std::span<const std::byte>> contents;
-    for (const fs::path& path : paths) contents.push_back(files.emplace_back(map_file(path)).span);
-    std::ranges::move(detector.detect_encoded(contents, options_), std::back_inserter(outcomes));
-    return outcomes;
+    std::vector<std::size_t> places;
+    for (std::size_t i = 0; i < paths.size(); ++i) {
+      const Bytes& file = files.emplace_back(map_file(paths[i]));
+      if (ImageReader(file.span).page_count() > 1) continue;
+      contents.push_back(file.span);
+      places.push_back(i);
+    }
+    std::vector<Detections> found = detector.detect_encoded(contents, options_);
+    for (std::size_t i = 0; i < found.size(); ++i) outcomes[places[i]] = std::move(found[i]);
   } catch (const Error& error) {
     if (error.code() == ErrorCode::kDeviceLost) throw;
-  }
-  // One file's fault must not cost its neighbours their results.
-  for (const fs::path& path : paths) {
-    try {
-      const Image image = read_image(path);
-      const ImageView view = image;
-      outcomes.emplace_back(with_context(
-          path.string(), [&] { return detector.detect({&view, 1}, options_).front(); }));
-    } catch (const Error& error) {
-      outcomes.emplace_back(error);
-    }
   }
   return outcomes;
 }

@@ -3,7 +3,6 @@
 #include <deque>
 #include <future>
 #include <span>
-#include <variant>
 #include <vector>
 
 #include "core/file.hpp"
@@ -19,11 +18,12 @@ class FileLanes {
   FileLanes(const ImageRunner& detector, std::span<const fs::path> paths, std::size_t batch_size,
             DetectOptions options);
 
-  /// The next file's detections, or its error thrown.
-  Detections next();
+  /// The next file's detections. Nothing for one that has several pages or has failed, or whose
+  /// neighbour has: the caller reads those itself.
+  std::optional<Detections> next();
 
  private:
-  using Outcome = std::variant<Detections, Error>;
+  using Outcome = std::optional<Detections>;
   std::vector<Outcome> run(ImageRunner& detector, std::span<const fs::path> paths) const;
 
   std::span<const fs::path> waiting_;

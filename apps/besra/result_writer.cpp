@@ -39,7 +39,7 @@ void ResultWriter::write(std::size_t input, const Origin& origin, const Detectio
 
   std::string name = names_[input];
   if (origin.moment) name = frame_name(name, origin.moment->frame);
-  if (origin.page) name = page_name(name, *origin.page);
+  if (origin.page) name = page_name(name, origin.page->number);
   // These formats have no place to say so.
   if (detections.truncated && truncated_++ == 0) first_truncated_ = name;
   if (format == Format::kCoco) {
@@ -63,7 +63,8 @@ void ResultWriter::write(std::size_t input, const Origin& origin, const Detectio
 void ResultWriter::write_picture(std::size_t input, const Origin& origin, Image& image,
                                  const Detections& detections) {
   draw(image, detections);
-  const fs::path path = files_.drawn_file(input, origin.page);
+  const fs::path path =
+      files_.drawn_file(input, origin.page ? std::optional(origin.page->number) : std::nullopt);
   write_image(path, image);
   files_.mark(path);
 }

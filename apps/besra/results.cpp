@@ -44,7 +44,7 @@ int coco_category(int class_id, const std::vector<std::string>& labels) {
 
 std::string title_of(const Origin& origin) {
   std::string title = printable(origin.source);
-  if (origin.page) title += fmt::format("  page {}", *origin.page);
+  if (origin.page) title += fmt::format("  page {} of {}", origin.page->number, origin.page->count);
   if (origin.stream) title += fmt::format("  stream {}", *origin.stream);
   if (const auto& moment = origin.moment)
     title += fmt::format("  frame {} at {:.2f} s", moment->frame, moment->time);
@@ -83,7 +83,10 @@ std::string as_json_line(const Origin& origin, const Detections& detections) {
     list.push_back(std::move(item));
   }
   Json record = {{"source", origin.source}};
-  if (origin.page) record["page"] = *origin.page;
+  if (origin.page) {
+    record["page"] = origin.page->number;
+    record["pages"] = origin.page->count;
+  }
   if (origin.stream) record["stream"] = *origin.stream;
   if (const auto& moment = origin.moment) {
     record["frame"] = moment->frame;

@@ -16,10 +16,16 @@ struct Moment {
   std::optional<std::int64_t> dropped;  ///< By a live source, so far.
 };
 
+/// A picture's place in a file that holds several.
+struct Page {
+  int number = 1;  ///< From 1.
+  int count = 1;
+};
+
 struct Origin {
   std::string source;
   std::optional<Moment> moment{};
-  std::optional<int> page{};    ///< Of a file with several pictures, from 0.
+  std::optional<Page> page{};
   std::optional<int> stream{};  ///< Of a file with several videos, from 0.
 };
 

@@ -1,4 +1,5 @@
 #include "backends/registry/registry.hpp"
+#include "besra/image.hpp"
 #include "commands.hpp"
 #include "console.hpp"
 #include "core/device.hpp"
@@ -6,7 +7,7 @@
 #include "eval/drift.hpp"
 #include "formats/open.hpp"
 #include "heads/heads.hpp"
-#include "image/image_files.hpp"
+#include "image/folder.hpp"
 #include "lower/lower.hpp"
 #include "made_up.hpp"
 #include "plan/host_pipeline.hpp"
@@ -43,7 +44,7 @@ std::vector<Drift> drift_on_images(const Model& model, const std::vector<std::st
   ProgressBar progress(paths.size());
   std::vector<Drift> worst;
   for (const fs::path& path : paths) {
-    keep_worst(worst, drift_on_image(model, read_image(path), backend));
+    keep_worst(worst, drift_on_image(model, read_image(path, {options.levels}), backend));
     progress.advance();
   }
   return worst;

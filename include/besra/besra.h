@@ -22,7 +22,7 @@ extern "C" {
 /* ---- Versions, errors and messages ---- */
 
 /* Rises with each release that adds to this header. */
-#define BESRA_API_VERSION 1
+#define BESRA_API_VERSION 2
 int32_t besra_api_version(void);
 /* The release, as MAJOR.MINOR.PATCH. */
 const char* besra_version(void);
@@ -148,6 +148,19 @@ besra_status besra_image_from_frame(const besra_frame* frame, besra_image** imag
 besra_status besra_image_write(const besra_image* image, const char* path);
 const besra_frame* besra_image_frame(const besra_image* image);
 void besra_image_destroy(besra_image* image);
+
+/* The pages or frames of one picture file in turn, for one thread at a time. It takes the option
+ * "levels". `bytes` must outlive the reader. */
+typedef struct besra_image_reader besra_image_reader;
+besra_status besra_image_reader_from_path(const char* path, const besra_options* options,
+                                          besra_image_reader** reader);
+besra_status besra_image_reader_from_memory(const void* bytes, size_t size,
+                                            const besra_options* options,
+                                            besra_image_reader** reader);
+int32_t besra_image_reader_page_count(const besra_image_reader* reader);
+/* Gives null after the last page. A damaged page fails, and the next call goes on after it. */
+besra_status besra_image_reader_next(besra_image_reader* reader, besra_image** image);
+void besra_image_reader_destroy(besra_image_reader* reader);
 
 /* ---- Results, in pixels of the upright original image ---- */
 

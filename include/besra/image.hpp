@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "besra/api.hpp"
+#include "besra/options.hpp"
 
 namespace besra {
 
@@ -76,12 +77,6 @@ class BESRA_API Image {
   int width_ = 0;
   int height_ = 0;
   std::vector<std::uint8_t> pixels_;
-};
-
-/// The samples that are shown as black and as white, in the file's own units.
-struct Levels {
-  double low = 0;
-  double high = 0;
 };
 
 struct ImageOptions {

@@ -20,7 +20,7 @@ struct DetectorInfo {
   int top_k = 0;           ///< The same for the boxes that enter NMS.
   bool has_nms = false;    ///< Unless a call says otherwise.
   /// Options::levels, or a config file's or an engine's: what to read picture files with.
-  std::optional<Range<double>> levels{};
+  std::optional<Levels> levels{};
 };
 
 struct ModelInfo {

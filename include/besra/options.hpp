@@ -78,6 +78,12 @@ struct AllowedShapes {
   std::vector<Range<Size>> sizes{};
 };
 
+/// The samples that are shown as black and as white, in the file's own units.
+struct Levels {
+  double low = 0;
+  double high = 0;
+};
+
 /// How to load a model, and where to run it.
 struct Options {
   std::string device{};   ///< "cpu", "cuda" or "cuda:N". Empty for a config file's, or else "cpu".
@@ -102,9 +108,8 @@ struct Options {
   std::string key{};
   std::filesystem::path key_file{};
 
-  /// For picture files of more than 8 bits: the samples that become black and white. Unset for the
-  /// range that the file states, or else the picture's own.
-  std::optional<Range<double>> levels{};
+  /// For the picture files that are read for this model: see ImageOptions.
+  std::optional<Levels> levels{};
   /// Lets an output, such as an engine, replace a file that Besra did not write. Never an input.
   std::optional<bool> overwrite{};
   /// A folder of pictures, such as one to calibrate on, stands for its subfolders too.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, get_args
 
@@ -43,6 +44,8 @@ class PilImage(Protocol):
 
 Pixels: TypeAlias = "StrPath | bytes | bytearray | Array | PilImage"
 Image: TypeAlias = "Pixels | Frame"
+Levels: TypeAlias = "Callable[[], tuple[float, float] | None]"
+"""Gives a model's levels. It is asked only for an image that needs them."""
 
 
 class Frame:
@@ -79,25 +82,25 @@ def _index(name: str, names: tuple[str, ...]) -> int:
     return names.index(name.lower())
 
 
-def _array_of(image: Any, as_stored: bool = False) -> object:
+def _array_of(image: Any, as_stored: bool = False, levels: Levels = lambda: None) -> object:
     if isinstance(image, np.ndarray):
         return image
     if isinstance(image, (str, os.PathLike, bytes)):
-        return read_image(image)
+        return read_image(image, levels=levels())
     if isinstance(image, bytearray) or (isinstance(image, memoryview) and image.ndim == 1):
-        return read_image(bytes(image))
+        return read_image(bytes(image), levels=levels())
     if hasattr(image, "getbands"):
-        return pil_pixels(image, as_stored)
+        return pil_pixels(image, as_stored, levels())
     if hasattr(image, "__dlpack_device__") and image.__dlpack_device__()[0] == _DLPACK_CUDA:
         # The owner orders its pending work before this stream, for which Besra waits.
         return image.__dlpack__(stream=_LEGACY_DEFAULT_STREAM)
     return image
 
 
-def native_frame(image: Image) -> _native.Frame:
+def native_frame(image: Image, levels: Levels = lambda: None) -> _native.Frame:
     if isinstance(image, Frame):
         return image._native
-    return _native.Frame([_array_of(image)], None, 0, None, NO_OPTIONS)
+    return _native.Frame([_array_of(image, levels=levels)], None, 0, None, NO_OPTIONS)
 
 
 def read_image(

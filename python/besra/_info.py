@@ -29,6 +29,9 @@ class DetectorInfo:
     max_batch: int
     max_detections: int
     top_k: int
+    has_nms: bool = False
+    levels: tuple[float, float] | None = None
+    """What picture files are read with."""
 
 
 @dataclass(frozen=True)

@@ -127,7 +127,7 @@ class Manager:
     def detect(
         self, name: str, image: Image, *, timeout: float | None = None, **options: Unpack[Selection]
     ) -> Detections:
-        frame, selection = native_frame(image), native_options(options)
+        frame, selection = self._frame(name, image), native_options(options)
         return from_native(self._native.detect(name, frame, selection, milliseconds(timeout)))
 
     def run(self, name: str, inputs: Inputs, *, timeout: float | None = None) -> list[NDArray[Any]]:
@@ -148,7 +148,7 @@ class Manager:
         self, name: str, image: Image, *, timeout: float | None = None, **options: Unpack[Selection]
     ) -> Future[Detections]:
         """The pixels are not copied, so they must not change until the future is done."""
-        arguments = name, native_frame(image), native_options(options), milliseconds(timeout)
+        arguments = name, self._frame(name, image), native_options(options), milliseconds(timeout)
         return self._submit("detections", self._native.detect_async, arguments)
 
     def run_async(
@@ -172,6 +172,9 @@ class Manager:
 
     def info(self, name: str) -> ModelInfo:
         return model_info(self._native.info(name))
+
+    def _frame(self, name: str, image: Image) -> _native.Frame:
+        return native_frame(image, lambda: getattr(self.info(name).detector, "levels", None))
 
     def _submit(
         self, gives: _Gives, start: Callable[..., int], arguments: tuple[Any, ...]

@@ -45,7 +45,9 @@ def build_engine(model: Model, **options: Unpack[Build]) -> bytes:
     return _native.build_engine(native_model(model), native_options(options))
 
 
-def write_engine(path: StrPath, model: Model, *, overwrite: bool | None = None, **options: Unpack[Build]) -> None:
+def write_engine(
+    path: StrPath, model: Model, *, overwrite: bool | None = None, **options: Unpack[Build]
+) -> None:
     """The same as build_engine, as a file that appears whole or not at all."""
     given = native_options({**options, "overwrite": overwrite})
     _native.write_engine(path, native_model(model), given)

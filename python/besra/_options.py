@@ -17,7 +17,9 @@ Size = int | tuple[int, int] | str
 class Preprocess(TypedDict, total=False):
     size: Size | None
     resize: Literal["letterbox", "top-left", "stretch"] | None
-    interpolation: Literal["bilinear", "bicubic", "nearest", "antialias", "antialias-bicubic"] | None
+    interpolation: (
+        Literal["bilinear", "bicubic", "nearest", "antialias", "antialias-bicubic"] | None
+    )
     pad_value: float | None
     color: Literal["rgb", "bgr"] | None
     mean: float | Sequence[float] | None

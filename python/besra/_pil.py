@@ -45,7 +45,9 @@ def _bytes_of(image: Any) -> NDArray[np.uint8]:
     return np.asarray(image)
 
 
-def _render_deep(image: Any, tags: Any, profile: bytes) -> NDArray[np.uint8]:
+def _render_deep(
+    image: Any, tags: Any, profile: bytes, levels: tuple[float, float] | None
+) -> NDArray[np.uint8]:
     def number(tag: int, default: float) -> float:
         try:
             return float(np.ravel(tags.get(tag, default))[0])
@@ -70,17 +72,20 @@ def _render_deep(image: Any, tags: Any, profile: bytes) -> NDArray[np.uint8]:
         (number(_SMIN, low), number(_SMAX, high)),
         number(_NO_DATA, math.nan),
         profile,
+        levels,
     )
 
 
-def pil_pixels(image: Any, as_stored: bool) -> NDArray[np.uint8]:
+def pil_pixels(
+    image: Any, as_stored: bool, levels: tuple[float, float] | None
+) -> NDArray[np.uint8]:
     """Upright pixels. With `as_stored`, the caller says what their channels are."""
     image.load()  # Some formats are turned here, and then lose the tag.
     tags = getattr(image, "tag_v2", {})
     profile = image.info.get("icc_profile") or b""
     image = _upright(image)
     if image.mode.startswith(("I", "F")):
-        shown = _render_deep(image, tags, profile)
+        shown = _render_deep(image, tags, profile, levels)
         return shown[..., 0] if as_stored else shown
     if as_stored and image.mode in ("L", "RGB", "RGBA"):
         return _bytes_of(image)
@@ -89,7 +94,9 @@ def pil_pixels(image: Any, as_stored: bool) -> NDArray[np.uint8]:
         has_alpha = "transparency" in image.info or image.mode in ("P", "PA")
         image = image.convert("RGBA" if has_alpha else "RGB")
     colors, alpha = _LAYOUTS[image.mode]
-    if image.mode in ("L", "RGB") and not _native.profile_counts(profile, colors):
+    if image.mode in ("L", "RGB") and not levels and not _native.profile_counts(profile, colors):
         return _bytes_of(image)
     samples = np.atleast_3d(np.asarray(image) if colors == 1 else _bytes_of(image))
-    return _native.render_samples(samples, colors, alpha, False, 0, (0, 0), math.nan, profile)
+    return _native.render_samples(
+        samples, colors, alpha, False, 0, (0, 0), math.nan, profile, levels
+    )

@@ -93,7 +93,9 @@ class Detector(_Runner[_native.Detector]):
         if all(isinstance(image, bytes) for image in batch):
             found = self._native.detect_encoded(batch, selection)
         else:
-            found = self._native.detect(list(map(native_frame, batch)), selection)
+            found = self._native.detect(
+                [native_frame(image, self._levels) for image in batch], selection
+            )
         return list(map(from_native, found)) if many else from_native(found[0])
 
     def evaluate(
@@ -114,7 +116,10 @@ class Detector(_Runner[_native.Detector]):
         text = self._native.evaluate(annotations, images, given, batch, results)
         return dict(json.loads(text))
 
-    @property
+    def _levels(self) -> tuple[float, float] | None:
+        return self.info.levels
+
+    @cached_property
     def info(self) -> DetectorInfo:
         return DetectorInfo(*self._native.info()["detector"])
 

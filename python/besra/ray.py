@@ -5,7 +5,9 @@ besra.ray.detect("yolo11n.onnx", "s3://bucket/photos").write_parquet("s3://bucke
 
 from __future__ import annotations
 
+import logging
 import os
+import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
@@ -17,8 +19,10 @@ import pyarrow.fs
 import ray
 import ray.data
 
+from . import _native
 from ._detections import Detection, Detections
 from ._errors import Error, ErrorCode
+from ._images import ImageReader
 from ._models import Model, build_engine
 from ._options import Load, Selection, StrPath
 from ._runners import Detector
@@ -46,6 +50,7 @@ _DETECTION = pa.struct(
 SCHEMA = pa.schema(
     [
         ("source", pa.string()),
+        ("page", pa.int32()),
         ("width", pa.int32()),
         ("height", pa.int32()),
         ("detections", pa.list_(_DETECTION)),
@@ -54,7 +59,8 @@ SCHEMA = pa.schema(
     ]
 )
 
-_PICTURES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff"}
+_PICTURES = set(_native.picture_extensions())
+_SIDE_FILES = {".txt", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".csv", ".md"}
 _OF_THE_IMAGE = {
     ErrorCode.INVALID_ARGUMENT,
     ErrorCode.INVALID_DATA,
@@ -100,7 +106,7 @@ def _read(source: str) -> bytes:
 
 
 def _is_picture(name: PurePosixPath) -> bool:
-    return name.suffix.lower() in _PICTURES and not any(part[0] == "." for part in name.parts)
+    return name.suffix.lower() in _PICTURES
 
 
 def _raise(error: OSError) -> None:
@@ -128,7 +134,7 @@ def _files_below(source: str) -> list[str] | None:
         if kind == pyarrow.fs.FileType.Directory:
             entries = system.get_file_info(pyarrow.fs.FileSelector(path, recursive=True))
             return [e.path[len(path.rstrip("/")) + 1 :] for e in entries if e.is_file]
-    raise Error(f"{source}: there is no such file or folder", ErrorCode.IO)
+    raise Error(f"{_text(source)}: there is no such file or folder", ErrorCode.IO)
 
 
 def _listed(source: str) -> list[str]:
@@ -138,14 +144,17 @@ def _listed(source: str) -> list[str]:
         source = os.path.abspath(source)
     if (names := _files_below(source)) is None:
         return [source]
-    return [
-        f"{source.rstrip('/')}/{name}" for name in sorted(names) if _is_picture(PurePosixPath(name))
-    ]
+    shown = [name for name in sorted(names) if "/." not in f"/{name}"]
+    known = _PICTURES | _SIDE_FILES
+    if others := [name for name in shown if PurePosixPath(name).suffix.lower() not in known]:
+        message = "%s: %d files that are not named as pictures are left out, such as %s"
+        logging.getLogger("besra").warning(message, _text(source), len(others), others[:10])
+    return [f"{source.rstrip('/')}/{name}" for name in shown if _is_picture(PurePosixPath(name))]
 
 
 def _text(name: str) -> str:
-    """Parquet holds only UTF-8, and a file's name may be any bytes."""
-    return os.fsencode(name).decode(errors="backslashreplace")
+    """Without a URI's user and password, and in UTF-8, which is all that Parquet holds."""
+    return os.fsencode(re.sub(r"://[^/\s]*@", "://", name)).decode(errors="backslashreplace")
 
 
 def _record(found: Detection) -> dict[str, Any]:
@@ -161,12 +170,12 @@ def _record(found: Detection) -> dict[str, Any]:
     return record
 
 
-def _row(source: str, outcome: Detections | str) -> dict[str, Any]:
+def _row(source: str, outcome: Detections | str, page: int | None = None) -> dict[str, Any]:
     if isinstance(outcome, str):
-        return {"source": _text(source), "error": _text(outcome)}
+        return {"source": _text(source), "page": page, "error": _text(outcome)}
     size = {"width": outcome.width, "height": outcome.height}
     found = {"detections": list(map(_record, outcome)), "truncated": outcome.truncated}
-    return {"source": _text(source), **size, **found}
+    return {"source": _text(source), "page": page, **size, **found}
 
 
 class _Actor:
@@ -176,16 +185,33 @@ class _Actor:
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         sources = list(map(os.fsdecode, batch["source"].to_pylist()))
-        outcomes: dict[int, Detections | str] = {}
+        rows = []
         files = {}
         for number, source in enumerate(sources):
             try:
-                files[number] = _read(source)
-            except (OSError, ValueError) as error:
-                outcomes[number] = str(error)
-        outcomes.update(zip(files, self._detect(list(files.values())), strict=True))
-        rows = [_row(source, outcomes[number]) for number, source in enumerate(sources)]
+                file = _read(source)
+                reader = ImageReader(file, levels=self._detector.info.levels)
+            except (OSError, ValueError, Error) as error:
+                rows.append(_row(source, str(error)))
+                continue
+            if reader.page_count == 1:
+                files[number] = file
+            else:
+                rows += self._pages(source, reader)
+        outcomes = zip(files, self._detect(list(files.values())), strict=True)
+        rows += [_row(sources[number], outcome) for number, outcome in outcomes]
         return pa.Table.from_pylist(rows, SCHEMA)
+
+    def _pages(self, source: str, reader: ImageReader) -> Iterator[dict[str, Any]]:
+        for page in range(1, reader.page_count + 1):
+            try:
+                if (pixels := next(reader, None)) is None:
+                    return
+                yield _row(source, self._detector.detect(pixels, **self._selection), page)
+            except Error as error:
+                if error.code not in _OF_THE_IMAGE:
+                    raise
+                yield _row(source, str(error), page)
 
     def _detect(self, files: list[bytes]) -> list[Detections | str]:
         try:
@@ -243,7 +269,7 @@ def detect(
     inputs = [images] if isinstance(images, (str, os.PathLike)) else images
     sources = [os.fsencode(source) for item in inputs for source in _listed(os.fspath(item))]
     if not sources:
-        raise Error("there are no JPEG, PNG, WebP, BMP or TIFF files to detect in")
+        raise Error("there are no pictures to detect in")
     shared_engine = ray.put(engine)
     count = actors or _actors_that_fit(threads, on_gpu)
     step = min(max(len(sources) // (4 * count), 1), _MOST_IMAGES_OF_TASK)

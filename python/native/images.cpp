@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "image/color.hpp"
+#include "image/formats.hpp"
 #include "image/render.hpp"
 #include "native.hpp"
 
@@ -47,7 +48,8 @@ FileBytes file_bytes(const nb::bytes& bytes) {
 
 /// Shows a PIL image's samples as those of its file would be shown.
 nb::object render_samples(nb::handle array, int colors, int alpha, bool inverted, int bits,
-                          std::array<double, 2> tagged, double no_data, const nb::bytes& profile) {
+                          std::array<double, 2> tagged, double no_data, const nb::bytes& profile,
+                          nb::handle levels) {
   Raster raster(tensor_of(array), static_cast<Colors>(colors), static_cast<Alpha>(alpha));
   check_image_size(raster.width(), raster.height());
   raster.inverted = inverted;
@@ -55,7 +57,8 @@ nb::object render_samples(nb::handle array, int colors, int alpha, bool inverted
   raster.set_tagged_range(std::bit_cast<Levels>(tagged));
   raster.set_no_data(no_data);
   std::ranges::copy(file_bytes(profile), std::back_inserter(raster.profile));
-  return image_array([&] { return render(raster, {}); });
+  const ImageOptions options = options_of(nb::cast<Range>(levels));
+  return image_array([&] { return render(raster, options); });
 }
 
 /// A reader that keeps its bytes alive, and that threads may share.
@@ -168,8 +171,13 @@ void bind_images(nb::module_& module) {
       .def("is_animation", [](const HeldImageReader& held) { return held.reader.is_animation(); })
       .def("next", &HeldImageReader::next);
 
+  module.def("picture_extensions", [] {
+    return std::vector<std::string>(std::begin(kPictureExtensions), std::end(kPictureExtensions));
+  });
   module.def("arrow_bytes", arrow_bytes);
-  module.def("render_samples", render_samples);
+  const nb::arg any;
+  module.def("render_samples", render_samples, any, any, any, any, any, any, any, any,
+             nb::arg().none());
   module.def("profile_counts", [](const nb::bytes& profile, int channels) {
     return profile_counts(file_bytes(profile), channels);
   });

@@ -7,7 +7,7 @@ namespace {
 using std::filesystem::path;
 
 const NamedOptions& for_engine(const NamedOptions& options) {
-  return options.only({kLoad, kPreprocess, kSelection, kBuild});
+  return options.only({kLoad, kPictures, kPreprocess, kSelection, kBuild});
 }
 
 nb::list to_list(const std::vector<TensorInfo>& tensors) {
@@ -81,8 +81,10 @@ nb::dict to_dict(const ModelInfo& info) {
   dict["batches"] = batches;
   dict["sizes"] = sizes;
   if (const auto& d = info.detector) {
-    dict["detector"] = nb::make_tuple(to_text(d->family), to_pair(d->input_size), d->stride,
-                                      d->max_batch, d->max_detections, d->top_k);
+    dict["detector"] = nb::make_tuple(
+        to_text(d->family), to_pair(d->input_size), d->stride, d->max_batch, d->max_detections,
+        d->top_k, d->has_nms,
+        d->levels ? nb::object(nb::make_tuple(d->levels->low, d->levels->high)) : nb::none());
   }
   return dict;
 }
@@ -104,12 +106,13 @@ void bind_models(nb::module_& module) {
   module.def("write_engine",
              [](const path& file, const ModelSource& model, const NamedOptions& options) {
                const nb::gil_scoped_release release;
-               options.only({kLoad, kPreprocess, kSelection, kBuild, kOutputs});
+               options.only({kLoad, kPictures, kPreprocess, kSelection, kBuild, kOutputs});
                write_engine(file, model, options.load(), options.build());
              });
   module.def("check_compatibility", [](const ModelSource& model, const NamedOptions& options) {
-    const Compatibility c = without_gil(
-        [&] { return check_compatibility(model, options.only({kLoad, kPreprocess}).load()); });
+    const Compatibility c = without_gil([&] {
+      return check_compatibility(model, options.only({kLoad, kPictures, kPreprocess}).load());
+    });
     return nb::make_tuple(c.runs, to_text(c.reason), to_texts(c.plugin_operators),
                           c.has_slow_layers, to_text(c.head_problem));
   });

@@ -29,7 +29,9 @@ nb::class_<Held<Runner>> bind_runner(nb::module_& module, const char* name) {
   return nb::class_<Self>(module, name)
       .def("__init__",
            [](Self* self, const ModelSource& model, const NamedOptions& options) {
-             const Options& load = options.only({kLoad, kPreprocess}).load();
+             // A session reads no picture files.
+             const auto of_files = std::is_same_v<Runner, Detector> ? kPictures : kLoad;
+             const Options& load = options.only({kLoad, kPreprocess, of_files}).load();
              new (self) Self(without_gil([&] { return Runner(model, load); }));
            })
       .def("clone",

@@ -57,3 +57,37 @@ const besra_frame* besra_image_frame(const besra_image* image) {
 }
 
 void besra_image_destroy(besra_image* image) { delete image; }
+
+struct besra_image_reader {
+  besra_image_reader(const auto& source, const besra_options* options)
+      : value(source, {options_of(options, {kPictures}).load().levels}) {}
+
+  ImageReader value;
+};
+
+besra_status besra_image_reader_from_path(const char* path, const besra_options* options,
+                                          besra_image_reader** reader) {
+  return create(reader, [&] {
+    return new besra_image_reader(std::filesystem::path(BESRA_GIVEN(path)), options);
+  });
+}
+
+besra_status besra_image_reader_from_memory(const void* bytes, size_t size,
+                                            const besra_options* options,
+                                            besra_image_reader** reader) {
+  return create(reader,
+                [&] { return new besra_image_reader(bytes_at(bytes, size, "bytes"), options); });
+}
+
+int32_t besra_image_reader_page_count(const besra_image_reader* reader) {
+  return reader != nullptr ? reader->value.page_count() : 0;
+}
+
+besra_status besra_image_reader_next(besra_image_reader* reader, besra_image** image) {
+  return create(image, [&]() -> besra_image* {
+    std::optional<Image> page = BESRA_GIVEN(reader)->value.next();
+    return page ? new besra_image(*std::move(page)) : nullptr;
+  });
+}
+
+void besra_image_reader_destroy(besra_image_reader* reader) { delete reader; }

@@ -13,7 +13,7 @@ const NamedOptions& c_api::options_of(const besra_options* options,
 namespace {
 
 const NamedOptions& engine_options(const besra_options* options) {
-  return options_of(options, {kLoad, kPreprocess, kSelection, kBuild});
+  return options_of(options, {kLoad, kPictures, kPreprocess, kSelection, kBuild});
 }
 
 struct HeldCompatibility : besra_compatibility {
@@ -87,7 +87,7 @@ besra_status besra_write_engine(const char* path, const besra_model* model,
                                 const besra_options* options) {
   return guarded([&] {
     const NamedOptions& given =
-        options_of(options, {kLoad, kPreprocess, kSelection, kBuild, kOutputs});
+        options_of(options, {kLoad, kPictures, kPreprocess, kSelection, kBuild, kOutputs});
     write_engine(BESRA_GIVEN(path), BESRA_GIVEN(model)->value, given.load(), given.build());
   });
 }
@@ -95,7 +95,7 @@ besra_status besra_write_engine(const char* path, const besra_model* model,
 besra_status besra_check_compatibility(const besra_model* model, const besra_options* options,
                                        besra_compatibility** compatibility) {
   return create(compatibility, [&] {
-    const Options& load = options_of(options, {kLoad, kPreprocess}).load();
+    const Options& load = options_of(options, {kLoad, kPictures, kPreprocess}).load();
     return new HeldCompatibility(check_compatibility(BESRA_GIVEN(model)->value, load));
   });
 }

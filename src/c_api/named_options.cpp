@@ -12,6 +12,7 @@ using Kind = NamedOptions::Kind;
 
 Kind kind_of(Setting::Group group) {
   if (group == Setting::Group::kPreprocess) return Kind::kPreprocess;
+  if (group == Setting::Group::kPictures) return Kind::kPictures;
   if (group == Setting::Group::kFolders) return Kind::kBuild;
   if (group == Setting::Group::kOutputs) return Kind::kOutputs;
   const bool is_of_call = group == Setting::Group::kSelection || group == Setting::Group::kTiling;
@@ -99,7 +100,7 @@ const NamedOptions& NamedOptions::only(std::initializer_list<Kind> kinds) const 
                                    "a call that detects", "building an engine",
                                    "a manager's model",   "making a manager",
                                    "reading video",       "making a tracker",
-                                   "writing a file"};
+                                   "writing a file",      "reading picture files"};
   for (const auto& [kind, name] : examples_) {
     require(std::ranges::count(kinds, kind) > 0, ErrorCode::kInvalidArgument,
             "option '{}' has no use here: it is for {}", name, kUses[static_cast<int>(kind)]);

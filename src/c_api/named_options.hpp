@@ -25,7 +25,8 @@ class NamedOptions {
     kManager,
     kVideo,
     kTracker,
-    kOutputs
+    kOutputs,
+    kPictures
   };
 
   void set(std::string_view name, std::string_view value);

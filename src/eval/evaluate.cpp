@@ -7,7 +7,7 @@
 #include "eval/categories.hpp"
 #include "eval/coco_results.hpp"
 #include "eval/outputs.hpp"
-#include "image/image_files.hpp"
+#include "image/read_ahead.hpp"
 
 namespace besra {
 namespace {
@@ -127,7 +127,7 @@ class Evaluator {
     std::vector<fs::path> paths;
     paths.reserve(data_.samples.size());
     for (const Sample& sample : data_.samples) paths.push_back(sample.image);
-    ReadAhead reader(paths, job_.batch);
+    ReadAhead reader(paths, job_.batch, {detector_.info().levels});
     for (std::size_t done = 0; done < paths.size();) {
       std::vector<Image> images(std::min<std::size_t>(job_.batch, paths.size() - done));
       std::ranges::generate(images, [&] { return reader.next(); });
@@ -144,9 +144,9 @@ class Evaluator {
     Evaluation evaluation{paths.size(), data_.categories};
     for (const CocoScorer& scorer : scorers_) evaluation.tasks.push_back(scorer.finish());
     if (plot_) {
- plot_->write(bytes_of(as_svg(evaluation)));
- plot_->commit();
- }
+      plot_->write(bytes_of(as_svg(evaluation)));
+      plot_->commit();
+    }
     return evaluation;
   }
 
@@ -163,7 +163,7 @@ class Evaluator {
     if (example) return *example;
     // A network with a threshold of its own finds nothing in a blank picture.
     for (const Sample& sample : data_.samples) {
-      example = any_detection(detector_, read_image(sample.image));
+      example = any_detection(detector_, read_image(sample.image, {detector_.info().levels}));
       if (example) break;
     }
     if (example && (example->mask || example->rotated || !example->keypoints.empty()))

@@ -11,7 +11,7 @@
 #include "eval/file_tree.hpp"
 #include "eval/folding.hpp"
 #include "eval/label_rows.hpp"
-#include "image/image_files.hpp"
+#include "image/folder.hpp"
 
 namespace besra {
 namespace {

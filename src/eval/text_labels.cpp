@@ -10,7 +10,7 @@
 #include "eval/pairing.hpp"
 #include "eval/yolo_rows.hpp"
 #include "formats/label_files.hpp"
-#include "image/image_files.hpp"
+#include "image/folder.hpp"
 
 namespace besra {
 namespace {

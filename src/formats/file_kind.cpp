@@ -8,6 +8,7 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "formats/engine/container.hpp"
+#include "image/formats.hpp"
 
 namespace besra {
 namespace {
@@ -40,12 +41,6 @@ constexpr Signature kRefused[] = {
     {0, "\x80\x05\x95", kCheckpoint},
     {0, "ptrt", kPlan},
     {0, "ftrt", kPlan},
-    {0, "\xFF\xD8\xFF", kPicture},
-    {0, "\x89PNG", kPicture},
-    {0, "GIF8", kPicture},
-    {0, "II*\0"sv, kPicture},
-    {0, "MM\0*"sv, kPicture},
-    {8, "WEBP", kPicture},
     {4, "ftyp", "is a video or a picture, not a model. Name the model first"},
     {0, "PK\x03\x04", kArchive},
     {0, "\x1F\x8B\x08", kArchive},
@@ -106,7 +101,6 @@ FileKind identify_binary(std::string_view data) {
   if (word(data, 1) == 0 && has_at(data, 8, "{")) return FileKind::kSafetensors;
   // Ultralytics puts a length and that much JSON before the plan.
   if (has_at(data, 4, "{\"") && has_at(data, std::size_t{word(data, 0)} + 3, "}")) refuse(kPlan);
-  if (data.starts_with("BM") && word(data.substr(2), 1) == 0) refuse(kPicture);
   // These formats' first protobuf field is a string or a message, where ONNX's is a number.
   if (data.starts_with('\x0A')) return identify_by_first_field(data);
   if (data.starts_with("\xA2\x06") || data.starts_with('\x1A')) return FileKind::kCaffeWeights;
@@ -228,6 +222,7 @@ FileKind identify(const Bytes& bytes, const fs::path& name) {
       refuse(signature.message);
     }
   }
+  if (!text && has_picture_signature(start)) refuse(kPicture);
   // An ONNX file opens with its version, and its metadata may hold any text.
   const bool opens_as_onnx = data.starts_with('\x08');
   if (!text && !opens_as_onnx) refuse_damaged_text(without_mark(start));

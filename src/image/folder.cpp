@@ -1,20 +1,17 @@
 #include "image/folder.hpp"
 
 #include <algorithm>
-#include <array>
-#include <fstream>
 #include <set>
 
 #include "core/error.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
 #include "core/url.hpp"
-#include "image/codecs.hpp"
+#include "image/formats.hpp"
 
 namespace besra {
 namespace {
 
-constexpr std::string_view kPictures = " .jpg .jpeg .jpe .jfif .png .webp .bmp .tif .tiff ";
 constexpr std::string_view kVideos =
     " .mp4 .m4v .mov .mkv .webm .avi .mpg .mpeg .ts .mts .m2ts .wmv .asf .flv .3gp .ogv .mxf .vob"
     " .dav .y4m .h264 .264 .h265 .265 .hevc .mjpeg .mjpg ";
@@ -34,10 +31,7 @@ bool is_hidden(const fs::path& path) { return path.filename().string().starts_wi
 
 bool starts_as_a_picture(const fs::directory_entry& entry) {
   std::error_code ignored;
-  if (!entry.is_regular_file(ignored)) return false;
-  std::array<char, 32> start{};
-  const auto size = std::ifstream(entry.path()).read(start.data(), start.size()).gcount();
-  return has_still_signature({start.data(), static_cast<std::size_t>(size)});
+  return entry.is_regular_file(ignored) && has_picture_signature(start_of(entry.path()));
 }
 
 void add_file(const fs::directory_entry& entry, FolderContents& contents) {
@@ -97,7 +91,8 @@ std::string_view take_number(std::string_view& text) {
 }  // namespace
 
 bool looks_like_a_picture(const fs::path& path) {
-  return !is_hidden(path) && has_extension_among(path, kPictures);
+  return !is_hidden(path) &&
+         std::ranges::count(kPictureExtensions, lowercase(path.extension().string())) > 0;
 }
 
 bool naturally_less(std::string_view a, std::string_view b) {

@@ -70,6 +70,12 @@ std::optional<Signature> signature_of(std::string_view start) {
 
 }  // namespace
 
+std::string start_of(const std::filesystem::path& path) {
+  std::array<char, 128> bytes{};
+  return {bytes.data(),
+          static_cast<std::size_t>(std::ifstream(path).read(bytes.data(), bytes.size()).gcount())};
+}
+
 bool has_picture_signature(std::string_view start) {
   const auto signature = signature_of(start);
   return signature && signature->format.open != nullptr;
@@ -81,9 +87,7 @@ bool has_still_signature(std::string_view start) {
 }
 
 bool is_playable_animation(const std::filesystem::path& path) {
-  std::array<char, kSignatureBytes> bytes{};
-  const std::string_view start(bytes.data(),
-                               std::ifstream(path).read(bytes.data(), bytes.size()).gcount());
+  const std::string start = start_of(path);
   if (!has_picture_signature(start) || has_still_signature(start)) return false;
   try {
     return ImageReader(path).is_animation();

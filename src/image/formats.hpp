@@ -3,6 +3,7 @@
 // Which files are pictures, and which decoder reads each.
 
 #include <filesystem>
+#include <string>
 #include <string_view>
 
 #include "image/raster/pages.hpp"
@@ -19,8 +20,8 @@ constexpr std::string_view kPictureExtensions[] = {
     ".j2k",  ".jfif", ".jp2",   ".jpc", ".jpe", ".jpeg", ".jpf", ".jpg",  ".jpx",  ".jxl", ".mpo",
     ".pam",  ".pbm",  ".pfm",   ".pgm", ".png", ".pnm",  ".ppm", ".tif",  ".tiff", ".webp"};
 
-/// How much of a file's start the next two need.
-constexpr std::size_t kSignatureBytes = 128;
+/// As much of a file as the next two need. Empty if it cannot be read.
+std::string start_of(const std::filesystem::path& path);
 
 /// Whether a file that starts so is in a format that Besra decodes.
 bool has_picture_signature(std::string_view start);

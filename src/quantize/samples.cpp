@@ -2,7 +2,8 @@
 
 #include "core/text.hpp"
 #include "heads/heads.hpp"
-#include "image/image_files.hpp"
+#include "image/folder.hpp"
+#include "image/read_ahead.hpp"
 #include "plan/host_pipeline.hpp"
 
 namespace besra::quantize {

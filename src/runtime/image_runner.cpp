@@ -29,13 +29,14 @@ std::vector<Frame> as_frames(std::span<const ImageView> images) {
 /// Decodes the files whose views are empty, side by side, and points those at the result. Errors
 /// count the files from `first`.
 std::vector<Image> decode_the_rest(std::span<const std::span<const std::byte>> files,
-                                   std::size_t first, std::span<ImageView> views, int threads) {
+                                   std::size_t first, std::span<ImageView> views,
+                                   const ImageOptions& options, int threads) {
   std::vector<std::size_t> numbers;
   std::vector<std::packaged_task<Image()>> tasks;
   for (std::size_t i = 0; i < files.size(); ++i) {
     if (views[i].width > 0) continue;
     numbers.push_back(i);
-    tasks.emplace_back([file = files[i]] { return decode_image(file); });
+    tasks.emplace_back([&, file = files[i]] { return decode_image(file, options); });
   }
   const int count = static_cast<int>(tasks.size());
   std::vector<Image> images(count);
@@ -118,9 +119,11 @@ std::vector<Detections> ImageRunner::detect_encoded(
   while (results.size() < files.size()) {
     const auto some =
         files.subspan(results.size(), std::min(kMostDecoded, files.size() - results.size()));
-    std::vector<ImageView> views = backend_->decode(some);
+    // A device's decoder knows nothing of levels.
+    std::vector<ImageView> views =
+        shared_->levels ? std::vector<ImageView>(some.size()) : backend_->decode(some);
     const std::vector<Image> on_host =
-        decode_the_rest(some, results.size(), views, shared_->threads);
+        decode_the_rest(some, results.size(), views, {shared_->levels}, shared_->threads);
     std::ranges::move(detect_locked(as_frames(views), options), std::back_inserter(results));
   }
   return results;

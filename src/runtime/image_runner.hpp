@@ -46,7 +46,7 @@ class ImageRunner {
     Model model;
     InputOptions fixed;
     int threads = 1;
-    std::optional<Range<double>> levels;
+    std::optional<Levels> levels;
     OutputGuard guard;
     OpenNetwork other_runtime;
     GraphCache<Key, DetectionGraph> graphs;

@@ -1,12 +1,9 @@
 #include "video/source.hpp"
 
-#include <array>
-#include <fstream>
-
 #include "core/text.hpp"
 #include "core/url.hpp"
-#include "image/codecs.hpp"
-#include "image/image_files.hpp"
+#include "image/folder.hpp"
+#include "image/formats.hpp"
 
 namespace besra::video {
 
@@ -22,13 +19,15 @@ Source source_at(const std::string& location) {
 bool may_be_video(const std::string& location) {
   if (source_at(location).kind != Source::Kind::kFile) return true;
   std::error_code missing;
-  if (looks_like_a_picture(location) || !fs::is_regular_file(location, missing)) return false;
+  if (!fs::is_regular_file(location, missing)) return false;
   // A row of JPEG files starts as one does.
   const std::string extension = lowercase(fs::path(location).extension().string());
   if (extension == ".mjpeg" || extension == ".mjpg") return true;
-  std::array<char, 32> start{};
-  const auto size = std::ifstream(location).read(start.data(), start.size()).gcount();
-  return size > 0 && !has_still_signature({start.data(), static_cast<std::size_t>(size)});
+  const bool may_move = extension == ".gif" || extension.starts_with(".avif");
+  if (looks_like_a_picture(location) && !may_move) return false;
+  const std::string start = start_of(location);
+  if (has_picture_signature(start)) return is_playable_animation(location);
+  return !may_move && !start.empty() && !has_still_signature(start);
 }
 
 }  // namespace besra::video

@@ -14,7 +14,8 @@ struct Source {
 
 Source source_at(const std::string& location);
 
-/// Whether `location` is a URL, a camera, or a file that neither starts nor is named as a picture.
+/// Whether `location` is a URL, a camera, an animation with times, or a file that neither starts
+/// nor is named as a picture.
 bool may_be_video(const std::string& location);
 
 }  // namespace besra::video

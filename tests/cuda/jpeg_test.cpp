@@ -1,7 +1,7 @@
 #include "backends/cuda/pipeline/jpeg.hpp"
 
 #include "besra/detector.hpp"
-#include "image/image_files.hpp"
+#include "image/folder.hpp"
 #include "support/cell_detector.hpp"
 #include "support/damaged_jpeg.hpp"
 #include "support/files.hpp"

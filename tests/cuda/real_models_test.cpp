@@ -1,8 +1,9 @@
 // Trained models on photos: FP16 on the GPU against FP32 on the CPU.
 #include "besra/besra.hpp"
+#include "besra/image.hpp"
 #include "cuda/warnings.hpp"
 #include "detect/overlap.hpp"
-#include "image/image_files.hpp"
+#include "image/folder.hpp"
 #include "support/files.hpp"
 #include "support/gpu.hpp"
 #include "support/seeded_detr.hpp"

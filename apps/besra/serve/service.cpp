@@ -261,12 +261,14 @@ std::unique_ptr<http::Exchange> Service::model_route(Request request, std::strin
 Response Service::detect(const std::string& model, const Request& request, std::string_view body) {
   require(!lowercase(request.header("content-type")).starts_with("multipart/"),
           "the body must be the image file itself, not a form: use curl's --data-binary @FILE");
-  const DetectOptions options = with_query(arguments_.selection, request,
-                                           fleet_.find(model)->detector.value_or(DetectorInfo{}));
-  const Image image = decode_image(bytes_of(body));
-  const Detections found = fleet_.detect(model, image, options);
+  const DetectorInfo info = fleet_.find(model)->detector.value_or(DetectorInfo{});
+  const DetectOptions options = with_query(arguments_.selection, request, info);
+  ImageReader reader(bytes_of(body), {info.levels});
+  const Image image = *reader.next();
   const auto source = request.query.find("source");
-  return {kOk, cli::as_json_line({source == request.query.end() ? "" : source->second}, found)};
+  cli::Origin origin{source == request.query.end() ? "" : source->second};
+  if (reader.page_count() > 1) origin.page = {1, reader.page_count()};
+  return {kOk, cli::as_json_line(origin, fleet_.detect(model, image, options))};
 }
 
 Response Service::infer(const std::string& model, const Request& request, std::string_view body) {

@@ -120,7 +120,7 @@ Field class_ids(std::vector<int>& target) {
   return field_of(target, {}, "ID,ID,...|all", parse, format);
 }
 
-Field levels(std::optional<Range<double>>& target) {
+Field levels(std::optional<Levels>& target) {
   const auto read = [&target](std::string_view text) {
     constexpr double kFarthest = 1e38;
     const std::vector<double> n = parse_numbers(text, -kFarthest, kFarthest);
@@ -129,7 +129,7 @@ Field levels(std::optional<Range<double>>& target) {
     target = {n[0], n[1]};
   };
   const auto written = [&target] {
-    return target ? with_commas(std::array{target->min, target->max}) : std::string();
+    return target ? with_commas(std::array{target->low, target->high}) : std::string();
   };
   return {"LOW,HIGH", read, written};
 }
@@ -231,7 +231,7 @@ std::vector<Setting> settings_of(Options& options, DetectOptions& detect) {
       {kDevice, "batch", batch(options.batch), "Images at a time"},
 
       {kPictures, "levels", levels(options.levels),
-       "Black and white in pictures of more than 8 bits. Default: as stated, or each one's range"},
+       "The samples that are black and white in a file. Default: as stated, or each one's range"},
       {kFolders, "recursive", toggle(options.recursive), "Takes a folder's subfolders too"},
       {kOutputs, "overwrite", toggle(options.overwrite),
        "Lets outputs replace files that Besra did not write. Never an input"},
