@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <vector>
 
 namespace besra {
@@ -16,9 +17,10 @@ enum class CalibrationMethod {
 struct Calibration {
   /// Pictures like those that the model will see: files, folders, or .txt lists of files.
   std::vector<std::filesystem::path> images{};
-  /// In TensorRT's cache format. It is read if it exists, and otherwise written.
+  /// In TensorRT's cache format. It is read if it exists, and otherwise written. One that is not of
+  /// this model and method is never used: see docs/int8.md.
   std::filesystem::path table{};
-  CalibrationMethod method = CalibrationMethod::kPercentile;
+  std::optional<CalibrationMethod> method{};  ///< Unset for the table's, or else kPercentile.
 };
 
 }  // namespace besra

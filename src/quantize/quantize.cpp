@@ -10,6 +10,7 @@
 #include "quantize/insert.hpp"
 #include "quantize/ranges.hpp"
 #include "quantize/samples.hpp"
+#include "quantize/tie.hpp"
 #include "quantize/zero_points.hpp"
 
 namespace besra {
@@ -20,6 +21,7 @@ using Chosen = std::vector<const Convolution*>;
 
 constexpr std::size_t kSearchImages = 16;
 constexpr std::size_t kReportImages = 64;
+constexpr std::size_t kCheckImages = 32;
 /// In Movement::loss(): layers go back to float down to the first, and the second draws a warning.
 constexpr double kAcceptableLoss = 0.0005;
 constexpr double kFarLoss = 0.01;
@@ -49,26 +51,22 @@ class Quantizer {
   }
 
   Table measure(CalibrationMethod method) {
-    std::vector<std::string> names;
-    std::vector<RangeFinder> finders;
-    for (const auto& [name, stored] : targets_.stored) {
-      names.push_back(name);
-      finders.emplace_back(stored.channels);
-    }
-    for (const auto pass : {&RangeFinder::find_peaks, &RangeFinder::count}) {
-      visit_stored([&](int64_t i, std::span<const float> values) { (finders[i].*pass)(values); });
-      if (method == CalibrationMethod::kMinMax) break;
-    }
     Table table;
     Troughs troughs;
-    for (std::size_t i = 0; i < names.size(); ++i) {
-      troughs[names[i]] = finders[i].troughs();
-      table.scales[names[i]] =
-          with_context(printable(names[i]), [&] { return finders[i].scales(method); });
+    for (const auto& entry : find_ranges(images_, method != CalibrationMethod::kMinMax)) {
+      const auto& [name, finder] = entry;
+      troughs[name] = finder.troughs();
+      table.scales[name] =
+          with_context(printable(name), [&] { return entry.second.scales(method); });
     }
     choose_zero_points(targets_, troughs, table);
     measure_drifts(table);
     return table;
+  }
+
+  /// What a table without a tie is held against; nothing without images.
+  Measured sample_ranges() {
+    return images_.empty() ? Measured{} : find_ranges(some_of(images_, kCheckImages), true);
   }
 
   /// Gives a table from a file a scale for each channel, and drops what is of no use.
@@ -95,9 +93,9 @@ class Quantizer {
             "importer's, so calibrate again",
             printable(targets_.stored.begin()->first));
     for (const std::string& name : table.float_layers) {
-      if (std::ranges::count(targets_.convolutions, name, &Convolution::name) == 0)
-        warn("the calibration table keeps '{}' in float, which is no convolution's output",
-             printable(name));
+      require(std::ranges::count(targets_.convolutions, name, &Convolution::name) > 0,
+              "it keeps '{}' in float, which is the output of no convolution that INT8 would take",
+              printable(name));
     }
     if (const std::size_t missing = targets_.stored.size() - table.scales.size(); missing > 0) {
       warn("the calibration table lacks {} of {} values, whose layers stay in float", missing,
@@ -153,23 +151,38 @@ class Quantizer {
   }
 
  private:
+  Measured find_ranges(const std::vector<fs::path>& images, bool needs_histograms) {
+    Measured measured;
+    std::vector<RangeFinder*> finders;
+    for (const auto& [name, stored] : targets_.stored)
+      finders.push_back(&measured.emplace(name, stored.channels).first->second);
+    for (const auto pass : {&RangeFinder::find_peaks, &RangeFinder::count}) {
+      visit_stored(images,
+                   [&](int64_t i, std::span<const float> values) { (finders[i]->*pass)(values); });
+      if (!needs_histograms) break;
+    }
+    return measured;
+  }
+
   void measure_drifts(Table& table) {
     std::vector<DriftFinder> finders;
     finders.reserve(table.scales.size());
     for (const auto& [name, scales] : table.scales)
       finders.emplace_back(scales, table.zero_of(name));
-    visit_stored([&](int64_t i, std::span<const float> values) { finders[i].add(values); });
+    visit_stored(images_,
+                 [&](int64_t i, std::span<const float> values) { finders[i].add(values); });
     auto finder = finders.begin();
     for (const auto& [name, scales] : table.scales) table.drifts[name] = finder++->drifts();
   }
 
   /// Shows `visit` each stored value of each image, with its place in the order of their names.
-  void visit_stored(const std::function<void(int64_t, std::span<const float>)>& visit) {
+  void visit_stored(const std::vector<fs::path>& images,
+                    const std::function<void(int64_t, std::span<const float>)>& visit) {
     const auto visit_all = [&](const auto&, std::span<const Tensor> values, const auto&) {
       pool_.parallel_for(std::ssize(values),
                          [&](int64_t i, int) { visit(i, values[i].values<float>()); });
     };
-    runner_.run(images_, [&](Size size) { return exposing_stored(size); }, visit_all);
+    runner_.run(images, [&](Size size) { return exposing_stored(size); }, visit_all);
   }
 
   Graph lowered(Size size) const { return heads::lower_for_one_image(model_, size).graph; }
@@ -242,6 +255,16 @@ class Quantizer {
   Targets targets_;
 };
 
+/// Throws unless a table of Besra's own, which does not fit because of `cause`, may be made again.
+void check_replaceable(const Table& table, const Tie& tie, std::string_view cause,
+                       bool has_images) {
+  require(has_images, "{}. Give --calibration to make it again", cause);
+  require(tie.content == content_of(table),
+          "{}, and has been edited since. To calibrate again, name a new --calibration-table, and "
+          "copy its #float lines there",
+          cause);
+}
+
 }  // namespace
 
 bool is_quantized(const Network& network) {
@@ -267,27 +290,44 @@ void quantize_model(Model& model, const InputOptions& fixed, const Calibration& 
   require(has_table || !calibration.images.empty(), ErrorCode::kInvalidArgument,
           "INT8 needs pictures to calibrate on (--calibration){}",
           path.empty() ? ", or a --calibration-table" : ", as there is no " + path.string());
+  std::optional<Table> given;
+  if (has_table) {
+    const std::string text = read_text(path);
+    given = with_context(path.string(), [&] { return parse_table(text); });
+  }
+  const std::optional<Tie> found = given ? given->tie : std::nullopt;
+  Tie tie = tie_to(model.network, overridden(*model.preprocess, fixed.preprocess),
+                   calibration.method.value_or(found.value_or(Tie{}).method));
+  if (const std::string cause = found ? mismatch(*found, tie) : "";
+      given && found && !cause.empty()) {
+    with_context(path.string(),
+                 [&] { check_replaceable(*given, *found, cause, !calibration.images.empty()); });
+    log_at(LogLevel::kInfo, "{} {}, so it is made again", printable(path.string()), cause);
+    given.reset();
+  }
   std::optional<AtomicFile> file;  // First, so that a wrong path does not cost a calibration.
-  if (!has_table && !path.empty()) file.emplace(path);
+  if (!given && !path.empty()) file.emplace(path);
 
   Quantizer quantizer(model, fixed, list_samples(calibration.images), backend, threads);
   Table table;
-  bool is_decided = false;
-  if (has_table) {
-    const std::string text = read_text(path);
-    with_context(path.string(), [&] {
-      const Table given = parse_table(text);
-      is_decided = given.is_own() || calibration.images.empty();
-      table = quantizer.fitted(given);
-    });
-    log_at(LogLevel::kInfo, "the ranges are those of {}", printable(path.string()));
+  if (given) {
+    table = with_context(path.string(), [&] { return quantizer.fitted(*given); });
+    if (!found) {
+      const Measured measured = quantizer.sample_ranges();
+      with_context(path.string(), [&] { check_untied(*given, calibration.method, measured); });
+    }
+    log_at(LogLevel::kInfo, "the ranges are those of {}{}", printable(path.string()),
+           found ? "" : ", which does not say what it was made from");
   } else {
-    table = quantizer.measure(calibration.method);
+    table = quantizer.measure(tie.method);
   }
-  if (!is_decided) quantizer.choose_float_layers(table);
+  if (!given || (!given->is_own() && !calibration.images.empty()))
+    quantizer.choose_float_layers(table);
   Model result = quantizer.finish(table);
   if (file) {
-    file->write(bytes_of(format_table(table, calibration.method)));
+    tie.content = content_of(table);
+    table.tie = tie;
+    file->write(bytes_of(format_table(table, tie.method)));
     file->commit();
   }
   model = std::move(result);

@@ -1,6 +1,7 @@
 #include "quantize/table.hpp"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <optional>
@@ -15,6 +16,33 @@ namespace {
 constexpr std::string_view kFloatMark = "float";
 constexpr std::string_view kDriftMark = "drift";
 constexpr std::string_view kZeroMark = "zero";
+constexpr std::string_view kTieMark = "besra#tie";
+constexpr std::array<std::string_view, 3> kMethods{"percentile", "minmax", "entropy"};
+
+/// "besra#tie-METHOD-WEIGHTS-PIXELS-CONTENT". It is a name, since a number here has only 32 bits,
+/// and other readers take it for a scale.
+std::string format_tie(const Tie& tie) {
+  return fmt::format("{}-{}-{:016x}-{:016x}-{:016x}", kTieMark, method_name(tie.method),
+                     tie.weights, tie.pixels, tie.content);
+}
+
+Tie parse_tie(const std::string& name) {
+  const std::vector<std::string_view> parts = split(name, '-');
+  const auto check = [&](bool holds) {
+    require(holds, "'{}' is damaged: it should say what the table was made from",
+            printable(name.substr(0, 100)));
+  };
+  check(parts.size() == 5);
+  const auto digest = [&](int part) {
+    const auto number = to_number<std::uint64_t>(parts[part], 16);
+    check(number.has_value());
+    return number.value_or(0);
+  };
+  const auto* const method = std::ranges::find(kMethods, parts[1]);
+  check(method != kMethods.end());
+  return {digest(2), digest(3), static_cast<CalibrationMethod>(method - kMethods.begin()),
+          digest(4)};
+}
 
 class Parser {
  public:
@@ -29,6 +57,11 @@ class Parser {
     const auto scale = std::bit_cast<float>(*bits);
     require(names_.insert(name).second, "'{}' is there twice", printable(name));
 
+    if (const std::string lower = lowercase(name); lower.starts_with(kTieMark)) {
+      require(!table_.tie, "a table says only once what it was made from");
+      table_.tie = parse_tie(lower);
+      return;
+    }
     const std::size_t hash = name.rfind('#');
     const std::string owner = name.substr(0, hash);
     const std::string mark = hash == name.npos ? "" : lowercase(name.substr(hash + 1));
@@ -66,13 +99,18 @@ class Parser {
 
 }  // namespace
 
+std::string_view method_name(CalibrationMethod method) {
+  return kMethods.at(static_cast<std::size_t>(method));
+}
+
 int Table::zero_of(const std::string& name) const {
   const auto found = zeros.find(name);
   return found == zeros.end() ? 0 : found->second;
 }
 
 bool Table::is_own() const {
-  return std::ranges::any_of(scales, [](const auto& entry) { return entry.second.size() > 1; });
+  return tie ||
+         std::ranges::any_of(scales, [](const auto& entry) { return entry.second.size() > 1; });
 }
 
 std::string format_table(const Table& table, CalibrationMethod method) {
@@ -85,6 +123,7 @@ std::string format_table(const Table& table, CalibrationMethod method) {
     text += fmt::format("{}: {:08x}\n", name, std::bit_cast<std::uint32_t>(scale));
   };
   for (const std::string& name : table.float_layers) add(fmt::format("{}#{}", name, kFloatMark), 1);
+  if (table.tie) add(format_tie(*table.tie), 1);
   for (const auto& [name, scales] : table.scales) {
     // TensorRT knows no zero points, and must cover the same range.
     const auto zero = static_cast<float>(table.zero_of(name));
@@ -104,21 +143,24 @@ std::string format_table(const Table& table, CalibrationMethod method) {
 
 Table parse_table(std::string_view text) {
   Parser parser;
-  bool has_header = false;
+  std::string header;
   int number = 0;
   for (const std::string_view untrimmed : split_lines(text)) {
     ++number;
     const std::string_view line = trim(untrimmed);
     if (line.empty()) continue;
     with_context(fmt::format("line {}", number), [&] {
-      if (std::exchange(has_header, true)) return parser.add(line);
-      require(lowercase(line).starts_with("trt-"),
+      if (!header.empty()) return parser.add(line);
+      header = lowercase(line);
+      require(header.starts_with("trt-"),
               "a calibration table starts with TRT-VERSION-ALGORITHM, not '{}'",
               printable(line.substr(0, 80)));
     });
   }
-  require(has_header, "the calibration table is empty");
-  return std::move(parser).finish();
+  require(!header.empty(), "the calibration table is empty");
+  Table table = std::move(parser).finish();
+  table.algorithm = header.substr(header.rfind('-') + 1);
+  return table;
 }
 
 }  // namespace besra::quantize

@@ -56,6 +56,11 @@ int best_steps_below(const Group& group, const Troughs& troughs, const Table& ta
 
 }  // namespace
 
+float scale_at_zero(int zero, float symmetric_scale, float trough) {
+  if (zero == 0) return symmetric_scale;
+  return scale_with(std::clamp(zero + kSymmetricSteps, 1, 254), symmetric_scale, trough);
+}
+
 void choose_zero_points(const Targets& targets, const Troughs& troughs, Table& table) {
   for (const Group& group : find_groups(targets)) {
     const int below = group.is_padded ? kSymmetricSteps : best_steps_below(group, troughs, table);

@@ -14,4 +14,7 @@ using Troughs = std::map<std::string, std::vector<float>>;
 /// padding with zero bytes.
 void choose_zero_points(const Targets& targets, const Troughs& troughs, Table& table);
 
+/// What that makes of one channel's scale, where it chooses `zero`.
+float scale_at_zero(int zero, float symmetric_scale, float trough);
+
 }  // namespace besra::quantize

@@ -80,6 +80,13 @@ class Int8Build : public testing::Test {
     return change;
   }
 
+  /// Leaves the table as the releases wrote it that knew no tie.
+  void untie() const {
+    std::string text = read_text(table_);
+    const std::size_t start = text.find("besra#tie");
+    folder_.write("m.table", text.erase(start, text.find('\n', start) + 1 - start));
+  }
+
   test::TempFolder folder_;
   const fs::path images_ = folder_ / "images";
   const fs::path table_ = folder_ / "m.table";
@@ -159,6 +166,81 @@ TEST_F(Int8Build, TakesATableWithOneScaleAValue) {
   EXPECT_LT(score_change(model, build(model, {.table = table_})), 0.01);
 }
 
+TEST_F(Int8Build, ATableOfOtherWeightsIsMadeAgainOrRefused) {
+  build(write_model(0), {{images_}, table_, CalibrationMethod::kMinMax});
+  const std::string first = read_text(table_);
+  const fs::path retrained = write_model(2);
+  EXPECT_THAT([&] { build(retrained, {.table = table_}); },
+              test::fails_with("m.table: was made from other weights"));
+  EXPECT_EQ(read_text(table_), first);
+  const std::vector<std::byte> fresh =
+      build(retrained, {{images_}, {}, CalibrationMethod::kMinMax});
+  EXPECT_EQ(build(retrained, {{images_}, table_}), fresh);
+  EXPECT_EQ(build(retrained, {.table = table_}), fresh);
+}
+
+TEST_F(Int8Build, ATableIsTiedToThePixelsScalingButNotToTheSizeOrTheFile) {
+  const fs::path model = write_model(0);
+  build(model, {{images_}, table_});
+  const auto build_with = [&](const PreprocessOptions& preprocess) {
+    build_engine(model, {.precision = Precision::kInt8, .preprocess = preprocess},
+                 {.calibration = {.table = table_}});
+  };
+  EXPECT_THAT([&] { build_with({.std = {{64, 64, 64}}}); }, test::fails_with("mean or std"));
+  EXPECT_THAT([&] { build_with({.color = ColorOrder::kBgr}); }, test::fails_with("colour order"));
+  EXPECT_NO_THROW(build_with({.size = Size{192, 128}}));
+  write_engine(folder_ / "float.besra", model);
+  EXPECT_NO_THROW(build(folder_ / "float.besra", {.table = table_}));
+}
+
+TEST_F(Int8Build, ATableOfAnotherMethodIsMadeAgainOrRefused) {
+  using enum CalibrationMethod;
+  const fs::path model = write_model(0);
+  const std::vector<std::byte> engine = build(model, {{images_}, table_, kEntropy});
+  EXPECT_EQ(build(model, {.table = table_}), engine);
+  EXPECT_THAT([&] { build(model, {{}, table_, kPercentile}); },
+              test::fails_with("by the method entropy, not percentile"));
+  build(model, {{images_}, table_, kMinMax});
+  EXPECT_THAT(read_text(table_), HasSubstr("besra#tie-minmax-"));
+}
+
+TEST_F(Int8Build, AnEditedTableIsNeverReplaced) {
+  build(write_model(0), {{images_}, table_});
+  const std::string edited = read_text(table_) + "layer2@2#float: 3f800000\n";
+  folder_.write("m.table", edited);
+  build(write_model(0), {{images_}, table_});
+  EXPECT_THAT(log_, HasSubstr("6 of 7 layers"));
+  EXPECT_THAT([&] { build(write_model(2), {{images_}, table_}); },
+              test::fails_with("has been edited"));
+  EXPECT_EQ(read_text(table_), edited);
+  folder_.write("m.table", edited + "layer99@2#float: 3f800000\n");
+  EXPECT_THAT([&] { build(write_model(0), {.table = table_}); },
+              test::fails_with("keeps 'layer99@2' in float"));
+}
+
+TEST_F(Int8Build, ATableWithoutATieOpensUnlessItIsSeenNotToFit) {
+  using enum CalibrationMethod;
+  const std::vector<std::byte> engine = build(write_model(0), {{images_}, table_});
+  untie();
+  const std::string old = read_text(table_);
+  EXPECT_EQ(build(write_model(0), {.table = table_}), engine);
+  EXPECT_EQ(build(write_model(0), {{images_}, table_, kPercentile}), engine);
+  EXPECT_THAT([&] { build(write_model(0), {{}, table_, kMinMax}); },
+              test::fails_with("not made by the method minmax"));
+  EXPECT_THAT([&] { build(write_model(0), {{}, table_, kEntropy}); },
+              test::fails_with("percentile or entropy"));
+  EXPECT_THAT([&] { build(write_model(5), {{images_}, table_}); },
+              test::fails_with("ranges are far from"));
+  EXPECT_EQ(read_text(table_), old);
+}
+
+// Users keep tables, so the digests of a model may never change.
+TEST_F(Int8Build, ATiesDigestsAreFixed) {
+  build(write_model(0), {{images_}, table_});
+  EXPECT_THAT(read_text(table_),
+              HasSubstr("besra#tie-percentile-25392a2b1112538e-4b632ae01dad6d1e-"));
+}
+
 TEST_F(Int8Build, TakesAListOfImages) {
   const fs::path model = write_model(0);
   const fs::path list = folder_.write("list.TXT", "images/0.png\r\n\r\n images/5.png \n");
@@ -182,6 +264,10 @@ TEST_F(Int8Build, RefusesWhatMakesNoSense) {
   refuses([&] { build(model, {{folder_ / "none.png"}, table_}); }, "none.png");
   EXPECT_FALSE(fs::exists(table_));
   refuses([&] { build_engine(model, {}, {.calibration = {{images_}}}); }, "needs --precision int8");
+  refuses([&] { build_engine(model, {}, {.calibration = {.method = CalibrationMethod::kMinMax}}); },
+          "needs --precision int8");
+  refuses([&] { build(model, {.table = folder_.write("t", "TRT-1-X\nbesra#tie-minmax-12: 0\n")}); },
+          "line 2: 'besra#tie-minmax-12' is damaged");
   refuses([&] { build(model, {.table = folder_.write("t", "TRT-1-X\nother: 3c010a14\n")}); },
           "none of the model's values");
   write_file(folder_ / "e.besra", build(model, {{images_}}));
