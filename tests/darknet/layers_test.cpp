@@ -251,6 +251,9 @@ TEST_F(Layers, WhatIsNotSupportedIsRefusedByName) {
       {"[upsample]\n[route]\nlayers=0,1", "layer 2 ([route]"},
       {"[upsample]\nstride=100000", "limit"},
       {"[region]\nanchors=1,1\ntree=9k.tree", "class tree"},
+      {"[region]\nanchors=1,1\nclassfix=-1", "classfix=-1"},
+      {"[region]\nanchors=1,1", "without softmax=1"},
+      {"[reorg]\nstride=2\nflatten=1", "flatten=1"},
       {"[yolo]\nanchors=1,1\nmask=3", "mask names anchor 3"},
       {"[yolo]\nanchors=1,1\nclasses=2", "need filters=7"},
   };

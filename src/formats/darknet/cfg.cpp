@@ -165,8 +165,7 @@ std::vector<std::string> unknown_keys(const Cfg& cfg) {
       if (entry.read || is_for_training(entry.key)) continue;
       if (!reported.insert(section.type + ' ' + entry.key).second) continue;
       warnings.push_back(
-          fmt::format("line {}: the key '{}' in [{}] is unknown and is ignored; if the fork that "
-                      "trained this model uses it for inference, the results will differ",
+          fmt::format("line {}: the key '{}' in [{}] is unknown, and is ignored, as in Darknet",
                       entry.line, excerpt(entry.key), section.type));
     }
   };

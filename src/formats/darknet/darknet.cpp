@@ -181,7 +181,8 @@ Model finish(const Cfg& cfg, Importer in, const DarknetFiles& files) {
     warnings.resize(kShown + 1);
   }
   for (const std::string& warning : warnings) {
-    warn("{}", model.notes.emplace_back(files.cfg_name + ": " + warning));
+    warn("{}: {}", files.cfg_name, warning);
+    model.notes.push_back("cfg: " + warning);
   }
   return model;
 }

@@ -24,19 +24,16 @@ std::vector<std::array<float, 2>> anchors_of(const Section& section) {
   return anchors;
 }
 
-void read_region(Importer& in, const Section& section, AnchorGrid& grid) {
+void read_region(const Importer& in, const Section& section, AnchorGrid& grid) {
   require(section.integer("coords", 4) == 4, ErrorCode::kUnsupported, "coords must be 4");
   require(!section.has("tree"), ErrorCode::kUnsupported,
           "a class tree, as YOLO9000 has, is not supported");
-  refuse_keys(section, {"background"});
+  refuse_keys(section, {"background", "classfix"});
   grid.kind = AnchorGrid::Kind::kRegion;
   grid.softmax = section.flag("softmax");
-  if (!grid.softmax) {
-    in.warnings.push_back(
-        fmt::format("line {}: without softmax=1, class scores are taken to be "
-                    "sigmoids, as in pjreddie's Darknet",
-                    section.line));
-  }
+  require(grid.softmax || !in.weights.by_alexeyab, ErrorCode::kUnsupported,
+          "the weights are from AlexeyAB's Darknet, where class scores without softmax=1 have no "
+          "activation at all, which is not supported");
 }
 
 void read_gaussian(const Section& section, AnchorGrid& grid) {
@@ -73,9 +70,10 @@ void read_nms(Importer& in, const Section& section) {
   // Despite its name, greedynms is diounms with a fixed exponent.
   defaults.overlap = kind == "greedynms" || kind == "diounms" ? Overlap::kDiou : Overlap::kIou;
   defaults.diou_beta = kind == "diounms" ? beta : 0.6F;
-  if (defaults.overlap == Overlap::kIou && kind != "default") {
-    in.warnings.push_back(fmt::format("line {}: nms_kind={} is not supported; plain IoU is used",
-                                      section.line, printable(kind)));
+  if (defaults.overlap == Overlap::kIou && kind != "default" && kind != "cornersnms") {
+    in.warnings.push_back(
+        fmt::format("line {}: nms_kind={} is unknown, and means plain IoU, as in Darknet",
+                    section.line, printable(kind)));
   }
 }
 

@@ -139,6 +139,7 @@ Feature upsample(Importer& in, const Section& section) {
 Feature reorg(Importer& in, const Section& section) {
   const Feature& x = in.previous();
   NetworkBuilder& builder = in.builder;
+  refuse_keys(section, {"flatten", "extra"});
   const bool old = section.type == "reorg";
   const bool focus = old && (in.dialect.kind != Dialect::kDarknet || !section.has("stride"));
   const int64_t s = section.integer("stride", focus ? 2 : 1);

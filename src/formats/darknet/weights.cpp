@@ -17,6 +17,7 @@ Weights read_binary(const Bytes& bytes) {
   std::memcpy(version.data(), bytes.span.data(), sizeof(version));
   const auto [major, minor, revision] = version;
   Weights weights{.transposed_matrices = major > 1000 || minor > 1000,
+                  .by_alexeyab = revision == 5,
                   .file_bytes = static_cast<int64_t>(bytes.size())};
   // The count of images seen follows, and grew to 64 bits with version 0.2.
   weights.header_bytes = major * 10 + minor >= 2 && !weights.transposed_matrices ? 20 : 16;

@@ -11,6 +11,7 @@ struct Weights {
   /// In the order of a PyTorch state dict, as in a .wts file: a kernel, then bias or γ, β, μ, σ².
   bool torch_order = false;
   bool transposed_matrices = false;  ///< [connected] layers are stored as [in, out].
+  bool by_alexeyab = false;          ///< That fork writes revision 5, and pjreddie's Darknet 0.
   int64_t header_bytes = 0;
   int64_t file_bytes = 0;
 };
