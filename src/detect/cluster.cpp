@@ -176,6 +176,15 @@ bool keep_first(Items& items, int count) {
 
 }  // namespace
 
+bool limits_sizes(const Clustering& clustering) {
+  const auto limits = [](const Rules& rules) {
+    return rules.least != Size{} || rules.most != Size{};
+  };
+  return limits(clustering.rules) || std::ranges::any_of(clustering.per_class, [&](auto& entry) {
+           return limits(entry.second);
+         });
+}
+
 Clustering overridden(Clustering clustering, const DetectOptions& options) {
   if (options.nms) clustering.mode = Clustering::Mode::kAsIs;
   const auto relax = [&](Rules& rules) {

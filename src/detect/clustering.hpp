@@ -34,4 +34,7 @@ struct Clustering {
   std::map<int, Rules> per_class;
 };
 
+/// Whether any class has a least or a largest size.
+bool limits_sizes(const Clustering& clustering);
+
 }  // namespace besra

@@ -92,6 +92,25 @@ void check_bounds(const Decoding& decoding, std::span<const int64_t> output_size
   }
 }
 
+void add_host_stages(Decoding& decoding, const Head& head) {
+  if (const auto& calibration = head.score_calibration) {
+    require(!decoding.on_host, ErrorCode::kUnsupported,
+            "Besra cannot calibrate the scores of a {} head", head.family);
+    const auto& curves = calibration->curves;
+    const auto exists = [](const auto& curve) { return curve.has_value(); };
+    require(std::ssize(curves) >= decoding.classes &&
+                std::none_of(curves.begin() + decoding.classes, curves.end(), exists),
+            "the calibration of scores has {} lines, but the model has {} classes", curves.size(),
+            decoding.classes);
+    decoding.calibration = calibration;
+  }
+  if (decoding.on_host || !(decoding.calibration || head.defaults.matrix)) return;
+  decoding.on_host = [levels = decoding](auto outputs, const Placement& placement,
+                                         const Selection& selection) {
+    return decode(levels, outputs, placement, selection);
+  };
+}
+
 Tensor side_input(InputRole role, const TensorType& type, const Placement& placement) {
   if (role == InputRole::kPixelMask) return pixel_mask(type.shape, placement).to(type.dtype);
   const std::array<float, 2> pair = pair_for(role, placement);
@@ -104,8 +123,13 @@ Tensor side_input(InputRole role, const TensorType& type, const Placement& place
 Detections decode(const Decoding& decoding, std::span<const float* const> outputs,
                   const Placement& placement, const Selection& selection) {
   if (decoding.on_host) return decoding.on_host(outputs, placement, selection);
-  const Candidates kept = suppress(find_candidates(decoding, outputs, selection), selection,
-                                   overlap_rule(selection, placement));
+  const auto select = [&](const Selection& rule) {
+    return suppress(find_candidates(decoding, outputs, rule), rule, overlap_rule(rule, placement));
+  };
+  const auto& calibration = decoding.calibration;
+  Candidates kept =
+      calibration ? select(before_calibration(selection, *calibration)) : select(selection);
+  if (calibration) calibrate(kept, *calibration, selection, decoding.classes);
 
   const std::size_t each = decoding.levels.empty() ? 0 : decoding.levels.front().extras();
   std::vector<float> extras(each * kept.items.size());

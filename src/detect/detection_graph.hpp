@@ -31,8 +31,9 @@ struct Decoding {
   std::vector<Prior> priors;
   Prototypes prototypes;
   Space space = Space::kInputPixels;
-  /// Takes the place of the levels where the network ends in layers whose shapes depend on data. A
-  /// device then copies all outputs to the host and calls decode().
+  std::optional<ScoreCalibration> calibration;
+  /// Takes the place of the levels where the network ends in layers whose shapes depend on data, or
+  /// where only the host knows the selection. A device then copies all outputs and calls decode().
   HostDecoder on_host;
 
   /// Appends a level with one anchor for each of `level_priors`.
@@ -42,6 +43,9 @@ struct Decoding {
 
 /// Throws unless every field lies within its output, given the outputs' numbers of elements.
 void check_bounds(const Decoding& decoding, std::span<const int64_t> output_sizes);
+
+/// Gives the decoding the head's calibration, and keeps to the host what no device implements.
+void add_host_stages(Decoding& decoding, const Head& head);
 
 /// All that a back end needs to go from pixels to detections, for one image at one input size.
 struct DetectionGraph {

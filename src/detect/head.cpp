@@ -26,6 +26,7 @@ Selection overridden(Selection defaults, const DetectOptions& options) {
   if (options.iou) defaults.iou = checked_fraction(*options.iou, "IoU");
   // A cfg's threshold is for its own measure, but a caller who names an IoU means an IoU.
   if (options.iou && defaults.overlap == Overlap::kDiou) defaults.overlap = Overlap::kIou;
+  if (options.iou) defaults.matrix.reset();
   if (options.top_k) defaults.top_k = checked_count(*options.top_k, "top-k");
   if (options.max_detections) {
     defaults.max_detections = checked_count(*options.max_detections, "max-detections");

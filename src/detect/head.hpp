@@ -9,6 +9,7 @@
 #include "besra/options.hpp"
 #include "detect/clustering.hpp"
 #include "detect/overlap.hpp"
+#include "detect/score_calibration.hpp"
 
 namespace besra {
 
@@ -17,6 +18,15 @@ struct ClassThresholds {
   std::optional<float> score;
   std::optional<float> iou;
   std::optional<int> top_k;  ///< How many of the class may leave NMS; 0 for all.
+};
+
+/// Paddle's Matrix NMS, which drops no box but lowers its score by how much better ones overlap it.
+/// The score threshold then applies to what is left.
+struct MatrixNms {
+  float least_score = 0;  ///< Only boxes that score more enter it...
+  int top_k = 0;          ///< ...and only so many of each class; 0 for all.
+  bool gaussian = false;  ///< Otherwise scores decay linearly.
+  float sigma = 2;
 };
 
 /// Which candidates become detections. A head holds the defaults, and a call overrides them.
@@ -32,6 +42,7 @@ struct Selection {
   bool multi_label = false;
   std::vector<int> classes;  ///< Empty for all.
   std::map<int, ClassThresholds> per_class;
+  std::optional<MatrixNms> matrix;  ///< Takes the place of `iou`. It runs on the host.
 };
 
 /// `defaults` with what the call set, which holds for every class. Throws kInvalidArgument for
@@ -58,6 +69,12 @@ struct AnchorGrid {
   Point point = Point::kCenter;
 };
 
+/// What an importer knows of the NMS whose inputs it names as in detect/nms_values.hpp.
+struct NamedNms {
+  bool counts_last_pixel = false;
+  std::optional<MatrixNms> matrix;
+};
+
 /// What a network's outputs mean, whatever the input's size.
 struct Head {
   std::string family;  ///< A name from docs/models.md; empty while it is not known.
@@ -70,6 +87,8 @@ struct Head {
   DetectOptions stated;                  ///< What the model's files say.
   /// Width and height in input pixels, finest level first, for raw heads.
   std::vector<std::array<float, 2>> anchors;
+  NamedNms named_nms;
+  std::optional<ScoreCalibration> score_calibration;
 };
 
 /// The head's defaults with what a call set. An IoU gives NMS to a model that has none.

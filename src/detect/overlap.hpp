@@ -14,6 +14,7 @@ enum class Overlap {
   kPolygon,       ///< Exact IoU of rotated boxes.
   /// Rotated boxes as Gaussians. Under this measure a box that NMS drops still drops worse ones.
   kProbabilistic,
+  kIouInclusiveInSource,  ///< As kIouInclusive, where the pixel is one of the source image.
 };
 
 struct OverlapRule {
@@ -21,6 +22,9 @@ struct OverlapRule {
   float diou_beta = 0.6F;
   /// The picture's width over its height: kDiou measures distances in fractions of the picture.
   float aspect = 1;
+  /// The size of a pixel of the source, in the boxes' units.
+  float pixel_x = 1;
+  float pixel_y = 1;
 };
 
 BESRA_ANYWHERE float positive(float x) { return x > 0 ? x : 0; }
@@ -29,13 +33,17 @@ BESRA_ANYWHERE float over_union(float shared, float area_a, float area_b) {
   return shared > 0 ? shared / (area_a + area_b - shared) : 0;
 }
 
-/// `extra` is added to every length.
-BESRA_ANYWHERE float upright_iou(const Outline& a, const Outline& b, float extra = 0) {
-  const float width = (a.x2 < b.x2 ? a.x2 : b.x2) - (a.x1 > b.x1 ? a.x1 : b.x1) + extra;
-  const float height = (a.y2 < b.y2 ? a.y2 : b.y2) - (a.y1 > b.y1 ? a.y1 : b.y1) + extra;
+/// The extras are added to every width and every height.
+BESRA_ANYWHERE float upright_iou(const Outline& a, const Outline& b, float extra_x, float extra_y) {
+  const float width = (a.x2 < b.x2 ? a.x2 : b.x2) - (a.x1 > b.x1 ? a.x1 : b.x1) + extra_x;
+  const float height = (a.y2 < b.y2 ? a.y2 : b.y2) - (a.y1 > b.y1 ? a.y1 : b.y1) + extra_y;
   return over_union(positive(width) * positive(height),
-                    (a.x2 - a.x1 + extra) * (a.y2 - a.y1 + extra),
-                    (b.x2 - b.x1 + extra) * (b.y2 - b.y1 + extra));
+                    (a.x2 - a.x1 + extra_x) * (a.y2 - a.y1 + extra_y),
+                    (b.x2 - b.x1 + extra_x) * (b.y2 - b.y1 + extra_y));
+}
+
+BESRA_ANYWHERE float upright_iou(const Outline& a, const Outline& b, float extra = 0) {
+  return upright_iou(a, b, extra, extra);
 }
 
 BESRA_ANYWHERE float distance_iou(const Outline& a, const Outline& b, float beta, float aspect) {
@@ -149,6 +157,8 @@ BESRA_ANYWHERE float overlap_of(const OverlapRule& rule, const Outline& a, const
   switch (rule.measure) {
     case Overlap::kIouInclusive:
       return upright_iou(a, b, 1);
+    case Overlap::kIouInclusiveInSource:
+      return upright_iou(a, b, rule.pixel_x, rule.pixel_y);
     case Overlap::kDiou:
       return distance_iou(a, b, rule.diou_beta, rule.aspect);
     case Overlap::kPolygon:

@@ -32,6 +32,11 @@ std::vector<Candidate> find_candidates(const Decoding& decoding,
 Candidates suppress(std::vector<Candidate> candidates, const Selection& selection,
                     const OverlapRule& rule);
 
+/// With a calibration, the stages above go by before_calibration(), and calibrate() follows them.
+Selection before_calibration(Selection selection, const ScoreCalibration& calibration);
+void calibrate(Candidates& kept, const ScoreCalibration& calibration, const Selection& selection,
+               int classes);
+
 /// Maps to the source image and makes the masks. `extras` has what read_extras() gives for each
 /// candidate in turn, and `prototypes` is the output that decoding.prototypes names, if any.
 Detections to_detections(const Decoding& decoding, const Candidates& kept,

@@ -10,10 +10,12 @@ constexpr auto kRankOrder = [](const Candidate& a, const Candidate& b) {
 };
 
 /// Two boxes can overlap by more than `threshold` only if their reaches meet.
-Outline reach_of(const Outline& box, Overlap measure, float threshold) {
-  if (measure == Overlap::kPolygon) return bounds_of(box);
-  if (measure == Overlap::kIouInclusive) return {box.x1, box.y1, box.x2 + 1, box.y2 + 1};
-  if (measure != Overlap::kProbabilistic) return box;
+Outline reach_of(const Outline& box, const OverlapRule& rule, float threshold) {
+  if (rule.measure == Overlap::kPolygon) return bounds_of(box);
+  if (rule.measure == Overlap::kIouInclusive) return {box.x1, box.y1, box.x2 + 1, box.y2 + 1};
+  if (rule.measure == Overlap::kIouInclusiveInSource)
+    return {box.x1, box.y1, box.x2 + rule.pixel_x, box.y2 + rule.pixel_y};
+  if (rule.measure != Overlap::kProbabilistic) return box;
   // The Bhattacharyya distance is at least dx^2 / (4 (variance a + variance b)) along each axis.
   const float distance = -std::log(std::max(threshold * (2 - threshold), 1e-30F));
   const Covariance spread = covariance_of(box);
@@ -44,10 +46,10 @@ struct Strips {
 /// ones, so that NMS takes about linear time.
 class Suppressors {
  public:
-  bool suppress(const Outline& box, const Outline& reach, const OverlapRule& rule,
-                float threshold) const {
+  /// Whether holds(box, number) for any whose reach meets this one. It may see a box several times.
+  bool any_near(const Outline& reach, const auto& holds) const {
     const auto hits = [&](const Entry& entry) {
-      return meet(entry.reach, reach) && overlap_of(rule, entry.box, box) > threshold;
+      return meet(entry.reach, reach) && holds(entry.box, &entry - entries_.data());
     };
     if (cells_.empty() || covered_cells(reach) > kMostCells) {
       return std::ranges::any_of(entries_, hits);
@@ -155,12 +157,61 @@ bool keep_best_of_each_level(std::vector<Candidate>& candidates, int count) {
   return truncated;
 }
 
+ClassThresholds thresholds_of(const Selection& selection, int class_id) {
+  const auto entry = selection.per_class.find(class_id);
+  return entry == selection.per_class.end() ? ClassThresholds{} : entry->second;
+}
+
+/// A better box lowers a score by their overlap, less so the more it is overlapped itself.
+float decay_of(const MatrixNms& matrix, float overlap, float its_own) {
+  if (matrix.gaussian) return std::exp((its_own * its_own - overlap * overlap) * matrix.sigma);
+  return its_own < 1 ? (1 - overlap) / (1 - its_own) : 1;
+}
+
+/// Matrix NMS on sorted candidates, which it leaves sorted. Returns whether top-k left any out.
+bool decay_scores(std::vector<Candidate>& candidates, const Selection& selection,
+                  const MatrixNms& matrix, const OverlapRule& rule) {
+  struct Group {
+    Suppressors boxes;
+    std::vector<float> overlaps;  ///< Each box's largest with a better one.
+  };
+  std::unordered_map<int, Group> groups;
+  bool truncated = false;
+  for (Candidate candidate : std::exchange(candidates, {})) {
+    if (candidate.score <= matrix.least_score) break;
+    Group& group = groups[selection.nms == NmsMode::kClass ? candidate.class_id : 0];
+    if (matrix.top_k > 0 && std::ssize(group.overlaps) == matrix.top_k) {
+      truncated = true;
+      continue;
+    }
+    // The box is its own reach: boxes less than a pixel apart do not overlap here.
+    const Outline& box = candidate.outline;
+    float largest = 0;
+    float decay = 1;
+    group.boxes.any_near(box, [&](const Outline& better, std::ptrdiff_t number) {
+      const float overlap = overlap_of(rule, better, box);
+      largest = std::max(largest, overlap);
+      decay = std::min(decay, decay_of(matrix, overlap, group.overlaps[number]));
+      return false;
+    });
+    group.boxes.add(box, box);
+    group.overlaps.push_back(largest);
+    candidate.score *= decay;
+    const float threshold =
+        thresholds_of(selection, candidate.class_id).score.value_or(selection.score);
+    if (candidate.score > threshold) candidates.push_back(candidate);
+  }
+  std::ranges::sort(candidates, kRankOrder);
+  return truncated;
+}
+
 }  // namespace
 
 OverlapRule overlap_rule(const Selection& selection, const Placement& placement) {
   const Size picture = placement.resized;
   return {selection.overlap, selection.diou_beta,
-          static_cast<float>(picture.width) / static_cast<float>(std::max(picture.height, 1))};
+          static_cast<float>(picture.width) / static_cast<float>(std::max(picture.height, 1)),
+          placement.scale_x, placement.scale_y};
 }
 
 Candidates suppress(std::vector<Candidate> candidates, const Selection& selection,
@@ -169,6 +220,9 @@ Candidates suppress(std::vector<Candidate> candidates, const Selection& selectio
   kept.truncated = selection.top_k_per_level ? keep_best_of_each_level(candidates, selection.top_k)
                                              : keep_best(candidates, selection.top_k);
   std::ranges::sort(candidates, kRankOrder);
+  const bool drops = selection.nms != NmsMode::kNone && !selection.matrix;
+  if (selection.nms != NmsMode::kNone && selection.matrix)
+    kept.truncated |= decay_scores(candidates, selection, *selection.matrix, rule);
 
   float lowest_iou = selection.iou;
   for (const auto& [id, own] : selection.per_class) {
@@ -177,14 +231,14 @@ Candidates suppress(std::vector<Candidate> candidates, const Selection& selectio
   std::unordered_map<int, Suppressors> groups;
   std::unordered_map<int, int> counts;
   for (const Candidate& candidate : candidates) {
-    const auto entry = selection.per_class.find(candidate.class_id);
-    const ClassThresholds own =
-        entry == selection.per_class.end() ? ClassThresholds{} : entry->second;
-    if (selection.nms != NmsMode::kNone) {
+    const ClassThresholds own = thresholds_of(selection, candidate.class_id);
+    if (drops) {
       Suppressors& group = groups[selection.nms == NmsMode::kClass ? candidate.class_id : 0];
-      const Outline reach = reach_of(candidate.outline, rule.measure, lowest_iou);
-      const bool dropped =
-          group.suppress(candidate.outline, reach, rule, own.iou.value_or(selection.iou));
+      const Outline reach = reach_of(candidate.outline, rule, lowest_iou);
+      const float iou = own.iou.value_or(selection.iou);
+      const bool dropped = group.any_near(reach, [&](const Outline& better, std::ptrdiff_t) {
+        return overlap_of(rule, better, candidate.outline) > iou;
+      });
       if (!dropped || rule.measure == Overlap::kProbabilistic) group.add(candidate.outline, reach);
       if (dropped) continue;
     }

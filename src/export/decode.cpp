@@ -241,18 +241,24 @@ class LevelWriter {
 
 }  // namespace
 
-Decoded write_decoding(Writer& writer, const DetectionGraph& source, const Names& outputs) {
+Decoded write_decoding(Writer& writer, const DetectionGraph& source, const Names& outputs,
+                       bool names_levels) {
   const Decoding& decoding = source.decoding;
-  require(!decoding.on_host, ErrorCode::kUnsupported,
-          "the network has its own decoding and NMS already: export it as it is");
+  require(!decoding.levels.empty(), ErrorCode::kUnsupported,
+          "the network has its own decoding and NMS already: export it without --with-decoding, "
+          "--with-nms and --with-preprocess");
   const Level& first = decoding.levels.at(0);
-  require(first.boxes.exists(), ErrorCode::kUnsupported, "a classifier has no boxes to decode");
+  require(first.boxes.exists(), ErrorCode::kUnsupported,
+          "a classifier has no boxes to decode: export it without --with-decoding, --with-nms and "
+          "--with-preprocess");
   writer.set_scope("decode");
   const Outputs values(writer, source.graph, outputs);
   Decoded result{.classes = decoding.classes,
+                 .in_source = decoding.space == Decoding::Space::kSourcePixels,
                  .keypoint_count = first.keypoint_coding.count,
                  .mask_channels = first.mask_channels};
 
+  const char* boxes = result.in_source ? exported::kSourceBoxes : exported::kBoxes;
   std::map<std::string, std::vector<Term>> parts;
   for (const Level& level : decoding.levels) {
     const LevelWriter of(values, level, decoding);
@@ -261,17 +267,18 @@ Decoded write_decoding(Writer& writer, const DetectionGraph& source, const Names
       parts[name].push_back(term.reshape(row));
     };
     const Term angles = level.angles.exists() ? of.angles() : Term{};
-    list(exported::kBoxes, of.boxes(angles), {4});
+    list(boxes, of.boxes(angles), {4});
     list(exported::kScores, of.scores(), {decoding.classes});
+    if (Term& own = parts[exported::kScores].back(); names_levels)
+      own.name = writer.named(own.name, exported::scores_of_level(result.level_counts.size()));
     if (angles) list(exported::kAngles, angles, {1});
     if (result.keypoint_count > 0)
       list(exported::kKeypoints, of.keypoints(), {result.keypoint_count, 3});
     if (const int channels = result.mask_channels; channels > 0)
       list(exported::kMaskWeights, of.value(level.mask_weights, channels), {channels});
-    result.count += level.size();
+    result.count += result.level_counts.emplace_back(level.size());
   }
 
-  // The graph's side inputs describe a picture that fills the input, so those are input pixels too.
   const bool in_fractions = decoding.space == Decoding::Space::kSourceFractions;
   const auto width = static_cast<float>(source.input_size.width);
   const auto height = static_cast<float>(source.input_size.height);
@@ -281,8 +288,8 @@ Decoded write_decoding(Writer& writer, const DetectionGraph& source, const Names
     if (in_fractions && !to_pixels.empty()) term = term * term.constant(to_pixels);
     return term.with(writer.named(term.name, name));
   };
-  result.boxes = whole(exported::kBoxes, {width, height, width, height});
-  result.scores = whole(exported::kScores);
+  result.boxes = whole(boxes, {width, height, width, height});
+  result.scores = names_levels ? join(parts[exported::kScores], 1) : whole(exported::kScores);
   result.angles = whole(exported::kAngles);
   result.keypoints = whole(exported::kKeypoints, {width, height, 1});
   result.mask_weights = whole(exported::kMaskWeights);

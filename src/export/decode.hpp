@@ -1,14 +1,16 @@
 #pragma once
 
 #include "detect/detection_graph.hpp"
-#include "export/term.hpp"
+#include "network/term.hpp"
 
 namespace besra {
 
 /// All the candidates of one image, in the shapes of detect/exported_values.hpp.
 struct Decoded {
   int64_t count = 0;
+  std::vector<int64_t> level_counts;  ///< They add up to `count`.
   int classes = 0;
+  bool in_source = false;  ///< Coordinates are in pixels of the source, not of the input.
   Term boxes;
   Term scores;
   // These exist if the head has them.
@@ -22,6 +24,8 @@ struct Decoded {
 };
 
 /// The arithmetic of detect/candidate.hpp in ONNX's operators, on the graph's written `outputs`.
-Decoded write_decoding(Writer& writer, const DetectionGraph& source, const Names& outputs);
+/// `names_levels` lets a head find each level's scores.
+Decoded write_decoding(Writer& writer, const DetectionGraph& source, const Names& outputs,
+                       bool names_levels);
 
 }  // namespace besra

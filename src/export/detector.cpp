@@ -1,6 +1,8 @@
 #include "export/detector.hpp"
 
-#include "export/picture.hpp"
+#include "detect/exported_values.hpp"
+#include "export/calibrate.hpp"
+#include "export/obstacles.hpp"
 #include "export/raise.hpp"
 #include "export/select.hpp"
 #include "heads/heads.hpp"
@@ -8,6 +10,9 @@
 
 namespace besra {
 namespace {
+
+/// Masks that hold more numbers than this would take gigabytes in every run.
+constexpr int64_t kMostMaskElements = int64_t{1} << 28;
 
 /// Without the passes that only Besra's own kernels gain from.
 Graph tidied(Graph graph) {
@@ -18,40 +23,44 @@ Graph tidied(Graph graph) {
   return graph;
 }
 
-Names write_network(Writer& w, const DetectionGraph& source, const Term& pixels) {
-  const Size size = source.input_size;
-  const Placement filling{.source = size, .input = size, .resized = size};
+Names write_network(Writer& w, const DetectionGraph& source, const Picture& picture) {
   std::vector<Raised> inputs;
   for (const TensorType& type : source.graph.types(source.graph.inputs())) {
     const InputRole role = source.input_roles[inputs.size()];
-    inputs.push_back(
-        role <= InputRole::kImageChannelsLast
-            ? Raised{pixels.name, {0, 3, 1, 2}}
-            : Raised{w.weight(side_input(role, type, filling)), axes_in_order(type.rank())});
+    inputs.push_back(role <= InputRole::kImageChannelsLast
+                         ? Raised{picture.pixels.name, {0, 3, 1, 2}}
+                         : Raised{write_side_input(role, type, picture, source.input_size).name,
+                                  axes_in_order(type.rank())});
   }
   return raise(w, source.graph, inputs);
 }
 
 /// Rotated boxes are not clipped, since their corners are those before turning.
-void map_to_source(Decoded& decoded, const Picture& picture) {
-  const auto twice = [](const Term& pair) { return join({pair, pair}, 0); };
-  decoded.boxes = (decoded.boxes - twice(picture.offset)) / twice(picture.scale);
-  if (!decoded.angles)
-    decoded.boxes = decoded.boxes.apply("Relu").apply("Min", {twice(picture.source_size).name});
-  if (const Term& points = decoded.keypoints) {
-    decoded.keypoints =
-        join({(points.columns(0, 2) - picture.offset) / picture.scale, points.columns(2, 3)}, -1);
+Decoded in_source(Decoded decoded, const Picture& picture) {
+  const auto mapped = [&](const Term& points) {
+    return decoded.in_source ? points : (points - picture.offset) / picture.scale;
+  };
+  Term low = mapped(decoded.boxes.columns(0, 2));
+  Term high = mapped(decoded.boxes.columns(2, 4));
+  if (!decoded.angles) {
+    low = low.apply("Relu").at_most(picture.source_size);
+    high = high.at_least(low).at_most(picture.source_size);
   }
+  decoded.boxes = join({low, high}, -1);
+  if (const Term& points = decoded.keypoints)
+    decoded.keypoints = join({mapped(points.columns(0, 2)), points.columns(2, 3)}, -1);
+  return decoded;
 }
 
 void output(const Term& value, std::string name, const Shape& shape, DType dtype = DType::kF32) {
   value.writer->output(value.reshape(shape).name, {std::move(name), dtype, shape});
 }
 
-void output_all(const Decoded& all) {
+void output_all(const Decoded& all, const std::optional<ScoreCalibration>& calibration) {
   const int64_t n = all.count;
   output(all.boxes, "boxes", {1, n, 4});
-  output(all.scores, "scores", {1, n, all.classes});
+  output(calibration ? write_calibration(all.scores, all.classes, *calibration) : all.scores,
+         "scores", {1, n, all.classes});
   if (all.angles) output(all.angles, "angles", {1, n});
   if (all.keypoints) output(all.keypoints, "keypoints", {1, n, all.keypoint_count, 3});
   if (!all.mask_weights) return;
@@ -80,12 +89,16 @@ void output_selected(const Decoded& all, const Selected& selected) {
   if (all.angles) output(rows(all.angles), "angles", {1, k});
   if (all.keypoints) output(rows(all.keypoints), "keypoints", {1, k, all.keypoint_count, 3});
   if (!all.mask_weights) return;
+  const auto [width, height] = all.prototype_size;
+  require(k * width * height <= kMostMaskElements, ErrorCode::kUnsupported,
+          "the graph cannot give {} masks of {}x{}: give a lower --max-detections", k, width,
+          height);
   const Term logits = rows(all.mask_weights)
                           .apply("MatMul", {all.prototypes.reshape({all.mask_channels, -1}).name});
-  output(logits, "masks", {1, k, all.prototype_size.height, all.prototype_size.width});
+  output(logits, "masks", {1, k, height, width});
 }
 
-/// Besra goes on placing the picture itself, after which the network's own resizing does nothing.
+/// Besra goes on placing the picture itself: see fed_past_placement().
 Preprocess for_rgb_bytes(Preprocess preprocess) {
   if (preprocess.channels == 1) {
     preprocess.pad.fill(preprocess.pad[0]);
@@ -101,46 +114,45 @@ Preprocess for_rgb_bytes(Preprocess preprocess) {
 
 }  // namespace
 
-Model as_whole_detector(const Model& model, const ExportOptions& with) {
+Model as_whole_detector(const Model& given, bool crops, const ExportOptions& with) {
+  const Model model = exported::fed_past_placement(given);
   const Preprocess& preprocess = *model.preprocess;
   const Size size = preprocess.size;
-  require(size != Size{}, ErrorCode::kInvalidArgument,
+  require(size != Size{}, ErrorCode::kUnsupported,
           "the input follows each image's size, but decoding is written for one: give --size");
   DetectionGraph source = read_detection_graph(model, size);
   source.graph = tidied(taking_pixels(source.graph, model));
+  refuse_other_results(model, source, crops, with);
 
   Writer w;
-  std::optional<Picture> picture;
-  if (with.preprocess)
-    picture = write_preprocess({&w, w.input({"image", DType::kU8, {1, -1, -1, 3}})}, preprocess);
   const Shape planes{1, preprocess.channels, size.height, size.width};
-  const Term pixels =
-      picture ? picture->pixels : Term{&w, w.input({"images", DType::kF32, planes})};
-  Decoded decoded = write_decoding(w, source, write_network(w, source, pixels));
-  std::optional<Selected> selected;
-  if (with.nms) selected = write_selection(decoded, model.head);
+  const Picture picture =
+      with.preprocess
+          ? write_preprocess({&w, w.input({"image", DType::kU8, {1, -1, -1, 3}})}, preprocess)
+          : filling_picture({&w, w.input({"images", DType::kF32, planes})}, size);
+  const Head& head = model.head;
+  const Decoded decoded =
+      write_decoding(w, source, write_network(w, source, picture), head.defaults.top_k_per_level);
   w.set_scope("results");
-  if (picture) {
-    require(!decoded.angles || preprocess.resize != ResizeMode::kStretch, ErrorCode::kUnsupported,
-            "stretching would shear the rotated boxes: give another --resize");
-    map_to_source(decoded, *picture);
-  }
-  if (selected) {
-    output_selected(decoded, *selected);
+  const Decoded reported = with.nms || with.preprocess ? in_source(decoded, picture) : decoded;
+  if (with.nms) {
+    output_selected(reported, write_selection(decoded, reported.boxes, head, picture));
   } else {
-    output_all(decoded);
+    output_all(reported, head.score_calibration);
   }
-  if (picture && decoded.mask_weights)
-    output(join({picture->offset, picture->scale}, 0), "placement", {1, 4});
+  if (with.preprocess && decoded.mask_weights)
+    output(join({picture.offset, picture.scale}, 0), "placement", {1, 4});
 
   return {.format = model.format,
           .network = std::move(w).finish(),
-          .input_roles = {picture ? InputRole::kImageChannelsLast : InputRole::kImage},
-          .preprocess = picture ? for_rgb_bytes(preprocess) : preprocess,
+          .input_roles = {with.preprocess ? InputRole::kImageChannelsLast : InputRole::kImage},
+          .preprocess = with.preprocess ? for_rgb_bytes(preprocess) : preprocess,
           .head = {.family = "besra",
-                   .classes = model.head.classes,
-                   .defaults = model.head.defaults,
-                   .clustering = model.head.clustering},
+                   .classes = head.classes,
+                   .defaults = head.defaults,
+                   .clustering = head.clustering,
+                   .stated = head.stated,
+                   .score_calibration = head.score_calibration},
           .labels = model.labels,
           .settled = true};
 }

@@ -6,6 +6,7 @@
 namespace besra {
 
 /// A settled model as one network for one image, with the decoding inside, and what else is asked.
-Model as_whole_detector(const Model& model, const ExportOptions& with);
+/// `crops` says whether an engine fixed a crop.
+Model as_whole_detector(const Model& given, bool crops, const ExportOptions& with);
 
 }  // namespace besra

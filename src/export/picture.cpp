@@ -1,32 +1,84 @@
 #include "export/picture.hpp"
 
-#include "core/log.hpp"
+#include "detect/exported_values.hpp"
+#include "export/resize.hpp"
+#include "image/levels.hpp"
 
 namespace besra {
 namespace {
 
+Term pair_of(const Term& any, Size size) {
+  return any.constant({static_cast<float>(size.width), static_cast<float>(size.height)});
+}
+
 Term swapped(const Term& pair) { return pair.apply("Gather", {pair.writer->ints({1, 0})}); }
 
-/// As ONNX lists the extents of an image: a pair of x, y after the `leading` two.
-std::string as_extents(const Term& pair, const Ints& leading) {
+/// As ONNX lists the pads on one side of planes, for a pair of x, y.
+std::string as_pads(const Term& pair) {
   Writer& w = *pair.writer;
-  return w.concat({w.ints(leading), w.cast(swapped(pair).name, DType::kI64)}, 0);
+  return w.concat({w.ints({0}), swapped(pair).as(DType::kI64).name}, 0);
 }
 
-Attributes resizing(Interpolation interpolation) {
-  if (interpolation == Interpolation::kNearest)
-    return {{"coordinate_transformation_mode", "asymmetric"}, {"nearest_mode", "floor"}};
-  if (interpolation == Interpolation::kAntialias)
-    warn("the export resizes without the model's antialiasing, which few runtimes have");
-  return {{"mode", interpolation == Interpolation::kBicubic ? "cubic" : "linear"}};
+Term as_double(const Term& x) { return x.as(DType::kF64); }
+
+/// The size of a picture that keeps its ratio.
+Term fitted(const Term& source, const Term& input, const Preprocess& preprocess) {
+  Writer& w = *source.writer;
+  const bool rounds_down = preprocess.rounding == Preprocess::Rounding::kDown;
+  // Each side, if the other filled the input. The product comes first, so that this is exact.
+  Term size = (source * swapped(input) / swapped(source)).apply(rounds_down ? "Floor" : "Round");
+  if (!rounds_down || preprocess.resize != ResizeMode::kLetterbox) {
+    // The YOLOs multiply by a ratio in doubles, whose last bit can cost a pixel. Runtimes that
+    // compute doubles as floats would lose one elsewhere, so those keep the exact size.
+    const Term ratio = (as_double(input) / as_double(source)).apply("ReduceMin");
+    const Term scaled = as_double(source) * ratio;
+    const Term whole = rounds_down ? scaled.as(DType::kI64) : scaled.apply("Round");
+    size = if_doubles(ratio, whole.as(DType::kF32), size);
+  }
+  return size.at_most(input).apply("Max", {w.scalar(1)});
 }
 
-Term in_network_colors(const Term& rgb, const Preprocess& preprocess) {
-  Writer& w = *rgb.writer;
-  if (preprocess.channels == 1)
-    return (rgb * rgb.constant({0.299F, 0.587F, 0.114F}).reshape({3, 1, 1})).sum(1);
-  if (preprocess.color == ColorOrder::kRgb) return rgb;
-  return rgb.with(w.gather(rgb.name, w.ints({2, 1, 0}), 1));
+/// gray_level(), whose integers a float holds exactly.
+Term gray_levels(const Term& rgb) {
+  const std::vector<float> weights(std::begin(kGrayWeights), std::end(kGrayWeights));
+  return ((rgb * rgb.constant(weights)).sum(-1) * 0x1p-15F + 0.5F).apply("Floor");
+}
+
+Term per_channel(const Term& any, const std::array<float, 3>& values, int channels) {
+  return any.with(any.writer->weight(
+      make_tensor<float>({channels, 1, 1}, {values.begin(), values.begin() + channels})));
+}
+
+Term normalized(const Term& x, const Preprocess& preprocess) {
+  return (x - per_channel(x, preprocess.mean, preprocess.channels)) /
+         per_channel(x, preprocess.std, preprocess.channels);
+}
+
+/// 1 for the pixels of the input that show the picture, along x or y.
+Term on_picture(const Picture& picture, int axis, int side) {
+  Writer& w = *picture.offset.writer;
+  const Term at = picture.offset.with(
+      w.add("Range", {w.scalar(0), w.scalar(static_cast<float>(side)), w.scalar(1)}));
+  const Term within = at - picture.offset.columns(axis, axis + 1);
+  return picture.resized_size.columns(axis, axis + 1)
+      .above(within)
+      .as(DType::kF32)
+      .only_where(within.above(-1));
+}
+
+Term write_pixel_mask(const Shape& shape, const Picture& picture, Size input) {
+  require(shape.size() >= 2, "a pixel mask cannot have the shape {}", shape);
+  Writer& w = *picture.offset.writer;
+  Term mask = on_picture(picture, 1, input.height).reshape({1, -1, 1}) *
+              on_picture(picture, 0, input.width);
+  mask.name = w.named(mask.name, exported::side_value(InputRole::kPixelMask));
+  // Some exports take the mask at a lower resolution than the image.
+  for (const auto& [axis, side] : {std::pair(-2, input.height), std::pair(-1, input.width)}) {
+    Ints picks(shape.end()[axis]);
+    for (int64_t i = 0; i < std::ssize(picks); ++i) picks[i] = i * side / std::ssize(picks);
+    if (std::ssize(picks) != side) mask.name = w.gather(mask.name, w.ints(picks), axis);
+  }
+  return mask;
 }
 
 }  // namespace
@@ -34,47 +86,60 @@ Term in_network_colors(const Term& rgb, const Preprocess& preprocess) {
 Picture write_preprocess(const Term& image, const Preprocess& preprocess) {
   Writer& w = *image.writer;
   w.set_scope("preprocess");
-  const Term input = image.constant(
-      {static_cast<float>(preprocess.size.width), static_cast<float>(preprocess.size.height)});
-  const Term source = swapped(image.with(w.cast(w.extents(image.name, 1, 3), DType::kF32)));
+  const Term input = pair_of(image, preprocess.size);
+  const Term source = swapped(image.with(w.extents(image.name, 1, 3)).as(DType::kF32));
   const bool keeps_ratio = preprocess.resize != ResizeMode::kStretch;
   const bool is_centred = preprocess.resize == ResizeMode::kLetterbox;
   const bool rounds_down = preprocess.rounding == Preprocess::Rounding::kDown;
 
-  Term resized = input;
-  if (keeps_ratio) {
-    // Each side, if the other filled the input. The product comes first, so that this is exact.
-    resized = (source * swapped(input) / swapped(source))
-                  .apply(rounds_down ? "Floor" : "Round")
-                  .apply("Min", {input.name})
-                  .apply("Max", {w.scalar(1)});
-  }
-  const Term room = input - resized;
+  const Term size = keeps_ratio ? fitted(source, input, preprocess) : input;
+  const Term room = input - size;
   Picture picture{.source_size = source,
+                  .resized_size = size,
                   .offset = is_centred ? (room * 0.5F).apply("Floor") : input.constant({0, 0}),
-                  .scale = resized / source};
-  if (keeps_ratio && !(is_centred && rounds_down))
-    picture.scale = (input / source).apply("ReduceMin") * input.constant({1, 1});
+                  .scale = size / source};
+  if (keeps_ratio && !(is_centred && rounds_down)) {
+    const Term ratio = (input / source).apply("ReduceMin");
+    const Term is_sliver = input.constant({1}).above(source * ratio);
+    picture.scale = is_sliver.apply("Where", {picture.scale.name, ratio.name});
+  }
 
-  const auto per_channel = [&](const std::array<float, 3>& values) {
-    return image.with(w.weight(make_tensor<float>(
-        {preprocess.channels, 1, 1}, {values.begin(), values.begin() + preprocess.channels})));
-  };
-  Term x = image.with(w.transpose(w.cast(image.name, DType::kF32), {0, 3, 1, 2}));
-  x = x.apply("Resize", {"", "", as_extents(resized, {1, 3})}, resizing(preprocess.interpolation));
-  if (preprocess.interpolation == Interpolation::kBicubic) x = x.with(w.clip(x.name, 0, 255));
-  x = in_network_colors(x.apply("Round"), preprocess);  // Besra, too, resizes to whole levels.
+  const int channels = preprocess.channels;
+  const bool is_bgr = channels == 3 && preprocess.color == ColorOrder::kBgr;
+  Term x = image.with(w.squeeze(image.name, {0}));
+  if (channels == 1) x = gray_levels(x.as(DType::kF32));
+  x = write_resize(x, source, size, preprocess.interpolation);
   if (keeps_ratio) {
-    const Term pad = per_channel(preprocess.pad);
-    const std::string borders = w.concat(
-        {as_extents(picture.offset, {0, 0}), as_extents(room - picture.offset, {0, 0})}, 0);
+    std::array<float, 3> levels = preprocess.pad;
+    if (is_bgr) std::ranges::reverse(levels);
+    const Term pad = per_channel(x, levels, channels);
+    const std::string borders =
+        w.concat({as_pads(picture.offset), as_pads(room - picture.offset)}, 0);
     x = (x - pad).apply("Pad", {borders}) + pad;
   }
-  x = (x - per_channel(preprocess.mean)) / per_channel(preprocess.std);
   // From here on, a runtime knows every shape.
-  picture.pixels =
-      x.reshape({1, preprocess.channels, preprocess.size.height, preprocess.size.width});
+  x = x.reshape({1, channels, preprocess.size.height, preprocess.size.width});
+  x.name = w.named(x.name, channels == 1 ? exported::kGrayPicture : exported::kPicture);
+  if (is_bgr) x.name = w.gather(x.name, w.ints({2, 1, 0}), 1);
+  picture.pixels = normalized(x, preprocess);
   return picture;
+}
+
+Picture filling_picture(const Term& pixels, Size size) {
+  const Term input = pair_of(pixels, size);
+  return {pixels, input, input, input.constant({0, 0}), input.constant({1, 1})};
+}
+
+Term write_side_input(InputRole role, const TensorType& type, const Picture& picture, Size input) {
+  Writer& w = *picture.offset.writer;
+  w.set_scope("preprocess");
+  if (role == InputRole::kPixelMask)
+    return write_pixel_mask(type.shape, picture, input).reshape(type.shape).as(type.dtype);
+  const Term pair = role == InputRole::kSourceSizeWh ? picture.source_size
+                    : role == InputRole::kScaleHw    ? swapped(picture.scale)
+                                                     : swapped(picture.resized_size);
+  const Term named = pair.with(w.named(pair.reshape({1, 2}).name, exported::side_value(role)));
+  return named.reshape(type.shape).as(type.dtype);
 }
 
 }  // namespace besra

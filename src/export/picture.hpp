@@ -1,7 +1,7 @@
 #pragma once
 
-#include "export/term.hpp"
-#include "image/preprocess.hpp"
+#include "detect/model.hpp"
+#include "network/term.hpp"
 
 namespace besra {
 
@@ -9,11 +9,18 @@ namespace besra {
 struct Picture {
   Term pixels;  ///< [1, channels, H, W]
   Term source_size;
+  Term resized_size;
   Term offset;
   Term scale;
 };
 
 /// Writes place() and the pre-processing pass for `image`, which is u8 [1, ?, ?, 3] in RGB order.
 Picture write_preprocess(const Term& image, const Preprocess& preprocess);
+
+/// For `pixels` that the caller has made ready: a source of the input's own size.
+Picture filling_picture(const Term& pixels, Size size);
+
+/// Writes side_input().
+Term write_side_input(InputRole role, const TensorType& type, const Picture& picture, Size input);
 
 }  // namespace besra

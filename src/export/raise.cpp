@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "export/raise_functions.hpp"
-#include "export/term.hpp"
+#include "network/term.hpp"
 #include "reference/reference.hpp"
 
 namespace besra {

@@ -2,7 +2,7 @@
 
 #include <numbers>
 
-#include "export/term.hpp"
+#include "network/term.hpp"
 
 namespace besra {
 

@@ -2,6 +2,7 @@
 
 #include "detect/head.hpp"
 #include "export/decode.hpp"
+#include "export/picture.hpp"
 
 namespace besra {
 
@@ -14,7 +15,9 @@ struct Selected {
   Term is_filled;          ///< bool [capacity]
 };
 
-/// Writes thresholds, top-k and NMS. It warns of what ONNX's NMS does in another way.
-Selected write_selection(const Decoded& decoded, const Head& head);
+/// Writes all that a Detector does between decoding and its results. `source_boxes` are the decoded
+/// ones as they are reported.
+Selected write_selection(const Decoded& decoded, const Term& source_boxes, const Head& head,
+                         const Picture& picture);
 
 }  // namespace besra

@@ -1,6 +1,7 @@
 #include "heads/heads.hpp"
 
 #include "core/text.hpp"
+#include "detect/exported_values.hpp"
 #include "detect/labels.hpp"
 #include "heads/families/families.hpp"
 #include "heads/first_image.hpp"
@@ -54,6 +55,10 @@ Reading read_as(const std::string& name, Subject& subject) {
 }
 
 Reading recognize(Subject& subject, Head& head) {
+  require(!subject.model.metadata.contains(exported::kDescription), ErrorCode::kUnsupported,
+          "the inputs or outputs have changed since Besra exported this model, so the head and the "
+          "pre-processing that it recorded no longer hold. Name the family with --head, and set "
+          "its input with --size, --resize, --color, --mean and --std");
   decltype(Family::read) asked = nullptr;
   for (const Family& family : families()) {
     if (std::exchange(asked, family.read) == family.read) continue;
@@ -214,6 +219,7 @@ DetectionGraph read_detection_graph(const Model& model, Size input_size,
           "at the size {}x{} the head seems to have {} classes, not {}", input_size.width,
           input_size.height, decoding.classes, model.head.classes);
   expose_fields(subject.graph, decoding);
+  add_host_stages(decoding, model.head);
   return {.graph = std::move(subject.graph),
           .input_roles = model.input_roles,
           .preprocess = *model.preprocess,

@@ -1,5 +1,7 @@
 #include "heads/selection.hpp"
 
+#include "detect/nms_values.hpp"
+
 namespace besra::heads {
 namespace {
 
@@ -35,11 +37,8 @@ int as_limit(std::optional<double> count) {
   return count > 0 && count < 1e6 ? static_cast<int>(*count) : 0;
 }
 
-}  // namespace
-
-std::optional<GraphNms> find_nms(const Subject& subject, Selection defaults) {
-  if (!subject.tail) return std::nullopt;
-  const Network& tail = *subject.tail;
+std::optional<GraphNms> find_layer(const Subject& subject, const Network& tail,
+                                   Selection defaults) {
   const auto layer = std::ranges::find_if(tail.layers, [](const Layer& each) {
     return (each.type == "NonMaxSuppression" || each.type == "EfficientNMS_TRT") &&
            each.inputs.size() >= 2;
@@ -71,6 +70,25 @@ std::optional<GraphNms> find_nms(const Subject& subject, Selection defaults) {
   if (nms.boxes.columns != 4 || nms.boxes.rows != nms.scores.rows) nms.boxes = nms.scores = {};
   selection.multi_label = nms.scores.columns > 1;
   return nms;
+}
+
+}  // namespace
+
+std::optional<GraphNms> find_nms(const Subject& subject, Selection defaults) {
+  if (!subject.tail) return std::nullopt;
+  std::optional<GraphNms> found = find_layer(subject, *subject.tail, defaults);
+  const ValueId boxes = subject.find(nms::kBoxes);
+  const ValueId scores = subject.find(nms::kScores);
+  const NamedNms& named = subject.model.head.named_nms;
+  if (boxes == kNoValue || scores == kNoValue || !(found || named.matrix)) return found;
+
+  if (!found) found = {.selection = std::move(defaults)};
+  found->boxes = as_table(subject.graph, boxes).value_or(Table{});
+  found->scores = as_table(subject.graph, scores).value_or(Table{}).transposed();
+  if (found->boxes.columns != 4 || found->boxes.rows != found->scores.rows) return std::nullopt;
+  found->selection.matrix = named.matrix;
+  if (named.counts_last_pixel) found->selection.overlap = Overlap::kIouInclusive;
+  return found;
 }
 
 }  // namespace besra::heads

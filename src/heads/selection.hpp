@@ -18,7 +18,8 @@ struct GraphNms {
   Selection selection;
 };
 
-/// The first NonMaxSuppression or EfficientNMS_TRT layer, if the network has one.
+/// The NMS whose inputs an importer named, or the first NonMaxSuppression or EfficientNMS_TRT
+/// layer.
 std::optional<GraphNms> find_nms(const Subject& subject, Selection defaults = {});
 
 }  // namespace besra::heads

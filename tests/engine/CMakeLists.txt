@@ -1,1 +1,1 @@
-besra_test(engine besra_runtime)
+besra_test(engine besra_runtime besra_export)

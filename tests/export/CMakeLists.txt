@@ -1,1 +1,1 @@
-besra_test(export besra_runtime besra_export)
+besra_test(export besra_runtime besra_export besra_reference)

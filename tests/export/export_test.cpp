@@ -5,7 +5,7 @@
 #include "besra/session.hpp"
 #include "formats/onnx/description.hpp"
 #include "support/cell_detector.hpp"
-#include "support/tensors.hpp"
+#include "support/whole_export.hpp"
 
 namespace besra {
 namespace {
@@ -38,23 +38,7 @@ class Export : public testing::Test {
     return folder_.write("out/m.onnx", export_onnx(open_model(source_, options), defaults, with));
   }
 
-  /// What the file itself finds, with nothing of Besra's around it.
-  Detections run_whole(const fs::path& file) const {
-    const Tensor pixels(DType::kU8, {1, picture_.height(), picture_.width(), 3});
-    std::copy_n(&picture_.pixels()[0], pixels.size(), pixels.values<std::uint8_t>().begin());
-    const std::vector<Tensor> outputs = Session(file).run({&pixels, 1});
-    const int count = to_vector<int>(outputs.at(0)).at(0);
-    const std::vector<float> boxes = to_vector<float>(outputs.at(1));
-    const std::vector<float> scores = to_vector<float>(outputs.at(2));
-    const std::vector<int> class_ids = to_vector<int>(outputs.at(3));
-    EXPECT_EQ(std::ranges::count(class_ids, -1), std::ssize(class_ids) - count);
-    Detections found;
-    for (int i = 0; i < count; ++i) {
-      const float* box = &boxes[std::size_t{4} * i];
-      found.items.push_back({class_ids[i], "", scores[i], {box[0], box[1], box[2], box[3]}});
-    }
-    return found;
-  }
+  Detections run_whole(const fs::path& file) const { return test::run_whole(file, picture_); }
 
   test::TempFolder folder_;
   const fs::path source_ = test::write_cell_detector(folder_);

@@ -41,6 +41,13 @@ TEST(Caffe, PoolingRoundsUpUnlessAForkSaysOtherwise) {
   EXPECT_EQ(run(in_memory(floor, scaler_weights()), {counting()})[0].size(), 1);
 }
 
+TEST(Caffe, GlobalPoolingHasNoUseForAWindow) {
+  const std::string global =
+      replaced(kScaler, "pool: MAX", "global_pooling: true pad: 0 round_mode: FLOOR");
+  EXPECT_TRUE(all_close(run(in_memory(global, scaler_weights()), {counting()})[0],
+                        floats({1, 1, 1, 1}, {19})));
+}
+
 TEST(Caffe, ReadsHalfPrecisionBlobs) { expect_scaled(in_memory(kScaler, scaler_weights(true))); }
 
 TEST(Caffe, ReadsTheOldSyntax) {
@@ -69,6 +76,8 @@ TEST(Caffe, ErrorsNameTheLineAndTheLayer) {
   EXPECT_THAT(changed("num_output: 1", "num_output: 2"), fails_with("does not fit"));
   EXPECT_THAT(changed("num_output: 1", "num_output: 1 bias_term: false"), fails_with("has a bias"));
   EXPECT_THAT(changed("\"conv\"", "\"other\""), fails_with("belong together"));
+  EXPECT_THAT(changed("pool: MAX", "pad_mode: 2"),
+              fails_with("lacks 'pad_mode' in its pooling_param"));
   EXPECT_THAT(changed("stride: 2 }", "stride: 2"), fails_with("line 6: the block"));
 }
 

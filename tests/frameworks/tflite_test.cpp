@@ -1,6 +1,9 @@
 #include <flatbuffers/flatbuffer_builder.h>
 #include <flatbuffers/flexbuffers.h>
+#include <zlib.h>
 
+#include "besra/engine.hpp"
+#include "export/export.hpp"
 #include "formats/open.hpp"
 #include "lower/lower.hpp"
 #include "network/writer.hpp"
@@ -35,9 +38,24 @@ class Tables {
   flatbuffers::FlatBufferBuilder builder_;
 };
 
+/// The root table. `metadata` is the buffer of that name, or nothing.
+std::string finished(Tables& t, const std::vector<Tables::Place>& codes,
+                     const std::vector<Tables::Place>& graphs, std::vector<Tables::Place> buffers,
+                     const std::string& metadata) {
+  std::vector<Tables::Place> entries;
+  if (!metadata.empty()) {
+    entries.push_back(
+        t.table({{0, t.text("TFLITE_METADATA")}}, {{1, static_cast<int>(buffers.size())}}));
+    buffers.push_back(t.table({{0, t.text(metadata)}}));
+  }
+  return t.finish(
+      t.table({{1, t.list(codes)}, {2, t.list(graphs)}, {4, t.list(buffers)}, {6, t.list(entries)}},
+              {{0, 3}}));
+}
+
 /// The input's six values are the scores of two boxes, nearly in one place: background, 0 and 1.
 /// The best of them scales the offsets.
-std::string ssd(bool regular_nms) {
+std::string ssd(bool regular_nms, const std::string& metadata = {}) {
   flexbuffers::Builder options;
   options.Map([&] {
     options.Int("max_detections", 3);
@@ -87,8 +105,7 @@ std::string ssd(bool regular_nms) {
                                     {1, t.list<int>({image})},
                                     {2, t.list(results)},
                                     {3, t.list(operators)}})};
-  return t.finish(
-      t.table({{1, t.list(codes)}, {2, t.list(graphs)}, {4, t.list(buffers)}}, {{0, 3}}));
+  return finished(t, codes, graphs, buffers, metadata);
 }
 
 TEST(TfLite, PostProcessingSuppressesAcrossClassesUnlessRegular) {
@@ -125,7 +142,8 @@ struct Operand {
 enum { kFloat32 = 0, kUint8 = 3 };
 
 /// The first operand is the model's input, and the last its output.
-std::string one_operator(int code, const std::vector<Operand>& operands) {
+std::string one_operator(int code, const std::vector<Operand>& operands,
+                         const std::string& metadata = {}) {
   Tables t;
   std::vector<Tables::Place> buffers{t.table({})};
   std::vector<Tables::Place> tensors;
@@ -144,8 +162,7 @@ std::string one_operator(int code, const std::vector<Operand>& operands) {
   const std::vector codes{t.table({}, {{3, code}})};
   const std::vector graphs{t.table(
       {{0, t.list(tensors)}, {1, t.list(std::vector{0})}, {2, output}, {3, t.list(operators)}})};
-  return t.finish(
-      t.table({{1, t.list(codes)}, {2, t.list(graphs)}, {4, t.list(buffers)}}, {{0, 3}}));
+  return finished(t, codes, graphs, buffers, metadata);
 }
 
 TEST(TfLite, AUint8FilterIsSignedOnlyForAFloatInput) {
@@ -172,7 +189,121 @@ TEST(TfLite, CastIgnoresScales) {
       all_close(run(in_memory(one_operator(kCast, {real, coded})), {x})[0].to(DType::kF32), x));
 }
 
+enum { kIdentity, kLog, kInverseLogistic };
+
+/// Metadata whose one output is calibrated by the packed file curves.txt.
+std::string calibrating(int transform, float default_score, float threshold = 0) {
+  Tables t;
+  const auto bits = [](float value) { return std::bit_cast<int>(value); };
+  const std::vector units{
+      t.table({{1, t.table({}, {{0, transform}, {1, bits(default_score)}})}}, {{0, 2}}),
+      t.table({{1, t.table({}, {{0, bits(threshold)}})}}, {{0, 3}})};
+  const std::vector files{t.table({{0, t.text("curves.txt")}}, {{2, 4}})};
+  const std::vector outputs{t.table({{4, t.list(units)}, {6, t.list(files)}})};
+  return t.finish(t.table({{3, t.list(std::vector{t.table({{3, t.list(outputs)}})})}}));
+}
+
+/// A ZIP archive of one file, which is not compressed.
+std::string zipped(const std::string& name, const std::string& content) {
+  const auto word = [](std::size_t value, std::size_t size = 4) {
+    return std::string(reinterpret_cast<const char*>(&value), size);
+  };
+  const auto sum = crc32_z(0, reinterpret_cast<const Bytef*>(content.data()), content.size());
+  const std::string facts = word(10, 2) + word(0, 8) + word(sum) + word(content.size()) +
+                            word(content.size()) + word(name.size());
+  const std::string file = "PK\3\4" + facts + name + content;
+  const std::string entry = "PK\1\2" + word(10, 2) + facts + std::string(14, '\0') + name;
+  return file + entry + "PK\5\6" + word(0) + word(1, 2) + word(1, 2) + word(entry.size()) +
+         word(file.size()) + word(0, 2);
+}
+
+/// Each detection as its class and its score, which a model, its engine and its export must agree
+/// on.
+std::vector<float> calibrated(const std::string& model, const std::vector<std::uint8_t>& pixels,
+                              const DetectOptions& options = {}) {
+  Image image(1, static_cast<int>(pixels.size() / 3));
+  std::ranges::copy(pixels, image.pixels().begin());
+  const Options levels{.preprocess = {.mean = {{0, 0, 0}}, .std = {{250, 250, 250}}}};
+  const auto found_by = [&](const ModelSource& source) {
+    std::vector<float> numbers;
+    for (const Detection& d : Detector(source, levels).detect(image, options))
+      numbers.insert(numbers.end(), {static_cast<float>(d.class_id), d.score});
+    return numbers;
+  };
+  std::vector<float> found = found_by(in_memory(model));
+  EXPECT_EQ(found_by(ModelSource::from_memory(build_engine(in_memory(model)))), found);
+  EXPECT_EQ(found_by(in_memory(export_onnx(open_model(in_memory(model), {}), {}, {}))), found);
+  return found;
+}
+
+auto are_near(const std::vector<float>& expected) {
+  return testing::Pointwise(testing::FloatNear(1e-5F), expected);
+}
+
+float logistic(float x) { return 1 / (1 + std::exp(-x)); }
+
+TEST(TfLite, ADetectorsScoresAreCalibratedAfterItsNms) {
+  const std::string curves = zipped("curves.txt", "0.9,2,1\n0.5,1,0");
+  // The first box has 0.6 for class 0, and the second 0.8 for class 1.
+  const std::vector<std::uint8_t> pixels{250, 150, 0, 250, 0, 200};
+  EXPECT_THAT(calibrated(ssd(true, calibrating(kIdentity, 0)) + curves, pixels),
+              are_near({0, 0.9F * logistic(2.2F), 1, 0.5F * logistic(0.8F)}));
+  // Across classes the second box wins, though calibration would put the first ahead.
+  const std::string model = ssd(false, calibrating(kInverseLogistic, 0)) + curves;
+  EXPECT_THAT(calibrated(model, pixels), are_near({1, 0.4F}));
+  EXPECT_THAT(calibrated(model, pixels, {.score = 0.45F}), testing::IsEmpty());
+  // What is below the operator's own threshold of 0.5 is never calibrated.
+  EXPECT_THAT(calibrated(model, {250, 120, 0, 250, 0, 0}), testing::IsEmpty());
+  EXPECT_THAT(calibrated(ssd(true, calibrating(kIdentity, 0, 0.6F)) + curves, pixels),
+              are_near({0, 0.9F * logistic(2.2F)}));
+}
+
+/// Its three scores are the picture's mean levels.
+std::string classifier(const std::string& metadata) {
+  constexpr int kMean = 40;
+  constexpr int kInt32 = 2;
+  return one_operator(kMean,
+                      {{kFloat32, {1, 2, 2, 3}},
+                       {kInt32, {2}, 0, 0, std::string("\1\0\0\0\2\0\0\0", 8)},
+                       {kFloat32, {1, 3}}},
+                      metadata);
+}
+
+TEST(TfLite, AClassifiersScoresAreCalibratedBeforeTheBestAreChosen) {
+  const std::string model = classifier(calibrating(kLog, 0.3F));
+  const std::string curves = zipped("curves.txt", "1, 2, +3\r\n\r\n0.8,1,0,0.5\r\n");
+  const float first = logistic(2 * std::log(0.2F) + 3);
+  EXPECT_THAT(calibrated(model + curves, {50, 250, 200}),
+              are_near({0, first, 2, 0.8F * 0.8F / 1.8F, 1, 0.3F}));
+  EXPECT_THAT(calibrated(model + curves, {50, 250, 100}), are_near({0, first, 1, 0.3F, 2, 0.3F}));
+  EXPECT_THAT(calibrated(model + curves, {50, 250, 200}, {.max_detections = 1}),
+              are_near({0, first}));
+  EXPECT_THAT(calibrated(model + curves, {0, 0, 0}, {.score = 0.1F}), are_near({1, 0.3F, 2, 0.3F}));
+}
+
+TEST(TfLite, APackedFileThatCannotBeReadIsAnError) {
+  const std::string model = classifier(calibrating(kIdentity, 0));
+  const auto opening = [](const std::string& file) { return [=] { Detector(in_memory(file)); }; };
+  const auto with_curves = [&](const char* text) {
+    return opening(model + zipped("curves.txt", text));
+  };
+  EXPECT_THAT(opening(model), fails_with("curves.txt, which is not packed"));
+  EXPECT_THAT(with_curves("1,1,0\n1,1"), fails_with("curves.txt: line 2: needs 3 or 4 numbers"));
+  EXPECT_THAT(with_curves("1,1,0\n1,x,0\n"), fails_with("line 2: expected a number"));
+  EXPECT_THAT(with_curves("-1,1,0\n\n"), fails_with("line 1: expected a number from 0"));
+  EXPECT_THAT(with_curves("1,1,0\n\n\n1,1,0"), fails_with("4 lines, but the model has 3 classes"));
+  EXPECT_THAT(with_curves("1,1,0\n1,1,0"), fails_with("2 lines, but the model has 3 classes"));
+  EXPECT_THAT(opening(classifier({}) + zipped("metadata.json", "{'names': [")),
+              fails_with("the packed file metadata.json"));
+  EXPECT_THAT(opening(classifier({}) + zipped("labels.txt", "\n")), fails_with("labels.txt"));
+  EXPECT_THAT(
+      opening(classifier({}) + replaced(zipped("labels.txt", "a\nb\nc"), "PK\1\2", "PK\1\3")),
+      fails_with("are damaged"));
+}
+
 TEST(TfLite, DamagedFilesAreErrors) {
+  damage(classifier(calibrating(kLog, 0)) + zipped("curves.txt", "1,2,3\n\n1,1,0,0.5"),
+         [](const std::string& bytes) { Detector(in_memory(bytes)); });
   damage(ssd(true), [](const std::string& bytes) { Session(in_memory(bytes)); });
 }
 

@@ -78,7 +78,7 @@ def compare(name, actual, expected, limits):
 
 
 def limits_for(model, is_resized_elsewhere):
-    """Rounded activations, or another runtime's resizing, move results as in tests/expected."""
+    """Rounded activations, or resizing without doubles, move results as in tests/expected."""
     if any(node.op_type.startswith(("Quantize", "DynamicQuantize")) for node in model.graph.node):
         return 0.1, 0.8, 0.1
     return (0.03, 0.9, 0.05) if is_resized_elsewhere else (0.005, 0.98, 0)
@@ -91,7 +91,7 @@ def check(model, photos, path):
         command = [BESRA, "export", model, "-o", path, "--score", str(SCORE), *way]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
         if result.returncode != 0:
-            verdict(name, "rotated" in result.stderr, result.stderr.strip())
+            verdict(name, result.returncode == 1 and "give --" in result.stderr, result.stderr.strip())
             continue
         onnx.checker.check_model(path, full_check=True)
         written = onnx.load(path)
@@ -100,7 +100,7 @@ def check(model, photos, path):
             compare(" ".join([name, *backend]), found, expected, limits_for(written, False))
         for runtime, run in bare_runs(path).items() if len(way) == 2 else ():
             found = [detect_bare(run, photo) for photo in photos]
-            compare(f"{name}, {runtime}", found, expected, limits_for(written, True))
+            compare(f"{name}, {runtime}", found, expected, limits_for(written, "openvino" in runtime))
 
 
 if __name__ == "__main__":

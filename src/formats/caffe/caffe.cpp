@@ -3,7 +3,6 @@
 #include <set>
 
 #include "core/limits.hpp"
-#include "core/log.hpp"
 #include "core/text.hpp"
 #include "formats/caffe/layers.hpp"
 #include "formats/caffe/weights.hpp"
@@ -49,7 +48,8 @@ bool is_idle(std::string_view field) {
                                                 "force_nd_im2col",  "moving_average_fraction",
                                                 "save_file",        "scale_bias",
                                                 "stable_prod_grad", "save_output_param",
-                                                "visualize",        "visualize_threshold"};
+                                                "visualize",        "visualize_threshold",
+                                                "random_seed",      "conv_algos_override"};
   return field.ends_with("filler") || field.starts_with("cudnn") || kIdle.contains(field);
 }
 
@@ -125,9 +125,10 @@ class Importer {
       blobs_[unused_.emplace_back(tops[i])] = made[i];
     }
     for (const std::string_view field : context.param.unread()) {
-      if (is_idle(field) || !passed_over_.insert(field).second) continue;
-      warn("{}", model_.notes.emplace_back(fmt::format("layer '{}': '{}' in its {} is passed over",
-                                                       printable(name), field, kind.param)));
+      require(is_idle(field), ErrorCode::kUnsupported,
+              "Besra lacks '{}' in its {}, which comes from a fork of Caffe. If it does not change "
+              "the layer's result, take it out",
+              printable(field), kind.param);
     }
   }
 
@@ -156,7 +157,6 @@ class Importer {
   Model model_{.format = "Caffe"};
   std::map<std::string, Blob, std::less<>> blobs_;
   Names unused_;
-  std::set<std::string_view> passed_over_;
 };
 
 /// Returns false unless the caffemodel kept how its training images were scaled.

@@ -39,11 +39,18 @@ Blobs dropout(LayerContext& c) {
 
 Blobs pooling(LayerContext& c) {
   const bool mean = c.param.choice("pool", {"MAX", "AVE"}) == 1;
-  if (c.param.flag("global_pooling")) return unary(c, mean ? "GlobalAveragePool" : "GlobalMaxPool");
+  const std::array rounds_down{c.param.choice("round_mode", {"CEIL", "FLOOR"}) == 1,
+                               !c.param.flag("ceil_mode", true), c.param.flag("torch_pooling")};
+  if (c.param.flag("global_pooling")) {
+    // The window is the whole map, whatever else is said of it.
+    read_pair(c.param, "kernel_size", "kernel_h", "kernel_w", 0);
+    read_pair(c.param, "stride", "stride_h", "stride_w", 1);
+    require(read_pair(c.param, "pad", "pad_h", "pad_w", 0) == Ints{0, 0},
+            "global pooling takes no pad");
+    return unary(c, mean ? "GlobalAveragePool" : "GlobalMaxPool");
+  }
   Attributes attributes = read_window(c.param);
-  const bool up = c.param.choice("round_mode", {"CEIL", "FLOOR"}) == 0 &&
-                  c.param.flag("ceil_mode", true) && !c.param.flag("torch_pooling");
-  attributes["ceil_mode"] = up ? 1 : 0;
+  attributes["ceil_mode"] = std::ranges::count(rounds_down, true) > 0 ? 0 : 1;
   if (mean) attributes["count_include_pad"] = 1;
   return unary(c, mean ? "AveragePool" : "MaxPool", std::move(attributes));
 }
@@ -53,10 +60,9 @@ Blobs local_response(LayerContext& c) {
   const int64_t size = c.param.integer("local_size", 5);
   const float alpha = c.param.real("alpha", 1);
   const float beta = c.param.real("beta", 0.75F);
+  const float bias = c.param.real("k", 1);  // Caffe uses it only across channels.
   if (c.param.choice("norm_region", {"ACROSS_CHANNELS", "WITHIN_CHANNEL"}) == 0) {
-    return unary(
-        c, "LRN",
-        {{"size", size}, {"alpha", alpha}, {"beta", beta}, {"bias", c.param.real("k", 1)}});
+    return unary(c, "LRN", {{"size", size}, {"alpha", alpha}, {"beta", beta}, {"bias", bias}});
   }
   const std::string mean = w.add(
       "AveragePool", {w.add("Mul", {c.x(), c.x()})},

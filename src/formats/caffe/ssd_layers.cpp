@@ -44,8 +44,8 @@ Blobs detection_output(LayerContext& c) {
       .clip = p.flag("clip"),
       .suppression = {.score = p.real("confidence_threshold"),
                       .iou = nms.real("nms_threshold", 0.3F),
-                      .per_class = nms.integer("top_k"),
-                      .total = p.integer("keep_top_k")}};
+                      .total = p.integer("keep_top_k"),
+                      .top_k = nms.integer("top_k")}};
   Names inputs = c.values();
   // A fourth bottom is the image, for drawing on.
   if (inputs.size() == 4) inputs.pop_back();

@@ -72,9 +72,9 @@ class Writer {
     write(value);
   }
 
-  std::vector<std::byte> finish() && {
+  std::vector<std::byte> finish(std::uint32_t version) && {
     builder_.Finish();
-    return std::move(container_).finish(std::as_bytes(std::span(builder_.GetBuffer())));
+    return std::move(container_).finish(std::as_bytes(std::span(builder_.GetBuffer())), version);
   }
 
  private:

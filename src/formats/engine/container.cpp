@@ -19,7 +19,7 @@ constexpr std::int64_t kAlignment = 64;
 
 struct Header {
   std::array<char, 8> signature{};
-  std::uint32_t version = kFormatVersion;
+  std::uint32_t version = 0;
   std::uint32_t reserved = 0;
   std::uint64_t checksum = 0;  ///< Of all that follows it.
   std::uint64_t file_size = 0;
@@ -94,8 +94,9 @@ std::uint64_t ContainerWriter::append(std::span<const std::byte> block) {
   return offset;
 }
 
-std::vector<std::byte> ContainerWriter::finish(std::span<const std::byte> manifest) && {
-  Header header{.manifest_offset = append(manifest)};
+std::vector<std::byte> ContainerWriter::finish(std::span<const std::byte> manifest,
+                                               std::uint32_t version) && {
+  Header header{.version = version, .manifest_offset = append(manifest)};
   std::ranges::copy(kSignature, header.signature.begin());
   header.file_size = file_.size();
   std::memcpy(file_.data(), &header, sizeof header);

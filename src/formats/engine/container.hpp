@@ -9,7 +9,8 @@
 // An engine file's outer layer: a header, blocks of data, and the manifest that points to them.
 namespace besra::engine {
 
-constexpr std::uint32_t kFormatVersion = 1;
+/// The latest. A file has the lowest version whose readers understand all of it.
+constexpr std::uint32_t kFormatVersion = 2;
 
 bool is_engine(const Bytes& bytes);
 
@@ -31,7 +32,7 @@ class ContainerWriter {
   ContainerWriter();
   /// Returns the block's offset. Equal blocks are stored once.
   std::uint64_t add(std::span<const std::byte> block);
-  std::vector<std::byte> finish(std::span<const std::byte> manifest) &&;
+  std::vector<std::byte> finish(std::span<const std::byte> manifest, std::uint32_t version = 1) &&;
 
  private:
   std::uint64_t append(std::span<const std::byte> block);

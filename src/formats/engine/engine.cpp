@@ -5,6 +5,7 @@
 #include "core/limits.hpp"
 #include "core/text.hpp"
 #include "formats/engine/archive.hpp"
+#include "formats/engine/local_paths.hpp"
 #include "formats/plugins/saved_operator.hpp"
 #include "network/order.hpp"
 
@@ -50,7 +51,9 @@ BESRA_NAMES(Preprocess::Rounding, "nearest-even", "down");
 BESRA_NAMES(InputRole, "image", "image-channels-last", "scale-hw", "resized-size-hw",
             "source-size-wh", "pixel-mask");
 BESRA_NAMES(NmsMode, "class", "agnostic", "none");
-BESRA_NAMES(Overlap, "iou", "iou-inclusive", "diou", "polygon", "probabilistic");
+BESRA_NAMES(Overlap, "iou", "iou-inclusive", "diou", "polygon", "probabilistic",
+            "iou-inclusive-in-source");
+BESRA_NAMES(ScoreCalibration::Transform, "identity", "log", "inverse-logistic");
 BESRA_NAMES(AnchorGrid::Kind, "exponential", "squared", "squared-activated", "region", "gaussian");
 BESRA_NAMES(AnchorGrid::Point, "center", "left-top", "right-bottom");
 BESRA_NAMES(Clustering::Mode, "as-is", "group-rectangles", "dbscan", "dbscan-then-nms");
@@ -70,13 +73,19 @@ BESRA_KEYS(PreprocessOptions, size, resize, interpolation, pad_value, color, mea
 BESRA_KEYS(DetectOptions, score, iou, top_k, max_detections, nms, classes, multi_label, tile,
            tile_overlap);
 BESRA_KEYS(ClassThresholds, score, iou, top_k);
+BESRA_KEYS(MatrixNms, least_score, top_k, gaussian, sigma);
 BESRA_KEYS(Selection, score, iou, top_k, top_k_per_level, max_detections, nms, overlap, diou_beta,
-           multi_label, classes, per_class);
+           multi_label, classes, per_class, matrix);
 BESRA_KEYS(AnchorGrid, output, kind, anchors, scale_xy, softmax, point);
 BESRA_KEYS(Clustering::Rules, eps, group_threshold, min_boxes, min_total_score, score, top_k, least,
            most, dropped);
 BESRA_KEYS(Clustering, mode, rules, per_class);
-BESRA_KEYS(Head, family, classes, grids, defaults, clustering, stated, anchors);
+BESRA_KEYS(NamedNms, counts_last_pixel, matrix);
+BESRA_KEYS(ScoreCalibration::Curve, scale, slope, offset, min_score);
+BESRA_KEYS(ScoreCalibration, transform, default_score, curves, least_raw_score,
+           most_raw_detections);
+BESRA_KEYS(Head, family, classes, grids, defaults, clustering, stated, anchors, named_nms,
+           score_calibration);
 BESRA_KEYS(LabelFile, path, lines, origin);
 BESRA_KEYS(Model, format, network, metadata, input_roles, preprocess, stated_preprocess, head,
            plugin_head, labels, label_files, settled, allowed, notes);
@@ -148,6 +157,13 @@ void check_model(Model& model) {
   }
 }
 
+/// A reader of version 1 would pass over these keys, and give other results.
+std::uint32_t version_for(const Head& head) {
+  const bool is_new = head.defaults.matrix || head.named_nms.matrix ||
+                      head.named_nms.counts_last_pixel || head.score_calibration;
+  return is_new ? 2 : 1;
+}
+
 }  // namespace
 }  // namespace engine
 
@@ -161,10 +177,12 @@ Engine read_engine(const Bytes& bytes) {
   });
 }
 
-std::vector<std::byte> encode_engine(const Engine& engine) {
+std::vector<std::byte> encode_engine(const Engine& engine, std::uint32_t least_version) {
+  Engine shared = engine;
+  forget_local_paths(shared.model);
   engine::Writer writer;
-  writer.write(engine);
-  return std::move(writer).finish();
+  writer.write(shared);
+  return std::move(writer).finish(std::max(least_version, engine::version_for(shared.model.head)));
 }
 
 }  // namespace besra

@@ -19,6 +19,7 @@ struct Engine {
 
 /// The weights stay in `bytes`.
 Engine read_engine(const Bytes& bytes);
-std::vector<std::byte> encode_engine(const Engine& engine);
+/// Leaves out all that names a folder. `least_version` keeps older releases from reading the file.
+std::vector<std::byte> encode_engine(const Engine& engine, std::uint32_t least_version = 1);
 
 }  // namespace besra

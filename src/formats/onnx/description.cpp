@@ -3,13 +3,14 @@
 #include <sodium.h>
 
 #include "besra/version.hpp"
-#include "core/log.hpp"
-#include "formats/engine/engine.hpp"
+#include "detect/exported_values.hpp"
+#include "formats/engine/local_paths.hpp"
 
 namespace besra {
 namespace {
 
-constexpr const char* kKey = "besra";
+using exported::kDescription;
+
 constexpr int kBase64 = sodium_base64_VARIANT_ORIGINAL;
 
 std::string to_base64(std::span<const std::byte> bytes) {
@@ -36,36 +37,52 @@ bool agree(const std::vector<TensorInfo>& these, const std::vector<TensorInfo>& 
   });
 }
 
+bool fits(const Model& described, const Model& model) {
+  return agree(described.network.inputs, model.network.inputs) &&
+         agree(described.network.outputs, model.network.outputs);
+}
+
+std::optional<Engine> description_of(const Model& model) {
+  const auto entry = model.metadata.find(kDescription);
+  if (entry == model.metadata.end()) return std::nullopt;
+  return with_context("the metadata entry 'besra'",
+                      [&] { return read_engine(from_base64(entry->second)); });
+}
+
 }  // namespace
 
-std::map<std::string, std::string> with_description(const Model& model) {
-  Engine engine{.built_by = std::string(version()), .model = model};
+std::map<std::string, std::string> with_description(Engine engine) {
+  engine.built_by = version();
   engine.model.network.layers.clear();
   engine.model.network.weights.clear();
-  engine.model.notes.clear();  // They name the exporter's own files.
+  engine.model.notes.clear();
+  forget_local_paths(engine.model);
   std::map<std::string, std::string> metadata = std::exchange(engine.model.metadata, {});
-  metadata[kKey] = to_base64(encode_engine(engine));
+  // The releases that read up to version 1 take only the model from a description.
+  metadata[kDescription] = to_base64(encode_engine(engine, engine.inputs.empty() ? 1 : 2));
   return metadata;
 }
 
+std::optional<Engine> take_description(Model& model) {
+  std::optional<Engine> engine = description_of(model);
+  if (!engine) return engine;
+  const bool is_current = fits(engine->model, model);
+  if (is_current || !engine->model.settled) model.metadata.erase(kDescription);
+  return is_current ? engine : std::nullopt;
+}
+
 bool adopt_description(Model& model) {
-  const auto entry = model.metadata.extract(kKey);
-  if (entry.empty()) return false;
-  Model described = with_context("the metadata entry 'besra'",
-                                 [&] { return read_engine(from_base64(entry.mapped())).model; });
-  if (!agree(described.network.inputs, model.network.inputs) ||
-      !agree(described.network.outputs, model.network.outputs)) {
-    warn("{}", model.notes.emplace_back("the inputs or outputs have changed since Besra exported "
-                                        "this model, so what it recorded then is not used"));
-    return false;
-  }
-  model.notes.push_back("pre-processing, head and labels: as exported from " + described.format);
+  std::optional<Engine> engine = description_of(model);
+  if (!engine || !fits(engine->model, model)) return false;
+  Model& described = engine->model;
+  if (described.settled)
+    model.notes.push_back("pre-processing, head and labels: as exported from " + described.format);
   described.format = std::move(model.format);
   described.network = std::move(model.network);
   described.metadata = std::move(model.metadata);
   described.notes = std::move(model.notes);
   model = std::move(described);
-  return true;
+  return model.settled;
 }
 
 }  // namespace besra

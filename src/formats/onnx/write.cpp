@@ -107,14 +107,16 @@ void write_graph(const Network& network, onnx::GraphProto& proto, Domains& domai
   }
 }
 
-/// Besra's importers write DeformConv at their usual opset, but ONNX has it only from 19 on.
-Network at_valid_opset(Network network) {
-  if (network.opset != kOwnOpset ||
-      std::ranges::count(network.layers, "DeformConv", &Layer::type) == 0) {
-    return network;
-  }
-  network.opset = 19;
+/// Rewrites the layers whose form changed after kOwnOpset, up to opset 19.
+void upgrade(Network& network) {
   for (Layer& layer : network.layers) {
+    for (auto& [name, attribute] : layer.attributes) {
+      auto* body = std::get_if<std::shared_ptr<const Network>>(&attribute);
+      if (body == nullptr) continue;
+      const auto copy = std::make_shared<Network>(**body);
+      upgrade(*copy);
+      *body = copy;
+    }
     if (layer.type == "Split" && layer.inputs.size() == 1)
       layer.attributes["num_outputs"] = std::ssize(layer.outputs);
     const auto axes = layer.attributes.find("axes");
@@ -124,6 +126,16 @@ Network at_valid_opset(Network network) {
     network.weights[layer.inputs.emplace_back(layer.outputs[0] + "#axes")] = make_vector(*list);
     layer.attributes.erase(axes);
   }
+}
+
+/// Besra's importers write DeformConv at their usual opset, but ONNX has it only from 19 on.
+Network at_valid_opset(Network network) {
+  if (network.opset != kOwnOpset ||
+      std::ranges::count(network.layers, "DeformConv", &Layer::type) == 0) {
+    return network;
+  }
+  network.opset = 19;
+  upgrade(network);
   return network;
 }
 

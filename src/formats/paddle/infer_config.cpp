@@ -141,9 +141,11 @@ void apply(Model& model, const YAML::Node& root) {
   Steps steps;
   for (const YAML::Node& step : list(root, "preprocess")) steps.read(step);
   model.preprocess = steps.finish();
+  model.labels.clear();
   for (const YAML::Node& label : list(root, "label_list")) model.labels.push_back(label.Scalar());
   if (const YAML::Node nms = entry(root, "nms")) {
-    model.head.stated.iou = number(nms, "nms_threshold", 0.0F, 1.0F);
+    if (!model.head.named_nms.matrix)
+      model.head.stated.iou = number(nms, "nms_threshold", 0.0F, 1.0F);
     // -1 stands for no limit.
     if (const auto kept = number(nms, "keep_top_k", -1, std::numeric_limits<int>::max())) {
       model.head.stated.max_detections = std::max(*kept, 0);

@@ -91,6 +91,7 @@ Model import_program(const Program& program, const std::vector<Tensor>& paramete
   }
   require(!inputs.empty() && !outputs.empty(), "is no inference model: it has no feed or no fetch");
   const bool suppresses =
+      model.head.named_nms.matrix ||
       std::ranges::count(w.network().layers, "NonMaxSuppression", &Layer::type) > 0;
   for (auto& [column, input] : inputs) {
     if (suppresses && !input.shape.empty()) input.shape[0] = 1;

@@ -1,6 +1,7 @@
 #include "formats/ssd/output.hpp"
 
 #include "detect/ssd_values.hpp"
+#include "network/term.hpp"
 
 namespace besra::ssd {
 namespace {
@@ -9,6 +10,14 @@ constexpr int64_t kMostDetections = 1'000'000;
 
 std::string swap_axes(Writer& w, const std::string& boxes) {
   return w.gather(boxes, w.ints({1, 0, 3, 2}), -1);
+}
+
+/// Puts all but the best `count` in each row of `scores` [1, classes, N] below any threshold.
+std::string best_of_each_class(Writer& w, const std::string& scores, int64_t count) {
+  const Term all{&w, scores};
+  const auto [best, places] = all.best(w.add("Min", {w.extents(scores, 2), w.ints({count})}), 2);
+  const Term lowest = all.with(w.scalar(std::numeric_limits<float>::lowest()));
+  return lowest.apply("Expand", {all.apply("Shape").name}).scattered(places, best, 2).name;
 }
 
 void state_head(Head& head, const Suppression& rule) {
@@ -58,7 +67,11 @@ Kept suppress(Writer& w, const Suppression& rule, const std::string& boxes, std:
   const std::string by_class = w.transpose(
       rule.across_classes ? w.add("ReduceMax", {scores}, {{"axes", Ints{2}}}) : scores, {0, 2, 1});
   const auto limit = [&](int64_t count) { return w.ints({count > 0 ? count : kMostDetections}); };
-  std::string chosen = w.add("NonMaxSuppression", {boxes, by_class, limit(rule.per_class),
+  const std::string entering =
+      rule.top_k > 0 ? best_of_each_class(w, by_class, rule.top_k) : by_class;
+  const std::string measured =
+      rule.counts_last_pixel ? w.add("Add", {boxes, w.floats({0, 0, 1, 1})}) : boxes;
+  std::string chosen = w.add("NonMaxSuppression", {measured, entering, limit(rule.per_class),
                                                    w.floats({rule.iou}), w.floats({rule.score})});
   const std::string count = w.add("Min", {w.extents(chosen, 0, 1), limit(rule.total)});
   const Names best = w.add_many("TopK", {w.add("GatherND", {by_class, chosen}), count}, 2);

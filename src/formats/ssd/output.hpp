@@ -15,6 +15,8 @@ struct Suppression {
   float iou = 0.3F;
   int64_t per_class = 0;  ///< The most that leave NMS; 0 for all.
   int64_t total = 0;
+  int64_t top_k = 0;  ///< The most of each class that enter it; 0 for all.
+  bool counts_last_pixel = false;
 };
 
 /// The K boxes that NMS keeps, best first.

@@ -42,8 +42,8 @@ Names detection_output(T t, Op op) {
                                    .clip = op.flag("clip"),
                                    .suppression = {.score = op.real("confidence_threshold"),
                                                    .iou = op.real("nms_threshold", 0.3F),
-                                                   .per_class = op.integer("top_k"),
-                                                   .total = op.integer("keep_top_k")}};
+                                                   .total = op.integer("keep_top_k"),
+                                                   .top_k = op.integer("top_k")}};
   return {ssd::write_detection_output(t.w, t.head, layer, op.inputs)};
 }
 

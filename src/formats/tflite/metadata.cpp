@@ -2,11 +2,11 @@
 
 #include <yaml-cpp/yaml.h>
 
-#include "core/log.hpp"
 #include "core/python_literal.hpp"
 #include "core/text.hpp"
 #include "formats/label_files.hpp"
 #include "formats/tflite/packed_files.hpp"
+#include "formats/tflite/score_curves.hpp"
 #include "formats/tflite/tensors.hpp"
 
 namespace besra::tflite {
@@ -21,7 +21,11 @@ enum { kFileName = 0, kFileType = 2 };
 enum { kAxisLabels = 2, kValueLabels, kScoreCalibration };
 enum { kUnitType, kUnitOptions };
 enum { kMean, kDeviation };
-constexpr int kNormalization = 1;
+enum { kTransformation, kDefaultScore };
+enum { kGlobalThreshold };
+enum { kNormalization = 1, kCalibration, kThresholding };
+
+using Files = std::vector<PackedFile>;
 
 std::array<float, 3> per_channel(const std::vector<float>& values) {
   require(values.size() == 1 || values.size() == 3, "the metadata normalises {} channels",
@@ -43,20 +47,73 @@ void adopt_normalization(Model& model, const FlatTable& metadata) {
   }
 }
 
-/// The name of the packed file that the metadata gives for the labels, or none.
-std::string find_labels(const FlatTable& metadata) {
-  std::string name;
-  for (const FlatTable& subgraph : metadata.tables(kSubgraphMetadata)) {
-    for (const FlatTable& output : subgraph.tables(kOutputMetadata)) {
-      for (const FlatTable& file : output.tables(kAssociatedFiles)) {
-        const auto type = file.scalar<std::uint8_t>(kFileType);
-        if (name.empty() && (type == kAxisLabels || type == kValueLabels))
-          name = file.bytes(kFileName);
-        if (type == kScoreCalibration) warn("the metadata's calibration of scores is not applied");
-      }
+/// Runs `read` on a file's content. Errors name the file.
+auto read_packed(const PackedFile& file, const auto& read) {
+  return with_context("the packed file " + printable(file.name),
+                      [&] { return read(file.content); });
+}
+
+/// The first of the files that a tensor's metadata names with one of these types.
+const PackedFile* associated_file(const FlatTable& tensor, std::initializer_list<int> types,
+                                  const Files& files) {
+  for (const FlatTable& entry : tensor.tables(kAssociatedFiles)) {
+    if (std::ranges::count(types, entry.scalar<std::uint8_t>(kFileType)) == 0) continue;
+    const std::string_view name = entry.bytes(kFileName);
+    const auto file = std::ranges::find(files, name, &PackedFile::name);
+    require(
+        file != files.end(),
+        "the metadata names the file {}, which is not packed in the model. Is the model cut short?",
+        printable(name));
+    return &*file;
+  }
+  return nullptr;
+}
+
+void adopt_calibration(Head& head, const FlatTable& options, const PackedFile* file,
+                       const std::optional<ssd::Suppression>& own_nms) {
+  require(file != nullptr, "the metadata asks to calibrate the scores, but names no file for it");
+  require(!head.score_calibration, ErrorCode::kUnsupported,
+          "Besra lacks a calibration of scores for more than one output");
+  const auto transform = options.scalar<std::uint8_t>(kTransformation);
+  require(transform <= static_cast<int>(ScoreCalibration::Transform::kInverseLogistic),
+          ErrorCode::kUnsupported, "Besra lacks the transformation {} of scores", transform);
+  const auto default_score = options.scalar<float>(kDefaultScore);
+  require(std::isfinite(default_score), "the metadata's default score is {}", default_score);
+  head.score_calibration = {
+      .transform = static_cast<ScoreCalibration::Transform>(transform),
+      .default_score = default_score,
+      .curves = read_packed(*file,
+                            [](const std::string& content) {
+                              return parse_score_curves(as_text({bytes_of(content)}));
+                            }),
+      .least_raw_score = own_nms ? own_nms->score : std::numeric_limits<float>::lowest(),
+      .most_raw_detections = own_nms ? static_cast<int>(own_nms->total) : 0};
+  // The operator's threshold is for the scores before they are calibrated.
+  if (own_nms) head.stated.score = Selection().score;
+}
+
+/// Takes what the outputs' metadata says of the scores, and returns the file of labels, if any.
+const PackedFile* adopt_outputs(Model& model, const FlatTable& metadata, const Files& files,
+                                const std::optional<ssd::Suppression>& own_nms) {
+  const std::vector<FlatTable> subgraphs = metadata.tables(kSubgraphMetadata);
+  const PackedFile* labels = nullptr;
+  std::optional<float> threshold;
+  for (const FlatTable& output :
+       subgraphs.empty() ? subgraphs : subgraphs[0].tables(kOutputMetadata)) {
+    if (labels == nullptr) labels = associated_file(output, {kAxisLabels, kValueLabels}, files);
+    for (const FlatTable& unit : output.tables(kProcessUnits)) {
+      const auto type = unit.scalar<std::uint8_t>(kUnitType);
+      if (type == kThresholding)
+        threshold = unit.table(kUnitOptions).scalar<float>(kGlobalThreshold);
+      if (type != kCalibration) continue;
+      adopt_calibration(model.head, unit.table(kUnitOptions),
+                        associated_file(output, {kScoreCalibration}, files), own_nms);
+      model.notes.emplace_back("scores: calibrated as the metadata says");
     }
   }
-  return name;
+  std::optional<float>& score = model.head.stated.score;
+  if (threshold > score && threshold > 0) score = std::min(*threshold, 1.0F);
+  return labels;
 }
 
 /// Ultralytics packs JSON or a Python dictionary.
@@ -69,26 +126,31 @@ void adopt_settings(Model& model, const std::string& text) {
 
 }  // namespace
 
-void adopt_metadata(Model& model, const FlatTable& root, std::string_view file) {
-  std::string labels;
+void adopt_metadata(Model& model, const FlatTable& root, std::string_view file,
+                    const std::optional<ssd::Suppression>& own_nms) {
+  const Files files = packed_files(file);
+  const PackedFile* labels = nullptr;
+  bool is_described = false;
   for (const FlatTable& entry : root.tables(kModelMetadata)) {
     if (entry.bytes(kEntryName) != "TFLITE_METADATA") continue;
     const auto buffer = entry.scalar<std::uint32_t>(kEntryBuffer);
     const std::string aligned(buffer_of(root.tables(kModelBuffers), buffer, file));
     adopt_normalization(model, FlatTable::root(aligned));
-    labels = find_labels(FlatTable::root(aligned));
+    labels = adopt_outputs(model, FlatTable::root(aligned), files, own_nms);
+    is_described = true;
     break;
   }
-  for (const auto& [name, content] : packed_files(file)) {
-    try {
-      if (name != labels && trim(content).starts_with('{')) {
-        adopt_settings(model, content);
-      } else if (model.label_files.empty() && (labels.empty() || name == labels)) {
-        model.label_files = {
-            parse_label_file("the packed " + printable(name), {bytes_of(content)})};
-      }
-    } catch (const std::exception& error) {
-      warn("the packed file {} is not used: {}", printable(name), printable(error.what()));
+  for (const PackedFile& packed : files) {
+    // Where no metadata says what each file is, its name must.
+    const std::string name = lowercase(packed.name);
+    const bool holds_labels = labels != nullptr ? &packed == labels
+                                                : name.find("label") != name.npos ||
+                                                      (!is_described && name.ends_with(".txt"));
+    if (trim(packed.content).starts_with('{')) {
+      read_packed(packed, [&](const std::string& content) { adopt_settings(model, content); });
+    } else if (holds_labels && model.label_files.empty()) {
+      model.label_files = {
+          parse_label_file("the packed " + printable(packed.name), {bytes_of(packed.content)})};
     }
   }
 }

@@ -1,12 +1,14 @@
 #pragma once
 
-#include "detect/model.hpp"
+#include "formats/ssd/output.hpp"
 #include "formats/tflite/flat_table.hpp"
 
 namespace besra::tflite {
 
-/// Takes the input's normalisation from the model's metadata, and labels and Ultralytics' settings
-/// from the ZIP archive at the end of its file.
-void adopt_metadata(Model& model, const FlatTable& root, std::string_view file);
+/// Takes the input's normalisation and the scores' calibration and threshold from the model's
+/// metadata, and labels and Ultralytics' settings from the ZIP archive at the end of its file.
+/// `own_nms` is the rule of its TFLite_Detection_PostProcess, if it has one.
+void adopt_metadata(Model& model, const FlatTable& root, std::string_view file,
+                    const std::optional<ssd::Suppression>& own_nms);
 
 }  // namespace besra::tflite

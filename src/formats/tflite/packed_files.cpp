@@ -28,8 +28,11 @@ std::vector<PackedFile> packed_files(std::string_view file) {
   std::vector<PackedFile> files;
   std::uint64_t room = limits::kTextFileBytes;
   unzFile zip = archive.get();
-  for (int at = unzGoToFirstFile(zip); at == UNZ_OK; at = unzGoToNextFile(zip)) {
-    const auto check = [](bool read) { require(read, "the files packed in it are damaged"); };
+  unz_global_info64 whole{};
+  if (zip == nullptr || unzGetGlobalInfo64(zip, &whole) != UNZ_OK) return files;
+  const auto check = [](bool read) { require(read, "the files packed in it are damaged"); };
+  while (files.size() < whole.number_entry) {
+    check((files.empty() ? unzGoToFirstFile(zip) : unzGoToNextFile(zip)) == UNZ_OK);
     unz_file_info64 info{};
     std::array<char, 256> name{};
     check(unzGetCurrentFileInfo64(zip, &info, name.data(), name.size() - 1, nullptr, 0, nullptr,

@@ -2,12 +2,10 @@
 
 #include <flatbuffers/flexbuffers.h>
 
-#include "formats/ssd/output.hpp"
-
 namespace besra::tflite {
 
-Names write_post_process(Writer& w, Head& head, Tensors& tensors, const std::vector<int>& inputs,
-                         std::string_view options) {
+PostProcess write_post_process(Writer& w, Head& head, Tensors& tensors,
+                               const std::vector<int>& inputs, std::string_view options) {
   require(inputs.size() == 3, "takes boxes, scores and anchors, not {} inputs", inputs.size());
   const std::vector<std::uint8_t> aligned(options.begin(), options.end());
   std::vector<std::uint8_t> visited;
@@ -50,7 +48,7 @@ Names write_post_process(Writer& w, Head& head, Tensors& tensors, const std::vec
       .iou = needed("nms_iou_threshold").AsFloat(),
       .per_class = regular ? std::min(total, most_of_a_class) : total,
       .total = total};
-  return ssd::write_padded_detections(w, head, rule, boxes, scores);
+  return {ssd::write_padded_detections(w, head, rule, boxes, scores), rule};
 }
 
 }  // namespace besra::tflite

@@ -22,7 +22,9 @@ constexpr int kCustom = 32;
 class Importer {
  public:
   Importer(std::string_view file, const FlatTable& root, const FlatTable& subgraph)
-      : subgraph_(subgraph),
+      : file_(file),
+        root_(root),
+        subgraph_(subgraph),
         codes_(root.tables(kOperatorCodes)),
         tensors_(w_, file, root, subgraph) {}
 
@@ -40,6 +42,7 @@ class Importer {
         !model_.head.family.empty() && !shape.empty()) {
       shape[0] = 1;
     }
+    adopt_metadata(model_, root_, file_, own_nms_);
     return std::move(model_);
   }
 
@@ -66,9 +69,10 @@ class Importer {
     require(name == "TFLite_Detection_PostProcess", ErrorCode::kUnsupported,
             "Besra lacks the custom operator '{}'", printable(name));
     with_context(name, [&] {
-      define(outputs,
-             write_post_process(w_, model_.head, tensors_, inputs, entry.bytes(kCustomOptions)),
-             false);
+      const auto [results, rule] =
+          write_post_process(w_, model_.head, tensors_, inputs, entry.bytes(kCustomOptions));
+      define(outputs, results, false);
+      own_nms_ = rule;
     });
   }
 
@@ -154,9 +158,12 @@ class Importer {
     return inputs.size() > 2 && inputs[2] >= 0 ? w_.add("Add", {y, op[2]}) : y;
   }
 
+  std::string_view file_;
+  FlatTable root_;
   FlatTable subgraph_;
   std::vector<FlatTable> codes_;
   Model model_{.format = "TFLite"};
+  std::optional<ssd::Suppression> own_nms_;
   Writer w_;
   Tensors tensors_;
   tensorflow::Translator translator_{w_, model_.head};
@@ -173,9 +180,7 @@ Model read_tflite(const Bytes& bytes) {
           version);
   const std::vector<FlatTable> subgraphs = root.tables(kSubgraphs);
   require(!subgraphs.empty(), "holds no graph");
-  Model model = Importer(bytes.text(), root, subgraphs[0]).run();
-  adopt_metadata(model, root, bytes.text());
-  return model;
+  return Importer(bytes.text(), root, subgraphs[0]).run();
 }
 
 }  // namespace besra

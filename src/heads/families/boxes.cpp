@@ -85,7 +85,7 @@ std::optional<Reading> read_boxes(Subject& subject) {
   if (!subject.named && !is_for_deepstream(subject)) return std::nullopt;
   Reading reading;
   if (!subject.model.stated_preprocess.std) {
-    reading.notes.emplace_back("pre-processing: assumed to be a letterbox of RGB / 255");
+    reading.notes.emplace_back("pre-processing: assumed to be a letterbox of RGB from 0 to 1");
   }
   if (const auto nms = find_nms(subject); nms && nms->boxes.exists()) {
     reading.decoding = list_of(subject, nms->boxes, nms->scores, {});

@@ -32,7 +32,9 @@ std::optional<Reading> read_classifier(Subject& subject) {
   if (!ultralytics && !subject.model.preprocess) {
     reading.notes.emplace_back("pre-processing: assumed to be torchvision's for ImageNet");
   }
-  const bool finished = is_probability(Tracer(subject.graph), {outputs[0], 0});
+  // A calibration takes the output as it is, even where that holds logits.
+  const bool finished = subject.model.head.score_calibration ||
+                        is_probability(Tracer(subject.graph), {outputs[0], 0});
   reading.decoding.classes = static_cast<int>(classes);
   reading.decoding.add(
       {.classes = {.output = outputs[0], .squash = finished ? Field::kAsIs : Field::kSoftmax},

@@ -68,6 +68,8 @@ std::optional<Reading> read_paddle(Subject& subject) {
     const auto in_input = before_rescaling(tracer, found->boxes);
     found->boxes = in_input.value_or(found->boxes);
     reading.defaults = found->selection;
+    if (in_input && reading.defaults.overlap == Overlap::kIouInclusive)
+      reading.defaults.overlap = Overlap::kIouInclusiveInSource;
     reading.decoding = decode_scored_boxes(tracer, *found, subject.input);
     // An export may keep the input and yet leave its boxes in the input's pixels.
     if (!in_input && subject.takes(InputRole::kScaleHw) &&

@@ -4,7 +4,7 @@
 
 namespace besra {
 
-/// An f32 value of a network that is being written, so that formulas read as formulas.
+/// A value, mostly f32, of a network that is being written, so that formulas read as formulas.
 struct Term {
   Writer* writer = nullptr;
   std::string name;
@@ -24,6 +24,24 @@ struct Term {
   }
   Term sum(int64_t axis) const { return apply("ReduceSum", {writer->ints({axis})}); }
   Term largest(int64_t axis) const { return apply("ReduceMax", {}, {{"axes", Ints{axis}}}); }
+  Term smallest(int64_t axis) const { return apply("ReduceMin", {}, {{"axes", Ints{axis}}}); }
+  Term as(DType dtype) const { return with(writer->cast(name, dtype)); }
+  Term at_least(const Term& bound) const { return apply("Max", {bound.name}); }
+  Term at_most(const Term& bound) const { return apply("Min", {bound.name}); }
+  /// These two give bools.
+  Term above(const Term& bound) const { return apply("Greater", {bound.name}); }
+  Term above(float bound) const { return apply("Greater", {writer->scalar(bound)}); }
+  /// Zeros in this one's shape.
+  Term zeros() const { return apply("Shape").apply("ConstantOfShape"); }
+  /// The `count` largest along `axis` and their places, largest first, and of equals the first.
+  std::pair<Term, Term> best(const std::string& count, int64_t axis = 0) const {
+    const Names both = writer->add_many("TopK", {name, count}, 2, {{"axis", axis}});
+    return {with(both[0]), with(both[1])};
+  }
+  /// With `values` put at `places` along `axis`.
+  Term scattered(const Term& places, const Term& values, int64_t axis = 0) const {
+    return apply("ScatterElements", {places.name, values.name}, {{"axis", axis}});
+  }
   /// 0 where the bool `condition` does not hold.
   Term only_where(const Term& condition) const {
     return condition.apply("Where", {name, writer->scalar(0)});

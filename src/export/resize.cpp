@@ -1,0 +1,123 @@
+#include "export/resize.hpp"
+
+#include <cmath>
+
+#include "image/levels.hpp"
+
+namespace besra {
+namespace {
+
+using enum Interpolation;
+
+constexpr float kOne = 1 << 11;
+
+Term real(const Term& any, double value) {
+  return any.with(any.writer->weight(make_scalar(value)));
+}
+Term whole(const Term& any, int value) { return any.with(any.writer->weight(make_scalar(value))); }
+
+/// 0, 1, 2… as i64. Not every runtime has Floor for doubles, so casts do the rounding down.
+Term counting_to(const Term& end) {
+  Writer& w = *end.writer;
+  return end.with(
+      w.add("Range", {w.integer(0), end.as(DType::kI64).reshape({}).name, w.integer(1)}));
+}
+
+/// PositionTaps for a whole axis. Both are [taps, positions].
+struct Taps {
+  Term sources;  ///< f32, and not yet clamped.
+  Term weights;  ///< Whole numbers. A single tap has none.
+};
+
+Term cubic(const Term& distance) {
+  constexpr float kA = -0.75F;
+  const Term& d = distance;
+  const Term inner = (d * (kA + 2) + -(kA + 3)) * d * d + 1;
+  const Term outer = ((d * kA + -5 * kA) * d + 8 * kA) * d + -4 * kA;
+  return d.above(1).apply("Where", {outer.name, inner.name});
+}
+
+Taps triangle_taps(const Term& centres, const Term& step, const Term& from) {
+  const Term half = real(step, 0.5);
+  const Term radius = step.at_least(real(step, 1));
+  const Term first = (centres - radius + half).at_least(real(step, 0)).as(DType::kI64);
+  const Term sources =
+      (first + counting_to(radius + radius + real(step, 1)).reshape({-1, 1})).as(DType::kF64);
+  const Term is_within = from.above(sources.as(DType::kF32)).as(DType::kF64);
+  const Term distances = (sources - centres + half).apply("Abs") / radius;
+  const Term heights = (real(step, 1) - distances).at_least(real(step, 0)) * is_within;
+  return {sources.as(DType::kF32), heights / heights.sum(0) * real(step, kOne * kOne) + half};
+}
+
+Taps taps_of(const Term& from, const Term& to, Interpolation filter) {
+  const Term source = from.as(DType::kF64);
+  const Term resized = to.as(DType::kF64);
+  const Term step =
+      filter == kAntialias ? source / resized : (resized / source).apply("Reciprocal");
+  const Term positions = counting_to(to).reshape({1, -1});
+  if (filter == kNearest) {
+    const Term picks = (positions.as(DType::kF64) * step).as(DType::kI64);
+    const Term exact = positions * from.as(DType::kI64) / to.as(DType::kI64);
+    return {if_doubles(step, picks.as(DType::kF32), exact.as(DType::kF32))};
+  }
+  const Term centres = (positions.as(DType::kF64) + real(step, 0.5)) * step;
+  if (filter == kAntialias) return triangle_taps(centres, step, from);
+
+  const Term place = (centres - real(step, 0.5)).as(DType::kF32);
+  const Term before = place.apply("Floor");
+  const Term fraction = place - before;
+  if (filter == kBilinear) {
+    const Term second = (fraction * kOne).apply("Round");
+    return {join({before, before + 1}, 0), join({second * -1 + kOne, second}, 0)};
+  }
+  const Term taps = place.constant({0, 1, 2, 3}).reshape({4, 1});
+  return {before + taps + -1, (cubic((fraction + 1 - taps).apply("Abs")) * kOne).apply("Round")};
+}
+
+/// Each tap's rows of `x` [source, A, B] times its weight, as i32 [taps, resized, A, B].
+Term weighted(const Term& x, const Term& from, const Term& to, Interpolation filter) {
+  const auto [sources, weights] = taps_of(from, to, filter);
+  const Term within = sources.apply("Relu").at_most(from + -1).as(DType::kI64);
+  const Term rows = x.apply("Gather", {within.name}).as(DType::kI32);
+  return weights ? rows * weights.as(DType::kI32).reshape({0, 0, 1, 1}) : rows;
+}
+
+/// (sum + bias) >> shift, as f32. The last bits go as floats, since some runtimes round a division
+/// of integers to the nearest.
+Term shifted(const Term& sum, int bias, int shift) {
+  const int early = std::max(shift - 8, 0);
+  const Term coarse = early > 0 ? sum / whole(sum, 1 << early) : sum;
+  return ((coarse.as(DType::kF32) + static_cast<float>(bias >> early)) *
+          std::ldexp(1.0F, early - shift))
+      .apply("Floor");
+}
+
+}  // namespace
+
+Term if_doubles(const Term& probe, const Term& precise, const Term& fallback) {
+  const Term nudge = probe + probe * real(probe, 1e-12) - probe;
+  return nudge.as(DType::kF32).above(0).apply("Where", {precise.name, fallback.name});
+}
+
+Term write_resize(const Term& levels, const Term& from, const Term& to, Interpolation filter) {
+  Writer& w = *levels.writer;
+  const auto summed = [&](const Term& products) {
+    return products.apply("ReduceSum", {w.ints({0})}, {{"keepdims", int64_t{0}}});
+  };
+  // The axis that is resized goes first, so that a runtime copies and multiplies long rows.
+  const auto turned = [&](const Term& x, const Ints& order) {
+    return x.with(w.transpose(x.name, order));
+  };
+  Term x =
+      summed(weighted(turned(levels, {1, 2, 0}), from.columns(0, 1), to.columns(0, 1), filter));
+  if (across_shift(filter) > 0) x = shifted(x, across_bias(filter), across_shift(filter));
+  x = weighted(turned(x, {2, 0, 1}), from.columns(1, 2), to.columns(1, 2), filter);
+  if (filter == kBilinear) {
+    x = shifted(summed(shifted(x, 0, 16)), 2, 2);
+  } else {
+    x = filter == kNearest ? summed(x) : shifted(summed(x), 1 << (kDownShift - 1), kDownShift);
+  }
+  return turned(x.with(w.clip(x.as(DType::kF32).name, 0, 255)), {2, 0, 1});
+}
+
+}  // namespace besra
