@@ -10,6 +10,7 @@
 #include "formats/engine/engine.hpp"
 #include "formats/label_files.hpp"
 #include "formats/load.hpp"
+#include "formats/onnx/description.hpp"
 #include "formats/plugins/plugins.hpp"
 #include "image/placed_image.hpp"
 
@@ -38,21 +39,25 @@ bool suits(Precision precision, const Options& options) {
 OpenedModel read_model(const ModelFiles& files, Config config) {
   OpenedModel opened{.config = std::move(config), .name = files.model().name};
   Options& options = opened.config.options;
+  const auto adopt = [&](Engine& engine) {
+    opened.inputs = std::move(engine.inputs);
+    for (auto& [name, fixed] : opened.inputs)
+      fixed.preprocess = with_defaults({.preprocess = options.preprocess}, fixed).preprocess;
+    if (options.precision == Precision::kAuto && suits(engine.precision, options))
+      options.precision = engine.precision;
+  };
   if (files.kind() == FileKind::kEngine) {
     require(!files.has_weights(), ErrorCode::kInvalidArgument, "{}: an engine has its own weights",
             opened.name);
     Engine engine = with_context(opened.name, [&] { return read_engine(files.model().bytes); });
     opened.model = std::move(engine.model);
     opened.model.notes.push_back("engine: built by Besra " + engine.built_by);
-    opened.inputs = std::move(engine.inputs);
-    for (auto& [name, fixed] : opened.inputs)
-      fixed.preprocess = with_defaults({.preprocess = options.preprocess}, fixed).preprocess;
     opened.caches = std::move(engine.caches);
     if (options.batch.max == 0 && options.batch.opt == 1) options.batch = engine.batch;
-    if (options.precision == Precision::kAuto && suits(engine.precision, options))
-      options.precision = engine.precision;
+    adopt(engine);
   } else {
     opened.model = import_model(files, options);
+    if (std::optional<Engine> described = take_description(opened.model)) adopt(*described);
   }
   if (const auto& spread = options.preprocess.std; spread && std::ranges::max(*spread) < 1) {
     warn("mean and std are for pixels from 0 to 255: multiply those for 0 to 1 by 255");

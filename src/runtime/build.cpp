@@ -43,7 +43,8 @@ void check_allowed(const Model& model) {
 void quantize_if_asked(OpenedModel& opened, const Calibration& calibration) {
   Model& model = opened.model;
   const Options& options = opened.config.options;
-  const bool is_given = !calibration.images.empty() || !calibration.table.empty();
+  const bool is_given =
+      !calibration.images.empty() || !calibration.table.empty() || calibration.method;
   if (is_quantized(model.network)) {
     return require(!is_given, ErrorCode::kInvalidArgument,
                    "is quantised already, so it takes no calibration");

@@ -47,7 +47,8 @@ void examine(OpenedModel& opened, Compatibility& result) {
       overridden(*model.preprocess, opened.image_options(model).preprocess);
   const Size size = place(preprocess, {640, 480}).input;
   if (preprocess.size != Size{}) check_size(model.allowed, size.width, size.height);
-  result.has_slow_layers = make_detection_graph(model, size, other).decoding.on_host && !other;
+  result.has_slow_layers =
+      make_detection_graph(model, size, other).decoding.levels.empty() && !other;
 }
 
 }  // namespace

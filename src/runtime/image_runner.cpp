@@ -9,6 +9,7 @@
 #include "core/thread_pool.hpp"
 #include "detect/allowed_shapes.hpp"
 #include "detect/cluster.hpp"
+#include "detect/exported_values.hpp"
 #include "detect/labels.hpp"
 #include "detect/move_into.hpp"
 #include "detect/tiling.hpp"
@@ -77,7 +78,7 @@ ImageRunner::ImageRunner(OpenedModel opened) : shared_(std::make_shared<Shared>(
   shared_->threads = threads_for(options);
   backend_->adopt(opened.caches);
   shared_->name = opened.name;
-  shared_->model = std::move(model);
+  shared_->model = exported::fed_past_placement(std::move(model));
   prepare();
   shared_->name = opened.short_name();
 }
