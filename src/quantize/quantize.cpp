@@ -154,6 +154,7 @@ class Quantizer {
   Measured find_ranges(const std::vector<fs::path>& images, bool needs_histograms) {
     Measured measured;
     std::vector<RangeFinder*> finders;
+    finders.reserve(targets_.stored.size());
     for (const auto& [name, stored] : targets_.stored)
       finders.push_back(&measured.emplace(name, stored.channels).first->second);
     for (const auto pass : {&RangeFinder::find_peaks, &RangeFinder::count}) {

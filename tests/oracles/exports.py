@@ -91,7 +91,8 @@ def check(model, photos, path):
         command = [BESRA, "export", model, "-o", path, "--score", str(SCORE), *way]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
         if result.returncode != 0:
-            verdict(name, result.returncode == 1 and "give --" in result.stderr, result.stderr.strip())
+            names_a_flag = result.returncode == 1 and "give --" in result.stderr
+            verdict(name, names_a_flag, result.stderr.strip())
             continue
         onnx.checker.check_model(path, full_check=True)
         written = onnx.load(path)
@@ -100,7 +101,8 @@ def check(model, photos, path):
             compare(" ".join([name, *backend]), found, expected, limits_for(written, False))
         for runtime, run in bare_runs(path).items() if len(way) == 2 else ():
             found = [detect_bare(run, photo) for photo in photos]
-            compare(f"{name}, {runtime}", found, expected, limits_for(written, "openvino" in runtime))
+            limits = limits_for(written, "openvino" in runtime)
+            compare(f"{name}, {runtime}", found, expected, limits)
 
 
 if __name__ == "__main__":

@@ -116,7 +116,8 @@ def check(kind: str, transform: str, folder: Path) -> None:
     image = vision.TensorImage.create_from_array(pixels)
     if classifies:
         rules = processor.ClassificationOptions(score_threshold=THRESHOLD)
-        task = vision.ImageClassifier.create_from_options(vision.ImageClassifierOptions(base, rules))
+        options = vision.ImageClassifierOptions(base, rules)
+        task = vision.ImageClassifier.create_from_options(options)
         found = task.classify(image).classifications[0].categories
     else:
         rules = processor.DetectionOptions(score_threshold=THRESHOLD)
