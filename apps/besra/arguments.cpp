@@ -273,7 +273,7 @@ void add_export(CLI::App& app, Arguments& arguments) {
   command.add_flag("--with-nms", with.nms, "Gives the final detections");
   command.add_flag("--with-preprocess", with.preprocess,
                    "Takes RGB bytes of any size, and decodes");
-  add_settings(command, arguments, {kPreprocess, kHead, kSelection, kTiling, kOutputs});
+  add_settings(command, arguments, {kPreprocess, kHead, kSelection, kTiling, kPictures, kOutputs});
 }
 
 void add_check(CLI::App& app, Arguments& arguments) {

@@ -85,7 +85,9 @@ void add_rules(std::vector<std::string>& lines, std::string_view title,
                                                    {"detected-min-w", rules.least.width},
                                                    {"detected-min-h", rules.least.height},
                                                    {"detected-max-w", rules.most.width},
-                                                   {"detected-max-h", rules.most.height}};
+                                                   {"detected-max-h", rules.most.height},
+                                                   {"roi-top-offset", rules.top_margin},
+                                                   {"roi-bottom-offset", rules.bottom_margin}};
   std::vector<std::string> items;
   if (rules.dropped) items.emplace_back("filtered out");
   for (const auto& [key, value] : values) {

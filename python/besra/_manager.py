@@ -6,7 +6,7 @@ import itertools
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import NDArray
@@ -108,6 +108,7 @@ class Manager:
         on_device_lost: Callable[[str, Error], object] | None = None,
     ) -> None:
         self._events = _Events(on_device_lost)
+        self._loads: weakref.WeakValueDictionary[str, _Task] = weakref.WeakValueDictionary()
         self._native = _native.Manager(self._events, native_options({"queue_limit": queue_limit}))
         self._finalizer = weakref.finalize(self, _close, self._native, self._events)
 
@@ -142,7 +143,8 @@ class Manager:
         self, name: str, model: Model, *, timeout: float | None = None, **options: Unpack[Serving]
     ) -> Future[None]:
         arguments = name, native_model(model), native_options(options), milliseconds(timeout)
-        return self._submit("nothing", self._native.load_async, arguments)
+        self._loads[name] = load = self._submit("nothing", self._native.load_async, arguments)
+        return load
 
     def detect_async(
         self, name: str, image: Image, *, timeout: float | None = None, **options: Unpack[Selection]
@@ -174,7 +176,16 @@ class Manager:
         return model_info(self._native.info(name))
 
     def _frame(self, name: str, image: Image) -> _native.Frame:
-        return native_frame(image, lambda: getattr(self.info(name).detector, "levels", None))
+        return native_frame(image, lambda: self._levels(name))
+
+    def _levels(self, name: str) -> tuple[float, float] | None:
+        """An engine may store them, so a file cannot be decoded before its model is loaded."""
+        if (load := self._loads.get(name)) and not load.done() and name not in self.models():
+            if self._events.thread == threading.get_ident():
+                raise Error(f"a callback cannot read a file for '{name}', which is still loading")
+            wait([load])
+        detector = self.info(name).detector
+        return detector.levels if detector else None
 
     def _submit(
         self, gives: _Gives, start: Callable[..., int], arguments: tuple[Any, ...]

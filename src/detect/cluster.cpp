@@ -167,6 +167,26 @@ bool has_allowed_size(const Box& box, const Rules& rules) {
          within(height_of(box), rules.least.height, rules.most.height);
 }
 
+void keep_within_margins(Items& items, const Rules& rules, int height, bool cuts) {
+  if (rules.top_margin == 0 && rules.bottom_margin == 0) return;
+  const auto top = static_cast<float>(rules.top_margin);
+  const auto bottom = static_cast<float>(height - rules.bottom_margin);
+  std::erase_if(items, [&](const Detection& item) {
+    const Box& box = item.box;
+    return cuts ? std::max(box.y1, top) >= std::min(box.y2, bottom)
+                : box.y1 < top || box.y2 > bottom;
+  });
+  for (Detection& item : items) {
+    item.box.y1 = std::max(item.box.y1, top);
+    item.box.y2 = std::min(item.box.y2, bottom);
+  }
+}
+
+bool any_rules(const Clustering& clustering, bool (*test)(const Rules&)) {
+  return test(clustering.rules) ||
+         std::ranges::any_of(clustering.per_class, test, &std::pair<const int, Rules>::second);
+}
+
 /// Returns whether it left any out.
 bool keep_first(Items& items, int count) {
   if (std::ssize(items) <= count) return false;
@@ -177,12 +197,14 @@ bool keep_first(Items& items, int count) {
 }  // namespace
 
 bool limits_sizes(const Clustering& clustering) {
-  const auto limits = [](const Rules& rules) {
-    return rules.least != Size{} || rules.most != Size{};
-  };
-  return limits(clustering.rules) || std::ranges::any_of(clustering.per_class, [&](auto& entry) {
-           return limits(entry.second);
-         });
+  return any_rules(
+      clustering, [](const Rules& rules) { return rules.least != Size{} || rules.most != Size{}; });
+}
+
+bool has_margins(const Clustering& clustering) {
+  return any_rules(clustering, [](const Rules& rules) {
+    return rules.top_margin > 0 || rules.bottom_margin > 0;
+  });
 }
 
 Clustering overridden(Clustering clustering, const DetectOptions& options) {
@@ -214,6 +236,7 @@ void cluster(Detections& found, const Clustering& clustering, const Selection& s
     std::erase_if(items, [&](const Detection& item) { return item.score <= rules.score; });
     if (rules.top_k >= 0) found.truncated |= keep_first(items, rules.top_k);
     std::erase_if(items, [&](const Detection& item) { return !has_allowed_size(item.box, rules); });
+    keep_within_margins(items, rules, found.height, clustering.cuts_to_margins);
     std::ranges::move(items, std::back_inserter(found.items));
   }
   std::ranges::stable_sort(found.items, std::greater(), &Detection::score);

@@ -27,14 +27,19 @@ struct Clustering {
     Size least;      ///< In pixels of the source.
     Size most;       ///< 0 for no limit.
     bool dropped = false;
+    /// Rows of the source that no box may reach into.
+    int top_margin = 0;
+    int bottom_margin = 0;
   };
 
   Mode mode = Mode::kAsIs;
   Rules rules;
   std::map<int, Rules> per_class;
+  bool cuts_to_margins = false;  ///< Otherwise a box that reaches into one is dropped.
 };
 
 /// Whether any class has a least or a largest size.
 bool limits_sizes(const Clustering& clustering);
+bool has_margins(const Clustering& clustering);
 
 }  // namespace besra

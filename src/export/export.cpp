@@ -1,9 +1,7 @@
 #include "export/export.hpp"
 
 #include "core/log.hpp"
-#include "detect/cluster.hpp"
-#include "detect/stages.hpp"
-#include "detect/tiling.hpp"
+#include "detect/stored_options.hpp"
 #include "export/detector.hpp"
 #include "formats/onnx/description.hpp"
 #include "formats/onnx/onnx.hpp"
@@ -55,34 +53,16 @@ void warn_of_other_domains(const Network& network) {
     warn("{} is not one of ONNX's own operators, so other runtimes may lack it", describe(*layer));
 }
 
-/// Makes what a call would set the head's own.
-void store(const DetectOptions& options, Head& head) {
-  head.defaults = overridden(head.defaults, options);
-  score_thresholds(head.defaults, head.classes);  // Checks the class ids.
-  if (head.clustering) head.clustering = overridden(*head.clustering, options);
-  DetectOptions& stated = head.stated;
-  if (options.tile) stated.tile = options.tile;
-  if (options.tile_overlap) stated.tile_overlap = options.tile_overlap;
-  if (stated.tile && stated.tile != Size{})
-    return check_tiles(*stated.tile, stated.tile_overlap.value_or(kTileOverlap));
-  require(!options.tile_overlap, ErrorCode::kInvalidArgument, "a tile overlap needs a tile size");
-  stated.tile.reset();
-}
-
-bool sets_any(const DetectOptions& options) {
-  const auto& [score, iou, top_k, max_detections, nms, classes, multi_label, tile, tile_overlap] =
-      options;
-  return score || iou || top_k || max_detections || nms || !classes.empty() || multi_label ||
-         tile || tile_overlap;
-}
-
 }  // namespace
 
 std::string export_onnx(const OpenedModel& opened, const DetectOptions& defaults,
                         const ExportOptions& with) {
   return with_context(opened.name, [&] {
     const Options& options = opened.config.options;
-    Engine engine{.model = opened.model, .inputs = opened.inputs, .precision = options.precision};
+    Engine engine{.model = opened.model,
+                  .inputs = opened.inputs,
+                  .precision = options.precision,
+                  .levels = options.levels};
     Model& model = engine.model;
     check_operators(model.network);
     const std::string head_problem = settle(model, options);
@@ -96,7 +76,7 @@ std::string export_onnx(const OpenedModel& opened, const DetectOptions& defaults
       const auto image = std::ranges::min_element(model.input_roles) - model.input_roles.begin();
       if (fixed.crop) engine.inputs[model.network.inputs[image].name].crop = fixed.crop;
     } else {
-      require(!adds && !sets_any(defaults), ErrorCode::kUnsupported, "{}", head_problem);
+      require(!adds && !is_any_set(defaults), ErrorCode::kUnsupported, "{}", head_problem);
       warn("the export will give bare tensors only: {}", head_problem);
       model.stated_preprocess =
           with_defaults({.preprocess = options.preprocess}, {.preprocess = model.stated_preprocess})

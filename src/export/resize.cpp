@@ -29,31 +29,43 @@ struct Taps {
   Term weights;  ///< Whole numbers. A single tap has none.
 };
 
-Term cubic(const Term& distance) {
-  constexpr float kA = -0.75F;
-  const Term& d = distance;
-  const Term inner = (d * (kA + 2) + -(kA + 3)) * d * d + 1;
-  const Term outer = ((d * kA + -5 * kA) * d + 8 * kA) * d + -4 * kA;
-  return d.above(1).apply("Where", {outer.name, inner.name});
+/// Keys' cubic, up to a distance of 2.
+Term cubic(const Term& d, double a, DType type) {
+  const auto number = [&](double value) {
+    return d.with(d.writer->weight(make_scalar(value).to(type)));
+  };
+  const Term inner = (d * number(a + 2) - number(a + 3)) * d * d + number(1);
+  const Term outer = ((d * number(a) - number(5 * a)) * d + number(8 * a)) * d - number(4 * a);
+  // Not every runtime has Where for doubles.
+  const Term is_far = d.as(DType::kF32).above(1).as(type);
+  return outer * is_far + inner * (number(1) - is_far);
 }
 
-Taps triangle_taps(const Term& centres, const Term& step, const Term& from) {
-  const Term half = real(step, 0.5);
-  const Term radius = step.at_least(real(step, 1));
-  const Term first = (centres - radius + half).at_least(real(step, 0)).as(DType::kI64);
+Taps antialiased_taps(const Term& centres, const Term& step, const Term& from,
+                      Interpolation filter) {
+  const auto number = [&](double value) { return real(step, value); };
+  const Term half = number(0.5);
+  const Term radius = step.at_least(number(1));
+  const Term reach = radius * number(support_of(filter));
+  const Term first = (centres - reach + half).at_least(number(0)).as(DType::kI64);
   const Term sources =
-      (first + counting_to(radius + radius + real(step, 1)).reshape({-1, 1})).as(DType::kF64);
+      (first + counting_to(reach + reach + number(1)).reshape({-1, 1})).as(DType::kF64);
   const Term is_within = from.above(sources.as(DType::kF32)).as(DType::kF64);
   const Term distances = (sources - centres + half).apply("Abs") / radius;
-  const Term heights = (real(step, 1) - distances).at_least(real(step, 0)) * is_within;
-  return {sources.as(DType::kF32), heights / heights.sum(0) * real(step, kOne * kOne) + half};
+  const Term heights =
+      is_within * (filter == kAntialias ? (number(1) - distances).at_least(number(0))
+                                        : cubic(distances.at_most(number(2)), -0.5, DType::kF64));
+  // A cast cuts towards zero.
+  const Term weights = heights / heights.sum(0) * number(kOne * kOne);
+  const Term is_negative = (weights.as(DType::kF32) * -1).above(0).as(DType::kF64);
+  return {sources.as(DType::kF32), weights + half - is_negative};
 }
 
 Taps taps_of(const Term& from, const Term& to, Interpolation filter) {
   const Term source = from.as(DType::kF64);
   const Term resized = to.as(DType::kF64);
   const Term step =
-      filter == kAntialias ? source / resized : (resized / source).apply("Reciprocal");
+      is_antialiased(filter) ? source / resized : (resized / source).apply("Reciprocal");
   const Term positions = counting_to(to).reshape({1, -1});
   if (filter == kNearest) {
     const Term picks = (positions.as(DType::kF64) * step).as(DType::kI64);
@@ -61,7 +73,7 @@ Taps taps_of(const Term& from, const Term& to, Interpolation filter) {
     return {if_doubles(step, picks.as(DType::kF32), exact.as(DType::kF32))};
   }
   const Term centres = (positions.as(DType::kF64) + real(step, 0.5)) * step;
-  if (filter == kAntialias) return triangle_taps(centres, step, from);
+  if (is_antialiased(filter)) return antialiased_taps(centres, step, from, filter);
 
   const Term place = (centres - real(step, 0.5)).as(DType::kF32);
   const Term before = place.apply("Floor");
@@ -71,7 +83,8 @@ Taps taps_of(const Term& from, const Term& to, Interpolation filter) {
     return {join({before, before + 1}, 0), join({second * -1 + kOne, second}, 0)};
   }
   const Term taps = place.constant({0, 1, 2, 3}).reshape({4, 1});
-  return {before + taps + -1, (cubic((fraction + 1 - taps).apply("Abs")) * kOne).apply("Round")};
+  return {before + taps + -1,
+          (cubic((fraction + 1 - taps).apply("Abs"), -0.75, DType::kF32) * kOne).apply("Round")};
 }
 
 /// Each tap's rows of `x` [source, A, B] times its weight, as i32 [taps, resized, A, B].
@@ -111,6 +124,7 @@ Term write_resize(const Term& levels, const Term& from, const Term& to, Interpol
   Term x =
       summed(weighted(turned(levels, {1, 2, 0}), from.columns(0, 1), to.columns(0, 1), filter));
   if (across_shift(filter) > 0) x = shifted(x, across_bias(filter), across_shift(filter));
+  if (filter == kAntialiasBicubic) x.name = w.clip(x.name, 0, 255);
   x = weighted(turned(x, {2, 0, 1}), from.columns(1, 2), to.columns(1, 2), filter);
   if (filter == kBilinear) {
     x = shifted(summed(shifted(x, 0, 16)), 2, 2);

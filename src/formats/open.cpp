@@ -45,6 +45,7 @@ OpenedModel read_model(const ModelFiles& files, Config config) {
       fixed.preprocess = with_defaults({.preprocess = options.preprocess}, fixed).preprocess;
     if (options.precision == Precision::kAuto && suits(engine.precision, options))
       options.precision = engine.precision;
+    if (!options.levels) options.levels = engine.levels;
   };
   if (files.kind() == FileKind::kEngine) {
     require(!files.has_weights(), ErrorCode::kInvalidArgument, "{}: an engine has its own weights",

@@ -37,11 +37,11 @@ double flops_of(const Chosen& chosen) {
 class Quantizer {
  public:
   Quantizer(const Model& model, const InputOptions& fixed, std::vector<fs::path> images,
-            Backend& backend, int threads)
+            const ImageOptions& reading, Backend& backend, int threads)
       : model_(model),
         images_(std::move(images)),
         pool_(threads),
-        runner_(*model.preprocess, fixed, backend, pool_),
+        runner_(*model.preprocess, fixed, reading, backend, pool_),
         targets_(find_targets(
             model.network,
             lowered(
@@ -281,11 +281,11 @@ bool is_quantized(const Network& network) {
 void check_precision(const Network& network, Precision precision) {
   require(precision != Precision::kInt8 || is_quantized(network), ErrorCode::kInvalidArgument,
           "int8 needs a quantised model: make one with `besra build --precision int8 "
-          "--calibration FOLDER`");
+          "--calibration FOLDER`, or give another --precision");
 }
 
 void quantize_model(Model& model, const InputOptions& fixed, const Calibration& calibration,
-                    Backend& backend, int threads) {
+                    const ImageOptions& reading, Backend& backend, int threads) {
   const fs::path& path = calibration.table;
   const bool has_table = !path.empty() && fs::exists(path);
   require(has_table || !calibration.images.empty(), ErrorCode::kInvalidArgument,
@@ -309,7 +309,7 @@ void quantize_model(Model& model, const InputOptions& fixed, const Calibration& 
   std::optional<AtomicFile> file;  // First, so that a wrong path does not cost a calibration.
   if (!given && !path.empty()) file.emplace(path);
 
-  Quantizer quantizer(model, fixed, list_samples(calibration.images), backend, threads);
+  Quantizer quantizer(model, fixed, calibration.images, reading, backend, threads);
   Table table;
   if (given) {
     table = with_context(path.string(), [&] { return quantizer.fitted(*given); });

@@ -13,8 +13,9 @@ bool is_quantized(const Network& network);
 void check_precision(const Network& network, Precision precision);
 
 /// Quantises a completed model's network, and logs how far that moved its detections. `fixed` is
-/// what the engine says of the picture's input, and `backend` runs the trials.
+/// what the engine says of the picture's input, and `backend` runs the trials. The calibration's
+/// images are files, as from list_samples().
 void quantize_model(Model& model, const InputOptions& fixed, const Calibration& calibration,
-                    Backend& backend, int threads);
+                    const ImageOptions& reading, Backend& backend, int threads);
 
 }  // namespace besra

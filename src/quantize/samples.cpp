@@ -8,11 +8,11 @@
 
 namespace besra::quantize {
 
-std::vector<fs::path> list_samples(const std::vector<fs::path>& sources) {
+std::vector<fs::path> list_samples(const std::vector<fs::path>& sources, bool recursive) {
   std::vector<fs::path> paths;
   for (const fs::path& source : sources) {
     if (lowercase(source.extension().string()) != ".txt") {
-      std::ranges::move(list_images(source), std::back_inserter(paths));
+      std::ranges::move(list_images(source, recursive), std::back_inserter(paths));
       continue;
     }
     const std::size_t before = paths.size();
@@ -37,7 +37,7 @@ void SampleRunner::run(const std::vector<fs::path>& paths, const MakeGraph& make
   std::unique_ptr<Program> program;
   std::vector<Tensor> inputs;
   std::vector<Tensor> outputs;
-  ReadAhead images(paths, 1);
+  ReadAhead images(paths, 1, reading_);
   for (std::size_t i = 0; i < paths.size(); ++i) {
     const Image image = images.next();
     const PlacedImage placed = with_context(

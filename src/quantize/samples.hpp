@@ -9,7 +9,7 @@
 namespace besra::quantize {
 
 /// The pictures that files, folders and .txt lists name.
-std::vector<fs::path> list_samples(const std::vector<fs::path>& sources);
+std::vector<fs::path> list_samples(const std::vector<fs::path>& sources, bool recursive = false);
 
 /// At most `count` of them, evenly spread.
 std::vector<fs::path> some_of(const std::vector<fs::path>& paths, std::size_t count);
@@ -21,9 +21,9 @@ class SampleRunner {
   using Visit =
       std::function<void(const DetectionGraph&, std::span<const Tensor> outputs, const Placement&)>;
 
-  SampleRunner(const Preprocess& preprocess, const InputOptions& fixed, Backend& backend,
-               ThreadPool& pool)
-      : preprocess_(preprocess), fixed_(fixed), backend_(backend), pool_(pool) {}
+  SampleRunner(const Preprocess& preprocess, const InputOptions& fixed, const ImageOptions& reading,
+               Backend& backend, ThreadPool& pool)
+      : preprocess_(preprocess), fixed_(fixed), reading_(reading), backend_(backend), pool_(pool) {}
 
   void run(const std::vector<fs::path>& paths, const MakeGraph& make, const Visit& visit) const;
   std::vector<Findings> detect(const std::vector<fs::path>& paths, const Model& model) const;
@@ -31,6 +31,7 @@ class SampleRunner {
  private:
   const Preprocess& preprocess_;
   InputOptions fixed_;
+  ImageOptions reading_;
   Backend& backend_;
   ThreadPool& pool_;
 };

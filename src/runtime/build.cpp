@@ -4,14 +4,16 @@
 #include "besra/version.hpp"
 #include "core/device.hpp"
 #include "core/log.hpp"
-#include "formats/config/settings.hpp"
+#include "detect/stored_options.hpp"
 #include "formats/encryption.hpp"
 #include "formats/engine/container.hpp"
 #include "formats/engine/engine.hpp"
 #include "formats/open.hpp"
 #include "heads/heads.hpp"
+#include "image/formats.hpp"
 #include "lower/lower.hpp"
 #include "quantize/quantize.hpp"
+#include "quantize/samples.hpp"
 #include "runtime/compatibility.hpp"
 #include "runtime/image_runner.hpp"
 #include "runtime/network_runner.hpp"
@@ -55,7 +57,9 @@ void quantize_if_asked(OpenedModel& opened, const Calibration& calibration) {
   require(model.settled, ErrorCode::kUnsupported,
           "calibration needs to know the model's head and pre-processing");
   make_backend(options);  // A missing GPU shows now, and not after the calibration.
-  quantize_model(model, opened.image_options(model), calibration,
+  Calibration listed = calibration;
+  listed.images = quantize::list_samples(calibration.images, options.recursive.value_or(false));
+  quantize_model(model, opened.image_options(model), listed, {options.levels},
                  *make_backend({.threads = options.threads}), threads_for(options));
 }
 
@@ -79,15 +83,14 @@ std::vector<std::byte> engine_of(OpenedModel opened, const BuildOptions& build) 
       overridden(Preprocess{}, fixed.preprocess);  // Throws if they make no sense.
       opened.inputs[name] = fixed;
     }
-    model.head.defaults = selection_of(model.head, build.defaults);
-    model.head.stated.tile = tile_of(model.head, build.defaults);
-    if (build.defaults.tile_overlap) model.head.stated.tile_overlap = build.defaults.tile_overlap;
+    if (model.settled) store(build.defaults, model.head);
     check_allowed(model);
     quantize_if_asked(opened, build.calibration);
   });
 
   // Compiling proves that the engine runs, and has the device work out what the file is to keep.
   Engine engine{std::string(version()), model, opened.inputs, options.batch, options.precision};
+  engine.levels = options.levels;
   if (model.settled) {
     ImageRunner runner(std::move(opened));
     runner.detect(std::span<const Frame>(), build.defaults);  // Checks the class ids.
@@ -100,19 +103,29 @@ std::vector<std::byte> engine_of(OpenedModel opened, const BuildOptions& build) 
   return bytes;
 }
 
+OpenedModel open_for(const ModelSource& model, const Options& options, const BuildOptions& build) {
+  require(options.recursive != true || !build.calibration.images.empty(),
+          ErrorCode::kInvalidArgument, "recursive is for the folders of --calibration");
+  return open_model(model, options);
+}
+
 }  // namespace
 
 std::vector<std::byte> build_engine(const ModelSource& model, const Options& options,
                                     const BuildOptions& build) {
-  return engine_of(open_model(model, options), build);
+  return engine_of(open_for(model, options, build), build);
 }
 
 void write_engine(const fs::path& path, const ModelSource& model, const Options& options,
                   const BuildOptions& build) {
   AtomicFile file(path);  // First, so that a wrong path does not cost a whole build.
-  OpenedModel opened = open_model(model, options);
+  OpenedModel opened = open_for(model, options, build);
   OutputGuard guard = guard_outputs(opened);
   guard.protect(build.calibration.images);
+  if (has_picture_signature(start_of(path))) {
+    guard.protect(quantize::list_samples(build.calibration.images,
+                                         opened.config.options.recursive.value_or(false)));
+  }
   guard.protect({&build.calibration.table, 1});
   require(build.calibration.table.empty() ||
               fs::weakly_canonical(fs::absolute(build.calibration.table)) !=

@@ -161,6 +161,9 @@ std::vector<Detections> ImageRunner::detect_locked(std::span<const Frame> frames
   require(tile || !options.tile_overlap, ErrorCode::kInvalidArgument,
           "a tile overlap needs a tile size");
   if (!tile) return detect_whole(frames, options);
+  require(!model().head.clustering || !has_margins(*model().head.clustering),
+          ErrorCode::kInvalidArgument,
+          "tiles cannot go with a DeepStream config's roi-top-offset or roi-bottom-offset");
   selection_for(options);  // Wrong options are refused even without an image.
   const float overlap =
       options.tile_overlap.value_or(model().head.stated.tile_overlap.value_or(kTileOverlap));

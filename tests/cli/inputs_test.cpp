@@ -56,6 +56,44 @@ TEST_F(Inputs, EachSubfolderIsTrackedApart) {
   EXPECT_EQ(found[1][0]["track_id"], 1);
 }
 
+/// PPM files may follow each other in one file, and may be deep. The picture is red in one cell.
+std::string ppm(int column, int level = 255, int most = 255) {
+  std::string text = fmt::format("P3 3 2 {}\n0 0 0 0 0 0 0 0 0\n", most);
+  for (int x = 0; x < 3; ++x) text += fmt::format("{} 0 0\n", x == column ? level : 0);
+  return text;
+}
+
+TEST_F(Inputs, EveryPageHasARecordAndItsOwnOutputs) {
+  folder_.write("scan.ppm", ppm(0) + ppm(1) + ppm(2));
+  const Outcome outcome =
+      besra("detect cells.cfg scan.ppm a.png --format jsonl --batch 2 --draw out");
+  EXPECT_EQ(outcome.errors, "");
+  EXPECT_THAT(each("page", outcome), ElementsAre(1, 2, 3, nullptr));
+  EXPECT_EQ(each("detections", outcome).at(2)[0]["box"][0], 2);
+  EXPECT_THAT(files_in("out"),
+              ElementsAre("a.png", "scan.page1.png", "scan.page2.png", "scan.page3.png"));
+  EXPECT_THAT(each("page", besra("detect cells.cfg scan.ppm --format jsonl --every 2")),
+              ElementsAre(1, 3));
+  folder_.write("labels/scan.page3.txt", "the user's");
+  EXPECT_EQ(besra("detect cells.cfg scan.ppm --format yolo --output-dir labels").status, 1);
+  EXPECT_THAT(files_in("labels"), ElementsAre("scan.page3.txt"));
+}
+
+TEST_F(Inputs, LevelsApplyAndAreStored) {
+  folder_.write("dim.ppm", ppm(1, 300, 4095));
+  const auto count = [&](const std::string& model) {
+    return each("detections", besra("detect " + model + " dim.ppm --format jsonl")).at(0).size();
+  };
+  EXPECT_EQ(count("cells.cfg"), 0);
+  EXPECT_GT(count("cells.cfg --levels 0,300"), 0);
+  for (const std::string command : {"build", "export"}) {
+    ASSERT_EQ(besra(command + " cells.cfg -o " + command + " --levels 0,300").status, 0);
+    EXPECT_THAT(besra("inspect " + command).out, HasSubstr("levels 0,300"));
+    EXPECT_GT(count(command), 0);
+    EXPECT_EQ(count(command + " --levels 0,4095"), 0);
+  }
+}
+
 TEST_F(Inputs, CanBeNamedUnlessAFileHasThatName) {
   write_picture("x=a.png", 1);
   write_picture("d/1.png", 1);

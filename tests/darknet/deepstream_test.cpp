@@ -1,5 +1,6 @@
 // DeepStream's nvinfer config files, on a model that reports red and green cells.
 
+#include "besra/engine.hpp"
 #include "model_files.hpp"
 #include "support/cell_detector.hpp"
 
@@ -80,6 +81,15 @@ TEST_F(DeepStream, ThresholdsForEachClass) {
   EXPECT_EQ(found("filter-out-class-ids=0;5"), "g67");
   EXPECT_EQ(found("[class-attrs-0]\ndetected-min-w=33"), "g67");
   EXPECT_EQ(found("[class-attrs-1]\ndetected-max-h=31"), "r98 r75");
+}
+
+TEST_F(DeepStream, MarginsDropBoxesOrCutThemInAnEngineToo) {
+  EXPECT_EQ(found("[class-attrs-all]\nroi-top-offset=10"), "g67");
+  EXPECT_EQ(found("[class-attrs-1]\nroi-bottom-offset=1"), "r98 r75");
+  write_engine(folder_ / "e.besra", config("crop-objects-to-roi-boundary=1\n[class-attrs-all]\nroi-"
+                                           "top-offset=32\nroi-bottom-offset=4"));
+  EXPECT_THAT(summary(Detector(folder_ / "e.besra").detect(picture_)),
+              ElementsAre("g 0.67 64.0 32.0 96.0 60.0"));
 }
 
 TEST_F(DeepStream, NmsAndNoClustering) {

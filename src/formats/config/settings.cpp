@@ -287,13 +287,6 @@ std::vector<Setting> settings_of(TrackerOptions& tracker) {
   };
 }
 
-bool is_any_set(DetectOptions options) {
-  Options unset;
-  return std::ranges::any_of(settings_of(unset, options), [](const Setting& setting) {
-    return !setting.field.written().empty();
-  });
-}
-
 Options merged(Options preferred, Options fallback) {
   DetectOptions unused;
   const std::vector<Setting> targets = settings_of(preferred, unused);

@@ -54,8 +54,6 @@ std::vector<Setting> settings_of(Options& options, DetectOptions& detect);
 std::vector<Setting> settings_of(VideoOptions& video);
 std::vector<Setting> settings_of(TrackerOptions& tracker);
 
-bool is_any_set(DetectOptions options);
-
 /// `preferred`, with the settings that it leaves open taken from `fallback`.
 Options merged(Options preferred, Options fallback);
 

@@ -147,13 +147,8 @@ ClassAttributes read_attributes(Group& group, ClassAttributes base, int cluster_
   count("detected-min-h", rules.least.height);
   count("detected-max-w", rules.most.width);
   count("detected-max-h", rules.most.height);
-  for (const std::string_view key : {"roi-top-offset", "roi-bottom-offset"}) {
-    // Any other offset stays, and is reported as not applied.
-    if (const auto entry = group.entries.find(key);
-        entry != group.entries.end() && entry->second.value == "0") {
-      group.entries.erase(entry);
-    }
-  }
+  count("roi-top-offset", rules.top_margin);
+  count("roi-bottom-offset", rules.bottom_margin);
   // DeepStream applies neither where it does not cluster by score.
   if (cluster_mode == 0 || cluster_mode == 4) rules.score = 0;
   if (cluster_mode == 0) rules.top_k = -1;
@@ -202,6 +197,7 @@ void read_detection(KeyFile& file, const fs::path& folder, Config& config) {
   clustering.mode = std::array{Mode::kGroupRectangles, Mode::kDbscan, Mode::kAsIs,
                                Mode::kDbscanThenNms, Mode::kAsIs}[mode];
   clustering.rules = all.rules;
+  clustering.cuts_to_margins = property.integer("crop-objects-to-roi-boundary", 0, 1) == 1;
   config.detect = {.score = all.score, .iou = all.iou, .top_k = 0, .max_detections = 0};
   for (auto& [name, group] : file) {
     const std::optional<int> id = class_of(name);

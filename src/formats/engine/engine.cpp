@@ -78,8 +78,8 @@ BESRA_KEYS(Selection, score, iou, top_k, top_k_per_level, max_detections, nms, o
            multi_label, classes, per_class, matrix);
 BESRA_KEYS(AnchorGrid, output, kind, anchors, scale_xy, softmax, point);
 BESRA_KEYS(Clustering::Rules, eps, group_threshold, min_boxes, min_total_score, score, top_k, least,
-           most, dropped);
-BESRA_KEYS(Clustering, mode, rules, per_class);
+           most, dropped, top_margin, bottom_margin);
+BESRA_KEYS(Clustering, mode, rules, per_class, cuts_to_margins);
 BESRA_KEYS(NamedNms, counts_last_pixel, matrix);
 BESRA_KEYS(ScoreCalibration::Curve, scale, slope, offset, min_score);
 BESRA_KEYS(ScoreCalibration, transform, default_score, curves, least_raw_score,
@@ -91,7 +91,8 @@ BESRA_KEYS(Model, format, network, metadata, input_roles, preprocess, stated_pre
            plugin_head, labels, label_files, settled, allowed, notes);
 BESRA_KEYS(Rect, left, top, width, height);
 BESRA_KEYS(InputOptions, crop, preprocess);
-BESRA_KEYS(Engine, built_by, model, inputs, batch, precision, caches);
+BESRA_KEYS(Levels, low, high);
+BESRA_KEYS(Engine, built_by, model, inputs, batch, precision, caches, levels);
 
 template <>
 struct Concrete<CustomOperator> : std::type_identity<SavedOperator> {};
@@ -158,9 +159,13 @@ void check_model(Model& model) {
 }
 
 /// A reader of version 1 would pass over these keys, and give other results.
-std::uint32_t version_for(const Head& head) {
+std::uint32_t version_for(const Engine& engine) {
+  const Head& head = engine.model.head;
+  const auto& preprocess = engine.model.preprocess;
   const bool is_new = head.defaults.matrix || head.named_nms.matrix ||
-                      head.named_nms.counts_last_pixel || head.score_calibration;
+                      head.named_nms.counts_last_pixel || head.score_calibration || engine.levels ||
+                      (head.clustering && has_margins(*head.clustering)) ||
+                      (preprocess && preprocess->interpolation == Interpolation::kAntialiasBicubic);
   return is_new ? 2 : 1;
 }
 
@@ -182,7 +187,7 @@ std::vector<std::byte> encode_engine(const Engine& engine, std::uint32_t least_v
   forget_local_paths(shared.model);
   engine::Writer writer;
   writer.write(shared);
-  return std::move(writer).finish(std::max(least_version, engine::version_for(shared.model.head)));
+  return std::move(writer).finish(std::max(least_version, engine::version_for(shared)));
 }
 
 }  // namespace besra

@@ -15,6 +15,7 @@ struct Engine {
   Precision precision = Precision::kAuto;
   /// What a device worked out for the model, by keys that name the device and the release.
   std::map<std::string, Bytes> caches;
+  std::optional<Levels> levels;
 };
 
 /// The weights stay in `bytes`.

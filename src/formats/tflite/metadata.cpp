@@ -146,9 +146,10 @@ void adopt_metadata(Model& model, const FlatTable& root, std::string_view file,
     const bool holds_labels = labels != nullptr ? &packed == labels
                                                 : name.find("label") != name.npos ||
                                                       (!is_described && name.ends_with(".txt"));
-    if (trim(packed.content).starts_with('{')) {
+    // Ultralytics has declared its settings as the file of labels.
+    if (trim(packed.content).starts_with('{'))
       read_packed(packed, [&](const std::string& content) { adopt_settings(model, content); });
-    } else if (holds_labels && model.label_files.empty()) {
+    if (holds_labels && model.label_files.empty() && !model.metadata.contains("names")) {
       model.label_files = {
           parse_label_file("the packed " + printable(packed.name), {bytes_of(packed.content)})};
     }
