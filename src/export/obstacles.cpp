@@ -53,9 +53,8 @@ void check_selection(const Head& head, const Decoding& decoding) {
   refuse_if((is_rotated(decoding) || needs_polygons) && selection.nms != NmsMode::kNone,
             "ONNX has no NMS for rotated boxes", kLeaveOut);
   if (!head.clustering) return;
-  refuse_if(has_margins(*head.clustering),
-            "the graph cannot apply roi-top-offset and roi-bottom-offset: give --with-decoding in "
-            "place of --with-nms");
+  refuse_if(has_margins(*head.clustering), "the config's roi offsets cannot go into the graph",
+            "give --with-decoding in place of --with-nms");
   refuse_if(merges_boxes(*head.clustering),
             "the DeepStream config's cluster-mode merges boxes, which the graph cannot",
             "give --nms class for plain NMS, or --with-decoding in place of --with-nms");

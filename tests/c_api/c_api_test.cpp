@@ -271,6 +271,25 @@ TEST_F(CApi, ImagesAreDrawnOnWrittenAndDecoded) {
   EXPECT_FALSE(std::ranges::equal(pixels, picture_.pixels()));
 }
 
+TEST_F(CApi, AReaderGivesEveryPageByItsLevels) {
+  const std::string file = "P2 1 1 4095 100\nP2 1 1 4095 400\n";
+  OWNED(options) options;
+  OWNED(image_reader) reader;
+  OWNED(image) page;
+  ASSERT_OK(besra_options_create(options.place()));
+  ASSERT_OK(besra_options_set(options, "levels", "0,500"));
+  ASSERT_OK(besra_image_reader_from_memory(file.data(), file.size(), options, reader.place()));
+  for (const int level : {51, 204}) {
+    ASSERT_OK(besra_image_reader_next(reader, page.place()));
+    EXPECT_EQ(besra_image_frame(page)->planes[0][0], level);
+  }
+  ASSERT_OK(besra_image_reader_next(reader, page.place()));
+  EXPECT_EQ(besra_image_frame(page), nullptr);
+  ASSERT_OK(
+      besra_image_reader_from_path(folder_.write("a", file).c_str(), nullptr, reader.place()));
+  EXPECT_EQ(besra_image_reader_page_count(reader), 2);
+}
+
 TEST_F(CApi, AnEncryptedEngineIsBuiltAndOpenedInMemory) {
   const std::string key("0123456789\0abcdef", 17);
   OWNED(tensor) engine;
