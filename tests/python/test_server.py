@@ -118,15 +118,16 @@ def test_errors_hold_no_paths(serve, model):
 
 def test_a_served_model_outlasts_a_copy_over_it(serve, program, model, picture, tmp_path):
     body, path = png(tmp_path, picture), tmp_path / "cells"
-    tensor = bytes(4 * 3 * 64 * 96), {"Inference-Header-Content-Length": "0"}
+    name = besra.Session(model).inputs[0].name
+    tensor = {"name": name, "shape": [1, 3, 64, 96], "datatype": "FP32", "data": [1] * 18432}
     for command in ("build", "export"):
         subprocess.run([program, command, model, "-o", path], check=True)
         server, untouched = serve(path), serve(model)
         for content in (b"\x7f" * path.stat().st_size, b""):
             path.write_bytes(content)
             assert answer(server, DETECT, body) == answer(untouched, DETECT, body)
-            got, wanted = (ask(s, "/v2/models/cells/infer", *tensor) for s in (server, untouched))
-            assert got.status == 200 and got.body[-168:] == wanted.body[-168:]
+            route, request = "/v2/models/cells/infer", {"inputs": [tensor]}
+            assert answer(server, route, request) == answer(untouched, route, request)
 
 
 def test_no_work_is_done_for_a_client_that_has_gone(serve, model, picture, tmp_path):

@@ -24,7 +24,7 @@ const test::TempFolder& scratch() {
 void config(const Files& files) {
   if (files[0].find("[property]") != std::string_view::npos) {
     scratch().write("named.txt", files[1]);
-    read_deepstream_config(copy_of(bytes_of(files[0])), scratch().path(), "");
+    read_deepstream_config(copy_of(bytes_of(files[0])), scratch().path(), {});
   } else if (files[0].find("Preprocess") != std::string_view::npos) {
     Model model{.network = {.inputs = {{.name = "image"}}}};
     apply_infer_config(model, scratch().write("infer_cfg.yml", files[0]).parent_path());
