@@ -329,8 +329,7 @@ TEST_F(CApi, MessagesReachTheCallback) {
   const besra_log_callback append = [](int32_t, const char* message, void* user) {
     *static_cast<std::string*>(user) += message;
   };
-  ASSERT_OK(besra_options_set(options_, "labels",
-                              folder_.write("three.txt", "red\ngreen\nblue\n").c_str()));
+  folder_.write("cells.names", "red\ngreen\nblue\n");
   ASSERT_OK(besra_set_log_callback(append, &messages));
   EXPECT_EQ(besra_detector_create(model_, options_, detector_.place()), BESRA_OK);
   ASSERT_OK(besra_set_log_callback(nullptr, nullptr));
