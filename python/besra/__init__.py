@@ -14,7 +14,7 @@ from ._info import Compatibility, DetectorInfo, ModelInfo, Statistics, TensorInf
 from ._manager import Manager
 from ._models import ModelBuilder, ModelSource, build_engine, check_compatibility, write_engine
 from ._runners import Detector, Session
-from ._video import Tracker, VideoFrame, VideoReader, VideoStatus, VideoWriter
+from ._video import Tracker, VideoFrame, VideoReader, VideoStatus, VideoWriter, count_video_streams
 
 __version__: str = _native.version
 __all__ = [
@@ -43,6 +43,7 @@ __all__ = [
     "VideoWriter",
     "build_engine",
     "check_compatibility",
+    "count_video_streams",
     "draw",
     "read_image",
     "write_engine",

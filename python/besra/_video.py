@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
 import weakref
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._detections import Detection, Detections, from_native, native_detections
+from ._errors import Error
 from ._images import Frame, Image, native_frame
 from ._options import StrPath, native_options
 
@@ -24,7 +26,7 @@ _INTERRUPT_LATENCY_MS = 100
 
 
 class VideoFrame(Frame):
-    """An upright frame, in its decoder's own format. It counts as an image anywhere."""
+    """A frame as a player shows it, in YUV or RGB. It counts as an image anywhere."""
 
     source: int
     """Its place in the reader's list."""
@@ -43,7 +45,7 @@ class VideoFrame(Frame):
 @dataclass(frozen=True)
 class VideoStatus:
     name: str
-    """The path or URL, without a user name and password."""
+    """The given name, or else the path or the URL without its secrets."""
     live: bool
     ended: bool
     frame_rate: float
@@ -51,12 +53,31 @@ class VideoStatus:
     length: int
     dropped: int
     reconnects: int
+    stream: int | None = None
+    """As `streams` chose it."""
+
+
+def _input_options(options: Mapping[str, object] | None) -> list[str]:
+    return [f"{name}={value}" for name, value in (options or {}).items()]
+
+
+def count_video_streams(
+    source: StrPath,
+    *,
+    timeout: float | None = None,
+    input_options: Mapping[str, object] | None = None,
+) -> int:
+    """Cover art and thumbnails are no streams, and the renditions of one programme are one."""
+    options = {"timeout": timeout, "input_option": _input_options(input_options)}
+    return _native.count_video_streams(os.fsencode(source), native_options(options))
 
 
 class VideoReader(Iterator[VideoFrame]):
     """Decodes one source or several side by side: files, URLs or V4L2 devices.
 
-    A source that fails raises its error once, after its last frame; reading on gives the others.
+    A source that fails or is damaged raises its error once, after its last frame; reading on gives
+    the others. `names` has what to call each source. `streams` says which video stream to read,
+    from 0: one number for all sources, or an entry for each.
     """
 
     def __init__(
@@ -69,6 +90,8 @@ class VideoReader(Iterator[VideoFrame]):
         timeout: float | None = None,
         reconnects: int | None = None,
         input_options: Mapping[str, object] | None = None,
+        names: str | Sequence[str | None] = (),
+        streams: int | Sequence[int | None] = (),
     ) -> None:
         listed = [sources] if isinstance(sources, (str, os.PathLike)) else sources
         options = {
@@ -77,9 +100,14 @@ class VideoReader(Iterator[VideoFrame]):
             "live": live,
             "timeout": timeout,
             "reconnects": reconnects,
-            "input_option": [f"{name}={value}" for name, value in (input_options or {}).items()],
+            "input_option": _input_options(input_options),
         }
-        self._native = _native.VideoReader(list(map(os.fsencode, listed)), native_options(options))
+        self._native = _native.VideoReader(
+            list(map(os.fsencode, listed)),
+            [os.fsencode(name or "") for name in ([names] if isinstance(names, str) else names)],
+            [streams] if isinstance(streams, int) else list(streams),
+            native_options(options),
+        )
         weakref.finalize(self, self._native.stop)  # Also at the interpreter's exit.
 
     def read(self, most: int = 1) -> list[VideoFrame]:
@@ -109,21 +137,20 @@ class VideoReader(Iterator[VideoFrame]):
 
 
 class VideoWriter:
-    """Writes an MP4 file, which appears whole on finish(), or not at all.
+    """Writes an MP4 file, which plays up to its last second whatever ends the program.
 
-    A `with` block finishes it, unless an error other than Ctrl-C ends the block.
+    An older file stays until there is a frame to put in its place. A `with` block finishes it.
     """
 
     def __init__(self, path: StrPath) -> None:
         self._native = _native.VideoWriter(path)
         self._lock = threading.Lock()
-        self._has_frames = self._is_finished = False
+        self._is_finished = False
 
     def write(self, image: Image, time: float) -> None:
-        """`time` is in seconds. Images are scaled to the size of the first."""
+        """`time` is in seconds. Images are fitted into the size of the first."""
         with self._lock:
             self._native.write(native_frame(image), time)
-            self._has_frames = True
 
     def finish(self) -> None:
         with self._lock:
@@ -134,8 +161,10 @@ class VideoWriter:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        is_whole = kind is None or (kind is KeyboardInterrupt and self._has_frames)
-        if is_whole and not self._is_finished:
+        if self._is_finished:
+            return
+        # The error that ended the block says more.
+        with contextlib.suppress(*([Error] if kind else [])):
             self.finish()
 
 

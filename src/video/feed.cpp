@@ -7,6 +7,7 @@
 #include "core/error.hpp"
 #include "core/log.hpp"
 #include "image/codecs.hpp"
+#include "video/outage.hpp"
 
 namespace besra::video {
 namespace {
@@ -33,14 +34,14 @@ bool Feed::advance() {
     try {
       if (!decoder_) {
         decoder_ = ffmpeg_module().open_decoder(settings_);
-        if (index_ < 0) info_ = decoder_->info();
+        if (index_ < 0) take_info();
         since_first_.reset();
       }
       const std::optional<double> time = decoder_->advance();
       require(time || index_ >= 0, "holds no frame that can be decoded");
       require(time || !info_.is_live, ErrorCode::kIo, "the stream ended");
       if (!time) return false;
-      if (std::exchange(failures_, 0) > 0) {
+      if (std::exchange(failures_, 0) > 0 && index_ >= 0) {
         ++reconnects_;
         time_of_connection_ = time_ + since_frame_.milliseconds() / 1000;
         log_at(LogLevel::kInfo, "{}: is back", settings_.source.name);
@@ -53,21 +54,28 @@ bool Feed::advance() {
     } catch (const Error& error) {
       decoder_.reset();
       if (settings_.stop.stop_requested()) break;
-      // A source that has never worked is most likely named wrongly, unless it is said to be live.
-      const bool is_awaited = index_ < 0 ? settings_.options.live.value_or(false) : info_.is_live;
-      if (!is_awaited || error.code() == ErrorCode::kInvalidArgument ||
-          error.code() == ErrorCode::kDeviceUnavailable) {
-        throw;
-      }
+      if (index_ < 0 ? !is_worth_waiting_for(settings_, error) : !info_.is_live) throw;
+      if (error.code() == ErrorCode::kDeviceUnavailable) throw;
       wait_to_reconnect(error);
     }
   }
   return false;
 }
 
+void Feed::take_info() {
+  info_ = decoder_->info();
+  if (info_.stream_count > 1 && !settings_.stream && !std::exchange(has_told_of_streams_, true)) {
+    warn("{}: has {} video streams, of which only the main one is read; `stream` chooses one",
+         settings_.source.name, info_.stream_count);
+  }
+}
+
 void Feed::wait_to_reconnect(const Error& cause) {
   if (const auto& most = settings_.options.reconnects; most && failures_ >= *most) throw cause;
-  if (failures_ == 0) warn("{}: {}; reconnecting", settings_.source.name, cause.what());
+  if (failures_ == 0) {
+    warn("{}: {}; {}", settings_.source.name, cause.what(),
+         index_ < 0 ? "waiting for it" : "reconnecting");
+  }
   pause(kFirstPause * (1 << std::min<std::int64_t>(failures_++, kMostDoublings)));
 }
 

@@ -20,6 +20,7 @@ class Feed {
  private:
   /// Comes to the next frame, if need be on a new connection.
   bool advance();
+  void take_info();
   /// Throws when the tries are used up.
   void wait_to_reconnect(const Error& cause);
   /// A live frame's seconds since its connection's first. It waits for one that came early.
@@ -39,6 +40,7 @@ class Feed {
   double skipped_ = 0;                    ///< The sum of its clock's jumps.
   std::int64_t failures_ = 0;             ///< In a row.
   std::int64_t reconnects_ = 0;
+  bool has_told_of_streams_ = false;
 };
 
 }  // namespace besra::video

@@ -9,6 +9,8 @@
 #include "core/limits.hpp"
 #include "core/thread_pool.hpp"
 #include "video/feed.hpp"
+#include "video/outage.hpp"
+#include "video/plan.hpp"
 
 namespace besra {
 namespace {
@@ -26,17 +28,17 @@ constexpr std::size_t kLeastReadAhead = 2;
 class VideoReader::Impl {
  public:
   Impl(const std::vector<std::string>& locations, const VideoOptions& options)
-      : settings_{.options = options, .gpu = parse_device(options.decoder)},
+      : settings_{.gpu = parse_device(options.decoder)},
         lanes_(locations.size()),
         unfinished_(locations.size()) {
-    require(options.every >= 1, kWrong, "`every` must be at least 1, not {}", options.every);
-    require(options.timeout.count() > 0, kWrong, "a video's timeout must be above 0");
-    require(options.reconnects.value_or(0) >= 0, kWrong, "`reconnects` cannot be negative");
+    const ReadingPlan plan = plan_reading(locations, options);
+    settings_.options = plan.options;
     std::vector<int> streams;
     for (int i = 0; i < std::ssize(locations); ++i) {
-      const Source& source = lanes_[i].source = source_at(locations[i]);
+      const Source& source = (lanes_[i].planned = plan.sources[i]).source;
       lanes_[i].status.name = source.name;
-      lanes_[i].status.live = options.live.value_or(source.kind == Source::Kind::kCamera);
+      lanes_[i].status.stream = plan.sources[i].stream;
+      lanes_[i].status.live = options.live.value_or(is_camera(source));
       const bool can_wait = source.kind == Source::Kind::kFile && !options.live.value_or(false);
       can_wait ? files_.push_back(i) : streams.push_back(i);
     }
@@ -108,7 +110,7 @@ class VideoReader::Impl {
 
  private:
   struct Lane {
-    Source source;
+    PlannedSource planned;
     VideoStatus status;
     std::deque<VideoFrame> frames;
     std::exception_ptr error;
@@ -143,9 +145,7 @@ class VideoReader::Impl {
   void decode(int source) {
     std::exception_ptr error;
     try {
-      DecoderSettings settings = settings_;
-      settings.source = lanes_[source].source;
-      Feed feed(std::move(settings));
+      Feed feed(settings_for(lanes_[source].planned, settings_));
       while (std::optional<VideoFrame> frame = feed.next()) {
         frame->source = source;
         deliver(std::move(*frame), feed);
@@ -195,6 +195,16 @@ class VideoReader::Impl {
   int batch_ = 1;  ///< What the last read had room for.
   std::vector<std::jthread> threads_;
 };
+
+int count_video_streams(const std::string& source, const VideoOptions& options) {
+  const ReadingPlan plan =
+      plan_reading({source}, {.timeout = options.timeout, .input_options = options.input_options});
+  DecoderSettings settings = settings_for(plan.sources[0], {.options = plan.options});
+  // They may be meant for the other sources of the reader that is to come.
+  for (const auto& [name, value] : options.input_options) settings.foreign_options.insert(name);
+  return with_context(settings.source.name,
+                      [&] { return ffmpeg_module().probe(settings).stream_count; });
+}
 
 VideoReader::VideoReader(const std::vector<std::string>& sources, const VideoOptions& options)
     : impl_(std::make_unique<Impl>(sources, options)) {}

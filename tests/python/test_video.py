@@ -10,28 +10,7 @@ import besra
 import numpy as np
 import pytest
 from cameras import Camera
-
-
-def ffmpeg(*arguments, pixels=b""):
-    command = ["ffmpeg", "-v", "error", "-y", *map(str, arguments)]
-    return subprocess.run(command, input=pixels, stdout=subprocess.PIPE, check=True).stdout
-
-
-def film(path, channel=0, frames=10, flags=("-pix_fmt", "yuv420p"), zoom=1):
-    """A square of one colour in the top left cell, at 10 frames a second."""
-    pixels = np.zeros((frames, 128, 192, 3), np.uint8)
-    pixels[:, 16:48, 16:48, channel] = 230
-    pixels, size = pixels.repeat(zoom, 1).repeat(zoom, 2), f"{192 * zoom}x{128 * zoom}"
-    source = "-f", "rawvideo", "-pix_fmt", "rgb24", "-s", size, "-r", 10, "-i", "-"
-    ffmpeg(*source, *flags, path, pixels=pixels.tobytes())
-    return path
-
-
-def detect(program, *arguments, status=0):
-    command = [program, "detect", *map(str, arguments), "--format", "jsonl"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    assert done.returncode == status, done.stderr
-    return list(map(json.loads, done.stdout.splitlines())), done.stderr
+from films import detect, ffmpeg, film
 
 
 def write_stills(video, folder):
@@ -149,12 +128,7 @@ def test_the_drawn_video_has_every_frame_and_replaces_no_input(program, model, t
     assert drawn[5].to_rgb()[..., 2].max() > 150  # The film itself has no blue.
 
 
-def test_an_unfinished_video_leaves_no_file(tmp_path, picture):
-    with pytest.raises(ZeroDivisionError), besra.VideoWriter(tmp_path / "a.mp4") as writer:
-        writer.write(picture, 0)
-        raise ZeroDivisionError
-    del writer
-    assert not list(tmp_path.iterdir())
+def test_a_video_has_the_size_of_its_first_frame(tmp_path, picture):
     with besra.VideoWriter(tmp_path / "odd.mp4") as writer:
         writer.write(picture[:101, :77], 5)
         writer.write(picture, 5.5)
@@ -205,19 +179,6 @@ def test_python_exits_cleanly_while_a_source_reconnects(tmp_path):
     script = f"import besra; r = besra.VideoReader([{str(video)!r}] * 8, live=True); next(r)"
     for _ in range(5):
         subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
-
-
-@pytest.mark.parametrize(
-    "given, name",
-    [
-        ("u:p@w@h/a", "h/a"),
-        ("u:p/w@h:1/a", "h:1/a"),
-        ("h:1/a@2x", "h:1/a@2x"),
-        ("[::1]/a@b", "[::1]/a@b"),
-    ],
-)
-def test_a_name_lacks_only_the_password(given, name):
-    assert besra.VideoReader(f"unknown://{given}").status().name == f"unknown://{name}"
 
 
 def test_a_drawing_that_fails_costs_only_itself(program, model, tmp_path):

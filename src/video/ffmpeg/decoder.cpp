@@ -1,72 +1,24 @@
 #include "core/limits.hpp"
 #include "core/log.hpp"
+#include "video/ffmpeg/deinterlacer.hpp"
+#include "video/ffmpeg/display.hpp"
 #include "video/ffmpeg/input.hpp"
-#include "video/ffmpeg/nvdec.hpp"
 
 namespace besra::video {
 namespace {
 
-/// A frame as pre-processing takes it in place, if it does.
-std::optional<ImageView> view_of(const AVFrame& frame) {
-  static const std::map<int, PixelFormat> yuv_formats{
-      {AV_PIX_FMT_YUV420P, PixelFormat::kI420}, {AV_PIX_FMT_YUVJ420P, PixelFormat::kI420},
-      {AV_PIX_FMT_NV12, PixelFormat::kNv12},    {AV_PIX_FMT_CUDA, PixelFormat::kNv12},
-      {AV_PIX_FMT_NV21, PixelFormat::kNv21},    {AV_PIX_FMT_NV16, PixelFormat::kNv16},
-      {AV_PIX_FMT_YUYV422, PixelFormat::kYuyv}};
-  static const std::map<int, PixelFormat> rgb_formats{{AV_PIX_FMT_RGB24, PixelFormat::kRgb},
-                                                      {AV_PIX_FMT_BGR24, PixelFormat::kBgr},
-                                                      {AV_PIX_FMT_RGBA, PixelFormat::kRgba},
-                                                      {AV_PIX_FMT_BGRA, PixelFormat::kBgra}};
-  ImageView view{
-      .width = frame.width, .height = frame.height, .on_device = frame.format == AV_PIX_FMT_CUDA};
-  for (std::size_t i = 0; i < view.planes.size(); ++i)
-    view.planes[i] = {frame.data[i], frame.linesize[i]};
-  if (rgb_formats.contains(frame.format)) {
-    view.format = rgb_formats.at(frame.format);
-    return view;
-  }
-  if (!yuv_formats.contains(frame.format)) return std::nullopt;
-  view.format = yuv_formats.at(frame.format);
-  const bool is_full = is_full_range(frame);
-  switch (frame.colorspace) {
-    case AVCOL_SPC_BT709:
-      view.color_space = is_full ? ColorSpace::kBt709Full : ColorSpace::kBt709Narrow;
-      return view;
-    case AVCOL_SPC_UNSPECIFIED:
-    case AVCOL_SPC_BT470BG:
-    case AVCOL_SPC_SMPTE170M:
-      view.color_space = is_full ? ColorSpace::kBt601Full : ColorSpace::kBt601Narrow;
-      return view;
-    default:
-      return view.on_device ? std::optional(view) : std::nullopt;
-  }
-}
-
 class FfmpegDecoder final : public Decoder {
  public:
   explicit FfmpegDecoder(DecoderSettings settings)
-      : settings_(std::move(settings)), input_(settings_), orientation_(input_.orientation()) {
-    const AVStream& stream = input_.stream();
-    const AVCodec* codec = avcodec_find_decoder(stream.codecpar->codec_id);
-    require(codec != nullptr, ErrorCode::kUnsupported, "this FFmpeg cannot decode {}",
-            avcodec_get_name(stream.codecpar->codec_id));
-    codec_ = own(avcodec_alloc_context3(codec));
-    check(avcodec_parameters_to_context(codec_.get(), stream.codecpar), "start decoding");
-    silence(*codec_);
-    codec_->pkt_timebase = stream.time_base;
-    codec_->max_pixels = limits::kImagePixels;
-    // Frames are turned on the host.
-    if (settings_.gpu && orientation_ == 1 && Nvdec::takes(*codec_, codec_->pix_fmt)) try_gpu();
-    codec_->thread_count = nvdec_ ? 1 : settings_.threads;
-    // A thread for each frame would delay a live picture by as many frames.
-    if (info().is_live) codec_->thread_type = FF_THREAD_SLICE;
-    check(avcodec_open2(codec_.get(), codec, nullptr), "start decoding");
+      : settings_(std::move(settings)),
+        input_(settings_),
+        display_(input_.stream(), settings_.source.kind) {
+    open_codec(settings_.gpu);
   }
 
   ~FfmpegDecoder() override {
     const Complaints unheard;
     codec_.reset();
-    input_.close();
   }
 
   const StreamInfo& info() const override { return input_.info(); }
@@ -74,62 +26,145 @@ class FfmpegDecoder final : public Decoder {
   std::optional<double> advance() override {
     const Complaints complaints;
     input_.renew_deadline();
-    while (true) {
-      const int result = avcodec_receive_frame(codec_.get(), frame_.get());
-      if (result >= 0) return time_of_frame();
-      if (result == AVERROR_EOF) break;
-      result == AVERROR(EAGAIN) ? feed() : pass_over(result);
+    while (decode()) {
+      const double time = time_of_frame();
+      display_.complete(*frame_);
+      if (!deinterlacer_.takes(*frame_)) return time;
+      move_to_host(*frame_);
+      deinterlacer_.push(*frame_, time);
+      if (const std::optional<double> earlier = deinterlacer_.pull(*frame_)) return earlier;
     }
-    if (failure_) throw Error(*failure_);
+    deinterlacer_.flush();
+    if (const std::optional<double> time = deinterlacer_.pull(*frame_)) return time;
+    if (failure_) std::rethrow_exception(failure_);
+    if (!damage_.empty() && !info().is_live) throw Error(ErrorCode::kInvalidData, damage_);
     return std::nullopt;
   }
 
-  bool is_draining() const override { return failure_.has_value(); }
+  bool is_draining() const override { return failure_ != nullptr; }
 
   Picture picture() override {
     const Complaints complaints;
-    std::shared_ptr<AVFrame> frame;
-    if (frame_->format == AV_PIX_FMT_CUDA) {
-      frame = nvdec_->copy(*frame_);
-    } else if (view_of(*frame_)) {
-      frame = own(av_frame_clone(frame_.get()));
-    } else {
-      frame = new_frame(AV_PIX_FMT_RGB24, frame_->width, frame_->height);
-      convert(scaler_, *frame_, *frame);
-    }
-    return {*view_of(*frame), frame, orientation_};
+    return display_.show(*frame_, input_.pixel_shape(*frame_), nvdec_ ? &*nvdec_ : nullptr);
   }
 
  private:
-  void try_gpu() {
-    try {
-      nvdec_.emplace(*codec_, *settings_.gpu);
-    } catch (const Error& error) {
-      warn("{}: is decoded on the CPU: {}", settings_.source.name, error.what());
+  void open_codec(std::optional<int> gpu) {
+    const AVStream& stream = input_.stream();
+    const AVCodec* codec = avcodec_find_decoder(stream.codecpar->codec_id);
+    require(codec != nullptr, ErrorCode::kUnsupported, "this FFmpeg cannot decode {}",
+            avcodec_get_name(stream.codecpar->codec_id));
+    codec_ = own(avcodec_alloc_context3(codec));
+    nvdec_.reset();
+    check(avcodec_parameters_to_context(codec_.get(), stream.codecpar), "start decoding");
+    log_.attach(*codec_);
+    codec_->pkt_timebase = stream.time_base;
+    codec_->max_pixels = limits::kImagePixels;
+    if (gpu && Nvdec::takes(*codec_, codec_->pix_fmt)) {
+      try {
+        nvdec_.emplace(*codec_, *gpu);
+      } catch (const Error& error) {
+        warn("{}: is decoded on the CPU: {}", settings_.source.name, error.what());
+      }
     }
+    codec_->thread_count = nvdec_ ? 1 : settings_.threads;
+    // A thread for each frame would delay a live picture by as many frames.
+    if (info().is_live) codec_->thread_type = FF_THREAD_SLICE;
+    check(avcodec_open2(codec_.get(), codec, nullptr), "start decoding");
+    // What it says of its headers is not about a picture.
+    log_.take_damage();
+  }
+
+  /// Puts the codec's next frame in `frame_`. False at the end.
+  bool decode() {
+    while (true) {
+      const int result = avcodec_receive_frame(codec_.get(), frame_.get());
+      if (nvdec_ && log_.has_fallen_to_cpu() && follow_fall_to_cpu(result)) continue;
+      if (result >= 0 && lacks_its_references(*frame_)) continue;
+      if (result >= 0 || result == AVERROR_EOF) {
+        look_for_damage(result >= 0);
+        return result >= 0;
+      }
+      result == AVERROR(EAGAIN) ? feed() : pass_over(result);
+    }
+  }
+
+  /// A codec that was opened for NVDEC has one thread. So once it has given the last frame from the
+  /// GPU, one with all threads takes over, from the packet that NVDEC did not take. True if it has.
+  bool follow_fall_to_cpu(int result) {
+    if (!fall_) {
+      fall_ = log_.take_damage();
+      untaken_.push_back(own(av_packet_clone(packet_.get())));
+    }
+    if (result < 0 || frame_->format == AV_PIX_FMT_CUDA) return false;
+    warn("{}: is decoded on the CPU: NVDEC cannot decode it{}", settings_.source.name,
+         in_brackets(*fall_));
+    open_codec(std::nullopt);
+    return true;
   }
 
   /// The frames that the codec still holds come out before the source's failure does.
   void feed() {
     bool has_packet = false;
-    try {
-      has_packet = input_.read(*packet_);
-    } catch (const Error& error) {
-      failure_ = error;
+    if (!nvdec_ && !untaken_.empty()) {
+      packet_ = std::move(untaken_.front());
+      untaken_.pop_front();
+      has_packet = packet_->size > 0;
+    } else if (!is_read_) {
+      try {
+        has_packet = input_.read(*packet_);
+      } catch (const Error&) {
+        failure_ = std::current_exception();
+      }
+      is_read_ = !has_packet;
+      // An empty packet would mean the end.
+      if (has_packet && packet_->size == 0) return;
+      if (has_packet) look_for_lead_in(*packet_);
+      if (has_packet && nvdec_ && fall_) untaken_.push_back(own(av_packet_clone(packet_.get())));
     }
-    // An empty packet would mean the end.
-    if (has_packet && packet_->size == 0) return;
     pass_over(avcodec_send_packet(codec_.get(), has_packet ? packet_.get() : nullptr));
+  }
+
+  /// A stream that was joined between key frames, or cut at an open GOP, starts with frames that
+  /// refer to what was never there. That is no damage.
+  void look_for_lead_in(const AVPacket& packet) {
+    if (last_stamp_) return;
+    if (!first_packet_stamp_) {
+      first_packet_stamp_ = packet.pts;
+      starts_with_key_ = (packet.flags & AV_PKT_FLAG_KEY) != 0;
+      has_lead_in_ = !starts_with_key_ || info().is_live;
+    } else if (packet.pts == AV_NOPTS_VALUE || packet.pts < *first_packet_stamp_) {
+      has_lead_in_ = true;
+    }
+  }
+
+  /// Most decoders make the frames before the first key frame out of grey. That of H.264 waits by
+  /// itself, and a camera may refresh its picture bit by bit, without key frames.
+  bool lacks_its_references(const AVFrame& frame) const {
+    return !starts_with_key_ && !last_stamp_ && !info().is_live &&
+           codec_->codec_id != AV_CODEC_ID_H264 &&
+           (frame.pict_type == AV_PICTURE_TYPE_P || frame.pict_type == AV_PICTURE_TYPE_B);
   }
 
   /// A damaged packet costs its own frame, and not the rest.
   void pass_over(int result) {
     if (result == AVERROR(ENOMEM) || result == AVERROR_EXTERNAL) check(result, "decode");
-    if (result >= 0 || result == AVERROR_EOF) return;
-    // A live stream is usually joined between two key frames.
-    if ((info().is_live && !last_stamp_) || std::exchange(has_warned_, true)) return;
-    warn("{}: has frames that cannot be decoded, near {:.1f} s; they are left out",
-         settings_.source.name, time_);
+    if (result < 0 && result != AVERROR_EOF) has_lost_frame_ = true;
+  }
+
+  void look_for_damage(bool has_frame) {
+    std::string sign = log_.take_damage();
+    if (std::exchange(has_lost_frame_, false) && sign.empty()) sign = "a frame cannot be decoded";
+    if (has_lead_in_ && !last_stamp_) sign.clear();
+    if (has_frame && sign.empty() &&
+        (frame_->decode_error_flags != 0 || (frame_->flags & AV_FRAME_FLAG_CORRUPT) != 0)) {
+      sign = "a frame is decoded only in part";
+    }
+    if (std::string earlier = input_.take_damage(); !earlier.empty()) sign = std::move(earlier);
+    if (sign.empty() || !damage_.empty()) return;
+    // The reader and the codec's threads are some frames ahead.
+    damage_ = fmt::format("is damaged, after {:.1f} s ({})", time_, sign);
+    if (info().is_live) warn("{}: {}; reading on", settings_.source.name, damage_);
   }
 
   /// Time goes on by one frame where a stamp is missing, or where the source's clock was set back.
@@ -150,16 +185,24 @@ class FfmpegDecoder final : public Decoder {
 
   DecoderSettings settings_;
   Input input_;
-  int orientation_;
+  Display display_;
+  Deinterlacer deinterlacer_;
+  CodecLog log_;
   std::optional<Nvdec> nvdec_;
+  std::optional<std::string> fall_;      ///< Why NVDEC gave up.
+  std::deque<Owned<AVPacket>> untaken_;  ///< The packets since then.
   Owned<AVCodecContext> codec_;
   Owned<AVPacket> packet_ = own(av_packet_alloc());
   Owned<AVFrame> frame_ = own(av_frame_alloc());
-  Owned<SwsContext> scaler_;
-  std::optional<Error> failure_;
+  bool is_read_ = false;
+  std::exception_ptr failure_;
+  std::optional<std::int64_t> first_packet_stamp_;
+  bool starts_with_key_ = true;
+  bool has_lead_in_ = false;
+  bool has_lost_frame_ = false;
+  std::string damage_;
   std::optional<std::int64_t> last_stamp_;
   double time_ = 0;
-  bool has_warned_ = false;
 };
 
 }  // namespace

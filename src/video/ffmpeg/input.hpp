@@ -1,38 +1,40 @@
 #pragma once
 
-#include "video/ffmpeg/libav.hpp"
+#include "video/ffmpeg/container_check.hpp"
+#include "video/ffmpeg/demuxer.hpp"
 
 namespace besra::video {
 
-/// The packets of a source's video stream.
+/// The packets of one video stream of a source.
 class Input {
  public:
   explicit Input(const DecoderSettings& settings);
-  Input(const Input&) = delete;
-  Input& operator=(const Input&) = delete;
 
   const AVStream& stream() const { return *stream_; }
   const StreamInfo& info() const { return info_; }
-  /// How the stream says that its frames are to be turned, as in EXIF.
-  int orientation() const;
+  /// The width of a frame's pixels over their height; 0 if that is unknown.
+  AVRational pixel_shape(AVFrame& frame) const;
   /// Gives the source its whole timeout again.
-  void renew_deadline();
+  void renew_deadline() { demuxer_.renew_deadline(); }
   /// False at the end. Throws if the source fails, or is cut short.
   bool read(AVPacket& packet);
-  void close() { format_.reset(); }
+  /// The first sign of damage since this was called before; empty if there was none.
+  std::string take_damage() { return check_.take_damage(); }
 
  private:
-  void open();
+  void choose_stream();
   bool is_live() const;
-  bool must_give_up() const;
-  void check_in_time(int result, std::string_view what) const;
+  bool read_any(AVPacket& packet);
+  void heed_network();
+  void heed_other(const AVPacket& packet);
 
   const DecoderSettings& settings_;
-  std::chrono::steady_clock::time_point deadline_;
-  Owned<AVFormatContext> format_;
+  ContainerCheck check_;
+  Demuxer demuxer_;
+  AVFormatContext& format_;
   AVStream* stream_ = nullptr;
   StreamInfo info_;
-  bool last_was_cut_ = false;
+  bool has_late_stream_ = false;
 };
 
 }  // namespace besra::video

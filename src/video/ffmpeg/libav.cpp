@@ -1,6 +1,9 @@
 #include "video/ffmpeg/libav.hpp"
 
+#include <unistd.h>
+
 #include <array>
+#include <system_error>
 
 extern "C" {
 #include <libavdevice/avdevice.h>
@@ -8,23 +11,9 @@ extern "C" {
 }
 
 #include "besra/version.hpp"
-#include "core/text.hpp"
 
 namespace besra::video {
 namespace {
-
-thread_local bool is_listening = false;
-thread_local std::string last_complaint;
-
-void on_log(void* object, int level, const char* format, va_list arguments) {
-  if (!is_listening) return av_log_default_callback(object, level, format, arguments);
-  if (level > AV_LOG_ERROR) return;
-  std::array<char, 256> line{};
-  std::vsnprintf(line.data(), line.size(), format, arguments);
-  const std::string_view text = trim(line.data());
-  // It may quote a URL with its password.
-  if (!text.empty() && text.find('@') == text.npos) last_complaint = text;
-}
 
 ErrorCode code_of(int result) {
   switch (result) {
@@ -53,23 +42,33 @@ AVPixelFormat without_range(AVPixelFormat format) {
 
 }  // namespace
 
-Complaints::Complaints() : was_listening_(std::exchange(is_listening, true)) {
-  last_complaint.clear();
+Descriptor::Descriptor(int descriptor) : descriptor_(descriptor) {
+  if (descriptor < 0) fail(ErrorCode::kIo, "{}", std::generic_category().message(errno));
 }
-Complaints::~Complaints() { is_listening = was_listening_; }
-void Complaints::start_listening() { av_log_set_callback(on_log); }
-std::string Complaints::take() { return std::exchange(last_complaint, {}); }
 
-void check(int result, std::string_view what) {
+Descriptor::~Descriptor() { ::close(descriptor_); }
+
+void check(std::int64_t result, std::string_view what) {
   if (result >= 0) return;
   std::array<char, AV_ERROR_MAX_STRING_SIZE> reason{};
-  av_strerror(result, reason.data(), reason.size());
-  const std::string detail = Complaints::take();
-  fail(code_of(result), "cannot {}: {}{}", what, reason.data(),
-       detail.empty() ? "" : " (" + detail + ")");
+  av_strerror(static_cast<int>(result), reason.data(), reason.size());
+  fail(code_of(static_cast<int>(result)), "cannot {}: {}{}", what, reason.data(),
+       in_brackets(Complaints::take()));
 }
 
-void silence(AVCodecContext& codec) { codec.log_level_offset = AV_LOG_TRACE; }
+const std::uint8_t* side_data(const AVStream& stream, AVPacketSideDataType type) {
+#if LIBAVFORMAT_VERSION_INT >= AV_VERSION_INT(60, 15, 100)
+  const AVPacketSideData* found = av_packet_side_data_get(
+      stream.codecpar->coded_side_data, stream.codecpar->nb_coded_side_data, type);
+  return found != nullptr ? found->data : nullptr;
+#else
+  return av_stream_get_side_data(&stream, type, nullptr);
+#endif
+}
+
+AVColorSpace usual_matrix(int width, int height) {
+  return width >= 1280 || height > 576 ? AVCOL_SPC_BT709 : AVCOL_SPC_SMPTE170M;
+}
 
 bool is_full_range(const AVFrame& frame) {
   const std::string_view name = av_get_pix_fmt_name(static_cast<AVPixelFormat>(frame.format));
@@ -106,8 +105,8 @@ void convert(Owned<SwsContext>& scaler, const AVFrame& from, AVFrame& to) {
 
 const besra::video::FfmpegModule* besra_ffmpeg_module() {
   using namespace besra::video;
-  static constexpr FfmpegModule kModule{besra::version, besra::set_log_callback, open_decoder,
-                                        open_encoder};
+  static constexpr FfmpegModule kModule{
+      besra::version, besra::set_log_callback, open_decoder, open_encoder, probe, has_option};
   Complaints::start_listening();
   avformat_network_init();
   avdevice_register_all();

@@ -4,6 +4,7 @@
 
 extern "C" {
 #include <libavcodec/avcodec.h>
+#include <libavfilter/avfilter.h>
 #include <libavformat/avformat.h>
 #include <libswscale/swscale.h>
 }
@@ -13,6 +14,7 @@ extern "C" {
 #include <cmath>
 
 #include "core/error.hpp"
+#include "video/ffmpeg/complaints.hpp"
 #include "video/module.hpp"
 
 namespace besra::video {
@@ -21,6 +23,7 @@ struct Release {
   void operator()(AVBufferRef* buffer) const { av_buffer_unref(&buffer); }
   void operator()(AVCodecContext* codec) const { avcodec_free_context(&codec); }
   void operator()(AVDictionary* entries) const { av_dict_free(&entries); }
+  void operator()(AVFilterGraph* graph) const { avfilter_graph_free(&graph); }
   void operator()(AVFormatContext* format) const { avformat_close_input(&format); }
   void operator()(AVFrame* frame) const { av_frame_free(&frame); }
   void operator()(AVPacket* packet) const { av_packet_free(&packet); }
@@ -41,34 +44,41 @@ Owned<T> own(T* object) {
   return Owned<T>(object);
 }
 
-/// While one lives, what FFmpeg logs on this thread is not printed, and its last error is kept.
-class Complaints {
+/// Closes a file descriptor.
+class Descriptor {
  public:
-  Complaints();
-  Complaints(const Complaints&) = delete;
-  Complaints& operator=(const Complaints&) = delete;
-  ~Complaints();
+  /// Takes what a system call returned, and throws if that failed.
+  explicit Descriptor(int descriptor);
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor();
 
-  static void start_listening();
-  /// The last error since this was called before; empty if there was none.
-  static std::string take();
+  int get() const { return descriptor_; }
 
  private:
-  bool was_listening_;
+  int descriptor_;
 };
 
-/// Throws if `result` is one of FFmpeg's errors: "cannot WHAT: why".
-void check(int result, std::string_view what);
+inline bool is_one_of(std::string_view name, std::initializer_list<std::string_view> names) {
+  return std::ranges::count(names, name) > 0;
+}
 
-/// Keeps a codec's own threads, which no Complaints covers, from printing.
-void silence(AVCodecContext& codec);
+/// Throws if `result` is one of FFmpeg's errors: "cannot WHAT: why".
+void check(std::int64_t result, std::string_view what);
+
+/// What a container says of a whole stream; null if it does not.
+const std::uint8_t* side_data(const AVStream& stream, AVPacketSideDataType type);
 
 /// Converts into `to`, whose buffers exist. Each frame's own colour space and range apply.
 void convert(Owned<SwsContext>& scaler, const AVFrame& from, AVFrame& to);
 Owned<AVFrame> new_frame(AVPixelFormat format, int width, int height);
 bool is_full_range(const AVFrame& frame);
+/// The matrix that players take YUV of this size to have, where a stream does not say.
+AVColorSpace usual_matrix(int width, int height);
 
 std::unique_ptr<Decoder> open_decoder(const DecoderSettings& settings);
 std::unique_ptr<Encoder> open_encoder(const fs::path& path);
+StreamInfo probe(const DecoderSettings& settings);
+bool has_option(const Source* source, const std::string& name);
 
 }  // namespace besra::video

@@ -55,6 +55,7 @@ AVPixelFormat choose_format(AVCodecContext* codec, const AVPixelFormat* offered)
   while (offered[1] != AV_PIX_FMT_NONE && !(*offered == AV_PIX_FMT_CUDA && is_wanted)) {
     ++offered;
   }
+  if (*offered != AV_PIX_FMT_CUDA) CodecLog::of(*codec).note_fall_to_cpu();
   return *offered;
 }
 
@@ -63,9 +64,6 @@ AVPixelFormat choose_format(AVCodecContext* codec, const AVPixelFormat* offered)
 bool Nvdec::takes(const AVCodecContext& codec, AVPixelFormat format) {
   // FFmpeg's frames on a GPU have no last row of chroma where the height is odd.
   if (codec.height % 2 != 0 || (format != AV_PIX_FMT_YUV420P && format != AV_PIX_FMT_YUVJ420P))
-    return false;
-  if (codec.colorspace != AVCOL_SPC_BT709 && codec.colorspace != AVCOL_SPC_UNSPECIFIED &&
-      codec.colorspace != AVCOL_SPC_BT470BG && codec.colorspace != AVCOL_SPC_SMPTE170M)
     return false;
   for (int i = 0; const AVCodecHWConfig* way = avcodec_get_hw_config(codec.codec, i); ++i) {
     if (way->device_type == AV_HWDEVICE_TYPE_CUDA) return true;
@@ -95,6 +93,15 @@ Owned<AVFrame> Nvdec::copy(const AVFrame& decoded) {
   frame->colorspace = decoded.colorspace;
   frame->color_range = decoded.color_range;
   return frame;
+}
+
+void move_to_host(AVFrame& frame) {
+  if (frame.format != AV_PIX_FMT_CUDA) return;
+  const Owned<AVFrame> copy = own(av_frame_alloc());
+  check(av_hwframe_transfer_data(copy.get(), &frame, 0), "copy a frame from the GPU");
+  check(av_frame_copy_props(copy.get(), &frame), "copy a frame from the GPU");
+  av_frame_unref(&frame);
+  av_frame_move_ref(&frame, copy.get());
 }
 
 }  // namespace besra::video

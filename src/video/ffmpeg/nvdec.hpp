@@ -11,7 +11,8 @@ class Nvdec {
   static bool takes(const AVCodecContext& codec, AVPixelFormat format);
 
   /// Has `codec`, which is not yet open, use the GPU for the streams that it can. Throws if FFmpeg
-  /// or the driver cannot.
+  /// or the driver cannot. NVDEC itself starts with the first frame, and the codec's CodecLog hears
+  /// if it does not.
   Nvdec(AVCodecContext& codec, int gpu);
 
   /// A finished copy on the GPU. The decoder has too few surfaces to lend them.
@@ -21,5 +22,8 @@ class Nvdec {
   Owned<AVBufferRef> device_;
   Owned<AVBufferRef> pool_;
 };
+
+/// Does nothing to a frame that is there already.
+void move_to_host(AVFrame& frame);
 
 }  // namespace besra::video
