@@ -430,7 +430,13 @@ typedef struct besra_video_status {
   int64_t length, dropped, reconnects;
 } besra_video_status;
 
+/* Cover art and thumbnails are no streams, and the renditions of one programme are one. */
+besra_status besra_video_count_streams(const char* source, const besra_options* options,
+                                       int32_t* count);
+
 typedef struct besra_video_reader besra_video_reader;
+/* The options "source-name" and "stream" are set once for each source, in their order, and may be
+ * empty. One "stream" alone is for all. */
 besra_status besra_video_reader_create(const char* const* sources, size_t count,
                                        const besra_options* options, besra_video_reader** reader);
 /* Waits for a frame, for ever if `wait_ms` is negative, and puts up to `capacity` in `frames`.
@@ -446,7 +452,7 @@ besra_status besra_video_reader_stop(besra_video_reader* reader);
 void besra_video_reader_destroy(besra_video_reader* reader);
 void besra_video_frame_destroy(besra_video_frame* frame);
 
-/* An MP4 file, which appears when it is finished. */
+/* An MP4 file, which plays up to its last second whatever ends the program. */
 typedef struct besra_video_writer besra_video_writer;
 besra_status besra_video_writer_create(const char* path, besra_video_writer** writer);
 besra_status besra_video_writer_write(besra_video_writer* writer, const besra_image* picture,

@@ -64,6 +64,7 @@ Kind NamedOptions::read(std::string_view name, std::string_view value) {
       {"instances", Kind::kServing, [&] { serving_.instances = at_least(1, value); }},
       {"batch-delay-us", Kind::kServing,
        [&] { serving_.batch_delay = std::chrono::microseconds(at_least(0, value)); }},
+      {"source-name", Kind::kVideo, [&] { video_.names.emplace_back(value); }},
       {"queue-limit", Kind::kManager, [&] { queue_limit_ = at_least(1, value); }},
   };
   for (const auto& other : others) {

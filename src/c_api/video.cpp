@@ -53,6 +53,14 @@ besra_status besra_video_reader_create(const char* const* sources, size_t count,
   });
 }
 
+besra_status besra_video_count_streams(const char* source, const besra_options* options,
+                                       int32_t* count) {
+  return guarded([&] {
+    *BESRA_GIVEN(count) =
+        count_video_streams(BESRA_GIVEN(source), options_of(options, {kVideo}).video());
+  });
+}
+
 besra_status besra_video_reader_read(besra_video_reader* reader, int32_t wait_ms,
                                      besra_video_frame** frames, size_t capacity, size_t* count) {
   return guarded([&] {

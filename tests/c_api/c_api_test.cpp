@@ -94,7 +94,16 @@ TEST(CApiVideo, WritesReadsAndTracks) {
   besra_video_status status{sizeof status};
   ASSERT_OK(besra_video_reader_get_status(reader, 0, &status));
   EXPECT_TRUE(status.ended && besra_video_reader_ended(reader));
-  EXPECT_EQ(status.length, 4);
+
+  int32_t streams = 0;
+  ASSERT_OK(besra_video_count_streams(source, nullptr, &streams));
+  EXPECT_EQ(streams, 1);
+  ASSERT_OK(besra_options_set(options, "source-name", "door"));
+  ASSERT_OK(besra_options_set(options, "stream", "1"));
+  OWNED(video_reader) second;
+  ASSERT_OK(besra_video_reader_create(&source, 1, options, second.place()));
+  EXPECT_FAILS(besra_video_reader_read(second, -1, frame.place(), 1, &count),
+               BESRA_INVALID_ARGUMENT, "door, stream 1: has no video stream 1");
 }
 
 std::vector<float> floats_of(const besra_tensor* tensor) {

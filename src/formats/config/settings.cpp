@@ -1,5 +1,6 @@
 #include "formats/config/settings.hpp"
 
+#include <algorithm>
 #include <ranges>
 
 #include "core/limits.hpp"
@@ -252,7 +253,12 @@ std::vector<Setting> settings_of(VideoOptions& video) {
     require(sign != text.npos && sign > 0, "expected NAME=VALUE, not '{}'", printable(text));
     video.input_options[std::string(trim(text.substr(0, sign)))] = text.substr(sign + 1);
   };
+  const auto stream = [&video](std::string_view text) {
+    video.streams.emplace_back();
+    if (!text.empty()) video.streams.back() = parse_number(text, 0, kLargestCount);
+  };
   return {
+      {kVideo, "stream", {"N", stream}, "Reads only this video stream of each source, from 0"},
       {kVideo, "decoder", word(video.decoder, "cpu|cuda[:N]"), "Default: where the model runs"},
       {kVideo, "every", {"N", every}, "Takes the first frame, and every Nth after it"},
       {kVideo, "live", toggle(video.live),
