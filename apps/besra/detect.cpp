@@ -50,13 +50,14 @@ ExitStatus detect(const Arguments& arguments) {
   const Config config = opened.config;
   OutputGuard guard = guard_outputs(opened);
   ExitStatus status = kSuccess;
-  const std::vector<Input> inputs = find_inputs(
+  const std::vector<Input> found = find_inputs(
       arguments.inputs, {config.options.recursive.value_or(false),
                          [&](const fs::path& path) { return is_output(path, arguments, guard); },
                          [&](std::string_view error) {
                            print_message("error: ", error);
                            status = kFailure;
                          }});
+  const std::vector<Input> inputs = with_every_stream(found, arguments.video);
   refuse_idle_flags(arguments, inputs);
   const bool has_videos = std::ranges::any_of(inputs, &Input::is_video);
   if (has_videos || arguments.track) opened.config.every = 1;  // It is applied here.

@@ -15,6 +15,7 @@ VideoOptions video_options(const DetectJob& job) {
   const Options& options = job.config.options;
   VideoOptions video = arguments.video;
   video.every = job.every();
+  video.levels = options.levels;
   // Drawing and the other runtimes need the pixels on the host.
   const bool takes_gpu_frames = arguments.draw_folder.empty() && options.backend.empty();
   if (video.decoder.empty() && takes_gpu_frames) video.decoder = options.device;
@@ -36,9 +37,16 @@ std::vector<std::size_t> videos_of(const DetectJob& job) {
 }
 
 VideoReader reader_of(const DetectJob& job) {
+  VideoOptions options = video_options(job);
+  const bool is_stream_given = !options.streams.empty();
   std::vector<std::string> locations;
-  for (const std::size_t place : videos_of(job)) locations.push_back(job.inputs[place].location);
-  return VideoReader(locations, video_options(job));
+  for (const std::size_t place : videos_of(job)) {
+    const Input& input = job.inputs[place];
+    locations.push_back(input.location);
+    options.names.push_back(input.is_named ? input.source : "");
+    if (!is_stream_given) options.streams.push_back(input.stream);
+  }
+  return VideoReader(locations, options);
 }
 
 int batch_size_of(const Options& options) {
@@ -130,7 +138,8 @@ class VideoCommand {
     if (is_new) progress_.extend((status.length + every_ - 1) / every_);
     tracking_.update(frame.source, found, frame.time);
     const auto dropped = status.live ? std::optional(status.dropped) : std::nullopt;
-    writer_.write(inputs_[frame.source], {status.name, Moment{frame.index, frame.time, dropped}},
+    writer_.write(inputs_[frame.source],
+                  {status.name, Moment{frame.index, frame.time, dropped}, {}, status.stream},
                   found);
     std::optional<VideoWriter>& drawn = entry->second;
     if (draws_ && is_new)

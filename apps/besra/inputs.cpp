@@ -56,7 +56,31 @@ void add_folder(const NamedInput& given, const InputSearch& search, std::vector<
   }
 }
 
+/// A camera is not opened twice, and one that is down is not waited for here.
+int count_streams(const Input& input, const VideoOptions& options) try {
+  const bool is_file =
+      input.is_video && video::source_at(input.location).kind == video::Source::Kind::kFile;
+  return is_file && options.streams.empty() ? count_video_streams(input.location, options) : 1;
+} catch (const Error&) {
+  return 1;  // Reading it will say why.
+}
+
 }  // namespace
+
+std::vector<Input> with_every_stream(const std::vector<Input>& inputs,
+                                     const VideoOptions& options) {
+  std::vector<Input> result;
+  for (const Input& input : inputs) {
+    const int count = count_streams(input, options);
+    if (count <= 1) result.push_back(input);
+    for (int stream = 0; count > 1 && stream < count; ++stream) {
+      result.push_back(input);
+      result.back().stream = stream;
+      result.back().stem += fmt::format(".stream{}", stream);
+    }
+  }
+  return result;
+}
 
 std::vector<Input> find_inputs(const std::vector<std::string>& words, const InputSearch& search) {
   std::vector<Input> inputs;

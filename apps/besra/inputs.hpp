@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "besra/video.hpp"
 #include "core/file.hpp"
 
 namespace besra::cli {
@@ -16,8 +17,9 @@ struct Input {
   bool is_named = false;  ///< By the user.
   /// What was given, or for a file its folder; empty for a URL.
   fs::path origin{};
-  fs::path subfolder{};  ///< Within that, with --recursive.
-  std::string stem{};    ///< What its outputs are called, before they are told apart.
+  fs::path subfolder{};         ///< Within that, with --recursive.
+  std::string stem{};           ///< What its outputs are called, before they are told apart.
+  std::optional<int> stream{};  ///< Of a file with several videos.
 };
 
 struct InputSearch {
@@ -30,5 +32,8 @@ struct InputSearch {
 
 /// Each word is a file, a folder, a URL or a camera, with NAME= before it or not.
 std::vector<Input> find_inputs(const std::vector<std::string>& words, const InputSearch& search);
+
+/// With an input for each video stream of a file, unless `options` choose one.
+std::vector<Input> with_every_stream(const std::vector<Input>& inputs, const VideoOptions& options);
 
 }  // namespace besra::cli

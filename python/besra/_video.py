@@ -92,11 +92,13 @@ class VideoReader(Iterator[VideoFrame]):
         input_options: Mapping[str, object] | None = None,
         names: str | Sequence[str | None] = (),
         streams: int | Sequence[int | None] = (),
+        levels: tuple[float, float] | None = None,
     ) -> None:
         listed = [sources] if isinstance(sources, (str, os.PathLike)) else sources
         options = {
             "decoder": decoder,
             "every": every,
+            "levels": levels,
             "live": live,
             "timeout": timeout,
             "reconnects": reconnects,

@@ -17,7 +17,7 @@ class HeldReader {
   HeldReader(const std::vector<nb::bytes>& sources, const std::vector<nb::bytes>& names,
              const std::vector<std::optional<int>>& streams, const NamedOptions& options) {
     const std::vector<std::string> locations = strings_of(sources);
-    VideoOptions video = options.only({kVideo}).video();
+    VideoOptions video = options.only({kVideo, kPictures}).video();
     video.names = strings_of(names);
     video.streams = streams;
     without_gil([&] { reader_.emplace(locations, video); });

@@ -83,6 +83,12 @@ void NamedOptions::set(std::string_view name, std::string_view value) {
   }
 }
 
+VideoOptions NamedOptions::video() const {
+  VideoOptions options = video_;
+  options.levels = load_.levels;
+  return options;
+}
+
 void NamedOptions::set_key(std::string_view key) {
   // An empty key means none, so an engine would be written unencrypted.
   require(!key.empty(), ErrorCode::kInvalidArgument, "the key is empty");

@@ -41,7 +41,7 @@ class NamedOptions {
   const BuildOptions& build() const { return build_; }
   const ServingOptions& serving() const { return serving_; }
   int queue_limit() const { return queue_limit_; }
-  const VideoOptions& video() const { return video_; }
+  VideoOptions video() const;
   const TrackerOptions& tracker() const { return tracker_; }
 
  private:

@@ -49,7 +49,8 @@ besra_status besra_video_reader_create(const char* const* sources, size_t count,
     std::vector<std::string> locations;
     for (const char* source : array_of(sources, count, "sources"))
       locations.emplace_back(BESRA_GIVEN(source));
-    return new besra_video_reader{VideoReader(locations, options_of(options, {kVideo}).video())};
+    return new besra_video_reader{
+        VideoReader(locations, options_of(options, {kVideo, kPictures}).video())};
   });
 }
 

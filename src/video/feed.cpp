@@ -7,6 +7,7 @@
 #include "core/error.hpp"
 #include "core/log.hpp"
 #include "image/codecs.hpp"
+#include "image/render.hpp"
 #include "video/outage.hpp"
 
 namespace besra::video {
@@ -15,6 +16,21 @@ namespace {
 constexpr std::chrono::milliseconds kFirstPause{250};
 constexpr int kMostDoublings = 4;
 constexpr double kClockJump = 5;  ///< Seconds between frames that are not waited out.
+
+/// Deep grey is measurements, so its range is found as a picture file's is.
+Raster raster_of(const Picture& picture) {
+  const ImageView& view = picture.view;
+  Raster raster(view.width, view.height, DType::kU16, Colors::kGray);
+  for (int y = 0; y < view.height; ++y) {
+    const auto* row =
+        reinterpret_cast<const std::uint16_t*>(view.planes[0].data + y * view.planes[0].pitch);
+    std::transform(row, row + view.width, raster.row<std::uint16_t>(y),
+                   [&](std::uint16_t sample) { return sample >> (16 - picture.bits); });
+  }
+  raster.set_bits(picture.bits);
+  raster.orientation = picture.orientation;
+  return raster;
+}
 
 }  // namespace
 
@@ -104,7 +120,13 @@ void Feed::pause(std::chrono::duration<double> time) const {
 
 VideoFrame Feed::current_frame() {
   Picture picture = decoder_->picture();
-  if (picture.orientation != 1) {
+  const std::optional<Levels>& levels = settings_.options.levels;
+  require(!levels || picture.bits > 8, ErrorCode::kUnsupported,
+          "levels apply only to grey video of more than 8 bits");
+  if (picture.bits > 8) {
+    const auto shown = std::make_shared<Image>(render(raster_of(picture), {levels}));
+    picture = {*shown, shown};
+  } else if (picture.orientation != 1) {
     const auto turned =
         std::make_shared<Image>(upright({Image(picture.view), picture.orientation}));
     picture = {*turned, turned};

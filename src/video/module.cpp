@@ -6,9 +6,8 @@ namespace besra::video {
 
 const FfmpegModule& ffmpeg_module() {
   static const auto& module = load_module<FfmpegModule>(
-      {"ffmpeg", "video module",
-       "install FFmpeg's libraries, as scripts/setup does, and build again",
-       "the FFmpeg libraries that it was built with"});
+      {"ffmpeg", "video module", "install its libraries, as scripts/setup does, and build again",
+       "the FFmpeg libraries that it was built with, libcurl, libmicrohttpd and pugixml"});
   return module;
 }
 

@@ -123,7 +123,7 @@ def test_the_drawn_video_has_every_frame_and_replaces_no_input(program, model, t
     before = video.read_bytes()
     detect(program, model, video, "--track", "--draw", tmp_path)
     assert video.read_bytes() == before
-    drawn = list(besra.VideoReader(tmp_path / "a-2.mp4"))
+    drawn = list(besra.VideoReader(tmp_path / "a-drawn.mp4"))
     assert [round(frame.time, 3) for frame in drawn] == [i / 10 for i in range(10)]
     assert drawn[5].to_rgb()[..., 2].max() > 150  # The film itself has no blue.
 
@@ -182,7 +182,8 @@ def test_python_exits_cleanly_while_a_source_reconnects(tmp_path):
 
 
 def test_a_drawing_that_fails_costs_only_itself(program, model, tmp_path):
-    (tmp_path / "out/a.mp4").mkdir(parents=True)
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/a.mp4").symlink_to("missing/a.mp4")
     videos = [film(tmp_path / name) for name in ("a.mp4", "b.mp4")]
     assert len(detect(program, model, *videos, "--draw", tmp_path / "out", status=1)[0]) == 20
     assert len(list(besra.VideoReader(tmp_path / "out/b.mp4"))) == 10

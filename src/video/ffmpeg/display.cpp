@@ -7,6 +7,7 @@
 extern "C" {
 #include <libavutil/dovi_meta.h>
 #include <libavutil/mastering_display_metadata.h>
+#include <libavutil/pixdesc.h>
 }
 
 namespace besra::video {
@@ -45,6 +46,12 @@ std::optional<ImageView> view_of(const AVFrame& frame) {
     default:
       return std::nullopt;
   }
+}
+
+/// 0 unless the frame has one channel, of at most 16 bits.
+int gray_bits(const AVFrame& frame) {
+  const AVPixFmtDescriptor& format = *av_pix_fmt_desc_get(static_cast<AVPixelFormat>(frame.format));
+  return format.nb_components == 1 && format.comp[0].depth <= 16 ? format.comp[0].depth : 0;
 }
 
 const std::uint8_t* side_data(const AVFrame& frame, AVFrameSideDataType type) {
@@ -131,6 +138,15 @@ Picture Display::show(AVFrame& frame, AVRational pixel_shape, Nvdec* nvdec) {
   if (!is_plain || orientation != 1) move_to_host(frame);
 
   std::shared_ptr<AVFrame> shown;
+  if (const int bits = gray_bits(frame); bits > 8 && !ToneMap::is_needed(frame)) {
+    shown = new_frame(AV_PIX_FMT_GRAY16, width, height);
+    shown->colorspace = frame.colorspace;
+    shown->color_range = AVCOL_RANGE_JPEG;
+    convert(scaler_, frame, *shown);
+    const ImageView view{
+        PixelFormat::kGray, width, height, {{{shown->data[0], shown->linesize[0]}}}};
+    return {view, shown, orientation, bits};
+  }
   if (is_plain) {
     shown = frame.format == AV_PIX_FMT_CUDA ? nvdec->copy(frame) : own(av_frame_clone(&frame));
   } else if (ToneMap::is_needed(frame)) {
