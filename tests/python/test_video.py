@@ -182,9 +182,8 @@ def test_python_exits_cleanly_while_a_source_reconnects(tmp_path):
 
 
 def test_a_drawing_that_fails_costs_only_itself(program, model, tmp_path):
-    (tmp_path / "out").mkdir()
-    (tmp_path / "out/a.mp4").symlink_to("missing/a.mp4")
-    videos = [film(tmp_path / name) for name in ("a.mp4", "b.mp4")]
+    too_long_for_a_file = "a" * 255
+    videos = [f"{too_long_for_a_file}={film(tmp_path / 'a.mp4')}", film(tmp_path / "b.mp4")]
     assert len(detect(program, model, *videos, "--draw", tmp_path / "out", status=1)[0]) == 20
     assert len(list(besra.VideoReader(tmp_path / "out/b.mp4"))) == 10
 
