@@ -44,10 +44,13 @@ TEST_F(GpuCommands, ALargeFolderKeepsItsOrderPastADamagedFile) {
   for (int i = 0; i < files; ++i) {
     if (i != kDamaged) fs::create_hard_link(folder_ / kPictures[i % 3], folder_ / name(i));
   }
+  folder_.write("many/scan.ppm", "P3 1 1 255 0 0 0\nP3 1 1 255 255 0 0\n");
   const Outcome outcome =
       besra("detect cells.cfg many --device cuda --batch 8 --format yolo --output-dir out");
   EXPECT_EQ(outcome.status, 1);
   EXPECT_THAT(outcome.errors, HasSubstr(name(kDamaged) + ": JPEG"));
+  EXPECT_EQ(read_text(folder_ / "out/scan.page1.txt"), "");
+  EXPECT_NE(read_text(folder_ / "out/scan.page2.txt"), "");
   for (int i = 0; i < files; ++i) {
     const fs::path result = folder_ / fmt::format("out/{:06}.txt", i);
     ASSERT_EQ(fs::exists(result), i != kDamaged) << result;
