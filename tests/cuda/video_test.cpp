@@ -85,9 +85,7 @@ class NvdecClips : public test::GpuTest {
       const Image ours(found[i].image), theirs(expected[i].image);
       ASSERT_EQ(std::pair(ours.width(), ours.height()), std::pair(width, height));
       EXPECT_EQ(found[i].time, expected[i].time);
-      // The scaler rounds NV12 and I420 alike, to within a level of YUV.
-      EXPECT_TRUE(std::ranges::equal(ours.pixels(), theirs.pixels(),
-                                     [](int a, int b) { return std::abs(a - b) <= 3; }));
+      EXPECT_TRUE(std::ranges::equal(ours.pixels(), theirs.pixels()));
     }
   }
 
@@ -104,7 +102,7 @@ TEST_F(NvdecClips, ShowsFramesAsTheCpuDoes) {
 }
 
 TEST_F(NvdecClips, TakesUntaggedHdForBt709) {
-  ASSERT_TRUE(make("a.mp4", "-s 1280x720"));
+  ASSERT_TRUE(make("a.mp4", "-vf scale=1280:720,setsar=1"));
   const std::vector<VideoFrame> frames = frames_of(folder_ / "a.mp4", "cuda");
   ASSERT_EQ(frames.size(), 10);
   EXPECT_TRUE(frames[0].image.on_device);

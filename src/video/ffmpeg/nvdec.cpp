@@ -97,8 +97,12 @@ Owned<AVFrame> Nvdec::copy(const AVFrame& decoded) {
 
 void move_to_host(AVFrame& frame) {
   if (frame.format != AV_PIX_FMT_CUDA) return;
-  const Owned<AVFrame> copy = own(av_frame_alloc());
-  check(av_hwframe_transfer_data(copy.get(), &frame, 0), "copy a frame from the GPU");
+  const Owned<AVFrame> nv12 = own(av_frame_alloc());
+  check(av_hwframe_transfer_data(nv12.get(), &frame, 0), "copy a frame from the GPU");
+  // In planes, as the CPU decodes it: FFmpeg's scaler interpolates NV12's chroma in another way.
+  const Owned<AVFrame> copy = new_frame(AV_PIX_FMT_YUV420P, nv12->width, nv12->height);
+  Owned<SwsContext> scaler;
+  convert(scaler, *nv12, *copy);
   check(av_frame_copy_props(copy.get(), &frame), "copy a frame from the GPU");
   av_frame_unref(&frame);
   av_frame_move_ref(&frame, copy.get());
