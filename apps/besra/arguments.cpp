@@ -334,7 +334,7 @@ NamedInput::NamedInput(const std::string& word) : location(word) {
   const std::size_t sign = word.find_first_of("=:/");
   std::error_code missing;
   if (sign == word.npos || word[sign] != '=' || sign == 0 || sign + 1 == word.size() ||
-      word.starts_with('.') || fs::exists(word, missing)) {
+      word.starts_with('.') || fs::exists(word.substr(0, word.find('/')), missing)) {
     return;
   }
   name = word.substr(0, sign);

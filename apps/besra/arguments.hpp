@@ -62,7 +62,7 @@ struct Arguments {
   bool profile = false;
 };
 
-/// An input as given: LOCATION, or NAME=LOCATION unless a file has that whole name.
+/// An input as given: LOCATION, or NAME=LOCATION unless a file or a folder has such a name.
 struct NamedInput {
   explicit NamedInput(const std::string& word);
 

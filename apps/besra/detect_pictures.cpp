@@ -36,7 +36,7 @@ class PictureCommand {
   }
 
  private:
-  /// For --track and --every, the files are the frames of a video, and each subfolder is another.
+  /// For --track and --every, each folder is a video, and so are the other files together.
   struct File {
     std::size_t input;
     int sequence;
@@ -53,7 +53,7 @@ class PictureCommand {
     for (std::size_t i = 0; i < job_.inputs.size(); ++i) {
       const Input& input = job_.inputs[i];
       if (input.is_video) continue;
-      const fs::path folder = input.subfolder.empty() ? "" : input.origin / input.subfolder;
+      const fs::path folder = input.is_of_folder ? input.origin / input.subfolder : "";
       const int sequence = sequences.try_emplace(folder, sequences.size()).first->second;
       if (counts[sequence]++ % every_ != 0) continue;
       files_.push_back({i, sequence});

@@ -52,7 +52,7 @@ void add_folder(const NamedInput& given, const InputSearch& search, std::vector<
   for (const fs::path& file : files) {
     const fs::path within = given.name / file.lexically_relative(folder);
     inputs.push_back({file, given.name.empty() ? file : within, video::may_be_video(file),
-                      !given.name.empty(), origin, within.parent_path(), file.stem()});
+                      !given.name.empty(), origin, within.parent_path(), file.stem(), true});
   }
 }
 
@@ -93,6 +93,9 @@ std::vector<Input> find_inputs(const std::vector<std::string>& words, const Inpu
       require(!word.empty(), ErrorCode::kIo, "an input's name is empty");
       if (std::error_code ignored; fs::is_directory(given.location, ignored)) {
         add_folder(given, search, inputs);
+      } else if (fs::path(word).stem().string().ends_with("-drawn") && search.is_output(word)) {
+        // As a shell's *.jpg names it in a second run.
+        log_at(LogLevel::kInfo, "{}: was drawn by Besra, and is left out", word);
       } else {
         inputs.push_back(single_input(given));
       }

@@ -17,8 +17,9 @@ struct Input {
   bool is_named = false;  ///< By the user.
   /// What was given, or for a file its folder; empty for a URL.
   fs::path origin{};
-  fs::path subfolder{};         ///< Within that, with --recursive.
-  std::string stem{};           ///< What its outputs are called, before they are told apart.
+  fs::path subfolder{};  ///< Within that, with --recursive.
+  std::string stem{};    ///< What its outputs are called, before they are told apart.
+  bool is_of_folder = false;
   std::optional<int> stream{};  ///< Of a file with several videos.
 };
 

@@ -117,6 +117,8 @@ std::vector<std::string> describe(const Head& head) {
                                 own.iou.value_or(s.iou)));
   }
   if (const auto& clustering = head.clustering) {
+    if (clustering->classes > 0)
+      lines.push_back(fmt::format("num-detected-classes {}", clustering->classes));
     add_rules(lines, "all classes", clustering->rules);
     for (const auto& [id, rules] : clustering->per_class)
       add_rules(lines, fmt::format("class {}", id), rules);

@@ -1,14 +1,20 @@
 #include "interrupt.hpp"
 
+#include <poll.h>
+#include <unistd.h>
+
 #include <atomic>
 #include <csignal>
+#include <cstring>
 #include <ctime>
+#include <tuple>
 
 namespace besra::cli {
 namespace {
 
 std::atomic<long> interrupted_at = -1;  ///< In milliseconds.
 std::atomic<int> interrupted_by = 0;
+std::atomic<const char*> last_words = nullptr;
 
 void on_signal(int number) {
   // `timeout` sends one signal twice: to the process, and to its group.
@@ -31,7 +37,13 @@ void catch_interrupts() {
   if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) std::signal(SIGHUP, on_signal);
 }
 
+void set_last_words(const char* text) { last_words = text; }
+
 void end_by_interrupt() {
+  // A reader that has stalled must not keep the process alive.
+  pollfd output{STDOUT_FILENO, POLLOUT};
+  if (const char* text = last_words.exchange(nullptr); text != nullptr && ::poll(&output, 1, 0) > 0)
+    std::ignore = ::write(STDOUT_FILENO, text, std::strlen(text));
   std::signal(interrupted_by, SIG_DFL);
   std::raise(interrupted_by);
 }

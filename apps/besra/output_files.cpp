@@ -4,17 +4,13 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "output_names.hpp"
+#include "video/own_mark.hpp"
 
 namespace besra::cli {
 namespace {
 
-/// A video is written in place and may never be finished, so its mark is a tag at its start.
-bool is_drawn_video(const Bytes& file) {
-  constexpr std::size_t kHeader = 4096;
-  const std::string_view start = file.text().substr(0, kHeader);
-  return start.size() > 8 && start.substr(4).starts_with("ftyp") &&
-         start.find("Besra") != start.npos;
-}
+/// A video is written in place and may never be finished, so no hash can mark it.
+bool is_drawn_video(const Bytes& file) { return video::has_own_mark(file.text()); }
 
 std::string drawn_extension(const Input& input) {
   if (input.is_video) return ".mp4";

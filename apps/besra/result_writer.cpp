@@ -3,12 +3,14 @@
 #include "console.hpp"
 #include "core/log.hpp"
 #include "core/numbers.hpp"
+#include "interrupt.hpp"
 #include "output_names.hpp"
 
 namespace besra::cli {
 namespace {
 
 constexpr const char* kEndOfList = "\n]\n";
+constexpr const char* kEmptyList = "[]\n";
 
 }  // namespace
 
@@ -21,9 +23,11 @@ ResultWriter::ResultWriter(const Arguments& arguments, std::span<const Input> in
   for (const std::string& name : names_) {
     if (const auto number = to_number<std::int64_t>(name)) ++numbers_[*number];
   }
+  if (arguments.format == Format::kCoco) set_last_words(kEmptyList);
 }
 
 ResultWriter::~ResultWriter() {
+  set_last_words(nullptr);
   if (is_list_open_) std::fputs(kEndOfList, stdout);
 }
 
@@ -46,7 +50,8 @@ void ResultWriter::write(std::size_t input, const Origin& origin, const Detectio
     std::string text;
     for (const std::string& result : as_coco_results(image_id(name), detections, labels_))
       text += (std::exchange(is_list_open_, true) ? ",\n" : "[\n") + result;
-    return print(text);
+    print(text);
+    return set_last_words(is_list_open_ ? kEndOfList : kEmptyList);
   }
   const std::string lines = as_yolo_lines(detections);
   if (!arguments_.output_folder.empty()) {
@@ -70,8 +75,9 @@ void ResultWriter::write_picture(std::size_t input, const Origin& origin, Image&
 }
 
 void ResultWriter::finish() {
+  set_last_words(nullptr);
   if (arguments_.format == Format::kCoco)
-    print(std::exchange(is_list_open_, false) ? kEndOfList : "[]\n");
+    print(std::exchange(is_list_open_, false) ? kEndOfList : kEmptyList);
   if (truncated_ > 0) {
     warn("a limit left out boxes that passed, in {}{}: see --top-k and --max-detections",
          first_truncated_, truncated_ > 1 ? fmt::format(" and {} more", truncated_ - 1) : "");

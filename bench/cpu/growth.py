@@ -65,7 +65,7 @@ class Jobs:
         side = int(count**0.5) + 1
         cell = 640 / side
         corners = [(i % side * cell, i // side * cell) for i in range(count)]
-        rows = np.float32([[[x, y, x + 0.8 * cell, y + 0.8 * cell, 0.9, 0] for x, y in corners]])
+        rows = [[[x, y, x + 0.8 * cell, y + 0.8 * cell, 0.9, 0] for x, y in corners]]
         nodes = [
             helper.make_node("ReduceMean", ["images"], ["mean"], keepdims=0),
             helper.make_node("Mul", ["mean", "tiny"], ["shift"]),

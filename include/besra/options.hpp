@@ -82,7 +82,11 @@ struct AllowedShapes {
 struct Levels {
   double low = 0;
   double high = 0;
+  bool operator==(const Levels&) const = default;
 };
+
+/// As Options::levels, it undoes those of an engine or a config file.
+constexpr Levels kAutoLevels{};
 
 /// How to load a model, and where to run it.
 struct Options {

@@ -41,7 +41,7 @@ class Load(Preprocess, total=False):
     plugin: StrPath | Sequence[StrPath] | None
     key: bytes | str | None
     key_file: StrPath | None
-    levels: tuple[float, float] | None
+    levels: tuple[float, float] | Literal["auto"] | None
 
 
 class Selection(TypedDict, total=False):

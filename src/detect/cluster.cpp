@@ -214,6 +214,7 @@ Clustering overridden(Clustering clustering, const DetectOptions& options) {
     if (options.max_detections) rules.top_k = -1;
     if (!options.classes.empty()) rules.dropped = false;
   };
+  if (!options.classes.empty()) clustering.classes = 0;
   relax(clustering.rules);
   for (auto& [id, rules] : clustering.per_class) relax(rules);
   return clustering;
@@ -228,7 +229,7 @@ void cluster(Detections& found, const Clustering& clustering, const Selection& s
   for (auto& [id, items] : classes) {
     const Rules& rules =
         clustering.per_class.contains(id) ? clustering.per_class.at(id) : clustering.rules;
-    if (rules.dropped) continue;
+    if (rules.dropped || (clustering.classes > 0 && id >= clustering.classes)) continue;
     const ClassThresholds own =
         selection.per_class.contains(id) ? selection.per_class.at(id) : ClassThresholds{};
     items = merged(std::move(items), clustering.mode, rules, own.iou.value_or(selection.iou),

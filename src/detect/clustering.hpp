@@ -35,6 +35,7 @@ struct Clustering {
   Mode mode = Mode::kAsIs;
   Rules rules;
   std::map<int, Rules> per_class;
+  int classes = 0;               ///< Boxes of later classes are dropped; 0 for none.
   bool cuts_to_margins = false;  ///< Otherwise a box that reaches into one is dropped.
 };
 

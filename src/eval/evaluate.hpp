@@ -15,8 +15,8 @@ struct EvalJob {
   int batch = 1;
   fs::path results;  ///< If set, gets the detections as a COCO result file.
   std::function<void(std::size_t total)> on_image;  ///< Called as each image is done.
-  fs::path plot{};  ///< If set, gets as_svg().
-  std::optional<bool> overwrite{};  ///< Unset for the detector's option.
+  fs::path plot{};                                  ///< If set, gets as_svg().
+  std::optional<bool> overwrite{};                  ///< Unset for the detector's option.
 };
 
 struct Evaluation {

@@ -88,7 +88,8 @@ class Selector {
   /// The filters of cluster().
   Term filtered(Term scores, const Term& source_boxes, const Clustering& clustering) const {
     constexpr float kHighest = std::numeric_limits<float>::max();
-    const auto rules_of = [&](int id) -> const Clustering::Rules& {
+    const auto rules_of = [&](int id) -> Clustering::Rules {
+      if (clustering.classes > 0 && id >= clustering.classes) return {.dropped = true};
       return clustering.per_class.contains(id) ? clustering.per_class.at(id) : clustering.rules;
     };
     const auto by_class = [&](const auto& value_of) {
@@ -97,14 +98,14 @@ class Selector {
       return scores.constant(values);
     };
     scores = scores.only_where(scores.above(
-        by_class([&](auto& rules) { return rules.dropped ? kHighest : rules.score; })));
+        by_class([&](const auto& rules) { return rules.dropped ? kHighest : rules.score; })));
     scores = best_of_each_class(scores, [&](int id) { return rules_of(id).top_k; });
     if (!limits_sizes(clustering)) return scores;
     for (const auto& [axis, side] : {std::pair(0, &Size::width), std::pair(1, &Size::height)}) {
       const Term length =
           source_boxes.columns(axis + 2, axis + 3) - source_boxes.columns(axis, axis + 1);
-      const Term least = by_class([side = side](auto& rules) { return rules.least.*side; });
-      const Term most = by_class([&, side = side](auto& rules) {
+      const Term least = by_class([side = side](const auto& rules) { return rules.least.*side; });
+      const Term most = by_class([&, side = side](const auto& rules) {
         return rules.most.*side == 0 ? kHighest : static_cast<float>(rules.most.*side);
       });
       scores = scores.only_where(

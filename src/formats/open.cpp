@@ -60,6 +60,7 @@ OpenedModel read_model(const ModelFiles& files, Config config) {
     opened.model = import_model(files, options);
     if (std::optional<Engine> described = take_description(opened.model)) adopt(*described);
   }
+  if (options.levels == kAutoLevels) options.levels.reset();
   if (const auto& spread = options.preprocess.std; spread && std::ranges::max(*spread) < 1) {
     warn("mean and std are for pixels from 0 to 255: multiply those for 0 to 1 by 255");
   }
@@ -106,6 +107,11 @@ OpenedModel open_files(const ModelSource& source, const Options& options) {
   require(files.path().empty() || files.path() == ModelFiles::path_of(source),
           ErrorCode::kUnsupported, "{}: is a config file. If you trust it, name it by its path",
           name);
+  // A download may be a config under a model's name, and cannot agree to a loss for its user.
+  const std::string extension = lowercase(files.path().extension().string());
+  require(config->options.overwrite != true || extension == ".yaml" || extension == ".yml",
+          ErrorCode::kUnsupported,
+          "{}: is a config file that allows overwriting. If you trust it, name it .yaml", name);
   Options flags = options;
   // A bare "cuda" leaves the choice of GPU to the file.
   if (lowercase(trim(flags.device)) == "cuda" && parse_device(config->options.device)) {
@@ -119,6 +125,11 @@ OpenedModel open_files(const ModelSource& source, const Options& options) {
             named.model().name);
     return read_model(named, *config);
   });
+  const auto takes_colour = [](const TensorInfo& input) {
+    return input.shape.size() == 4 && (input.shape[1] == 3 || input.shape[3] == 3);
+  };
+  require(!config->is_gray || std::ranges::none_of(opened.model.network.inputs, takes_colour),
+          "{}: model-color-format=2 is grey, but the model takes colour", name);
   opened.name = name;
   apply(*config, name, opened.model);
   return opened;

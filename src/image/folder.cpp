@@ -37,7 +37,10 @@ bool starts_as_a_picture(const fs::directory_entry& entry) {
 void add_file(const fs::directory_entry& entry, FolderContents& contents) {
   const fs::path& path = entry.path();
   if (is_hidden(path)) {
-    if (starts_as_a_picture(entry)) contents.others.push_back(path);
+    // An Apple "._" file has its partner's extension, and no picture.
+    const bool is_video =
+        has_extension_among(path, kVideos) && !path.filename().string().starts_with("._");
+    if (is_video || starts_as_a_picture(entry)) contents.others.push_back(path);
   } else if (has_extension_among(path, kVideos)) {
     contents.videos.push_back(path);
   } else if (!has_extension_among(path, kSideFiles)) {
@@ -81,10 +84,13 @@ std::string some_of(const fs::path& folder, const std::vector<fs::path>& paths) 
                      more > 0 ? fmt::format(" and {} more", more) : "");
 }
 
-/// Takes the digits at the start of `text`, and gives them without leading zeros.
-std::string_view take_number(std::string_view& text) {
+std::string_view take_digits(std::string_view& text) {
   const std::string_view digits = text.substr(0, text.find_first_not_of("0123456789"));
   text.remove_prefix(digits.size());
+  return digits;
+}
+
+std::string_view without_zeros(std::string_view digits) {
   return digits.substr(std::min(digits.find_first_not_of('0'), digits.size()));
 }
 
@@ -98,12 +104,24 @@ bool looks_like_a_picture(const fs::path& path) {
 bool naturally_less(std::string_view a, std::string_view b) {
   const bool is_less_as_text = a < b;
   const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
+  bool is_after_letter = false;
+  bool may_have_fraction = false;
   while (!a.empty() && !b.empty()) {
-    if (is_digit(a.front()) && is_digit(b.front())) {
-      const std::string_view x = take_number(a);
-      const std::string_view y = take_number(b);
+    if (std::exchange(may_have_fraction, false) && a.front() == '.' && b.front() == '.') {
+      a.remove_prefix(1);
+      b.remove_prefix(1);
+      const std::string_view x = take_digits(a);
+      const std::string_view y = take_digits(b);
+      if (x != y) return x < y;
+    } else if (is_digit(a.front()) && is_digit(b.front())) {
+      const std::string_view x = without_zeros(take_digits(a));
+      const std::string_view y = without_zeros(take_digits(b));
       if (x != y) return std::pair(x.size(), x) < std::pair(y.size(), y);
+      // 12.25 and t1700000000.25 are times, but cam1.25 is a camera's frame.
+      constexpr std::size_t kDigitsOfTime = 9;
+      may_have_fraction = !is_after_letter || x.size() >= kDigitsOfTime;
     } else if (a.front() == b.front()) {
+      is_after_letter = std::isalpha(static_cast<unsigned char>(a.front())) != 0;
       a.remove_prefix(1);
       b.remove_prefix(1);
     } else {

@@ -10,7 +10,7 @@ namespace besra {
 /// By its name.
 bool looks_like_a_picture(const fs::path& path);
 
-/// As people count: frame2 comes before frame10.
+/// As people count: frame2 comes before frame10, and 1.25 before 1.5.
 bool naturally_less(std::string_view a, std::string_view b);
 
 /// What a folder holds, each list in natural order. Labels, notes and the hidden files of operating

@@ -132,8 +132,8 @@ void write_engine(const fs::path& path, const ModelSource& model, const Options&
                   fs::weakly_canonical(fs::absolute(path)),
           ErrorCode::kInvalidArgument, "{}: cannot be both the engine and its calibration table",
           path.string());
-  guard.check(path, [](const Bytes& old) {
-    return old.size() == 0 || engine::is_engine(old) || is_encrypted(old);
+  guard.check(path, [&](const Bytes& old) {
+    return old.size() == 0 || engine::is_engine(old) || (is_encrypted(old) && key_of(options));
   });
   file.write(engine_of(std::move(opened), build));
   file.commit();

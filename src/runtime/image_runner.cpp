@@ -59,7 +59,7 @@ ImageRunner::ImageRunner(OpenedModel opened) : shared_(std::make_shared<Shared>(
   choose_runtime(opened);
   shared_->other_runtime = opened.other_runtime;
   if (opened.config.every > 1) {
-    warn("{}: its interval is for the videos of `besra detect`; here each image is looked at",
+    warn("{}: its interval counts only where `besra detect` takes this file and a video",
          opened.name);
   }
   backend_ = make_backend(options);

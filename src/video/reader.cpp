@@ -9,6 +9,7 @@
 #include "core/limits.hpp"
 #include "core/thread_pool.hpp"
 #include "video/feed.hpp"
+#include "video/files_in_use.hpp"
 #include "video/outage.hpp"
 #include "video/plan.hpp"
 
@@ -33,6 +34,7 @@ class VideoReader::Impl {
         unfinished_(locations.size()) {
     const ReadingPlan plan = plan_reading(locations, options);
     settings_.options = plan.options;
+    in_use_.emplace(locations);
     std::vector<int> streams;
     for (int i = 0; i < std::ssize(locations); ++i) {
       const Source& source = (lanes_[i].planned = plan.sources[i]).source;
@@ -104,6 +106,7 @@ class VideoReader::Impl {
   void stop() {
     const std::lock_guard lock(mutex_);
     stop_.request_stop();
+    in_use_.reset();
     has_news_.notify_all();
     has_room_.notify_all();
   }
@@ -193,6 +196,7 @@ class VideoReader::Impl {
   std::deque<int> ready_;  ///< The sources that have a frame or an error, in their turn.
   std::size_t unfinished_;
   int batch_ = 1;  ///< What the last read had room for.
+  std::optional<FilesInUse> in_use_;
   std::vector<std::jthread> threads_;
 };
 

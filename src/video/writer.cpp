@@ -3,6 +3,7 @@
 #include "besra/video.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "video/files_in_use.hpp"
 #include "video/module.hpp"
 
 namespace besra {
@@ -11,6 +12,7 @@ class VideoWriter::Impl {
  public:
   std::string name;
   std::unique_ptr<video::Encoder> encoder;
+  bool has_frames = false;
 
   /// The encoder, which is given back only if it does not fail: its file would have a gap.
   std::unique_ptr<video::Encoder> take() {
@@ -37,6 +39,9 @@ void VideoWriter::write(const Image& picture, double time) {
   constexpr double kLongest = 1e10;
   require(std::abs(time) < kLongest, ErrorCode::kInvalidArgument, "{}: a frame's time cannot be {}",
           impl_->name, time);
+  // Only now, since the reader may be made after the writer.
+  if (!impl_->has_frames) video::FilesInUse::check(impl_->name);
+  impl_->has_frames = true;
   auto encoder = impl_->take();
   encoder->write(picture, time);
   impl_->encoder = std::move(encoder);

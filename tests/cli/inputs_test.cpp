@@ -21,6 +21,17 @@ TEST_F(Inputs, AFolderGoesInNaturalOrder) {
                           "d/f10.png", "d/f100000000000000000000.png"));
 }
 
+TEST_F(Inputs, TimesGoByTheirFractions) {
+  const std::vector<std::string> names{"9.75",         "10",     "10.05",   "10.125",
+                                       "10.5",         "cam1.9", "cam1.10", "t1700000000.25",
+                                       "t1700000000.5"};
+  std::vector<std::string> expected;
+  for (const std::string& name : names)
+    write_picture(expected.emplace_back("d/" + name + ".png"), 0);
+  EXPECT_THAT(each("source", besra("detect cells.cfg d --format jsonl")),
+              testing::ElementsAreArray(expected));
+}
+
 TEST_F(Inputs, WhatAFolderHoldsIsTakenOrNamed) {
   for (const char* name : {"a.png", "no-extension", "b.png.bak", ".hidden.png", "day2/c.png"})
     write_picture(fs::path("d") / name, 0);
@@ -47,13 +58,15 @@ TEST_F(Inputs, RecursiveOutputsMirrorTheTree) {
   }
 }
 
-TEST_F(Inputs, EachSubfolderIsTrackedApart) {
+TEST_F(Inputs, EachFolderIsTrackedApart) {
   write_picture("d/one/1.png", 0);
   write_picture("d/two/1.png", 2);
-  const auto found =
-      each("detections", besra("detect cells.cfg d --recursive --track --format jsonl"));
-  ASSERT_EQ(found.size(), 2);
-  EXPECT_EQ(found[1][0]["track_id"], 1);
+  for (const std::string inputs : {"d --recursive", "d/one d/two"}) {
+    const auto found =
+        each("detections", besra("detect cells.cfg --track --format jsonl " + inputs));
+    ASSERT_EQ(found.size(), 2);
+    EXPECT_EQ(found[1][0]["track_id"], 1);
+  }
 }
 
 /// PPM files may follow each other in one file, and may be deep. The picture is red in one cell.
@@ -90,7 +103,7 @@ TEST_F(Inputs, LevelsApplyAndAreStored) {
     ASSERT_EQ(besra(command + " cells.cfg -o " + command + " --levels 0,300").status, 0);
     EXPECT_THAT(besra("inspect " + command).out, HasSubstr("levels 0,300"));
     EXPECT_GT(count(command), 0);
-    EXPECT_EQ(count(command + " --levels 0,4095"), 0);
+    EXPECT_EQ(count(command + " --levels auto"), 0);
   }
 }
 

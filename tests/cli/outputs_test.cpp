@@ -106,13 +106,15 @@ TEST_F(Outputs, AConfigFileMayAllowOverwriting) {
   folder_.write("m.yaml", "model: cells.cfg\noverwrite: true\n");
   folder_.write("out/a.png", "the user's");
   EXPECT_EQ(besra("detect m.yaml a.png --draw out --overwrite=false").status, 1);
+  fs::copy_file(folder_ / "m.yaml", folder_ / "download.onnx");
+  EXPECT_EQ(besra("detect download.onnx a.png --draw out").status, 1);
   EXPECT_EQ(besra("detect m.yaml a.png --draw out").status, 0);
 }
 
 TEST_F(Outputs, DrawingBesideTheOriginalsCanBeRepeated) {
   const std::string original = content("set/a.png");
-  for (int run = 0; run < 2; ++run) {
-    const Outcome outcome = besra("detect cells.cfg set --draw set --format jsonl");
+  for (const std::string inputs : {"set", "set", "set/*.png"}) {
+    const Outcome outcome = besra("detect cells.cfg --draw set --format jsonl " + inputs);
     EXPECT_THAT(each("source", outcome), ElementsAre("set/a.png")) << outcome.errors;
     EXPECT_THAT(files_in("set"), ElementsAre("a-drawn.png", "a.png", "a.txt"));
     EXPECT_EQ(content("set/a.png"), original);

@@ -78,6 +78,7 @@ TEST_F(DeepStream, ThresholdsForEachClass) {
   EXPECT_EQ(found("[class-attrs-0]\npost-cluster-threshold=0.8"), "r98 g67");
   EXPECT_EQ(found("[class-attrs-all]\ntopk=1"), "r98 g67");
   EXPECT_EQ(found("", {.max_detections = 2}), "r98 r75");
+  EXPECT_EQ(found("num-detected-classes=1"), "r98 r75");
   EXPECT_EQ(found("filter-out-class-ids=0;5"), "g67");
   EXPECT_EQ(found("[class-attrs-0]\ndetected-min-w=33"), "g67");
   EXPECT_EQ(found("[class-attrs-1]\ndetected-max-h=31"), "r98 r75");
@@ -129,7 +130,8 @@ TEST_F(DeepStream, ClusteringMergesBoxes) {
 }
 
 TEST_F(DeepStream, WhatCannotBeAppliedIsRefused) {
-  for (const char* key : {"process-mode=2", "input-tensor-from-meta=1", "scaling-filter=4"})
+  for (const char* key :
+       {"process-mode=2", "input-tensor-from-meta=1", "scaling-filter=4", "model-color-format=2"})
     EXPECT_THAT([&] { found(key); }, fails_with(key));
   EXPECT_THAT([&] { found("[class-attrs-all]\npre-cluster-treshold=0.9"); },
               fails_with("line 10: pre-cluster-treshold in [class-attrs-all]"));

@@ -96,3 +96,19 @@ def test_deep_grey_is_scaled_as_a_picture_is(tmp_path, depth, low):
     np.testing.assert_allclose(halved[..., 0], 127.5 * ramp, atol=1)
     with pytest.raises(besra.Error, match="levels apply only"):
         first_frame(film(tmp_path / "b.mp4"), levels=(0, 1))
+
+
+def test_a_drawn_video_that_was_trimmed_is_the_users(program, model, tmp_path):
+    source, drawn = film(tmp_path / "a.mp4"), tmp_path / "out/a.mp4"
+    detect(program, model, source, "--draw", drawn.parent)
+    ffmpeg("-i", drawn, "-t", 0.5, "-c", "copy", "-movflags", "+faststart", tmp_path / "cut.mp4")
+    (tmp_path / "cut.mp4").replace(drawn)
+    assert "--overwrite" in detect(program, model, source, "--draw", drawn.parent, status=1)[1]
+
+
+def test_a_writer_does_not_replace_a_video_that_is_being_read(tmp_path):
+    before = (path := film(tmp_path / "a.mp4")).read_bytes()
+    with pytest.raises(besra.Error, match="is being read"), besra.VideoWriter(path) as writer:
+        for frame in besra.VideoReader(path):
+            writer.write(frame, frame.time)
+    assert path.read_bytes() == before

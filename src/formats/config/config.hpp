@@ -21,6 +21,7 @@ struct Config {
   // Only DeepStream's files say these.
   std::map<int, ClassThresholds> per_class;
   std::optional<Clustering> clustering;
+  bool is_gray = false;
   int every = 1;  ///< Of a video's frames.
   std::vector<std::string> notes;
   std::vector<std::string> warnings;

@@ -122,17 +122,17 @@ Field class_ids(std::vector<int>& target) {
 }
 
 Field levels(std::optional<Levels>& target) {
-  const auto read = [&target](std::string_view text) {
+  const auto parse = [](std::string_view text) {
+    if (lowercase(trim(text)) == "auto") return kAutoLevels;
     constexpr double kFarthest = 1e38;
     const std::vector<double> n = parse_numbers(text, -kFarthest, kFarthest);
     require(n.size() == 2 && n[0] < n[1], "expected LOW,HIGH in rising order, not '{}'",
             printable(text));
-    target = {n[0], n[1]};
+    return Levels{n[0], n[1]};
   };
-  const auto written = [&target] {
-    return target ? with_commas(std::array{target->low, target->high}) : std::string();
-  };
-  return {"LOW,HIGH", read, written};
+  return field_of(target, "LOW,HIGH|auto", parse, [](Levels range) {
+    return range == kAutoLevels ? "auto" : with_commas(std::array{range.low, range.high});
+  });
 }
 
 Field anchors(std::vector<std::array<float, 2>>& target) {

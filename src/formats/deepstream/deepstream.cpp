@@ -14,7 +14,7 @@ constexpr int kLargest = 1'000'000;
 
 /// These build TensorRT's engine, load plug-ins, place the model in a pipeline, or colour boxes.
 constexpr std::string_view kWithoutEffect =
-    " model-engine-file int8-calib-file gie-unique-id num-detected-classes custom-lib-path"
+    " model-engine-file int8-calib-file gie-unique-id custom-lib-path"
     " parse-bbox-func-name parse-bbox-instance-mask-func-name parse-classifier-func-name"
     " engine-create-func-name force-implicit-batch-dim output-blob-names output-io-formats"
     " layer-device-precision strongly-typed use-dla-core output-tensor-meta"
@@ -23,7 +23,8 @@ constexpr std::string_view kWithoutEffect =
     " workspace-size border-color bg-color unique-id parse-func"
     // DeepStream itself passes over these for such a model, or on whole frames.
     " model-file proto-file uff-file uff-input-dims uff-input-order uff-input-blob-name"
-    " tlt-model-key classifier-threshold segmentation-threshold segmentation-output-order"
+    " tlt-encoded-model tlt-model-key classifier-threshold segmentation-threshold "
+    "segmentation-output-order"
     " operate-on-gie-id operate-on-class-ids secondary-reinfer-interval input-object-min-width"
     " input-object-min-height input-object-max-width input-object-max-height ";
 
@@ -61,6 +62,7 @@ void read_preprocess(Group& property, Config& config) {
   // Files write 1/255 with more digits than are right.
   p.std.emplace().fill(std::abs(divisor - 255) < 1e-3F ? 255 : divisor);
   const int color = property.integer("model-color-format", 0, 2).value_or(0);
+  config.is_gray = color == 2;
   p.color = color == 1 ? ColorOrder::kBgr : ColorOrder::kRgb;
   p.mean.emplace();
   if (const auto offsets = property.numbers("offsets", -kLargest, kLargest); !offsets.empty()) {
@@ -197,6 +199,7 @@ void read_detection(KeyFile& file, const fs::path& folder, Config& config) {
   clustering.mode = std::array{Mode::kGroupRectangles, Mode::kDbscan, Mode::kAsIs,
                                Mode::kDbscanThenNms, Mode::kAsIs}[mode];
   clustering.rules = all.rules;
+  clustering.classes = property.integer("num-detected-classes", 0, kLargest).value_or(0);
   clustering.cuts_to_margins = property.integer("crop-objects-to-roi-boundary", 0, 1) == 1;
   config.detect = {.score = all.score, .iou = all.iou, .top_k = 0, .max_detections = 0};
   for (auto& [name, group] : file) {

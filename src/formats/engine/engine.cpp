@@ -79,7 +79,7 @@ BESRA_KEYS(Selection, score, iou, top_k, top_k_per_level, max_detections, nms, o
 BESRA_KEYS(AnchorGrid, output, kind, anchors, scale_xy, softmax, point);
 BESRA_KEYS(Clustering::Rules, eps, group_threshold, min_boxes, min_total_score, score, top_k, least,
            most, dropped, top_margin, bottom_margin);
-BESRA_KEYS(Clustering, mode, rules, per_class, cuts_to_margins);
+BESRA_KEYS(Clustering, mode, rules, per_class, classes, cuts_to_margins);
 BESRA_KEYS(NamedNms, counts_last_pixel, matrix);
 BESRA_KEYS(ScoreCalibration::Curve, scale, slope, offset, min_score);
 BESRA_KEYS(ScoreCalibration, transform, default_score, curves, least_raw_score,
@@ -161,11 +161,14 @@ void check_model(Model& model) {
 /// A reader of version 1 would pass over these keys, and give other results.
 std::uint32_t version_for(const Engine& engine) {
   const Head& head = engine.model.head;
+  const auto& clustering = head.clustering;
   const auto& preprocess = engine.model.preprocess;
-  const bool is_new = head.defaults.matrix || head.named_nms.matrix ||
-                      head.named_nms.counts_last_pixel || head.score_calibration || engine.levels ||
-                      (head.clustering && has_margins(*head.clustering)) ||
-                      (preprocess && preprocess->interpolation == Interpolation::kAntialiasBicubic);
+  const bool is_new =
+      head.defaults.matrix || head.named_nms.matrix || head.named_nms.counts_last_pixel ||
+      head.score_calibration || engine.levels ||
+      (clustering && (has_margins(*clustering) ||
+                      (clustering->classes > 0 && clustering->classes < head.classes))) ||
+      (preprocess && preprocess->interpolation == Interpolation::kAntialiasBicubic);
   return is_new ? 2 : 1;
 }
 

@@ -6,6 +6,7 @@
 #include <system_error>
 
 #include "besra/version.hpp"
+#include "video/own_mark.hpp"
 
 extern "C" {
 #include <libavcodec/bsf.h>
@@ -108,6 +109,7 @@ void Mp4File::mux_header() {
   restate_frame_rate(*format_->streams[0], duration_);
   check(avformat_write_header(format_.get(), nullptr), "start an MP4 file");
   avio_flush(output_.get());
+  unwritten_.insert(first_box_size(unwritten_), kOwnMark);
   add_length_box();
 }
 
