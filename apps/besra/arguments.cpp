@@ -357,6 +357,10 @@ std::variant<Arguments, ExitStatus> parse_arguments(int count, char** words) {
     const int status = app.exit(error, std::cout, complaint);
     std::cerr << without_given_secrets(std::move(complaint).str());
     return status == 0 ? kSuccess : kWrongUsage;
+  } catch (const std::logic_error&) {
+    // CLI11 lets this through where it reads a switch's value as a number.
+    print_message("error: ", "a switch's value must be true or false");
+    return kWrongUsage;
   }
   if (arguments.command != nullptr) return arguments;
   std::cerr << app.help();

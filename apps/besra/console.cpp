@@ -19,16 +19,6 @@ std::atomic<bool> bar_is_shown = false;
 /// Texts, and what to show for them. Where one starts with another, the longer comes first.
 std::map<std::string, std::string, std::greater<>> secrets;
 
-/// For USER:PASSWORD@HOST, in a URL that has lost its scheme or a slash.
-std::string without_user(const std::string& word) {
-  const std::size_t at = word.rfind('@');
-  std::error_code missing;
-  if (at == word.npos || word.find(':') > at || word.starts_with("hf:") ||
-      fs::exists(word, missing))
-    return word;
-  return public_name("x://" + word.substr(at + 1)).substr(std::size("x://") - 1);
-}
-
 void clear_bar() {
   if (bar_is_shown.exchange(false)) std::fputs("\r\x1b[K", stderr);
 }
@@ -55,7 +45,7 @@ void note_secrets(std::span<char* const> words) {
     // NAME=URL, or --flag=URL.
     if (const std::size_t sign = word.find_first_of("=:/"); sign != word.npos && word[sign] == '=')
       word.erase(0, sign + 1);
-    std::string name = is_url(word) ? public_name(word) : without_user(word);
+    std::string name = public_name_of_missing(word);
     if (name != word) secrets.emplace(std::move(word), std::move(name));
   }
 }
@@ -76,6 +66,7 @@ void show_library_messages() {
 }
 
 void make_folder(const std::filesystem::path& folder) {
+  refuse_url(folder.string());
   with_context(folder.string(), [&] { std::filesystem::create_directories(folder); });
 }
 

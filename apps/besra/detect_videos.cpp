@@ -143,7 +143,8 @@ class VideoCommand {
                   found);
     std::optional<VideoWriter>& drawn = entry->second;
     if (draws_ && is_new)
-      with_drawn(drawn, [&] { drawn.emplace(writer_.name_video(inputs_[frame.source])); });
+      with_drawn(drawn,
+                 [&] { drawn.emplace(writer_.name_video(inputs_[frame.source], status.live)); });
     if (drawn) {
       Image picture(frame.image);
       draw(picture, found);

@@ -7,19 +7,11 @@
 #include "core/error.hpp"
 #include "core/log.hpp"
 #include "image/folder.hpp"
+#include "url_stem.hpp"
 #include "video/source.hpp"
 
 namespace besra::cli {
 namespace {
-
-/// Cameras differ by their hosts more than by their paths.
-std::string stem_of_url(std::string_view name) {
-  constexpr std::size_t kLongest = 100;
-  std::string stem(name.substr(name.find("://") + 3, kLongest));
-  std::ranges::replace_if(stem, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
-  stem.erase(stem.find_last_not_of('_') + 1);
-  return stem.empty() ? "stream" : stem;
-}
 
 Input single_input(const NamedInput& given) {
   const video::Source source = video::source_at(given.location);
@@ -28,7 +20,7 @@ Input single_input(const NamedInput& given) {
   if (input.is_named) {
     input.source = input.stem = given.name;
   } else if (source.kind == video::Source::Kind::kUrl) {
-    input.stem = stem_of_url(source.name);
+    input.stem = stem_of_url(source);
   } else {
     input.stem = fs::path(given.location).stem();
     input.origin = fs::absolute(given.location).parent_path();

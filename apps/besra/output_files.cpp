@@ -119,6 +119,15 @@ fs::path OutputFiles::drawn_file(std::size_t input, std::optional<int> page) {
   return made_ready(page_name(without_extension(path).string(), *page) + path.extension().string());
 }
 
+fs::path OutputFiles::recording_file(std::size_t input) {
+  const fs::path& first = drawn_[input];
+  fs::path path = first;
+  std::error_code ignored;
+  for (int number = 2; !guard_.overwrites() && fs::exists(path, ignored); ++number)
+    path = fmt::format("{}.{}.mp4", without_extension(first).string(), number);
+  return made_ready(path);
+}
+
 // A file may have appeared, or been edited, since the start.
 fs::path OutputFiles::made_ready(const fs::path& path, const OutputGuard::IsOfKind& is_of_kind) {
   guard_.check(path, is_of_kind);

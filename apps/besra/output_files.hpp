@@ -15,6 +15,8 @@ class OutputFiles {
 
   fs::path label_file(const std::string& name);
   fs::path drawn_file(std::size_t input, std::optional<int> page = {});
+  /// A recording cannot be made again, so it gets a number instead of replacing an earlier one.
+  fs::path recording_file(std::size_t input);
   void mark(const fs::path& written) { guard_.mark(written); }
 
  private:

@@ -24,7 +24,9 @@ class ResultWriter {
   void write_picture(std::size_t input, const Origin& origin, Image& image,
                      const Detections& detections);
   /// Where the drawn copy of a video goes.
-  fs::path name_video(std::size_t input) { return files_.drawn_file(input); }
+  fs::path name_video(std::size_t input, bool is_live) {
+    return is_live ? files_.recording_file(input) : files_.drawn_file(input);
+  }
   void finish();
 
  private:

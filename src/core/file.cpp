@@ -34,7 +34,7 @@ class OpenFile {
       : name_(path.string()), closer_{::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)} {
     if (closer_.descriptor < 0) {
       const std::string cause = is_url(name_) ? "it is a URL, not a file" : last_error();
-      fail(ErrorCode::kIo, "{}: cannot open: {}", public_name(name_), cause);
+      fail(ErrorCode::kIo, "{}: cannot open: {}", public_name_of_missing(name_), cause);
     }
     status_ = status();
     require(S_ISREG(status_.st_mode), ErrorCode::kIo, "{}: is {}", name_,
@@ -138,6 +138,7 @@ void ReadLog::note(const fs::path& path) {
 }
 
 AtomicFile::AtomicFile(fs::path path) : path_(std::move(path)) {
+  refuse_url(path_.string());
   struct stat old{};
   const bool replaces = ::stat(path_.c_str(), &old) == 0;
   require(!replaces || S_ISREG(old.st_mode), ErrorCode::kIo, "{}: cannot write: it is {}",

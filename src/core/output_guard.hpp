@@ -17,6 +17,7 @@ class OutputGuard {
 
   /// Unset, it stays as it is: at first, off.
   void set_overwrite(std::optional<bool> overwrite) { overwrite_ = overwrite.value_or(overwrite_); }
+  bool overwrites() const { return overwrite_; }
   /// Adds to the files that the run reads.
   void protect(std::span<const fs::path> inputs);
   /// Under any name, such as a link's.

@@ -4,6 +4,7 @@
 #include <cctype>
 #include <optional>
 
+#include "core/error.hpp"
 #include "core/text.hpp"
 
 namespace besra {
@@ -66,9 +67,21 @@ std::optional<std::string_view> from_host_on(std::string_view text) {
   if (rest.find('@') == rest.npos) return rest;
   // People leave / ? # and @ unescaped in passwords, and @ in queries.
   if (!is_address(address)) return text.substr(text.rfind('@') + 1);
-  const bool is_host =
-      address.find_first_of(".[") != address.npos || up_to(address, ":") == "localhost";
+  // Only these cannot be a user, or a part of a password.
+  const std::string_view host = up_to(address, ":");
+  const bool is_number =
+      std::ranges::count(host, '.') == 3 && host.find_first_not_of("0123456789.") == host.npos;
+  const bool is_bare_name =
+      rest.size() == text.size() && host == address && host.find('.') != host.npos;
+  const bool is_host = is_number || is_bare_name || host.starts_with('[') || host == "localhost";
   return is_host ? std::optional(rest) : std::nullopt;
+}
+
+/// As in "rtsp:/host". One letter would be a Windows drive.
+bool has_scheme(std::string_view text) {
+  const std::string_view scheme = up_to(text, ":");
+  return scheme.size() > 1 && std::ranges::all_of(scheme, is_alphanumeric) &&
+         text.substr(scheme.size()).starts_with(":/");
 }
 
 }  // namespace
@@ -92,6 +105,25 @@ std::string public_name(std::string_view url) {
     name += segment;
   }
   return name;
+}
+
+std::string public_name_of_missing(const std::string& name) {
+  if (std::error_code missing; fs::exists(name, missing)) return name;
+  if (is_url(name)) return public_name(name);
+  if (has_scheme(name)) return public_name(std::string(name).insert(name.find(":/") + 1, "/"));
+  const std::size_t query = name.find('?');
+  const bool has_query = query != name.npos && name.find('=', query) != name.npos;
+  const bool has_user = name.find('@') != name.npos &&
+                        name.find(':') < std::min(name.find('@'), name.find('/')) &&
+                        !name.starts_with("hf:");
+  constexpr std::string_view kAnyScheme = "x://";
+  if (!has_user && (!has_query || name.starts_with('/'))) return name;
+  return public_name(std::string(kAnyScheme) + name).substr(kAnyScheme.size());
+}
+
+void refuse_url(const std::string& output) {
+  require(!has_scheme(output), ErrorCode::kInvalidArgument, "{}: is a URL, but outputs go to files",
+          public_name_of_missing(output));
 }
 
 std::string without_secrets(std::string_view text) {

@@ -14,6 +14,7 @@ namespace {
 
 constexpr std::string_view kVideos =
     " .mp4 .m4v .mov .mkv .webm .avi .mpg .mpeg .ts .mts .m2ts .wmv .asf .flv .3gp .ogv .mxf .vob"
+    " .m2t .m2v .mod .tod .f4v .3g2 .ogm .dv .ivf .nut"
     " .dav .y4m .h264 .264 .h265 .265 .hevc .mjpeg .mjpg ";
 /// What lies beside pictures and describes them.
 constexpr std::string_view kSideFiles =
@@ -38,10 +39,9 @@ void add_file(const fs::directory_entry& entry, FolderContents& contents) {
   const fs::path& path = entry.path();
   if (is_hidden(path)) {
     // An Apple "._" file has its partner's extension, and no picture.
-    const bool is_video =
-        has_extension_among(path, kVideos) && !path.filename().string().starts_with("._");
+    const bool is_video = looks_like_a_video(path) && !path.filename().string().starts_with("._");
     if (is_video || starts_as_a_picture(entry)) contents.others.push_back(path);
-  } else if (has_extension_among(path, kVideos)) {
+  } else if (looks_like_a_video(path)) {
     contents.videos.push_back(path);
   } else if (!has_extension_among(path, kSideFiles)) {
     const bool is_picture = looks_like_a_picture(path) ||
@@ -100,6 +100,8 @@ bool looks_like_a_picture(const fs::path& path) {
   return !is_hidden(path) &&
          std::ranges::count(kPictureExtensions, lowercase(path.extension().string())) > 0;
 }
+
+bool looks_like_a_video(const fs::path& path) { return has_extension_among(path, kVideos); }
 
 bool naturally_less(std::string_view a, std::string_view b) {
   const bool is_less_as_text = a < b;

@@ -7,8 +7,9 @@
 
 namespace besra {
 
-/// By its name.
+/// By their names.
 bool looks_like_a_picture(const fs::path& path);
+bool looks_like_a_video(const fs::path& path);
 
 /// As people count: frame2 comes before frame10, and 1.25 before 1.5.
 bool naturally_less(std::string_view a, std::string_view b);

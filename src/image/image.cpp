@@ -4,6 +4,7 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "core/url.hpp"
 #include "image/codecs.hpp"
 #include "image/pixel_format.hpp"
 #include "image/preprocess.hpp"
@@ -31,6 +32,7 @@ Image::Image(const ImageView& view) : Image(view.width, view.height) {
 }
 
 void write_image(const std::filesystem::path& path, const Image& image) {
+  refuse_url(path.string());
   const std::vector<std::uint8_t> file = with_context(path.string(), [&] {
     const std::string extension = lowercase(path.extension().string());
     require(extension == ".png" || extension == ".jpg" || extension == ".jpeg",

@@ -13,7 +13,8 @@ Source source_at(const std::string& location) {
     return {Source::Kind::kUrl, location, public_name(location)};
   const bool is_camera = location.starts_with("/dev/video") || location.starts_with("/dev/v4l/") ||
                          fs::canonical(location, missing).string().starts_with("/dev/video");
-  return {is_camera ? Source::Kind::kCamera : Source::Kind::kFile, location, location};
+  return {is_camera ? Source::Kind::kCamera : Source::Kind::kFile, location,
+          public_name_of_missing(location)};
 }
 
 bool may_be_video(const std::string& location) {

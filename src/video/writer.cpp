@@ -3,6 +3,7 @@
 #include "besra/video.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "core/url.hpp"
 #include "video/files_in_use.hpp"
 #include "video/module.hpp"
 
@@ -24,6 +25,7 @@ class VideoWriter::Impl {
 
 VideoWriter::VideoWriter(const fs::path& path) : impl_(std::make_unique<Impl>()) {
   impl_->name = path.string();
+  refuse_url(impl_->name);
   require(lowercase(path.extension().string()) == ".mp4", ErrorCode::kInvalidArgument,
           "{}: a video's name must end in .mp4", impl_->name);
   impl_->encoder = video::ffmpeg_module().open_encoder(path);

@@ -136,6 +136,14 @@ TEST_F(Inputs, AUrlInTheWrongPlaceShowsNoSecret) {
   }
 }
 
+TEST_F(Inputs, AUrlIsNoOutput) {
+  for (const char* command : {"detect cells.cfg a.png --draw", "build cells.cfg -o"}) {
+    const Outcome outcome = besra(fmt::format("{} rtsp://admin:hunter2@127.0.0.1:1/s", command));
+    EXPECT_THAT(outcome.errors, HasSubstr("rtsp://127.0.0.1:1/s: is a URL"));
+    EXPECT_FALSE(fs::exists(folder_ / "rtsp:"));
+  }
+}
+
 TEST_F(Inputs, ADamagedTextModelIsCalledThat) {
   const std::string cfg = content("cells.cfg");
   const std::string prototxt = "name: \"n\"\nlayer {\n  type: \"Input\"\n}\n";

@@ -46,8 +46,8 @@ TEST_F(Flags, DeepStreamsIntervalAppliesToFramesThatAreTracked) {
 }
 
 TEST_F(Flags, OneThatCannotTakeEffectIsRefused) {
-  for (const char* flags : {"--live", "--decoder cpu", "--input-option a=b", "--timeout 3",
-                            "--tile none --tile-overlap 0.5"}) {
+  for (const char* flags : {"--live", "--recursive=always", "--decoder cpu", "--input-option a=b",
+                            "--timeout 3", "--tile none --tile-overlap 0.5"}) {
     EXPECT_EQ(besra(fmt::format("detect cells.cfg a.png {}", flags)).status, 2) << flags;
   }
 }

@@ -23,6 +23,8 @@ TEST(PublicName, LeavesOutUsersQueriesAndOtherPaths) {
       {"rtsp://admin:hun#te?r2@host/stream", "rtsp://host/stream"},
       {"rtsp://admin:1234/5@host/stream", "rtsp://***"},
       {"rtsp://admin:hun@ter/2@host/stream", "rtsp://***"},
+      {"rtsp://admin:P@ss.w0rd#1@host/stream", "rtsp://***"},
+      {"rtsp://john.doe:2024#x@host/stream", "rtsp://***"},
       {"rtsp://admin:hunter2", "rtsp://***"},
       {"http://10.0.0.5/video?password=hun@ter2", "http://10.0.0.5/video"},
       {"http://host/v.mp4?token=hunter2#t=5", "http://host/v.mp4"},
@@ -37,6 +39,14 @@ TEST(PublicName, LeavesOutUsersQueriesAndOtherPaths) {
     EXPECT_EQ(public_name(url), name);
     EXPECT_EQ(public_name(name), name);
   }
+}
+
+TEST(PublicName, IsGivenToAUrlThatIsNoLongerOne) {
+  EXPECT_EQ(public_name_of_missing("rtsp:/admin:hunter2@host/stream"), "rtsp://host/stream");
+  EXPECT_EQ(public_name_of_missing("admin:hunter2@host/stream"), "host/stream");
+  EXPECT_EQ(public_name_of_missing("host:80/v.mp4?token=hunter2"), "host:80/v.mp4");
+  for (const char* name : {"photos/what?.jpg", "hf:owner/name@v1", "a/12:30@gate.jpg", "C:/a.jpg"})
+    EXPECT_EQ(public_name_of_missing(name), name);
 }
 
 TEST(WithoutSecrets, RewritesEachUrlOfAText) {

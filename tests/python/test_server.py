@@ -107,6 +107,14 @@ def test_on_loopback_a_foreign_host_or_origin_is_refused(serve, model):
     assert ask(serve(model), "/", headers={"Host": "proxy.example"}).status == 403
 
 
+def test_any_page_can_be_asked_for(serve, model):
+    server, body = serve(model), b"P3 1 1 255 0 0 0\nP3 1 1 255 255 0 0\n"
+    first, second = (answer(server, DETECT + query, body) for query in ("", "?page=2"))
+    assert (first["page"], first["pages"], first["detections"]) == (1, 2, [])
+    assert second["page"] == 2 and second["detections"][0]["label"] == "red"
+    answer(server, DETECT + "?page=3", body, 400)
+
+
 def test_errors_hold_no_paths(serve, model):
     server = serve(f"named={model}")
     for shape in ([1, 3, 1, 1], [1, 1, 1, 3]):

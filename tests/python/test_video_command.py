@@ -1,7 +1,10 @@
 """What `besra detect` makes of videos: their names, their streams and their outputs."""
 
+import functools
+import http.server
 import signal
 import subprocess
+import threading
 
 import besra
 import numpy as np
@@ -82,6 +85,9 @@ def test_a_drawn_video_outlasts_the_program_and_can_be_drawn_again(program, mode
         running.communicate()
     assert running.returncode == (0 if stop == signal.SIGHUP else -stop)
     assert read(out / "a.mp4")[0] >= (40 if stop == signal.SIGHUP else 10)
+    kept = (out / "a.mp4").read_bytes()
+    detect(program, model, source, "--live", "--reconnects", 0, "--draw", out, status=1)
+    assert (out / "a.mp4").read_bytes() == kept and read(out / "a.2.mp4")[0] > 0
     detect(program, model, source, "--draw", out)
 
 
@@ -112,3 +118,20 @@ def test_a_writer_does_not_replace_a_video_that_is_being_read(tmp_path):
         for frame in besra.VideoReader(path):
             writer.write(frame, frame.time)
     assert path.read_bytes() == before
+
+
+def test_urls_that_are_shown_alike_keep_their_outputs_apart_and_secret(
+    program, model, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("BESRA_CACHE_DIR", str(tmp_path / "cache"))
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        for day in ("monday", "tuesday", "monday"):
+            film(tmp_path / f"{day}.mkv")
+            url = f"http://me:hunter2@127.0.0.1:{server.server_port}/{day}.mkv?key=hunter2"
+            records, errors = detect(program, model, url, "--draw", tmp_path / "out")
+            assert len(records) == 10 and "hunter2" not in f"{records}{errors}"
+        server.shutdown()
+    names = [path.name for path in (tmp_path / "out").glob("*.mp4")]
+    assert len(names) == 2 and "hunter2" not in str(names)

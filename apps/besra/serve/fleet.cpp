@@ -24,7 +24,7 @@ Fleet::Fleet(const cli::Arguments& arguments)
   for (const std::string& word : arguments.inputs) {
     const auto [name, path] = cli::NamedInput(word);
     const auto [first, is_new] =
-        paths.emplace(name.empty() ? name_of(public_name(path)) : name, path);
+        paths.emplace(name.empty() ? name_of(public_name_of_missing(path)) : name, path);
     require(is_new, ErrorCode::kInvalidArgument,
             "{} and {} would both be named '{}': name one as NAME=MODEL", first->second.string(),
             path, first->first);

@@ -5,6 +5,7 @@
 #include <sodium.h>
 
 #include "../results.hpp"
+#include "core/limits.hpp"
 #include "core/log.hpp"
 #include "core/numbers.hpp"
 #include "core/stopwatch.hpp"
@@ -76,7 +77,7 @@ DetectOptions with_query(const DetectOptions& given, const Request& request,
   Options unused;
   const std::vector<Setting> settings = settings_of(unused, options);
   for (const auto& [name, value] : request.query) {
-    if (name == "source") continue;
+    if (name == "source" || name == "page") continue;
     std::string flag = name;
     std::ranges::replace(flag, '_', '-');
     const auto setting = std::ranges::find(settings, flag, &Setting::name);
@@ -84,7 +85,8 @@ DetectOptions with_query(const DetectOptions& given, const Request& request,
             "there is no parameter '{}'", name);
     with_context(name, [&, &text = value] { setting->field.read(text); });
   }
-  if (request.query.size() == request.query.count("source")) return options;
+  if (request.query.size() == request.query.count("source") + request.query.count("page"))
+    return options;
   // A low score without these limits could keep the model busy for hours.
   constexpr int kMostBoxes = 10'000;
   const auto hold_to = [](const char* name, std::optional<int>& asked, std::optional<int> flag,
@@ -96,6 +98,17 @@ DetectOptions with_query(const DetectOptions& given, const Request& request,
   hold_to("top-k", options.top_k, given.top_k, info.top_k);
   hold_to("max-detections", options.max_detections, given.max_detections, info.max_detections);
   return options;
+}
+
+/// The earlier pages are decoded on the way, so together they count as one picture.
+Image decode_up_to(int page, ImageReader& reader) {
+  std::int64_t pixels = 0;
+  for (int earlier = 1; earlier < page; ++earlier) {
+    pixels += std::ssize(reader.next()->pixels()) / 3;
+    require(pixels <= limits::kImagePixels, ErrorCode::kLimitExceeded,
+            "the pages before it are past the limit of {} pixels", limits::kImagePixels);
+  }
+  return *reader.next();
 }
 
 }  // namespace
@@ -264,10 +277,14 @@ Response Service::detect(const std::string& model, const Request& request, std::
   const DetectorInfo info = fleet_.find(model)->detector.value_or(DetectorInfo{});
   const DetectOptions options = with_query(arguments_.selection, request, info);
   ImageReader reader(bytes_of(body), {info.levels});
-  const Image image = *reader.next();
+  const auto asked = request.query.find("page");
+  const int page = asked == request.query.end() ? 1 : with_context("page", [&] {
+    return parse_number(asked->second, 1, reader.page_count());
+  });
+  const Image image = decode_up_to(page, reader);
   const auto source = request.query.find("source");
   cli::Origin origin{source == request.query.end() ? "" : source->second};
-  if (reader.page_count() > 1) origin.page = {1, reader.page_count()};
+  if (reader.page_count() > 1) origin.page = {page, reader.page_count()};
   return {kOk, cli::as_json_line(origin, fleet_.detect(model, image, options))};
 }
 
