@@ -100,7 +100,7 @@ TEST_F(Inputs, LevelsApplyAndAreStored) {
   EXPECT_EQ(count("cells.cfg"), 0);
   EXPECT_GT(count("cells.cfg --levels 0,300"), 0);
   for (const std::string command : {"build", "export"}) {
-    ASSERT_EQ(besra(command + " cells.cfg -o " + command + " --levels 0,300").status, 0);
+    ASSERT_EQ(besra(fmt::format("{0} cells.cfg -o {0} --levels 0,300", command)).status, 0);
     EXPECT_THAT(besra("inspect " + command).out, HasSubstr("levels 0,300"));
     EXPECT_GT(count(command), 0);
     EXPECT_EQ(count(command + " --levels auto"), 0);
