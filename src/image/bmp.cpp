@@ -65,8 +65,12 @@ Raster decode_bmp(FileBytes file) {
   check_image_size(width, height);
   Raster raster(Tensor::borrow(DType::kU8, {height, width, channels}, pixels.get(), pixels),
                 Colors::kRgb, channels == 4 ? Alpha::kStraight : Alpha::kNone);
-  // Many programs declare an alpha channel, and leave it at zero.
-  if (channels == 4 && largest_sample(raster, 3, 1) == 0) raster.alpha = Alpha::kNone;
+  // Only a mask declares alpha: without masks, the fourth byte is reserved and may hold anything.
+  // Many programs declare alpha, and leave it at zero.
+  constexpr int kCompressionAt = 30, kBitFields = 3;
+  if (channels == 4 && (file[kCompressionAt] != kBitFields || largest_sample(raster, 3, 1) == 0)) {
+    raster.alpha = Alpha::kNone;
+  }
   return raster;
 }
 

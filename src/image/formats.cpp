@@ -45,7 +45,7 @@ std::optional<Signature> signature_of(std::string_view start) {
   const auto has = [&](std::string_view bytes, std::size_t offset = 0) {
     return start.substr(std::min(offset, start.size())).starts_with(bytes);
   };
-  if (has("\xff\xd8\xff")) return {{{"JPEG", open_single<decode_jpeg>}}};
+  if (has("\xff\xd8\xff")) return {{{"JPEG", open_jpeg}}};
   if (has("\x89PNG")) return {{{"PNG", open_png}}};
   if (has("WEBP", 8)) return {{{"WebP", open_webp}}};
   if (has("BM")) return {{{"BMP", open_single<decode_bmp>}}};

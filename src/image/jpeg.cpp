@@ -13,6 +13,7 @@
 #include "core/limits.hpp"
 #include "image/codecs.hpp"
 #include "image/color.hpp"
+#include "image/mpo.hpp"
 #include "image/render.hpp"
 
 namespace besra {
@@ -165,6 +166,17 @@ class Decoder {
   jpeg_decompress_struct info_{};
 };
 
+class JpegPages : public Pages {
+ public:
+  explicit JpegPages(FileBytes file) : pictures_(jpeg_pictures(file)) {}
+
+  int count() const override { return static_cast<int>(pictures_.size()); }
+  Raster decode(int page) override { return Decoder().decode(pictures_[page]); }
+
+ private:
+  std::vector<FileBytes> pictures_;
+};
+
 struct Encoder {
   Errors errors;
   jpeg_compress_struct info{};
@@ -179,10 +191,11 @@ struct Encoder {
 
 }  // namespace
 
-Raster decode_jpeg(FileBytes file) { return Decoder().decode(file); }
+std::unique_ptr<Pages> open_jpeg(FileBytes file) { return std::make_unique<JpegPages>(file); }
 
 std::optional<Size> plain_jpeg_size(FileBytes file) {
   if (file.size() < 2 || file.end()[-2] != 0xff || file.back() != JPEG_EOI) return std::nullopt;
+  if (jpeg_pictures(file).size() > 1) return std::nullopt;
   try {
     return Decoder().plain_size(file);
   } catch (const Error&) {

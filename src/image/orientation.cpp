@@ -1,33 +1,9 @@
-#include <libexif/exif-data.h>
-
 #include <algorithm>
 #include <cstring>
-#include <memory>
 
 #include "image/codecs.hpp"
 
 namespace besra {
-
-int exif_orientation(FileBytes exif) {
-  std::vector<std::uint8_t> block = {'E', 'x', 'i', 'f', 0, 0};
-  if (exif.size() >= block.size() && std::ranges::equal(exif.first(block.size()), block)) {
-    exif = exif.subspan(block.size());
-  }
-  std::ranges::copy(exif, std::back_inserter(block));
-
-  const std::unique_ptr<ExifData, void (*)(ExifData*)> data(exif_data_new(), exif_data_unref);
-  if (!data) throw std::bad_alloc();
-  exif_data_unset_option(data.get(), EXIF_DATA_OPTION_FOLLOW_SPECIFICATION);
-  exif_data_load_data(data.get(), block.data(), block.size());
-  // The first directory describes the picture. The second is the thumbnail's.
-  const ExifEntry* entry = exif_content_get_entry(data->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION);
-  if (entry == nullptr || entry->data == nullptr) return 1;
-  const ExifByteOrder order = exif_data_get_byte_order(data.get());
-  if (entry->format == EXIF_FORMAT_LONG && entry->size >= 4) {
-    return static_cast<int>(exif_get_long(entry->data, order));
-  }
-  return entry->size >= 2 ? exif_get_short(entry->data, order) : 1;
-}
 
 Image upright(StoredImage stored) {
   const int orientation = stored.orientation;

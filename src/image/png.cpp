@@ -7,6 +7,7 @@
 
 #include "core/error.hpp"
 #include "image/codecs.hpp"
+#include "image/raster/alpha.hpp"
 #include "image/render.hpp"
 
 namespace besra {
@@ -48,7 +49,10 @@ class Decoder {
       png_read_end(png_, info_);  // The EXIF chunk may follow the pixels.
     });
     read_metadata(raster);
-    if (raster.samples.dtype() == DType::kU16) raster.stated = significant_range(raster);
+    if (raster.samples.dtype() == DType::kU16) {
+      raster.stated = significant_range(raster);
+      if (!as_rgba) drop_measured_alpha(raster);
+    }
     return raster;
   }
 

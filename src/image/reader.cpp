@@ -38,8 +38,8 @@ struct ImageReader::State {
   Image decode(int page) {
     Raster raster = pages->decode(page);
     if (raster.bands_left_out > 0 && !std::exchange(told_of_bands, true)) {
-      warn("{}: the picture is made of {} of its {} bands, as in a viewer", where,
-           raster.color_count(), raster.color_count() + raster.bands_left_out);
+      warn("{}: the picture is made of {} of its {} bands", where, raster.color_count(),
+           raster.color_count() + raster.bands_left_out);
     }
     return render(std::move(raster), options);
   }

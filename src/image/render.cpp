@@ -2,17 +2,30 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "core/error.hpp"
 #include "core/tensor.hpp"
 #include "image/codecs.hpp"
 #include "image/color.hpp"
+#include "image/raster/alpha.hpp"
 #include "image/sample_range.hpp"
 
 namespace besra {
 namespace {
 
 std::uint8_t over_white(int level, int alpha) { return 255 - ((255 - level) * alpha + 127) / 255; }
+
+/// What shows of a colour under plain ink of its opposite, and black.
+std::uint8_t under_inks(unsigned ink, unsigned black) {
+  return ((255 - ink) * (255 - black) + 127) / 255;
+}
+
+/// Whether all the colours of `pixel` are the file's mark for no data.
+template <class T>
+bool has_no_data(std::optional<double> mark, const T* pixel, int colors) {
+  return mark && std::count(pixel, pixel + colors, *mark) == colors;
+}
 
 /// Maps a range of samples to the whole numbers from 0 to `top`.
 class Scale {
@@ -35,26 +48,15 @@ class Scale {
   double low_, top_, factor_, rounding_;
 };
 
-/// Some programs give deep samples an alpha of 8 bits, or of the samples' own bits.
-double opaque_alpha(const Raster& raster, Levels levels) {
-  if (raster.opaque) return *raster.opaque;
-  const double most = range_of_type(raster.samples.dtype()).high;
-  if (most == 255) return most;
-  const double largest = largest_sample(raster, raster.color_count(), 1);
-  const bool is_narrower = largest == 255 || (largest > 255 && largest == levels.high);
-  // Floats run to 1, unless they were whole numbers once.
-  return is_narrower ? largest : most == 1 && largest > 2 ? std::max(largest, 255.0) : most;
-}
-
 /// Takes any samples to RGB, a row at a time.
 class Renderer {
  public:
-  Renderer(const Raster& raster, Levels levels, ToSrgb to_srgb)
+  Renderer(const Raster& raster, Levels levels, double opaque, ToSrgb to_srgb)
       : raster_(raster),
         to_srgb_(std::move(to_srgb)),
         top_(to_srgb_ ? 65535 : 255),
         scale_(levels, top_),
-        opaque_(raster.alpha == Alpha::kNone ? 1 : opaque_alpha(raster, levels)),
+        opaque_(opaque),
         samples_(static_cast<std::size_t>(raster.width()) * raster.channels()),
         levels_(static_cast<std::size_t>(raster.width()) * raster.color_count()),
         alphas_(raster.alpha == Alpha::kNone ? 0 : raster.width()) {}
@@ -78,14 +80,14 @@ class Renderer {
     const int channels = raster_.channels();
     const Scale alpha_scale({0, opaque_}, 255);
     for (std::size_t x = 0; x * channels < samples_.size(); ++x) {
-      const std::span pixel(&samples_[x * channels], colors);
+      const double* pixel = &samples_[x * channels];
       double gain = 1;
       if (!alphas_.empty()) {
-        const double alpha = samples_[x * channels + colors];
+        const double alpha = pixel[colors];
         alphas_[x] = alpha_scale(alpha);
         if (raster_.alpha == Alpha::kPremultiplied && alpha > 0) gain = opaque_ / alpha;
       }
-      const bool is_missing = has_no_data(raster_, pixel);
+      const bool is_missing = has_no_data(raster_.no_data, pixel, colors);
       for (int c = 0; c < colors; ++c) {
         const int level = scale_(pixel[c] * gain);
         levels_[x * colors + c] = is_missing ? 0 : raster_.inverted ? top_ - level : level;
@@ -100,8 +102,7 @@ class Renderer {
       for (const std::uint16_t level : levels_) rgb = std::fill_n(rgb, 3, level);
     } else {
       for (std::size_t i = 0; i < levels_.size(); i += 4) {
-        const int light = 255 - levels_[i + 3];
-        for (int c = 0; c < 3; ++c) *rgb++ = ((255 - levels_[i + c]) * light + 127) / 255;
+        for (int c = 0; c < 3; ++c) *rgb++ = under_inks(levels_[i + c], levels_[i + 3]);
       }
     }
   }
@@ -116,66 +117,110 @@ class Renderer {
   std::vector<std::uint8_t> alphas_;
 };
 
-/// Whether the samples are levels already.
-bool is_plain(const Raster& raster) {
-  return raster.samples.dtype() == DType::kU8 && raster.colors != Colors::kCmyk &&
-         raster.alpha != Alpha::kPremultiplied && !raster.inverted && !raster.stated;
+/// The level of each value of T, at that value's bits.
+template <class T>
+std::vector<std::uint8_t> table_of(Levels levels, bool inverted) {
+  using Bits = std::make_unsigned_t<T>;
+  const Scale scale(levels, 255);
+  std::vector<std::uint8_t> table(std::size_t{1} << 8 * sizeof(T));
+  for (std::size_t i = 0; i < table.size(); ++i) {
+    const int level = scale(static_cast<T>(static_cast<Bits>(i)));
+    table[i] = inverted ? 255 - level : level;
+  }
+  return table;
 }
 
-/// The quick way for grey or RGB without alpha, where `level_of` maps each sample alone.
-template <class T, class Map>
-Image render_opaque(const Raster& raster, const Map& level_of) {
-  Image image(raster.width(), raster.height());
-  std::uint8_t* rgb = image.pixels().data();
-  const auto samples = raster.samples.values<const T>();
-  if (raster.colors == Colors::kRgb) {
-    std::ranges::transform(samples, rgb, level_of);
-    return image;
-  }
-  for (const T sample : samples) {
-    rgb[0] = rgb[1] = rgb[2] = level_of(sample);
-    rgb += 3;
-  }
-  return image;
-}
+/// The quick way, for whole samples of 8 or 16 bits whose colours need no conversion.
+template <class T, int kColors>
+class TableRenderer {
+ public:
+  TableRenderer(const Raster& raster, Levels levels, double opaque)
+      : raster_(raster), table_(table_of<T>(levels, raster.inverted)), opaque_(opaque) {}
 
-bool is_opaque(const Raster& raster) {
-  return raster.colors != Colors::kCmyk && raster.channels() == raster.color_count();
-}
+  void render_row(int y, std::uint8_t* rgb) const {
+    const T* const row = raster_.row<T>(y);
+    const std::ptrdiff_t width = raster_.width();
+    const int channels = raster_.channels();
+    const std::uint8_t* const table = table_.data();
+    for (std::ptrdiff_t x = 0; x < width; ++x) paint(table, row + x * channels, rgb + 3 * x);
 
-Image render_plain(const Raster& raster) {
-  if (raster.image) return std::move(*raster.image);
-  if (is_opaque(raster)) return render_opaque<std::uint8_t>(raster, std::identity());
-  Image image(raster.width(), raster.height());
-  const auto samples = raster.samples.values<const std::uint8_t>();
-  const int channels = raster.channels();
-  const int step = raster.colors == Colors::kGray ? 0 : 1;
-  const int alpha_at = raster.alpha == Alpha::kNone ? 0 : raster.color_count();
-  std::uint8_t* rgb = image.pixels().data();
-  for (const auto* pixel = samples.data(); pixel != std::to_address(samples.end());
-       pixel += channels, rgb += 3) {
-    rgb[0] = pixel[0];
-    rgb[1] = pixel[step];
-    rgb[2] = pixel[2 * step];
-    if (alpha_at == 0 || pixel[alpha_at] == 255) continue;
-    for (int c = 0; c < 3; ++c) rgb[c] = over_white(rgb[c], pixel[alpha_at]);
+    if (const std::optional<double> mark = raster_.no_data) {
+      for (std::ptrdiff_t x = 0; x < width; ++x) {
+        if (has_no_data(mark, row + x * channels, kColors)) std::fill_n(rgb + 3 * x, 3, 0);
+      }
+    }
+    if (raster_.alpha == Alpha::kNone) return;
+    const auto opaque = static_cast<T>(opaque_);
+    const Scale alpha_scale({0, opaque_}, 255);
+    for (std::ptrdiff_t x = 0; x < width; ++x) {
+      const T* pixel = row + x * channels;
+      if (pixel[kColors] < opaque) blend(pixel, alpha_scale(pixel[kColors]), rgb + 3 * x);
+    }
   }
-  return image;
-}
 
-Image render_scaled(const Raster& raster, Levels levels, ToSrgb to_srgb) {
-  if (raster.samples.dtype() == DType::kU16 && is_opaque(raster) && !to_srgb && !raster.no_data &&
-      !raster.inverted) {
-    const Scale scale(levels, 255);
-    std::vector<std::uint8_t> table(65536);
-    for (int sample = 0; sample < std::ssize(table); ++sample) table[sample] = scale(sample);
-    return render_opaque<std::uint16_t>(
-        raster, [levels = table.data()](int sample) { return levels[sample]; });
+ private:
+  [[gnu::always_inline]] static void paint(const std::uint8_t* table, const T* pixel,
+                                           std::uint8_t* rgb) {
+    const auto level = [&](int c) { return table[static_cast<std::make_unsigned_t<T>>(pixel[c])]; };
+    std::uint8_t red = level(0);
+    std::uint8_t green = level(kColors == 1 ? 0 : 1);
+    std::uint8_t blue = level(kColors == 1 ? 0 : 2);
+    if constexpr (kColors == 4) {
+      const std::uint8_t black = level(3);
+      red = under_inks(red, black);
+      green = under_inks(green, black);
+      blue = under_inks(blue, black);
+    }
+    rgb[0] = red;
+    rgb[1] = green;
+    rgb[2] = blue;
   }
-  Renderer renderer(raster, levels, std::move(to_srgb));
+
+  void blend(const T* pixel, int alpha, std::uint8_t* rgb) const {
+    if (raster_.alpha == Alpha::kPremultiplied && alpha > 0) {
+      constexpr double kLowest = std::numeric_limits<T>::min();
+      constexpr double kHighest = std::numeric_limits<T>::max();
+      const double gain = opaque_ / pixel[kColors];
+      T straight[kColors];
+      for (int c = 0; c < kColors; ++c) {
+        straight[c] = static_cast<T>(std::clamp(pixel[c] * gain + 0.5, kLowest, kHighest));
+      }
+      paint(table_.data(), straight, rgb);
+    }
+    for (int c = 0; c < 3; ++c) rgb[c] = over_white(rgb[c], alpha);
+  }
+
+  const Raster& raster_;
+  std::vector<std::uint8_t> table_;
+  double opaque_;
+};
+
+template <class RowRenderer>
+Image render_rows(const Raster& raster, RowRenderer&& renderer) {
   Image image(raster.width(), raster.height());
   for (int y = 0; y < image.height(); ++y) renderer.render_row(y, row_of(image, y));
   return image;
+}
+
+template <class T>
+Image render_by_table(const Raster& raster, Levels levels, double opaque) {
+  if (raster.colors == Colors::kGray) {
+    return render_rows(raster, TableRenderer<T, 1>(raster, levels, opaque));
+  }
+  return raster.colors == Colors::kRgb
+             ? render_rows(raster, TableRenderer<T, 3>(raster, levels, opaque))
+             : render_rows(raster, TableRenderer<T, 4>(raster, levels, opaque));
+}
+
+Image render_scaled(const Raster& raster, Levels levels, ToSrgb to_srgb) {
+  const double opaque = raster.alpha == Alpha::kNone ? 1 : opaque_alpha(raster, levels.high);
+  if (!to_srgb) {
+    const DType dtype = raster.samples.dtype();
+    if (dtype == DType::kU8) return render_by_table<std::uint8_t>(raster, levels, opaque);
+    if (dtype == DType::kU16) return render_by_table<std::uint16_t>(raster, levels, opaque);
+    if (dtype == DType::kI16) return render_by_table<std::int16_t>(raster, levels, opaque);
+  }
+  return render_rows(raster, Renderer(raster, levels, opaque, std::move(to_srgb)));
 }
 
 Levels choose_levels(const Raster& raster, const ImageOptions& options) {
@@ -211,8 +256,8 @@ void check_levels(Levels levels) {
 
 Image render(Raster raster, const ImageOptions& options) {
   ToSrgb to_srgb = conversion_to_srgb(raster);
-  if (is_plain(raster) && !to_srgb && !options.levels) {
-    return upright({render_plain(raster), raster.orientation});
+  if (raster.image && !raster.inverted && !raster.stated && !to_srgb && !options.levels) {
+    return upright({std::move(*raster.image), raster.orientation});
   }
   // In bytes, the value for no data is an ordinary black or white.
   if (size_of(raster.samples.dtype()) == 1) raster.no_data.reset();

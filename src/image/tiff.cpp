@@ -1,12 +1,13 @@
-// Which directories of a TIFF are pages, and what their bands mean.
+// What the bands of a TIFF's directory mean.
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <cstring>
 #include <numeric>
 
 #include "core/error.hpp"
 #include "core/text.hpp"
-#include "image/codecs.hpp"
+#include "image/raster/alpha.hpp"
 #include "image/render.hpp"
 #include "image/tiff_file.hpp"
 
@@ -89,6 +90,13 @@ double no_data_value(const TiffFile& file) {
   return value;
 }
 
+Raster make_raster(std::int64_t width, std::int64_t height, DType dtype, Colors colors,
+                   Alpha alpha) {
+  const bool is_rgb = dtype == DType::kU8 && colors == Colors::kRgb && alpha == Alpha::kNone;
+  return is_rgb ? make_rgb_raster(width, height) : Raster(width, height, dtype, colors, alpha);
+}
+
+template <class Index>
 Raster look_up_palette(const TiffFile& file, const Raster& indices) {
   const int bits = file.number(TIFFTAG_BITSPERSAMPLE);
   std::array<const std::uint16_t*, 3> palette{};
@@ -100,19 +108,21 @@ Raster look_up_palette(const TiffFile& file, const Raster& indices) {
   const bool are_bytes = std::ranges::all_of(palette, [&](const std::uint16_t* entries) {
     return *std::max_element(entries, entries + (1 << bits)) < 256;
   });
-  Raster raster(indices.width(), indices.height(), DType::kU8, Colors::kRgb, indices.alpha);
-  const int channels = indices.channels();
+  std::vector<std::array<std::uint8_t, 3>> colors(1 << bits);
+  for (std::size_t i = 0; i < colors.size(); ++i) {
+    for (int c = 0; c < 3; ++c) colors[i][c] = palette[c][i] >> (are_bytes ? 0 : 8);
+  }
+  Raster raster =
+      make_raster(indices.width(), indices.height(), DType::kU8, Colors::kRgb, indices.alpha);
+  const bool has_alpha = indices.alpha != Alpha::kNone;
   const double alpha_gain = 255 / range_of_bits(bits).high;
-  std::vector<double> row(static_cast<std::size_t>(indices.width()) * channels);
+  const auto* const table = colors.data();
   auto* to = raster.row<std::uint8_t>(0);
-  for (int y = 0; y < indices.height(); ++y) {
-    indices.read_row(y, row);
-    for (std::size_t i = 0; i < row.size(); i += channels) {
-      for (const auto* entries : palette) {
-        *to++ = entries[static_cast<int>(row[i])] >> (are_bytes ? 0 : 8);
-      }
-      if (channels == 2) *to++ = std::lround(row[i + 1] * alpha_gain);
-    }
+  const Index* const end = indices.row<Index>(indices.height());
+  for (const Index* from = indices.row<Index>(0); from != end;) {
+    std::memcpy(to, &table[*from++], 3);
+    to += 3;
+    if (has_alpha) *to++ = std::lround(*from++ * alpha_gain);
   }
   return raster;
 }
@@ -122,17 +132,19 @@ Raster read_samples(TiffFile& file, std::int64_t width, std::int64_t height, int
           ErrorCode::kUnsupported, "inks other than CMYK cannot be read");
   const DType dtype = tiff_sample_type(file);
   const Bands bands = choose_bands(file, photometric);
-  Raster raster = dtype == DType::kU8 && bands.colors == Colors::kRgb && bands.alpha == Alpha::kNone
-                      ? make_rgb_raster(width, height)
-                      : Raster(width, height, dtype, bands.colors, bands.alpha);
+  Raster raster = make_raster(width, height, dtype, bands.colors, bands.alpha);
   raster.set_no_data(no_data_value(file));
   read_tiff_bands(file, bands.chosen, raster);
-  if (photometric == PHOTOMETRIC_PALETTE) return look_up_palette(file, raster);
+  if (photometric == PHOTOMETRIC_PALETTE) {
+    return dtype == DType::kU8 ? look_up_palette<std::uint8_t>(file, raster)
+                               : look_up_palette<std::uint16_t>(file, raster);
+  }
 
   raster.inverted = photometric == PHOTOMETRIC_MINISWHITE;
   raster.bands_left_out = bands.left_out;
   const int bits = file.number(TIFFTAG_BITSPERSAMPLE);
   raster.set_bits(bits);
+  drop_measured_alpha(raster);
   if (bits > 8) raster.set_tagged_range(tagged_range(file, dtype));
   std::uint32_t size = 0;
   const std::uint8_t* profile = nullptr;
@@ -153,7 +165,9 @@ Raster read_converted(TiffFile& file, std::uint32_t width, std::uint32_t height)
   return raster;
 }
 
-Raster read_directory(TiffFile& file) {
+}  // namespace
+
+Raster read_tiff_directory(TiffFile& file) {
   const std::uint32_t width = file.find<std::uint32_t>(TIFFTAG_IMAGEWIDTH).value_or(0);
   const std::uint32_t height = file.find<std::uint32_t>(TIFFTAG_IMAGELENGTH).value_or(0);
   check_image_size(width, height);
@@ -177,61 +191,5 @@ Raster read_directory(TiffFile& file) {
   raster.orientation = file.number(TIFFTAG_ORIENTATION);
   return raster;
 }
-
-class TiffPages : public Pages {
- public:
-  explicit TiffPages(FileBytes bytes) : file_(bytes) {
-    TIFF* tiff = file_.get();
-    const toff_t first = TIFFCurrentDirOffset(tiff);
-    const std::vector<toff_t> inner = subdirectories();
-    for (;;) {
-      if (is_page()) pages_.push_back(TIFFCurrentDirOffset(tiff));
-      if (TIFFLastDirectory(tiff) != 0) break;
-      if (TIFFReadDirectory(tiff) != 0) continue;
-      // The pages before a broken link are sound. It counts as one more, which fails.
-      pages_.push_back(kLost);
-      break;
-    }
-    if (!pages_.empty()) return;
-    // Cameras start with a thumbnail, and keep the picture below it.
-    for (const toff_t offset : inner) {
-      if (TIFFSetSubDirectory(tiff, offset) == 0 || is_page()) pages_.push_back(offset);
-    }
-    if (pages_.empty()) pages_.push_back(first);
-  }
-
-  int count() const override { return static_cast<int>(pages_.size()); }
-
-  Raster decode(int page) override {
-    file_.forget_errors();
-    if (pages_[page] == kLost || TIFFSetSubDirectory(file_.get(), pages_[page]) == 0) {
-      file_.check(false);
-    }
-    return read_directory(file_);
-  }
-
- private:
-  static constexpr toff_t kLost = 0;
-
-  /// Overviews, thumbnails and masks are not.
-  bool is_page() const {
-    const std::uint32_t kind = file_.find<std::uint32_t>(TIFFTAG_SUBFILETYPE).value_or(0);
-    return (kind & (FILETYPE_REDUCEDIMAGE | FILETYPE_MASK)) == 0;
-  }
-
-  std::vector<toff_t> subdirectories() const {
-    std::uint16_t count = 0;
-    const toff_t* offsets = nullptr;
-    if (TIFFGetField(file_.get(), TIFFTAG_SUBIFD, &count, &offsets) == 0) return {};
-    return {offsets, offsets + count};
-  }
-
-  TiffFile file_;
-  std::vector<toff_t> pages_;
-};
-
-}  // namespace
-
-std::unique_ptr<Pages> open_tiff(FileBytes file) { return std::make_unique<TiffPages>(file); }
 
 }  // namespace besra

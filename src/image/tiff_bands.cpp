@@ -12,8 +12,6 @@
 namespace besra {
 namespace {
 
-constexpr ttag_t kGeoKeys = 34735;
-
 /// One band of a row of a strip or tile, and where it goes.
 struct Run {
   const std::uint8_t* row;
@@ -27,6 +25,7 @@ struct Run {
 /// the machine's order.
 std::uint64_t unpack(const std::uint8_t* row, std::size_t index, int bits) {
   const std::size_t start = index * bits;
+  if (bits == 1) return row[index / 8] >> (7 - index % 8) & 1;
   if (bits == 24 && std::endian::native == std::endian::little) {
     return row[start / 8] | row[start / 8 + 1] << 8 | row[start / 8 + 2] << 16;
   }
@@ -71,13 +70,14 @@ class Blocks {
     buffer_ = Tensor(DType::kU64, {static_cast<std::int64_t>(row_bytes * height + 7) / 8});
   }
 
-  /// The first `rows` rows of the block at a pixel. Null for a block that GDAL left out as blank.
+  /// The first `rows` rows of the block at a pixel. Null for a block that was left out as blank.
   const std::uint8_t* read(std::uint32_t x, std::uint32_t y, int plane, std::int64_t rows) {
     TIFF* tiff = file_.get();
     const std::uint32_t index =
         tiled_ ? TIFFComputeTile(tiff, x, y, 0, plane) : TIFFComputeStrip(tiff, y, plane);
     if (TIFFGetStrileOffset(tiff, index) == 0) {
-      require(is_from_gdal(), "the file is damaged or cut short: {} {} is missing",
+      is_sparse_ = is_sparse_ || file_.is_sparse();
+      require(is_sparse_, "the file is damaged or cut short: {} {} is missing",
               tiled_ ? "tile" : "strip", index);
       return nullptr;
     }
@@ -91,15 +91,25 @@ class Blocks {
   std::uint64_t row_bytes;
 
  private:
-  bool is_from_gdal() const {
-    return TIFFFindField(file_.get(), kGeoKeys, TIFF_ANY) != nullptr ||
-           !file_.text(TIFFTAG_GDAL_NODATA).empty();
-  }
-
   TiffFile& file_;
   bool tiled_;
+  bool is_sparse_ = false;
   Tensor buffer_;
 };
+
+/// Points `raster`, whose rows are the file's, at the file itself if nothing needs decoding.
+bool borrow_samples(const TiffFile& file, Raster& raster) {
+  const std::size_t size = size_of(raster.samples.dtype());
+  const FileBytes strips = file.plain_strips();
+  const bool is_usable = strips.size() >= raster.samples.byte_size() &&
+                         reinterpret_cast<std::uintptr_t>(strips.data()) % size == 0 &&
+                         (size == 1 || TIFFIsByteSwapped(file.get()) == 0) &&
+                         file.number(TIFFTAG_FILLORDER) == FILLORDER_MSB2LSB;
+  if (!is_usable || raster.image) return false;
+  raster.samples = Tensor::borrow(raster.samples.dtype(), raster.samples.shape(),
+                                  const_cast<std::uint8_t*>(strips.data()));
+  return true;
+}
 
 }  // namespace
 
@@ -133,6 +143,8 @@ void read_tiff_bands(TiffFile& file, std::span<const int> bands, Raster& raster)
   if (raster.no_data) convert_elements(DType::kF64, &*raster.no_data, dtype, blank, 1);
   const bool is_as_stored =
       bits == 8 * size && bands.size() == step && std::ranges::is_sorted(bands);
+  const bool is_whole = bands.size() == file.number(TIFFTAG_SAMPLESPERPIXEL);
+  if (is_as_stored && is_whole && borrow_samples(file, raster)) return;
 
   Blocks blocks(file, raster);
   file.check(blocks.width * step * bits <= 8 * blocks.row_bytes);

@@ -15,7 +15,7 @@ Source& source_of(thandle_t handle) { return *static_cast<Source*>(handle); }
 
 tmsize_t read_source(thandle_t handle, void* out, tmsize_t size) {
   Source& source = source_of(handle);
-  const FileBytes rest = source.file.subspan(std::min<toff_t>(source.position, source.file.size()));
+  const FileBytes rest = source.from(source.position);
   size = std::clamp<tmsize_t>(size, 0, std::ssize(rest));
   std::copy_n(rest.data(), size, static_cast<std::uint8_t*>(out));
   source.position += size;
@@ -38,8 +38,9 @@ int on_error(TIFF* /*tiff*/, void* handle, const char* /*module*/, const char* f
 /// Warnings are about odd tags, except that damage inside a JPEG strip arrives as one too.
 int on_warning(TIFF* tiff, void* handle, const char* module, const char* format,
                va_list arguments) {
-  const bool damage = module != nullptr && std::string_view(module) == "JPEGLib";
-  return damage ? on_error(tiff, handle, module, format, arguments) : 1;
+  const std::string_view place = module == nullptr ? "" : module;
+  if (place == "TIFFFetchStripThing") source_of(handle).lacks_offsets = true;
+  return place == "JPEGLib" ? on_error(tiff, handle, module, format, arguments) : 1;
 }
 
 }  // namespace
@@ -74,6 +75,58 @@ std::string_view TiffFile::text(ttag_t tag) const {
   const char* data = nullptr;
   if (TIFFGetField(get(), tag, &size, &data) == 0 || data == nullptr) return {};
   return {data, std::find(data, data + size, 0)};
+}
+
+void TiffFile::go_to(toff_t offset, toff_t shift) {
+  source_ = {source_.file};
+  if (offset == 0 || TIFFSetSubDirectory(get(), offset) == 0) check(false);
+  source_.shift = shift;
+}
+
+int TiffFile::plane_count() const {
+  return number(TIFFTAG_PLANARCONFIG) == PLANARCONFIG_SEPARATE ? number(TIFFTAG_SAMPLESPERPIXEL)
+                                                               : 1;
+}
+
+std::uint64_t TiffFile::plane_bytes() const {
+  return TIFFVStripSize64(get(), find<std::uint32_t>(TIFFTAG_IMAGELENGTH).value_or(0));
+}
+
+FileBytes TiffFile::plain_strips() const {
+  TIFF* tiff = get();
+  if (number(TIFFTAG_COMPRESSION) != COMPRESSION_NONE || TIFFIsTiled(tiff) != 0) return {};
+  const toff_t first = TIFFGetStrileOffset(tiff, 0);
+  const std::uint32_t strips = TIFFNumberOfStrips(tiff);
+  const std::uint64_t full = TIFFStripSize64(tiff);
+  const std::uint64_t plane = plane_bytes();
+  const std::uint32_t in_plane = strips / std::max(plane_count(), 1);
+  if (first == 0 || in_plane == 0) return {};
+  for (std::uint32_t i = 0; i < strips; ++i) {
+    const std::uint64_t start = i % in_plane * full;
+    if (TIFFGetStrileOffset(tiff, i) != first + i / in_plane * plane + start ||
+        TIFFGetStrileByteCount(tiff, i) < std::min(full, plane - start)) {
+      return {};
+    }
+  }
+  return source_.from(first);
+}
+
+bool TiffFile::is_sparse() const {
+  constexpr ttag_t kGeoKeys = 34735;
+  TIFF* tiff = get();
+  if (source_.lacks_offsets) return false;
+  if (TIFFFindField(tiff, kGeoKeys, TIFF_ANY) != nullptr || !text(TIFFTAG_GDAL_NODATA).empty() ||
+      !text(TIFFTAG_GDAL_METADATA).empty()) {
+    return true;
+  }
+  // Writers of sparse files put the directory first, and fill it in last. A program that gave up
+  // halfway has its directory after the pixels, or one without any offset.
+  const std::uint32_t count =
+      TIFFIsTiled(tiff) != 0 ? TIFFNumberOfTiles(tiff) : TIFFNumberOfStrips(tiff);
+  for (std::uint32_t i = 0; i < count; ++i) {
+    if (TIFFGetStrileOffset(tiff, i) > TIFFCurrentDirOffset(tiff)) return true;
+  }
+  return false;
 }
 
 void TiffFile::check(bool succeeded) const {

@@ -193,6 +193,20 @@ TEST(Codecs, TakeABmpsAlphaUnlessItIsAllZero) {
               testing::ElementsAre(3, 2, 1, 6, 5, 4));
 }
 
+TEST(Codecs, IgnoreABmpsReservedByte) {
+  for (const int header_size : {40, 108}) {
+    const std::vector<std::uint32_t> rest((header_size - 40) / 4);
+    EXPECT_THAT(decoded(bmp_of(2, 1, 32, 0, rest, header_size, "\1\2\3\0\4\5\6\xff"s)).pixels(),
+                testing::ElementsAre(3, 2, 1, 6, 5, 4));
+  }
+}
+
+TEST(Codecs, TakeAMeasuredBandForAlphaOnlyInAPngOfBytes) {
+  const Samples samples = patchwork(64, 48, 4);
+  EXPECT_EQ(difference(decoded(png_file(samples)), picture_of(samples)), 0);
+  EXPECT_EQ(difference(decoded(png_file(samples, PngKind::k16Bit)), colors_of(samples)), 0);
+}
+
 TEST(Codecs, ExpandABmpsRuns) {
   const std::vector<std::uint32_t> greys = {0, 0x010101, 0x020202, 0x030303};
   const Image expected = picture_of({5, 2, 1, {0, 0, 3, 3, 0, 2, 2, 1, 2, 3}});

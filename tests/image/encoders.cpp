@@ -1,6 +1,7 @@
 #include "image/encoders.hpp"
 
 #include <cstdio>
+#include <random>
 
 // clang-format off
 #include <jpeglib.h>
@@ -65,6 +66,23 @@ Samples gradient(int width, int height, int channels) {
   return samples;
 }
 
+Samples patchwork(int width, int height, int channels) {
+  constexpr int kSide = 5;
+  std::mt19937 random(channels);
+  std::vector<int> levels((width / kSide + 1) * channels);
+  Samples samples{width, height, channels};
+  for (int y = 0; y < height; ++y) {
+    if (y % kSide == 0) std::ranges::generate(levels, [&] { return random() % 252; });
+    for (int i = 0; i < width * channels; ++i) {
+      samples.values.push_back(levels[i / channels / kSide * channels + i % channels] +
+                               random() % 4);
+    }
+  }
+  std::fill_n(samples.values.rbegin(), 2 * channels, 0);
+  std::fill_n(samples.values.rbegin(), channels, 255);
+  return samples;
+}
+
 Samples stored_as(const Samples& upright, int orientation) {
   const int right = upright.width - 1;
   const int bottom = upright.height - 1;
@@ -91,6 +109,11 @@ Image picture_of(const Samples& samples) {
         std::lround(alpha * pixel[samples.channels < 3 ? 0 : i % 3] + (1 - alpha) * 255);
   }
   return image;
+}
+
+Image colors_of(Samples samples) {
+  for (std::size_t i = 3; i < samples.values.size(); i += 4) samples.values[i] = 255;
+  return picture_of(samples);
 }
 
 int difference(const Image& a, const Image& b) {

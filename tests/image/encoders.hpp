@@ -17,10 +17,14 @@ struct Samples {
 
 /// A smooth picture in which no two corners or channels are alike.
 Samples gradient(int width, int height, int channels = 3);
+/// Squares of random levels with a little noise, and black and white in the last row.
+Samples patchwork(int width, int height, int channels);
 /// How a camera stores `upright`. EXIF says which side the first row and the first column are.
 Samples stored_as(const Samples& upright, int orientation);
 /// The RGB picture that `samples` stands for, over white.
 Image picture_of(const Samples& samples);
+/// The first three of four channels.
+Image colors_of(Samples samples);
 /// The greatest difference between two samples, or 256 if the sizes differ.
 int difference(const Image& a, const Image& b);
 

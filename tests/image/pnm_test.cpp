@@ -39,6 +39,13 @@ TEST_F(Pnm, ReadsAPamsAlphaAndInks) {
   EXPECT_THAT(decoded(pam(4, "CMYK", "\xff\0\0\x33"s)).pixels(), ElementsAre(0, 204, 204));
 }
 
+TEST_F(Pnm, TakesAMeasuredBandForNoAlpha) {
+  const Samples bands = patchwork(64, 48, 4);
+  const std::string file = "P7\nWIDTH 64\nHEIGHT 48\nDEPTH 4\nMAXVAL 255\nENDHDR\n" +
+                           std::string(bands.values.begin(), bands.values.end());
+  EXPECT_EQ(difference(decoded(file), colors_of(bands)), 0);
+}
+
 TEST_F(Pnm, GivesPicturesThatFollowEachOther) {
   const auto pages = pages_of("P5 1 1 255\n\7\nP6 1 1 255\n\1\2\3\n");
   ASSERT_EQ(pages.size(), 2);

@@ -1,5 +1,8 @@
 #include <tiffio.h>
 
+#include <cmath>
+#include <map>
+
 #include "core/file.hpp"
 #include "image/encoders.hpp"
 #include "support/files.hpp"
@@ -23,7 +26,8 @@ struct Directory {
   bool tiled = false, planar = false;
   std::vector<std::uint16_t> extras{};
   std::function<void(TIFF*)> add_tags = [](TIFF*) {};
-  int left_out = -1;  ///< A strip or tile that is not written.
+  int left_out = -1;         ///< A strip or tile that is not written.
+  bool comes_first = false;  ///< Before its pixels.
 };
 
 void put_sample(const Directory& d, int level, std::uint8_t* row, int index) {
@@ -84,6 +88,10 @@ std::string tiff_of(const std::vector<Directory>& directories, const char* mode 
       TIFFSetField(tiff, TIFFTAG_EXTRASAMPLES, static_cast<int>(d.extras.size()), d.extras.data());
     }
     d.add_tags(tiff);
+    if (d.comes_first) {
+      TIFFWriteCheck(tiff, d.tiled ? 1 : 0, "");
+      TIFFCheckpointDirectory(tiff);
+    }
     write_blocks(tiff, d);
     TIFFWriteDirectory(tiff);
   }
@@ -164,6 +172,56 @@ TEST(Tiff, TellsAlphaFromOtherBands) {
                                           HasSubstr("3 of its 8")));
 }
 
+TEST(Tiff, TakesAMeasuredBandForNoAlphaWhateverItsTag) {
+  using Extras = std::vector<std::uint16_t>;
+  const Samples samples = patchwork(64, 48, 4);
+  for (const Extras& extras : {Extras{}, {EXTRASAMPLE_UNASSALPHA}, {EXTRASAMPLE_ASSOCALPHA}}) {
+    for (Directory d : {Directory{},
+                        {.bits = 16, .step = 16},
+                        {.bits = 32, .format = SAMPLEFORMAT_IEEEFP, .step = 1 / 255.0}}) {
+      d.samples = samples;
+      d.extras = extras;
+      const Warnings warnings;
+      EXPECT_EQ(difference(decoded(tiff_of({d})), colors_of(samples)), 0) << d.bits;
+      EXPECT_THAT(warnings.lines, ElementsAre(HasSubstr("3 of its 4 bands")));
+    }
+  }
+}
+
+TEST(Tiff, KeepsRealAlpha) {
+  using Edit = void (*)(std::uint8_t* pixel, int x, int y);
+  const std::map<std::string, Edit> kinds = {
+      {"clear", [](std::uint8_t* p, int, int) { p[3] = 0; }},
+      {"even", [](std::uint8_t* p, int, int) { p[3] = 100; }},
+      {"two levels", [](std::uint8_t* p, int x, int) { p[3] = x / 20 == 1 ? 200 : 100; }},
+      {"fade", [](std::uint8_t* p, int x, int y) { p[3] = 10 + 2 * x + y; }},
+      {"vignette",
+       [](std::uint8_t* p, int x, int y) { p[3] = 220 - 5 * std::hypot(x - 32, y - 24); }},
+      {"cut out", [](std::uint8_t* p, int, int) { p[3] = std::clamp(8 * (p[3] - 100), 0, 255); }},
+      {"lossy", [](std::uint8_t* p, int x, int) { p[3] = x < 20 ? 0 : 255 - p[3] % 4; }},
+      {"ink", [](std::uint8_t* p, int, int) { std::ranges::copy(std::array{10, 20, 90}, p); }}};
+  for (const auto& [name, edit] : kinds) {
+    Directory d{.samples = patchwork(64, 48, 4), .extras = {EXTRASAMPLE_UNASSALPHA}};
+    for (int i = 0; i < 64 * 48; ++i) edit(&d.samples.values[4 * i], i % 64, i / 64);
+    EXPECT_EQ(difference(decoded(tiff_of({d})), picture_of(d.samples)), 0) << name;
+  }
+}
+
+TEST(Tiff, ShowsPremultipliedColoursAsStraightOnes) {
+  const Samples straight = patchwork(64, 48, 4);
+  for (Directory d : {Directory{},
+                      {.bits = 16, .step = 257},
+                      {.bits = 32, .format = SAMPLEFORMAT_IEEEFP, .step = 1 / 255.0}}) {
+    d.samples = straight;
+    d.extras = {EXTRASAMPLE_ASSOCALPHA};
+    for (std::size_t i = 0; i < straight.values.size(); ++i) {
+      if (i % 4 < 3)
+        d.samples.values[i] = (straight.values[i] * straight.values[i | 3] + 127) / 255;
+    }
+    EXPECT_LE(difference(decoded(tiff_of({d})), picture_of(straight)), 1) << d.bits;
+  }
+}
+
 TEST(Tiff, OrdersBandsAsGdalNamesThem) {
   const Directory d{.photometric = PHOTOMETRIC_MINISBLACK,
                     .add_tags = gdal_tag(TIFFTAG_GDAL_METADATA, R"(<GDALMetadata>
@@ -224,6 +282,47 @@ TEST(Tiff, ShowsNoDataAndGdalsBlankTilesAsBlack) {
   EXPECT_EQ(difference(decoded(tiff_of({d})), picture_of(expected)), 0);
   d.add_tags = [](TIFF*) {};
   EXPECT_THAT([&] { decoded(tiff_of({d})); }, fails_with("damaged or cut short"));
+}
+
+TEST(Tiff, ReadsASparseFileButNotAnUnfinishedOne) {
+  Directory d{.samples = gradient(32, 1), .tiled = true, .left_out = 1, .comes_first = true};
+  Samples expected = d.samples;
+  std::fill_n(expected.values.rbegin(), 3 * 16, 0);
+  std::string file = tiff_of({d});
+  EXPECT_EQ(difference(decoded(file), picture_of(expected)), 0);
+
+  file[file.find({0x44, 1, 4, 0, 2, 0}) + 4] = 1;  // The count of TileOffsets.
+  EXPECT_THAT([&] { decoded(file); }, fails_with("tile 1 is missing"));
+  d.samples = gradient(16, 1);
+  d.left_out = 0;
+  EXPECT_THAT([&] { decoded(tiff_of({d})); }, fails_with("damaged or cut short"));
+}
+
+TEST(Tiff, ReadsAStackBehindOneDirectory) {
+  for (const char* description :
+       {"ImageJ=1.54f\nimages=3\nslices=3\n", R"({"shape": [3, 21, 37], "truncated": true})"}) {
+    for (const char* mode : {"wl", "wb"}) {
+      Directory d{
+          .samples = gradient(kWidth, kHeight, 1),
+          .photometric = PHOTOMETRIC_MINISBLACK,
+          .bits = 16,
+          .step = 257,
+          .add_tags =
+              [=](TIFF* tiff) { TIFFSetField(tiff, TIFFTAG_IMAGEDESCRIPTION, description); },
+          .comes_first = true};
+      const std::string alone = tiff_of({d}, mode);
+      EXPECT_EQ(pages_of(alone).size(), 1);
+      const std::size_t bytes = 2 * kWidth * kHeight;
+      const std::string file = alone + std::string(bytes, 10) + std::string(bytes, 20);
+      const std::vector<Image> pages = pages_of(file);
+      ASSERT_EQ(pages.size(), 3);
+      EXPECT_EQ(difference(pages[0], picture_of(d.samples)), 0);
+      EXPECT_THAT(pages[1].pixels(), testing::Each(10));
+      EXPECT_THAT(pages[2].pixels(), testing::Each(20));
+      EXPECT_THAT([&] { pages_of(file.substr(0, file.size() - 1)); }, fails_with("page 3 of 3"));
+      EXPECT_EQ(pages_of(tiff_of({d, d, d}, mode)).size(), 3);
+    }
+  }
 }
 
 TEST(Tiff, RefusesWhatMakesNoPicture) {

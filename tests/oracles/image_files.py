@@ -103,6 +103,8 @@ def animations() -> Iterator[Case]:
         path = at(f"frames-{i}.{extension}")
         frames[0].save(path, save_all=True, append_images=frames[1:], duration=40, **options)
         yield path, as_pillow_shows(path), *(LOSSY if extension in ("avif", "heic") else ROUNDED)
+    PHOTO.save(at("views.mpo"), save_all=True, append_images=[ImageOps.mirror(PHOTO)] * 2)
+    yield at("views.mpo"), as_pillow_shows(at("views.mpo")), *EXACT
     run("cjxl frames-2.png frames.jxl -d 0 -e 1")
     right = imagecodecs.jpegxl_decode(at("frames.jxl").read_bytes())
     yield at("frames.jxl"), list(map(shown, right)), *ROUNDED
@@ -146,6 +148,13 @@ def tiffs() -> Iterator[Case]:
         path = at(f"{compression}.tif")
         tifffile.imwrite(path, RGB, tile=(64, 64), compression=compression)
         yield path, [tifffile.imread(path)], *LOSSY
+    for name in ("u8", "14-in-16", "f16"):
+        tifffile.imwrite(at("infrared.tif"), depths[name](np.dstack([RGB, GREY // 2])))
+        yield at("infrared.tif"), [RGB], *ROUNDED
+    stack = np.stack([GREY, ~GREY, GREY[::-1], GREY, ~GREY])
+    for imagej in (False, True):
+        tifffile.imwrite(at("stack.tif"), stack.astype("u2") * 257, imagej=imagej, truncate=True)
+        yield at("stack.tif"), list(map(shown, stack)), *EXACT
     tifffile.imwrite(at("white.tif"), ~GREY.astype("u2") << 4 & 4095, photometric="miniswhite")
     yield at("white.tif"), [shown(GREY)], *ROUNDED
 
@@ -169,6 +178,11 @@ def gdal() -> Iterator[Case]:
     with write("bgrn.tif", np.stack([*planes[::-1], GREY]).astype("u2") * 16) as file:
         file.colorinterp = [rasterio.enums.ColorInterp[c] for c in ("blue", "green", "red", "gray")]
     yield at("bgrn.tif"), [RGB], *EXACT
+    write("infrared.tif", np.stack([*planes, GREY // 2])).close()
+    yield at("infrared.tif"), [RGB], *EXACT
+    half = RGB * (np.arange(150) < 64)[:, None, None]
+    write("sparse.tif", half.transpose(2, 0, 1), crs=None, transform=None, sparse_ok=True).close()
+    yield at("sparse.tif"), [half], *EXACT
     for blank in (-9999, np.nan, float(np.finfo("f4").min)):
         heights, right = GREY.astype("f4") * 3 + 1000, GREY.copy()
         heights[:32, :32], right[:32, :32] = blank, 0

@@ -29,6 +29,14 @@ void Raster::read_row(int y, std::span<double> values) const {
                    std::ssize(values));
 }
 
+Raster::Pixel Raster::pixel(std::int64_t index) const {
+  Pixel values{};
+  const DType dtype = samples.dtype();
+  convert_elements(dtype, row<std::byte>(0) + index * channels() * size_of(dtype), DType::kF64,
+                   values.data(), color_count() + (alpha == Alpha::kNone ? 0 : 1));
+  return values;
+}
+
 void Raster::set_full_scale(Levels range) {
   if (range.high >= range_of_type(samples.dtype()).high) return;
   stated = range;
@@ -68,8 +76,10 @@ Levels range_of_type(DType dtype) {
 double largest_sample(const Raster& raster, int first, int count) {
   const int channels = raster.channels();
   std::vector<double> row(static_cast<std::size_t>(raster.width()) * channels);
+  const DType dtype = raster.samples.dtype();
+  const double most = is_float(dtype) ? HUGE_VAL : range_of_type(dtype).high;
   double largest = -HUGE_VAL;
-  for (int y = 0; y < raster.height(); ++y) {
+  for (int y = 0; y < raster.height() && largest < most; ++y) {
     raster.read_row(y, row);
     for (std::size_t i = first; i < row.size(); i += channels) {
       for (int c = 0; c < count; ++c) largest = std::max(largest, row[i + c]);

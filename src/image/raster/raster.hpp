@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -48,6 +49,10 @@ struct Raster {
   }
   /// `values` has room for every channel of a row.
   void read_row(int y, std::span<double> values) const;
+  /// The colours, and then any alpha.
+  using Pixel = std::array<double, 5>;
+  /// `index` counts along the rows.
+  Pixel pixel(std::int64_t index) const;
 
   /// Says that whole samples, and their alpha, have this range. All of the type states nothing,
   /// since programs write that whatever the samples are.

@@ -8,6 +8,7 @@
 #include "core/error.hpp"
 #include "core/limits.hpp"
 #include "core/text.hpp"
+#include "image/raster/alpha.hpp"
 #include "image/raster/pages.hpp"
 
 namespace besra {
@@ -168,6 +169,7 @@ Raster decode_jpeg2000(FileBytes file) {
   fill(raster, bands, is_ycc);
 
   raster.set_bits(bits);
+  drop_measured_alpha(raster);
   if (image->icc_profile_buf != nullptr) {
     raster.profile.assign(image->icc_profile_buf, image->icc_profile_buf + image->icc_profile_len);
   }

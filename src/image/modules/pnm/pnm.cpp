@@ -5,6 +5,7 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "image/raster/alpha.hpp"
 #include "image/raster/pages.hpp"
 
 // Last, since it defines macros with common names.
@@ -75,6 +76,7 @@ class Picture {
       pam_.maxval > 255 ? copy_row(raster.row<std::uint16_t>(y))
                         : copy_row(raster.row<std::uint8_t>(y));
     }
+    drop_measured_alpha(raster);
     return raster;
   }
 
