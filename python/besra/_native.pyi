@@ -51,13 +51,12 @@ def render_samples(
     samples: NDArray[Any],
     colors: int,
     alpha: int,
-    inverted: bool,
-    bits: int,
-    tagged: Sequence[float],
-    no_data: float,
     profile: bytes,
     levels: Sequence[float] | None,
     /,
+) -> NDArray[np.uint8]: ...
+def read_tiff_directory(
+    source: _Path | bytes, offset: int, levels: Sequence[float] | None, /
 ) -> NDArray[np.uint8]: ...
 def profile_counts(profile: bytes, channels: int, /) -> bool: ...
 def read_image(path: _Path, levels: Sequence[float] | None, /) -> NDArray[np.uint8]: ...

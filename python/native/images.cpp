@@ -3,6 +3,8 @@
 #include <bit>
 #include <mutex>
 
+#include "core/file.hpp"
+#include "image/codecs.hpp"
 #include "image/color.hpp"
 #include "image/formats.hpp"
 #include "image/render.hpp"
@@ -47,18 +49,27 @@ FileBytes file_bytes(const nb::bytes& bytes) {
 }
 
 /// Shows a PIL image's samples as those of its file would be shown.
-nb::object render_samples(nb::handle array, int colors, int alpha, bool inverted, int bits,
-                          std::array<double, 2> tagged, double no_data, const nb::bytes& profile,
+nb::object render_samples(nb::handle array, int colors, int alpha, const nb::bytes& profile,
                           nb::handle levels) {
   Raster raster(tensor_of(array), static_cast<Colors>(colors), static_cast<Alpha>(alpha));
   check_image_size(raster.width(), raster.height());
-  raster.inverted = inverted;
-  if (bits > 0) raster.set_bits(bits);
-  raster.set_tagged_range(std::bit_cast<Levels>(tagged));
-  raster.set_no_data(no_data);
   std::ranges::copy(file_bytes(profile), std::back_inserter(raster.profile));
   const ImageOptions options = options_of(nb::cast<Range>(levels));
   return image_array([&] { return render(raster, options); });
+}
+
+/// PIL numbers a TIFF's directories, of which not all are pages.
+nb::object read_tiff_directory(nb::handle source, std::uint64_t offset, Range levels) {
+  const ImageOptions options = options_of(levels);
+  if (options.levels) check_levels(*options.levels);
+  const bool is_content = nb::isinstance<nb::bytes>(source);
+  const auto content = is_content ? span_of(nb::borrow<nb::bytes>(source)) : Bytes().span;
+  const auto path = is_content ? fs::path() : nb::cast<fs::path>(source);
+  return image_array([&] {
+    const Bytes file = is_content ? Bytes{content} : map_file(path);
+    const FileBytes bytes(reinterpret_cast<const std::uint8_t*>(file.span.data()), file.size());
+    return render(decode_tiff_directory(bytes, offset), options);
+  });
 }
 
 /// A reader that keeps its bytes alive, and that threads may share.
@@ -176,8 +187,8 @@ void bind_images(nb::module_& module) {
   });
   module.def("arrow_bytes", arrow_bytes);
   const nb::arg any;
-  module.def("render_samples", render_samples, any, any, any, any, any, any, any, any,
-             nb::arg().none());
+  module.def("render_samples", render_samples, any, any, any, any, nb::arg().none());
+  module.def("read_tiff_directory", read_tiff_directory, any, any, nb::arg().none());
   module.def("profile_counts", [](const nb::bytes& profile, int channels) {
     return profile_counts(file_bytes(profile), channels);
   });

@@ -1,4 +1,7 @@
 import gc
+import io
+import struct
+import zlib
 
 import besra
 import numpy as np
@@ -103,6 +106,105 @@ def test_a_pil_image_is_turned_as_its_file_is(detector, picture, tmp_path, exten
     image = PIL.Image.open(path)
     for _ in range(2):
         assert np.abs(rgb_of(image, detector) - besra.read_image(path).astype(int)).max() <= 2
+
+
+def camera_exif(stored, orientation, tells):
+    """With the stored picture's size, or with a thumbnail, which PIL does not write."""
+    if tells == "size":
+        exif = PIL.Image.Exif()
+        exif[0x0112] = orientation
+        exif[0x8769] = {0xA002: stored.width, 0xA003: stored.height}
+        return exif.tobytes()
+    thumbnail = io.BytesIO()
+    stored.resize((40, 30)).save(thumbnail, "JPEG")
+    first = struct.pack("<HHHIII", 1, 0x0112, 3, 1, orientation, 26)
+    second = struct.pack("<HHHIIHHIII", 2, 513, 4, 1, 56, 514, 4, 1, thumbnail.tell(), 0)
+    return b"Exif\0\0II*\0\x08\0\0\0" + first + second + thumbnail.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("orientation", "angle", "tells"),
+    [(6, -90, "size"), (8, 90, "size"), (6, -90, "thumbnail"), (3, 180, "thumbnail")],
+)
+def test_a_pil_image_that_was_turned_is_not_turned_again(tmp_path, orientation, angle, tells):
+    squares = np.random.default_rng(1).integers(0, 256, (3, 4, 3), np.uint8)
+    stored = PIL.Image.fromarray(squares.repeat(20, 0).repeat(20, 1))
+    stored.save(tmp_path / "a.png", exif=camera_exif(stored, orientation, tells))
+    upright = besra.read_image(tmp_path / "a.png")
+    image = PIL.Image.open(tmp_path / "a.png")
+    turned = image.rotate(angle, expand=True)
+    for same in (image, image.copy(), image.convert("RGB"), turned, turned.convert("RGBA")):
+        assert np.array_equal(besra.draw(same, []), upright)
+    for half in (image.reduce(2), turned.reduce(2)):
+        assert np.array_equal(besra.draw(half, []), upright[::2, ::2])
+
+
+def deep_png(samples):
+    def chunk(kind, data):
+        return (
+            struct.pack(">I", len(data)) + kind + data + zlib.crc32(kind + data).to_bytes(4, "big")
+        )
+
+    header = struct.pack(">IIBBBBB", *samples.shape[1::-1], 16, 2, 0, 0, 0)
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in samples))
+    return (
+        b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
+    )
+
+
+@pytest.mark.parametrize("opener", [str, lambda path: io.BytesIO(path.read_bytes())])
+def test_a_pil_image_has_its_files_depth_until_it_is_changed(tmp_path, opener):
+    path, levels = tmp_path / "a.png", np.dstack([LEVELS, LEVELS.T, ~LEVELS])
+    path.write_bytes(deep_png(levels.astype("u2") * 16))
+    image = PIL.Image.open(opener(path))
+    assert (besra.draw(image, []) == levels).all()
+    assert np.max(image) == 15
+    assert (besra.draw(image, []) == levels).all()
+    image.putpixel((0, 0), (200, 200, 200))
+    assert (besra.draw(image, []) == np.asarray(image)).all()
+
+
+def test_a_pil_image_is_not_read_from_a_file_that_took_its_place(tmp_path):
+    path, other = tmp_path / "a.tif", tmp_path / "b.tif"
+    for name, levels in ((path, LEVELS), (other, ~LEVELS)):
+        PIL.Image.fromarray(levels.astype("u2") * 16).save(name, compression="tiff_lzw")
+    unloaded, loaded = PIL.Image.open(path), PIL.Image.open(path)
+    loaded.load()
+    for change in (lambda: other.replace(path), path.unlink):
+        change()
+        for image in (unloaded, loaded):
+            assert (besra.draw(image, []) == LEVELS[..., None]).all()
+
+
+def test_a_pil_image_gives_the_page_that_it_is_on(tmp_path):
+    first, second = (PIL.Image.fromarray(a.astype("u2") * 4) for a in (LEVELS, LEVELS.T))
+    first.save(tmp_path / "a.tif", save_all=True, append_images=[second], tiffinfo={281: 4095})
+    image = PIL.Image.open(tmp_path / "a.tif")
+    for page, levels in ((1, LEVELS.T), (0, LEVELS)):
+        image.seek(page)
+        assert (besra.draw(image, []) == levels[..., None] // 4).all()
+        image.load()
+        assert (besra.draw(image, []) == levels[..., None] // 4).all()
+
+
+def test_a_pil_image_of_a_sparse_file_is_black_where_that_is_blank():
+    stream = io.BytesIO()
+    PIL.Image.fromarray(LEVELS).save(stream, "TIFF", tiffinfo={278: 8})
+    tags = PIL.Image.open(stream).tag_v2
+    offsets, counts = (struct.pack("<2I", *tags[273]), struct.pack("<2I", *tags[279]))
+    content = stream.getvalue().replace(offsets, offsets[:4] + bytes(4))
+    content = content.replace(counts, counts[:4] + bytes(4))
+    shown = besra.draw(PIL.Image.open(io.BytesIO(content)), [])
+    assert (shown == np.where(LEVELS < 128, LEVELS, 0)[..., None]).all()
+
+
+@pytest.mark.parametrize("extension", ["tif", "jp2"])
+def test_a_measured_band_is_no_alpha(tmp_path, extension):
+    bands = np.random.default_rng(1).integers(1, 240, (32, 32, 4), np.uint8)
+    path = tmp_path / f"a.{extension}"
+    PIL.Image.fromarray(bands).save(path)
+    for image in (path, PIL.Image.open(path)):
+        assert (besra.draw(image, []) == bands[..., :3]).all()
 
 
 @pytest.mark.parametrize(
