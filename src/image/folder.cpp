@@ -28,7 +28,11 @@ bool has_extension_among(const fs::path& path, std::string_view extensions) {
   return extensions.find(' ' + lowercase(path.extension().string()) + ' ') != extensions.npos;
 }
 
-bool is_hidden(const fs::path& path) { return path.filename().string().starts_with('.'); }
+/// macOS's archives and Synology's disks have folders of files that are named after the pictures.
+bool is_hidden(const fs::path& path) {
+  const std::string name = path.filename();
+  return name.starts_with('.') || name == "__MACOSX" || name == "@eaDir";
+}
 
 bool starts_as_a_picture(const fs::directory_entry& entry) {
   std::error_code ignored;
@@ -67,6 +71,7 @@ void add_folder(const fs::path& folder, bool recursive, std::set<fs::path>& seen
   for (const auto& [stem, entry] : entries) {
     if (std::error_code ignored; !entry.is_directory(ignored)) {
       add_file(entry, contents);
+      if (!is_hidden(entry.path())) contents.files.push_back(entry.path());
     } else if (!is_hidden(entry.path())) {
       (recursive ? subfolders : contents.subfolders).push_back(entry.path());
     }

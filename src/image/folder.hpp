@@ -14,13 +14,14 @@ bool looks_like_a_video(const fs::path& path);
 /// As people count: frame2 comes before frame10, and 1.25 before 1.5.
 bool naturally_less(std::string_view a, std::string_view b);
 
-/// What a folder holds, each list in natural order. Labels, notes and the hidden files of operating
-/// systems are in none of them.
+/// What a folder holds, each list in natural order. Labels and notes are in `files` alone, and the
+/// hidden files of operating systems in none.
 struct FolderContents {
   std::vector<fs::path> pictures;
   std::vector<fs::path> videos;
   std::vector<fs::path> subfolders;  ///< Those that were not entered.
   std::vector<fs::path> others;
+  std::vector<fs::path> files;  ///< Of every kind, but not hidden.
 };
 
 FolderContents list_folder(const fs::path& folder, bool recursive);
