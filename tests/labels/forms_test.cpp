@@ -66,6 +66,8 @@ TEST(LabelForms, Python) {
   expect_all("a.txt", {"['cat', 'hot dog', 'owl']", "{0: 'cat',\n 1:'hot dog',\n 2: u'owl',}",
                        "CLASSES = (\n\t'cat',  # it's a pet\n\t\"hot dog\", 'owl')",
                        "names = ['cat', 'hot dog', 'owl']", "[cat, hot dog, owl]",
+                       "'cat', 'hot dog', 'owl'", "'cat', \"hot dog\",\n'owl',",
+                       "'cat';'hot dog';'owl'", "0,'cat'\n1,'hot dog'\n2,'owl'",
                        "'cat',\n'hot dog',\n'owl'", "0: 'cat',\n1: 'hot dog',\n2: 'owl'"});
   expect_all("a.txt",
              {R"({0: '5\' 3"', 1: "it's", 2: 'a\\b', 3: '\xe9 (x), #1', 4: '\ud83d\ude00'})"},
@@ -89,6 +91,25 @@ TEST(LabelForms, Tables) {
   expect_all("a.csv", {"id,name\n0,\"a, \"\"b\"\"\"\n1,12\" pipe"}, {"a, \"b\"", "12\" pipe"});
 }
 
+TEST(LabelForms, IdsUnderAnyHeadingGiveTheOrder) {
+  expect_all("a.csv",
+             {"class_name,class_idx,color\nowl,2,#ff0000\ncat,0,#ff0000\nhot dog,1,#ff0000",
+              "owl,2,#ff0000\ncat,0,#ff0000\nhot dog,1,#ff0000",
+              "owl,2.0E+00,9,0,0\ncat,0,0,9,0\nhot dog,1e0,0,0,9",
+              ",name,yolo_id\n0,owl,2\n1,cat,0\n2,hot dog,1",
+              "Unnamed: 0,name,id\n0,owl,2\n1,cat,0\n2,hot dog,1",
+              "Tier,Farbe,Klasse\nowl,#ff0000,2\ncat,#ff0000,0\nhot dog,#ff0000,1",
+              "name,count,group_id\ncat,70,1\nhot dog,9,0\nowl,30,1"});
+  for (const char* key : {"classId", "idx", "label", "coco_id"}) {
+    expect_all("a.json",
+               {fmt::format(R"([{{"class": "owl", "{0}": 2}}, {{"class": "cat", "{0}": 0}},
+                                          {{"class": "hot dog", "{0}": 1}}])",
+                            key)});
+  }
+  expect_all("a.json", {R"([{"name": "1"}, {"name": "0"}])"}, {"1", "0"});
+  expect_all("a.csv", {"id,name\n0,1\n1,0"}, {"1", "0"});
+}
+
 TEST(LabelForms, LabelMaps) {
   expect_all("a.pbtxt",
              {"# Pets\nitem {\n name: \"/m/01\"\n id: 1\n display_name: \"cat\"\n}\nitem: { id: 3 "
@@ -104,7 +125,9 @@ TEST(LabelForms, NumberedLines) {
   expect_all("a.txt",
              {"0 cat\n1 hot dog\n2 owl", "0  cat\n2  owl\n1  hot dog", "0:cat\n1:hot dog\n2:owl",
               "id name\n0 cat\n1 hot dog\n2 owl", "# Pets\n 0) cat\n\n 1) hot dog\n 2) owl",
-              "0 - cat\n1 - hot dog\n2 - owl", "cat\n\nhot dog\n\nowl"});
+              "0 - cat\n1 - hot dog\n2 - owl", "[0] cat\n[2] owl\n[1] hot dog",
+              "name id\nowl 2\ncat 0\nhot dog 1", "cat  # 0\nhot dog  # 1\nowl  # 2",
+              "cat (0)\nhot dog (1)\nowl (2)", "cat\n\nhot dog\n\nowl"});
   expect_all("a.txt", {"1. cat\n2. owl", "1 cat\n2 owl"}, {"", "cat", "owl"});
   expect_all("a.txt", {"0  cat\n2  owl", "0 cat\n2 owl", "0 cat\n1\n2 owl"}, {"cat", "", "owl"});
   expect_all("a.txt", {"0 10 mph\n1 20 mph"}, {"10 mph", "20 mph"});
@@ -127,6 +150,9 @@ TEST(LabelForms, NamesThatOnlyLookLikeAFormStayWhole) {
                           {"a, b", "c, d"},
                           {"name", "date"},
                           {"class 0", "class 1"},
+                          {"Boeing 737", "Airbus 320"},
+                          {"R1", "F-2"},
+                          {"player 1", "player 2", "ball"},
                           {"[unknown]", "cat"},
                           {"(a)", "(b)"},
                           {"#", "[", "{", "\"", "'", ",", ";", "-", "="},
@@ -157,7 +183,15 @@ TEST(LabelForms, WhatIsDamagedOrUnclearIsRefused) {
       {"a.txt", "0: cat\n4000000000: owl", "past the limit"},
       {"a.txt", "cat\n\xE9t\xE9", "line 2: is not UTF-8"},
       {"a.csv", "cat,pet\nowl,bird", "which column"},
-      {"a.csv", "cat,120\nowl,80", "whether its second column has ids"},
+      {"a.csv", "cat,120\nowl,80", "whether its column 2 has ids"},
+      {"a.csv", "name,class_idx\nowl,2\ncat,n/a\ndog,1", "'cat, n/a' has no id"},
+      {"a.csv", "owl,2,#ff0000\ndog,1,#ff0000\ncat,,#ff0000", "has no id"},
+      {"a.csv", "name,rank\ncat,2\nowl,1", "by 'rank' or by their order"},
+      {"a.csv", "name,db_id\ncat,70\nowl,50", "by 'db_id' or by their order"},
+      {"a.csv", "id,name,yolo\n0,cat,1\n1,owl,0", "by 'yolo' or by 'id'"},
+      {"a.csv", "0,cat,1\n1,owl,0", "by 'column 3' or by the first numbers"},
+      {"a.json", R"([{"name": "cat", "n": 1}, {"name": "owl", "n": 0}])", "by 'n'"},
+      {"a.json", R"({"0": {"name": "cat", "id": 1}, "1": {"name": "owl", "id": 0}})", "by 'id'"},
       {"a.csv", "id,name\n0,cat\n1,dog\nx,owl", "'x, owl' has no id"},
       {"a.csv", "name\n\"cat\nowl", "never closed"},
       {"a.csv", "id,name", "holds no class names"},

@@ -1,9 +1,11 @@
 // Names in JSON, YAML, Python and protobuf text.
 
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "formats/labels/ids.hpp"
 #include "formats/labels/names.hpp"
 #include "formats/protobuf/message.hpp"
 
@@ -17,18 +19,19 @@ std::optional<std::int64_t> id_in(const json& value) {
   return value.is_number() ? to_id(value.dump()) : std::nullopt;
 }
 
-/// The value of the first of `keys` that is there; or null.
-const json* member(const json& object, std::initializer_list<const char*> keys) {
+/// The value of the first of `keys` that is there, other than `except`; or null.
+const json* member(const json& object, std::initializer_list<const char*> keys,
+                   std::string_view except = "") {
   for (const char* key : keys) {
-    if (object.contains(key) && !object[key].is_null()) return &object[key];
+    if (key != except && object.contains(key) && !object[key].is_null()) return &object[key];
   }
   return nullptr;
 }
 
-std::string name_in(const json& entry) {
+std::string name_in(const json& entry, std::string_view id_key = "") {
   const json* name = &entry;
   if (entry.is_object()) {
-    name = member(entry, {"display_name", "name", "class_name", "label", "class", "title"});
+    name = member(entry, {"display_name", "name", "class_name", "label", "class", "title"}, id_key);
   } else if (entry.is_array()) {
     // Keras lists ImageNet's classes as ["n01440764", "tench"].
     const bool is_synset = entry.size() == 2 && entry[0].is_string() && entry[1].is_string();
@@ -49,7 +52,29 @@ bool starts_with_a_parent(const json& list) {
          std::all_of(list.begin() + 1, list.end(), is_child);
 }
 
+/// For each key of the entries that are objects.
+std::vector<Column> numbers_in(const json& entries) {
+  std::map<std::string, std::vector<std::int64_t>> by_key;
+  for (const json& entry : entries) {
+    if (!entry.is_object()) continue;
+    // Names may be numbers.
+    const json* name = member(entry, {"display_name", "name", "class_name"});
+    for (const auto& [key, value] : entry.items()) {
+      if (const auto number = id_in(value); number && &value != name)
+        by_key[key].push_back(*number);
+    }
+  }
+  std::vector<Column> columns;
+  columns.reserve(by_key.size());
+  for (auto& [key, numbers] : by_key) columns.push_back({key, std::move(numbers)});
+  return columns;
+}
+
 Names names_in_list(const json& list) {
+  const std::vector<Column> columns = numbers_in(list);
+  const std::optional<std::size_t> ids = id_column(columns, list.size());
+  refuse_rivals(columns, list.size(), ids);
+  const std::string id_key = ids ? columns[*ids].heading : "id";
   Names names;
   for (std::size_t place = 0; place < list.size(); ++place) {
     with_context(fmt::format("item {}", place + 1), [&] {
@@ -58,10 +83,9 @@ Names names_in_list(const json& list) {
       if (entry.is_array() && entry.size() == 2 && entry[0].is_number()) {
         return add_name(names, id_in(entry[0]).value_or(-1), name_in(entry[1]));
       }
-      if (const json* own = member(entry, {"id", "class_id", "category_id", "label_id", "index"}))
-        id = id_in(*own);
+      if (const json* own = member(entry, {id_key.c_str()})) id = id_in(*own);
       if (!id) fail(ErrorCode::kInvalidData, "its id is not a whole number");
-      const std::string name = name_in(entry);
+      const std::string name = name_in(entry, id_key);
       add_name(names, *id, place == 0 && starts_with_a_parent(list) ? "background" : name);
     });
   }
@@ -81,6 +105,12 @@ Names names_in_map(const json& map) {
           "holds no class names: expected a list, ids with their names, or one of those under "
           "'names', 'id2label' or 'categories'");
   const bool by_id = keys_are_ids && !(values_are_ids && values_are_numbers);
+  if (by_id) {
+    std::vector<Column> columns = numbers_in(map);
+    Column& keys = columns.emplace_back(Column{"the keys"});
+    for (const auto& entry : map.items()) keys.numbers.push_back(to_id(entry.key()).value_or(0));
+    refuse_rivals(columns, map.size(), columns.size() - 1);
+  }
   Names names;
   for (const auto& entry : map.items()) {
     if (by_id) {

@@ -24,16 +24,10 @@ struct Numbered {
   bool is_marked = false;  ///< More than one space sets the number apart, so it is not of the name.
 };
 
-/// Lines that were copied out of a list in a program keep their quotes and commas.
-std::string_view unquoted(std::string_view name) {
-  const std::string_view rest = name.ends_with(',') ? name.substr(0, name.size() - 1) : name;
-  const bool is_quoted = rest.size() > 2 && (rest[0] == '"' || rest[0] == '\'') &&
-                         rest.find(rest[0], 1) == rest.size() - 1;
-  return is_quoted ? rest.substr(1, rest.size() - 2) : name;
-}
-
-/// "7 cat", "7: cat", "7. cat", "7) cat" or "7 - cat"; but not "7up", "1.5 l", "4:3" or "4-way".
+/// "7 cat", "7: cat", "7. cat", "7) cat", "[7] cat" or "7 - cat"; but not "7up", "1.5 l", "4:3" or
+/// "4-way".
 std::optional<Numbered> with_number_first(std::string_view line) {
+  if (line.find_first_of("[(#") == 0) line.remove_prefix(1);
   const std::size_t end = std::min(line.find_first_not_of(kDigits), line.size());
   const auto id = to_number<std::int64_t>(line.substr(0, end));
   if (!id) return std::nullopt;
@@ -41,20 +35,24 @@ std::optional<Numbered> with_number_first(std::string_view line) {
   const std::string_view rest = trim(after);
   if (rest.empty()) return Numbered{*id};
   const bool has_mark =
-      rest.starts_with("- ") || std::string_view(":.)=").find(rest[0]) != std::string_view::npos;
+      rest.starts_with("- ") || std::string_view(":.)]=").find(rest[0]) != std::string_view::npos;
   if (has_mark && rest.find_first_of(kDigits) != 1)
     return Numbered{*id, trim(rest.substr(1)), true};
   if (rest.size() == after.size()) return std::nullopt;
   return Numbered{*id, rest, after.size() > rest.size() + 1 || after[0] == '\t'};
 }
 
-/// "cat: 7" or "cat = 7".
+/// "cat 7", "cat: 7", "cat = 7", "cat - 7", "cat (7)" or "cat  # 7"; but not "R2" or "F-16".
 std::optional<Numbered> with_number_last(std::string_view line) {
-  const std::size_t mark = line.find_last_of(":=");
-  if (mark == std::string_view::npos) return std::nullopt;
-  const auto id = to_number<std::int64_t>(trim(line.substr(mark + 1)));
-  const std::string_view name = trim(line.substr(0, mark));
-  return id && !to_id(name) ? std::optional(Numbered{*id, name}) : std::nullopt;
+  if (line.ends_with(')') || line.ends_with(']')) line.remove_suffix(1);
+  std::size_t start = line.find_last_not_of(kDigits) + 1;
+  if (line.ends_with(" -1")) --start;
+  const auto id = to_number<std::int64_t>(line.substr(start));
+  const std::string_view before = line.substr(0, start);
+  const std::string_view name = before.substr(0, before.find_last_not_of(" \t:=#-([") + 1);
+  const bool is_apart = before.find_first_of(" \t:=", name.size()) != std::string_view::npos;
+  return id && is_apart && !name.empty() && !to_id(name) ? std::optional(Numbered{*id, name})
+                                                         : std::nullopt;
 }
 
 /// Whether the numbers count the lines, unlike those of "10 mph" or of "1 finger, 2 fingers".
@@ -85,7 +83,10 @@ std::optional<Names> numbered_names(std::vector<Line> lines, decltype(with_numbe
   if (lines.empty()) return std::nullopt;
   const std::string_view first = lines[0].text;
   const std::size_t gap = std::min(first.find_first_of(kBlanks), first.size());
-  if (is_header(first.substr(0, gap), first.substr(gap))) lines.erase(lines.begin());
+  const std::string_view left = first.substr(0, gap);
+  const std::string_view right = first.substr(gap);
+  if (is_header(left, right) || (!right.empty() && is_header(right, left)))
+    lines.erase(lines.begin());
   std::vector<Numbered> numbered;
   const Line* odd = nullptr;
   for (const Line& line : lines) {

@@ -1,5 +1,7 @@
 #include "formats/labels/names.hpp"
 
+#include <cmath>
+
 #include "core/numbers.hpp"
 #include "detect/labels.hpp"
 
@@ -20,14 +22,21 @@ void add_name(Names& names, std::int64_t id, std::string_view name) {
   names[id] = name;
 }
 
+std::string_view unquoted(std::string_view name) {
+  const std::string_view rest = name.ends_with(',') ? name.substr(0, name.size() - 1) : name;
+  const bool is_quoted = rest.size() > 2 && (rest[0] == '"' || rest[0] == '\'') &&
+                         rest.find(rest[0], 1) == rest.size() - 1;
+  return is_quoted ? rest.substr(1, rest.size() - 2) : name;
+}
+
 std::optional<std::int64_t> to_id(std::string_view text) {
   text = trim(text);
-  const std::size_t point = text.find('.');
-  if (point != std::string_view::npos && point + 1 < text.size() &&
-      text.find_first_not_of('0', point + 1) == std::string_view::npos) {
-    text = text.substr(0, point);
-  }
-  return to_number<std::int64_t>(text);
+  if (const auto whole = to_number<std::int64_t>(text)) return whole;
+  constexpr double kLargestExact = 1e15;
+  const std::optional<double> number = to_number<double>(text);
+  if (!number || *number != std::floor(*number) || std::abs(*number) > kLargestExact)
+    return std::nullopt;
+  return static_cast<std::int64_t>(*number);
 }
 
 }  // namespace besra::labels

@@ -19,7 +19,10 @@ constexpr std::int64_t kMostNames = 1'000'000;
 /// Throws if the id is out of range, or has another name already.
 void add_name(Names& names, std::int64_t id, std::string_view name);
 
-/// A whole number, which spreadsheets may write as 7.0.
+/// Names that were copied out of a list in a program keep their quotes and commas.
+std::string_view unquoted(std::string_view name);
+
+/// A whole number, which spreadsheets may write as 7.0 or 7.00E+00.
 std::optional<std::int64_t> to_id(std::string_view text);
 
 /// From a JSON, YAML or Python document: a list, a map either way round, or a key that holds one.

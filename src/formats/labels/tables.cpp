@@ -6,6 +6,7 @@
 #include <span>
 
 #include "core/numbers.hpp"
+#include "formats/labels/ids.hpp"
 #include "formats/labels/names.hpp"
 
 namespace besra::labels {
@@ -13,12 +14,8 @@ namespace {
 
 using Row = std::vector<std::string>;
 using Rows = std::span<const Row>;
-using Words = std::span<const std::string_view>;
 
-// The words that head a column, the surest first.
-constexpr std::string_view kIdWords[] = {
-    "classid", "categoryid", "labelid",  "classindex", "labelindex", "id",     "index", "idx",
-    "class",   "label",      "category", "no",         "nr",         "number", "value", ""};
+// The words that head the names, the surest first.
 constexpr std::string_view kNameWords[] = {
     "displayname", "classname", "categoryname", "labelname", "name",       "names",
     "classnames",  "label",     "labels",       "class",     "classes",    "category",
@@ -43,7 +40,9 @@ std::optional<std::vector<Row>> parse_rows(std::string_view text, char separator
   const auto add_cell = [](void* data, std::size_t size, void* user) {
     State& own = *static_cast<State*>(user);
     if (++own.cells > kMostCells) return;
-    own.rows.back().emplace_back(trim({static_cast<const char*>(data), size}));
+    const std::string_view content = trim({static_cast<const char*>(data), size});
+    // The library knows only double quotes.
+    own.rows.back().emplace_back(content.starts_with('\'') ? unquoted(content) : content);
   };
   const auto end_row = [](int /*character*/, void* user) {
     std::vector<Row>& rows = static_cast<State*>(user)->rows;
@@ -70,45 +69,44 @@ std::string_view cell(const Row& row, std::size_t column) {
   return column < row.size() ? row[column] : std::string_view();
 }
 
-std::string as_word(std::string_view heading) {
-  std::string word = lowercase(heading);
-  std::erase_if(
-      word, [](char c) { return std::string_view(" \t_-#.:").find(c) != std::string_view::npos; });
-  return word;
+bool heads_names(std::string_view heading) {
+  return std::ranges::count(kNameWords, as_word(heading)) > 0;
 }
 
-bool is_among(Words words, std::string_view heading) {
-  return std::ranges::count(words, as_word(heading)) > 0;
+/// Columns past the end of the `header` are called by their places.
+std::vector<Column> numbers_in(const Row& header, Rows body) {
+  std::vector<Column> columns;
+  for (const std::string& heading : header) columns.push_back({heading});
+  for (const Row& row : body) {
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      if (i == columns.size()) columns.push_back({fmt::format("column {}", i + 1)});
+      if (const auto number = to_id(row[i])) columns[i].numbers.push_back(*number);
+    }
+  }
+  return columns;
 }
 
-std::ptrdiff_t count_ids(Rows rows, std::size_t column) {
-  return std::ranges::count_if(
-      rows, [&](const Row& row) { return to_id(cell(row, column)).has_value(); });
-}
-
-/// The column that has the surest of `words` above it, among those that `suits`.
-std::optional<std::size_t> headed(const Row& header, Words words, const auto& suits) {
+std::optional<std::size_t> name_column(const Row& header, std::optional<std::size_t> id) {
   Row headings;
   std::ranges::transform(header, std::back_inserter(headings), as_word);
-  for (const std::string_view word : words) {
+  for (const std::string_view word : kNameWords) {
     const std::size_t column = std::ranges::find(headings, word) - headings.begin();
-    if (column < headings.size() && suits(column)) return column;
+    if (column < headings.size() && column != id) return column;
   }
   return std::nullopt;
 }
 
 std::optional<Columns> columns_by_header(const Row& header, Rows body) {
-  std::optional<std::size_t> id;
-  if (header.size() > 1) {
-    id = headed(header, kIdWords,
-                [&](std::size_t column) { return 2 * count_ids(body, column) > std::ssize(body); });
-  }
-  const auto name = headed(header, kNameWords, [&](std::size_t column) { return column != id; });
-  if (name) return Columns{*name, id};
-  if (id && header.size() == 2 && count_ids(body, *id) == std::ssize(body) &&
+  std::vector<Column> columns = numbers_in(header, body);
+  const std::optional<std::size_t> id = id_column(columns, body.size());
+  std::optional<std::size_t> name = name_column(header, id);
+  if (!name && id && header.size() == 2 && columns[*id].numbers.size() == body.size() &&
       !header[1 - *id].empty())
-    return Columns{1 - *id, id};
-  return std::nullopt;
+    name = 1 - *id;
+  if (!name) return std::nullopt;
+  columns[*name].numbers.clear();  // Names may be numbers.
+  refuse_rivals(columns, body.size(), id);
+  return Columns{*name, id};
 }
 
 /// Numbers, colours, and the keys of Open Images and WordNet.
@@ -127,21 +125,32 @@ std::optional<Columns> columns_by_content(Rows rows) {
     has_words.resize(std::max(has_words.size(), row.size()));
     for (std::size_t i = 0; i < row.size(); ++i) has_words[i] = has_words[i] || !is_code(row[i]);
   }
-  const auto are_ids = [&](std::size_t column) {
-    return count_ids(rows, column) == std::ssize(rows);
-  };
-  const std::size_t name = std::ranges::find(has_words, true) - has_words.begin();
   if (has_words.size() < 2) return std::nullopt;
-  if (are_ids(0) && (name < has_words.size() || has_words.size() == 2))
-    return Columns{name < has_words.size() ? name : 1, 0};
-  if (std::ranges::count(has_words, true) != 1) return std::nullopt;
-  if (has_words.size() > 2 || name != 0 || !are_ids(1)) return Columns{name};
-  // Numbers after the names could as well count objects.
-  const auto is_first = [](const Row& row) { return to_id(row[1]) == 0 || to_id(row[1]) == 1; };
-  require(std::ranges::any_of(rows, is_first),
-          "cannot tell whether its second column has ids: give the columns the headings 'name' and "
-          "'id'");
-  return Columns{0, 1};
+  std::vector<Column> columns = numbers_in({}, rows);
+  const auto is_whole = [&](const Column& column) { return column.numbers.size() == rows.size(); };
+  std::size_t name = std::ranges::find(has_words, true) - has_words.begin();
+  if (is_whole(columns[0]) && has_words.size() == 2) name = 1;
+  if (name == has_words.size() ||
+      (!is_whole(columns[0]) && std::ranges::count(has_words, true) != 1)) {
+    return std::nullopt;
+  }
+  columns[name].numbers.clear();
+
+  auto ids = std::ranges::find_if(columns, is_whole);
+  if (ids != columns.begin() && std::ranges::count_if(columns, is_whole) == 1) {
+    // Numbers after the names could as well count objects.
+    require(std::ranges::any_of(ids->numbers, [](std::int64_t id) { return id == 0 || id == 1; }),
+            "cannot tell whether its {} has ids: give the columns the headings 'name' and 'id'",
+            ids->heading);
+  } else if (ids != columns.begin()) {
+    ids = std::ranges::find_if(columns,
+                               [&](const Column& one) { return counts_rows(one, rows.size()); });
+  }
+  if (ids == columns.end()) return Columns{name};
+  ids->heading.clear();
+  const std::size_t id = ids - columns.begin();
+  refuse_rivals(columns, rows.size(), id);
+  return Columns{name, id};
 }
 
 Names names_in_columns(Rows rows, Columns columns) {
@@ -170,18 +179,17 @@ Names names_in_row(const Row& row, char separator) {
 std::optional<Names> names_in_rows(Rows rows) {
   for (std::size_t top = 0; top <= kMostTitleRows && top + 1 < rows.size(); ++top) {
     if (rows[top].size() < 2) continue;
-    if (count_ids(rows.subspan(top, 1), 0) + count_ids(rows.subspan(top, 1), 1) > 0 &&
-        !rows[top][0].empty())
-      break;
+    if ((to_id(rows[top][0]) || to_id(rows[top][1])) && !rows[top][0].empty()) break;
     if (const auto columns = columns_by_header(rows[top], rows.subspan(top + 1)))
       return names_in_columns(rows.subspan(top + 1), *columns);
   }
   // A header in other words stands out by having no id.
   const Rows body = rows.subspan(1);
-  for (const std::size_t column : {0, 1}) {
-    if (rows[0].size() > 1 && count_ids(rows, column) == std::ssize(body) &&
-        count_ids(body, column) == std::ssize(body)) {
+  const std::vector<Column> numbers = numbers_in({}, body);
+  for (std::size_t i = 0; rows[0].size() > 1 && i < numbers.size(); ++i) {
+    if (numbers[i].numbers.size() == body.size() && i < rows[0].size() && !to_id(rows[0][i])) {
       rows = body;
+      break;
     }
   }
   const auto is_wide = [](const Row& row) { return row.size() > 1; };
@@ -191,14 +199,14 @@ std::optional<Names> names_in_rows(Rows rows) {
 }
 
 Names names_in_one_column(Rows rows) {
-  if (!rows.empty() && is_among(kNameWords, rows[0][0])) rows = rows.subspan(1);
+  if (!rows.empty() && heads_names(rows[0][0])) rows = rows.subspan(1);
   return names_in_columns(rows, {});
 }
 
 }  // namespace
 
 bool is_header(std::string_view id, std::string_view name) {
-  return is_among(kIdWords, id) && is_among(kNameWords, name);
+  return heads_ids(id) && heads_names(name);
 }
 
 std::optional<Names> names_in_table(std::string_view text, bool is_csv) {
