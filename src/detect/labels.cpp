@@ -14,16 +14,6 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-Classes classes_of(const Model& model) {
-  const Head& head = model.head;
-  const auto marks_a_background = [](const Layer& layer) {
-    return std::ranges::count(layer.outputs, ssd::kScoresWithBackground) > 0;
-  };
-  return {counts_its_classes(head.family, head.classes) ? head.classes : 0,
-          head.family == "torchvision" || head.family == "ultraface" ||
-              std::ranges::any_of(model.network.layers, marks_a_background)};
-}
-
 std::ptrdiff_t count_of(const Names& names) {
   return std::ssize(names) - std::ranges::count(names, "");
 }
@@ -109,6 +99,16 @@ void choose_among(Model& model, const std::vector<LabelFile>& files, Classes cla
 }
 
 }  // namespace
+
+Classes classes_of(const Model& model) {
+  const Head& head = model.head;
+  const auto marks_a_background = [](const Layer& layer) {
+    return std::ranges::count(layer.outputs, ssd::kScoresWithBackground) > 0;
+  };
+  return {counts_its_classes(head.family, head.classes) ? head.classes : 0,
+          head.family == "torchvision" || head.family == "ultraface" ||
+              std::ranges::any_of(model.network.layers, marks_a_background)};
+}
 
 bool counts_its_classes(std::string_view family, int classes) {
   return classes > 0 && (classes != kUncountedClasses || family == "classifier");

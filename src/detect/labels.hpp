@@ -13,6 +13,8 @@ struct Classes {
   bool has_background = false;  ///< Class 0 is no object.
 };
 
+Classes classes_of(const Model& model);
+
 /// Whether a head of this family and class count shows how many classes it has.
 bool counts_its_classes(std::string_view family, int classes);
 

@@ -6,8 +6,8 @@
 #include <set>
 
 #include "core/limits.hpp"
-#include "core/log.hpp"
 #include "core/numbers.hpp"
+#include "eval/coco_checks.hpp"
 #include "eval/data_set.hpp"
 #include "eval/file_tree.hpp"
 #include "formats/documents.hpp"
@@ -238,54 +238,38 @@ std::vector<Sample> read_images(const Json& file, const fs::path& folder) {
   return samples;
 }
 
-/// Tools give a score of 1 or 0, or none, to what a person has drawn.
-void refuse_predictions(const Json& file) {
-  const Json* list = file.is_array()                ? &file
-                     : file.contains("annotations") ? &file["annotations"]
-                                                    : nullptr;
-  if (list == nullptr || !list->is_array()) return;
-  const auto has_score = [](const Json& item) {
-    return has(item, "score") && item["score"].is_number();
-  };
-  const auto is_sure = [](const Json& item) { return item["score"] == 0 || item["score"] == 1; };
-  require(list->empty() || !std::all_of(list->begin(), list->end(), has_score) ||
-              (file.is_object() && std::all_of(list->begin(), list->end(), is_sure)),
-          "each of its objects has a score: these are predictions, not ground truth");
-}
-
 }  // namespace
 
 DataSet read_coco(std::string_view text, const fs::path& images, const LabelContext& context) {
   const Json file = parse_python_json(text);
-  refuse_predictions(file);
+  refuse_predictions(file, context);
   DataSet data{read_categories(file), read_images(file, images)};
   Places categories;
   Places samples;
   for (int i = 0; i < std::ssize(data.categories); ++i) categories.add(data.categories[i].id, i);
   for (int i = 0; i < std::ssize(data.samples); ++i) samples.add(data.samples[i].id, i);
 
-  // People cut a set down by shortening its lists of images or categories, and COCO's tools allow
-  // that.
-  int without_image = 0;
-  int without_category = 0;
+  std::set<Id> unlisted;
   for_each_item(file, "annotations", [&](const Json& item) {
-    const auto sample = samples.find(read_id(member(item, "image_id")));
-    const auto category = categories.find(read_id(member(item, "category_id")));
-    if (!sample || !category) {
-      ++(sample ? without_category : without_image);
+    const Id image = read_id(member(item, "image_id"));
+    const auto sample = samples.find(image);
+    if (!sample) {
+      unlisted.insert(image);
       return;
+    }
+    const Id id = read_id(member(item, "category_id"));
+    const auto category = categories.find(id);
+    if (!category) {
+      fail(ErrorCode::kInvalidData,
+           "no category has the id {}. To score only some, list all and give --classes",
+           printable(text_of(id)));
     }
     Object object = read_object(item, data.samples[*sample], context);
     object.category = *category;
     data.samples[*sample].objects.push_back(std::move(object));
   });
-  if (without_image > 0)
-    warn("{} annotations are of images that the file does not list, and are not part of the set",
-         without_image);
-  if (without_category > 0)
-    warn(
-        "{} annotations are of categories that the file does not list, and are not part of the set",
-        without_category);
+  check_unlisted(unlisted, data);
+  refuse_fractions(data);
   return data;
 }
 

@@ -8,6 +8,7 @@
 #include "eval/coco_results.hpp"
 #include "eval/outputs.hpp"
 #include "image/read_ahead.hpp"
+#include "runtime/image_runner.hpp"
 
 namespace besra {
 namespace {
@@ -15,6 +16,7 @@ namespace {
 constexpr int kCocoDetections = 100;
 constexpr int kCocoPoses = 20;
 constexpr int kAerialDetections = 2000;
+constexpr int kBoxesOfALevel = 1000;
 
 /// Any detection shows what the model gives besides boxes.
 std::optional<Detection> any_detection(const Detector& detector, const Image& image) {
@@ -30,25 +32,17 @@ std::vector<std::string> class_names_of(const Detector& detector) {
   return names;
 }
 
-/// Whether class 0 is the background. An SSD or a DETR may have one or not, so that shows only in a
-/// data set whose ids leave room for it.
-bool has_background(std::string_view family, int classes, const std::vector<Category>& categories) {
-  if (family == "torchvision" || family == "ultraface") return true;
-  return (family == "ssd" || family.ends_with("detr")) && number_of(categories.front().id) == 1 &&
-         number_of(categories.back().id) == classes - 1;
-}
-
-std::vector<int> match_classes(const Detector& detector, const std::vector<std::string>& names,
+std::vector<int> match_classes(const Model& model, const std::vector<std::string>& names,
                                const DataSet& data) {
-  const std::string family = detector.info().family;
+  // Names count the classes of a head that does not.
   const auto count = static_cast<int>(names.size());
-  return match_categories(names,
-                          {counts_its_classes(family, count) ? count : 0,
-                           has_background(family, count, data.categories)},
-                          data);
+  return match_categories(
+      names,
+      {counts_its_classes(model.head.family, count) ? count : 0, classes_of(model).has_background},
+      data);
 }
 
-/// With --classes, the figures are those of these classes' categories.
+/// Where classes are chosen, the figures are those of their categories.
 void keep_classes(const std::vector<int>& classes, const std::vector<int>& matches, DataSet& data) {
   if (classes.empty()) return;
   std::vector<bool> is_kept(data.categories.size());
@@ -96,17 +90,20 @@ class Evaluator {
       : detector_(detector), job_(job), selection_(job.selection) {
     const std::vector<std::string> names = class_names_of(detector);
     const Detection example = read_data(names);
+    const Model& model = ImageRunner::of(detector).model();
+    const Selection stored = selection_of(model.head, selection_);
     with_context(job.annotations.string(), [&] {
       require(std::ranges::count(used_categories(data_), true) > 0,
               "the annotations hold no objects");
-      categories_ = match_classes(detector, names, data_);
+      categories_ = match_classes(model, names, data_);
       categories_.resize(names.size(), -1);
-      keep_classes(selection_.classes, categories_, data_);
+      keep_classes(stored.classes, categories_, data_);
     });
     warn_of_unknown_categories(data_, categories_);
 
     selection_.score = selection_.score.value_or(0.001F);
     if (selection_.nms || detector.info().has_nms) selection_.iou = selection_.iou.value_or(0.65F);
+    selection_.top_k = selection_.top_k.value_or(stored.top_k_per_level ? kBoxesOfALevel : 0);
     selection_.multi_label = selection_.multi_label.value_or(true);
     const int limit =
         selection_.max_detections.value_or(example.rotated ? kAerialDetections : kCocoDetections);

@@ -5,27 +5,10 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "eval/folding.hpp"
+#include "image/folder.hpp"
 
 namespace besra {
 namespace {
-
-/// `above` has the folders that are open, to which a link may lead back.
-void collect(const fs::path& folder, std::vector<fs::path>& above, std::vector<fs::path>& files) {
-  std::vector<fs::path> folders;
-  const fs::path real = with_context(folder.string(), [&] { return fs::canonical(folder); });
-  if (std::ranges::count(above, real) > 0) return;
-  with_context(folder.string(), [&] {
-    for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-      const std::string name = entry.path().filename();
-      if (name.starts_with('.') || name == "__MACOSX" || name == "@eaDir") continue;
-      std::error_code ignored;  // Opening a broken link will say what is wrong.
-      (entry.is_directory(ignored) ? folders : files).push_back(entry.path());
-    }
-  });
-  above.push_back(real);
-  for (const fs::path& inner : folders) collect(inner, above, files);
-  above.pop_back();
-}
 
 /// The whole of a path, and then without one more of its folders each time.
 std::vector<std::string> tails_of(const fs::path& path) {
@@ -36,14 +19,6 @@ std::vector<std::string> tails_of(const fs::path& path) {
 }
 
 }  // namespace
-
-std::vector<fs::path> files_below(const fs::path& folder) {
-  std::vector<fs::path> above;
-  std::vector<fs::path> files;
-  collect(folder, above, files);
-  std::ranges::sort(files);
-  return files;
-}
 
 fs::path portable_path(std::string_view text) {
   constexpr std::size_t kLongest = 4096;
@@ -79,7 +54,7 @@ fs::path ImageFinder::find(const std::string& name) {
 
 fs::path ImageFinder::search(const std::string& name) {
   if (by_path_.empty()) {
-    for (const fs::path& file : files_below(folder_)) {
+    for (const fs::path& file : list_folder(folder_, true).files) {
       const auto tails = tails_of(folded(file.lexically_relative(folder_).string()));
       by_path_[tails[0]].push_back(file);
       for (const std::string& tail : tails) by_tail_[tail].push_back(file);

@@ -11,9 +11,6 @@
 
 namespace besra {
 
-/// The files in `folder` and below, by name, without the hidden ones. Links are followed.
-std::vector<fs::path> files_below(const fs::path& folder);
-
 /// With slashes for Windows' backslashes.
 fs::path portable_path(std::string_view text);
 

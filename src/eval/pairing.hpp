@@ -17,20 +17,23 @@ struct Pair {
 
 struct Pairing {
   std::vector<Pair> pairs;
-  std::vector<fs::path> name_files;  ///< Each classes.txt, or its like, among the labels.
+  std::vector<fs::path> name_files;  ///< What may list the classes, among the labels.
+
+  void add(Pairing more);
 };
 
-/// Whether the file's name is one that labelling tools give to their list of classes.
-bool is_class_list(const fs::path& file);
+/// Whether a folder's or a file's name starts with the word for a part of a set: val2017, test-dev.
+bool names_a_split(const fs::path& name);
 
 /// Every image below one folder, with its labels from below the other. Throws if a file of labels
-/// fits no image or several, or an image has two.
+/// fits no image or several, if an image has two, or if its labels seem to be elsewhere.
 Pairing pair_folders(const fs::path& labels, const fs::path& images);
 
 /// The one image below the folder that a file of labels is named after.
 Pairing pair_file(const fs::path& labels, const fs::path& images);
 
-/// Each image with the labels at its own place under 'labels', or else beside it.
+/// Each image with the labels at its own place under 'labels', or else beside it. Throws
+/// likewise.
 Pairing pair_list(const std::vector<fs::path>& images);
 
 }  // namespace besra

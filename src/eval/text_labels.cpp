@@ -7,52 +7,13 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "eval/categories.hpp"
+#include "eval/class_order.hpp"
 #include "eval/pairing.hpp"
 #include "eval/yolo_rows.hpp"
-#include "formats/label_files.hpp"
 #include "image/folder.hpp"
 
 namespace besra {
 namespace {
-
-bool is_part_of_a_set(const fs::path& folder) {
-  static const std::set<std::string> names = {"labels", "labeltxt",   "train", "val",
-                                              "valid",  "validation", "test"};
-  return names.contains(lowercase(folder.filename().string()));
-}
-
-bool leads_into(const DataYaml& yaml, const fs::path& folder) {
-  return std::ranges::any_of(yaml.splits, [&](const fs::path& split) {
-    const fs::path whole = yaml.root / split;
-    return std::ranges::count(whole, folder.filename()) > 0;
-  });
-}
-
-/// Adds the nearest list of classes above a folder of labels to `name_files`, and gives the nearest
-/// data.yaml. One further up than the next folder may be another data set's, unless the way down
-/// from it shows otherwise.
-std::optional<DataYaml> look_above(const fs::path& labels, std::vector<fs::path>& name_files) {
-  constexpr int kMostLevels = 5;
-  fs::path folder = (fs::absolute(labels) / "").lexically_normal().parent_path();
-  fs::path below;
-  for (int level = 0; level < kMostLevels && folder != below; ++level) {
-    const bool is_near = level <= 1 || is_part_of_a_set(below);
-    std::error_code ignored;
-    if (is_near && name_files.empty()) {
-      for (const auto& entry : fs::directory_iterator(folder, ignored)) {
-        if (is_class_list(entry.path())) name_files.push_back(entry.path());
-      }
-    }
-    try {
-      std::optional<DataYaml> yaml = data_yaml_in(folder);
-      if (yaml && (is_near || leads_into(*yaml, below))) return yaml;
-    } catch (const Error&) {
-      if (is_near) throw;
-    }
-    below = std::exchange(folder, folder.parent_path());
-  }
-  return std::nullopt;
-}
 
 /// An image's place may recur in another folder of `val`, or with another extension.
 void make_ids_unique(std::vector<Pair>& pairs) {
@@ -66,15 +27,17 @@ void make_ids_unique(std::vector<Pair>& pairs) {
 
 class Reader {
  public:
-  Reader(const DataYaml& yaml, const LabelContext& context) : yaml_(yaml), context_(context) {
-    const auto& names = yaml.names.empty() ? context.class_names : yaml.names;
+  Reader(const ClassOrder& order, const LabelContext& context)
+      : yaml_(order.yaml), context_(context) {
+    data_.files = order.files;
+    const auto& names = yaml_.names.empty() ? context.class_names : yaml_.names;
     require(names.empty() || !names[0].empty(),
-            "{}: has no name for class 0, from which YOLO's labels count", yaml.file.string());
+            "{}: has no name for class 0, from which YOLO's labels count", yaml_.file.string());
     for (const std::string& name : names) {
       by_id_.push_back(name.empty() ? -1 : add_category(name));
       next_id_ = std::ssize(by_id_);
     }
-    data_.has_model_classes = yaml.names.empty();
+    data_.has_model_classes = yaml_.names.empty();
   }
 
   DataSet read(std::vector<Pair> pairs) && {
@@ -161,47 +124,37 @@ DataSet read_text_labels(const fs::path& annotations, const fs::path& images,
                          const LabelContext& context) {
   const bool is_folder = fs::is_directory(annotations);
   Pairing pairing = is_folder ? pair_folders(annotations, images) : pair_file(annotations, images);
-  DataYaml yaml = look_above(is_folder ? annotations : fs::absolute(annotations).parent_path(),
-                             pairing.name_files)
-                      .value_or(DataYaml{});
-  std::vector<fs::path> files = pairing.name_files;
-  if (!yaml.file.empty()) files.push_back(yaml.file);
-  for (const fs::path& file : pairing.name_files) {
-    std::vector<std::string> names = read_label_file(file).lines;
-    require(yaml.names.empty() || std::ranges::equal(names, yaml.names, {}, comparable, comparable),
-            "{} and {} list other classes: remove the one that is out of date", yaml.file.string(),
-            file.string());
-    yaml.file = file;
-    yaml.names = std::move(names);
-  }
-  DataSet data = Reader(yaml, context).read(std::move(pairing.pairs));
-  std::ranges::copy(files, std::back_inserter(data.files));
-  return data;
+  const ClassOrder order =
+      find_class_order(is_folder ? annotations : fs::absolute(annotations).parent_path(),
+                       pairing.name_files, context.class_names);
+  return Reader(order, context).read(std::move(pairing.pairs));
 }
 
 DataSet read_text_labels(const DataYaml& yaml, const fs::path& images,
                          const LabelContext& context) {
-  std::vector<fs::path> files{yaml.file};
-  std::vector<Pair> pairs;
-  std::set<fs::path> seen;
+  Pairing pairing;
+  std::vector<fs::path> lists;
+  std::vector<fs::path> listed;
   for (const fs::path& place : images.empty() ? find_val(yaml) : std::vector{images}) {
-    Pairing pairing;
     if (fs::is_directory(place)) {
-      pairing = pair_folders(label_folder_of(place), place);
+      pairing.add(pair_folders(label_folder_of(place), place));
     } else if (looks_like_a_picture(place)) {
-      pairing = pair_list({place});
+      listed.push_back(place);
     } else {
-      files.push_back(place);
-      pairing = pair_list(read_image_list(place, yaml));
-    }
-    for (Pair& pair : pairing.pairs) {
-      if (seen.insert(fs::absolute(pair.image).lexically_normal()).second)
-        pairs.push_back(std::move(pair));
+      lists.push_back(place);
+      std::ranges::move(read_image_list(place, yaml), std::back_inserter(listed));
     }
   }
-  DataSet data = Reader(yaml, context).read(std::move(pairs));
-  std::ranges::copy(files, std::back_inserter(data.files));
-  return data;
+  pairing.add(pair_list(listed));
+  std::vector<Pair> pairs;
+  std::set<fs::path> seen;
+  for (Pair& pair : pairing.pairs) {
+    if (seen.insert(fs::absolute(pair.image).lexically_normal()).second)
+      pairs.push_back(std::move(pair));
+  }
+  ClassOrder order = find_class_order(yaml, pairing.name_files, context.class_names);
+  std::ranges::move(lists, std::back_inserter(order.files));
+  return Reader(order, context).read(std::move(pairs));
 }
 
 }  // namespace besra

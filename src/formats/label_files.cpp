@@ -19,6 +19,12 @@ namespace {
 
 std::string extension_of(const fs::path& path) { return lowercase(path.extension().string()); }
 
+bool is_document(const fs::path& path) {
+  static const std::set<std::string> extensions = {".csv", ".json", ".pbtxt", ".tsv",
+                                                   ".txt", ".yaml", ".yml"};
+  return extensions.contains(extension_of(path));
+}
+
 /// From the first line that is neither empty nor a comment.
 std::string_view without_comments(std::string_view text) {
   for (text = trim(text); text.starts_with('#'); text = trim(text))
@@ -41,6 +47,20 @@ std::optional<std::string_view> literal_in(std::string_view text) {
   const bool goes_on =
       text[0] != '(' && trim(first_line).size() == 1 && text.back() == (text[0] == '[' ? ']' : '}');
   return opens || is_whole || goes_on ? std::optional(text) : std::nullopt;
+}
+
+/// Whether `text` is what a list of strings has between its brackets, on one line or wrapped. CSV
+/// has no single quotes and no spaces between its cells, and no commas between its rows.
+bool is_inside_of_a_list(std::string_view text) {
+  if (text.find_first_of("'\"") != 0) return false;
+  const std::vector<std::string_view> lines = split_lines(text);
+  const auto parts_strings = [&](const char* gap) {
+    return lines[0].find(gap) != std::string_view::npos;
+  };
+  return std::ranges::any_of(std::array{"','", "', '", "\", \"", "', \"", "\", '"},
+                             parts_strings) &&
+         std::all_of(lines.begin(), lines.end() - 1,
+                     [](std::string_view line) { return trim(line).ends_with(','); });
 }
 
 bool is_label_map(std::string_view text) {
@@ -69,6 +89,8 @@ labels::Names names_in(std::string_view text, const std::string& extension) {
   if (extension != ".csv" && lists_characters(text)) return labels::names_in_lines(text);
   const std::string_view start = without_comments(text);
   if (is_label_map(start)) return labels::names_in_label_map(text);
+  if (is_inside_of_a_list(start))
+    return labels::names_in_document(parse_yaml(python_as_yaml(fmt::format("[{}\n]", start))));
   if (const auto literal = literal_in(start)) {
     nlohmann::json document = nlohmann::json::parse(*literal, nullptr, false);
     if (document.is_discarded()) {
@@ -125,37 +147,46 @@ LabelFile read_names(const fs::path& path) {
   return parse_label_file(path.string(), map_file(path));
 }
 
-/// The file of names that `path` is or leads to, if it may belong to `model`.
-std::optional<fs::path> names_file_for(const fs::path& path, const fs::path& model) {
-  if (is_named_as_labels(path, model)) return path;
-  if (extension_of(path) != ".data") return std::nullopt;
+/// What a Darknet .data file names.
+std::optional<fs::path> named_by_data_file(const fs::path& path) {
   // ONNX's external weights go by this extension too, and are not worth reading.
   constexpr std::uintmax_t kMostBytes = 65536;
   std::error_code ignored;
-  if (fs::file_size(path, ignored) > kMostBytes) return std::nullopt;
-  const std::optional<fs::path> named = names_entry(as_utf8(map_file(path)).text());
+  if (extension_of(path) != ".data" || fs::file_size(path, ignored) > kMostBytes)
+    return std::nullopt;
+  return names_entry(as_utf8(map_file(path)).text());
+}
+
+/// The file of names that `path` is or leads to, if it may belong to `model`.
+std::optional<fs::path> names_file_for(const fs::path& path, const fs::path& model) {
+  if (is_named_as_labels(path, model)) return path;
+  const std::optional<fs::path> named = named_by_data_file(path);
   return named ? find_within(path.parent_path(), *named) : std::nullopt;
 }
 
 /// These belong to a data set, which need not be the model's.
 std::optional<fs::path> data_set_names(const fs::path& path, const fs::path& /*model*/) {
-  static const std::set<std::string> names = {"classes.txt", "data.yaml", "data.yml",
+  static const std::set<std::string> names = {"_darknet.labels", "data.yaml", "data.yml",
                                               "dataset.yaml"};
-  return names.contains(lowercase(path.filename().string())) ? std::optional(path) : std::nullopt;
+  const bool is_named = names.contains(lowercase(path.filename().string())) ||
+                        (lowercase(path.stem().string()).ends_with("classes") && is_document(path));
+  return is_named ? std::optional(path) : std::nullopt;
 }
 
 }  // namespace
 
 bool is_named_as_labels(const fs::path& path, const fs::path& model) {
-  static const std::set<std::string> extensions = {".csv", ".json", ".pbtxt", ".tsv",
-                                                   ".txt", ".yaml", ".yml"};
   const std::string extension = extension_of(path);
   const std::string stem = lowercase(path.stem().string());
   if (extension == ".names") return true;
   if (path.stem() == model.stem() && (extension == ".txt" || extension == ".labels")) return true;
-  return extensions.contains(extension) &&
+  return is_document(path) &&
          (stem == "labels" || stem == "names" || stem == "class_names" ||
           stem.ends_with("_labels") || stem.ends_with("labelmap") || stem.ends_with("label_map"));
+}
+
+bool may_list_classes(const fs::path& path) {
+  return is_named_as_labels(path, {}) || data_set_names(path, {}) || named_by_data_file(path);
 }
 
 LabelFile parse_label_file(const std::string& name, const Bytes& bytes) {

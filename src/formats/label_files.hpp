@@ -18,4 +18,7 @@ bool is_named_as_labels(const fs::path& path, const fs::path& model);
 /// Those files, and those that .data files name; or if there are none, a data set's.
 std::vector<LabelFile> find_label_files(const fs::path& model);
 
+/// Whether find_label_files() would look at this file beside a model of any name.
+bool may_list_classes(const fs::path& path);
+
 }  // namespace besra

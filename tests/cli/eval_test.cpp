@@ -111,6 +111,22 @@ TEST_F(Eval, MultiLabelAndClassesTakeEffect) {
   EXPECT_EQ(report["classes"][0]["name"], "green");
 }
 
+TEST_F(Eval, StoredClassesCountAndStoredThresholdsDoNot) {
+  folder_.write("coco.json", coco_.dump());
+  folder_.write("c.yaml", "model: cells.cfg\nclasses: 1");
+  folder_.write("few.yaml", "model: cells.cfg\nscore: 1\ntop-k: 1\nmax-detections: 1");
+  ASSERT_EQ(besra("build cells.cfg -o e.besra --classes 1 --top-k 1").status, 0);
+  for (const auto& [model, classes] :
+       {std::pair("c.yaml", 1), {"e.besra", 1}, {"e.besra --classes all", 2}, {"few.yaml", 2}}) {
+    const json report = json::parse(
+        besra(fmt::format("eval {} --images images --format json --annotations coco.json", model))
+            .out);
+    EXPECT_EQ(report["map"], 1) << model;
+    EXPECT_EQ(report["classes"].size(), classes) << model;
+  }
+  EXPECT_EQ(json::parse(eval("coco.json", "--top-k 1").out)["map"], 0.5);
+}
+
 TEST_F(Eval, ResultsKeepIdsThatAreText) {
   coco_["images"][0]["id"] = "7";
   coco_["categories"][0]["id"] = "9";

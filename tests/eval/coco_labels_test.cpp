@@ -71,14 +71,35 @@ TEST_F(Coco, TakesWhatPycocotoolsTakes) {
 
   write(
       R"({"id": 1, "file_name": "a.jpg", "width": 0, "height": "0"}, {"id": 1, "file_name": "a.jpg"})",
-      R"({"image_id": 1, "category_id": 5, "bbox": [0, 0, 1, 1]}, {"image_id": 5, "category_id": 1, "bbox": [0, 0, 1, 1]})");
+      R"({"image_id": 5, "category_id": 5, "bbox": [0, 0, 1, 1]})");
   EXPECT_THAT(summary("c.json", "images"), ElementsAre("images/a.jpg:"));
 }
 
+TEST_F(Coco, WrongIdsAndUnitsAreDamage) {
+  const auto box = [](std::string_view image, int category) {
+    return fmt::format(R"({{"image_id": {}, "category_id": {}, "bbox": [1, 2, 3, 4]}})", image,
+                       category);
+  };
+  for (const auto& [annotations, message] :
+       {std::pair(box("1", 0), "annotations[0]: no category has the id 0"),
+        {box("1", 1) + ',' + box(R"("a.jpg")", 1), "no image has the id a.jpg"},
+        {box("11", 1) + ',' + box("12", 1), "2 images have no annotations"}}) {
+    write(R"({"id": 1, "file_name": "a.jpg"}, {"id": 2, "file_name": "cam2/b.jpg"})", annotations);
+    EXPECT_THAT(reading("c.json", "images"), fails_with(message));
+  }
+  EXPECT_THAT([&] { object(R"("bbox": [0.1, 0.2, 0.3, 0.4])"); }, fails_with("in pixels"));
+}
+
 TEST_F(Coco, PredictionsAreNoGroundTruth) {
-  EXPECT_EQ(object(R"("bbox": [1, 2, 3, 4], "score": 1.0)").area, 12);
-  EXPECT_THAT([&] { object(R"("bbox": [1, 2, 3, 4], "score": 0.9)"); },
-              fails_with("not ground truth"));
+  EXPECT_EQ(object(R"("bbox": [1, 2, 3, 4], "score": 1.0, "confidence": "high")").area, 12);
+  EXPECT_EQ(object(R"("bbox": [1, 2, 3, 4, 0.9])").polygons.size(), 1);
+  context_.outlines = false;
+  for (const char* rest : {R"(], "score": 0.9)", R"(], "score": "0.9")", R"(], "Confidence": 87)",
+                           R"(], "attributes": {"conf": 0.9})", ", 0.9]"}) {
+    EXPECT_THAT([&] { object(std::string(R"("bbox": [1, 2, 3, 4)") + rest); },
+                fails_with("not ground truth"))
+        << rest;
+  }
   folder_.write("c.json",
                 R"([{"image_id": 1, "category_id": 1, "bbox": [1, 2, 3, 4], "score": 1}])");
   EXPECT_THAT(reading("c.json", "images"), fails_with("not ground truth"));

@@ -12,7 +12,7 @@ using Folders = DataSets;
 
 TEST_F(Folders, PairsImagesAndLabelsInSubfolders) {
   touch({"images/a.jpg", "images/day2/a.PNG", "images/day2/b.jpg", "images/c.v1.jpg",
-         "images/.cache/a.jpg"});
+         "images/.cache/a.jpg", "images/@eaDir/a.jpg/small.jpg"});
   label("labels/a.txt", 0);
   label("labels/day2/A.txt", 1);
   label("labels/c.v1.jpg.txt", 1);
@@ -47,6 +47,62 @@ TEST_F(Folders, NothingIsDroppedOrPairedByAGuess) {
     EXPECT_THAT(reading("labels", "images"), fails_with(message));
     fs::remove(folder_ / name);
   }
+}
+
+TEST_F(Folders, LabelsInAnotherFormatAreNotTakenForNone) {
+  touch({"images/a.jpg", "images/b.jpg", "labels/a.xml", "images/b.npy"});
+  label("labels/a.txt", 0);
+  folder_.write("val.txt", "images/a.jpg\nimages/b.jpg");
+  folder_.write("data.yaml", "nc: 2\nval: val.txt");
+  for (const char* name : {"labels/b.xml", "labels/B.jpg.json", "images/b.xml"}) {
+    touch({name});
+    EXPECT_THAT(reading("labels", "images"), fails_with("b.jpg: has no text labels")) << name;
+    EXPECT_THAT(reading("data.yaml"), fails_with("b.jpg: has no text labels")) << name;
+    fs::remove(folder_ / name);
+  }
+  EXPECT_THAT(summary("data.yaml"), ElementsAre("images/a.jpg: cat", "images/b.jpg:"));
+}
+
+TEST_F(Folders, AnotherSplitIsNotTakenForPicturesOfNothing) {
+  touch({"images/val/a.jpg", "images/val/night/b.jpg"});
+  label("labels/val/a.txt", 0);
+  EXPECT_THAT(summary("labels", "images"),
+              ElementsAre("images/val/a.jpg: cat", "images/val/night/b.jpg:"));
+  touch({"images/day1/c.jpg"});
+  EXPECT_THAT(reading("labels/val", "images"), fails_with("day1: has no labels"));
+  touch({"images/test2017/cam/d.jpg"});
+  EXPECT_THAT(reading("labels", "images"), fails_with("may be another split"));
+  touch({"labels/test2017/cam/d.txt"});
+  EXPECT_EQ(read("labels", "images").samples.size(), 4);
+}
+
+TEST_F(Folders, AnyFileThatNamesAModelsClassesNamesASets) {
+  touch({"set/images/val/a.jpg"});
+  label("set/labels/val/a.txt", 0);
+  touch({"set/images/val/wine_labels.jpg"});
+  label("set/labels/val/wine_labels.txt", 0);
+  folder_.write("set/val_labels.csv", "file,class\na.jpg,ant");
+  folder_.write("set/labels.csv", "file,class\na.jpg,ant\nb.jpg,ant");
+  const auto classes = [&] { return summary("set/labels/val", "set/images/val").at(0); };
+  EXPECT_THAT(classes(), testing::EndsWith(": cat")) << "those list objects";
+  for (const char* name : {"set/labels.txt", "set/custom.names", "set/labels/val/labels.txt",
+                           "set/predefined_classes.txt"}) {
+    folder_.write(name, "owl\nbee");
+    EXPECT_THAT(classes(), testing::EndsWith(": owl")) << name;
+    fs::remove(folder_ / name);
+  }
+  folder_.write("set/obj.data", "names = data/pets.txt");
+  EXPECT_THAT(classes, fails_with("cannot find the file that it names"));
+  folder_.write("set/data/pets.txt", "owl\nbee");
+  EXPECT_THAT(classes(), testing::EndsWith(": owl"));
+  folder_.write("set/data.yaml", "nc: 2\nval: images/val");
+  EXPECT_THAT(summary("set/data.yaml"), testing::Each(testing::EndsWith(": owl")));
+  folder_.write("set/labels.txt", "bee\nowl");
+  EXPECT_THAT(classes, fails_with("list other classes"));
+  folder_.write("set/labels.txt", "dog\ncat");
+  EXPECT_THAT(classes(), testing::EndsWith(": dog")) << "the other has none of the model's";
+  folder_.write("set/data.yaml", "names: [elk]");
+  EXPECT_THAT(classes(), testing::EndsWith(": elk")) << "the others may be a model's";
 }
 
 TEST_F(Folders, TheNearestListOfClassesGivesTheirOrder) {
@@ -104,6 +160,18 @@ TEST_F(Yaml, FindsValAsTrainersWriteIt) {
   label("set/train/labels/b.txt", 0);
   EXPECT_THAT(summary("set/data.yaml", "set/train/images"),
               ElementsAre("set/train/images/b.jpg: owl"));
+}
+
+TEST_F(Yaml, AListIsCheckedAsAFolderIs) {
+  touch({"images/a.jpg", "images/b.jpg", "images/unlisted.jpg", "more/c.jpg"});
+  for (const char* name : {"labels/a.txt", "labels/unlisted.txt"}) label(name, 0);
+  folder_.write("data.yaml", "nc: 2\nval: val.txt");
+  folder_.write("val.txt", "images/a.jpg\nimages/b.jpg");
+  EXPECT_THAT(summary("data.yaml"), ElementsAre("images/a.jpg: cat", "images/b.jpg:"));
+  label("labels/b_jpg.txt", 1);
+  EXPECT_THAT(reading("data.yaml"), fails_with("b_jpg.txt: fits no picture"));
+  folder_.write("val.txt", "images/a.jpg\nmore/c.jpg");
+  EXPECT_THAT(reading("data.yaml"), fails_with("more: holds no text labels"));
 }
 
 TEST_F(Yaml, ImagesOfOneNameInTwoFoldersKeepTheirOwnLabelsAndIds) {
