@@ -170,14 +170,18 @@ std::optional<std::vector<int>> fit_names(const Names& names, Classes classes) {
 void settle_labels(Model& model) {
   const std::vector<LabelFile> files = std::exchange(model.label_files, {});
   const Classes classes = classes_of(model);
-  if (!files.empty() && files[0].origin == LabelFile::Origin::kGiven) {
-    std::optional<Names> names = names_for(files[0].lines, classes);
-    if (!names)
-      fail(ErrorCode::kInvalidData, "{}: {}", files[0].path, misfit(files[0].lines, classes));
-    return use(model, files[0], *std::move(names));
+  const bool is_required = !files.empty() && files[0].origin == LabelFile::Origin::kRequired;
+  const bool is_given =
+      is_required || (!files.empty() && files[0].origin == LabelFile::Origin::kGiven);
+  if (is_given) {
+    if (auto names = names_for(files[0].lines, classes))
+      return use(model, files[0], *std::move(names));
+    const std::string cause = fmt::format("{}: {}", files[0].path, misfit(files[0].lines, classes));
+    require(!is_required, "{}", cause);
+    report(model, "labels not used: " + cause);
   }
   check_own_labels(model, classes);
-  if (model.labels.empty() && !files.empty()) choose_among(model, files, classes);
+  if (model.labels.empty() && !files.empty() && !is_given) choose_among(model, files, classes);
 }
 
 }  // namespace besra

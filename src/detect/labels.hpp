@@ -27,7 +27,8 @@ std::optional<std::vector<int>> fit_names(const std::vector<std::string>& names,
 
 /// Call once the head's class count and the model's own labels are known. The labels become those
 /// that the user gave, else stay the model's own, else come from the one file beside the model that
-/// fits. Given names that do not fit the classes are an error. Others are left out, with a warning.
+/// fits. Required names that do not fit the classes are an error. Others are left out, with a
+/// warning.
 void settle_labels(Model& model);
 
 }  // namespace besra

@@ -23,7 +23,8 @@ enum class InputRole {
 
 /// A text file that may hold a model's class names.
 struct LabelFile {
-  enum class Origin { kGiven, kSameStem, kSameFolder };  ///< The most trusted first.
+  /// The most trusted first, but for kRequired: that is as kGiven, and an error if it does not fit.
+  enum class Origin { kGiven, kSameStem, kSameFolder, kRequired };
 
   std::string path;
   std::vector<std::string> lines;

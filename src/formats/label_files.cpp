@@ -210,9 +210,19 @@ LabelFile read_label_file(const fs::path& path) {
     require(names.has_value(), ErrorCode::kIo, "{}: cannot find the file that it names, {}",
             path.string(), named->string());
   }
-  LabelFile file = read_names(*names);
-  file.origin = LabelFile::Origin::kGiven;
-  return file;
+  return read_names(*names);
+}
+
+std::vector<LabelFile> read_given_labels(const fs::path& path, bool is_required) {
+  try {
+    LabelFile file = read_label_file(path);
+    file.origin = is_required ? LabelFile::Origin::kRequired : LabelFile::Origin::kGiven;
+    return {std::move(file)};
+  } catch (const Error& error) {
+    if (is_required || error.code() == ErrorCode::kIo) throw;
+    warn("labels not used: {}", error.what());
+    return {};
+  }
 }
 
 std::vector<LabelFile> find_label_files(const fs::path& model) {

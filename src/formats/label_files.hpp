@@ -12,6 +12,10 @@ LabelFile parse_label_file(const std::string& name, const Bytes& bytes);
 /// Reads a file of class names, or the one that a Darknet .data file names.
 LabelFile read_label_file(const fs::path& path);
 
+/// The same, for a model's `label_files`. Unless the names are required, a file that is there but
+/// cannot be understood gives none, and a warning.
+std::vector<LabelFile> read_given_labels(const fs::path& path, bool is_required);
+
 /// Whether the name of a file beside `model` says that it holds class names.
 bool is_named_as_labels(const fs::path& path, const fs::path& model);
 

@@ -36,7 +36,7 @@ bool suits(Precision precision, const Options& options) {
   return on_gpu || precision != Precision::kFp16;
 }
 
-OpenedModel read_model(const ModelFiles& files, Config config) {
+OpenedModel read_model(const ModelFiles& files, Config config, bool requires_labels = true) {
   OpenedModel opened{.config = std::move(config), .name = files.model().name};
   Options& options = opened.config.options;
   const auto adopt = [&](Engine& engine) {
@@ -64,7 +64,8 @@ OpenedModel read_model(const ModelFiles& files, Config config) {
   if (const auto& spread = options.preprocess.std; spread && std::ranges::max(*spread) < 1) {
     warn("mean and std are for pixels from 0 to 255: multiply those for 0 to 1 by 255");
   }
-  if (!options.labels.empty()) opened.model.label_files = {read_label_file(options.labels)};
+  if (!options.labels.empty())
+    opened.model.label_files = read_given_labels(options.labels, requires_labels);
   return opened;
 }
 
@@ -123,7 +124,8 @@ OpenedModel open_files(const ModelSource& source, const Options& options) {
     const ModelFiles named = find_model(config->model, config->options);
     require(!read_any_config(named, flags), "{}: is another config file, not a model",
             named.model().name);
-    return read_model(named, *config);
+    return read_model(named, *config,
+                      !flags.labels.empty() || files.kind() != FileKind::kBesraConfig);
   });
   const auto takes_colour = [](const TensorInfo& input) {
     return input.shape.size() == 4 && (input.shape[1] == 3 || input.shape[3] == 3);

@@ -89,6 +89,20 @@ TEST_F(Labels, AGivenFileThatDoesNotFitIsRefused) {
               fails_with("a.txt: has 3 names, but the model has 2 classes"));
 }
 
+TEST_F(Labels, AConfigOpensWithoutNamesThatDoNotFit) {
+  const fs::path three = folder_.write("x/three.txt", "a\nb\nc\n");
+  folder_.write("x/latin1.txt", "\xE9t\xE9\nb\n");
+  const auto config = [&](const std::string& names) {
+    return folder_.write("c.yaml", "model: cells.cfg\nlabels: " + names);
+  };
+  for (const char* names : {"[a]", "x/three.txt", "x/latin1.txt"}) {
+    EXPECT_THAT(Detector(config(names)).labels(), ElementsAre("0", "1")) << names;
+    EXPECT_THAT(std::exchange(messages_, {}), ElementsAre(HasSubstr("labels not used")));
+  }
+  EXPECT_THAT([&] { Detector(config("[a, b]"), {.labels = three}); }, fails_with("has 3 names"));
+  EXPECT_THAT([&] { Detector(config("gone.txt")).labels(); }, fails_with("gone.txt"));
+}
+
 TEST_F(Labels, AFoundFileThatDoesNotFitIsNotUsed) {
   folder_.write("labels.json", R"(["a"])");
   EXPECT_THAT(labels(), ElementsAre("0", "1"));
@@ -111,7 +125,7 @@ TEST_F(Labels, TheModelsOwnNamesMustFitToo) {
 }
 
 TEST_F(Labels, AnSsdShowsWhetherItHasABackground) {
-  const LabelFile file{"a.pbtxt", {"", "a"}, LabelFile::Origin::kGiven};
+  const LabelFile file{"a.pbtxt", {"", "a"}, LabelFile::Origin::kRequired};
   Model model{.head = {.family = "ssd", .classes = 2}, .label_files = {file}};
   EXPECT_THAT([&] { settle_labels(model); }, fails_with("has 1 names"));
   model.network.layers.push_back({.outputs = {ssd::kScoresWithBackground}});

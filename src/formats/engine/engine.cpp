@@ -57,7 +57,8 @@ BESRA_NAMES(ScoreCalibration::Transform, "identity", "log", "inverse-logistic");
 BESRA_NAMES(AnchorGrid::Kind, "exponential", "squared", "squared-activated", "region", "gaussian");
 BESRA_NAMES(AnchorGrid::Point, "center", "left-top", "right-bottom");
 BESRA_NAMES(Clustering::Mode, "as-is", "group-rectangles", "dbscan", "dbscan-then-nms");
-BESRA_NAMES(LabelFile::Origin, "given", "same-stem", "same-folder");
+// Names that were required are read back as given, so that they cannot keep an engine shut.
+BESRA_NAMES(LabelFile::Origin, "given", "same-stem", "same-folder", "given");
 
 BESRA_KEYS(Size, width, height);
 BESRA_KEYS(Range<int>, min, max);
