@@ -27,6 +27,13 @@ std::string hash_of(const std::string& content) {
   return SHA1Data(reinterpret_cast<const std::uint8_t*>(blob.data()), blob.size(), digits);
 }
 
+/// As members of a file's entry in the list.
+std::string hashes_of(const std::string& content) {
+  const std::string hash = hash_of(content);
+  if (hash.size() == 40) return fmt::format(R"(, "blobId": "{}")", hash);
+  return fmt::format(R"(, "blobId": "{}", "lfs": {{"sha256": "{}"}})", hash_of("pointer"), hash);
+}
+
 }  // namespace
 
 MockHub::MockHub() {
@@ -106,11 +113,14 @@ std::string MockHub::answer(const Request& request) {
     return '"' + (behaviour_.etag.empty() ? hash_of(content) : behaviour_.etag) + '"';
   };
   const std::string listing = "/api/models/owner/name/revision/";
-  if (request.path == listing + "main" || request.path == listing + behaviour_.commit) {
+  const std::string asked = request.path.substr(0, request.path.find("?blobs=true"));
+  if (asked == listing + "main" || asked == listing + behaviour_.commit) {
     std::vector<std::string> names;
     names.reserve(behaviour_.files.size());
-    for (const auto& file : behaviour_.files) {
-      names.push_back(fmt::format(R"({{"rfilename": "{}"}})", file.first));
+    for (const auto& [name, content] : behaviour_.files) {
+      const bool has_hashes = asked != request.path && behaviour_.lists_hashes;
+      names.push_back(
+          fmt::format(R"({{"rfilename": "{}"{}}})", name, has_hashes ? hashes_of(content) : ""));
     }
     return reply(200, "",
                  fmt::format(R"({{"sha": "{}", "siblings": [{}]}})", behaviour_.commit,

@@ -23,10 +23,11 @@ class MockHub {
     int status = 200;                     ///< Another is the answer to everything.
     std::size_t cut = std::string::npos;  ///< The storage hangs up after this many bytes.
     bool serves_ranges = true;
-    std::string extra;   ///< What the storage adds to each file.
-    std::string origin;  ///< What comes before the path in a small file's redirect.
-    int damaged = 0;     ///< So many downloads from the storage have a wrong last byte.
-    std::string etag;    ///< If set, that of every file, in place of its hash.
+    std::string extra;         ///< What the storage adds to each file.
+    std::string origin;        ///< What comes before the path in a small file's redirect.
+    int damaged = 0;           ///< So many downloads from the storage have a wrong last byte.
+    std::string etag;          ///< If set, that of every file, in place of its hash.
+    bool lists_hashes = true;  ///< When the list is asked for its blobs.
     std::string retry_after = "0";
     /// The statuses of the next requests, with 200 for the usual answer.
     std::deque<int> next_statuses;

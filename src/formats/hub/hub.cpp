@@ -81,6 +81,10 @@ bool goes_with(const fs::path& file, const fs::path& main) {
 
 bool is_hub_source(const fs::path& source) { return source.native().starts_with(kScheme); }
 
+void doubt_downloads(std::span<const fs::path> files) {
+  std::ranges::for_each(files, doubt_download);
+}
+
 fs::path fetch_from_hub(const fs::path& source) {
   return with_context(printable(source.native()), [&] {
     const Address address = parse_address(source.native());

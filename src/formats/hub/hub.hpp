@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "core/file.hpp"
 
 namespace besra {
@@ -10,5 +12,9 @@ bool is_hub_source(const fs::path& source);
 /// Brings a model and its side files into the Hugging Face cache, and returns its main file there.
 /// Where the hub cannot or may not be reached, the cache alone serves.
 fs::path fetch_from_hub(const fs::path& source);
+
+/// Call with the files of a model that failed to open. Those that were downloaded without a hash
+/// are downloaded again by the next run.
+void doubt_downloads(std::span<const fs::path> files);
 
 }  // namespace besra

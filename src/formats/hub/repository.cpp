@@ -145,7 +145,23 @@ bool is_sound(const fs::path& file, const std::string& digest) {
   return digest.empty() || hub::has_digest(file, digest);
 }
 
+/// A snapshot's file that came without a hash has a note at this place, with the name of its blob.
+/// Empty for a file of no snapshot.
+fs::path note_of(const fs::path& file) {
+  for (fs::path folder = file; folder.has_relative_path(); folder = folder.parent_path()) {
+    const fs::path model = folder.parent_path();
+    if (folder.filename() == "snapshots" && model.filename().native().starts_with("models--"))
+      return model / ".unchecked" / file.lexically_relative(folder);
+  }
+  return {};
+}
+
 }  // namespace
+
+void doubt_download(const fs::path& file) {
+  std::error_code ignored;  // Most files have no note, and a cache may be read-only.
+  fs::resize_file(note_of(file), 0, ignored);
+}
 
 bool stays_inside(std::string_view path) {
   return std::ranges::none_of(split(path, '/'),
@@ -168,6 +184,7 @@ Repository::Repository(std::string id, std::string revision)
     return list_from_hub();
   };
   const std::optional<std::string> obstacle = list();
+  is_online_ = !obstacle;
   if (!obstacle) return;
   require(list_from_cache(), ErrorCode::kIo, "is not in {}, and {}", hub::cache().string(),
           *obstacle);
@@ -178,19 +195,23 @@ HttpRequest Repository::request(const std::string& path, const char* timeout_var
   return {endpoint_ + path, hub::token(), hub::timeout(timeout_variable)};
 }
 
-std::optional<std::string> Repository::list_from_hub() {
-  std::string body;
+HttpResponse Repository::ask_for_list(std::string_view query, hub::Seconds patience,
+                                      std::string& body) const {
   const HttpRequest wanted =
-      request(fmt::format("/api/models/{}/revision/{}", id_, revision_), kLookUpTimeout);
+      request(fmt::format("/api/models/{}/revision/{}{}", id_, revision_, query), kLookUpTimeout);
   const auto keep = [&](int /*status*/, std::string_view bytes) {
     require(std::ssize(body.append(bytes)) <= limits::kTextFileBytes, ErrorCode::kLimitExceeded,
             "the hub's list of files is too long");
   };
+  return hub::with_retries([&] { return http_get(wanted, keep); }, patience);
+}
+
+std::optional<std::string> Repository::list_from_hub() {
+  std::string body;
   // A copy at hand is better than minutes of waiting to learn whether there is a newer one.
   constexpr hub::Seconds kWaitWithCopy{5};
   const HttpResponse response =
-      hub::with_retries([&] { return http_get(wanted, keep); },
-                        cached_commit().empty() ? hub::kLongestWait : kWaitWithCopy);
+      ask_for_list("", cached_commit().empty() ? hub::kLongestWait : kWaitWithCopy, body);
   if (is_outage(response)) {
     return fmt::format("{} cannot be reached: {}", public_name(endpoint_), explain(response));
   }
@@ -226,7 +247,26 @@ bool Repository::list_from_cache() {
   return true;
 }
 
-Repository::Blob Repository::look_up(const std::string& path) const {
+std::string Repository::listed_digest(const std::string& file) const {
+  std::string body;
+  const HttpResponse response = ask_for_list("?blobs=true", hub::kLongestWait, body);
+  require(!is_outage(response), ErrorCode::kIo, "{}", explain(response));
+  if (!response.succeeded()) return "";
+  return with_context("the hub's list of files", [&]() -> std::string {
+    const Json listing = Json::parse(body);
+    if (listing["sha"].text() != commit_) return "";
+    for (const Json& entry : listing["siblings"].items()) {
+      if (entry["rfilename"].text() != file) continue;
+      // In Git LFS, the blob is only a pointer to the file.
+      const std::string digest =
+          lowercase((entry["lfs"] ? entry["lfs"]["sha256"] : entry["blobId"]).text_or(""));
+      if (hub::is_digest(digest)) return digest;
+    }
+    return "";
+  });
+}
+
+Repository::Blob Repository::look_up(const std::string& file, const std::string& path) const {
   HttpRequest next = request(path, kLookUpTimeout);
   std::string etag;
   const auto ask = [&] {
@@ -256,10 +296,10 @@ Repository::Blob Repository::look_up(const std::string& path) const {
   if (etag.empty()) etag = response.header("etag");
   if (etag.starts_with("W/")) etag.erase(0, 2);
   std::erase(etag, '"');
-  Blob blob{lowercase(etag), lowercase(etag), -1};
+  const std::string digest =
+      hub::is_digest(lowercase(etag)) ? lowercase(etag) : listed_digest(file);
   // Another kind of ETag means something only for its own URL: two files may have the same.
-  if (!hub::is_digest(blob.digest))
-    blob = {hub::sha256_of(path + ' ' + etag) + "-unchecked", "", -1};
+  Blob blob{digest.empty() ? hub::sha256_of(path + ' ' + etag) + "-unchecked" : digest, digest, -1};
   std::string size = response.header("x-linked-size");
   if (size.empty() && !redirected) size = response.header("content-length");
   std::from_chars(size.data(), size.data() + size.size(), blob.size);
@@ -285,17 +325,19 @@ void Repository::download(const std::string& path, const Blob& blob, const fs::p
 
 fs::path Repository::fetch(const std::string& file) const {
   fs::path link = snapshot() / file;
-  if (fs::exists(link)) return link;
+  const fs::path note = note_of(link);
+  if (fs::exists(link) && !(is_online_ && fs::exists(note))) return link;
   with_context(file, [&] {
     const std::string path = fmt::format("/{}/resolve/{}/{}", id_, commit_, url_escaped(file));
-    const Blob blob = look_up(path);
+    const Blob blob = look_up(file, path);
     const fs::path stored = folder_ / "blobs" / blob.name;
     const HeldFile guard(folder_.parent_path() / ".locks" / folder_.filename() /
                          (blob.name + ".lock"));
     guard.lock();
-    if (fs::exists(link)) return;
+    if (fs::exists(link) && (!fs::exists(note) || read_text(note) == blob.name)) return;
     // The blob may have come from a client that does not check it.
-    const bool is_new = !fs::exists(stored) || !is_sound(stored, blob.digest);
+    const bool is_new =
+        !fs::exists(stored) || blob.digest.empty() || !is_sound(stored, blob.digest);
     if (is_new) {
       if (hub::shows_progress()) {
         log_at(LogLevel::kInfo, "downloading {}/{} ({} kB)", id_, file, (blob.size + 999) / 1000);
@@ -303,8 +345,15 @@ fs::path Repository::fetch(const std::string& file) const {
       download(path, blob, stored);
     }
     fs::create_directories(link.parent_path());
-    if (fs::exists(link)) return;  // It was a link whose blob had been deleted.
-    fs::remove(link);
+    // A link to this blob stays, since another process may be about to open it.
+    if (std::error_code ignored; !fs::equivalent(link, stored, ignored)) fs::remove(link);
+    if (blob.digest.empty()) {
+      fs::create_directories(note.parent_path());
+      write_file(note, bytes_of(blob.name));
+    } else {
+      fs::remove(note);
+    }
+    if (fs::exists(link)) return;
     if (hub::uses_links()) {
       std::error_code refused;
       fs::create_symlink(stored.lexically_relative(link.parent_path()), link, refused);

@@ -6,11 +6,16 @@
 
 #include "core/file.hpp"
 #include "formats/hub/http.hpp"
+#include "formats/hub/retry.hpp"
 
 namespace besra {
 
 /// Whether `path` is relative, and made of plain names that cannot leave a folder.
 bool stays_inside(std::string_view path);
+
+/// If `file` is in the cache and had no hash to be checked by, the next run that reaches the hub
+/// downloads it again. Until then it stays.
+void doubt_download(const fs::path& file);
 
 /// One revision of a model on the Hugging Face hub, behind the cache that the hub's own client
 /// keeps. Both lay it out and lock it alike, so they share downloads.
@@ -40,7 +45,11 @@ class Repository {
   std::string cached_commit() const;
   fs::path snapshot() const { return folder_ / "snapshots" / commit_; }
   HttpRequest request(const std::string& path, const char* timeout_variable) const;
-  Blob look_up(const std::string& path) const;
+  /// The answer to a request for the revision's list of files, which goes to `body`.
+  HttpResponse ask_for_list(std::string_view query, hub::Seconds patience, std::string& body) const;
+  /// Empty if the list has none.
+  std::string listed_digest(const std::string& file) const;
+  Blob look_up(const std::string& file, const std::string& path) const;
   void download(const std::string& path, const Blob& blob, const fs::path& to) const;
 
   std::string id_;
@@ -49,6 +58,7 @@ class Repository {
   fs::path folder_;
   std::string commit_;
   std::vector<std::string> files_;
+  bool is_online_ = false;
 };
 
 }  // namespace besra
