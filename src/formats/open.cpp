@@ -8,6 +8,7 @@
 #include "formats/config/settings.hpp"
 #include "formats/deepstream/deepstream.hpp"
 #include "formats/engine/engine.hpp"
+#include "formats/hub/hub.hpp"
 #include "formats/label_files.hpp"
 #include "formats/load.hpp"
 #include "formats/onnx/description.hpp"
@@ -152,7 +153,13 @@ InputOptions OpenedModel::image_options(const Model& completed) const {
 
 OpenedModel open_without_plugins(const ModelSource& source, const Options& options) {
   const ReadLog log;
-  OpenedModel opened = open_files(source, options);
+  OpenedModel opened;
+  try {
+    opened = open_files(source, options);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kIo) doubt_downloads(log.files());
+    throw;
+  }
   opened.files = log.files();
   std::ranges::copy(options.plugins, std::back_inserter(opened.files));
   return opened;

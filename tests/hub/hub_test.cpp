@@ -194,9 +194,45 @@ TEST_F(Hub, ChecksWhatAnEarlierRunLeft) {
 
 TEST_F(Hub, TakesFilesFromAMirrorWhoseETagsAreNoHashes) {
   serve({{"model.onnx", "1"}, {"labels.txt", "2"}});
-  hub_.change([](auto& hub) { hub.etag = "../5f/3-1"; });
+  hub_.change([](auto& hub) { hub.etag = "../5f/3-1", hub.lists_hashes = false; });
   EXPECT_EQ(content_of(fetch()), "1");
   EXPECT_EQ(content_of(snapshot_ / "labels.txt"), "2");
+}
+
+TEST_F(Hub, ChecksByTheListsHashesWhereETagsAreNone) {
+  for (const std::string& content : {weights_, std::string("small")}) {
+    fs::remove_all(model_);
+    serve({{"model.onnx", content}});
+    hub_.change([](auto& hub) { hub.etag = "5f-1", hub.damaged = 1; });
+    EXPECT_EQ(content_of(fetch()), content);
+    EXPECT_THAT(downloads(), ElementsAre("", ""));
+  }
+}
+
+TEST_F(Hub, KeepsAFileWithoutAHashOnlyWhileNothingSpeaksAgainstIt) {
+  for (const char* without_links : {"0", "1"}) {
+    ::setenv("HF_HUB_DISABLE_SYMLINKS", without_links, 1);
+    fs::remove_all(model_);
+    const auto download_damaged = [&](const char* etag) {
+      hub_.change([&](auto& hub) { hub.etag = etag, hub.lists_hashes = false, hub.damaged = 1; });
+      EXPECT_NE(content_of(fetch()), weights_);
+      EXPECT_NE(content_of(fetch()), weights_);
+    };
+    download_damaged("first");
+    EXPECT_THROW(Detector("hf:owner/name"), Error);
+    ::setenv("HF_HUB_OFFLINE", "1", 1);
+    EXPECT_EQ(fs::file_size(fetch()), weights_.size());
+    ::unsetenv("HF_HUB_OFFLINE");
+    EXPECT_EQ(content_of(fetch()), weights_) << "after it failed to open";
+
+    download_damaged("second");
+    hub_.change([](auto& hub) { hub.lists_hashes = true; });
+    EXPECT_EQ(content_of(fetch()), weights_) << "once there is a hash";
+    downloads();
+    EXPECT_THROW(Detector("hf:owner/name"), Error);
+    fetch();
+    EXPECT_THAT(downloads(), IsEmpty());
+  }
 }
 
 TEST_F(Hub, TriesEachKindOfRequestAgainWhileTheHubIsBusy) {
