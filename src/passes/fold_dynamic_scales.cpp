@@ -13,9 +13,17 @@ struct Factors {
   ValueId constant;
 };
 
+/// Whether the node gives its input's numbers in the same order, as any view of a vector does.
+bool keeps_order(const Graph& graph, const Node& node) {
+  const TensorType& type = graph.type(node.output());
+  return node.as<op::Reshape>() != nullptr ||
+         (node.as<op::Transpose>() != nullptr && std::ranges::count(type.shape, type.size()) > 0);
+}
+
 std::optional<Factors> match_factors(const Graph& graph, ValueId id) {
-  while (const Node* reshape = graph.produced_by<op::Reshape>(id)) id = reshape->inputs[0];
   const Node* product = graph.producer(id);
+  while (product != nullptr && keeps_order(graph, *product))
+    product = graph.producer(product->inputs[0]);
   if (product == nullptr || product->op != kMultiply) return std::nullopt;
   for (const int side : {0, 1}) {
     const Factors factors{product->inputs[side], product->inputs[1 - side]};
