@@ -114,7 +114,7 @@ Preprocess for_rgb_bytes(Preprocess preprocess) {
 
 }  // namespace
 
-Model as_whole_detector(const Model& given, bool crops, const ExportOptions& with) {
+Model as_whole_detector(const Model& given, const ExportOptions& with) {
   const Model model = exported::fed_past_placement(given);
   const Preprocess& preprocess = *model.preprocess;
   const Size size = preprocess.size;
@@ -122,7 +122,7 @@ Model as_whole_detector(const Model& given, bool crops, const ExportOptions& wit
           "the input follows each image's size, but decoding is written for one: give --size");
   DetectionGraph source = read_detection_graph(model, size);
   source.graph = tidied(taking_pixels(source.graph, model));
-  refuse_other_results(model, source, crops, with);
+  refuse_other_results(model, source, with);
 
   Writer w;
   const Shape planes{1, preprocess.channels, size.height, size.width};

@@ -6,7 +6,6 @@
 namespace besra {
 
 /// A settled model as one network for one image, with the decoding inside, and what else is asked.
-/// `crops` says whether an engine fixed a crop.
-Model as_whole_detector(const Model& given, bool crops, const ExportOptions& with);
+Model as_whole_detector(const Model& given, const ExportOptions& with);
 
 }  // namespace besra

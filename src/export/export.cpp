@@ -71,7 +71,12 @@ std::string export_onnx(const OpenedModel& opened, const DetectOptions& defaults
       const InputOptions fixed = opened.image_options(model);
       model.preprocess = overridden(*model.preprocess, fixed.preprocess);
       store(defaults, model.head);
-      if (adds) model = as_whole_detector(model, fixed.crop.has_value(), with);
+      require(!with.preprocess || !fixed.crop, ErrorCode::kUnsupported,
+              "the engine's crop cannot go into the graph: leave out --with-preprocess");
+      require(!with.preprocess || !options.levels, ErrorCode::kUnsupported,
+              "levels apply as a picture's file is read, so they cannot go into the graph: give "
+              "--levels auto, or leave out --with-preprocess");
+      if (adds) model = as_whole_detector(model, with);
       engine.inputs.clear();
       const auto image = std::ranges::min_element(model.input_roles) - model.input_roles.begin();
       if (fixed.crop) engine.inputs[model.network.inputs[image].name].crop = fixed.crop;

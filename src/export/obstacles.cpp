@@ -37,8 +37,7 @@ bool is_rotated(const Decoding& decoding) {
   return !decoding.levels.empty() && decoding.levels.front().angles.exists();
 }
 
-void check_preprocess(const Preprocess& preprocess, const Decoding& decoding, bool crops) {
-  refuse_if(crops, "the engine's crop cannot go into the graph", "leave out --with-preprocess");
+void check_preprocess(const Preprocess& preprocess, const Decoding& decoding) {
   refuse_if(preprocess.center_crop, "cutting out the picture's middle cannot go into the graph",
             "give --resize, or leave out --with-preprocess");
   refuse_if(is_rotated(decoding) && preprocess.resize == ResizeMode::kStretch,
@@ -87,13 +86,13 @@ void check_blind_graph(const Model& model, const DetectionGraph& source, bool se
 
 }  // namespace
 
-void refuse_other_results(const Model& model, const DetectionGraph& source, bool crops,
+void refuse_other_results(const Model& model, const DetectionGraph& source,
                           const ExportOptions& with) {
   refuse_if(model.head.stated.tile && (with.nms || with.preprocess),
             "the graph cannot cut a picture into tiles and merge what they show",
             "give --tile none, or leave out --with-nms and --with-preprocess");
   if (with.preprocess) {
-    check_preprocess(*model.preprocess, source.decoding, crops);
+    check_preprocess(*model.preprocess, source.decoding);
   } else {
     check_blind_graph(model, source, with.nms);
   }

@@ -6,8 +6,8 @@
 namespace besra {
 
 /// Throws where what `with` adds to the graph would give other results than the model, and names
-/// the flags that would mend that. `crops` says whether an engine fixed a crop.
-void refuse_other_results(const Model& model, const DetectionGraph& source, bool crops,
+/// the flags that would mend that.
+void refuse_other_results(const Model& model, const DetectionGraph& source,
                           const ExportOptions& with);
 
 }  // namespace besra

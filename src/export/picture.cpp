@@ -49,9 +49,15 @@ Term per_channel(const Term& any, const std::array<float, 3>& values, int channe
       make_tensor<float>({channels, 1, 1}, {values.begin(), values.begin() + channels})));
 }
 
+/// By a product, as Besra's own: a quotient differs in the last bit, which can flip 8-bit steps.
 Term normalized(const Term& x, const Preprocess& preprocess) {
-  return (x - per_channel(x, preprocess.mean, preprocess.channels)) /
-         per_channel(x, preprocess.std, preprocess.channels);
+  std::array<float, 3> scale{};
+  std::array<float, 3> bias{};
+  for (int c = 0; c < preprocess.channels; ++c) {
+    scale[c] = 1 / preprocess.std[c];
+    bias[c] = -preprocess.mean[c] / preprocess.std[c];
+  }
+  return x * per_channel(x, scale, preprocess.channels) + per_channel(x, bias, preprocess.channels);
 }
 
 /// 1 for the pixels of the input that show the picture, along x or y.

@@ -221,6 +221,40 @@ TEST_F(SameResults, OrRefusedWithACrop) {
   expect_refused(kWhole, "crop", "--with-preprocess");
 }
 
+TEST_F(SameResults, OrRefusedWithLevels) {
+  options_.levels = {50, 200};
+  for (const ExportOptions& with : std::span(kWays).first(3))
+    EXPECT_EQ(open_model(exported(with), {}).config.options.levels.value_or(Levels{}).high, 200);
+  expect_refused(kWhole, "levels", "--levels auto");
+  write_engine(folder_ / "e.besra", source_, std::exchange(options_, {}));
+  source_ = folder_ / "e.besra";
+  expect_refused({.preprocess = true}, "levels", "--levels auto");
+}
+
+// A last bit that differs flips an 8-bit step, and later layers make much of that.
+TEST_F(SameResults, ToTheBitWhenDynamicallyQuantised) {
+  Writer w;
+  Term x{&w, w.input({"images", DType::kF32, {1, 3, 48, 64}})};
+  for (const int64_t channels : {3, 6}) {
+    const Names coded = w.add_many("DynamicQuantizeLinear", {x.name}, 3);
+    const Tensor kernel = test::random_tensor({6, channels, 4, 4}, 1, 0, 255).to(DType::kU8);
+    const std::string zero = w.weight(make_scalar(128.0F).to(DType::kU8));
+    const Term sums{&w, w.add("ConvInteger", {coded[0], w.weight(kernel), coded[2], zero},
+                              {{"strides", Ints{4, 4}}})};
+    x = (sums.as(DType::kF32) * (x.with(coded[1]) * 0.0013F)).apply("Sigmoid");
+  }
+  const Term rows = x.reshape({1, 6, 12}).apply("Transpose", {}, {{"perm", Ints{0, 2, 1}}});
+  w.output((rows.columns(0, 4) * x.constant({9, 9, 60, 40})).name, {"boxes"});
+  w.output(rows.columns(4, 6).name, {"scores"});
+  source_ = folder_.write("dynamic.onnx", write_onnx(std::move(w).finish()));
+  options_.head = "boxes";
+  const DetectOptions all{.score = 0.01F, .nms = NmsMode::kNone};
+  ASSERT_EQ(expected(all).size(), 12);
+  for (const ExportOptions& with : kWays)
+    EXPECT_EQ(numbers_of(Detector(exported(with, all)).detect(picture_)),
+              numbers_of(expected(all)));
+}
+
 // Its two boxes score by how much of the input the picture covers.
 TEST_F(SameResults, OrRefusedWithAMaskOfThePadding) {
   Writer w;
