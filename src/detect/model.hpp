@@ -31,6 +31,9 @@ struct LabelFile {
   Origin origin = Origin::kSameFolder;
 };
 
+/// The entry of the metadata in which an importer says why no head may be guessed.
+constexpr const char* kNoHead = "besra.no_head";
+
 /// A trained model as plain data. An importer fills in what its files state, and
 /// complete_model() works out the rest. Nothing after that knows where the model came from.
 struct Model {

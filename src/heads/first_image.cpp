@@ -95,7 +95,8 @@ Lowered lower_at(const Model& model, Size size) {
     if (error.code() != ErrorCode::kInvalidData || image_input(model).size == size) throw;
     fail(error.code(),
          "{}. The network may not take the size {}x{}: give --size with the one that it was "
-         "exported at, or with multiples of its stride (mostly 32)",
+         "exported at, or with multiples of its stride (mostly 32). If that is its size, the model "
+         "is damaged",
          error.what(), size.width, size.height);
   }
 }

@@ -59,6 +59,11 @@ Reading recognize(Subject& subject, Head& head) {
           "the inputs or outputs have changed since Besra exported this model, so the head and the "
           "pre-processing that it recorded no longer hold. Name the family with --head, and set "
           "its input with --size, --resize, --color, --mean and --std");
+  require(subject.metadata(kNoHead).empty(), ErrorCode::kUnsupported,
+          "cannot tell what the outputs mean: {}. If it is meant so, name the family with --head, "
+          "or take the bare tensors from "
+          "`besra run`",
+          printable(subject.metadata(kNoHead)));
   decltype(Family::read) asked = nullptr;
   for (const Family& family : families()) {
     if (std::exchange(asked, family.read) == family.read) continue;

@@ -83,6 +83,8 @@ std::vector<const Entry*> Message::find(Key key) const {
   return found;
 }
 
+bool Message::has_block(Key key) const { return has(key) && find(key).back()->block != nullptr; }
+
 Message Message::message(Key key) const { return has(key) ? messages(key).back() : Message(); }
 
 std::vector<Message> Message::messages(Key key) const {
@@ -164,15 +166,20 @@ int Message::choice(Key key, std::initializer_list<std::string_view> names, int 
   const std::string& word = find(key).back()->word;
   const bool named = !word.empty() && word.front() > '9';
   const std::int64_t index = named ? std::ranges::find(names, word) - names.begin() : integer(key);
-  require(index >= 0 && index < std::ssize(names), ErrorCode::kUnsupported, "'{}' cannot be {}",
-          key.name, named ? printable(word) : std::to_string(index));
+  require(index >= 0 && index < std::ssize(names), ErrorCode::kUnsupported,
+          "'{}' cannot be {}. Is the file damaged?", key.name,
+          named ? printable(word) : std::to_string(index));
   return static_cast<int>(index);
 }
 
 std::vector<std::string_view> Message::unread() const {
   std::vector<std::string_view> names;
   for (const Entry& entry : *entries_) {
-    if (!entry.read) names.push_back(entry.name);
+    if (!entry.read) {
+      names.push_back(entry.name);
+    } else if (entry.block) {
+      std::ranges::copy(entry.block->unread(), std::back_inserter(names));
+    }
   }
   return names;
 }

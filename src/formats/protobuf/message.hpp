@@ -36,6 +36,8 @@ class Message {
   /// Where it starts in a text file; else 0.
   int line() const { return line_; }
   bool has(Key key) const { return !find(key).empty(); }
+  /// Whether the text form has the field as a block.
+  bool has_block(Key key) const;
 
   Message message(Key key) const;
   std::vector<Message> messages(Key key) const;
@@ -52,7 +54,7 @@ class Message {
   /// The value of an enum whose `names` count from 0.
   int choice(Key key, std::initializer_list<std::string_view> names, int fallback = 0) const;
 
-  /// The text form's fields that nobody has asked for.
+  /// The text form's fields that nobody has asked for, here and in the messages that were.
   std::vector<std::string_view> unread() const;
 
  private:
