@@ -43,21 +43,25 @@ TEST(LocalPaths, ReachNoEngineAndNoExport) {
   EXPECT_THAT(text_of(build_engine(deepstream)), HasSubstr("no cluster-mode, so NMS is assumed"));
 }
 
-TEST(LocalPaths, LeaveOnlyTheirFilesNamesInTheMetadata) {
-  const std::vector<std::pair<std::string, std::string>> cases{
-      {"trained on /home/me/my sets/data.yaml", "trained on data.yaml"},
-      {R"(trained on C:\Users\Me Too\data.yaml)", "trained on data.yaml"},
-      {"trained on sets/acme/data.yaml", "trained on data.yaml"},
-      {"{'data': '../acme/d.yaml', 'nms': True, 'to': '~/runs/7'}",
-       "{'data': 'd.yaml', 'nms': True, 'to': '7'}"},
-      {"AGPL-3.0 (https://example.com/license.html)",
-       "AGPL-3.0 (https://example.com/license.html)"},
-      {"cats and/or dogs, 1/2.5 of RGB / 255", "cats and/or dogs, 1/2.5 of RGB / 255"}};
-  for (const auto& [given, expected] : cases) {
-    Model model{.metadata = {{"description", given}, {"names", "{0: '/m/01g317'}"}}};
+TEST(LocalPaths, StayBehindWithAllButTheWellKnownMetadata) {
+  using Entries = std::map<std::string, std::string>;
+  Entries kept{{"names", "{0: '/m/01g317', 1: 'and/or'}"},
+               {"kpt_shape", "[17, 3]"},
+               {"license", "AGPL-3.0 (https://example.com/license.html)"},
+               {"args", "{'dynamic': False, 'nms': True}"}};
+  Model model{.metadata = {{"description", "trained on datasets/secret/val"},
+                           {"/home/secret/a", "1"},
+                           {"args",
+                            "{'nms': True, 'data': 'runs/secret', 'int8': 'secret/a', "
+                            "'dynamic': False}"}}};
+  model.metadata.insert(kept.begin(), kept.end());
+  forget_local_paths(model);
+  EXPECT_EQ(model.metadata, kept);
+
+  for (const char* unreadable : {"{'data': 'runs/secret", "runs/secret"}) {
+    model.metadata = {{"args", unreadable}};
     forget_local_paths(model);
-    EXPECT_EQ(model.metadata["description"], expected);
-    EXPECT_EQ(model.metadata["names"], "{0: '/m/01g317'}");
+    EXPECT_EQ(model.metadata, (Entries{{"args", "{}"}}));
   }
 }
 

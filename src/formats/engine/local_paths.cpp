@@ -1,47 +1,40 @@
 #include "formats/engine/local_paths.hpp"
 
-#include <cctype>
+#include <yaml-cpp/yaml.h>
+
+#include <set>
 
 #include "core/file.hpp"
+#include "core/python_literal.hpp"
 #include "detect/exported_values.hpp"
 
 namespace besra {
 namespace {
 
-constexpr std::string_view kSeparators = "/\\";
-/// What stands between the words of prose, JSON and Python's literals.
-constexpr std::string_view kDelimiters = " \t\r\n'\"=,;([{";
-
-/// Whether a word is a path, by its root or by the extension of its file. "and/or" and URLs are
-/// not.
-bool is_path(std::string_view word) {
-  const std::size_t first = word.find_first_of(kSeparators);
-  if (first == word.npos || word.size() == 1) return false;
-  if (word.find("://") != word.npos) return word.starts_with("file:");
-  const std::string_view root = word.substr(0, first);
-  if (root.empty() || root == "~" || root == "." || root == ".." || root.ends_with(':'))
-    return true;
-  const std::size_t dot = word.rfind('.');
-  return dot != word.npos && dot > word.find_last_of(kSeparators) && dot + 1 < word.size() &&
-         std::isalpha(static_cast<unsigned char>(word[dot + 1])) != 0;
+/// Trainers write where their data lay into any other entry, and even into keys.
+bool is_kept(std::string_view key) {
+  static const std::set<std::string_view> kKept{
+      // What Besra reads.
+      exported::kDescription, kNoHead, "args", "end2end", "imgsz", "names", "stride", "task",
+      // What other tools read, and whose model it is.
+      "batch", "channels", "kpt_names", "kpt_shape", "labels", "author", "copyright", "date",
+      "licence", "license", "version"};
+  return kKept.contains(key);
 }
 
-/// Trainers write where their data lay, as in "trained on /home/me/my sets/data.yaml".
-std::string without_folders(std::string_view text) {
-  std::string result;
-  while (!text.empty()) {
-    std::size_t end = std::min(text.find_first_of(kDelimiters), text.size() - 1) + 1;
-    if (const std::string_view word = text.substr(0, text.find_first_of(kDelimiters));
-        is_path(word)) {
-      // A folder's name may have blanks, so the path runs to the end of its quotes or its line.
-      const std::string_view path = text.substr(0, text.find_first_of("'\"\r\n"));
-      text.remove_prefix(path.find_last_of(kSeparators) + 1);
-      end = path.size() - path.find_last_of(kSeparators) - 1;
+/// Of the arguments of an Ultralytics export, those that are true or false.
+std::string switches_in(const std::string& arguments) {
+  std::vector<std::string> kept;
+  try {
+    const YAML::Node all = YAML::Load(python_as_yaml(arguments));
+    for (const char* name : {"dynamic", "half", "int8", "nms"}) {
+      if (bool on = false; all[name] && YAML::convert<bool>::decode(all[name], on))
+        kept.push_back(fmt::format("'{}': {}", name, all[name].Scalar()));
     }
-    result += text.substr(0, end);
-    text.remove_prefix(end);
+  } catch (const std::exception&) {
+    kept.clear();  // No one else could read them either.
   }
-  return result;
+  return fmt::format("{{{}}}", fmt::join(kept, ", "));
 }
 
 }  // namespace
@@ -49,11 +42,9 @@ std::string without_folders(std::string_view text) {
 void forget_local_paths(Model& model) {
   std::erase_if(model.notes, [](const std::string& note) { return note.find('/') != note.npos; });
   for (LabelFile& file : model.label_files) file.path = fs::path(file.path).filename().string();
-  for (auto& [key, value] : model.metadata) {
-    // Classes have names such as "/m/01g317", and an export's description is base64.
-    const bool is_data = key == exported::kDescription || key == "names" || key == "labels";
-    if (!is_data) value = without_folders(value);
-  }
+  std::erase_if(model.metadata, [](const auto& entry) { return !is_kept(entry.first); });
+  if (const auto arguments = model.metadata.find("args"); arguments != model.metadata.end())
+    arguments->second = switches_in(arguments->second);
 }
 
 }  // namespace besra
