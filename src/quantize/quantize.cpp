@@ -317,8 +317,13 @@ void quantize_model(Model& model, const InputOptions& fixed, const Calibration& 
       const Measured measured = quantizer.sample_ranges();
       with_context(path.string(), [&] { check_untied(*given, calibration.method, measured); });
     }
-    log_at(LogLevel::kInfo, "the ranges are those of {}{}", printable(path.string()),
-           found ? "" : ", which does not say what it was made from");
+    if (!found && calibration.images.empty()) {
+      warn(
+          "{} does not say which weights it was made from. Give --calibration to check it against "
+          "these",
+          printable(path.string()));
+    }
+    log_at(LogLevel::kInfo, "the ranges are those of {}", printable(path.string()));
   } else {
     table = quantizer.measure(tie.method);
   }

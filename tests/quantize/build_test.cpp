@@ -223,8 +223,10 @@ TEST_F(Int8Build, ATableWithoutATieOpensUnlessItIsSeenNotToFit) {
   const std::vector<std::byte> engine = build(write_model(0), {{images_}, table_});
   untie();
   const std::string old = read_text(table_);
-  EXPECT_EQ(build(write_model(0), {.table = table_}), engine);
   EXPECT_EQ(build(write_model(0), {{images_}, table_, kPercentile}), engine);
+  EXPECT_THAT(log_, Not(HasSubstr("warning")));
+  EXPECT_EQ(build(write_model(0), {.table = table_}), engine);
+  EXPECT_THAT(log_, testing::ContainsRegex("warning: .*m.table does not say.*Give --calibration"));
   EXPECT_THAT([&] { build(write_model(0), {{}, table_, kMinMax}); },
               test::fails_with("not made by the method minmax"));
   EXPECT_THAT([&] { build(write_model(0), {{}, table_, kEntropy}); },
