@@ -22,19 +22,20 @@ void refuse_weights(const ModelFiles& files, std::string_view kind) {
           "{} model has its own weights, so --weights does not apply", kind);
 }
 
-Model import_onnx(const ModelFiles& files) {
+Model import_onnx(const ModelFiles& files, const Options& options) {
   Model model = read_onnx(files.model().bytes, files.folder(),
                           [&](const fs::path& path) { return files.open(path); });
   refuse_weights(files, "an ONNX");  // Only now is it known to be one.
   if (adopt_description(model) || files.folder().empty()) return model;
   apply_transformers_files(model, files.place());
-  apply_infer_config(model, files.folder());
+  apply_infer_config(model, files.folder(), options.preprocess.interpolation);
   return model;
 }
 
-Model import_paddle(const ModelFiles& files) {
+Model import_paddle(const ModelFiles& files, const Options& options) {
   Model model = read_paddle_model(files.model(), files.partner({".pdiparams"}));
-  if (!files.folder().empty()) apply_infer_config(model, files.folder());
+  if (!files.folder().empty())
+    apply_infer_config(model, files.folder(), options.preprocess.interpolation);
   return model;
 }
 
@@ -46,7 +47,7 @@ Model import_by_kind(const ModelFiles& files, const Options& options) {
   const ModelFile& file = files.model();
   switch (files.kind()) {
     case FileKind::kOnnx:
-      return with_context(file.name, [&] { return import_onnx(files); });
+      return with_context(file.name, [&] { return import_onnx(files, options); });
     case FileKind::kSafetensors:
       require(!files.folder().empty(), ErrorCode::kInvalidArgument,
               "{}: needs the folder of its {}", file.name, kConfigName);
@@ -74,7 +75,7 @@ Model import_by_kind(const ModelFiles& files, const Options& options) {
       refuse_weights(files, "a TFLite");
       return with_context(file.name, [&] { return read_tflite(file.bytes); });
     case FileKind::kPaddle:
-      return import_paddle(files);
+      return import_paddle(files, options);
     case FileKind::kKaldi:
       refuse_weights(files, "a Kaldi");
       return with_context(file.name, [&] { return read_kaldi(file.bytes); });

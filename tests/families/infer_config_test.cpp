@@ -31,11 +31,12 @@ NMS:
   nms_threshold: 0.5
 )";
 
-Model configured(std::string_view text, const std::string& input = "image") {
+Model configured(std::string_view text, const std::string& input = "image",
+                 std::optional<Interpolation> filter = {}) {
   const TempFolder folder;
   folder.write("infer_cfg.yml", text);
   Model model{.network = {.inputs = {{.name = input}}}};
-  apply_infer_config(model, folder.path());
+  apply_infer_config(model, folder.path(), filter);
   return model;
 }
 
@@ -79,6 +80,16 @@ TEST(InferConfig, PadsInTheUnitsOfTheStepsBefore) {
 
 TEST(InferConfig, IsNotAppliedToAnotherFrameworksModel) {
   EXPECT_FALSE(configured(kConfig, "images").preprocess.has_value());
+}
+
+TEST(InferConfig, NeedsAChoiceForAFilterThatBesraLacks) {
+  for (const int code : {3, 4}) {
+    const std::string text =
+        fmt::format("Preprocess:\n- {{type: Resize, target_size: 64, interp: {}}}", code);
+    EXPECT_THAT([&] { configured(text); }, fails_with("choose another with --interpolation"));
+    const Model model = configured(text, "image", Interpolation::kNearest);
+    EXPECT_EQ(model.preprocess.value_or(Preprocess{}).interpolation, Interpolation::kNearest);
+  }
 }
 
 TEST(InferConfig, RefusesWhatItCannotFollow) {

@@ -62,6 +62,8 @@ Size size_of_step(const YAML::Node& step, std::string_view key) {
 /// Follows the steps of the `Preprocess` list.
 class Steps {
  public:
+  explicit Steps(std::optional<Interpolation> filter) : filter_(filter) {}
+
   void read(const YAML::Node& step) {
     const std::string type = word(step, "type");
     if (type == "resize") {
@@ -101,10 +103,15 @@ class Steps {
     } else {
       result_.size = target;
     }
-    // OpenCV's codes. Its area filter is nearest to Pillow's, and Lanczos to bicubic.
     using enum Interpolation;
-    constexpr std::array kFilters{kNearest, kBilinear, kBicubic, kAntialias, kBicubic};
-    result_.interpolation = kFilters.at(number(step, "interp", 0, 4).value_or(1));
+    constexpr std::array kFilters{kNearest, kBilinear, kBicubic};  // By OpenCV's codes.
+    const int code = number(step, "interp", 0, 4).value_or(1);
+    require(filter_ || code < std::ssize(kFilters), ErrorCode::kUnsupported,
+            "line {}: Besra lacks interp {}, OpenCV's {} filter: choose another with "
+            "--interpolation, of which {} is the nearest",
+            step.Mark().line + 1, code, code == 3 ? "area" : "Lanczos",
+            code == 3 ? "antialias" : "bicubic");
+    result_.interpolation = filter_ ? *filter_ : kFilters.at(code);
   }
 
   void normalize(const YAML::Node& step) {
@@ -127,6 +134,7 @@ class Steps {
     padded_ = true;
   }
 
+  std::optional<Interpolation> filter_;
   Preprocess result_{.resize = ResizeMode::kStretch, .std = {1, 1, 1}};
   bool padded_ = false;
 };
@@ -137,8 +145,8 @@ YAML::Node list(const YAML::Node& root, std::string_view key) {
   return node;
 }
 
-void apply(Model& model, const YAML::Node& root) {
-  Steps steps;
+void apply(Model& model, const YAML::Node& root, std::optional<Interpolation> filter) {
+  Steps steps(filter);
   for (const YAML::Node& step : list(root, "preprocess")) steps.read(step);
   model.preprocess = steps.finish();
   model.labels.clear();
@@ -155,14 +163,14 @@ void apply(Model& model, const YAML::Node& root) {
 
 }  // namespace
 
-void apply_infer_config(Model& model, const fs::path& folder) {
+void apply_infer_config(Model& model, const fs::path& folder, std::optional<Interpolation> filter) {
   if (std::ranges::count(model.network.inputs, "image", &TensorInfo::name) == 0) return;
   for (const char* name : {"infer_cfg.yml", "inference.yml"}) {
     const fs::path path = folder / name;
     std::error_code ignored;
     if (!fs::is_regular_file(path, ignored)) continue;
     const std::string text = read_text(path);
-    with_context(path.string(), [&] { apply(model, YAML::Load(text)); });
+    with_context(path.string(), [&] { apply(model, YAML::Load(text), filter); });
     model.notes.push_back(fmt::format("pre-processing and labels from {}", name));
     return;
   }
