@@ -88,6 +88,13 @@ FileKind identify_by_first_field(std::string_view data) {
   return FileKind::kCaffeWeights;
 }
 
+/// With a small version, and then the tag of another field of a model.
+bool opens_as_onnx(std::string_view data) {
+  constexpr std::string_view kTags = "\x12\x1A\x22\x28\x32\x3A\x42\x72\xA2\xCA";
+  return data.size() > 2 && data[0] == '\x08' && static_cast<unsigned char>(data[1]) < ' ' &&
+         contains(kTags, data.substr(2, 1));
+}
+
 FileKind identify_binary(std::string_view data) {
   if (has_at(data, 4, "TFL3")) return FileKind::kTfLite;
   if (data.starts_with("\0B<"sv)) return FileKind::kKaldi;
@@ -223,13 +230,12 @@ FileKind identify(const Bytes& bytes, const fs::path& name) {
     }
   }
   if (!text && has_picture_signature(start)) refuse(kPicture);
-  // An ONNX file opens with its version, and its metadata may hold any text.
-  const bool opens_as_onnx = data.starts_with('\x08');
-  if (!text && !opens_as_onnx) refuse_damaged_text(without_mark(start));
+  // An ONNX file's metadata may hold any text.
+  if (!text && !opens_as_onnx(data)) refuse_damaged_text(without_mark(start));
   const FileKind kind = text ? identify_text(without_mark(start)) : identify_binary(data);
   const bool is_guess = kind == FileKind::kOtherText || kind == FileKind::kDarknetWeights ||
                         kind == FileKind::kCaffeWeights ||
-                        (kind == FileKind::kOnnx && !opens_as_onnx);
+                        (kind == FileKind::kOnnx && !opens_as_onnx(data));
   if (is_guess) refuse_by_name(name, start);
   return kind;
 }

@@ -152,6 +152,8 @@ TEST_F(Inputs, ADamagedTextModelIsCalledThat) {
       {"m", cfg.substr(0, 30) + zeros + cfg.substr(30), "Darknet cfg is damaged"},
       {"m", '\n' + cfg + '\x01', "Darknet cfg is damaged"},
       {"m", zeros + '\n' + cfg, "line 1: this Darknet cfg is damaged"},
+      {"m", '\x08' + cfg.substr(1), "line 1: this Darknet cfg is damaged"},
+      {"m", "\x08\n" + prototxt, "line 1: this Caffe prototxt is damaged"},
       {"m.cfg", zeros, "Darknet cfg is damaged"},
       {"m.cfg", "\x93\x01\xf7 noise", "Darknet cfg is damaged"},
       {"m.cfg", "width=96\n", "Darknet cfg is damaged"},

@@ -120,6 +120,60 @@ TEST(Caffe, NoDetectionsAreNoRows) {
   EXPECT_TRUE(Detector(in_memory(strict, ssd_weights())).detect(Image(200, 80)).empty());
 }
 
+TEST(Caffe, ACutOrMisspeltPrototxtGivesTheWholeOnesBoxesOrIsCalledDamaged) {
+  const std::string whole = kSsd;
+  const auto expect_whole_or_refused = [](const std::string& text) {
+    try {
+      const Detections found =
+          Detector(in_memory(text, ssd_weights()), {.backend = "reference"}).detect(Image(200, 80));
+      ASSERT_EQ(found.size(), 1) << text;
+      EXPECT_NEAR(found[0].box.x1, 60, 1e-3) << text;
+    } catch (const Error& error) {
+      EXPECT_THAT(error.what(), testing::HasSubstr("damaged")) << text;
+    }
+  };
+  const std::size_t priors = whole.find(R"(layer { type: "PriorBox")");
+  // Before that, nothing says that it is a prototxt.
+  for (std::size_t at = whole.find('{') + 1; at < whole.size(); ++at) {
+    // Between the last weights and the first priors, the files show nothing of a cut.
+    const bool is_whole_network = at == priors || at == priors - 1;
+    if (!is_whole_network) expect_whole_or_refused(whole.substr(0, at));
+    expect_whole_or_refused(std::string(whole).replace(at, 1, "q"));
+  }
+}
+
+TEST(Caffe, APrototxtThatEndsEarlyStillGivesTensors) {
+  const std::string whole = kSsd;
+  const ModelSource cut = in_memory(whole.substr(0, whole.rfind("layer")), ssd_weights());
+  EXPECT_EQ(run(cut, {random_tensor({1, 3, 8, 8}, 1)}).size(), 3);
+  EXPECT_THAT([&] { Detector{cut}; }, fails_with("ends before its DetectionOutput"));
+}
+
+TEST(Caffe, LossesAndStrayFieldsAreNamed) {
+  const std::string scale = field(100, field(1, "bn") + field(4, "x") + field(7, blob({2})));
+  EXPECT_THAT([&] { Session(in_memory(kScaler, scaler_weights() + scale)); },
+              fails_with("it lacks the layer 'bn'"));
+  EXPECT_THAT([] { Session(in_memory(replaced(kScaler, "include", "inclde"), scaler_weights())); },
+              fails_with("'inclde' in place of 'include'"));
+  const std::string in_place = scaler_weights() + field(100, field(1, "relu") + field(4, "x"));
+  const auto with_relu = [&](const std::string& start) {
+    const std::string relu = start + R"( name: "relu" type: "ReLU" bottom: "x" } )";
+    const std::string text =
+        replaced(kScaler, "layer { name: \"drop", relu + "layer { name: \"drop");
+    return [=] { Session(in_memory(replaced(text, "\"x\" fork", "\"y\" fork"), in_place)); };
+  };
+  EXPECT_NO_THROW(with_relu(R"(layer { top: "x")")());
+  EXPECT_THAT(with_relu(R"(layer { top: "q")"), fails_with("makes 'q', which nothing reads"));
+  EXPECT_THAT(with_relu(R"(la { top: "x")"), fails_with("line 5: it has 'la' in place of"));
+  const std::string strided =
+      scaler_weights() + field(100, field(1, "pool") + field(121, "\x18\x02"));
+  EXPECT_NO_THROW(Session(in_memory(replaced(kScaler, "stride: 2", "stride: 1"), strided)));
+  EXPECT_THAT([&] { Session(in_memory(replaced(kScaler, "stride: 2", ""), strided)); },
+              fails_with("lacks 'stride', which is 2 in the caffemodel"));
+  const std::string nested = replaced(kSsd, "num_classes", "nms_param { top: 1 } num_classes");
+  EXPECT_THAT([&] { Session(in_memory(nested, ssd_weights())); }, fails_with("lacks 'top'"));
+}
+
 TEST(Caffe, DamagedFilesAreErrors) {
   damage(kSsd, [](const std::string& text) { Session(in_memory(text, ssd_weights())); });
   damage(ssd_weights(), [](const std::string& bytes) { Session(in_memory(kSsd, bytes)); });

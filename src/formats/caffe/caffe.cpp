@@ -5,7 +5,9 @@
 #include "core/limits.hpp"
 #include "core/text.hpp"
 #include "formats/caffe/layers.hpp"
+#include "formats/caffe/losses.hpp"
 #include "formats/caffe/weights.hpp"
+#include "formats/damage.hpp"
 #include "formats/ssd/pixels.hpp"
 
 namespace besra {
@@ -13,6 +15,8 @@ namespace caffe {
 namespace {
 
 using protobuf::Message;
+
+constexpr std::size_t kMostKindsOfField = 100;
 
 std::string type_of(const Message& layer) {
   std::string type = lowercase(layer.text("type"));
@@ -29,7 +33,7 @@ const LayerKind& kind_of(const Message& layer) {
   const bool training = type.ends_with("data") || type.ends_with("loss") || type == "accuracy";
   fail(ErrorCode::kUnsupported, "{}",
        training ? "this layer is for training. Name the model's deploy prototxt"
-                : "Besra lacks this type of layer");
+                : "Besra lacks this type of layer, or the prototxt is damaged");
 }
 
 /// Whether the layer is part of the network in the phase TEST, with no stages.
@@ -53,6 +57,28 @@ bool is_idle(std::string_view field) {
   return field.ends_with("filler") || field.starts_with("cudnn") || kIdle.contains(field);
 }
 
+/// Forks add fields, so only one that is nearly a `known` one is taken for damage.
+void refuse_misspelt(const Message& message, std::initializer_list<std::string_view> known) {
+  for (const std::string_view field : message.unread()) {
+    for (const std::string_view name : known)
+      require(!is_misspelling(field, name), "it has '{}' in place of '{}'", field, name);
+  }
+}
+
+/// Throws for a layer under any other name, which would be passed over as a fork's field.
+std::vector<Message> layers_of(const Message& net) {
+  const std::vector<std::string_view> fields = net.unread();
+  const std::string own = std::ranges::count(fields, "layer") > 0 ? "layer" : "layers";
+  const std::set<std::string> others(fields.begin(), fields.end());
+  require(others.size() <= kMostKindsOfField, "it has {} kinds of field", others.size());
+  for (const std::string& field : others) {
+    if (field == own || !net.has_block(field.c_str())) continue;
+    const Message block = net.message(field.c_str());
+    require(!block.has("top"), "line {}: it has '{}' in place of '{}'", block.line(), field, own);
+  }
+  return net.messages(own.c_str());
+}
+
 std::vector<Shape> shapes_in(const std::vector<Message>& messages) {
   std::vector<Shape> shapes;
   shapes.reserve(messages.size());
@@ -65,13 +91,14 @@ class Importer {
   explicit Importer(const Weights& weights) : weights_(weights) {}
 
   Model run(const Message& net) && {
+    const std::vector<Message> layers = layers_of(net);
     std::vector<Shape> shapes = shapes_in(net.messages("input_shape"));
     const Ints extents = net.integers("input_dim");
     for (auto at = extents.begin(); extents.end() - at >= 4; at += 4)
       shapes.emplace_back(at, at + 4);
     add_inputs(net.texts("input"), shapes);
 
-    for (const Message& layer : net.messages(net.has("layer") ? "layer" : "layers")) {
+    for (const Message& layer : layers) {
       with_context(fmt::format("line {}", layer.line()), [&] {
         const std::string name(layer.text("name"));
         writer_.set_scope(name);
@@ -80,6 +107,7 @@ class Importer {
       });
     }
     require(!writer_.network().inputs.empty(), "declares no input");
+    find_losses(layers);
     add_outputs();
     model_.network = std::move(writer_).finish();
     free_input_shapes();
@@ -100,12 +128,15 @@ class Importer {
   }
 
   void add_layer(const Message& layer, const std::string& name) {
+    require(layer.texts("type").size() == 1 && layer.texts("name").size() <= 1,
+            "a layer has one type and one name");
     if (!is_deployed(layer)) return;
     const std::vector<std::string_view> tops = layer.texts("top");
     if (type_of(layer) == "input") {
       return add_inputs(tops, shapes_in(layer.message("input_param").messages("shape")));
     }
     const LayerKind& kind = kind_of(layer);
+    refuse_misspelt(layer, {"bottom", "top", "include", "exclude", kind.param});
     LayerContext context{writer_, model_.head, layer.message(kind.param)};
     context.tops = static_cast<int>(tops.size());
     for (const std::string_view bottom : layer.texts("bottom")) {
@@ -118,18 +149,52 @@ class Importer {
     if (const auto own = weights_.blobs.find(name); own != weights_.blobs.end()) {
       context.weights = own->second;
     }
+    if (const auto trained = weights_.layers.find(name); trained != weights_.layers.end())
+      refuse_lost_parameters(layer, trained->second);
     const Blobs made = kind.write(context);
-    require(made.size() == tops.size(), ErrorCode::kUnsupported, "makes {} tops, not {}",
-            made.size(), tops.size());
+    require(made.size() == tops.size(),
+            tops.empty() ? ErrorCode::kInvalidData : ErrorCode::kUnsupported,
+            "makes {} tops, not {}", made.size(), tops.size());
     for (std::size_t i = 0; i < tops.size(); ++i) {
       blobs_[unused_.emplace_back(tops[i])] = made[i];
     }
     for (const std::string_view field : context.param.unread()) {
       require(is_idle(field), ErrorCode::kUnsupported,
-              "Besra lacks '{}' in its {}, which comes from a fork of Caffe. If it does not change "
-              "the layer's result, take it out",
+              "Besra lacks '{}' in its {}, which is damaged or comes from a fork of Caffe. If it "
+              "does not change the layer's result, take it out",
               printable(field), kind.param);
     }
+  }
+
+  /// Caffe passes over the caffemodel's other layers, as those of training must be. A prototxt may
+  /// also end early on purpose, to give features; but then it is no detector.
+  void find_losses(const std::vector<Message>& layers) {
+    std::map<std::string_view, std::string_view> tops;
+    bool has_priors = false;
+    for (const Message& layer : layers) {
+      tops[layer.text("name")] = layer.texts("top").size() == 1 ? layer.text("top") : "";
+      has_priors |= type_of(layer) == "priorbox";
+    }
+    const std::set<std::string_view> results(unused_.begin(), unused_.end());
+    for (const auto& [name, trained] : weights_.layers) {
+      const std::string& top = trained.top;
+      if (!blobs_.contains(top)) continue;
+      const auto own = tops.find(name);
+      if (own == tops.end()) {
+        require(!weights_.blobs.contains(name),
+                "it lacks the layer '{}', whose weights the caffemodel has for '{}'",
+                printable(name), printable(top));
+      } else if (own->second != top && !results.contains(top)) {
+        require(!results.contains(own->second),
+                "the layer '{}' makes '{}', which nothing reads, and in the caffemodel '{}'",
+                printable(name), printable(own->second), printable(top));
+      }
+    }
+    const bool ends_early = !weights_.blobs.empty() && !tops.contains(weights_.last_trained);
+    if (!model_.head.family.empty() || (!has_priors && !ends_early)) return;
+    model_.metadata[kNoHead] =
+        fmt::format("this Caffe prototxt is damaged or cut short: it ends before {}",
+                    has_priors ? "its DetectionOutput" : "the caffemodel's last layer");
   }
 
   void add_outputs() {
@@ -180,7 +245,11 @@ Model read_caffe(const ModelFile& prototxt, const ModelFile& caffemodel) {
   });
   Model model = with_context(prototxt.name, [&] {
     refuse_placeholder(prototxt.bytes);
-    return caffe::Importer(weights).run(protobuf::Message::from_text(as_text(prototxt.bytes)));
+    const auto net = as_damage("this Caffe prototxt is damaged", [&] {
+      return protobuf::Message::from_text(as_text(prototxt.bytes));
+    });
+    return as_damage("this Caffe prototxt is damaged, or is another caffemodel's",
+                     [&] { return caffe::Importer(weights).run(net); });
   });
   with_context(caffemodel.name, [&] {
     if (!ssd::is_opencv_face_detector(model.network) &&

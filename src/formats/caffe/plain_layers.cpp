@@ -72,6 +72,7 @@ Blobs local_response(LayerContext& c) {
 }
 
 Blobs eltwise(LayerContext& c) {
+  require(c.bottoms.size() > 1, "needs two bottoms or more");
   constexpr const char* kTypes[] = {"Mul", "Add", "Max"};
   const char* type = kTypes[c.param.choice("operation", {"PROD", "SUM", "MAX"}, 1)];
   std::vector<float> factors = c.param.reals("coeff");

@@ -47,6 +47,7 @@ Blobs detection_output(LayerContext& c) {
                       .total = p.integer("keep_top_k"),
                       .top_k = nms.integer("top_k")}};
   Names inputs = c.values();
+  require(inputs.size() >= 3, "needs offsets, scores and priors as its bottoms");
   // A fourth bottom is the image, for drawing on.
   if (inputs.size() == 4) inputs.pop_back();
   return {{ssd::write_detection_output(c.w, c.head, layer, inputs)}};

@@ -11,11 +11,11 @@ using protobuf::Message;
 
 /// Where a layer has its parts: they moved when `layers` became `layer`.
 struct Syntax {
-  Key layers, name, blobs, transform;
+  Key layers, name, top, blobs, transform;
 };
 constexpr Syntax kSyntaxes[] = {
-    {{"layer", 100}, {"name", 1}, {"blobs", 7}, {"transform_param", 100}},
-    {{"layers", 2}, {"name", 4}, {"blobs", 6}, {"transform_param", 36}},
+    {{"layer", 100}, {"name", 1}, {"top", 4}, {"blobs", 7}, {"transform_param", 100}},
+    {{"layers", 2}, {"name", 4}, {"top", 3}, {"blobs", 6}, {"transform_param", 36}},
 };
 
 Shape shape_of(const Message& blob) {
@@ -64,7 +64,11 @@ Weights read_weights(std::string_view bytes) {
         }
         std::vector<Tensor> blobs;
         for (const Message& blob : layer.messages(syntax.blobs)) blobs.push_back(read_blob(blob));
-        if (!blobs.empty()) weights.blobs[name] = std::move(blobs);
+        const std::string top(layer.has(syntax.top) ? layer.texts(syntax.top).front() : "");
+        if (!name.empty()) weights.layers[name] = {layer, top, syntax.layers.name == "layers"};
+        if (blobs.empty()) return;
+        weights.blobs[name] = std::move(blobs);
+        weights.last_trained = name;
       });
     }
   }

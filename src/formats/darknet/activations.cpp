@@ -82,8 +82,8 @@ std::string activate(NetworkBuilder& builder, std::string_view name, const std::
   if (name == "hardsigmoid") return f.hard_sigmoid(x, 1.0F / 6);
   if (name == "softplus") return f.of("Softplus", x);
   fail(ErrorCode::kUnsupported,
-       "the activation '{}' is unknown. Darknet takes an unknown name for relu; if that is how "
-       "this model was trained, write activation=relu",
+       "the activation '{}' is unknown, so the cfg may be damaged. Darknet takes an unknown name "
+       "for relu; if that is how this model was trained, write activation=relu",
        printable(name));
 }
 

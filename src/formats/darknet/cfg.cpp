@@ -7,6 +7,7 @@
 
 #include "core/limits.hpp"
 #include "core/text.hpp"
+#include "formats/damage.hpp"
 
 namespace besra::darknet {
 namespace {
@@ -24,15 +25,16 @@ constexpr std::string_view kTrainingKeys =
     " augment_speed sequential_subdivisions badlabels_rejection_percentage dynamic_minibatch"
     " num_sigmas_reject_badlabels use_cuda_graph optimized_memory workspace_size_limit_mb"
     " contrastive contrastive_jit_flip contrastive_color unsupervised show_receptive_field"
+    " scale eps inputs time_steps"
     // Any layer.
     " stopbackward onlyforward dont_update burnin_update train_only_bn clip dot grad_centr stream"
-    " wait_stream assisted_excitation probability dropblock dropblock_size_rel dropblock_size_abs"
+    " wait_stream assisted_excitation dropblock dropblock_size_rel dropblock_size_abs"
     " noloss"
     // Heads.
     " jitter random resize ignore_thresh truth_thresh iou_thresh iou_thresh_kind iou_loss"
     " max_delta objectness_smooth label_smooth_eps max bias_match rescore absolute thresh map"
     " focal_loss counters_per_class show_details embedding_layer track_history_size sim_thresh"
-    " dets_for_track dets_for_show track_ciou_norm ";
+    " dets_for_track dets_for_show track_ciou_norm log sqrt ";
 
 bool is_for_training(const std::string& key) {
   return key.ends_with("_normalizer") || key.ends_with("_scale") ||
@@ -41,13 +43,16 @@ bool is_for_training(const std::string& key) {
 
 std::string excerpt(std::string_view text) { return printable(trim(text).substr(0, 60)); }
 
-/// Reads the number that `text` starts with, as Darknet does.
 template <class T>
 T parse_number(const Section::Entry& entry, std::string_view text) {
   if (text.starts_with('+')) text.remove_prefix(1);
   T value{};
   const auto result = std::from_chars(text.data(), text.data() + text.size(), value);
-  require(result.ec == std::errc() && std::abs(static_cast<double>(value)) <= Section::kLargest,
+  // Darknet stops at the end of the number, which loses nothing of 2.0 or 1.05f.
+  const std::string_view rest(result.ptr, text.data() + text.size());
+  const bool is_whole = rest.empty() || rest == "." || rest == ".0" || rest == "f";
+  require(result.ec == std::errc() && is_whole &&
+              std::abs(static_cast<double>(value)) <= Section::kLargest,
           "line {}: {}={}: expected a number within ±{}", entry.line, entry.key,
           excerpt(entry.value), Section::kLargest);
   return value;
@@ -68,18 +73,17 @@ std::vector<T> parse_list(const Section& section, std::string_view key) {
 
 /// A line without its comment and white space, in lower case.
 std::string packed(std::string_view line) {
-  std::string text = lowercase(line.substr(0, line.find_first_of("#;")));
+  std::string text = lowercase(line.substr(0, std::min(line.find_first_of("#;"), line.find("//"))));
   std::erase_if(text, [](char c) { return c == ' ' || c == '\t'; });
   return text;
 }
 
 void add_entry(Cfg& cfg, Section& section, std::string_view text, int line) {
-  const std::size_t equals = text.find('=');
-  if (equals == std::string_view::npos) {
-    cfg.warnings.push_back(fmt::format(
-        "line {}: '{}' is not key=value, and is skipped, as in Darknet", line, excerpt(text)));
-    return;
-  }
+  const std::size_t equals = text.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-.");
+  // Where a line end is lost, a value runs into the next key or heading.
+  require(equals > 0 && equals < text.size() - 1 && text[equals] == '=' &&
+              text.find_first_of("=[]", equals + 1) == std::string_view::npos,
+          "line {}: '{}' is not key=value", line, excerpt(text));
   Section::Entry entry{std::string(text.substr(0, equals)), std::string(text.substr(equals + 1)),
                        line};
   const auto first = std::ranges::find(section.entries, entry.key, &Section::Entry::key);
@@ -88,19 +92,45 @@ void add_entry(Cfg& cfg, Section& section, std::string_view text, int line) {
             "line {}: a section may have {} keys at most", line, kKeysInSection);
     section.entries.push_back(std::move(entry));
   } else if (!is_for_training(entry.key)) {
+    section.has_conflict |= entry.value != first->value;
+    require(++section.repeats < 2 || !section.has_conflict,
+            "line {}: [{}] has several keys twice, so the heading of a section is lost", line,
+            excerpt(section.type));
     cfg.warnings.push_back(
         fmt::format("line {}: {} is repeated; the first value, {} on line {}, is used", line,
                     excerpt(entry.key), excerpt(first->value), first->line));
   }
 }
 
+/// Darknet would pass over these too, and compute something else than it did in training.
+void refuse_stray_key(const Section& section, const Section::Entry& entry) {
+  for (const std::string& key : section.missed) {
+    require(!is_misspelling(entry.key, key), "line {}: [{}] has '{}' in place of {}", entry.line,
+            section.type, excerpt(entry.key), key);
+  }
+  // Converters give these a size or an activation, which Darknet has no use for.
+  if (section.type.starts_with("avg") || section.type == "batchnorm") return;
+  constexpr std::array kMarks{"activation", "anchors", "from", "layers", "probability", "size"};
+  require(std::ranges::count(kMarks, entry.key) == 0,
+          "line {}: {}= does not belong in [{}], so the heading of a section is lost. If not, take "
+          "the key out",
+          entry.line, entry.key, section.type);
+}
+
 }  // namespace
 
 const Section::Entry* Section::find(std::string_view key) const {
   const auto entry = std::ranges::find(entries, key, &Entry::key);
-  if (entry == entries.end()) return nullptr;
+  if (entry == entries.end()) {
+    missed.emplace(key);
+    return nullptr;
+  }
   entry->read = true;
   return &*entry;
+}
+
+bool Section::states(std::string_view key) const {
+  return std::ranges::count(entries, key, &Entry::key) > 0;
 }
 
 std::string Section::text(std::string_view key, std::string_view fallback) const {
@@ -153,7 +183,8 @@ Cfg parse_cfg(std::string_view text) {
       add_entry(cfg, *current, line, number);
     }
   }
-  require(!cfg.layers.empty(), "has no layers");
+  require(!cfg.layers.empty(), "it has no layers");
+  if (!text.ends_with('\n') && !text.ends_with('\r')) cfg.unended_line = number;
   return cfg;
 }
 
@@ -163,6 +194,7 @@ std::vector<std::string> unknown_keys(const Cfg& cfg) {
   const auto check = [&](const Section& section) {
     for (const Section::Entry& entry : section.entries) {
       if (entry.read || is_for_training(entry.key)) continue;
+      refuse_stray_key(section, entry);
       if (!reported.insert(section.type + ' ' + entry.key).second) continue;
       warnings.push_back(
           fmt::format("line {}: the key '{}' in [{}] is unknown, and is ignored, as in Darknet",

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,7 +25,12 @@ struct Section {
   std::string type;
   int line = 0;
   std::vector<Entry> entries;
+  int repeats = 0;                       ///< Of keys that matter.
+  bool has_conflict = false;             ///< One of those came with another value.
+  mutable std::set<std::string> missed;  ///< The keys that were asked for in vain.
 
+  /// Unlike has(), this does not count as reading the key.
+  bool states(std::string_view key) const;
   const Entry* find(std::string_view key) const;
   bool has(std::string_view key) const { return find(key) != nullptr; }
   std::string text(std::string_view key, std::string_view fallback) const;
@@ -41,11 +47,13 @@ struct Cfg {
   Section net;
   std::vector<Section> layers;
   std::vector<std::string> warnings;
+  int unended_line = 0;  ///< The last line's number, if no line end follows it.
 };
 
 Cfg parse_cfg(std::string_view text);
 
 /// A warning for each kind of key that was never read and is not known to matter to training alone.
+/// Throws for one that shows damage: a misspelt key, or one whose section has lost its heading.
 std::vector<std::string> unknown_keys(const Cfg& cfg);
 
 }  // namespace besra::darknet

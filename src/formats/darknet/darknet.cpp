@@ -5,17 +5,26 @@
 #include "core/limits.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
+#include "formats/damage.hpp"
 #include "formats/darknet/importer.hpp"
+#include "formats/darknet/losses.hpp"
 #include "formats/file_kind.hpp"
 
 namespace besra {
 namespace darknet {
 namespace {
 
+/// Runs `action` on the cfg, whose fault it is if that finds invalid data.
+auto reading(const DarknetFiles& files, const auto& action) {
+  return with_context(files.cfg_name,
+                      [&] { return as_damage("this Darknet cfg is damaged", action); });
+}
+
 Feature unchanged(Importer& in, const Section& section) {
   if (section.type == "cost") {
     for (const Section::Entry& entry : section.entries) entry.read = true;
   }
+  if (section.type == "dropout") section.find("probability");
   return in.previous();
 }
 
@@ -61,7 +70,8 @@ Feature read_layer(Importer& in, const Section& section) {
   };
   const auto reader = readers.find(section.type);
   require(reader != readers.end(), ErrorCode::kUnsupported,
-          "this kind of section is not supported; docs/darknet.md lists those that are");
+          "this kind of section is not supported, or the cfg is damaged; docs/darknet.md lists "
+          "those that are");
   if (!section.flag("dontload")) return reader->second(in, section);
 
   // Only the shape is of use, so the layer is read by an importer that has no values.
@@ -112,6 +122,7 @@ Importer import_layers(const Cfg& cfg, const Dialect& dialect, Weights weights,
     in.features.push_back(with_context(place, [&] {
       Feature feature = read_layer(in, section);
       element_count({feature.channels, feature.height, feature.width});  // Checks the limit.
+      feature.is_read = false;
       return feature;
     }));
   }
@@ -129,10 +140,11 @@ std::string likely_cause(const Importer& wanted, int64_t floats) {
     const int64_t fields = grid.kind == AnchorGrid::Kind::kGaussian ? 9 : 5;
     return fmt::format(
         "It fits {0} classes, where the cfg has {1}: set classes={0} in each head, and filters={2} "
-        "in the convolution before it",
+        "in the convolution before it. Otherwise the cfg is damaged",
         classes, wanted.head.classes, std::ssize(grid.anchors) * (fields + classes));
   }
-  return surplus < 0 ? "It is cut short, or belongs to another cfg" : "It belongs to another cfg";
+  return surplus < 0 ? "It is cut short or belongs to another cfg, or the cfg is damaged"
+                     : "It belongs to another cfg, or the cfg is damaged or cut short";
 }
 
 /// The size is the only check that these formats allow, so it must be exact.
@@ -163,18 +175,25 @@ Preprocess preprocess_of(const Cfg& cfg, const Importer& in) {
 }
 
 Model finish(const Cfg& cfg, Importer in, const DarknetFiles& files) {
+  const Feature& last = in.features.back();
+  const bool lacks_head = in.head.grids.empty() && last.height * last.width > 1;
   Model model{.format = "Darknet",
               .network = std::move(in.builder).finish(),
               .input_roles = {InputRole::kImage},
               .preprocess = preprocess_of(cfg, in),
               .head = std::move(in.head),
               .notes = {std::string(in.dialect.note), "weights: from " + files.weights_name}};
+  if (lacks_head) {
+    model.metadata[kNoHead] =
+        "this Darknet cfg is damaged or cut short, or is a backbone: it has no [yolo] or [region]";
+  }
   if (in.needs_fixed_size) {
     model.network.inputs[0].shape = {-1, in.image.channels, in.image.height, in.image.width};
   }
   std::vector<std::string> warnings = cfg.warnings;
   std::ranges::move(in.warnings, std::back_inserter(warnings));
-  std::ranges::move(unknown_keys(cfg), std::back_inserter(warnings));
+  std::ranges::move(reading(files, [&] { return unknown_keys(cfg); }),
+                    std::back_inserter(warnings));
   constexpr std::size_t kShown = 20;
   if (warnings.size() > kShown) {
     warnings[kShown] = fmt::format("and {} more warnings", warnings.size() - kShown);
@@ -198,18 +217,17 @@ std::vector<Parameter> list_parameters(std::string_view text) {
 
 Model read_darknet(const DarknetFiles& files, std::optional<Size> size) {
   using namespace darknet;
-  const Cfg cfg = with_context(files.cfg_name, [&] {
-    refuse_placeholder(files.cfg);
-    return parse_cfg(as_text(files.cfg));
-  });
+  with_context(files.cfg_name, [&] { refuse_placeholder(files.cfg); });
+  const Cfg cfg = reading(files, [&] { return parse_cfg(as_text(files.cfg)); });
   const Weights weights =
       with_context(files.weights_name, [&] { return read_weights(files.weights); });
   const auto import = [&](const Dialect& dialect, const Weights& values) {
-    return with_context(files.cfg_name, [&] { return import_layers(cfg, dialect, values, size); });
+    const auto layers = [&] { return import_layers(cfg, dialect, values, size); };
+    // The fault may be the values', or that of the user's size.
+    return values.values || size ? with_context(files.cfg_name, layers) : reading(files, layers);
   };
 
-  Dialect dialect =
-      with_context(files.cfg_name, [&] { return tell_dialect(cfg, weights.torch_order); });
+  Dialect dialect = reading(files, [&] { return tell_dialect(cfg, weights.torch_order); });
   Weights layout = weights;
   layout.values = {};
   Importer wanted = import(dialect, layout);
@@ -222,6 +240,10 @@ Model read_darknet(const DarknetFiles& files, std::optional<Size> size) {
     }
   }
   require_fit(wanted, weights, files);
+  reading(files, [&] {
+    refuse_lost_heads(cfg, wanted);
+    refuse_lost_keys(cfg);
+  });
   return finish(cfg, import(dialect, weights), files);
 }
 

@@ -10,6 +10,7 @@ namespace {
 
 std::vector<std::array<float, 2>> anchors_of(const Section& section) {
   const std::vector<float> sizes = section.numbers("anchors");
+  require(sizes.size() % 2 == 0, "anchors= has {} numbers, which are no pairs", sizes.size());
   const int64_t total = section.integer("num", 1);
   Ints mask(total);
   std::iota(mask.begin(), mask.end(), 0);
@@ -33,7 +34,7 @@ void read_region(const Importer& in, const Section& section, AnchorGrid& grid) {
   grid.softmax = section.flag("softmax");
   require(grid.softmax || !in.weights.by_alexeyab, ErrorCode::kUnsupported,
           "the weights are from AlexeyAB's Darknet, where class scores without softmax=1 have no "
-          "activation at all, which is not supported");
+          "activation at all. That is not supported. Or is the cfg damaged?");
 }
 
 void read_gaussian(const Section& section, AnchorGrid& grid) {
@@ -70,11 +71,8 @@ void read_nms(Importer& in, const Section& section) {
   // Despite its name, greedynms is diounms with a fixed exponent.
   defaults.overlap = kind == "greedynms" || kind == "diounms" ? Overlap::kDiou : Overlap::kIou;
   defaults.diou_beta = kind == "diounms" ? beta : 0.6F;
-  if (defaults.overlap == Overlap::kIou && kind != "default" && kind != "cornersnms") {
-    in.warnings.push_back(
-        fmt::format("line {}: nms_kind={} is unknown, and means plain IoU, as in Darknet",
-                    section.line, printable(kind)));
-  }
+  require(defaults.overlap == Overlap::kDiou || kind == "default" || kind == "cornersnms",
+          "nms_kind={} is not default, greedynms, diounms or cornersnms", printable(kind));
 }
 
 }  // namespace
@@ -107,7 +105,7 @@ Feature detection(Importer& in, const Section& section) {
   in.builder.output(x.value, {.name = fmt::format("conv_{}", std::ssize(in.features) - 1),
                               .shape = {-1, x.channels, -1, -1}});
   Feature y = x.with({});
-  y.unusable = "which is a detection head; a [route] must lead past it";
+  y.unusable = "which is a detection head; a [route] must lead past it, so the cfg is damaged";
   return y;
 }
 

@@ -26,6 +26,7 @@ const Feature& Importer::layer(int64_t reference) const {
   const Feature& feature = features[index];
   require(feature.unusable.empty(), ErrorCode::kUnsupported, "reads layer {}, {}", index,
           feature.unusable);
+  feature.is_read = true;
   return feature;
 }
 

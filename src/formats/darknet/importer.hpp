@@ -36,6 +36,7 @@ struct Feature {
   Learned learned;    ///< For share_index.
   /// Why no other layer may read this one, if so.
   std::string_view unusable;
+  mutable bool is_read = false;  ///< By a later layer.
 
   /// A feature of the same shape.
   Feature with(std::string name) const { return {std::move(name), channels, height, width}; }
