@@ -75,17 +75,10 @@ TEST_F(Damage, ALostHeadInTheMiddle) {
               is_damage("the section that followed is lost"));
 }
 
-TEST_F(Damage, ALayerThatAloneLacksAKey) {
+TEST_F(Damage, ALayerThatAloneLeavesAKeyToItsDefaultIsNone) {
   std::string layers;
   for (int i = 0; i < 5; ++i) layers += "[conv]\nactivation=linear\n";
-  const auto with = [&](const char* last) {
-    return run(layers + last, {1, 1, 1}, {0}, Floats(12));
-  };
-  EXPECT_THAT([&] { with("[conv]"); }, is_damage("line 16: this [conv] lacks activation="));
-  EXPECT_THAT(with("[conv]\nactivation=logistic"), is_near({0.5F}));
-  const std::string half = "[route]\nlayers=0\ngroups=2\n";
-  const std::string halves = "[empty]\n" + half + "group_id=1\n" + half + "group_id=1\n" + half;
-  EXPECT_THAT([&] { run(halves, {2, 1, 1}, {0, 0}); }, is_damage("lacks group_id="));
+  EXPECT_THAT(run(layers + "[conv]", {1, 1, 1}, {0}, Floats(12)), is_near({0.5F}));
 }
 
 TEST_F(Damage, ALostOnlyHeadLeavesABackbone) {

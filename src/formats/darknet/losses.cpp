@@ -1,6 +1,6 @@
 #include "formats/darknet/losses.hpp"
 
-#include <map>
+#include <algorithm>
 #include <set>
 
 #include "core/text.hpp"
@@ -10,34 +10,6 @@ namespace {
 
 bool is_head(const Section& section) {
   return section.type.ends_with("yolo") || section.type == "region";
-}
-
-/// How many others must have a key for its lack to be a loss. Heads are copies of each other, and a
-/// few convolutions that were written by hand are not.
-int witnesses_for(const Section& section) {
-  return is_head(section) ? 1 : section.type.starts_with("max") || section.type == "route" ? 2 : 5;
-}
-
-/// The keys whose loss changes the section's result, but not the size of the weights.
-std::vector<std::string_view> telling_keys(const Section& section, bool is_last) {
-  std::vector<std::string_view> keys;
-  if (is_head(section)) {
-    keys = {"scale_x_y", "new_coords"};
-    for (const std::string_view key : {"nms_kind", "beta_nms"}) {
-      if (is_last || section.states(key)) keys.push_back(key);
-    }
-  } else if (section.type.starts_with("conv")) {
-    keys = {"activation"};
-    if (!section.states("stride_x") && !section.states("stride_y")) keys.emplace_back("stride");
-    if (section.text("size", "1") != "1" && !section.states("padding")) keys.emplace_back("pad");
-  } else if (section.type.starts_with("max") && !section.states("maxpool_depth")) {
-    keys = {"size", "stride"};
-  } else if (section.type == "route" && section.states("groups")) {
-    keys = {"group_id"};
-  } else if (section.type == "shortcut" && section.text("activation", "") != "linear") {
-    keys = {"activation"};
-  }
-  return keys;
 }
 
 void refuse_cut_value(const Cfg& cfg) {
@@ -57,28 +29,21 @@ void refuse_cut_value(const Cfg& cfg) {
 }  // namespace
 
 void refuse_lost_keys(const Cfg& cfg) {
-  struct Use {
-    int stating = 0;
-    std::vector<const Section*> lacking;
-  };
-  std::map<std::pair<std::string_view, std::string_view>, Use> uses;
-  for (const Section& section : cfg.layers) {
-    for (const std::string_view key : telling_keys(section, &section == &cfg.layers.back())) {
-      Use& use = uses[{section.type, key}];
-      if (section.states(key)) {
-        ++use.stating;
-      } else {
-        use.lacking.push_back(&section);
-      }
-    }
-  }
-  for (const auto& [name, use] : uses) {
-    if (use.lacking.size() != 1) continue;
-    const Section& odd = *use.lacking.front();
-    require(use.stating < witnesses_for(odd),
+  const Section& last = cfg.layers.back();
+  if (!is_head(last)) return;
+  // Heads are copies of each other. Elsewhere, a key that is left out may well be meant to be.
+  for (const std::string_view key : {"scale_x_y", "new_coords", "nms_kind", "beta_nms"}) {
+    const auto is_other = [&](const Section& section) {
+      return section.type == last.type && &section != &last;
+    };
+    const auto lacks_it = [&](const Section& section) {
+      return is_other(section) && !section.states(key);
+    };
+    require(last.states(key) || std::ranges::none_of(cfg.layers, is_other) ||
+                std::ranges::any_of(cfg.layers, lacks_it),
             "line {}: this [{}] lacks {}=, which the others have. If Darknet's default is meant, "
             "write that",
-            odd.line, printable(odd.type), name.second);
+            last.line, printable(last.type), key);
   }
   refuse_cut_value(cfg);
 }

@@ -7,7 +7,7 @@
 
 namespace besra::darknet {
 
-/// For a section that alone lacks a key of its kind, and for a last line that stops short.
+/// For a last head that alone lacks a key, and for a last line that stops short.
 void refuse_lost_keys(const Cfg& cfg);
 
 /// For layers that were trained for a head which is not there. Other dead branches are harmless.
