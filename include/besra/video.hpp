@@ -33,7 +33,7 @@ struct VideoOptions {
   /// Which of a source's video streams to read, from 0: one number for all sources, or an entry for
   /// each. Without one, the main stream is read, with a warning if there are others.
   std::vector<std::optional<int>> streams{};
-  /// For grey video of more than 8 bits, as from a thermal camera: see ImageOptions.
+  /// For grey or RGB video of more than 8 bits, as from a thermal camera: see ImageOptions.
   std::optional<Levels> levels{};
 };
 

@@ -17,16 +17,23 @@ constexpr std::chrono::milliseconds kFirstPause{250};
 constexpr int kMostDoublings = 4;
 constexpr double kClockJump = 5;  ///< Seconds between frames that are not waited out.
 
-/// Deep grey is measurements, so its range is found as a picture file's is.
+template <class T>
+void copy_samples(const ImageView& view, int shift, Raster& raster) {
+  for (int y = 0; y < view.height; ++y) {
+    const auto* row = reinterpret_cast<const T*>(view.planes[0].data + y * view.planes[0].pitch);
+    std::transform(row, row + raster.row_bytes() / sizeof(T), raster.row<T>(y),
+                   [shift](T sample) { return sample >> shift; });
+  }
+}
+
+/// Deep and transparent frames are shown as the same picture in a file is.
 Raster raster_of(const Picture& picture) {
   const ImageView& view = picture.view;
-  Raster raster(view.width, view.height, DType::kU16, Colors::kGray);
-  for (int y = 0; y < view.height; ++y) {
-    const auto* row =
-        reinterpret_cast<const std::uint16_t*>(view.planes[0].data + y * view.planes[0].pitch);
-    std::transform(row, row + view.width, raster.row<std::uint16_t>(y),
-                   [&](std::uint16_t sample) { return sample >> (16 - picture.bits); });
-  }
+  Raster raster(view.width, view.height, picture.bits > 8 ? DType::kU16 : DType::kU8,
+                view.format == PixelFormat::kGray ? Colors::kGray : Colors::kRgb,
+                picture.has_alpha ? Alpha::kStraight : Alpha::kNone);
+  picture.bits > 8 ? copy_samples<std::uint16_t>(view, 16 - picture.bits, raster)
+                   : copy_samples<std::uint8_t>(view, 0, raster);
   raster.set_bits(picture.bits);
   raster.orientation = picture.orientation;
   return raster;
@@ -65,7 +72,8 @@ bool Feed::advance() {
       time_ = time_of_connection_ + (info_.is_live ? live_time(*time) : *time);
       // A frame that comes out after a timeout is stamped before it, so the wait is still to count.
       if (!decoder_->is_draining() || !info_.has_clock) since_frame_ = {};
-      ++index_;
+      // Later connections need not find that out again.
+      if (++index_ == 0 && info_.is_live) settings_.options.live = true;
       return true;
     } catch (const Error& error) {
       decoder_.reset();
@@ -122,8 +130,8 @@ VideoFrame Feed::current_frame() {
   Picture picture = decoder_->picture();
   const std::optional<Levels>& levels = settings_.options.levels;
   require(!levels || picture.bits > 8, ErrorCode::kUnsupported,
-          "levels apply only to grey video of more than 8 bits");
-  if (picture.bits > 8) {
+          "levels apply only to grey or RGB video of more than 8 bits");
+  if (picture.bits > 8 || picture.has_alpha) {
     const auto shown = std::make_shared<Image>(render(raster_of(picture), {levels}));
     picture = {*shown, shown};
   } else if (picture.orientation != 1) {

@@ -47,8 +47,9 @@ struct Picture {
   ImageView view;
   std::shared_ptr<const void> owner;
   int orientation = 1;  ///< As in EXIF.
-  /// Above 8, the view's grey samples are 16 bits wide, with this many at the top that count.
+  /// Above 8, the samples are 16 bits wide, with this many at the top that count.
   int bits = 8;
+  bool has_alpha = false;  ///< Then the view is RGBA.
 };
 
 /// One connection to a source.

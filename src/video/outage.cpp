@@ -1,6 +1,7 @@
 #include "video/outage.hpp"
 
 #include "core/text.hpp"
+#include "image/folder.hpp"
 
 namespace besra::video {
 namespace {
@@ -19,12 +20,14 @@ std::string scheme_of(const Source& source) {
 /// The web has both cameras and files. Without an answer, only the name can tell.
 bool may_be_web_camera(const Source& source) {
   constexpr std::string_view kSchemes[] = {"http", "https"};
-  constexpr std::string_view kFiles[] = {".3gp",  ".avi",  ".m2ts", ".m4v", ".mkv", ".mov",  ".mp4",
-                                         ".mpeg", ".mpg",  ".mts",  ".mxf", ".ogv", ".webm", ".wmv",
-                                         ".gif",  ".jpeg", ".jpg",  ".png", ".webp"};
+  constexpr std::string_view kOftenLive[] = {".264",  ".265",   ".flv",  ".h264", ".h265",
+                                             ".hevc", ".mjpeg", ".mjpg", ".ts"};
   if (source.kind != Source::Kind::kUrl || !is_among(scheme_of(source), kSchemes)) return false;
-  const fs::path path = source.location.substr(0, source.location.find_first_of("?#"));
-  return !is_among(lowercase(path.extension().string()), kFiles);
+  const std::string url = source.location.substr(0, source.location.find('#'));
+  // A program answers a query, and a host's name may end as a file's does.
+  if (url.find('?') != url.npos || std::ranges::count(url, '/') < 3) return true;
+  return is_among(lowercase(fs::path(url).extension().string()), kOftenLive) ||
+         !(looks_like_a_video(url) || looks_like_a_picture(url));
 }
 
 }  // namespace

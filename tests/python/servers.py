@@ -3,20 +3,42 @@
 import base64
 import contextlib
 import hashlib
+import http.client
 import http.server
 import queue
 import re
+import shutil
 import socketserver
+import ssl
 import struct
+import subprocess
 import threading
 import time
 
+import pytest
 from cameras import PIECE
 
 USER, PASSWORD = "admin", "hunter2/@"
 LOGIN = "admin:hunter2%2F%40"
 BASIC = "Basic " + base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()
 CHALLENGES = {"basic": 'Basic realm="r"', "digest": 'Digest realm="r", nonce="n", qop="auth"'}
+
+
+def make_certificate(folder, kind, name):
+    """Writes KIND.pem and KIND.key."""
+    if not shutil.which("openssl"):
+        pytest.skip("needs openssl to make a certificate")
+    command = (
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj "
+        f"/CN={kind} -addext subjectAltName={name} -keyout {kind}.key -out {kind}.pem"
+    )
+    subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+
+
+def tls_with(folder, kind):
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(folder / f"{kind}.pem", folder / f"{kind}.key")
+    return tls
 
 
 def is_logged_in(kind, authorization, method, target):
@@ -95,6 +117,19 @@ class Web(http.server.BaseHTTPRequestHandler):
 
     def log_message(self, *arguments):
         pass
+
+
+class Scripted(socketserver.StreamRequestHandler):
+    """Sends the pieces that the server's `script` gives for a target and its headers."""
+
+    scheme = "http"
+
+    def handle(self):
+        target = self.rfile.readline().split()[1].decode()
+        headers = http.client.parse_headers(self.rfile)
+        self.server.seen.append((target, headers))
+        for piece in self.server.script(target, headers):
+            self.wfile.write(piece)
 
 
 class Rtsp(socketserver.StreamRequestHandler):

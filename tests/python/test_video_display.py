@@ -137,3 +137,78 @@ def test_a_stream_may_change_its_size_and_its_interlacing(tmp_path):
     (tmp_path / "a.ts").write_bytes(b"".join(parts))
     widths = [frame.to_rgb().shape[1] for frame in besra.VideoReader(tmp_path / "a.ts")]
     assert widths == [192] * 12 + [384] * 6 + [192] * 6
+
+
+def raw_film(path, samples, layout, flags):
+    source = f"-f rawvideo -pix_fmt {layout} -s {samples.shape[2]}x{samples.shape[1]} -i -"
+    ffmpeg(*source.split(), *flags.split(), path, pixels=samples.tobytes())
+    return path
+
+
+def red_with_alpha(*alphas):
+    """A frame for each of `alphas`, which its right half has. The left is transparent."""
+    pixels = np.zeros((len(alphas), 64, 64, 4), np.uint8)
+    pixels[..., 0], pixels[:, :, 32:, 3] = 200, np.reshape(alphas, (-1, 1, 1))
+    return pixels
+
+
+ALPHA_TRACK = "-filter_complex split[c][a];[a]alphaextract[a] -map [c] -map [a] -cpu-used 8"
+
+
+@pytest.mark.parametrize(
+    "name, flags",
+    [
+        ("a.mov", "-c:v png"),
+        ("a.mov", "-c:v qtrle"),
+        ("a.mov", "-c:v prores_ks -pix_fmt yuva444p10le"),
+        ("a.webm", "-c:v libvpx-vp9 -pix_fmt yuva420p -lossless 1"),
+        ("a.avif", f"{ALPHA_TRACK} -pix_fmt:0 yuv420p -crf 0"),
+    ],
+)
+def test_transparent_video_is_shown_over_white(tmp_path, name, flags):
+    path = raw_film(tmp_path / name, red_with_alpha(0, 128, 255), "rgba", flags)
+    assert besra.count_video_streams(path) == 1
+    shown = np.array([frame.to_rgb() for frame in besra.VideoReader(path)], int)
+    assert shown[:, 32, 8].min() >= 254
+    assert np.abs(shown[:, 32, 56] - [[255, 255, 255], [227, 127, 127], [200, 0, 0]]).max() <= 3
+
+
+def test_transparent_hdr_is_tone_mapped(tmp_path):
+    tags = "-color_primaries bt2020 -color_trc smpte2084 -c:v ffv1 -pix_fmt"
+    clear, opaque = (
+        first_frame(raw_film(tmp_path / "a.mkv", red_with_alpha(255), "rgba", f"{tags} {layout}"))
+        for layout in ("yuva444p10le", "yuv444p10le")
+    )
+    assert (
+        clear[:, :32].min() == 255 and np.abs(clear[:, 32:] - opaque[:, 32:].astype(int)).max() <= 1
+    )
+
+
+@pytest.mark.parametrize("disposal", [1, 2, 3])
+def test_an_animated_gif_agrees_with_its_pictures(tmp_path, disposal):
+    image = pytest.importorskip("PIL.Image")
+    pixels = red_with_alpha(255, 255, 255)
+    pixels[1, :16, :16], pixels[2, 48:, 48:] = (0, 0, 200, 255), 0
+    first, *others = map(image.fromarray, pixels)
+    first.save(tmp_path / "a.gif", save_all=True, append_images=others, disposal=disposal)
+    frames = [frame.to_rgb() for frame in besra.VideoReader(tmp_path / "a.gif")]
+    assert np.array_equal(frames, list(besra.ImageReader(tmp_path / "a.gif")))
+
+
+@pytest.mark.parametrize("codec", ["rawvideo -pix_fmt bgra", "huffyuv", "ffv1"])
+def test_a_fourth_byte_that_is_always_0_is_padding(tmp_path, codec):
+    path = raw_film(tmp_path / "a.avi", red_with_alpha(0, 255, 0), "rgba", f"-c:v {codec}")
+    shown = [frame.to_rgb()[32, 8].tolist() for frame in besra.VideoReader(path)]
+    assert shown == [[200, 0, 0], [255, 255, 255], [255, 255, 255]]
+
+
+@pytest.mark.parametrize("layout", ["rgb48le", "rgba64le"])
+@pytest.mark.parametrize("bits", [12, 16])
+def test_deep_rgb_is_scaled_as_its_still_is(tmp_path, layout, bits):
+    samples = np.random.default_rng(0).integers(0, 2**bits, (1, 64, 64, len(layout) - 4), "<u2")
+    samples[..., 3:] = 0x8080
+    still = raw_film(tmp_path / "a.png", samples, layout, "")
+    video = raw_film(tmp_path / "a.mkv", samples, layout, "-c:v ffv1")
+    for levels in (None, (100, 3000)):
+        shown = first_frame(video, levels=levels)
+        assert np.array_equal(shown, besra.read_image(still, levels=levels)) and shown.max() == 255

@@ -47,13 +47,23 @@ def test_covers_and_renditions_are_no_further_streams(red, both, tmp_path, caplo
     covered = "-i", tmp_path / "cover.png", "-i", red, "-map", "0", "-map", "1", "-c", "copy"
     ffmpeg(*covered, "-disposition:0", "attached_pic", tmp_path / "cover.mp4")
     ffmpeg(*covered, tmp_path / "poster.mov")
+    ffmpeg(*covered, tmp_path / "poster.mkv")
+    ffmpeg(*covered, "-live", 1, tmp_path / "untagged.mkv")
     variants = "-var_stream_map", "v:0 v:1", "-master_pl_name", "all.m3u8", "-b:v", "100k"
     ffmpeg(*both, *variants, tmp_path / "%v.m3u8")
     ffmpeg(*both, tmp_path / "all.mpd")
-    for name in ("cover.mp4", "poster.mov", "all.m3u8", "all.mpd"):
+    for name in ("cover.mp4", "poster.mov", "poster.mkv", "untagged.mkv", "all.m3u8", "all.mpd"):
         count, error = read(tmp_path / name)
         assert (besra.count_video_streams(tmp_path / name), error) == (1, "") and count in (7, 10)
     assert caplog.text == ""
+
+
+def test_a_poster_that_moves_after_all_is_not_left_out_in_silence(tmp_path):
+    slow = "-f", "lavfi", "-i", "color=s=16x16:r=1/250:d=500"
+    quick = "-f", "lavfi", "-i", "color=s=32x32:d=260"
+    ffmpeg(*quick, *slow, "-map", "0", "-map", "1", "-c:v", "mjpeg", tmp_path / "a.mkv")
+    count, error = read(tmp_path / "a.mkv")
+    assert count == 6500 and "further video stream" in error
 
 
 def test_a_stream_that_begins_midway_is_not_left_out_in_silence(tmp_path):

@@ -15,7 +15,7 @@ import time
 import besra
 import pytest
 from films import busy_film, ffmpeg, film, first_frame, read
-from servers import BASIC, LOGIN, Raw, Rtsp, Server, Web
+from servers import BASIC, LOGIN, Raw, Rtsp, Server, Web, make_certificate, tls_with
 
 BAD = ["stranger", "misnamed"]
 
@@ -23,16 +23,10 @@ BAD = ["stranger", "misnamed"]
 @pytest.fixture(scope="module")
 def keys(tmp_path_factory):
     """ca.pem trusts "good", and "misnamed", which is for another host. Nobody knows "stranger"."""
-    if not shutil.which("openssl"):
-        pytest.skip("needs openssl to make a certificate")
     folder = tmp_path_factory.mktemp("keys")
     names = {"good": "IP:127.0.0.1", "misnamed": "DNS:camera.example", "stranger": "IP:127.0.0.1"}
     for kind, name in names.items():
-        command = (
-            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj "
-            f"/CN={kind} -addext subjectAltName={name} -keyout {kind}.key -out {kind}.pem"
-        )
-        subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+        make_certificate(folder, kind, name)
     trusted = [(folder / f"{kind}.pem").read_text() for kind in ("good", "misnamed")]
     (folder / "ca.pem").write_text("".join(trusted))
     return folder
@@ -77,9 +71,7 @@ def start(keys, folder):
     started = []
 
     def start(handler, kind=None, **settings):
-        tls = kind and ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        if kind:
-            tls.load_cert_chain(keys / f"{kind}.pem", keys / f"{kind}.key")
+        tls = kind and tls_with(keys, kind)
         if settings.pop("asks_for_certificate", False):
             tls.verify_mode = ssl.CERT_REQUIRED
             tls.load_verify_locations(keys / "stranger.pem")
@@ -377,4 +369,16 @@ def test_a_camera_that_is_down_at_the_start_is_waited_for(start, trust, caplog, 
 def test_a_file_on_a_server_that_is_down_is_an_error_at_once(start):
     gone = start(Web)
     gone.close()
-    assert "cannot be reached" in read(f"{gone.url}/a.MP4?b.m3u8")[1]
+    for name in ("a.MP4", "a.vob#t=1", "a.jpg"):
+        assert "cannot be reached" in read(f"{gone.url}/{name}")[1]
+
+
+@pytest.mark.parametrize("name", ["api/stream.mp4?src=door", "video.mjpg", "live.flv", ""])
+def test_a_web_camera_that_is_named_like_a_file_is_waited_for(start, caplog, name):
+    gone = start(Web)
+    gone.close()
+    with besra.VideoReader(f"{gone.url}/{name}") as reader:
+        while "waiting for it" not in caplog.text:
+            assert not reader.status().ended
+            time.sleep(0.01)
+        assert not reader.status().ended

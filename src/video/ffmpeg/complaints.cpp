@@ -18,12 +18,13 @@ thread_local std::string last_complaint;
 constexpr std::string_view kHarmless[] = {
     // Of what travels beside the pictures.
     "SEI", "buffering period", "recovery_frame_cnt", "VUI", "EXIF", "APP fields", "decode_app",
-    "ICC", "RPU", "aspect ratio",
+    "ICC", "RPU", "illegal aspect ratio", "aspect ratio has forbidden",
     // Of a stream that was cut at an open GOP.
     "mmco: unref short failure", "number of reference frames", "co located POCs unavailable",
     "illegal short term buffer state",
     // Of encoders' habits that FFmpeg knows and copes with.
-    "broken encoder", "low_delay flag", "ignoring", "vop not coded", "first frame is no keyframe",
+    "broken encoder", "low_delay flag", "ignoring ext header", "ignoring overflow",
+    "interlaced frame in progressive", "vop not coded", "first frame is no keyframe",
     "Marker bit missing", "looks like this file was encoded", "0 quant value"};
 
 /// `format` with "..." for each string that it takes.
@@ -78,7 +79,9 @@ void Complaints::on_log(void* object, int level, const char* format, va_list arg
   if (is_own_codec && level >= kCodecLevelOffset) level -= kCodecLevelOffset;
   const bool hides = !is_own_codec && innermost->has_secrets_;
   const auto text = [&] { return text_of(hides ? without_strings(format) : format, arguments); };
-  const LogLine line{level <= AV_LOG_ERROR, kind == avformat_get_class(), format, std::ref(text)};
+  const auto* demuxer =
+      kind == avformat_get_class() ? static_cast<const AVFormatContext*>(object) : nullptr;
+  const LogLine line{level <= AV_LOG_ERROR, demuxer, format, std::ref(text)};
   if (is_own_codec) return CodecLog::of(*codec).add(line);
   if (line.is_error && trim(format) != "%s") last_complaint = text();
   if (innermost->listener_) innermost->listener_(line);

@@ -9,13 +9,14 @@
 #include <string_view>
 
 struct AVCodecContext;
+struct AVFormatContext;
 
 namespace besra::video {
 
 /// One call of FFmpeg's log.
 struct LogLine {
   bool is_error = false;
-  bool is_from_demuxer = false;
+  const AVFormatContext* demuxer = nullptr;  ///< If the line is from one.
   std::string_view format;
   /// The message, without a URL's secrets.
   std::function<std::string()> text;

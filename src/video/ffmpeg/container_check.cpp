@@ -1,8 +1,6 @@
 #include "video/ffmpeg/container_check.hpp"
 
-extern "C" {
-#include <libavutil/opt.h>
-}
+#include "video/ffmpeg/file_end.hpp"
 
 namespace besra::video {
 namespace {
@@ -13,6 +11,17 @@ constexpr int kPacketsToKeyFrame = 3;
 constexpr std::string_view kOfMissingFragment[] = {"Failed to open fragment", "Cannot get fragment",
                                                    "Error when loading first fragment"};
 
+/// Compressed pictures do not, unless their encoder has the habit.
+bool ends_in_zeros(const AVPacket& packet, AVCodecID codec) {
+  const std::string_view bytes(reinterpret_cast<const char*>(packet.data), packet.size);
+  const std::string_view filled = bytes.substr(0, bytes.find_last_not_of('\0') + 1);
+  constexpr std::size_t kMany = 32;
+  constexpr std::string_view kEndOfJpeg = "\xFF\xD9";
+  if (bytes.size() - filled.size() < kMany || filled.ends_with(kEndOfJpeg)) return false;
+  const AVCodecDescriptor* kind = avcodec_descriptor_get(codec);
+  return kind != nullptr && (kind->props & AV_CODEC_PROP_LOSSY) != 0;
+}
+
 }  // namespace
 
 void ContainerCheck::note(std::string damage) {
@@ -20,8 +29,12 @@ void ContainerCheck::note(std::string damage) {
 }
 
 void ContainerCheck::hear(const LogLine& line) {
-  if (!line.is_from_demuxer) return;
-  if (line.format.starts_with("Continuity check failed")) {
+  if (line.demuxer == nullptr) return;
+  if (line.format.starts_with("Packet corrupt")) {
+    // A parser drops the flag of the last packet, and skipped streams' packets are not seen.
+    const AVIOContext* file = line.demuxer->pb;
+    ends_in_corrupt_packet_ |= file != nullptr && file->eof_reached != 0;
+  } else if (line.format.starts_with("Continuity check failed")) {
     const std::string text = line.text();
     const bool restarts = text.ends_with(" got 0") || text.ends_with(" got 1");
     (restarts ? has_restarted_counter_ : has_broken_counter_) = true;
@@ -36,6 +49,12 @@ void ContainerCheck::hear(const LogLine& line) {
 
 void ContainerCheck::see(const AVPacket& packet, const AVStream& stream) {
   last_was_corrupt_ = (packet.flags & AV_PKT_FLAG_CORRUPT) != 0;
+  ++packets_;
+  if (packet.size > 0) {
+    last_size_ = packet.size;
+    last_ends_in_zeros_ = ends_in_zeros(packet, stream.codecpar->codec_id);
+    packets_ending_in_zeros_ += last_ends_in_zeros_;
+  }
   if (packet.pos >= 0) last_position_ = packet.pos;
   // Where two whole transport streams were joined, the counters restart just before a key frame.
   if (grace_ && (packet.flags & AV_PKT_FLAG_KEY) != 0) grace_.reset();
@@ -61,26 +80,38 @@ void ContainerCheck::see_other(const AVPacket& packet) {
   last_other_was_corrupt_ = (packet.flags & AV_PKT_FLAG_CORRUPT) != 0;
 }
 
-void ContainerCheck::check_end(AVFormatContext& format) const {
-  require(!last_was_corrupt_ && !last_other_was_corrupt_ && !grace_, "is cut short");
+bool ContainerCheck::falls_short(AVFormatContext& format, const AVStream& video) const {
+  const std::string_view name = format.iformat->name;
+  const double tick = av_q2d(video.time_base);
+  if (name == "mxf" && format.duration_estimation_method == AVFMT_DURATION_FROM_STREAM) {
+    return static_cast<double>(packets_) * std::max(last_step_, tick) <
+           (static_cast<double>(video.duration) - 0.5) * tick;
+  }
+  // AVI has a tick for each frame. It counts those that were left out too, so its size must agree.
+  return name == "avi" &&
+         last_time_.value_or(0) / tick + 1.5 < static_cast<double>(video.nb_frames) &&
+         FileEnd(format).lacks_stated_size();
+}
+
+void ContainerCheck::check_end(AVFormatContext& format, const AVStream& video) const {
+  require(!last_was_corrupt_ && !last_other_was_corrupt_ && !ends_in_corrupt_packet_ && !grace_,
+          "is cut short");
   if (lacks_fragment_) {
     constexpr double kSlack = 0.5;
     const double stated = static_cast<double>(format.duration) / AV_TIME_BASE;
     require(!has_gap_ && seconds_ + last_step_ + kSlack > stated, "lacks some of its segments");
   }
-  const std::int64_t size = format.pb != nullptr ? avio_size(format.pb) : -1;
-  if (size <= 0) return;
-  // The other streams' packets are skipped, so only their index tells whether they are there.
-  for (AVStream* stream : std::span(format.streams, format.nb_streams)) {
-    const AVIndexEntry* last =
-        avformat_index_get_entry(stream, avformat_index_get_entries_count(stream) - 1);
-    require(last == nullptr || last->pos + last->size <= size, "is cut short");
-  }
-  std::int64_t packet_size = 0;
-  if (format.iformat->priv_class != nullptr && last_position_ >= 0)
-    av_opt_get_int(format.priv_data, "ts_packetsize", 0, &packet_size);
-  require(packet_size <= 0 || (size - last_position_) % packet_size == 0,
-          "is cut short, within a packet");
+  // A bare stream's padding is given out with its last frame.
+  const bool is_bare =
+      is_one_of(format.iformat->name, {"h263", "h264", "hevc", "m4v", "mpegvideo", "vc1", "vvc"});
+  require(is_bare || packets_ < 2 || !last_ends_in_zeros_ || packets_ending_in_zeros_ > 1,
+          "is cut short: its last frame turns to zeros");
+  require(!falls_short(format, video), "is cut short: it ends before the length that it states");
+  require(!FileEnd(format).is_broken(last_position_, last_size_), "is cut short");
+  // AVI's reader skips what it cannot make out.
+  require(format.iformat != av_find_input_format("avi") ||
+              packets_ >= avformat_index_get_entries_count(&video),
+          "is damaged: it lacks frames that its index lists");
 }
 
 }  // namespace besra::video

@@ -17,9 +17,12 @@ class ContainerCheck {
   std::string take_damage() { return std::exchange(damage_, {}); }
   bool lacks_fragment() const { return lacks_fragment_; }
   /// Throws if the container, which has given its last packet, lacks its end.
-  void check_end(AVFormatContext& format) const;
+  void check_end(AVFormatContext& format, const AVStream& video) const;
 
  private:
+  /// Whether the packets end before the length that the header states.
+  bool falls_short(AVFormatContext& format, const AVStream& video) const;
+
   std::string damage_;
   bool has_restarted_counter_ = false;
   bool has_broken_counter_ = false;
@@ -27,7 +30,12 @@ class ContainerCheck {
   std::optional<int> grace_;
   bool last_was_corrupt_ = false;
   bool last_other_was_corrupt_ = false;
+  bool ends_in_corrupt_packet_ = false;
+  std::int64_t packets_ = 0;
+  std::int64_t packets_ending_in_zeros_ = 0;
+  bool last_ends_in_zeros_ = false;
   std::int64_t last_position_ = -1;
+  int last_size_ = 0;
   bool lacks_fragment_ = false;
   bool has_gap_ = false;
   std::optional<double> last_time_;

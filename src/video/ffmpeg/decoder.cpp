@@ -7,13 +7,28 @@
 namespace besra::video {
 namespace {
 
+const AVCodec* decoder_of(const AVStream& stream) {
+  const AVCodecID id = stream.codecpar->codec_id;
+  // FFmpeg's own decoders leave out WebM's alpha.
+  const bool has_alpha = av_dict_get(stream.metadata, "alpha_mode", nullptr, 0) != nullptr &&
+                         (id == AV_CODEC_ID_VP8 || id == AV_CODEC_ID_VP9);
+  const AVCodec* codec =
+      has_alpha ? avcodec_find_decoder_by_name(id == AV_CODEC_ID_VP8 ? "libvpx" : "libvpx-vp9")
+                : avcodec_find_decoder(id);
+  require(codec != nullptr, ErrorCode::kUnsupported, "this FFmpeg cannot decode {}{}",
+          avcodec_get_name(id), has_alpha ? " with alpha, for want of libvpx" : "");
+  return codec;
+}
+
 class FfmpegDecoder final : public Decoder {
  public:
-  explicit FfmpegDecoder(DecoderSettings settings)
+  FfmpegDecoder(DecoderSettings settings, Input::Layer layer)
       : settings_(std::move(settings)),
-        input_(settings_),
+        input_(settings_, layer),
         display_(input_.stream(), settings_.source.kind) {
     open_codec(settings_.gpu);
+    if (layer == Input::Layer::kColour && input_.has_alpha_stream())
+      alpha_ = std::make_unique<FfmpegDecoder>(settings_, Input::Layer::kAlpha);
   }
 
   ~FfmpegDecoder() override {
@@ -29,6 +44,7 @@ class FfmpegDecoder final : public Decoder {
     while (decode()) {
       const double time = time_of_frame();
       display_.complete(*frame_);
+      require(alpha_ == nullptr || alpha_->advance(), "is cut short, in its alpha");
       if (!deinterlacer_.takes(*frame_)) return time;
       move_to_host(*frame_);
       deinterlacer_.push(*frame_, time);
@@ -45,15 +61,14 @@ class FfmpegDecoder final : public Decoder {
 
   Picture picture() override {
     const Complaints complaints;
-    return display_.show(*frame_, input_.pixel_shape(*frame_), nvdec_ ? &*nvdec_ : nullptr);
+    return display_.show(*frame_, input_.pixel_shape(*frame_), nvdec_ ? &*nvdec_ : nullptr,
+                         alpha_ != nullptr ? alpha_->frame_.get() : nullptr);
   }
 
  private:
   void open_codec(std::optional<int> gpu) {
     const AVStream& stream = input_.stream();
-    const AVCodec* codec = avcodec_find_decoder(stream.codecpar->codec_id);
-    require(codec != nullptr, ErrorCode::kUnsupported, "this FFmpeg cannot decode {}",
-            avcodec_get_name(stream.codecpar->codec_id));
+    const AVCodec* codec = decoder_of(stream);
     codec_ = own(avcodec_alloc_context3(codec));
     nvdec_.reset();
     check(avcodec_parameters_to_context(codec_.get(), stream.codecpar), "start decoding");
@@ -80,7 +95,7 @@ class FfmpegDecoder final : public Decoder {
     while (true) {
       const int result = avcodec_receive_frame(codec_.get(), frame_.get());
       if (nvdec_ && log_.has_fallen_to_cpu() && follow_fall_to_cpu(result)) continue;
-      if (result >= 0 && lacks_its_references(*frame_)) continue;
+      if (result >= 0 && !is_shown(*frame_)) continue;
       if (result >= 0 || result == AVERROR_EOF) {
         look_for_damage(result >= 0);
         return result >= 0;
@@ -127,23 +142,29 @@ class FfmpegDecoder final : public Decoder {
 
   /// A stream that was joined between key frames, or cut at an open GOP, starts with frames that
   /// refer to what was never there. That is no damage.
-  void look_for_lead_in(const AVPacket& packet) {
+  void look_for_lead_in(AVPacket& packet) {
     if (last_stamp_) return;
     if (!first_packet_stamp_) {
       first_packet_stamp_ = packet.pts;
-      starts_with_key_ = (packet.flags & AV_PKT_FLAG_KEY) != 0;
-      has_lead_in_ = !starts_with_key_ || info().is_live;
+      has_lead_in_ = (packet.flags & AV_PKT_FLAG_KEY) == 0 || info().is_live;
+      has_references_ = !has_lead_in_ || info().is_live || codec_->codec_id == AV_CODEC_ID_H264;
     } else if (packet.pts == AV_NOPTS_VALUE || packet.pts < *first_packet_stamp_) {
       has_lead_in_ = true;
+    }
+    // What an edit list hides may hold a whole frame that is not marked as a key, so it is looked
+    // at.
+    if (!has_references_ && (packet.flags & AV_PKT_FLAG_DISCARD) != 0) {
+      packet.flags &= ~AV_PKT_FLAG_DISCARD;
+      hidden_.insert(packet.pts);
     }
   }
 
   /// Most decoders make the frames before the first key frame out of grey. That of H.264 waits by
   /// itself, and a camera may refresh its picture bit by bit, without key frames.
-  bool lacks_its_references(const AVFrame& frame) const {
-    return !starts_with_key_ && !last_stamp_ && !info().is_live &&
-           codec_->codec_id != AV_CODEC_ID_H264 &&
-           (frame.pict_type == AV_PICTURE_TYPE_P || frame.pict_type == AV_PICTURE_TYPE_B);
+  bool is_shown(const AVFrame& frame) {
+    if (frame.pict_type != AV_PICTURE_TYPE_P && frame.pict_type != AV_PICTURE_TYPE_B)
+      has_references_ = true;
+    return hidden_.erase(frame.pts) == 0 && has_references_;
   }
 
   /// A damaged packet costs its own frame, and not the rest.
@@ -185,6 +206,7 @@ class FfmpegDecoder final : public Decoder {
 
   DecoderSettings settings_;
   Input input_;
+  std::unique_ptr<FfmpegDecoder> alpha_;
   Display display_;
   Deinterlacer deinterlacer_;
   CodecLog log_;
@@ -197,7 +219,8 @@ class FfmpegDecoder final : public Decoder {
   bool is_read_ = false;
   std::exception_ptr failure_;
   std::optional<std::int64_t> first_packet_stamp_;
-  bool starts_with_key_ = true;
+  bool has_references_ = false;
+  std::set<std::int64_t> hidden_;  ///< The stamps of frames that are decoded and not shown.
   bool has_lead_in_ = false;
   bool has_lost_frame_ = false;
   std::string damage_;
@@ -209,7 +232,7 @@ class FfmpegDecoder final : public Decoder {
 
 std::unique_ptr<Decoder> open_decoder(const DecoderSettings& settings) {
   const Complaints complaints;
-  return std::make_unique<FfmpegDecoder>(settings);
+  return std::make_unique<FfmpegDecoder>(settings, Input::Layer::kColour);
 }
 
 }  // namespace besra::video

@@ -35,6 +35,41 @@ std::optional<SourceError::Cause> cause_of(int result) {
   }
 }
 
+/// Whether an MP4 has its index after its frames, which have gone by for good.
+bool has_passed_its_frames(const AVFormatContext& format) {
+  const AVIOContext* file = format.pb;
+  if (file == nullptr || file->seekable != 0 || format.iformat != av_find_input_format("mp4"))
+    return false;
+  return std::ranges::any_of(std::span(format.streams, format.nb_streams), [&](AVStream* stream) {
+    const AVIndexEntry* first = avformat_index_get_entry(stream, 0);
+    return first != nullptr && stream->codecpar->codec_type == AVMEDIA_TYPE_VIDEO &&
+           (stream->disposition & AV_DISPOSITION_ATTACHED_PIC) == 0 &&
+           first->pos < file->pos - (file->buf_end - file->buffer);
+  });
+}
+
+/// FFmpeg 9 calls the proper end of a body of no stated size an error. The relay reports true
+/// breaks.
+void let_end_plainly(AVIOContext& file) {
+  // It is the same for every protocol.
+  static const auto read = file.read_packet;
+  if (file.read_packet != read) return;
+  file.read_packet = [](void* source, std::uint8_t* bytes, int size) {
+    const int result = read(source, bytes, size);
+    return result == AVERROR(EIO) ? AVERROR_EOF : result;
+  };
+}
+
+/// Takes all of `file` into FFmpeg's cache. Skipping ahead would ask the server to seek.
+int spool(AVIOContext*& file) {
+  std::array<unsigned char, 1 << 14> block{};
+  int result = 0;
+  while (result >= 0) result = avio_read(file, block.data(), block.size());
+  if (result == AVERROR_EOF) result = static_cast<int>(avio_seek(file, 0, SEEK_SET));
+  if (result < 0) avio_closep(&file);
+  return result;
+}
+
 }  // namespace
 
 Demuxer::Demuxer(const DecoderSettings& settings, Complaints::Listener listener)
@@ -47,12 +82,19 @@ Demuxer::Demuxer(const DecoderSettings& settings, Complaints::Listener listener)
   for (int redirects = 0; !open(source); ++redirects) {
     if (redirects == kMostRedirects)
       throw SourceError(kAbsent, ErrorCode::kIo, "redirects for ever");
-    source.location = route_->redirected(*std::exchange(redirect_, std::nullopt));
+    if (redirect_) source.location = route_->redirected(*std::exchange(redirect_, std::nullopt));
   }
+}
+
+void Demuxer::find_streams() {
+  since_open_ = {};
   renew_deadline();
-  const Complaints complaints(has_secrets(), listener_);
+  const Complaints complaints(has_secrets(), [this](const LogLine& line) {
+    // That is no damage, and the source is opened anew.
+    if (!may_seek_ || !route_->ignores_ranges()) listener_(line);
+  });
   // Looking further would only delay a camera's first frame.
-  if (format_->duration <= 0 && source.kind != Kind::kFile) format_->fps_probe_size = 0;
+  if (format_->duration <= 0 && settings_.source.kind != Kind::kFile) format_->fps_probe_size = 0;
   check_source(avformat_find_stream_info(format_.get(), nullptr), "read it");
 }
 
@@ -67,7 +109,15 @@ bool Demuxer::open(const Source& source) {
     // A playlist's first segments are opened here.
     if (!line.is_error) listener_(line);
   });
-  route_.emplace(source, settings_.options.input_options);
+  format_.reset();
+  InputOptions options = settings_.options.input_options;
+  if (!may_seek_) options["seekable"] = "0";
+  if (is_spooled_ && options.contains("protocol_whitelist"))
+    options["protocol_whitelist"] += ",cache";
+  route_.emplace(source, std::move(options));
+  const auto has_sought_in_vain = [this] {
+    return route_->ignores_ranges() && std::exchange(may_seek_, false);
+  };
   auto* camera = source.kind == Kind::kCamera ? av_find_input_format("v4l2") : nullptr;
   require(camera != nullptr || source.kind != Kind::kCamera, ErrorCode::kUnsupported,
           "this FFmpeg has no V4L2");
@@ -89,11 +139,12 @@ bool Demuxer::open(const Source& source) {
     av_dict_set(&entries, name.c_str(), value.c_str(), 0);
   renew_deadline();
   if (route_->network().own().is_rtsp()) opening_ = format;
-  const int result = avformat_open_input(&format, route_->url().c_str(), camera, &entries);
+  const std::string url = (is_spooled_ ? "cache:" : "") + route_->url();
+  const int result = avformat_open_input(&format, url.c_str(), camera, &entries);
   opening_ = nullptr;
   format_.reset(format);
   const Owned<AVDictionary> unused(entries);
-  if (redirect_ && result < 0) return false;
+  if ((redirect_ && result < 0) || has_sought_in_vain()) return false;
   if (result == AVERROR_INVALIDDATA && source.kind == Kind::kFile && !playlist_error_ &&
       !route_->network().has_impostor()) {
     const std::string detail = Complaints::take();
@@ -102,7 +153,12 @@ bool Demuxer::open(const Source& source) {
   }
   check_source(result, "open it");
   refuse_unused(unused.get());
-  return true;
+  if (route_->network().own().is_web() && has_passed_its_frames(*format_) &&
+      !std::exchange(is_spooled_, true)) {
+    return false;
+  }
+  find_streams();
+  return !has_sought_in_vain();
 }
 
 int Demuxer::open_file(AVFormatContext* format, AVIOContext** file, const char* url, int flags,
@@ -112,6 +168,8 @@ int Demuxer::open_file(AVFormatContext* format, AVIOContext** file, const char* 
   if (is_file && options != nullptr && std::strstr(url, "http://") != nullptr)
     av_dict_set(options, "http_proxy", "none", 0);
   const int result = default_open_(format, file, url, flags, options);
+  if (result >= 0 && route_->is_relayed(url) && avio_size(*file) < 0) let_end_plainly(**file);
+  if (result >= 0 && is_spooled_) return spool(*file);
   if (result < 0 || std::strstr(url, "http://") != nullptr) return result;
   try {
     const bool had_playlist = route_->has_playlist();
@@ -177,6 +235,37 @@ void Demuxer::check_source(int result, std::string_view what) {
 }
 
 bool Demuxer::read(AVPacket& packet) {
+  if (ahead_.empty()) {
+    if (failure_ahead_) std::rethrow_exception(failure_ahead_);
+    return !has_ended_ && read_next(packet);
+  }
+  av_packet_unref(&packet);
+  av_packet_move_ref(&packet, ahead_.front().get());
+  ahead_.pop_front();
+  return true;
+}
+
+const AVPacket* Demuxer::read_ahead() {
+  if (has_ended_ || failure_ahead_) return nullptr;
+  Owned<AVPacket> packet = own(av_packet_alloc());
+  renew_deadline();
+  try {
+    has_ended_ = !read_next(*packet);
+  } catch (const Error&) {
+    failure_ahead_ = std::current_exception();
+  }
+  if (has_ended_ || failure_ahead_) return nullptr;
+  bytes_ahead_ += packet->size;
+  return ahead_.emplace_back(std::move(packet)).get();
+}
+
+bool Demuxer::is_far_ahead() const {
+  constexpr std::int64_t kMostBytes = 64 << 20;
+  constexpr std::size_t kMostPackets = 5000;
+  return bytes_ahead_ > kMostBytes || ahead_.size() > kMostPackets;
+}
+
+bool Demuxer::read_next(AVPacket& packet) {
   const Complaints complaints(has_secrets(), std::ref(listener_));
   while (true) {
     av_packet_unref(&packet);

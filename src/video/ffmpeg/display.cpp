@@ -48,10 +48,58 @@ std::optional<ImageView> view_of(const AVFrame& frame) {
   }
 }
 
-/// 0 unless the frame has one channel, of at most 16 bits.
-int gray_bits(const AVFrame& frame) {
-  const AVPixFmtDescriptor& format = *av_pix_fmt_desc_get(static_cast<AVPixelFormat>(frame.format));
-  return format.nb_components == 1 && format.comp[0].depth <= 16 ? format.comp[0].depth : 0;
+const AVPixFmtDescriptor& descriptor_of(const AVFrame& frame) {
+  return *av_pix_fmt_desc_get(static_cast<AVPixelFormat>(frame.format));
+}
+
+bool is_yuv(const AVFrame& frame) {
+  const AVPixFmtDescriptor& format = descriptor_of(frame);
+  return format.nb_components >= 3 && (format.flags & AV_PIX_FMT_FLAG_RGB) == 0;
+}
+
+/// The depth of grey or RGB of 9 to 16 bits, which may be measurements that fill little of it.
+/// Otherwise 8.
+int deep_bits(const AVFrame& frame) {
+  const AVPixFmtDescriptor& format = descriptor_of(frame);
+  const bool is_deep = format.comp[0].depth > 8 && format.comp[0].depth <= 16 && !is_yuv(frame) &&
+                       (format.flags & AV_PIX_FMT_FLAG_FLOAT) == 0 && !ToneMap::is_needed(frame);
+  return is_deep ? format.comp[0].depth : 8;
+}
+
+ImageView packed_view(const AVFrame& frame, PixelFormat format) {
+  return {format, frame.width, frame.height, {{{frame.data[0], frame.linesize[0]}}}};
+}
+
+/// To grey or RGB.
+Owned<AVFrame> converted(Owned<SwsContext>& scaler, const AVFrame& frame, AVPixelFormat format,
+                         int width, int height) {
+  Owned<AVFrame> result = new_frame(format, width, height);
+  result->colorspace = frame.colorspace;
+  result->color_range = AVCOL_RANGE_JPEG;
+  convert(scaler, frame, *result);
+  return result;
+}
+
+/// Puts the pixels of `from`, of `count` bytes each, into those of `rgba`, from its channel
+/// `first`.
+void copy_channels(const AVFrame& from, int count, AVFrame& rgba, int first) {
+  for (std::ptrdiff_t y = 0; y < from.height; ++y) {
+    const std::uint8_t* row = from.data[0] + y * from.linesize[0];
+    std::uint8_t* to = rgba.data[0] + y * rgba.linesize[0] + first;
+    for (std::ptrdiff_t x = 0; x < from.width; ++x) std::copy_n(row + x * count, count, to + x * 4);
+  }
+}
+
+/// Whether the alpha of packed RGBA, of 8 or 16 bits, is 0 everywhere.
+bool is_all_clear(const AVFrame& rgba) {
+  const std::ptrdiff_t step = descriptor_of(rgba).comp[0].step;
+  for (std::ptrdiff_t y = 0; y < rgba.height; ++y) {
+    const std::uint8_t* last = rgba.data[0] + y * rgba.linesize[0] + step - 1;
+    for (std::ptrdiff_t x = 0; x < rgba.width; ++x) {
+      if (last[x * step] != 0) return false;
+    }
+  }
+  return true;
 }
 
 const std::uint8_t* side_data(const AVFrame& frame, AVFrameSideDataType type) {
@@ -85,6 +133,9 @@ std::pair<int, int> shown_size(const AVFrame& frame, AVRational pixel_shape) {
 
 Display::Display(const AVStream& stream, Source::Kind kind)
     : stream_(stream), is_camera_(kind == Source::Kind::kCamera) {
+  constexpr AVCodecID kOfTrueAlpha[] = {AV_CODEC_ID_APNG, AV_CODEC_ID_GIF, AV_CODEC_ID_PNG,
+                                        AV_CODEC_ID_QTRLE};
+  trusts_alpha_ = std::ranges::count(kOfTrueAlpha, stream.codecpar->codec_id) > 0;
   const auto* dolby = reinterpret_cast<const AVDOVIDecoderConfigurationRecord*>(
       side_data(stream, AV_PKT_DATA_DOVI_CONF));
   require(dolby == nullptr || dolby->dv_bl_signal_compatibility_id != 0 ||
@@ -124,7 +175,7 @@ void Display::complete(AVFrame& frame) {
             side_data(frame, AV_FRAME_DATA_MASTERING_DISPLAY_METADATA));
 }
 
-Picture Display::show(AVFrame& frame, AVRational pixel_shape, Nvdec* nvdec) {
+Picture Display::show(AVFrame& frame, AVRational pixel_shape, Nvdec* nvdec, const AVFrame* alpha) {
   // FFmpeg's scaler would take these for BT.601.
   require(frame.colorspace != AVCOL_SPC_YCGCO && frame.colorspace < AVCOL_SPC_SMPTE2085,
           ErrorCode::kUnsupported, "has the colour matrix {}, which Besra cannot show",
@@ -133,20 +184,25 @@ Picture Display::show(AVFrame& frame, AVRational pixel_shape, Nvdec* nvdec) {
   const int orientation = orientation_of(
       own_matrix != nullptr ? own_matrix : side_data(stream_, AV_PKT_DATA_DISPLAYMATRIX));
   const auto [width, height] = shown_size(frame, pixel_shape);
+  if (alpha != nullptr) move_to_host(frame);
+  if (alpha != nullptr || (descriptor_of(frame).flags & AV_PIX_FMT_FLAG_ALPHA) != 0) {
+    if (std::optional<Picture> picture = with_alpha(frame, alpha, width, height)) {
+      picture->orientation = orientation;
+      return *picture;
+    }
+  }
+  if (const int bits = deep_bits(frame); bits > 8) {
+    const bool is_gray = descriptor_of(frame).nb_components == 1;
+    const std::shared_ptr<AVFrame> deep =
+        converted(scaler_, frame, is_gray ? AV_PIX_FMT_GRAY16 : AV_PIX_FMT_RGB48, width, height);
+    return {packed_view(*deep, is_gray ? PixelFormat::kGray : PixelFormat::kRgb), deep, orientation,
+            bits};
+  }
   const bool has_plain_colours = view_of(frame) && !ToneMap::is_needed(frame);
   const bool is_plain = has_plain_colours && width == frame.width && height == frame.height;
   if (!is_plain || orientation != 1) move_to_host(frame);
 
   std::shared_ptr<AVFrame> shown;
-  if (const int bits = gray_bits(frame); bits > 8 && !ToneMap::is_needed(frame)) {
-    shown = new_frame(AV_PIX_FMT_GRAY16, width, height);
-    shown->colorspace = frame.colorspace;
-    shown->color_range = AVCOL_RANGE_JPEG;
-    convert(scaler_, frame, *shown);
-    const ImageView view{
-        PixelFormat::kGray, width, height, {{{shown->data[0], shown->linesize[0]}}}};
-    return {view, shown, orientation, bits};
-  }
   if (is_plain) {
     shown = frame.format == AV_PIX_FMT_CUDA ? nvdec->copy(frame) : own(av_frame_clone(&frame));
   } else if (ToneMap::is_needed(frame)) {
@@ -161,6 +217,23 @@ Picture Display::show(AVFrame& frame, AVRational pixel_shape, Nvdec* nvdec) {
     convert(scaler_, frame, *shown);
   }
   return {*view_of(*shown), shown, orientation};
+}
+
+std::optional<Picture> Display::with_alpha(const AVFrame& frame, const AVFrame* alpha, int width,
+                                           int height) {
+  const int bits = alpha != nullptr ? 8 : deep_bits(frame);
+  const std::shared_ptr<AVFrame> rgba =
+      converted(rgba_scaler_, frame, bits > 8 ? AV_PIX_FMT_RGBA64 : AV_PIX_FMT_RGBA, width, height);
+  if (alpha != nullptr)
+    copy_channels(*converted(alpha_scaler_, *alpha, AV_PIX_FMT_GRAY8, width, height), 1, *rgba, 3);
+  // Screen recorders and cameras pad RGB with a byte of 0, which FFmpeg calls alpha.
+  trusts_alpha_ = trusts_alpha_ || alpha != nullptr || is_yuv(frame) || !is_all_clear(*rgba);
+  if (!trusts_alpha_) return std::nullopt;
+  if (ToneMap::is_needed(frame)) copy_channels(*tone_mapped(frame, width, height), 3, *rgba, 0);
+  return Picture{.view = packed_view(*rgba, PixelFormat::kRgba),
+                 .owner = rgba,
+                 .bits = bits,
+                 .has_alpha = true};
 }
 
 Owned<AVFrame> Display::tone_mapped(const AVFrame& frame, int width, int height) {

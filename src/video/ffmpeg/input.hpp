@@ -8,10 +8,14 @@ namespace besra::video {
 /// The packets of one video stream of a source.
 class Input {
  public:
-  explicit Input(const DecoderSettings& settings);
+  /// An animation may keep its opacity in a stream of its own.
+  enum class Layer { kColour, kAlpha };
+
+  explicit Input(const DecoderSettings& settings, Layer layer = Layer::kColour);
 
   const AVStream& stream() const { return *stream_; }
   const StreamInfo& info() const { return info_; }
+  bool has_alpha_stream() const;
   /// The width of a frame's pixels over their height; 0 if that is unknown.
   AVRational pixel_shape(AVFrame& frame) const;
   /// Gives the source its whole timeout again.
@@ -22,7 +26,7 @@ class Input {
   std::string take_damage() { return check_.take_damage(); }
 
  private:
-  void choose_stream();
+  void choose_stream(Layer layer);
   bool is_live() const;
   bool read_any(AVPacket& packet);
   void heed_network();
@@ -34,6 +38,7 @@ class Input {
   AVFormatContext& format_;
   AVStream* stream_ = nullptr;
   StreamInfo info_;
+  std::set<int> posters_to_come_;  ///< The streams whose one packet is still to be read.
   bool has_late_stream_ = false;
 };
 

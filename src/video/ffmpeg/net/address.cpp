@@ -43,6 +43,17 @@ std::string Address::url() const {
   return fmt::format("{}://{}{}{}{}", scheme, login, login.empty() ? "" : "@", authority(), path);
 }
 
+std::string Address::resolved(const std::string& reference) const {
+  const std::unique_ptr<CURLU, decltype(&curl_url_cleanup)> parts(curl_url(), curl_url_cleanup);
+  constexpr unsigned kFlags = CURLU_ALLOW_SPACE | CURLU_NON_SUPPORT_SCHEME;
+  char* text = nullptr;
+  require(curl_url_set(parts.get(), CURLUPART_URL, (origin() + path).c_str(), kFlags) == 0 &&
+              curl_url_set(parts.get(), CURLUPART_URL, reference.c_str(), kFlags) == 0 &&
+              curl_url_get(parts.get(), CURLUPART_URL, &text, 0) == 0,
+          ErrorCode::kIo, "the server redirects to what is no URL");
+  return std::unique_ptr<char, decltype(&curl_free)>(text, curl_free).get();
+}
+
 std::string Address::user() const { return percent_decoded(login.substr(0, login.find(':'))); }
 
 std::string Address::password() const {

@@ -25,6 +25,8 @@ struct Address {
   /// SCHEME://HOST:PORT, which holds no secret.
   std::string origin() const { return scheme + "://" + authority(); }
   std::string url() const;
+  /// The URL that `reference` means on this page, without this one's login.
+  std::string resolved(const std::string& reference) const;
   std::string user() const;
   std::string password() const;
   /// Whether `other` is this server too, or its TLS port, and so may have its credentials.

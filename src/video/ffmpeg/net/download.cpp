@@ -1,6 +1,7 @@
 #include "video/ffmpeg/net/download.hpp"
 
 #include "core/text.hpp"
+#include "video/ffmpeg/net/head_mender.hpp"
 
 namespace besra::video {
 namespace {
@@ -32,13 +33,40 @@ Download::Download(Network& network, const Address& url) : Call(network, url) {
       });
   // Some servers compress playlists all the same, and with this libcurl unpacks them.
   set(CURLOPT_ACCEPT_ENCODING, "identity");
+  if (!HeadMender::is_needed_for(url)) return;
+  Security security = network.security();
+  if (url.host != network.own().host) security.expected_host.clear();
+  mending_relay_.emplace(mending_network_.emplace(url, std::move(security)), std::nullopt);
+  divert_to(mending_relay_->port());
 }
 
 void Download::take_header(std::string_view line) {
   // A challenge for the password comes before the real answer.
   if (line.starts_with("HTTP/")) headers_.clear();
+  has_whole_head_ = trim(line).empty();
   if (const std::size_t colon = line.find(':'); colon != line.npos)
     headers_[lowercase(line.substr(0, colon))] = trim(line.substr(colon + 1));
+}
+
+bool Download::await_answer() {
+  // libcurl would wait for the server to hang up.
+  const auto is_open_challenge = [this] {
+    return has_whole_head_ && status() == 401 && !headers_.contains("content-length") &&
+           !headers_.contains("transfer-encoding");
+  };
+  // A redirect's body is of no use, and may never end.
+  const std::optional<CURLcode> result =
+      run([&] { return !body_.empty() || !redirect().empty() || is_open_challenge(); });
+  if (!is_open_challenge() && (!result || result == CURLE_OK || !redirect().empty())) return true;
+  if (mending_network_) {
+    if (const auto failure = mending_network_->take_failure()) throw SourceError(*failure);
+    return true;
+  }
+  const bool is_refused = result == CURLE_WEIRD_SERVER_REPLY ||
+                          result == CURLE_UNSUPPORTED_PROTOCOL ||
+                          result == CURLE_BAD_CONTENT_ENCODING || status() == 401;
+  if (is_refused) HeadMender::need_for(server());
+  return !is_refused;
 }
 
 std::string_view Download::peek(std::size_t size) {
@@ -64,17 +92,21 @@ std::string Download::header(const std::string& name) const {
   return found != headers_.end() ? found->second : "";
 }
 
+bool Download::is_packed() const {
+  return !is_one_of(lowercase(header("content-encoding")), {"", "identity", "none"});
+}
+
 std::optional<std::uint64_t> Download::size() const {
   curl_off_t size = -1;
   curl_easy_getinfo(handle(), CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &size);
-  if (size < 0 || !is_one_of(header("content-encoding"), {"", "identity"})) return std::nullopt;
+  if (size < 0 || is_packed()) return std::nullopt;
   return size;
 }
 
 std::string Download::redirect() const {
-  const char* url = nullptr;
-  curl_easy_getinfo(handle(), CURLINFO_REDIRECT_URL, &url);
-  return url != nullptr ? url : "";
+  const std::string location = header("location");
+  if (!has_whole_head_ || status() / 100 != 3 || location.empty()) return "";
+  return server().resolved(location);
 }
 
 }  // namespace besra::video

@@ -17,7 +17,7 @@ void wait_for(const Network& network, std::initializer_list<int> descriptors, sh
 }
 
 Link::Link(Network& network, const Address& server)
-    : Call(network, server), network_(network), buffer_(kBufferBytes) {
+    : Call(network, server, Use::kConnection), network_(network), buffer_(kBufferBytes) {
   check(*run([] { return false; }));
   check(curl_easy_getinfo(handle(), CURLINFO_ACTIVESOCKET, &descriptor_));
 }

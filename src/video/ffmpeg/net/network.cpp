@@ -53,13 +53,19 @@ std::optional<SourceError> Network::take_failure() {
   return has_impostor_ ? failure_ : std::exchange(failure_, std::nullopt);
 }
 
+bool Network::has_failure() const {
+  const std::lock_guard lock(mutex_);
+  return failure_.has_value();
+}
+
 void Network::fail(SourceError::Cause cause, const Address& server, std::string_view what) const {
   const bool is_own = server.host == own_.host && server.port_in_use() == own_.port_in_use();
   throw SourceError(cause, ErrorCode::kIo,
                     fmt::format("{} {}", is_own ? "the server" : server.origin(), what));
 }
 
-Call::Call(Network& network, Address server) : network_(network), server_(std::move(server)) {
+Call::Call(Network& network, Address server, Use use)
+    : network_(network), server_(std::move(server)), use_(use) {
   if (const std::lock_guard lock(network.mutex_); !network.idle_.empty()) {
     multi_ = std::move(network.idle_.back());
     network.idle_.pop_back();
@@ -76,7 +82,7 @@ Call::Call(Network& network, Address server) : network_(network), server_(std::m
 Call::~Call() {
   if (is_started_) curl_multi_remove_handle(multi_.get(), handle());
   easy_.reset();
-  if (!server_.is_web()) return;
+  if (use_ == Use::kConnection) return;
   const std::lock_guard lock(network_.mutex_);
   network_.idle_.push_back(std::move(multi_));
 }
@@ -86,15 +92,16 @@ void Call::aim() {
   Address target = server_;
   target.scheme = server_.has_tls() ? "https" : "http";
   target.login.clear();
-  if (!server_.is_web()) {
+  if (use_ == Use::kConnection) {
     target.port = server_.port_in_use();
     target.path.clear();
     set(CURLOPT_CONNECT_ONLY, 1L);
     set(CURLOPT_SSL_ENABLE_ALPN, 0L);
     set(CURLOPT_HTTPPROXYTUNNEL, 1L);
-    // The environment's proxy is for the web.
-    set(CURLOPT_PROXY, "");
   }
+  // The environment's proxy is for the web, and libcurl would go on to $all_proxy.
+  if (!server_.is_web() || (!server_.has_tls() && std::getenv("http_proxy") == nullptr))
+    set(CURLOPT_PROXY, "");
   if (!security.proxy.empty())
     set(CURLOPT_PROXY, security.proxy.starts_with("http") ? security.proxy : std::string());
   if (!security.expected_host.empty() && server_.has_tls() && server_.host == network_.own().host) {
@@ -105,6 +112,16 @@ void Call::aim() {
   }
   set(CURLOPT_URL, target.url());
   set(CURLOPT_PATH_AS_IS, 1L);
+}
+
+void Call::divert_to(int port) {
+  Address target = server_;
+  target.scheme = "http";
+  target.login.clear();
+  set(CURLOPT_URL, target.url());
+  set(CURLOPT_PROXY, "");
+  lists_.erase(CURLOPT_CONNECT_TO);
+  add(CURLOPT_CONNECT_TO, fmt::format("::127.0.0.1:{}", port));
 }
 
 void Call::secure() {

@@ -40,6 +40,7 @@ class Network {
   /// FFmpeg sees only that a relay hung up, so the cause is kept here.
   void report(const SourceError& failure);
   std::optional<SourceError> take_failure();
+  bool has_failure() const;
   /// Whether a server failed its check. Then the source is not read any further.
   bool has_impostor() const { return has_impostor_; }
 
@@ -54,7 +55,7 @@ class Network {
   Address own_;
   Security security_;
   Descriptor stop_;
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::optional<SourceError> failure_;
   std::atomic<bool> has_impostor_ = false;
   std::vector<Multi> idle_;  ///< They keep their connections open for the next call.
@@ -66,13 +67,15 @@ struct Stopped {};
 /// One request or connection of libcurl's, to a server whose certificate and name it checks.
 class Call {
  public:
-  /// For a scheme that is not the web's, libcurl is only good for connecting.
-  Call(Network& network, Address server);
+  enum class Use { kRequest, kConnection };
+
+  Call(Network& network, Address server, Use use = Use::kRequest);
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
   ~Call();
 
   CURL* handle() const { return easy_.get(); }
+  const Address& server() const { return server_; }
 
   template <class Value>
   void set(CURLoption option, Value value) {
@@ -87,6 +90,10 @@ class Call {
   /// Throws a SourceError for all but CURLE_OK.
   void check(CURLcode result) const;
 
+ protected:
+  /// Sends the request to a port on loopback, which takes it to the server.
+  void divert_to(int port);
+
  private:
   using List = std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)>;
 
@@ -95,6 +102,7 @@ class Call {
 
   Network& network_;
   Address server_;
+  Use use_;
   std::array<char, CURL_ERROR_SIZE> detail_{};
   std::map<CURLoption, List> lists_;
   Network::Multi multi_{nullptr, curl_multi_cleanup};

@@ -18,7 +18,10 @@ class Route {
   Network& network() { return *network_; }
   const Network& network() const { return *network_; }
   /// Whether it leads to a web server that has not answered.
-  bool is_unanswered() const { return web_ && !web_->was_answered(); }
+  bool is_unanswered() const { return web_ && !web_->traits().has_answered; }
+  bool is_relayed(std::string_view url) const { return web_ && web_->serves(url); }
+  bool ignores_ranges() const { return web_ && web_->traits().ignores_ranges; }
+  bool ends_by(WebTraits::Ending ending) const { return web_ && web_->traits().ending == ending; }
 
   /// FFmpeg has opened `file` by itself. If that is a playlist, this puts one in its place whose
   /// URLs lead through a relay.

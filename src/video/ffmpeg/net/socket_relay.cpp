@@ -7,6 +7,7 @@
 #include <csignal>
 #include <cstring>
 
+#include "video/ffmpeg/net/head_mender.hpp"
 #include "video/ffmpeg/net/login.hpp"
 #include "video/ffmpeg/net/rtsp.hpp"
 
@@ -111,12 +112,14 @@ void SocketRelay::serve(int client) {
 void SocketRelay::pump(int client, Link& answers,
                        const std::function<void(std::string_view)>& forward) const {
   std::array<char, 4096> buffer{};
+  const bool is_web = network_.own().is_web();
+  HeadMender mender;
   while (true) {
     const ssize_t size = ::recv(client, buffer.data(), buffer.size(), 0);
     if (size == 0 || (size < 0 && errno != EAGAIN)) return;
     if (size > 0) forward({buffer.data(), static_cast<std::size_t>(size)});
     const std::optional<std::string_view> answer = answers.receive();
-    if (!answer || !send_all(network_, client, *answer)) return;
+    if (!answer || !send_all(network_, client, is_web ? mender.add(*answer) : *answer)) return;
     // TLS may hold more than its socket shows, so only an empty read says that it is time to wait.
     if (answer->empty()) wait_for(network_, {client, answers.descriptor()}, POLLIN);
   }

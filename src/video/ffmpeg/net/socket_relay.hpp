@@ -6,8 +6,8 @@
 
 namespace besra::video {
 
-/// A port on loopback, whose connections go on to one server with TLS, or through RTSP's tunnel.
-/// It serves this process alone.
+/// A port on loopback, whose connections go on to one server: with TLS, through RTSP's tunnel, or
+/// with a web server's heads mended. It serves this process alone.
 class SocketRelay {
  public:
   /// `tunnel` is where RTSP's tunnel ends, if it is to have one.
@@ -18,6 +18,7 @@ class SocketRelay {
 
   /// The source's URL with the relay for its server, and without TLS.
   Address local_address() const;
+  int port() const { return port_; }
 
  private:
   void run() noexcept;

@@ -28,12 +28,26 @@ MHD_Response* response_of(std::string_view body) {
                                          MHD_RESPMEM_MUST_COPY);
 }
 
-MHD_Result ask_for_secret(MHD_Connection* connection, MHD_Response& response) {
-  // FFmpeg asks again only if even a challenge starts at the offset that it wanted.
+std::uint64_t first_byte_asked(MHD_Connection* connection) {
   const char* range = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Range");
-  if (const char* sign = range != nullptr ? std::strchr(range, '=') : nullptr)
-    MHD_add_response_header(&response, "Content-Range", fmt::format("bytes {}", sign + 1).c_str());
+  const char* sign = range != nullptr ? std::strchr(range, '=') : nullptr;
+  return sign != nullptr ? std::strtoull(sign + 1, nullptr, 10) : 0;
+}
+
+MHD_Result ask_for_secret(MHD_Connection* connection, MHD_Response& response) {
+  // FFmpeg asks again only if even a challenge starts at the offset that it wanted. From the start
+  // of a file, it would take this header as a promise that the server can seek.
+  if (const std::uint64_t first = first_byte_asked(connection); first > 0)
+    MHD_add_response_header(&response, "Content-Range", fmt::format("bytes {}-", first).c_str());
   return MHD_queue_basic_auth_fail_response(connection, "besra", &response);
+}
+
+WebTraits::Ending ending_of(const Download& download) {
+  using enum WebTraits::Ending;
+  if (!download.header("transfer-encoding").empty()) return kLastChunk;
+  return (download.is_packed() && !download.header("content-length").empty()) || download.size()
+             ? kStatedSize
+             : kUnmarked;
 }
 
 /// A cookie as libcurl takes it: for `host` unless it names a domain, which has no port.
@@ -182,16 +196,25 @@ MHD_Result WebRelay::serve(MHD_Connection* connection, const char* method,
     url->path = exchange.target;
     if (!url->has_tls() && !options_.allows_plain)
       network_.fail(kAbsent, *url, "speaks http, which is not in protocol_whitelist");
-    Download& download = exchange.download.emplace(network_, *url);
-    prepare(download, *url, connection);
+    fetch(*url, connection, method, exchange);
+    result = pass_on(connection, *url, exchange);
+  });
+  return is_done ? result : MHD_queue_response(connection, MHD_HTTP_BAD_GATEWAY, empty.get());
+}
+
+void WebRelay::fetch(const Address& url, MHD_Connection* connection, const char* method,
+                     Exchange& exchange) {
+  do {
+    Download& download = exchange.download.emplace(network_, url);
+    prepare(download, url, connection);
     if (!exchange.body.empty()) {
       download.set(CURLOPT_POSTFIELDSIZE, static_cast<long>(exchange.body.size()));
       download.set(CURLOPT_POSTFIELDS, exchange.body);
     }
     download.set(CURLOPT_CUSTOMREQUEST, method);
-    result = pass_on(connection, *url, exchange);
-  });
-  return is_done ? result : MHD_queue_response(connection, MHD_HTTP_BAD_GATEWAY, empty.get());
+    download.run([&] { return download.status() != 0; });
+    if (download.status() != 0) traits_.has_answered = true;
+  } while (!exchange.download->await_answer());
 }
 
 void WebRelay::prepare(Download& download, const Address& url, MHD_Connection* connection) {
@@ -211,7 +234,7 @@ void WebRelay::prepare(Download& download, const Address& url, MHD_Connection* c
     download.add(CURLOPT_HTTPHEADER, std::string(line));
     given.insert(lowercase(line.substr(0, line.find(':'))));
   }
-  for (const char* name : {"Content-Type", "Range", "Referer", "User-Agent"}) {
+  for (const char* name : {"Connection", "Content-Type", "Range", "Referer", "User-Agent"}) {
     const char* value = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, name);
     if (value != nullptr && !given.contains(lowercase(name)))
       download.add(CURLOPT_HTTPHEADER, fmt::format("{}: {}", name, value));
@@ -220,13 +243,13 @@ void WebRelay::prepare(Download& download, const Address& url, MHD_Connection* c
 
 MHD_Result WebRelay::pass_on(MHD_Connection* connection, const Address& url, Exchange& exchange) {
   Download& download = *exchange.download;
-  download.run([&] { return download.status() != 0; });
-  if (download.status() != 0) was_answered_ = true;
-  const std::string_view start = download.peek(kPlaylistSignatureBytes);
+  const std::string next = download.redirect();
+  const bool is_empty = next.empty() && download.peek(1).empty();
   long status = download.status();
+  const bool is_from_start = first_byte_asked(connection) == 0;
   Response response(nullptr, MHD_destroy_response);
   std::map<std::string, std::string> headers{{"Content-Type", download.header("content-type")}};
-  if (const std::string next = download.redirect(); !next.empty()) {
+  if (!next.empty()) {
     if (!Address::of(next).is_web()) network_.fail(kAbsent, url, "redirects to what is not HTTP");
     response.reset(response_of({}));
     headers["Location"] = local_url(next, url);
@@ -236,23 +259,19 @@ MHD_Result WebRelay::pass_on(MHD_Connection* connection, const Address& url, Exc
       network_.fail(cause_of_status(status), url,
                     fmt::format("answers {} {}", status, MHD_get_reason_phrase_for(status)));
     });
-  } else if (start.empty() && !download.size()) {
+  } else if (is_empty && !download.size()) {
     network_.fail(kDown, url, "sends nothing");
-  } else if (may_be_playlist(start)) {
-    // A key or an encrypted segment may start so by chance, and then goes on as it is.
-    const std::string_view text = download.peek(limits::kTextFileBytes);
-    const auto map = [&](std::string_view found) { return local_url(found, url); };
-    if (const std::string mapped = with_urls_mapped(std::string(text), map); mapped != text) {
-      if (std::ssize(text) >= limits::kTextFileBytes)
-        network_.fail(kAbsent, url, "sends a playlist that is past the limit for text files");
-      response.reset(response_of(mapped));
-      status = MHD_HTTP_OK;
-    }
+  } else if (is_from_start) {
+    response = mapped_playlist(download, url);
+    if (response != nullptr) status = MHD_HTTP_OK;
   }
   if (response == nullptr) {
     response = stream(exchange);
-    headers["Accept-Ranges"] = download.header("accept-ranges");
-    if (download.size()) headers["Content-Range"] = download.header("content-range");
+    // By these FFmpeg tells whether it can seek.
+    for (const char* name : {"accept-ranges", "content-range", "server"})
+      headers[name] = download.is_packed() ? "" : download.header(name);
+    if (!is_from_start && headers["content-range"].empty()) traits_.ignores_ranges = true;
+    traits_.ending = ending_of(download);
   }
   for (const auto& [name, value] : headers) {
     if (!value.empty()) MHD_add_response_header(response.get(), name.c_str(), value.c_str());
@@ -260,12 +279,33 @@ MHD_Result WebRelay::pass_on(MHD_Connection* connection, const Address& url, Exc
   return MHD_queue_response(connection, status, response.get());
 }
 
+/// Null for what goes on as it is, such as a key that starts as a playlist does by chance.
+WebRelay::Response WebRelay::mapped_playlist(Download& download, const Address& url) {
+  Response response(nullptr, MHD_destroy_response);
+  if (!may_be_playlist(download.peek(kPlaylistSignatureBytes))) return response;
+  const std::string_view text = download.peek(limits::kTextFileBytes);
+  const auto map = [&](std::string_view found) { return local_url(found, url); };
+  if (const std::string mapped = with_urls_mapped(std::string(text), map); mapped != text) {
+    if (std::ssize(text) >= limits::kTextFileBytes)
+      network_.fail(kAbsent, url, "sends a playlist that is past the limit for text files");
+    response.reset(response_of(mapped));
+  }
+  return response;
+}
+
 WebRelay::Response WebRelay::stream(Exchange& exchange) {
   const auto read = [](void* state, std::uint64_t, char* buffer, std::size_t room) -> ssize_t {
     Exchange& from = *static_cast<Exchange*>(state);
     std::size_t size = 0;
-    if (!from.attempt([&] { size = from.download->peek(1).copy(buffer, room); }))
-      return MHD_CONTENT_READER_END_WITH_ERROR;
+    const bool is_read = from.attempt([&] {
+      try {
+        size = from.download->peek(1).copy(buffer, room);
+      } catch (const SourceError& failure) {
+        // The server has the video, so whatever ends it midway is a break.
+        throw SourceError(kDown, failure.code(), failure.what());
+      }
+    });
+    if (!is_read) return MHD_CONTENT_READER_END_WITH_ERROR;
     from.download->consume(size);
     return size > 0 ? static_cast<ssize_t>(size) : MHD_CONTENT_READER_END_OF_STREAM;
   };
