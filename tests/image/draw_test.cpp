@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 #include <climits>
 #include <numbers>
 
@@ -105,5 +107,23 @@ TEST(Font, DrawsChineseJapaneseAndKoreanWithTheSystemsFonts) {
   EXPECT_THAT(warnings.lines, testing::IsEmpty());
 }
 
+TEST(Font, MemoryIsFlatOverThousandsOfLabels) {
+  const auto render_labels = [](int first, int count) {
+    for (int id = first; id < first + count; ++id) {
+      render_text(L"自転車 개 #" + std::to_wstring(id), 12 + id % 20);
+    }
+  };
+  const Warnings warnings;
+  render_labels(0, 1000);
+  if (!warnings.lines.empty()) GTEST_SKIP() << warnings.lines[0];
+  const std::size_t heap = ::mallinfo2().uordblks;
+  render_labels(1000, 4000);
+  EXPECT_LT(::mallinfo2().uordblks, heap + 4000 * 32);  // Less than one allocation a label.
+}
+
 }  // namespace
 }  // namespace besra::test
+
+/// fontconfig keeps the fonts' properties by offsets, which LeakSanitizer cannot follow. A real
+/// leak there is for MemoryIsFlatOverThousandsOfLabels to find.
+extern "C" BESRA_API const char* __lsan_default_suppressions() { return "leak:libfontconfig.so\n"; }
