@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <deque>
+#include <mutex>
 
 #include "image/color.hpp"
 
@@ -47,16 +49,27 @@ bool is_far_from_srgb(FileBytes profile, int channels) {
 
 bool profile_counts(FileBytes profile, int channels) {
   if (profile.empty()) return false;
-  // All the photos of one camera carry the same profile.
-  thread_local struct {
+  // The photos of a folder carry a few profiles between them, and are read on many threads.
+  struct Verdict {
     std::vector<std::uint8_t> profile;
-    int channels = 0;
-    bool counts = false;
-  } last;
-  if (channels != last.channels || !std::ranges::equal(profile, last.profile)) {
-    last = {{profile.begin(), profile.end()}, channels, is_far_from_srgb(profile, channels)};
+    int channels;
+    bool counts;
+  };
+  constexpr std::size_t kKept = 8;
+  static std::mutex mutex;
+  static std::deque<Verdict> latest;
+  std::unique_lock lock(mutex);
+  for (const Verdict& known : latest) {
+    if (known.channels == channels && std::ranges::equal(profile, known.profile)) {
+      return known.counts;
+    }
   }
-  return last.counts;
+  lock.unlock();
+  const bool counts = is_far_from_srgb(profile, channels);
+  lock.lock();
+  if (latest.size() == kKept) latest.pop_back();
+  latest.push_front({{profile.begin(), profile.end()}, channels, counts});
+  return counts;
 }
 
 ToSrgb conversion_to_srgb(const Raster& raster) {

@@ -62,6 +62,18 @@ TEST(Colors, ConvertLinearLightByItsProfile) {
   }
 }
 
+TEST(Colors, JudgeEachOfManyProfilesByItself) {
+  const std::string jpeg = jpeg_file(gradient(24, 17));
+  for (int i = 0; i < 20; ++i) {
+    const std::string near = with_profile(jpeg, profile_of(&kSrgb, 2.2 + 0.01 * i));
+    const std::string far = with_profile(jpeg, profile_of(&kSrgb, 1 + 0.01 * i));
+    for (int again = 0; again < 2; ++again) {
+      EXPECT_TRUE(is_plain(near)) << i;
+      EXPECT_FALSE(is_plain(far)) << i;
+    }
+  }
+}
+
 TEST(Colors, ConvertInksByTheirProfile) {
   // A press on which only black shows, and full black is a middle grey.
   cmsHPROFILE press = cmsCreateProfilePlaceholder(nullptr);
