@@ -10,21 +10,19 @@
 namespace besra {
 namespace {
 
-using Field = Setting::Field;
-
 constexpr float kLargest = 1e6F;
 constexpr int kLargestCount = 1'000'000'000;
 
 /// A field that counts as not set while it equals `unset`.
 template <class T, class Parse, class Format>
-Field field_of(T& target, const T& unset, std::string form, const Parse& parse,
-               const Format& format) {
+Setting::Field field_of(T& target, const T& unset, std::string form, const Parse& parse,
+                        const Format& format) {
   return {std::move(form), [&target, parse](std::string_view text) { target = parse(text); },
           [&target, unset, format] { return target == unset ? std::string() : format(target); }};
 }
 
 template <class T, class Parse, class Format>
-Field field_of(std::optional<T>& target, std::string form, Parse parse, Format format) {
+Setting::Field field_of(std::optional<T>& target, std::string form, Parse parse, Format format) {
   return field_of(target, std::optional<T>(), std::move(form), parse,
                   [format](const std::optional<T>& value) { return format(*value); });
 }
@@ -32,36 +30,36 @@ Field field_of(std::optional<T>& target, std::string form, Parse parse, Format f
 std::string with_commas(const auto& values) { return fmt::format("{}", fmt::join(values, ",")); }
 
 template <class T>
-Field number(std::optional<T>& target, const char* form, T most) {
+Setting::Field number(std::optional<T>& target, const char* form, T most) {
   const auto parse = [most](std::string_view text) { return parse_number<T>(text, 0, most); };
   return field_of(target, form, parse, [](T value) { return fmt::to_string(value); });
 }
 
-Field word(std::string& target, const char* form) {
+Setting::Field word(std::string& target, const char* form) {
   return field_of(target, {}, form, lowercase, [](const std::string& text) { return text; });
 }
 
 /// A plug-in's head is "domain::Name", in which case matters.
-Field head_name(std::string& target) {
+Setting::Field head_name(std::string& target) {
   return field_of(target, {}, "NAME", trim, [](const std::string& text) { return text; });
 }
 
 /// Case matters in what follows the name, which goes to another runtime.
-Field backend_name(std::string& target) {
+Setting::Field backend_name(std::string& target) {
   const auto parse = [](std::string_view text) {
     return text.find_first_of(":,") == text.npos ? lowercase(text) : std::string(text);
   };
   return field_of(target, {}, "NAME", parse, [](const std::string& text) { return text; });
 }
 
-Field path(fs::path& target) {
+Setting::Field path(fs::path& target) {
   return {"FILE", [&target](std::string_view text) { target = text; },
           [&target] { return target.string(); }, true};
 }
 
 /// `words` name the values of T in order, from `first` on.
 template <class T, class Target>
-Field choice(Target& target, const std::vector<std::string>& words, int first = 0) {
+Setting::Field choice(Target& target, const std::vector<std::string>& words, int first = 0) {
   const auto parse = [=](std::string_view text) {
     const auto found = std::ranges::find(words, lowercase(text));
     require(found != words.end(), "expected one of {}, not '{}'",
@@ -74,7 +72,7 @@ Field choice(Target& target, const std::vector<std::string>& words, int first = 
   return field_of(target, Target(), fmt::format("{}", fmt::join(words, "|")), parse, format);
 }
 
-Field toggle(std::optional<bool>& target) {
+Setting::Field toggle(std::optional<bool>& target) {
   const auto parse = [](std::string_view text) {
     const std::string word = lowercase(text);
     const bool on = word == "true" || word == "yes" || word == "1";
@@ -85,7 +83,7 @@ Field toggle(std::optional<bool>& target) {
   return field_of(target, "", parse, [](bool on) { return fmt::to_string(on); });
 }
 
-Field triple(std::optional<std::array<float, 3>>& target, bool divides) {
+Setting::Field triple(std::optional<std::array<float, 3>>& target, bool divides) {
   const auto parse = [divides](std::string_view text) {
     const std::vector<float> n = parse_numbers(text, -kLargest, kLargest);
     require(n.size() == 1 || n.size() == 3, "expected A,B,C, not '{}'", printable(text));
@@ -97,11 +95,11 @@ Field triple(std::optional<std::array<float, 3>>& target, bool divides) {
 
 std::string written_size(Size size) { return fmt::format("{}x{}", size.width, size.height); }
 
-Field size(std::optional<Size>& target) {
+Setting::Field size(std::optional<Size>& target) {
   return field_of(target, "WxH", parse_size, written_size);
 }
 
-Field tile(std::optional<Size>& target) {
+Setting::Field tile(std::optional<Size>& target) {
   const auto parse = [](std::string_view text) {
     const std::string word = lowercase(trim(text));
     return word == "none" || word == "0" ? kNoTiles : parse_size(text);
@@ -110,7 +108,7 @@ Field tile(std::optional<Size>& target) {
                   [](Size value) { return value == kNoTiles ? "none" : written_size(value); });
 }
 
-Field class_ids(std::vector<int>& target) {
+Setting::Field class_ids(std::vector<int>& target) {
   const auto parse = [](std::string_view text) {
     return lowercase(trim(text)) == "all" ? std::vector{kAllClasses}
                                           : parse_numbers(text, 0, kLargestCount);
@@ -121,7 +119,7 @@ Field class_ids(std::vector<int>& target) {
   return field_of(target, {}, "ID,ID,...|all", parse, format);
 }
 
-Field levels(std::optional<Levels>& target) {
+Setting::Field levels(std::optional<Levels>& target) {
   const auto parse = [](std::string_view text) {
     if (lowercase(trim(text)) == "auto") return kAutoLevels;
     constexpr double kFarthest = 1e38;
@@ -135,7 +133,7 @@ Field levels(std::optional<Levels>& target) {
   });
 }
 
-Field anchors(std::vector<std::array<float, 2>>& target) {
+Setting::Field anchors(std::vector<std::array<float, 2>>& target) {
   const auto parse = [](std::string_view text) {
     const std::vector<float> n = parse_numbers(text, 0.0F, kLargest);
     require(n.size() % 2 == 0, "expected pairs of a width and a height");
@@ -147,7 +145,7 @@ Field anchors(std::vector<std::array<float, 2>>& target) {
                   [](const auto& pairs) { return with_commas(std::views::join(pairs)); });
 }
 
-Field batch(BatchRange& target) {
+Setting::Field batch(BatchRange& target) {
   const auto read = [&target](std::string_view text) {
     const std::vector<int> n = parse_numbers(text, 1, limits::kBatch);
     require((n.size() == 1 || n.size() == 3) && std::ranges::is_sorted(n),
