@@ -1,9 +1,9 @@
-// The curves are those of ITU-R BT.2100 and of sRGB. White is where BT.2408 puts it.
 #include <algorithm>
 #include <array>
 #include <cmath>
 
 #include "image/color.hpp"
+#include "image/raster/hdr.hpp"
 
 namespace besra {
 namespace {
@@ -11,8 +11,7 @@ namespace {
 using Rgb = std::array<float, 3>;
 using Matrix = std::array<Rgb, 3>;
 
-constexpr double kWhiteNits = 203;
-constexpr float kHlgPeak = 1000 / kWhiteNits;
+constexpr float kHlgPeak = hdr::kHlgPeak / hdr::kWhite;
 
 constexpr Matrix kSame = {{{1, 0, 0}, {0, 1, 0}, {0, 0, 1}}};
 constexpr Matrix kFromBt2020 = {{{1.660491F, -0.587641F, -0.072850F},
@@ -24,16 +23,9 @@ constexpr Matrix kFromP3 = {
 /// Light, of which 1 is white. For HLG it is the scene's, of which 1 is the peak.
 double light_of(double signal, int transfer) {
   if (transfer == ColorCoding::kLinear) return signal;
-  if (transfer == ColorCoding::kPq) {
-    const double root = std::pow(signal, 1 / 78.84375);
-    const double ratio = std::max(root - 0.8359375, 0.0) / (18.8515625 - 18.6875 * root);
-    return std::pow(ratio, 1 / 0.1593017578125) * 10000 / kWhiteNits;
-  }
-  if (transfer == ColorCoding::kHlg) {
-    return signal <= 0.5 ? signal * signal / 3
-                         : (std::exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12;
-  }
-  return signal <= 0.04045 ? signal / 12.92 : std::pow((signal + 0.055) / 1.055, 2.4);
+  if (transfer == ColorCoding::kPq) return hdr::light_of_pq(signal) / hdr::kWhite;
+  if (transfer == ColorCoding::kHlg) return hdr::scene_light_of_hlg(signal);
+  return signal <= 0.04045 ? signal / 12.92 : std::pow((signal + 0.055) / 1.055, 2.4);  // sRGB
 }
 
 std::uint8_t srgb_level(float light) {

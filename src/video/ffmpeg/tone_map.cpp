@@ -1,32 +1,14 @@
 #include "video/ffmpeg/tone_map.hpp"
 
+#include "image/raster/hdr.hpp"
+
 namespace besra::video {
 namespace {
 
-constexpr double kWhite = 203;  ///< In cd/m²: what BT.2408 has ordinary white be in HDR.
-constexpr double kHlgPeak = 1000;
-constexpr double kHlgGamma = 1.2;  ///< For that peak.
+using namespace hdr;
+
+constexpr double kHlgGamma = 1.2;  ///< For kHlgPeak.
 constexpr double kGamma = 2.4;     ///< BT.1886.
-
-// PQ and HLG, by BT.2100.
-constexpr double kPqPeak = 10'000;
-constexpr double kM1 = 2610.0 / 16384, kM2 = 2523.0 / 32;
-constexpr double kC1 = 3424.0 / 4096, kC2 = 2413.0 / 128, kC3 = 2392.0 / 128;
-
-double light_of_pq(double code) {
-  const double root = std::pow(code, 1 / kM2);
-  return kPqPeak * std::pow(std::max(root - kC1, 0.0) / (kC2 - kC3 * root), 1 / kM1);
-}
-
-double pq_of_light(double light) {
-  const double power = std::pow(light / kPqPeak, kM1);
-  return std::pow((kC1 + kC2 * power) / (1 + kC3 * power), kM2);
-}
-
-double scene_light_of_hlg(double code) {
-  constexpr double kA = 0.17883277, kB = 0.28466892, kC = 0.55991073;
-  return code <= 0.5 ? code * code / 3 : (std::exp((code - kC) / kA) + kB) / 12;
-}
 
 /// BT.2390's curve, which leaves all below a knee as it is, and brings `peak` down to white.
 double compressed(double light, double peak) {
