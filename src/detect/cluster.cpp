@@ -182,7 +182,7 @@ void keep_within_margins(Items& items, const Rules& rules, int height, bool cuts
   }
 }
 
-bool any_rules(const Clustering& clustering, bool (*test)(const Rules&)) {
+bool any_rules(const Clustering& clustering, const auto& test) {
   return test(clustering.rules) ||
          std::ranges::any_of(clustering.per_class, test, &std::pair<const int, Rules>::second);
 }
@@ -207,6 +207,15 @@ bool has_margins(const Clustering& clustering) {
   });
 }
 
+bool merges_boxes(const Clustering& clustering) {
+  using enum Clustering::Mode;
+  return any_rules(clustering, [&](const Rules& rules) {
+    return clustering.mode == kGroupRectangles ? rules.group_threshold > 0
+           : clustering.mode == kDbscan        ? rules.min_boxes > 0
+                                               : clustering.mode == kDbscanThenNms;
+  });
+}
+
 Clustering overridden(Clustering clustering, const DetectOptions& options) {
   if (options.nms) clustering.mode = Clustering::Mode::kAsIs;
   const auto relax = [&](Rules& rules) {
@@ -227,11 +236,9 @@ void cluster(Detections& found, const Clustering& clustering, const Selection& s
     classes[detection.class_id].push_back(std::move(detection));
   }
   for (auto& [id, items] : classes) {
-    const Rules& rules =
-        clustering.per_class.contains(id) ? clustering.per_class.at(id) : clustering.rules;
-    if (rules.dropped || (clustering.classes > 0 && id >= clustering.classes)) continue;
-    const ClassThresholds own =
-        selection.per_class.contains(id) ? selection.per_class.at(id) : ClassThresholds{};
+    const Rules rules = clustering.rules_of(id);
+    if (rules.dropped) continue;
+    const ClassThresholds own = selection.thresholds_of(id);
     items = merged(std::move(items), clustering.mode, rules, own.iou.value_or(selection.iou),
                    placement);
     std::erase_if(items, [&](const Detection& item) { return item.score <= rules.score; });

@@ -32,6 +32,12 @@ struct Clustering {
     int bottom_margin = 0;
   };
 
+  Rules rules_of(int class_id) const {
+    if (classes > 0 && class_id >= classes) return {.dropped = true};
+    const auto own = per_class.find(class_id);
+    return own == per_class.end() ? rules : own->second;
+  }
+
   Mode mode = Mode::kAsIs;
   Rules rules;
   std::map<int, Rules> per_class;
@@ -42,5 +48,7 @@ struct Clustering {
 /// Whether any class has a least or a largest size.
 bool limits_sizes(const Clustering& clustering);
 bool has_margins(const Clustering& clustering);
+/// Whether any class has its boxes averaged, or dropped for want of neighbours.
+bool merges_boxes(const Clustering& clustering);
 
 }  // namespace besra

@@ -31,6 +31,11 @@ struct MatrixNms {
 
 /// Which candidates become detections. A head holds the defaults, and a call overrides them.
 struct Selection {
+  ClassThresholds thresholds_of(int class_id) const {
+    const auto own = per_class.find(class_id);
+    return own == per_class.end() ? ClassThresholds{} : own->second;
+  }
+
   float score = 0.25F;
   float iou = 0.45F;
   int top_k = 0;  ///< How many enter NMS; 0 for all.

@@ -157,11 +157,6 @@ bool keep_best_of_each_level(std::vector<Candidate>& candidates, int count) {
   return truncated;
 }
 
-ClassThresholds thresholds_of(const Selection& selection, int class_id) {
-  const auto entry = selection.per_class.find(class_id);
-  return entry == selection.per_class.end() ? ClassThresholds{} : entry->second;
-}
-
 /// A better box lowers a score by their overlap, less so the more it is overlapped itself.
 float decay_of(const MatrixNms& matrix, float overlap, float its_own) {
   if (matrix.gaussian) return std::exp((its_own * its_own - overlap * overlap) * matrix.sigma);
@@ -198,7 +193,7 @@ bool decay_scores(std::vector<Candidate>& candidates, const Selection& selection
     group.overlaps.push_back(largest);
     candidate.score *= decay;
     const float threshold =
-        thresholds_of(selection, candidate.class_id).score.value_or(selection.score);
+        selection.thresholds_of(candidate.class_id).score.value_or(selection.score);
     if (candidate.score > threshold) candidates.push_back(candidate);
   }
   std::ranges::sort(candidates, kRankOrder);
@@ -231,7 +226,7 @@ Candidates suppress(std::vector<Candidate> candidates, const Selection& selectio
   std::unordered_map<int, Suppressors> groups;
   std::unordered_map<int, int> counts;
   for (const Candidate& candidate : candidates) {
-    const ClassThresholds own = thresholds_of(selection, candidate.class_id);
+    const ClassThresholds own = selection.thresholds_of(candidate.class_id);
     if (drops) {
       Suppressors& group = groups[selection.nms == NmsMode::kClass ? candidate.class_id : 0];
       const Outline reach = reach_of(candidate.outline, rule, lowest_iou);

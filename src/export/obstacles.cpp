@@ -21,18 +21,6 @@ bool reads_side_inputs(const DetectionGraph& source) {
   return false;
 }
 
-bool merges_boxes(const Clustering& clustering) {
-  using Mode = Clustering::Mode;
-  const auto merges = [&](const Clustering::Rules& rules) {
-    return clustering.mode == Mode::kGroupRectangles ? rules.group_threshold > 0
-           : clustering.mode == Mode::kDbscan        ? rules.min_boxes > 0
-                                                     : clustering.mode == Mode::kDbscanThenNms;
-  };
-  return merges(clustering.rules) || std::ranges::any_of(clustering.per_class, [&](auto& entry) {
-           return merges(entry.second);
-         });
-}
-
 bool is_rotated(const Decoding& decoding) {
   return !decoding.levels.empty() && decoding.levels.front().angles.exists();
 }
@@ -53,7 +41,7 @@ void check_selection(const Head& head, const Decoding& decoding) {
             "ONNX has no NMS for rotated boxes", kLeaveOut);
   if (!head.clustering) return;
   refuse_if(has_margins(*head.clustering), "the config's roi offsets cannot go into the graph",
-            "give --with-decoding in place of --with-nms");
+            kLeaveOut);
   refuse_if(merges_boxes(*head.clustering),
             "the DeepStream config's cluster-mode merges boxes, which the graph cannot",
             "give --nms class for plain NMS, or --with-decoding in place of --with-nms");

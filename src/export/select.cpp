@@ -88,18 +88,15 @@ class Selector {
   /// The filters of cluster().
   Term filtered(Term scores, const Term& source_boxes, const Clustering& clustering) const {
     constexpr float kHighest = std::numeric_limits<float>::max();
-    const auto rules_of = [&](int id) -> Clustering::Rules {
-      if (clustering.classes > 0 && id >= clustering.classes) return {.dropped = true};
-      return clustering.per_class.contains(id) ? clustering.per_class.at(id) : clustering.rules;
-    };
     const auto by_class = [&](const auto& value_of) {
       std::vector<float> values(classes_);
-      for (int id = 0; id < classes_; ++id) values[id] = static_cast<float>(value_of(rules_of(id)));
+      for (int id = 0; id < classes_; ++id)
+        values[id] = static_cast<float>(value_of(clustering.rules_of(id)));
       return scores.constant(values);
     };
     scores = scores.only_where(scores.above(
         by_class([&](const auto& rules) { return rules.dropped ? kHighest : rules.score; })));
-    scores = best_of_each_class(scores, [&](int id) { return rules_of(id).top_k; });
+    scores = best_of_each_class(scores, [&](int id) { return clustering.rules_of(id).top_k; });
     if (!limits_sizes(clustering)) return scores;
     for (const auto& [axis, side] : {std::pair(0, &Size::width), std::pair(1, &Size::height)}) {
       const Term length =
@@ -159,8 +156,7 @@ Selected write_selection(const Decoded& decoded, const Term& source_boxes, const
   if (head.clustering) first.max_detections = 0;
   if (calibration) first = before_calibration(first, *calibration);
   const auto limit_of = [&](int id) {
-    const auto own = selection.per_class.find(id);
-    const int limit = own == selection.per_class.end() ? 0 : own->second.top_k.value_or(0);
+    const int limit = selection.thresholds_of(id).top_k.value_or(0);
     return limit > 0 ? limit : -1;
   };
   const auto at_most = [&](int64_t limit) {
