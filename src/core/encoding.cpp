@@ -48,6 +48,10 @@ Bytes as_utf8(const Bytes& bytes) {
   return copy_of(bytes_of(*text));
 }
 
+Bytes as_utf8(const Bytes& bytes, const std::string& name) {
+  return with_context(name, [&] { return as_utf8(bytes); });
+}
+
 bool is_utf8(std::string_view text) { return converted(text, "UTF-8").has_value(); }
 
 }  // namespace besra

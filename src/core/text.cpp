@@ -9,13 +9,12 @@
 namespace besra {
 
 std::string_view as_text(const Bytes& bytes) {
-  std::string_view text = bytes.text();
+  const std::string_view text = bytes.text();
   require(std::ssize(text) <= limits::kTextFileBytes, ErrorCode::kLimitExceeded,
           "{} bytes are past the limit of {} for a text file", text.size(), limits::kTextFileBytes);
   require(text.find('\0') == std::string_view::npos,
           "is not UTF-8 text, nor UTF-16 with a byte order mark");
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
-  return text;
+  return without_byte_order_mark(text);
 }
 
 std::string read_text(const fs::path& path) {

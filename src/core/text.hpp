@@ -10,6 +10,10 @@ namespace besra {
 
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
+constexpr std::string_view without_byte_order_mark(std::string_view text) {
+  return text.substr(text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);
+}
+
 /// A text file's content without its UTF-8 byte order mark. Anything with a NUL is refused.
 std::string_view as_text(const Bytes& bytes);
 /// as_text of a file, which may be UTF-16 or UTF-32 too. Errors name it.

@@ -31,10 +31,8 @@ DataSet read_data_set(const fs::path& annotations, const fs::path& images,
     return read_text_labels(*yaml, images, context);
   }
   if (!is_folder) {
-    const Bytes stored = map_file(annotations);
-    const Bytes bytes = with_context(annotations.string(), [&] { return as_utf8(stored); });
-    std::string_view text = bytes.text();
-    if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+    const Bytes bytes = as_utf8(map_file(annotations), annotations.string());
+    const std::string_view text = without_byte_order_mark(bytes.text());
     if (is_json(text)) {
       DataSet data =
           with_context(annotations.string(), [&] { return read_coco(text, images, context); });

@@ -99,10 +99,8 @@ std::vector<LabelRow> read_label_rows(const fs::path& file) {
 }
 
 bool holds_label_rows(const fs::path& file) {
-  const Bytes stored = map_file(file);
-  const Bytes bytes = with_context(file.string(), [&] { return as_utf8(stored); });
-  std::string_view text = bytes.text();
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  const Bytes bytes = as_utf8(map_file(file), file.string());
+  const std::string_view text = without_byte_order_mark(bytes.text());
   return std::ranges::any_of(split_lines(text), [](std::string_view line) {
     return leading_numbers(words_of(line)).size() >= kShortestRow;
   });

@@ -43,7 +43,7 @@ std::array<unsigned char, 16> key_check(const Header& header, std::span<const un
 
 Key::Key(std::string_view secret) {
   require(sodium_init() >= 0, ErrorCode::kInternal, "libsodium cannot start");
-  if (secret.starts_with(kByteOrderMark)) secret.remove_prefix(kByteOrderMark.size());
+  secret = without_byte_order_mark(secret);
   // Random bytes may happen to start or end with one that is white space in text.
   const bool is_text =
       std::ranges::all_of(trim(secret), [](char c) { return c >= ' ' && c <= '~'; });

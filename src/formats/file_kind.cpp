@@ -75,10 +75,6 @@ std::uint32_t word(std::string_view data, std::size_t index) {
 bool is_binary(unsigned char c) { return c < '\t' || (c > '\r' && c < 26); }
 bool is_text(std::string_view start) { return std::ranges::none_of(start, is_binary); }
 
-std::string_view without_mark(std::string_view text) {
-  return text.substr(text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);
-}
-
 /// The field is TensorFlow's first node, Paddle's first block, or the name of a Caffe network.
 FileKind identify_by_first_field(std::string_view data) {
   std::size_t end_of_size = 1;
@@ -201,7 +197,7 @@ void refuse_by_name(const fs::path& name, std::string_view start) {
 
 void refuse_placeholder(const Bytes& bytes) {
   require(bytes.size() > 0, "is empty; if it was downloaded, download it again");
-  const std::string_view start = without_mark(bytes.text().substr(0, 1024));
+  const std::string_view start = without_byte_order_mark(bytes.text().substr(0, 1024));
   require(!start.starts_with("version https://git-lfs."),
           "is a Git LFS pointer, not the file itself. Run `git lfs pull` in its repository");
   const std::vector<std::string_view> lines = split_lines(start);
@@ -231,8 +227,9 @@ FileKind identify(const Bytes& bytes, const fs::path& name) {
   }
   if (!text && has_picture_signature(start)) refuse(kPicture);
   // An ONNX file's metadata may hold any text.
-  if (!text && !opens_as_onnx(data)) refuse_damaged_text(without_mark(start));
-  const FileKind kind = text ? identify_text(without_mark(start)) : identify_binary(data);
+  if (!text && !opens_as_onnx(data)) refuse_damaged_text(without_byte_order_mark(start));
+  const FileKind kind =
+      text ? identify_text(without_byte_order_mark(start)) : identify_binary(data);
   const bool is_guess = kind == FileKind::kOtherText || kind == FileKind::kDarknetWeights ||
                         kind == FileKind::kCaffeWeights ||
                         (kind == FileKind::kOnnx && !opens_as_onnx(data));

@@ -68,7 +68,7 @@ void refuse_unread(const fs::path& path) {
 
 /// A model's own files may be text, which Windows may have saved as UTF-16.
 ModelFile in_utf8(ModelFile file) {
-  file.bytes = with_context(file.name, [&] { return as_utf8(file.bytes); });
+  file.bytes = as_utf8(file.bytes, file.name);
   return file;
 }
 

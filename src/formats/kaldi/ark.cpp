@@ -29,8 +29,7 @@ std::string text_form(const Tensor& matrix) {
 }  // namespace
 
 Ark read_ark(const fs::path& path) {
-  const Bytes stored = map_file(path);
-  const Bytes bytes = with_context(path.string(), [&] { return as_utf8(stored); });
+  const Bytes bytes = as_utf8(map_file(path), path.string());
   kaldi::Stream stream(bytes.text());
   Ark ark;
   try {

@@ -72,8 +72,7 @@ Model read_pair(const ModelFile& text, const ModelFile& binary) {
 std::optional<ModelFile> find_text_graph(const ModelFiles& files) {
   std::vector<ModelFile> found;
   for (const fs::path& path : files.beside({".pbtxt"})) {
-    const Bytes bytes = files.open(path);
-    ModelFile file{path.string(), with_context(path.string(), [&] { return as_utf8(bytes); })};
+    ModelFile file{path.string(), as_utf8(files.open(path), path.string())};
     if (file.bytes.text().find("DetectionOutput") == std::string_view::npos) continue;
     if (path.stem() == files.path().stem()) return file;
     found.push_back(std::move(file));

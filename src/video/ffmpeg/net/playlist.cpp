@@ -66,8 +66,7 @@ class DashMapper final : public pugi::xml_tree_walker {
 }  // namespace
 
 bool may_be_playlist(std::string_view start) {
-  if (start.starts_with(kByteOrderMark)) start.remove_prefix(kByteOrderMark.size());
-  const std::string_view text = trim(start);
+  const std::string_view text = trim(without_byte_order_mark(start));
   return text.starts_with(kHlsSignature) || text.starts_with('<') || text.empty();
 }
 
