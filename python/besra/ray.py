@@ -152,9 +152,12 @@ def _listed(source: str) -> list[str]:
     return [f"{source.rstrip('/')}/{name}" for name in shown if _is_picture(PurePosixPath(name))]
 
 
-def _text(name: str) -> str:
-    """Without a URI's user and password, and in UTF-8, which is all that Parquet holds."""
-    return os.fsencode(re.sub(r"://[^/\s]*@", "://", name)).decode(errors="backslashreplace")
+def _text(source: str, message: str | None = None) -> str:
+    """A source, or a message on it, without a URI's secrets. Parquet holds only UTF-8."""
+    text = re.sub(r"://[^/\s]*@", "://", source if message is None else message)
+    if query := re.search(r"://[^?]*(\?.*=.*)", source):
+        text = text.replace(query[1], "?...")
+    return os.fsencode(text).decode(errors="backslashreplace")
 
 
 def _record(found: Detection) -> dict[str, Any]:
@@ -172,7 +175,7 @@ def _record(found: Detection) -> dict[str, Any]:
 
 def _row(source: str, outcome: Detections | str, page: int | None = None) -> dict[str, Any]:
     if isinstance(outcome, str):
-        return {"source": _text(source), "page": page, "error": _text(outcome)}
+        return {"source": _text(source), "page": page, "error": _text(source, outcome)}
     size = {"width": outcome.width, "height": outcome.height}
     found = {"detections": list(map(_record, outcome)), "truncated": outcome.truncated}
     return {"source": _text(source), "page": page, **size, **found}

@@ -85,3 +85,12 @@ def test_wrong_options_fail_before_the_job(model, tmp_path):
         besra.ray.detect(model, tmp_path, classes=9)
     with pytest.raises(besra.Error, match="no such file or folder"):
         besra.ray.detect(model, tmp_path / "mistyped")
+
+
+def test_a_signed_uri_keeps_its_secrets(cluster, model, tmp_path):
+    missing = f"mock://user:SECRET@{tmp_path}/get?token=SECRET&name=a.jpg"
+    (row,) = besra.ray.detect(model, [missing]).take_all()
+    assert row["source"] == f"mock://{tmp_path}/get?..."
+    assert row["error"] and "SECRET" not in row["error"]
+    with pytest.raises(besra.Error, match=r"a\.jpg\?\.\.\.: there is no such file"):
+        besra.ray.detect(model, "mock:///a.jpg?token=SECRET")
