@@ -88,6 +88,30 @@ struct Levels {
 /// As Options::levels, it undoes those of an engine or a config file.
 constexpr Levels kAutoLevels{};
 
+enum class NmsMode { kClass, kAgnostic, kNone };
+
+/// As the only one of DetectOptions::classes, it undoes the choice of an engine or a config file.
+constexpr int kAllClasses = -1;
+/// The same for DetectOptions::tile.
+constexpr Size kNoTiles{};
+
+/// Which boxes one call keeps. What is left unset comes from the model.
+struct DetectOptions {
+  std::optional<float> score{};  ///< A box is kept if its score is above this.
+  /// NMS drops a box that overlaps a better one by more than this. A model without NMS gains it.
+  std::optional<float> iou{};
+  std::optional<int> top_k{};           ///< How many of the best boxes enter NMS; 0 for all.
+  std::optional<int> max_detections{};  ///< How many leave it; 0 for all.
+  std::optional<NmsMode> nms{};
+  std::vector<int> classes{};  ///< The class ids to keep. Empty is unset.
+  /// Reports every class of a box that passes, not just the best.
+  std::optional<bool> multi_label{};
+  /// Looks at a larger image in tiles of this many pixels too, and merges what they show.
+  std::optional<Size> tile{};
+  /// The share of a tile's side that its neighbour covers too, from 0 to 0.9. Unset for 0.2.
+  std::optional<float> tile_overlap{};
+};
+
 /// How to load a model, and where to run it.
 struct Options {
   std::string device{};   ///< "cpu", "cuda" or "cuda:N". Empty for a config file's, or else "cpu".
@@ -118,30 +142,8 @@ struct Options {
   std::optional<bool> overwrite{};
   /// A folder of pictures, such as one to calibrate on, stands for its subfolders too.
   std::optional<bool> recursive{};
-};
-
-enum class NmsMode { kClass, kAgnostic, kNone };
-
-/// As the only one of DetectOptions::classes, it undoes the choice of an engine or a config file.
-constexpr int kAllClasses = -1;
-/// The same for DetectOptions::tile.
-constexpr Size kNoTiles{};
-
-/// Which boxes one call keeps. What is left unset comes from the model.
-struct DetectOptions {
-  std::optional<float> score{};  ///< A box is kept if its score is above this.
-  /// NMS drops a box that overlaps a better one by more than this. A model without NMS gains it.
-  std::optional<float> iou{};
-  std::optional<int> top_k{};           ///< How many of the best boxes enter NMS; 0 for all.
-  std::optional<int> max_detections{};  ///< How many leave it; 0 for all.
-  std::optional<NmsMode> nms{};
-  std::vector<int> classes{};  ///< The class ids to keep. Empty is unset.
-  /// Reports every class of a box that passes, not just the best.
-  std::optional<bool> multi_label{};
-  /// Looks at a larger image in tiles of this many pixels too, and merges what they show.
-  std::optional<Size> tile{};
-  /// The share of a tile's side that its neighbour covers too, from 0 to 0.9. Unset for 0.2.
-  std::optional<float> tile_overlap{};
+  /// The thresholds of calls that set none.
+  DetectOptions detect{};
 };
 
 }  // namespace besra

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "detect/evidence.hpp"
 #include "detect/head.hpp"
 #include "image/preprocess.hpp"
 #include "network/network.hpp"
@@ -53,6 +54,7 @@ struct Model {
   /// The head and the pre-processing are an engine's, so they are not worked out again.
   bool settled = false;
   AllowedShapes allowed;
+  EvidenceBySetting evidence;
   /// What was found where, and what was assumed, for `besra inspect`.
   std::vector<std::string> notes;
 };

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "export/raise_counted.hpp"
 #include "export/raise_functions.hpp"
 #include "network/term.hpp"
 #include "reference/reference.hpp"
@@ -176,11 +177,8 @@ class Raiser {
             order};
   }
   Raised write(const op::TopK& op) {
-    const Names results =
-        w_.add_many("TopK", {in(0), w_.ints({op.k})}, 2,
-                    {{"axis", int64_t{op.axis}}, {"largest", int64_t{op.largest}}});
-    values_[node_->outputs[1]] = plain(results[1]);
-    return plain(results[0]);
+    return both(w_.add_many("TopK", {in(0), w_.ints({op.k})}, 2,
+                            {{"axis", int64_t{op.axis}}, {"largest", int64_t{op.largest}}}));
   }
   Raised write(const op::CumSum& op) {
     return plain(w_.add("CumSum", {in(0), w_.integer(op.axis)}));
@@ -233,6 +231,22 @@ class Raiser {
   }
   Raised write(const op::ScatterElements& op) {
     return plainly("ScatterElements", {{"axis", int64_t{op.axis}}});
+  }
+
+  Raised both(const Names& results) {
+    values_[node_->outputs[1]] = {results[1], plain_order(node_->outputs[1])};
+    return plain(results[0]);
+  }
+  Raised write(const op::Compact&) { return both(write_compact(w_, in(0), type(0).size())); }
+  Raised write(const op::Nms& op) { return both(write_nms(w_, op, in(0), in(1), type(1).shape)); }
+  Raised write(const op::RoiAlign& op) {
+    Names inputs{in(0), in(1)};
+    for (int i = 2; i < std::ssize(node_->inputs); ++i) inputs.push_back(in(i, channels_first()));
+    return {write_roi_align(w_, op, inputs, graph_.types(node_->inputs)), channels_first()};
+  }
+  Raised write(const op::Counted&) {
+    const Order order = best_order();
+    return {in(0, order), order};
   }
 
   /// QuantizeLinear or DequantizeLinear, if that can say it: for bytes, and along one axis at most.

@@ -294,6 +294,29 @@ TensorType infer(const op::ScatterElements& scatter, Inputs in) {
   return in[0];
 }
 
+TensorType infer(const op::RoiAlign& align, Inputs in) {
+  require(!align.scales.empty(), "needs at least one map");
+  expect_count(in, 2 + align.scales.size());
+  expect_floats(in[0], 2);
+  require(in[0].shape[1] == 4 && in[1] == TensorType{DType::kI64, {in[0].shape[0]}},
+          "the boxes {} do not fit the images' numbers {}", in[0], in[1]);
+  require(align.size[0] > 0 && align.size[1] > 0 && align.samples >= 0 &&
+              align.samples <= op::RoiAlign::kMostSamples,
+          "cannot make {} bins of {} samples a side", align.size, align.samples);
+  for (const TensorType& map : in.subspan(2)) {
+    expect_floats(map, 4);
+    require(map.size() > 0 && map.shape[3] == in[2].shape[3], "cannot cut boxes from {}", map);
+  }
+  return {DType::kF32, {in[0].shape[0], align.size[0], align.size[1], in[2].shape[3]}};
+}
+
+TensorType infer(const op::Counted&, Inputs in) {
+  expect_count(in, 2);
+  expect_axis(in[0], 0);
+  require(in[1] == TensorType{DType::kI64, {}}, "needs one i64 as its count, not {}", in[1]);
+  return in[0];
+}
+
 void expect_quantization(Inputs in) {
   expect_count(in, 3);
   expect_dtype(in[1], DType::kF32);
@@ -321,6 +344,24 @@ std::vector<TensorType> infer_all(const T& op, Inputs in) {
 std::vector<TensorType> infer_all(const op::TopK& top, Inputs in) {
   const TensorType values = infer(top, in);
   return {values, {DType::kI64, values.shape}};
+}
+
+std::vector<TensorType> infer_all(const op::Compact&, Inputs in) {
+  expect_count(in, 1);
+  require(in[0].dtype == DType::kBool && in[0].rank() == 1, "needs a row of bools, not {}", in[0]);
+  return {{DType::kI64, in[0].shape}, {DType::kI64, {}}};
+}
+
+std::vector<TensorType> infer_all(const op::Nms& nms, Inputs in) {
+  expect_count(in, 2);
+  expect_floats(in[0], 3);
+  expect_floats(in[1], 3);
+  const Shape& scores = in[1].shape;
+  require(in[0].shape == Shape{scores[0], scores[2], 4}, "the boxes {} do not fit the scores {}",
+          in[0], in[1]);
+  require(0 < nms.limit && nms.limit <= scores[2] && nms.iou >= 0,
+          "cannot keep {} of {} boxes at an IoU of {}", nms.limit, scores[2], nms.iou);
+  return {{DType::kI64, {scores[0], scores[1], nms.limit}}, {DType::kI64, {scores[0], scores[1]}}};
 }
 
 std::vector<TensorType> infer_all(const op::Custom& custom, Inputs in) {

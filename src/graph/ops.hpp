@@ -283,6 +283,47 @@ struct ScatterElements {
   bool operator==(const ScatterElements&) const = default;
 };
 
+// A counted tensor is a value at its capacity, and an i64 count of the rows that mean anything. So
+// shapes stay concrete where ONNX's depend on data. These four operators make and use counts.
+
+/// (bool flags [N]) gives (i64 places [N], i64 count []): where the flags are true, in rising
+/// order, and then zeros.
+struct Compact {
+  static constexpr std::string_view kName = "Compact";
+  bool operator==(const Compact&) const = default;
+};
+
+/// (boxes [B,N,4] of x1, y1, x2, y2, scores [B,C,N]) gives (i64 places [B,C,limit], i64 counts
+/// [B,C]): greedy non-maximum suppression for each image and class. The places are those of the
+/// kept boxes, best first and of equal scores the earlier first, and then zeros.
+struct Nms {
+  static constexpr std::string_view kName = "Nms";
+  float score = 0;    ///< Only boxes that score more take part. It may be -infinity.
+  float iou = 0;      ///< A box is dropped if a kept one overlaps it by more. At least 0.
+  int64_t limit = 1;  ///< From 1 to N.
+  bool operator==(const Nms&) const = default;
+};
+
+/// (boxes [K,4] of x1, y1, x2, y2, i64 sources [K], maps [N,H,W,C]...) gives [K,rows,columns,C]:
+/// ONNX's RoiAlign in its mode "avg", over several maps. The images of all maps are numbered in
+/// turn, and a box's source is the one that it is cut from. A source outside them gives zeros.
+struct RoiAlign {
+  static constexpr std::string_view kName = "RoiAlign";
+  static constexpr int kMostSamples = 4096;
+  std::array<int, 2> size{1, 1};  ///< Rows and columns.
+  int samples = 0;  ///< Along each side of a bin; 0 for its extent rounded up, to kMostSamples.
+  bool half_pixel = false;    ///< Otherwise boxes are not shifted, and span at least one pixel.
+  std::vector<float> scales;  ///< From the boxes' units to each map's pixels.
+  bool operator==(const RoiAlign&) const = default;
+};
+
+/// (x, i64 count []) gives x, whose rows from `count` on, along axis 0, may hold anything. A back
+/// end need not compute those rows of any value that is made from it row by row.
+struct Counted {
+  static constexpr std::string_view kName = "Counted";
+  bool operator==(const Counted&) const = default;
+};
+
 /// (x, f32 scale, zero point) of one rank; extents of 1 broadcast. Gives the zero point's type:
 /// saturate(round(x / scale) + zero point), with ties going to even.
 struct Quantize {
@@ -311,7 +352,8 @@ using Op = std::variant<op::Unary, op::Binary, op::Select, op::Cast, op::Conv, o
                         op::Upsample, op::Resample, op::GridSample, op::MatMul, op::Softmax,
                         op::LayerNorm, op::Reduce, op::TopK, op::CumSum, op::Reshape, op::Transpose,
                         op::Slice, op::Concat, op::Expand, op::Pad, op::Gather, op::GatherElements,
-                        op::ScatterElements, op::Quantize, op::Dequantize, op::Custom>;
+                        op::ScatterElements, op::Compact, op::Nms, op::RoiAlign, op::Counted,
+                        op::Quantize, op::Dequantize, op::Custom>;
 
 /// The operator's name, or its kind's where it has kinds: "Conv", "Silu", "Add".
 std::string_view name_of(const Op& op);

@@ -45,6 +45,7 @@ struct Reading {
   /// For a model that brings no names of its own, if it has this many classes.
   std::vector<std::string> labels;
   bool takes_anchors = false;  ///< Whether Head::anchors count.
+  EvidenceBySetting evidence;  ///< A setting that is not named here is assumed.
 };
 
 struct Family {

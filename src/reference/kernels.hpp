@@ -40,6 +40,12 @@ Tensor compute(const op::Gather& gather, Inputs in, const TensorType& out);
 Tensor compute(const op::GatherElements& gather, Inputs in, const TensorType& out);
 Tensor compute(const op::ScatterElements& scatter, Inputs in, const TensorType& out);
 
+Tensor compute(const op::RoiAlign& align, Inputs in, const TensorType& out);
+Tensor compute(const op::Counted& counted, Inputs in, const TensorType& out);
+// These give the places and the counts.
+std::vector<Tensor> compute(const op::Compact& compact, Inputs in);
+std::vector<Tensor> compute(const op::Nms& nms, Inputs in);
+
 double apply(const op::Unary& unary, double x);
 
 /// A shape seen as [outer, length, inner] around one axis.

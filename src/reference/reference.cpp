@@ -17,6 +17,14 @@ std::vector<Tensor> compute_all(const op::TopK& top, Inputs in, Types, Types out
   return {compute(op::GatherElements{top.axis}, std::array{in[0], indices}, out[0]), indices};
 }
 
+std::vector<Tensor> compute_all(const op::Compact& compact, Inputs in, Types, Types) {
+  return compute(compact, in);
+}
+
+std::vector<Tensor> compute_all(const op::Nms& nms, Inputs in, Types, Types) {
+  return compute(nms, in);
+}
+
 std::vector<Tensor> compute_all(const op::Custom& custom, Inputs in, Types types, Types out) {
   std::vector<Tensor> results;
   for (const TensorType& type : out) results.emplace_back(type.dtype, type.shape);

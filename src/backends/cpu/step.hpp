@@ -143,6 +143,11 @@ Step make_step(const Site& site, const op::Gather& gather);
 Step make_step(const Site& site, const op::GatherElements& gather);
 Step make_step(const Site& site, const op::ScatterElements& scatter);
 
+inline Step make_step(const Site&, const op::Compact&) { return {}; }
+inline Step make_step(const Site&, const op::Nms&) { return {}; }
+inline Step make_step(const Site&, const op::RoiAlign&) { return {}; }
+inline Step make_step(const Site&, const op::Counted&) { return {}; }
+
 Step make_step(const Site& site, const op::Custom& custom);
 
 }  // namespace besra::cpu

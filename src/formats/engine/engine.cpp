@@ -50,6 +50,7 @@ BESRA_NAMES(ColorOrder, "rgb", "bgr");
 BESRA_NAMES(Preprocess::Rounding, "nearest-even", "down");
 BESRA_NAMES(InputRole, "image", "image-channels-last", "scale-hw", "resized-size-hw",
             "source-size-wh", "pixel-mask");
+BESRA_NAMES(Evidence::Source, "assumed", "proved", "stated", "given");
 BESRA_NAMES(NmsMode, "class", "agnostic", "none");
 BESRA_NAMES(Overlap, "iou", "iou-inclusive", "diou", "polygon", "probabilistic",
             "iou-inclusive-in-source");
@@ -87,9 +88,10 @@ BESRA_KEYS(ScoreCalibration, transform, default_score, curves, least_raw_score,
            most_raw_detections);
 BESRA_KEYS(Head, family, classes, grids, defaults, clustering, stated, anchors, named_nms,
            score_calibration);
+BESRA_KEYS(Evidence, source, reason);
 BESRA_KEYS(LabelFile, path, lines, origin);
 BESRA_KEYS(Model, format, network, metadata, input_roles, preprocess, stated_preprocess, head,
-           plugin_head, labels, label_files, settled, allowed, notes);
+           plugin_head, labels, label_files, settled, allowed, evidence, notes);
 BESRA_KEYS(Rect, left, top, width, height);
 BESRA_KEYS(InputOptions, crop, preprocess);
 BESRA_KEYS(Levels, low, high);
