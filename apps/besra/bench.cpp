@@ -6,6 +6,7 @@
 #include "formats/open.hpp"
 #include "heads/heads.hpp"
 #include "made_up.hpp"
+#include "resolve/resolve.hpp"
 #include "runtime/hand_over.hpp"
 #include "runtime/image_runner.hpp"
 #include "runtime/network_runner.hpp"

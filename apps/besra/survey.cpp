@@ -1,6 +1,7 @@
 #include "survey.hpp"
 
 #include "heads/heads.hpp"
+#include "resolve/resolve.hpp"
 
 namespace besra::cli {
 

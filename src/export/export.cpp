@@ -9,6 +9,7 @@
 #include "image/placed_image.hpp"
 #include "lower/lower.hpp"
 #include "network/order.hpp"
+#include "resolve/resolve.hpp"
 
 namespace besra {
 namespace {

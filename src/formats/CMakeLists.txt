@@ -1,4 +1,4 @@
-besra_library(formats RECURSE PUBLIC besra_detect)
+besra_library(formats RECURSE PUBLIC besra_detect besra_resolve)
 include(onnx/schema.cmake)
 target_link_libraries(besra_formats PRIVATE besra_onnx_schema)
 

@@ -3,22 +3,15 @@
 #include "besra/options.hpp"
 #include "detect/detection_graph.hpp"
 #include "detect/model.hpp"
+#include "heads/family.hpp"
 #include "network/run_whole.hpp"
 
 namespace besra {
 
-/// Works out whatever the importer left open (the head, the inputs' roles, pre-processing, labels)
-/// from the metadata and from what the graph computes, and applies the user's choices. Where the
-/// head cannot be told, the error shows the outputs and the flags to choose from.
-void complete_model(Model& model, const Options& options);
-
-/// The same, but a model whose head cannot be told stays as it is. Returns why, or nothing.
-std::string complete_if_detector(Model& model, const Options& options);
-/// The same, and makes the result final, as an engine holds it.
-std::string settle(Model& model, const Options& options);
-
-/// Throws if the network's input is fixed at another size.
-void check_input_size(const Model& model, Size size);
+/// What the outputs of a model that has its roles mean at `size`, as its named family reads them,
+/// or else as the first that knows them. Reading::family says which. Where the head cannot be told,
+/// the error shows the outputs and the flags to choose from.
+heads::Reading read_head(const Model& model, Size size);
 
 /// The shapes of a completed model's inputs at `input_size`: for one image, or for its fixed batch.
 std::vector<Shape> input_shapes(const Model& model, Size input_size);

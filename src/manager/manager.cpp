@@ -2,6 +2,7 @@
 
 #include "heads/heads.hpp"
 #include "manager/scheduler.hpp"
+#include "resolve/resolve.hpp"
 #include "runtime/image_runner.hpp"
 #include "runtime/network_runner.hpp"
 

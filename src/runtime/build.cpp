@@ -14,6 +14,7 @@
 #include "lower/lower.hpp"
 #include "quantize/quantize.hpp"
 #include "quantize/samples.hpp"
+#include "resolve/resolve.hpp"
 #include "runtime/compatibility.hpp"
 #include "runtime/image_runner.hpp"
 #include "runtime/network_runner.hpp"

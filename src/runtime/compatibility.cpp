@@ -5,6 +5,7 @@
 #include "heads/heads.hpp"
 #include "lower/lower.hpp"
 #include "quantize/quantize.hpp"
+#include "resolve/resolve.hpp"
 #include "runtime/hand_over.hpp"
 
 namespace besra {

@@ -2,6 +2,7 @@
 
 #include "core/device.hpp"
 #include "heads/heads.hpp"
+#include "resolve/resolve.hpp"
 
 namespace besra {
 namespace {

@@ -15,6 +15,7 @@
 #include "detect/tiling.hpp"
 #include "heads/heads.hpp"
 #include "quantize/quantize.hpp"
+#include "resolve/resolve.hpp"
 #include "runtime/hand_over.hpp"
 
 namespace besra {

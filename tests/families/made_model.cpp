@@ -3,6 +3,7 @@
 
 #include "heads/heads.hpp"
 #include "reference/reference.hpp"
+#include "resolve/resolve.hpp"
 #include "runtime/image_runner.hpp"
 
 namespace besra::test {

@@ -4,6 +4,7 @@
 #include "formats/onnx/onnx.hpp"
 #include "heads/heads.hpp"
 #include "lower/lower.hpp"
+#include "resolve/resolve.hpp"
 #include "runtime/image_runner.hpp"
 #include "support/files.hpp"
 #include "support/tensors.hpp"

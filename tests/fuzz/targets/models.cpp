@@ -8,6 +8,7 @@
 #include "formats/transformers/detr.hpp"
 #include "formats/transformers/image_processor.hpp"
 #include "heads/heads.hpp"
+#include "resolve/resolve.hpp"
 #include "runtime/image_runner.hpp"
 #include "runtime/network_runner.hpp"
 

@@ -1,0 +1,1 @@
+besra_library(resolve PUBLIC besra_detect PRIVATE besra_heads)
