@@ -1,20 +1,24 @@
-"""Runs `besra detect` on the cases that the exporters wrote, with no flag that describes the model.
+"""Runs `besra detect` on the cases that the exporters wrote, with no flag.
 
-The best detections of each side must have a partner on the other. See docs/models.md.
+The detections of each side must have a partner on the other. See docs/models.md.
 """
 
 import argparse
 import itertools
 import json
+import lzma
 import math
+import re
+import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
 Detection = dict[str, Any]
+Size = tuple[int, int]
 
-COMPARED = 20
 SCORE_TOLERANCE = 0.02
 PIXEL_TOLERANCE = 1.0  # Or 1% of the box's longer side, if that is more.
 ANGLE_TOLERANCE = 0.05
@@ -53,41 +57,63 @@ def agree(a: Detection, b: Detection, width: int, height: int) -> bool:
     return abs(math.remainder(turn, math.pi)) <= ANGLE_TOLERANCE
 
 
+def unmatched(ours: list[Detection], theirs: list[Detection], size: Size) -> list[Detection]:
+    """Those of `ours` that are left when each takes one of `theirs` that agrees with it."""
+    free, left = list(theirs), []
+    for one in ours:
+        partner = next((other for other in free if agree(one, other, *size)), None)
+        if partner is None:
+            left.append(one)
+        else:
+            free.remove(partner)
+    return left
+
+
+def unpack(folder: Path, work: Path) -> None:
+    """A stored case has its model compressed, and shares its picture with the others."""
+    shutil.copytree(folder, work, dirs_exist_ok=True)
+    (work / "model.onnx").write_bytes(lzma.decompress((folder / "model.onnx.xz").read_bytes()))
+    name = json.loads((folder / "expected.json").read_text())["picture"]
+    shutil.copy(folder.parent / name, work / "picture.png")
+
+
 def check(folder: Path, besra: str, extra_flags: list[str]) -> tuple[bool, str]:
     case = json.loads((folder / "expected.json").read_text())
     expected = case["detections"]
     model = str(folder / "model.onnx")
-    floor = max(expected[-1]["score"] - SCORE_TOLERANCE, 0.001)
     command = [besra, "detect", model, str(folder / "picture.png"), "--format", "jsonl"]
-    command += ["--score", str(floor), *case["flags"], *extra_flags]
+    command += [*case.get("flags", []), *extra_flags]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
-        return False, result.stderr.strip()
+        return False, f"status {result.returncode}: {result.stderr.strip()}"
     record = json.loads(result.stdout)
     actual = record["detections"]
     size = (record["width"], record["height"])
-    count = min(COMPARED, len(expected))
-    lowest = expected[count - 1]["score"] - SCORE_TOLERANCE
-    best = [one for one in actual[:count] if one["score"] > lowest]
-    missing = sum(not any(agree(a, b, *size) for b in actual) for a in expected[:count])
-    surplus = sum(not any(agree(a, b, *size) for b in expected) for a in best)
-    summary = f"{missing} missing and {surplus} surplus among the best {count}"
+    # A score this near the threshold may fall on either side of it.
+    sure = case["threshold"] + min(SCORE_TOLERANCE, 0.1 * case["threshold"])
+    missing = [one for one in unmatched(expected, actual, size) if one["score"] > sure]
+    surplus = [one for one in unmatched(actual, expected, size) if one["score"] > sure]
+    summary = f"{len(missing)} of {len(expected)} missing, {len(surplus)} of {len(actual)} surplus"
     described = subprocess.run(
         [besra, "inspect", model], capture_output=True, text=True, check=True
     )
-    if case["family"] not in described.stdout.replace(model, "").replace(",", " ").split():
+    if case["family"] not in re.findall(r"[\w-]+", described.stdout.replace(model, "")):
         return False, f"not recognised as {case['family']}; {summary}"
-    return max(missing, surplus) <= UNMATCHED_SHARE * count, summary
+    return max(len(missing), len(surplus)) <= UNMATCHED_SHARE * len(expected), summary
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to besra detect.")
-    parser.add_argument("cases", type=Path, nargs="+", help="case folders")
+    parser.add_argument("cases", type=Path, nargs="+", help="case folders, fresh or stored")
     parser.add_argument("--besra", default="build/release/bin/besra")
     arguments, extra_flags = parser.parse_known_args()
     failures = 0
     for folder in arguments.cases:
-        passed, summary = check(folder, arguments.besra, extra_flags)
+        with tempfile.TemporaryDirectory() as work:
+            stored = (folder / "model.onnx.xz").exists()
+            if stored:
+                unpack(folder, Path(work))
+            passed, summary = check(Path(work) if stored else folder, arguments.besra, extra_flags)
         print(f"{'ok  ' if passed else 'FAIL'} {folder.name}: {summary}", flush=True)
         failures += not passed
     return 1 if failures else 0

@@ -14,6 +14,7 @@ from typing import Any
 
 import cases
 import cv2
+import numpy as np
 import paddle
 import paddle2onnx
 import yaml
@@ -22,6 +23,8 @@ from ppdet.data import transform
 from ppdet.engine import Trainer
 
 SIDE = 192
+CLASSES = 5
+THRESHOLD = 0.5  # What PaddleDetection's inference keeps.
 IMAGENET = {"is_scale": True, "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 UNIT_RANGE = {"mean": [0.0, 0.0, 0.0], "std": [1.0, 1.0, 1.0], "norm_type": "none"}
 NMS = {"name": "MultiClassNMS", "nms_top_k": 1000, "keep_top_k": 100, "score_threshold": 0.025}
@@ -32,7 +35,7 @@ def pp_yoloe(plus: bool) -> dict[str, Any]:
     return {
         "architecture": "YOLOv3",
         "depth_mult": 0.33,
-        "width_mult": 0.25,
+        "width_mult": 0.125,
         "YOLOv3": {
             "backbone": "CSPResNet",
             "neck": "CustomCSPPAN",
@@ -78,12 +81,14 @@ def make_trainer(work: Path, settings: dict[str, Any]) -> Any:
     return Trainer(load_config(str(work / "model.yml")), mode="test")
 
 
-def calibrate(model: Any, batch: dict[str, Any]) -> None:
+def calibrate(model: Any, batch: dict[str, Any], threshold: float) -> None:
     """As seeding.calibrate, with the class layers told by their width."""
 
     def rescale(layer: Any, inputs: Any, output: Any) -> Any:
-        is_class_layer = output.shape[1] == 80 and layer.bias is not None
-        layer.weight.set_value(paddle.randn(layer.weight.shape))
+        is_class_layer = output.shape[1] == CLASSES and layer.bias is not None
+        layer.weight.set_value(
+            cases.pattern(int(layer.weight.size), random).reshape(layer.weight.shape)
+        )
         if layer.bias is not None:
             layer.bias.set_value(paddle.zeros_like(layer.bias))
         output = layer.forward(*inputs)
@@ -92,9 +97,10 @@ def calibrate(model: Any, batch: dict[str, Any]) -> None:
         layer.weight.set_value(layer.weight * gain)
         if is_class_layer:
             layer.bias.set_value(-5 - gain * centre.flatten())
+            classes.append(layer)
         return layer.forward(*inputs)
 
-    paddle.seed(0)
+    random, classes = np.random.RandomState(0), []
     layers = [m for m in model.sublayers() if isinstance(m, paddle.nn.Conv2D)]
     hooks = [m.register_forward_post_hook(rescale) for m in layers if not m.weight.stop_gradient]
     model.eval()
@@ -102,6 +108,12 @@ def calibrate(model: Any, batch: dict[str, Any]) -> None:
         model(batch)
     for hook in hooks:
         hook.remove()
+
+    def shift(by: float) -> None:
+        for layer in classes:
+            layer.bias.set_value(layer.bias + by)
+
+    cases.aim(shift, lambda: int((model(batch)["bbox"].numpy()[:, 1] > threshold).sum()))
 
 
 def read(path: Path, normalize: dict[str, Any]) -> dict[str, Any]:
@@ -127,7 +139,7 @@ def export(
     reader = {"inputs_def": {"image_shape": [3, SIDE, SIDE]}, "sample_transforms": steps(normalize)}
     settings = model | {
         "metric": "COCO",
-        "num_classes": 80,
+        "num_classes": CLASSES,
         "use_gpu": False,
         "worker_num": 0,
         "eval_size": [SIDE, SIDE],
@@ -138,9 +150,11 @@ def export(
     batch = read(folder / "picture.png", normalize)
     with tempfile.TemporaryDirectory() as temporary:
         work = Path(temporary)
+        paddle.seed(0)
         whole = make_trainer(work, settings).model
-        calibrate(whole, batch)
+        calibrate(whole, batch, THRESHOLD)
         rows = whole(batch)["bbox"].numpy()
+        rows = rows[rows[:, 1] > THRESHOLD]
         trainer = make_trainer(work, settings | (variant or {}))
         trainer.model.set_state_dict(whole.state_dict())
         trainer.export(str(work))
@@ -155,7 +169,7 @@ def export(
         if side_file:
             shutil.copy(saved / "infer_cfg.yml", folder)
     expected = cases.detections(rows[:, 2:], rows[:, 1], rows[:, 0])
-    cases.write_case(folder, pixels, family, expected, ["--multi-label"])
+    cases.write_case(folder, pixels, family, expected, THRESHOLD)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
-"""Detection transformers with seeded weights. The oracle is each one's own processor.
+"""Transformers' detectors, tiny and with seeded weights. The oracle is each one's own processor.
 
-Needs torch, torchvision, transformers, rfdetr 1.3, onnx and opencv-python-headless.
+Needs torch, torchvision, transformers and onnx.
 """
 
+import inspect
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -12,10 +13,11 @@ import cases
 import torch
 import transformers as hf
 from PIL import Image
-from seeding import calibrate
+from seeding import aim, calibrate
 from torch import Tensor, nn
 
 CLASSES = 7
+THRESHOLD = 0.5
 SIZE = {"height": 160, "width": 160}
 # Small enough to export in seconds. The last stages of both backbones give the three levels.
 DECODER = {
@@ -37,33 +39,47 @@ class Outputs(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, pixel_values: Tensor) -> tuple[Tensor, Tensor]:
-        outputs = self.model(pixel_values=pixel_values)
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        outputs = self.model(*inputs)
         return outputs.logits, outputs.pred_boxes
 
 
-def export(folder: Path, family: str, model: Any, processor: Any, heads: Any) -> None:
-    pixels = cases.picture()
-    image = processor(Image.fromarray(pixels), return_tensors="pt")["pixel_values"]
-    calibrate(model, lambda: model(pixel_values=image), heads)
+def export(
+    folder: Path, family: str, model: Any, processor: Any, classes: Any, tall: bool = False
+) -> None:
+    pixels = cases.picture(187, 301) if tall else cases.picture()
+    inputs = processor(Image.fromarray(pixels), return_tensors="pt")
+    masked = "pixel_mask" in inspect.signature(model.forward).parameters and "pixel_mask" in inputs
+    names = ["pixel_values", "pixel_mask"][: 1 + masked]
+    example = tuple(inputs[name] for name in names)
+    softmax = family == "detr"
+    calibrate(model, lambda: model(*example), dict.fromkeys(classes, (-2.0, 2.0)))
+
+    def predict() -> Any:
+        sizes = [pixels.shape[:2]]
+        return processor.post_process_object_detection(model(*example), target_sizes=sizes)[0]
+
+    aim(classes, lambda: len(predict()["scores"]), 15, background=CLASSES if softmax else None)
+    found = predict()
+    expected = cases.detections(found["boxes"], found["scores"], found["labels"])
+    cases.write_case(folder, pixels, family, expected, THRESHOLD)
+    processor.save_pretrained(folder)
+    model.config.save_pretrained(folder)
+    # As Optimum exports: through TorchScript, and with the picture's size left open.
+    axes = {"pixel_values": {2: "height", 3: "width"}, "pixel_mask": {1: "height", 2: "width"}}
     torch.onnx.export(
         Outputs(model).eval(),
-        (image,),
+        example,
         str(folder / "model.onnx"),
-        input_names=["pixel_values"],
+        input_names=names,
         output_names=["logits", "pred_boxes"],
+        dynamic_axes=None if family == "rt-detr" else {name: axes[name] for name in names},
         opset_version=17,
-    )
-    found = processor.post_process_object_detection(
-        model(pixel_values=image), threshold=0.05, target_sizes=[pixels.shape[:2]]
-    )[0]
-    expected = cases.detections(found["boxes"], found["scores"], found["labels"])
-    cases.write_case(
-        folder, pixels, family, expected, [] if family == "detr" else ["--multi-label"]
+        dynamo=False,
     )
 
 
-def yolos(folder: Path) -> None:
+def yolos(folder: Path, **settings: Any) -> None:
     config = hf.YolosConfig(
         hidden_size=64,
         num_hidden_layers=2,
@@ -73,17 +89,18 @@ def yolos(folder: Path) -> None:
         num_detection_tokens=30,
         num_labels=CLASSES,
     )
+    torch.manual_seed(0)
     model = hf.YolosForObjectDetection(config)
     nn.init.normal_(model.vit.embeddings.detection_tokens, std=1.0)
-    processor = hf.YolosImageProcessor(size={"shortest_edge": 128, "longest_edge": 1333})
-    heads = {model.class_labels_classifier.layers[-1]: (0.0, 2.0)}
-    export(folder, "detr", model, processor, heads)
+    classes = [model.class_labels_classifier.layers[-1]]
+    export(folder, "detr", model, hf.YolosImageProcessor(**settings), classes)
 
 
-def real_time(folder: Path, make: Callable[[], Any]) -> None:
+def real_time(folder: Path, make: Callable[[], Any], **settings: Any) -> None:
+    torch.manual_seed(0)
     model = make()
-    heads = dict.fromkeys(model.model.decoder.class_embed, (-2.5, 1.5))
-    export(folder, "rt-detr", model, hf.RTDetrImageProcessor(size=SIZE), heads)
+    processor = hf.RTDetrImageProcessor(**{"size": SIZE, **settings})
+    export(folder, "rt-detr", model, processor, list(model.model.decoder.class_embed))
 
 
 def rt_detr() -> Any:
@@ -114,7 +131,7 @@ def d_fine() -> Any:
     return hf.DFineForObjectDetection(config)
 
 
-def with_reference_points(folder: Path, configure: Any, make: Any, processor: Any) -> None:
+def with_res_net(folder: Path, name: str, tall: bool = False, **settings: Any) -> None:
     backbone = hf.ResNetConfig(
         embedding_size=16,
         hidden_sizes=[16, 32, 64, 128],
@@ -122,58 +139,39 @@ def with_reference_points(folder: Path, configure: Any, make: Any, processor: An
         layer_type="basic",
         out_indices=[2, 3, 4],
     )
-    config = configure(
+    config = getattr(hf, f"{name}Config")(
         backbone_config=backbone,
-        backbone=None,
-        use_timm_backbone=False,
-        use_pretrained_backbone=False,
         encoder_layers=1,
         **DECODER,
     )
-    model = make(config)
+    torch.manual_seed(0)
+    model = getattr(hf, f"{name}ForObjectDetection")(config)
     classes = getattr(model, "class_labels_classifier", None) or model.class_embed[-1]
-    size = {"shortest_edge": 128, "longest_edge": 1333}
-    export(folder, "deformable-detr", model, processor(size=size), {classes: (-2.5, 1.5)})
-
-
-def rf_detr(folder: Path) -> None:
-    from rfdetr import RFDETRNano  # Slow to import, and only this case needs it.
-
-    detector = RFDETRNano(pretrain_weights=None, num_classes=CLASSES, resolution=320, device="cpu")
-    model = detector.model.model
-    pixels = cases.picture()
-    # It trains on Pillow's 8-bit resize, but predict() resizes floats. Untrained, half of its
-    # queries change places over that half of a grey level, so it gets the former.
-    photo = Image.fromarray(pixels).resize((320, 320), Image.Resampling.BILINEAR)
-    example = torch.from_numpy(cases.planar(cases.picture(320, 320))) / 64 - 2
-    calibrate(model, lambda: model(example), {model.class_embed: (-4.0, 1.5)})
-    found = detector.predict(photo, threshold=0.05)
-    detector.export(output_dir=str(folder), verbose=False)
-    (folder / "inference_model.onnx").rename(folder / "model.onnx")
-    height, width = pixels.shape[:2]
-    boxes = found.xyxy / 320 * [width, height, width, height]
-    expected = cases.detections(boxes, found.confidence, found.class_id)
-    cases.write_case(folder, pixels, "rf-detr", expected, ["--multi-label"])
+    processor = getattr(hf, f"{name}ImageProcessor")(**settings)
+    family = "detr" if name == "Detr" else "deformable-detr"
+    export(folder, family, model, processor, [classes], tall)
 
 
 if __name__ == "__main__":
-    cases.main(
-        {
-            "yolos": yolos,
-            "rt-detr": partial(real_time, make=rt_detr),
-            "d-fine": partial(real_time, make=d_fine),
-            "deformable-detr": partial(
-                with_reference_points,
-                configure=hf.DeformableDetrConfig,
-                make=hf.DeformableDetrForObjectDetection,
-                processor=hf.DeformableDetrImageProcessor,
-            ),
-            "conditional-detr": partial(
-                with_reference_points,
-                configure=hf.ConditionalDetrConfig,
-                make=hf.ConditionalDetrForObjectDetection,
-                processor=hf.ConditionalDetrImageProcessor,
-            ),
-            "rf-detr": rf_detr,
-        }
-    )
+    edges = {"shortest_edge": 128, "longest_edge": 1333}
+    bounds = {"max_height": 160, "max_width": 160}
+    square = {"height": 160, "width": 160}
+    detr = partial(with_res_net, name="Detr")
+    makers = {
+        "detr": partial(detr, size=edges),
+        "detr-longest-edge": partial(detr, size=edges | {"longest_edge": 170}, tall=True),
+        "detr-max-size": partial(detr, size=bounds),
+        "detr-padded": partial(detr, size=bounds, do_pad=True, pad_size=square),
+        "detr-own-mean": partial(
+            detr, size=square, image_mean=[0.3, 0.5, 0.6], image_std=[0.4, 0.3, 0.2], resample=3
+        ),
+        "yolos": partial(yolos, size=edges | {"shortest_edge": 120}),
+        "conditional-detr": partial(with_res_net, name="ConditionalDetr", size=edges),
+        "deformable-detr": partial(with_res_net, name="DeformableDetr", size=edges),
+        "rt-detr": partial(real_time, make=rt_detr),
+        "rt-detr-padded": partial(
+            real_time, make=rt_detr, size=bounds, do_pad=True, pad_size=square
+        ),
+        "d-fine": partial(real_time, make=d_fine, do_normalize=True),
+    }
+    cases.main({f"transformers-{name}": maker for name, maker in makers.items()})

@@ -291,7 +291,9 @@ RULES: dict[str, Callable[[Network, Array], list[Detection]]] = {
 
 def write_case(folder: Path, rule: str, pixels: Array) -> None:
     found = RULES[rule](Network(folder / "model.onnx"), pixels)
-    cases.write_case(folder, pixels, rule.partition(":")[0], found, ["--multi-label"])
+    lowest = min(one["score"] for one in found)
+    flags = ["--multi-label", "--score", str(lowest)]
+    cases.write_case(folder, pixels, rule.partition(":")[0], found, lowest, flags)
 
 
 def main() -> None:
