@@ -58,8 +58,9 @@ std::vector<std::string> describe(const std::vector<TensorInfo>& tensors) {
 
 std::vector<std::string> describe(const Preprocess& p) {
   constexpr std::array kResize = {"letterbox", "top-left", "stretch"};
-  constexpr std::array kInterpolation = {"bilinear", "bicubic", "nearest", "antialias",
-                                         "antialias-bicubic"};
+  constexpr std::array kInterpolation = {"bilinear",   "bicubic",           "nearest",
+                                         "antialias",  "antialias-bicubic", "align-corners",
+                                         "asymmetric", "nearest-exact"};
   std::string geometry = p.size == Size{} ? fmt::format("short side {}, long side at most {}",
                                                         p.short_side, p.long_side_limit)
                                           : fmt::format("{}x{}, {}", p.size.width, p.size.height,

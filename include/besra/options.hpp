@@ -42,6 +42,9 @@ enum class Interpolation {
   kNearest,           ///< As OpenCV's INTER_NEAREST.
   kAntialias,         ///< Bilinear, widened when shrinking, as Pillow's BILINEAR.
   kAntialiasBicubic,  ///< The same for Pillow's BICUBIC.
+  kAlignCorners,      ///< Bilinear, with the first and last pixels in line, as Darknet's own.
+  kAsymmetric,        ///< Bilinear, with the first pixels in line, as TensorFlow 1's.
+  kNearestExact,      ///< The pixel under the centre, as Pillow's NEAREST.
 };
 
 enum class ColorOrder { kRgb, kBgr };

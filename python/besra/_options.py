@@ -18,7 +18,17 @@ class Preprocess(TypedDict, total=False):
     size: Size | None
     resize: Literal["letterbox", "top-left", "stretch"] | None
     interpolation: (
-        Literal["bilinear", "bicubic", "nearest", "antialias", "antialias-bicubic"] | None
+        Literal[
+            "bilinear",
+            "bicubic",
+            "nearest",
+            "antialias",
+            "antialias-bicubic",
+            "align-corners",
+            "asymmetric",
+            "nearest-exact",
+        ]
+        | None
     )
     pad_value: float | None
     color: Literal["rgb", "bgr"] | None

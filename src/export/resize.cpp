@@ -61,11 +61,19 @@ Taps antialiased_taps(const Term& centres, const Term& step, const Term& from,
   return {sources.as(DType::kF32), weights + half - is_negative};
 }
 
-Taps taps_of(const Term& from, const Term& to, Interpolation filter) {
+/// As resized_axis().
+Term step_of(const Term& from, const Term& to, Interpolation filter) {
   const Term source = from.as(DType::kF64);
   const Term resized = to.as(DType::kF64);
-  const Term step =
-      is_antialiased(filter) ? source / resized : (resized / source).apply("Reciprocal");
+  if (filter == kAlignCorners) {
+    const Term one = real(source, 1);
+    return (source - one) / (resized - one).at_least(one);
+  }
+  return is_antialiased(filter) ? source / resized : (resized / source).apply("Reciprocal");
+}
+
+Taps taps_of(const Term& from, const Term& to, Interpolation filter) {
+  const Term step = step_of(from, to, filter);
   const Term positions = counting_to(to).reshape({1, -1});
   if (filter == kNearest) {
     const Term picks = (positions.as(DType::kF64) * step).as(DType::kI64);
@@ -73,12 +81,15 @@ Taps taps_of(const Term& from, const Term& to, Interpolation filter) {
     return {if_doubles(step, picks.as(DType::kF32), exact.as(DType::kF32))};
   }
   const Term centres = (positions.as(DType::kF64) + real(step, 0.5)) * step;
+  if (filter == kNearestExact) return {centres.as(DType::kI64).as(DType::kF32)};
   if (is_antialiased(filter)) return antialiased_taps(centres, step, from, filter);
 
-  const Term place = (centres - real(step, 0.5)).as(DType::kF32);
+  const Term place =
+      (has_half_pixels(filter) ? centres - real(step, 0.5) : positions.as(DType::kF64) * step)
+          .as(DType::kF32);
   const Term before = place.apply("Floor");
   const Term fraction = place - before;
-  if (filter == kBilinear) {
+  if (is_bilinear(filter)) {
     const Term second = (fraction * kOne).apply("Round");
     return {join({before, before + 1}, 0), join({second * -1 + kOne, second}, 0)};
   }
@@ -126,10 +137,12 @@ Term write_resize(const Term& levels, const Term& from, const Term& to, Interpol
   if (across_shift(filter) > 0) x = shifted(x, across_bias(filter), across_shift(filter));
   if (filter == kAntialiasBicubic) x.name = w.clip(x.name, 0, 255);
   x = weighted(turned(x, {2, 0, 1}), from.columns(1, 2), to.columns(1, 2), filter);
-  if (filter == kBilinear) {
+  if (is_bilinear(filter)) {
     x = shifted(summed(shifted(x, 0, 16)), 2, 2);
   } else {
-    x = filter == kNearest ? summed(x) : shifted(summed(x), 1 << (kDownShift - 1), kDownShift);
+    x = filter == kNearest || filter == kNearestExact
+            ? summed(x)
+            : shifted(summed(x), 1 << (kDownShift - 1), kDownShift);
   }
   return turned(x.with(w.clip(x.as(DType::kF32).name, 0, 255)), {2, 0, 1});
 }

@@ -8,7 +8,16 @@
 
 #ifdef __CUDACC__
 namespace besra {
-enum class Interpolation { kBilinear, kBicubic, kNearest, kAntialias, kAntialiasBicubic };
+enum class Interpolation {
+  kBilinear,
+  kBicubic,
+  kNearest,
+  kAntialias,
+  kAntialiasBicubic,
+  kAlignCorners,
+  kAsymmetric,
+  kNearestExact
+};
 }
 #else
 #include <cmath>
@@ -32,6 +41,19 @@ constexpr int gray_level(int r, int g, int b) {
   return (kGrayWeights[0] * r + kGrayWeights[1] * g + kGrayWeights[2] * b + (1 << 14)) >> 15;
 }
 
+/// These blend two pixels, and differ only in where they sample.
+constexpr bool is_bilinear(Interpolation interpolation) {
+  return interpolation == Interpolation::kBilinear ||
+         interpolation == Interpolation::kAlignCorners ||
+         interpolation == Interpolation::kAsymmetric;
+}
+
+/// Whether a pixel's sample lies at its centre, and not at its corner.
+constexpr bool has_half_pixels(Interpolation interpolation) {
+  return interpolation != Interpolation::kAlignCorners &&
+         interpolation != Interpolation::kAsymmetric;
+}
+
 /// Pillow's filters widen as they shrink.
 constexpr bool is_antialiased(Interpolation interpolation) {
   return interpolation == Interpolation::kAntialias ||
@@ -46,7 +68,7 @@ constexpr int support_of(Interpolation interpolation) {
 /// For the others, whose count does not grow with the ratio.
 constexpr int fixed_tap_count(Interpolation interpolation) {
   if (interpolation == Interpolation::kBicubic) return 4;
-  return interpolation == Interpolation::kBilinear ? 2 : 1;
+  return is_bilinear(interpolation) ? 2 : 1;
 }
 
 struct ResizedAxis {
@@ -64,6 +86,8 @@ class PositionTaps {
       : interpolation_(interpolation), center_((position + 0.5) * axis.step) {
     if (interpolation == Interpolation::kNearest) {
       first_ = static_cast<int>(position * axis.step);
+    } else if (interpolation == Interpolation::kNearestExact) {
+      first_ = static_cast<int>(center_);
     } else if (is_antialiased(interpolation)) {
       // The filter widened by the step, cut at the picture's edges and scaled to a sum of one.
       radius_ = fmax(axis.step, 1.0);
@@ -72,7 +96,8 @@ class PositionTaps {
       const double end = fmin(floor(center_ + reach + 0.5), static_cast<double>(axis.source));
       while (count_ < axis.taps && first_ + count_ < end) sum_ += height(count_++);
     } else {
-      const auto exact = static_cast<float>(center_ - 0.5);
+      const auto exact =
+          static_cast<float>(has_half_pixels(interpolation) ? center_ - 0.5 : position * axis.step);
       fraction_ = exact - floorf(exact);
       first_ = static_cast<int>(floorf(exact)) - (interpolation == Interpolation::kBicubic ? 1 : 0);
     }
@@ -83,6 +108,8 @@ class PositionTaps {
   int weight(int tap) const {
     switch (interpolation_) {
       case Interpolation::kBilinear:
+      case Interpolation::kAlignCorners:
+      case Interpolation::kAsymmetric:
         return tap == 0 ? kOne - fixed(fraction_) : fixed(fraction_);
       case Interpolation::kBicubic:
         return fixed(cubic(fabsf(fraction_ + 1 - static_cast<float>(tap)), -0.75F));
@@ -122,11 +149,11 @@ class PositionTaps {
 };
 
 // A level is made in two steps. In each source row, across(sum of weight x level). Then
-// down(sum of weight x that), except that kBilinear has down_bilinear().
+// down(sum of weight x that), except that the bilinear filters have down_bilinear().
 
 constexpr int across_shift(Interpolation interpolation) {
   if (is_antialiased(interpolation)) return 22;
-  return interpolation == Interpolation::kBilinear ? 4 : 0;
+  return is_bilinear(interpolation) ? 4 : 0;
 }
 
 constexpr int across_bias(Interpolation interpolation) {

@@ -42,7 +42,7 @@ struct Plan {
   Normalization normalization{};
   std::vector<float> padding;  ///< A whole row of it.
 
-  bool bilinear() const { return interpolation == Interpolation::kBilinear; }
+  bool bilinear() const { return is_bilinear(interpolation); }
   std::span<const std::int32_t> picks_of(int tap) const {
     const std::size_t width = across.size;
     return std::span(picks).subspan(tap * width, width);

@@ -15,14 +15,24 @@ struct Preprocess {
   /// kDown for YOLOX, for Darknet's letterbox and for the long side of DETR.
   enum class Rounding { kNearestEven, kDown };
 
-  /// The input's size. It is 0x0 where it follows each image, by the three fields below.
+  /// The input's size. It is 0x0 where it follows each image, by the six fields below.
   Size size;
   int short_side = 0;       ///< The shorter side is scaled to this...
   int long_side_limit = 0;  ///< ...or less, so that the longer one stays within this.
-  int size_multiple = 1;    ///< The right and the bottom are then padded to a multiple of this.
+  int size_multiple = 1;    ///< The right and the bottom are padded to a multiple of this.
+  Size fit_within;          ///< In place of `short_side`: the image is scaled to fit this.
+  Size stretch_to;          ///< In place of `short_side`: the image is stretched to this.
+  int side_multiple = 1;    ///< Before padding, each side shrinks to a multiple of this.
   /// With `size`, and in place of `resize`: the image is scaled by `short_side`, and its middle is
   /// cut out, as for classifiers.
   bool center_crop = false;
+  /// The same, but the scaled image is padded to `size` at the right and the bottom.
+  bool pads_to_size = false;
+  /// If set, `size` is the largest input: a letterbox is padded only to a multiple of this.
+  int pad_stride = 0;
+  /// Set where the graph resizes its input from this size to `size`. A detector leaves those nodes
+  /// out, so that the image is resized once, and by the model's own rule.
+  Size graph_size;
 
   ResizeMode resize = ResizeMode::kLetterbox;
   Rounding rounding = Rounding::kNearestEven;

@@ -25,6 +25,10 @@ YuvMatrix yuv_matrix(ColorSpace space) {
 }
 
 ResizedAxis resized_axis(Interpolation interpolation, int source, int resized) {
+  if (interpolation == Interpolation::kAlignCorners) {
+    return {source, resized, fixed_tap_count(interpolation),
+            (source - 1.0) / std::max(resized - 1, 1)};
+  }
   if (!is_antialiased(interpolation)) {
     // OpenCV inverts the scale, and the last bit of that decides which pixel is the nearest.
     return {source, resized, fixed_tap_count(interpolation),

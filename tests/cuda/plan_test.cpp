@@ -66,7 +66,8 @@ TEST(CompilingThePipeline, GivesCodeForEveryKernel) {
   sources.insert(sources.end(), {deliver_kernel(), report_kernel()});
   using enum Interpolation;
   for (const Interpolation interpolation :
-       {kBilinear, kBicubic, kNearest, kAntialias, kAntialiasBicubic}) {
+       {kBilinear, kBicubic, kNearest, kAntialias, kAntialiasBicubic, kAlignCorners, kAsymmetric,
+        kNearestExact}) {
     const bool is_grey = interpolation == kBicubic;
     const Place place{.dtype = is_grey ? DType::kF32 : DType::kF16, .row_stride = is_grey ? 1 : 4};
     sources.push_back(

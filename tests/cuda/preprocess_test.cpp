@@ -111,7 +111,8 @@ TEST_F(Preprocessing, ResizesToTheSameLevelsAsTheCpu) {
   }
   using enum Interpolation;
   for (const Interpolation interpolation :
-       {kBilinear, kBicubic, kNearest, kAntialias, kAntialiasBicubic}) {
+       {kBilinear, kBicubic, kNearest, kAntialias, kAntialiasBicubic, kAlignCorners, kAsymmetric,
+        kNearestExact}) {
     SCOPED_TRACE(static_cast<int>(interpolation));
     Mirror({.size = {45, 30}, .resize = ResizeMode::kStretch, .interpolation = interpolation})
         .expect_as_on_the_cpu(pictures);

@@ -158,8 +158,8 @@ TEST_F(Engines, ADamagedManifestWithARightChecksumHarmsNothing) {
 
 TEST_F(Engines, ALaterFormatOrAnotherFileSaysWhatItIs) {
   std::vector<std::byte> later = build_engine(model_);
-  later[8] = std::byte{3};
-  EXPECT_THAT(reason_against(later), HasSubstr("format 3, from a later Besra"));
+  later[8] = std::byte{99};
+  EXPECT_THAT(reason_against(later), HasSubstr("format 99, from a later Besra"));
   EXPECT_THAT(reason_against(bytes_of("ftrt\x01\x02")), HasSubstr("TensorRT plan"));
   // A file is told by its content, so a model under an engine's name runs.
   fs::copy(model_, folder_ / "cells.besra");

@@ -278,8 +278,8 @@ TEST_F(SameResults, ReopenedWithEachFilterPaddingAndColour) {
   picture_ = test::noise_picture(201, 90);
   for (const int channels : {1, 3}) {
     source_ = test::write_crowd_detector(folder_, "letter_box=1", "", channels);
-    for (const Interpolation filter :
-         {kBilinear, kBicubic, kNearest, kAntialias, kAntialiasBicubic}) {
+    for (const Interpolation filter : {kBilinear, kBicubic, kNearest, kAntialias, kAntialiasBicubic,
+                                       kAlignCorners, kAsymmetric, kNearestExact}) {
       options_.preprocess = {.interpolation = filter, .color = ColorOrder::kBgr};
       for (const ExportOptions& with : kWays) expect_reopened(with);
     }
@@ -298,7 +298,8 @@ TEST_F(SameResults, InTheGraphWithEachFilterToTheLevel) {
       const Tensor pixels(DType::kU8, {1, size.height, size.width, 3});
       std::ranges::copy(picture_.pixels(), pixels.values<std::uint8_t>().begin());
       for (const Interpolation filter :
-           {kBilinear, kBicubic, kNearest, kAntialias, kAntialiasBicubic}) {
+           {kBilinear, kBicubic, kNearest, kAntialias, kAntialiasBicubic, kAlignCorners,
+            kAsymmetric, kNearestExact}) {
         SCOPED_TRACE(fmt::format("{} {} {}", channels, size.width, static_cast<int>(filter)));
         options_.preprocess = {.interpolation = filter};
         Model model = open_model(exported(kWhole), {}).model;

@@ -104,7 +104,7 @@ Tensor in_plain_loops(const ImageView& view, const Preprocess& rule, const Place
     if (x < 0 || y < 0 || x >= at.resized.width || y >= at.resized.height) return rule.pad[c];
     const auto row = [&](int t) { return resized_across(x, rows.first[y] + t, c); };
     const auto weight = [&](int t) { return rows.weights[y * rows.count + t]; };
-    if (rule.interpolation == Interpolation::kBilinear) {
+    if (is_bilinear(rule.interpolation)) {
       return down_bilinear(row(0), weight(0), row(1), weight(1));
     }
     int sum = 0;
@@ -134,9 +134,10 @@ Tensor fused(const ImageView& view, const Preprocess& rule, Isa isa = active_isa
 
 TEST(Preprocess, EqualsPlainLoopsOnEveryInstructionSet) {
   constexpr int kFormats = static_cast<int>(kAyuv) + 1;
+  constexpr int kFilters = static_cast<int>(Interpolation::kNearestExact) + 1;
   std::mt19937 random(1);
   const auto below = [&](int count) { return static_cast<int>(random() % count); };
-  for (int trial = 0; trial < kFormats * 4 * 4; ++trial) {
+  for (int trial = 0; trial < kFormats * kFilters * 3; ++trial) {
     SCOPED_TRACE(trial);
     const int most = below(8) == 0 ? 3 : 90;
     Frame frame(static_cast<PixelFormat>(trial % kFormats), {1 + below(most), 1 + below(most)},
@@ -146,7 +147,7 @@ TEST(Preprocess, EqualsPlainLoopsOnEveryInstructionSet) {
                           .short_side = 1 + below(60),
                           .center_crop = below(4) == 0,
                           .resize = static_cast<ResizeMode>(below(3)),
-                          .interpolation = static_cast<Interpolation>(trial / kFormats % 4),
+                          .interpolation = static_cast<Interpolation>(trial / kFormats % kFilters),
                           .channels = below(4) == 0 ? 1 : 3,
                           .color = static_cast<ColorOrder>(below(2)),
                           .pad = {3, 114, 250},
@@ -260,6 +261,37 @@ TEST(Placement, FollowsEachFamilysRule) {
   const Placement crop = place(classifier, {500, 250});
   EXPECT_EQ(std::tuple(crop.resized, crop.left, crop.top), std::tuple(Size{512, 256}, -144, -16));
   EXPECT_EQ(overridden(classifier, {.size = Size{448, 448}}).short_side, 512);
+}
+
+TEST(Placement, PadsALetterboxToItsStride) {
+  const Preprocess rule{.size = {640, 640}, .pad_stride = 32};
+  const auto placed = [](const Preprocess& preprocess, Size source) {
+    const Placement at = place(preprocess, source);
+    return std::tuple(at.input, at.resized, at.left, at.top);
+  };
+  EXPECT_EQ(placed(rule, {1920, 1080}), std::tuple(Size{640, 384}, Size{640, 360}, 0, 12));
+  EXPECT_EQ(placed(rule, {427, 640}), std::tuple(Size{448, 640}, Size{427, 640}, 10, 0));
+  EXPECT_EQ(placed(rule, {10000, 1}), std::tuple(Size{640, 32}, Size{640, 1}, 0, 15));
+  EXPECT_EQ(placed(overridden(rule, {.size = Size{300, 300}}), {640, 480}),
+            std::tuple(Size{320, 256}, Size{320, 240}, 0, 8));
+  EXPECT_EQ(placed(overridden(rule, {.resize = ResizeMode::kLetterbox}), {1920, 1080}),
+            std::tuple(Size{640, 640}, Size{640, 360}, 0, 140));
+}
+
+TEST(Sampling, LinesUpTheFirstPixelsOrBothEnds) {
+  const auto places = [](Interpolation filter) {
+    Taps taps;
+    make_taps(filter, 10, 4, taps);
+    std::vector<double> all;
+    for (int i = 0; i < 4; ++i) all.push_back(taps.first[i] + taps.weights[2 * i + 1] / 2048.0);
+    return all;
+  };
+  EXPECT_EQ(places(Interpolation::kBilinear), (std::vector{0.75, 3.25, 5.75, 8.25}));
+  EXPECT_EQ(places(Interpolation::kAsymmetric), (std::vector{0.0, 2.5, 5.0, 7.5}));
+  EXPECT_EQ(places(Interpolation::kAlignCorners), (std::vector{0.0, 3.0, 6.0, 9.0}));
+  Taps nearest;
+  make_taps(Interpolation::kNearestExact, 10, 4, nearest);
+  EXPECT_EQ(nearest.first, (std::vector{1, 3, 6, 8}));
 }
 
 }  // namespace

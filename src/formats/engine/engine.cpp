@@ -45,7 +45,8 @@ void visit_members(auto& field, const std::string* key, auto&... members) {
 
 BESRA_NAMES(Precision, "auto", "fp32", "fp16", "bf16", "int8");
 BESRA_NAMES(ResizeMode, "letterbox", "top-left", "stretch");
-BESRA_NAMES(Interpolation, "bilinear", "bicubic", "nearest", "antialias", "antialias-bicubic");
+BESRA_NAMES(Interpolation, "bilinear", "bicubic", "nearest", "antialias", "antialias-bicubic",
+            "align-corners", "asymmetric", "nearest-exact");
 BESRA_NAMES(ColorOrder, "rgb", "bgr");
 BESRA_NAMES(Preprocess::Rounding, "nearest-even", "down");
 BESRA_NAMES(InputRole, "image", "image-channels-last", "scale-hw", "resized-size-hw",
@@ -69,8 +70,9 @@ BESRA_KEYS(BatchRange, min, opt, max);
 BESRA_KEYS(TensorInfo, name, dtype, shape);
 BESRA_KEYS(Layer, type, domain, name, inputs, outputs, attributes, plugin);
 BESRA_KEYS(Network, opset, other_opsets, inputs, outputs, weights, layers);
-BESRA_KEYS(Preprocess, size, short_side, long_side_limit, size_multiple, center_crop, resize,
-           rounding, interpolation, channels, color, pad, mean, std);
+BESRA_KEYS(Preprocess, size, short_side, long_side_limit, size_multiple, fit_within, stretch_to,
+           side_multiple, center_crop, pads_to_size, pad_stride, graph_size, resize, rounding,
+           interpolation, channels, color, pad, mean, std);
 BESRA_KEYS(PreprocessOptions, size, resize, interpolation, pad_value, color, mean, std);
 BESRA_KEYS(DetectOptions, score, iou, top_k, max_detections, nms, classes, multi_label, tile,
            tile_overlap);
@@ -148,10 +150,16 @@ void check_model(Model& model) {
   require(model.preprocess || !model.settled, "it has a head, but no pre-processing");
   if (const auto& p = model.preprocess) {
     const auto is_side = [](int side) { return side >= 0 && side <= limits::kInputSide; };
-    require(is_side(p->size.width) && is_side(p->size.height) && is_side(p->short_side) &&
-                is_side(p->long_side_limit) && is_side(p->size_multiple) && p->size_multiple > 0 &&
-                (p->channels == 1 || p->channels == 3) &&
-                (p->size.width > 0 ? p->size.height > 0 : p->short_side > 0),
+    const auto is_size = [&](Size size) {
+      return is_side(size.width) && is_side(size.height) && (size.width > 0) == (size.height > 0);
+    };
+    require(std::ranges::all_of(std::array{p->size, p->fit_within, p->stretch_to, p->graph_size},
+                                is_size) &&
+                std::ranges::all_of(std::array{p->short_side, p->long_side_limit, p->size_multiple,
+                                               p->side_multiple, p->pad_stride},
+                                    is_side) &&
+                p->size_multiple > 0 && p->side_multiple > 0 &&
+                (p->channels == 1 || p->channels == 3),
             "its pre-processing is out of range");
   }
   for (const AnchorGrid& grid : model.head.grids) {
@@ -161,11 +169,17 @@ void check_model(Model& model) {
   }
 }
 
-/// A reader of version 1 would pass over these keys, and give other results.
+/// A reader of an earlier version would pass over these keys, and give other results.
 std::uint32_t version_for(const Engine& engine) {
   const Head& head = engine.model.head;
   const auto& clustering = head.clustering;
   const auto& preprocess = engine.model.preprocess;
+  if (preprocess && (preprocess->fit_within != Size{} || preprocess->side_multiple > 1 ||
+                     preprocess->stretch_to != Size{} || preprocess->pads_to_size ||
+                     preprocess->pad_stride > 0 || preprocess->graph_size != Size{} ||
+                     preprocess->interpolation > Interpolation::kAntialiasBicubic)) {
+    return 3;
+  }
   const bool is_new =
       head.defaults.matrix || head.named_nms.matrix || head.named_nms.counts_last_pixel ||
       head.score_calibration || engine.levels ||

@@ -71,7 +71,7 @@ inline Pixel resized_pixel(const ImageParameters& image, int x, int y) {
                          ? y * image.gathered_taps + t
                          : image.first_row + clamped(taps.first() + t, image.rows.source - 1));
   };
-  if constexpr (kInterpolation == Interpolation::kBilinear) {
+  if constexpr (is_bilinear(kInterpolation)) {
     const Pixel upper = at_tap(0);
     const Pixel lower = taps.weight(1) == 0 ? upper : at_tap(1);
     return each<int, kChannels>(
