@@ -168,7 +168,7 @@ std::vector<std::string> describe_cost(const Survey& found) {
     lines.emplace_back("FLOPs depend on the input's size: give --size");
     return lines;
   }
-  const Lowered lowered = lower(found.model.network, *found.input_shapes);
+  const Lowered lowered = lower_counted(found.model.network, *found.input_shapes);
   lines.push_back(fmt::format("{:.3f} GFLOPs for {}", count_flops(lowered.graph) / 1e9,
                               fmt::join(*found.input_shapes, ", ")));
   if (lowered.tail) {

@@ -15,13 +15,13 @@ namespace besra {
 namespace {
 
 std::vector<TensorType> output_types(const Network& network, const std::vector<Shape>& inputs) {
-  const Lowered lowered = lower(network, inputs);
+  const Lowered lowered = lower_counted(network, inputs);
   std::vector<TensorType> types = lowered.graph.types(lowered.graph.outputs());
-  if (!lowered.tail) return types;
+  if (lowered.has_fixed_outputs()) return types;
   std::vector<Tensor> zeros;
   for (const TensorType& type : std::exchange(types, {}))
     zeros.emplace_back(type.dtype, type.shape);
-  for (const Tensor& result : interpret(*lowered.tail, zeros))
+  for (const Tensor& result : lowered.finish(zeros))
     types.push_back({result.dtype(), Shape(result.rank(), -1)});
   return types;
 }

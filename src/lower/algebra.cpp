@@ -4,9 +4,9 @@
 
 namespace besra::lowering {
 
-Operand emit(Op op, const Operands& inputs) {
+Operand emit(const Op& op, const Operands& inputs) {
   require(!inputs.empty(), "needs at least one input");
-  return inputs.front().emitter().emit(std::move(op), inputs).front();
+  return inputs.front().emitter().emit(op, inputs).front();
 }
 
 Operand like(const Operand& model, double value) {
@@ -141,7 +141,7 @@ Operand slice(const Operand& x, int axis, int64_t start, int64_t count, int64_t 
   part.start[axis] = start;
   part.step[axis] = step;
   part.shape[axis] = count;
-  return emit(std::move(part), {x});
+  return emit(part, {x});
 }
 
 Operand flip(const Operand& x, int axis) {
@@ -162,7 +162,7 @@ Operand pad(const Operand& x, int axis, int64_t before, int64_t after, double va
   axis = normalize_axis(axis, x.rank());
   padding.before[axis] = std::max<int64_t>(before, 0);
   padding.after[axis] = std::max<int64_t>(after, 0);
-  return emit(std::move(padding), {kept});
+  return emit(padding, {kept});
 }
 
 Operand channels_last(const Operand& x) { return transpose(x, {0, 2, 3, 1}); }

@@ -10,8 +10,13 @@ namespace besra::lowering {
 using Operands = std::vector<Operand>;
 using Axes = std::vector<int>;
 
+template <class... Ops>
+bool is_any_of(const Op& op) {
+  return (std::holds_alternative<Ops>(op) || ...);
+}
+
 /// The first output of `op`.
-Operand emit(Op op, const Operands& inputs);
+Operand emit(const Op& op, const Operands& inputs);
 
 /// A scalar of the element type of `model`.
 Operand like(const Operand& model, double value);

@@ -1,6 +1,7 @@
 #include "lower/context.hpp"
 
 #include "core/text.hpp"
+#include "lower/operators.hpp"
 #include "lower/scope.hpp"
 
 namespace besra::lowering {
@@ -25,6 +26,12 @@ Operands Context::inputs(int first) const {
   for (int i = first; i < input_count(); ++i) result.push_back((*this)[i]);
   return result;
 }
+
+bool Context::has_counted_input() const {
+  return std::ranges::any_of(inputs_, [](const Operand& x) { return x && x.is_counted(); });
+}
+
+Operand Context::lower_plainly() { return find_lowering(layer_)(*this); }
 
 const Tensor& constant_of(const Operand& value) {
   require(value.items() == nullptr, "a sequence stands where a tensor is needed");

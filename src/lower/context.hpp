@@ -13,9 +13,6 @@ class Scope;
 
 using Ints = std::vector<int64_t>;
 
-/// Thrown, as no error, when a layer needs the elements of a value that is not a constant.
-struct NotConstant {};
-
 /// One layer, as its lowering sees it. It notes which attributes are read, since one that is not
 /// would be ignored in silence.
 class Context {
@@ -35,6 +32,11 @@ class Context {
   Operand optional(int index) const { return has(index) ? inputs_[index] : Operand(); }
   /// The inputs from `first` on.
   Operands inputs(int first = 0) const;
+
+  bool has_counted_input() const;
+  void replace(int index, Operand value) { inputs_.at(index) = std::move(value); }
+  /// Runs the operator's lowering for fixed shapes, on the inputs as they are now.
+  Operand lower_plainly();
 
   // These throw NotConstant unless the input is a constant.
   const Tensor& constant(int index) const;
@@ -65,6 +67,7 @@ class Context {
 
   int output_count() const { return static_cast<int>(outputs_.size()); }
   bool wants(int output) const { return output < output_count() && wanted_[output]; }
+  const Operand& output(int index) const { return outputs_.at(index); }
   void set_output(int index, const Operand& value);
   /// Sets every output, and returns the first.
   Operand set_outputs(const Operands& values);

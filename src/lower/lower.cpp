@@ -4,13 +4,37 @@
 #include <unordered_set>
 
 #include "core/limits.hpp"
+#include "graph/rewrite.hpp"
 #include "lower/operators.hpp"
 #include "lower/scope.hpp"
+#include "reference/reference.hpp"
 
 namespace besra {
 namespace {
 
 using namespace lowering;
+
+Lowered end_with(Emitter& emitter, Operands outputs) {
+  Lowered lowered;
+  std::map<Extent, int> places;
+  for (int output = 0, values = static_cast<int>(outputs.size()); output < values; ++output) {
+    const Extents extents = outputs[output].extents();
+    for (int axis = 0; axis < std::ssize(extents); ++axis) {
+      if (extents[axis].is_constant()) continue;
+      const auto [place, is_new] = places.emplace(extents[axis], outputs.size());
+      if (is_new) outputs.push_back(extents[axis].value(emitter));
+      lowered.counts.push_back({output, axis, place->second});
+    }
+  }
+  lowered.graph = emitter.finish(outputs);
+  // Arithmetic on counts is emitted before it is known to be needed.
+  if (emitter.makes_counts && std::ranges::any_of(lowered.graph.nodes(), [](const Node& node) {
+        return is_any_of<op::Compact, op::Nms>(node.op);
+      })) {
+    lowered.graph = prune(lowered.graph);
+  }
+  return lowered;
+}
 
 /// Takes the layers that cannot be lowered without their data, and what those need of the rest.
 class TailBuilder {
@@ -32,7 +56,9 @@ class TailBuilder {
   Lowered finish(const std::vector<TensorInfo>& outputs) {
     for (const TensorInfo& output : outputs) import_value(output.name);
     tail_.outputs = outputs;
-    return {scope_.emitter().finish(inputs_), std::move(tail_)};
+    Lowered lowered = end_with(scope_.emitter(), inputs_);
+    lowered.tail = std::move(tail_);
+    return lowered;
   }
 
  private:
@@ -52,7 +78,10 @@ class TailBuilder {
     } else if (value.constant()) {
       tail_.weights.emplace(name, value.constant());
     } else {
-      tail_.inputs.push_back({name, value.dtype(), value.shape()});
+      Shape shape;
+      for (const Extent& extent : value.extents())
+        shape.push_back(extent.is_constant() ? extent.low() : -1);
+      tail_.inputs.push_back({name, value.dtype(), shape});
       inputs_.push_back(scope_.emitter().named(value, name));
     }
   }
@@ -101,11 +130,13 @@ void check_operators(const Network& network) {
   }
 }
 
-Lowered lower(const Network& network, std::span<const Shape> input_shapes) {
+static Lowered lower_with(const Network& network, std::span<const Shape> input_shapes,
+                          bool counts) {
   expect_inputs(network, input_shapes.size());
   check_operators(network);
   const int64_t allowance = memory_allowance(network, {});
   Emitter emitter(allowance, static_cast<double>(limits::kFoldingOperations + allowance));
+  emitter.makes_counts = counts;
   Operands inputs;
   for (const TensorInfo& input : network.inputs) {
     inputs.push_back(emitter.input(input.name, {input.dtype, input_shapes[inputs.size()]}));
@@ -120,7 +151,33 @@ Lowered lower(const Network& network, std::span<const Shape> input_shapes) {
   if (!tail.empty()) return tail.finish(network.outputs);
   Operands outputs;
   for (const TensorInfo& output : network.outputs) outputs.push_back(scope.find(output.name));
-  return {emitter.finish(outputs), std::nullopt};
+  return end_with(emitter, outputs);
+}
+
+Lowered lower(const Network& network, std::span<const Shape> input_shapes) {
+  return lower_with(network, input_shapes, false);
+}
+
+Lowered lower_counted(const Network& network, std::span<const Shape> input_shapes) {
+  return lower_with(network, input_shapes, true);
+}
+
+std::vector<Tensor> Lowered::finish(std::vector<Tensor> results) const {
+  std::size_t values = results.size();
+  for (const auto [output, axis, count] : counts) {
+    Tensor& result = results[output];
+    op::Slice start{Shape(result.rank(), 0), Shape(result.rank(), 1), result.shape()};
+    start.shape[axis] =
+        std::clamp<int64_t>(results[count].values<int64_t>()[0], 0, start.shape[axis]);
+    result = reference::evaluate(start, {&result, 1}).front();
+    values = std::min<std::size_t>(values, count);
+  }
+  results.resize(values);
+  if (!tail) return results;
+  results = interpret(*tail, results);
+  // A result may be one of the model's own constants.
+  for (Tensor& result : results) result = result.clone();
+  return results;
 }
 
 std::vector<Tensor> interpret(const Network& network, std::span<const Tensor> inputs) {

@@ -1,6 +1,8 @@
 #include "lower/operand.hpp"
 
 #include "core/limits.hpp"
+#include "lower/counted.hpp"
+#include "lower/shape_values.hpp"
 #include "reference/reference.hpp"
 
 namespace besra::lowering {
@@ -13,6 +15,8 @@ struct Operand::State {
   std::string name;
   std::optional<std::vector<Operand>> items;
   Operand float_form;
+  Extents counts;
+  Extents elements;
 
   ~State() {
     // The graph keeps a constant that it has taken.
@@ -29,6 +33,11 @@ const TensorType& Operand::type() const {
   return state_->type;
 }
 int64_t Operand::extent(int64_t axis) const { return shape()[normalize_axis(axis, rank())]; }
+bool Operand::is_counted() const { return !state_->counts.empty(); }
+Extents Operand::extents() const {
+  return is_counted() ? state_->counts : Extents(shape().begin(), shape().end());
+}
+const Extents& Operand::elements() const { return state_->elements; }
 const Tensor& Operand::constant() const { return state_->constant; }
 const std::vector<Operand>* Operand::items() const {
   return state_->items ? &*state_->items : nullptr;
@@ -51,6 +60,7 @@ double count_operations(const Op& op, std::span<const TensorType> inputs, const 
   if (std::holds_alternative<op::Conv>(op)) depth = extent_between(inputs[1].shape, 1, 4);
   if (std::holds_alternative<op::MatMul>(op)) depth = inputs[0].shape.back();
   if (std::holds_alternative<op::Resample>(op)) depth = inputs[1].shape.back();
+  if (const auto* nms = std::get_if<op::Nms>(&op)) depth = inputs[1].shape.back() + nms->limit;
   if (const auto* pool = std::get_if<op::Pool>(&op)) {
     depth = int64_t{pool->window.size[0]} * pool->window.size[1];
   }
@@ -139,7 +149,8 @@ std::vector<Operand> Emitter::fold(const Op& op, const std::vector<Operand>& inp
   return outputs;
 }
 
-std::vector<Operand> Emitter::emit(Op op, const std::vector<Operand>& inputs) {
+std::vector<Operand> Emitter::emit(const Op& op, const std::vector<Operand>& inputs) {
+  if (std::ranges::any_of(inputs, &Operand::is_counted)) return emit_counted(op, inputs);
   // A plug-in's operator may have state, so it is folded only where there is no graph to run.
   const bool may_fold = !std::holds_alternative<op::Custom>(op) || graph_.inputs().empty();
   if (may_fold &&
@@ -149,17 +160,40 @@ std::vector<Operand> Emitter::emit(Op op, const std::vector<Operand>& inputs) {
   std::vector<ValueId> ids;
   ids.reserve(inputs.size());
   for (const Operand& input : inputs) ids.push_back(id_of(input));
-  graph_.add(std::move(op), std::move(ids), layer_name_);
+  if (!makes_counts && is_any_of<op::Compact, op::Nms>(op)) throw NotConstant{};
+  graph_.add(op, std::move(ids), layer_name_);
   std::vector<Operand> outputs;
-  for (const ValueId id : graph_.nodes().back().outputs)
-    outputs.push_back(make(graph_.type(id), id));
+  for (const ValueId id : graph_.nodes().back().outputs) outputs.push_back(operand(id));
+  if (std::ranges::any_of(inputs, [](const Operand& x) { return !x.elements().empty(); })) {
+    if (std::optional<Extents> elements = elements_after(op, inputs, outputs[0].type()))
+      outputs[0] = with_elements(outputs[0], *std::move(elements));
+  }
   return outputs;
 }
 
+Operand Emitter::with_counts(const Operand& value, Extents extents) {
+  const Operand result = operand(id_of(value));
+  result.state_->counts = std::move(extents);
+  return result;
+}
+
+Operand Emitter::with_elements(const Operand& value, Extents elements) {
+  if (std::ranges::all_of(elements, &Extent::is_constant)) {
+    std::vector<int64_t> numbers;
+    for (const Extent& element : elements) numbers.push_back(element.low());
+    return constant(make_tensor(value.shape(), numbers).to(value.dtype()));
+  }
+  const Operand result = operand(id_of(value));
+  result.state_->elements = std::move(elements);
+  return result;
+}
+
 Operand Emitter::named(const Operand& value, const std::string& name) {
-  if (value.items() != nullptr || value.state_->name == name) return value;
+  // A counted value is not the one that the network knows by that name: it has more rows.
+  if (value.items() != nullptr || value.is_counted() || value.state_->name == name) return value;
   Operand result = value;
-  if (!value.state_->name.empty()) {
+  const ValueId id = value.state_->id;
+  if (!value.state_->name.empty() || (id != kNoValue && !graph_.value(id).name.empty())) {
     result = value.constant() ? constant(value.constant()) : emit(op::Unary{}, {value}).front();
   }
   result.state_->name = name;

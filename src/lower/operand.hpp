@@ -1,11 +1,13 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "graph/graph.hpp"
+#include "lower/extent.hpp"
 
 namespace besra::lowering {
 
@@ -29,6 +31,11 @@ class Operand {
   int64_t size() const { return type().size(); }
   /// Takes any axis from a file: a negative one counts from the end, and one outside throws.
   int64_t extent(int64_t axis) const;
+  /// Whether some extent depends on data. shape(), size() and extent() are then its capacity's.
+  bool is_counted() const;
+  Extents extents() const;
+  /// Empty unless the value was worked out from such extents: see shape_values.hpp.
+  const Extents& elements() const;
   /// False unless the value is a constant.
   const Tensor& constant() const;
   /// Null unless the value is a sequence.
@@ -64,19 +71,32 @@ class Emitter {
   /// Counts work that is done on constants against the limit.
   void spend(double operations);
 
-  std::vector<Operand> emit(Op op, const std::vector<Operand>& inputs);
+  std::vector<Operand> emit(const Op& op, const std::vector<Operand>& inputs);
   /// Names the nodes that follow.
   void set_layer_name(std::string name) { layer_name_ = std::move(name); }
   /// The value under `name`. One that has another name already is copied.
   Operand named(const Operand& value, const std::string& name);
 
+  const Graph& graph() const { return graph_; }
+  /// Puts a constant into the graph.
+  ValueId id_of(const Operand& value);
+  /// A value of the graph, which is not folded even if it is a constant.
+  Operand operand(ValueId id) { return make(graph_.type(id), id); }
+  /// The same value with these extents, or with none as an uncounted one.
+  Operand with_counts(const Operand& value, Extents extents);
+  /// The same value, known to have these elements.
+  Operand with_elements(const Operand& value, Extents elements);
+
   Graph finish(const std::vector<Operand>& outputs);
+
+  bool makes_counts = true;
+  /// What Extent has worked out, by the operation and its operands.
+  std::map<std::tuple<op::Binary::Kind, Extent, Extent>, Extent> computed_extents;
 
  private:
   friend class Operand;
 
   Operand make(TensorType type, ValueId id);
-  ValueId id_of(const Operand& value);
   void expect_room(const TensorType& type) const;
   std::vector<Operand> fold(const Op& op, const std::vector<Operand>& inputs);
 

@@ -16,7 +16,14 @@ using OperatorTable = std::map<std::string_view, Lowering>;
 /// Throws, naming the layer, if its operator is unknown.
 Lowering find_lowering(const Layer& layer);
 
-// One for each file in operators/.
+/// Lowers the layer for fixed shapes where that will do, and with counted tensors otherwise.
+/// Throws NotConstant if neither can.
+Operand lower_layer(const Layer& layer, Context& c);
+
+// One for each file in operators/. These two take the others' place where extents depend on data.
+OperatorTable counted_indexing_operators();
+OperatorTable counted_shape_operators();
+
 OperatorTable control_operators();
 OperatorTable convolution_operators();
 OperatorTable creation_operators();
@@ -29,6 +36,14 @@ OperatorTable reduction_operators();
 OperatorTable sampling_operators();
 OperatorTable selection_operators();
 OperatorTable shape_operators();
+
+// What the counted operators share with their plain forms.
+
+Operand slice_axes(const Operand& x, const Ints& starts, const Ints& ends, const Axes& axes,
+                   const Ints& steps);
+/// Turns the last axis of `indices`, which indexes the axes of `x` from `first` on, into one index
+/// into those axes as a whole.
+Operand flat_indices(const Operand& x, const Operand& indices, int first);
 
 // What the quantised operators share with their float forms, whose attributes they have.
 

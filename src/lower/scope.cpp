@@ -70,12 +70,12 @@ void Scope::count_reads(std::size_t count) {
 
 void Scope::lower(const Step& step) {
   const Layer& layer = *step.layer;
-  const Lowering lowering = find_lowering(layer);
+  find_lowering(layer);
   try {
     count_reads(step.reads.size() + layer.outputs.size());
     emitter_.set_layer_name(name_of(layer));
     Context context(*this, layer, step.wanted);
-    context.set_output(0, lowering(context));
+    context.set_output(0, lower_layer(layer, context));
     const Operands outputs = context.finish();
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       if (step.wanted[i]) bind(layer.outputs[i], outputs[i]);

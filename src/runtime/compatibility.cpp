@@ -57,7 +57,8 @@ void examine(OpenedModel& opened, Compatibility& result) {
 bool has_slow_layers(const Network& network) {
   const auto shapes = declared_shapes(network, std::nullopt);
   // An empty shape may be one that the file does not state.
-  return shapes && std::ranges::count(*shapes, Shape{}) == 0 && lower(network, *shapes).tail;
+  return shapes && std::ranges::count(*shapes, Shape{}) == 0 &&
+         lower_counted(network, *shapes).tail;
 }
 
 Compatibility check_opened(OpenedModel opened) {

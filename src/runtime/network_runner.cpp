@@ -185,7 +185,7 @@ void NetworkRunner::enqueue(std::span<const Tensor> inputs, std::span<const Tens
     check_allowed(shared_->opened.model, inputs);
     require(!shared_->other_runtime, kWrong, "enqueue() needs Besra's own CUDA back end");
     const Plan& plan = plan_for(inputs, parts);
-    require(!plan.lowered->tail, ErrorCode::kUnsupported,
+    require(plan.lowered->has_fixed_outputs(), ErrorCode::kUnsupported,
             "the shapes of the outputs depend on the data, so enqueue() cannot fill them");
     require(plan.program != nullptr, kWrong, "enqueue() needs a GPU, and a batch of at most {}",
             limits::kBatch);
@@ -249,7 +249,7 @@ void NetworkRunner::call(std::span<const Tensor> inputs, std::vector<Tensor>& ou
 void NetworkRunner::call_whole(const Plan& plan, std::span<const Tensor> inputs,
                                std::vector<Tensor>& outputs, const Execute& execute) const {
   const Graph& graph = plan.lowered->graph;
-  const std::optional<Network>& tail = plan.lowered->tail;
+  const bool writes_in_place = plan.lowered->has_fixed_outputs();
 
   std::vector<Tensor> converted;
   converted.reserve(inputs.size());
@@ -259,15 +259,11 @@ void NetworkRunner::call_whole(const Plan& plan, std::span<const Tensor> inputs,
   std::vector<Tensor> results;
   results.reserve(graph.outputs().size());
   for (const TensorType& type : plan.outputs) {
-    const Tensor bound = tail ? Tensor() : outputs[results.size()];
+    const Tensor bound = writes_in_place ? outputs[results.size()] : Tensor();
     results.push_back(bound && type_of(bound) == type ? bound : Tensor(type.dtype, type.shape));
   }
   execute(*plan.program, converted, results);
-  if (tail) {
-    results = interpret(*tail, results);
-    // A result may be one of the model's own constants.
-    for (Tensor& result : results) result = result.clone();
-  }
+  results = plan.lowered->finish(std::move(results));
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const DType declared = network().outputs[i].dtype;
     const bool narrows = is_float(declared) && is_float(results[i].dtype());
@@ -295,7 +291,7 @@ NetworkRunner::Plan& NetworkRunner::plan_for(std::span<const Tensor> inputs, int
       if (parts > 1) shape[0] /= parts;
     }
     auto lowered = shared_->graphs.get(part_shapes, [&] {
-      Lowered made = lower(network(), part_shapes);
+      Lowered made = lower_counted(network(), part_shapes);
       if (shared_->optimizes) made.graph = optimize(made.graph);
       return made;
     });
@@ -303,7 +299,7 @@ NetworkRunner::Plan& NetworkRunner::plan_for(std::span<const Tensor> inputs, int
     Plan plan{lowered, nullptr, graph.types(graph.outputs())};
     if (parts == 1) {
       plan.program = backend_->compile(graph);
-    } else if (!lowered->tail) {
+    } else if (lowered->has_fixed_outputs()) {
       plan.program = backend_->compile_batch(graph, parts);
       for (TensorType& type : plan.outputs) {
         if (type.shape.empty()) type.shape = {1};

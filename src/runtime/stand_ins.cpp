@@ -92,7 +92,8 @@ std::string find_obstacle(const Model& model, const Options& options) {
   try {
     check_operators(model.network);
     const auto shapes = likely_shapes(model, options);
-    const std::optional<Network> tail = shapes ? lower(model.network, *shapes).tail : std::nullopt;
+    const std::optional<Network> tail =
+        shapes ? lower_counted(model.network, *shapes).tail : std::nullopt;
     if (!tail) return {};
     const auto heavy = std::ranges::find_if(tail->layers, [](const Layer& layer) {
       return layer.type.starts_with("Conv") || layer.type == "Gemm";

@@ -91,7 +91,7 @@ TEST(Lowering, FoldsShapeArithmeticForEachSize) {
                   layer("Reshape", {"x", "flat"}, "y")},
                  {{"first", make_vector(Ints{0})}, {"rest", make_vector(Ints{-1})}});
   for (const Shape& shape : {Shape{1, 3, 4}, Shape{5, 2, 7}}) {
-    const auto [graph, tail] = lower_for(network, shape);
+    const auto [graph, counts, tail] = lower_for(network, shape);
     EXPECT_FALSE(tail);
     EXPECT_EQ(graph.nodes().size(), 1);
     EXPECT_THAT(graph.shape(graph.outputs()[0]), ElementsAre(shape[0], shape[1] * shape[2]));

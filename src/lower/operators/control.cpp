@@ -1,7 +1,8 @@
-// Branches, loops and sequences. All are resolved while lowering, so none reaches a back end.
+// Branches, loops and sequences. None reaches a back end: they are unrolled, or left to interpret.
 #include <limits>
 
 #include "core/limits.hpp"
+#include "lower/counted.hpp"
 #include "lower/operators.hpp"
 
 namespace besra::lowering {
@@ -17,10 +18,41 @@ Operand stack(Operands parts, int axis) {
   return concat(parts, axis);
 }
 
+/// `a` where the condition is 1 and `b` where it is 0, though their extents differ.
+Operand either(const Extent& condition, const Operand& a, const Operand& b) {
+  if (a.items() != nullptr || b.items() != nullptr || a.dtype() != b.dtype() ||
+      a.rank() != b.rank())
+    throw NotConstant{};
+  Extents extents = a.extents();
+  for (int axis = 0; axis < a.rank(); ++axis)
+    extents[axis] = choose(condition, extents[axis], b.extents()[axis]);
+  if (a.size() == 0 || b.size() == 0) return with_extents(a.size() == 0 ? b : a, extents);
+  const auto fitted = [&](const Operand& x) { return uncounted(with_extents(x, extents)); };
+  const Operand takes_a = cast(condition.value(a.emitter()), DType::kBool);
+  return with_extents(select(takes_a, fitted(a), fitted(b)), extents);
+}
+
 Operand branch(Context& c) {
   const Network& then_branch = c.network("then_branch");
   const Network& else_branch = c.network("else_branch");
-  return c.set_outputs(c.call(is_true(c[0]) ? then_branch : else_branch, {}));
+  if (c[0].constant() || c[0].size() != 1 || !c.emitter().makes_counts)
+    return c.set_outputs(c.call(is_true(c[0]) ? then_branch : else_branch, {}));
+  // The data decides, so the graph has both branches.
+  const Operand flag = cast(c[0], DType::kBool);
+  const Extent condition = flag.elements().empty() ? Extent(flag, 0, 1) : flag.elements().front();
+  Operands results;
+  Operands others;
+  try {
+    results = c.call(then_branch, {});
+    others = c.call(else_branch, {});
+  } catch (const Error&) {
+    throw NotConstant{};  // It may be a branch that is never taken.
+  }
+  require(results.size() == others.size(), "its branches give {} and {} values", results.size(),
+          others.size());
+  for (std::size_t i = 0; i < results.size(); ++i)
+    results[i] = either(condition, results[i], others[i]);
+  return c.set_outputs(results);
 }
 
 /// What a loop that never ran has collected for `output` of its body.

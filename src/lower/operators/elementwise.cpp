@@ -3,6 +3,7 @@
 #include <limits>
 #include <numbers>
 
+#include "lower/counted.hpp"
 #include "lower/operators.hpp"
 #include "network/element_types.hpp"
 
@@ -124,7 +125,7 @@ Operand dropout(Context& c) {
   if (c.has(2) && c.constant_int(2) != 0 && (!c.has(1) || c.constant_real(1) != 0)) {
     unsupported("training mode");
   }
-  if (c.wants(1)) c.set_output(1, filled(c.emitter(), DType::kBool, c[0].shape(), 1));
+  if (c.wants(1)) c.set_output(1, broadcast_to(c.make(make_scalar(true)), c[0].extents()));
   return c[0];
 }
 

@@ -1,6 +1,7 @@
 // Operators that read or write at computed places.
 #include <cmath>
 
+#include "lower/counted.hpp"
 #include "lower/operators.hpp"
 
 namespace besra::lowering {
@@ -32,22 +33,6 @@ Operand gather(Context& c) {
 Operand gather_elements(Context& c) {
   const int axis = c.axis(c[0].rank(), 0);
   return emit(op::GatherElements{axis}, {c[0], checked_indices(c[1], c[0].extent(axis))});
-}
-
-/// Turns the last axis of `indices`, which indexes the axes of `x` from `first` on, into one index
-/// into those axes as a whole.
-Operand flat_indices(const Operand& x, const Operand& indices, int first) {
-  const int64_t depth = indices.extent(-1);
-  require(0 < depth && first + depth <= x.rank(), "the indices {} do not fit {}", indices.type(),
-          x.type());
-  Operand flat;
-  for (int i = 0; i < depth; ++i) {
-    const int64_t extent = x.extent(first + i);
-    const Operand index = checked_indices(slice(indices, -1, i, 1), extent);
-    const Operand positive = binary(op::Binary::kMod, index, like(index, extent));
-    flat = i == 0 ? positive : flat * extent + positive;
-  }
-  return flat;
 }
 
 Operand gather_nd(Context& c) {
@@ -119,6 +104,21 @@ Operand scatter_nd(Context& c) {
 }
 
 }  // namespace
+
+Operand flat_indices(const Operand& x, const Operand& indices, int first) {
+  const int64_t depth = indices.extent(-1);
+  require(0 < depth && first + depth <= x.rank(), "the indices {} do not fit {}", indices.type(),
+          x.type());
+  Operand flat;
+  for (int i = 0; i < depth; ++i) {
+    const int64_t extent = x.extent(first + i);
+    const Operand index = checked_indices(slice(indices, -1, i, 1), extent);
+    const Operand positive =
+        holds_places(index) ? index : binary(op::Binary::kMod, index, like(index, extent));
+    flat = i == 0 ? positive : flat * extent + positive;
+  }
+  return flat;
+}
 
 OperatorTable indexing_operators() {
   return {

@@ -107,24 +107,7 @@ Operand slice_ranges(Context& c) {
       ends.size() == starts.size() && axes.size() == starts.size() && steps.size() == starts.size(),
       "its starts, ends, axes and steps differ in number");
 
-  const op::Slice whole{Shape(x.rank(), 0), Shape(x.rank(), 1), x.shape()};
-  op::Slice part = whole;
-  for (std::size_t i = 0; i < axes.size(); ++i) {
-    require(steps[i] != 0, "a step is 0");
-    const int64_t extent = x.extent(axes[i]);
-    if (extent == 0) continue;
-    const int64_t step = std::clamp(steps[i], -extent, extent);
-    const auto place = [&](int64_t index, int64_t lowest) {
-      return std::clamp(index < 0 ? index + extent : index, lowest, step > 0 ? extent : extent - 1);
-    };
-    const int64_t start = place(starts[i], 0);
-    const int64_t reach = step > 0 ? place(ends[i], 0) - start : start - place(ends[i], -1);
-    const int64_t count = reach > 0 ? ceil_div(reach, std::abs(step)) : 0;
-    part.start[axes[i]] = count > 0 ? start : 0;
-    part.step[axes[i]] = count > 1 ? step : 1;
-    part.shape[axes[i]] = count;
-  }
-  return part == whole ? x : emit(std::move(part), {x});
+  return slice_axes(x, starts, ends, axes, steps);
 }
 
 Operand tile(Context& c) {
@@ -240,6 +223,28 @@ Operand space_to_depth(Context& c) {
 }
 
 }  // namespace
+
+Operand slice_axes(const Operand& x, const Ints& starts, const Ints& ends, const Axes& axes,
+                   const Ints& steps) {
+  const op::Slice whole{Shape(x.rank(), 0), Shape(x.rank(), 1), x.shape()};
+  op::Slice part = whole;
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    require(steps[i] != 0, "a step is 0");
+    const int64_t extent = x.extent(axes[i]);
+    if (extent == 0) continue;
+    const int64_t step = std::clamp(steps[i], -extent, extent);
+    const auto place = [&](int64_t index, int64_t lowest) {
+      return std::clamp(index < 0 ? index + extent : index, lowest, step > 0 ? extent : extent - 1);
+    };
+    const int64_t start = place(starts[i], 0);
+    const int64_t reach = step > 0 ? place(ends[i], 0) - start : start - place(ends[i], -1);
+    const int64_t count = reach > 0 ? ceil_div(reach, std::abs(step)) : 0;
+    part.start[axes[i]] = count > 0 ? start : 0;
+    part.step[axes[i]] = count > 1 ? step : 1;
+    part.shape[axes[i]] = count;
+  }
+  return part == whole ? x : emit(part, {x});
+}
 
 OperatorTable shape_operators() {
   return {
