@@ -147,7 +147,7 @@ std::vector<GeneratedKernel> generate_elements(const TaskContext& c) {
   return kernels;
 }
 
-// The last update of an element must win, so the updates first bid for their places.
+// The last update of an element must win, so an atomic maximum first finds which one that is.
 std::vector<GeneratedKernel> generate_scatter(const TaskContext& c) {
   const Node& node = c.node();
   const int axis = node.as<op::ScatterElements>()->axis;
@@ -165,7 +165,7 @@ std::vector<GeneratedKernel> generate_scatter(const TaskContext& c) {
   };
 
   add_kernel("scatter_clear", type.shape, [](KernelWriter&) { return "winners[flat] = -1;"; });
-  add_kernel("scatter_bid", c.graph.shape(node.inputs[1]), [&](KernelWriter& writer) {
+  add_kernel("scatter_choose", c.graph.shape(node.inputs[1]), [&](KernelWriter& writer) {
     Index target = index;
     target[axis] =
         fmt::format("within({}[0], {})", writer.read(node.inputs[1], index), type.shape[axis]);
@@ -214,7 +214,7 @@ GeneratedKernel generate_pool_chain(const TaskContext& c) {
   writer.add_function("void output(int stage, u32 slab, u32 row, u32 column, Vec<f32, kLanes> x)",
                       stores);
   const int64_t threads = std::min<int64_t>(round_up(shape[1] * shape[2], kWarp), 512);
-  return std::move(writer).finish("pool_chain", "pool_chain.cuh", "pool_chain(io);",
+  return std::move(writer).finish_as("pool_chain", "pool_chain.cuh",
                                   element_count(slabs), static_cast<int>(threads));
 }
 

@@ -53,6 +53,7 @@ Formula formula_of(const op::Expand&, const FormulaContext&);
 Formula formula_of(const op::Pad&, const FormulaContext&);
 Formula formula_of(const op::Gather&, const FormulaContext&);
 Formula formula_of(const op::GatherElements&, const FormulaContext&);
+Formula formula_of(const op::Counted&, const FormulaContext&);
 
 // spatial.cpp
 Formula formula_of(const op::Conv&, const FormulaContext&);
@@ -60,5 +61,6 @@ Formula formula_of(const op::Pool&, const FormulaContext&);
 Formula formula_of(const op::Upsample&, const FormulaContext&);
 Formula formula_of(const op::Resample&, const FormulaContext&);
 Formula formula_of(const op::GridSample&, const FormulaContext&);
+Formula formula_of(const op::RoiAlign&, const FormulaContext&);
 
 }  // namespace besra::cuda

@@ -13,7 +13,11 @@ std::vector<GeneratedKernel> generate(const TaskContext& context) {
     case Task::kLines:
       return {generate_lines(context)};
     case Task::kTopK:
-      return {generate_top_k(context)};
+      return generate_top_k(context);
+    case Task::kCompact:
+      return generate_compact(context);
+    case Task::kNms:
+      return generate_nms(context);
     case Task::kMatMul:
       return {generate_matmul(context)};
     case Task::kAttention:

@@ -25,7 +25,10 @@ std::vector<GeneratedKernel> generate_scatter(const TaskContext& context);
 GeneratedKernel generate_pool_chain(const TaskContext& context);
 // lines.cpp
 GeneratedKernel generate_lines(const TaskContext& context);
-GeneratedKernel generate_top_k(const TaskContext& context);
+std::vector<GeneratedKernel> generate_top_k(const TaskContext& context);
+// selection.cpp
+std::vector<GeneratedKernel> generate_compact(const TaskContext& context);
+std::vector<GeneratedKernel> generate_nms(const TaskContext& context);
 // matrices.cpp
 GeneratedKernel generate_matmul(const TaskContext& context);
 GeneratedKernel generate_attention(const TaskContext& context);

@@ -1,6 +1,7 @@
 // Kernels that work along whole lines: reductions, softmax, LayerNorm, running sums and TopK.
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <numeric>
 
 #include "backends/cuda/codegen/formulas.hpp"
@@ -91,6 +92,18 @@ std::string add_particulars(KernelWriter& writer, const Node& node, const LineSh
   return node.as<op::Softmax>() != nullptr ? "softmax_lines" : "cum_sum_lines";
 }
 
+/// How many blocks first shorten each line of a TopK; 0 if one block takes the whole line. With
+/// the square root, a slice is about as long as the list of all the slices' best.
+int64_t top_k_slices(const LineShape& shape, int64_t k) {
+  constexpr int64_t kLeastSlicedLength = 32768;
+  constexpr int64_t kMostSlicedLines = 64;
+  constexpr int64_t kShortestSlice = 4096;
+  if (shape.steps() < kLeastSlicedLength || shape.lines() > kMostSlicedLines) return 0;
+  const auto slices =
+      std::min(static_cast<int64_t>(std::sqrt(shape.steps() / k)), shape.steps() / kShortestSlice);
+  return slices > 2 ? slices : 0;
+}
+
 }  // namespace
 
 GeneratedKernel generate_lines(const TaskContext& c) {
@@ -125,42 +138,57 @@ GeneratedKernel generate_lines(const TaskContext& c) {
                                   writer.vector_type(node.output(), written)),
                       writer.write(node.output(), index, written, "x") + ";");
   const std::string name = add_particulars(writer, node, shape, elements);
-  return std::move(writer).finish(name, "lines.cuh", name + "(io);",
-                                  ceil_div(shape.lines(), threads / group),
+  return std::move(writer).finish_as(name, "lines.cuh", ceil_div(shape.lines(), threads / group),
                                   static_cast<int>(threads));
 }
 
-GeneratedKernel generate_top_k(const TaskContext& c) {
+std::vector<GeneratedKernel> generate_top_k(const TaskContext& c) {
+  constexpr int64_t kMostSerialReads = 512;
+  constexpr int64_t kMostSortedInBlock = 512;
   const Node& node = c.node();
   const op::TopK& top = *node.as<op::TopK>();
   const TensorType& input = c.graph.type(node.inputs[0]);
   const LineShape shape(input.shape, {top.axis}, 1);
-  KernelWriter writer = c.writer();
-  writer.add_constant("kLines", shape.lines());
-  writer.add_constant("kLength", shape.steps());
-  writer.add_constant("kCount", top.k);
-  const std::string element = writer.read(node.inputs[0], shape.index("at"));
-  writer.add_function("auto key(u32 line, u32 at)",
-                      fmt::format("return make_key({}rank_of(static_cast<{}>({}[0])), at);",
-                                  top.largest ? "" : "~", working_type(input.dtype), element));
-  const Index place = shape.index("place");
-  const std::string value = writer.write(node.outputs[0], place, {}, element);
-  writer.add_function(
-      "void output(u32 line, u32 place, u32 at)",
-      fmt::format("{}; {};", value, writer.write(node.outputs[1], place, {}, "Vec<i64, 1>{at}")));
-
-  constexpr int64_t kMostSerialReads = 512;
-  if (top.k * shape.steps() <= kMostSerialReads) {
-    constexpr int kThreads = 64;
-    return std::move(writer).finish("top_k", "select.cuh", "top_k_by_threads(io);",
-                                    ceil_div(shape.lines(), kThreads), kThreads);
-  }
+  const bool is_serial = top.k * shape.steps() <= kMostSerialReads;
+  const bool sorts_in_block = top.k <= kMostSortedInBlock;
+  const int64_t slices = top_k_slices(shape, top.k);
   const std::size_t key_bytes = is_float(input.dtype) ? 8 : 16;
-  writer.add_function("char* scratch()",
-                      fmt::format("return {};", writer.scratch(shape.lines() * top.k * key_bytes)));
-  const int64_t threads = power_of_two_between(std::max(top.k, shape.steps() / 4), 32, 1024);
-  return std::move(writer).finish("top_k", "select.cuh", "top_k_by_blocks(io);", shape.lines(),
-                                  static_cast<int>(threads));
+
+  std::vector<GeneratedKernel> kernels;
+  const auto add_kernel = [&](const std::string& name, bool writes, int64_t blocks,
+                              int64_t threads) {
+    KernelWriter writer = c.writer();
+    writer.add_member(key_bytes == 8 ? "using Key = u64;" : "using Key = unsigned __int128;");
+    writer.add_constant("kLines", shape.lines());
+    writer.add_constant("kLength", shape.steps());
+    writer.add_constant("kCount", top.k);
+    writer.add_constant("kSlices", slices);
+    writer.add_constant("kSorts", sorts_in_block ? 1 : 0);
+    if (!is_serial) writer.add_scratch(shape.lines() * (1 + slices) * top.k * key_bytes);
+    const std::string element = writer.read(node.inputs[0], shape.index("at"));
+    writer.add_function("Key key(u32 line, u32 at)",
+                        fmt::format("return make_key({}rank_of(static_cast<{}>({}[0])), at);",
+                                    top.largest ? "" : "~", working_type(input.dtype), element));
+    if (writes) {
+      const Index place = shape.index("place");
+      const std::string value = writer.write(node.outputs[0], place, {}, element);
+      const std::string index = writer.write(node.outputs[1], place, {}, "Vec<i64, 1>{at}");
+      writer.add_function("void output(u32 line, u32 place, u32 at)",
+                          fmt::format("{}; {};", value, index));
+    }
+    kernels.push_back(
+        std::move(writer).finish_as(name, "select.cuh", blocks, static_cast<int>(threads)));
+  };
+
+  if (is_serial) {
+    add_kernel("top_k_by_threads", true, ceil_div(shape.lines(), 64), 64);
+    return kernels;
+  }
+  if (slices > 0) add_kernel("top_k_of_slices", false, shape.lines() * slices, 1024);
+  add_kernel("top_k_by_blocks", sorts_in_block, shape.lines(),
+             power_of_two_between(std::max(top.k, shape.steps() / 4), 32, 1024));
+  if (!sorts_in_block) add_kernel("top_k_sort", true, ceil_div(shape.lines() * top.k, 8), 8 * 32);
+  return kernels;
 }
 
 }  // namespace besra::cuda

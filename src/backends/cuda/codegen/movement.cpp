@@ -162,4 +162,13 @@ Formula formula_of(const op::GatherElements& gather, const FormulaContext& c) {
                      forward(c, index, {}));
 }
 
+// The rows past the count become zeros. That saves computing them, and whatever they held could
+// raise an overflow alarm in the layers that follow.
+Formula formula_of(const op::Counted&, const FormulaContext& c) {
+  if (c.lanes.axis == 0) return std::nullopt;
+  const std::string count = c.writer.read(c.input(1), {});
+  return fmt::format("if (i0 >= {}[0]) return {}; {}", count, c.splat("0"),
+                     forward(c, c.index(), c.lanes));
+}
+
 }  // namespace besra::cuda

@@ -105,4 +105,28 @@ Formula formula_of(const op::GridSample& sample, const FormulaContext& c) {
       c.writer.read(c.input(0), {"i0", "y", "x", "i3"}, c.lanes));
 }
 
+Formula formula_of(const op::RoiAlign& align, const FormulaContext& c) {
+  if (c.lanes.width > 1 && c.lanes.axis != kChannelAxis) return std::nullopt;
+  std::string body =
+      fmt::format("const auto box = {}; ", c.writer.read(c.input(0), {"i0", "0U"}, {1, 4}));
+  body += fmt::format("const u64 source = {}[0]; ", c.writer.read(c.input(1), {"i0"}));
+  int64_t first_image = 0;
+  for (int map = 0; map < std::ssize(align.scales); ++map) {
+    const Shape& shape = c.input_shape(2 + map);
+    const auto bin_axis = [&](int axis) {
+      return fmt::format("BinAxis<{}, {}, {}, {}, {}>(box[{}], box[{}], {}, i{})", shape[1 + axis],
+                         align.size[axis], align.samples, op::RoiAlign::kMostSamples,
+                         align.half_pixel, 1 - axis, 3 - axis, literal(align.scales[map]),
+                         1 + axis);
+    };
+    body += fmt::format(
+        "if (const u64 image = source - {}; image < {}) "
+        "return pool_bin<{}>({}, {}, [&](u32 y, u32 x) {{ return {}; }});\n    ",
+        first_image, shape[0], c.lanes.width, bin_axis(0), bin_axis(1),
+        c.writer.read(c.input(2 + map), {"u32(image)", "y", "x", "i3"}, c.lanes));
+    first_image += shape[0];
+  }
+  return fmt::format("{}return {};", body, c.splat("0"));
+}
+
 }  // namespace besra::cuda

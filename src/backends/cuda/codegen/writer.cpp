@@ -190,6 +190,10 @@ std::string KernelWriter::scratch(std::size_t bytes) {
   return fmt::format("({} + u64{{blockIdx.y}} * {})", address(kNoValue), kernel_.scratch_bytes);
 }
 
+void KernelWriter::add_scratch(std::size_t bytes) {
+  add_function("char* scratch()", fmt::format("return {};", scratch(bytes)));
+}
+
 void KernelWriter::add_constant(std::string_view name, int64_t value) {
   add_member(fmt::format("static constexpr u32 {} = {};", name, value));
 }
@@ -201,6 +205,7 @@ void KernelWriter::add_function(std::string_view signature, std::string_view bod
 GeneratedKernel KernelWriter::finish(const std::string& entry, std::string_view header,
                                      std::string_view statement, int64_t blocks, int threads) && {
   constexpr std::string_view kFrame = R"(#include "backends/cuda/kernels/math.cuh"
+#include "backends/cuda/kernels/roi_align.cuh"
 #include "backends/cuda/kernels/{header}"
 using namespace besra::cuda;
 struct Io {{

@@ -69,6 +69,9 @@ class KernelWriter {
                          Lanes lanes, const std::string& vector);
   /// An expression for the address of this image's scratch memory.
   std::string scratch(std::size_t bytes);
+  /// Gives the kernel scratch(), which returns that address. A task's kernels share the memory, so
+  /// they must all ask for the same size.
+  void add_scratch(std::size_t bytes);
   /// Makes read() give `expression` for every element of the value.
   void bind(ValueId id, std::string expression) { bound_[id] = std::move(expression); }
 
@@ -87,6 +90,11 @@ class KernelWriter {
   /// `statement` does the work, through the object `io`. `header` is a file of kernels/.
   GeneratedKernel finish(const std::string& entry, std::string_view header,
                          std::string_view statement, int64_t blocks, int threads) &&;
+  /// The same where the work is the header's function `name`, which takes `io`.
+  GeneratedKernel finish_as(const std::string& name, std::string_view header, int64_t blocks,
+                            int threads) && {
+    return std::move(*this).finish(name, header, name + "(io);", blocks, threads);
+  }
 
  private:
   struct Function {

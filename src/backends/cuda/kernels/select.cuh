@@ -29,6 +29,19 @@ u32 index_of(Key key) {
   return ~static_cast<u32>(key);
 }
 
+/// A bit for each lane of the warp before this one.
+inline u32 lanes_before() { return (1U << threadIdx.x % 32) - 1; }
+
+inline u32 warp_sum(u32 x) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_add_sync(kWholeWarp, x);
+#else
+#pragma unroll
+  for (u32 distance = 1; distance < 32; distance *= 2) x += __shfl_xor_sync(kWholeWarp, x, distance);
+  return x;
+#endif
+}
+
 /// The sum of `x` over this lane of the warp and those before it.
 inline u32 warp_prefix_sum(u32 x) {
 #pragma unroll
@@ -39,7 +52,30 @@ inline u32 warp_prefix_sum(u32 x) {
   return x;
 }
 
-/// A bound that exactly `wanted` of the `count` keys reach, by a radix search of the whole block.
+/// A bitonic sort with a key for each thread of the block. Those past `count` must be zero.
+inline void sort_best_first(u64* keys, u32 count) {
+  u64 key = keys[threadIdx.x];
+  const bool has_keys = threadIdx.x / 32 * 32 < 2 * count;
+  for (u32 run = 2; run / 2 < count; run *= 2) {
+    for (u32 distance = run / 2; distance > 0; distance /= 2) {
+      u64 other = 0;
+      if (distance >= 32) {
+        keys[threadIdx.x] = key;
+        __syncthreads();
+        other = keys[threadIdx.x ^ distance];
+        __syncthreads();
+      } else if (has_keys) {
+        other = __shfl_xor_sync(kWholeWarp, key, distance);
+      }
+      const bool wants_better = ((threadIdx.x & run) == 0) == ((threadIdx.x & distance) == 0);
+      if ((other > key) == wants_better) key = other;
+    }
+  }
+  keys[threadIdx.x] = key;
+  __syncthreads();
+}
+
+/// Radix select by the whole block: a bound that exactly `wanted` of the `count` keys reach.
 template <class Key, class KeyAt>
 Key find_cut(u32 count, u32 wanted, const KeyAt& key_at) {
   constexpr u32 kDigits = 256;
@@ -79,30 +115,75 @@ Key find_cut(u32 count, u32 wanted, const KeyAt& key_at) {
   return cut;
 }
 
-// The two TopK kernels. `Io` gives kLines, kLength, kCount, key(line, index) and
-// output(line, place, index).
+/// Copies the best `wanted` of the `count` keys to `best`, in no particular order.
+template <class Key, class KeyAt>
+__forceinline__ void gather_best(u32 count, u32 wanted, Key* best, const KeyAt& key_at) {
+  __shared__ u32 taken;
+  if (threadIdx.x == 0) taken = 0;
+  const Key cut = find_cut<Key>(count, wanted, key_at);
+  for (u32 i = threadIdx.x; i < count; i += blockDim.x) {
+    const Key key = key_at(i);
+    if (key >= cut) best[atomicAdd(&taken, 1)] = key;
+  }
+}
 
-/// One block a line. Needs scratch(), with room for kCount keys a line, too.
+// The TopK kernels. `Io` gives Key, kLines, kLength, kCount, key(line, index) and
+// output(line, place, index). All but the last need kSlices and scratch() too.
+
+/// A line's part of the scratch memory: its best keys, and then those of each of its slices.
+template <class Io>
+typename Io::Key* best_keys(const Io& io, u32 line) {
+  return reinterpret_cast<typename Io::Key*>(io.scratch()) +
+         u64{line} * (1 + Io::kSlices) * Io::kCount;
+}
+
+/// Shortens long lines for top_k_by_blocks(), with a block for each slice of at least kCount keys.
+template <class Io>
+__forceinline__ void top_k_of_slices(const Io& io) {
+  const u32 line = blockIdx.x / Io::kSlices;
+  const u32 slice = blockIdx.x % Io::kSlices;
+  const u32 first = u64{Io::kLength} * slice / Io::kSlices;
+  const u32 end = u64{Io::kLength} * (slice + 1) / Io::kSlices;
+  gather_best(end - first, Io::kCount, best_keys(io, line) + (1 + slice) * Io::kCount,
+              [&](u32 i) { return io.key(line, first + i); });
+}
+
+/// One block a line. Unless Io::kSorts, it leaves the order and the outputs to top_k_sort().
 template <class Io>
 __forceinline__ void top_k_by_blocks(const Io& io) {
   const u32 line = blockIdx.x;
-  using Key = decltype(io.key(0, 0));
-  Key* best = reinterpret_cast<Key*>(io.scratch()) + line * Io::kCount;
-  __shared__ u32 taken;
-  if (threadIdx.x == 0) taken = 0;
-  const Key cut = find_cut<Key>(Io::kLength, Io::kCount, [&](u32 i) { return io.key(line, i); });
-  for (u32 i = threadIdx.x; i < Io::kLength; i += blockDim.x) {
-    const Key key = io.key(line, i);
-    if (key >= cut) best[atomicAdd(&taken, 1)] = key;
+  auto* best = best_keys(io, line);
+  if constexpr (Io::kSlices > 0) {
+    gather_best(Io::kSlices * Io::kCount, Io::kCount, best,
+                [&](u32 i) { return best[Io::kCount + i]; });
+  } else {
+    gather_best(Io::kLength, Io::kCount, best, [&](u32 i) { return io.key(line, i); });
   }
-  __syncthreads();
-  for (u32 i = threadIdx.x; i < Io::kCount; i += blockDim.x) {
-    const Key key = best[i];
-    u32 place = 0;
+  if constexpr (Io::kSorts) {
+    __syncthreads();
+    for (u32 i = threadIdx.x; i < Io::kCount; i += blockDim.x) {
+      const auto key = best[i];
+      u32 place = 0;
 #pragma unroll 8
-    for (u32 other = 0; other < Io::kCount; ++other) place += best[other] > key;
-    io.output(line, place, index_of(key));
+      for (u32 other = 0; other < Io::kCount; ++other) place += best[other] > key;
+      io.output(line, place, index_of(key));
+    }
   }
+}
+
+/// One warp for each of the best keys, whose place is the number of better ones.
+template <class Io>
+__forceinline__ void top_k_sort(const Io& io) {
+  const u32 warp = blockIdx.x * (blockDim.x / 32) + threadIdx.x / 32;
+  const u32 line = warp / Io::kCount;
+  if (line >= Io::kLines) return;
+  const auto* best = best_keys(io, line);
+  const auto key = best[warp % Io::kCount];
+  u32 better = 0;
+#pragma unroll 8
+  for (u32 other = threadIdx.x % 32; other < Io::kCount; other += 32) better += best[other] > key;
+  const u32 place = warp_sum(better);
+  if (threadIdx.x % 32 == 0) io.output(line, place, index_of(key));
 }
 
 /// One thread a line, which it reads once for each result.
@@ -110,7 +191,7 @@ template <class Io>
 __forceinline__ void top_k_by_threads(const Io& io) {
   const u32 line = blockIdx.x * blockDim.x + threadIdx.x;
   if (line >= Io::kLines) return;
-  using Key = decltype(io.key(0, 0));
+  using Key = typename Io::Key;
   Key previous = 0;
   for (u32 place = 0; place < Io::kCount; ++place) {
     Key best = 0;

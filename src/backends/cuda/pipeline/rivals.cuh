@@ -2,7 +2,7 @@
 
 // The comparisons of NMS: one thread's box against a block's list of better ones.
 
-#include "backends/cuda/kernels/values.cuh"
+#include "backends/cuda/kernels/boxes.cuh"
 #include "backends/cuda/pipeline/parameters.cuh"
 
 namespace besra::cuda {
@@ -48,17 +48,6 @@ class RivalList {
   }
 
  private:
-  struct alignas(16) Corners {
-    float x1, y1, x2, y2;
-  };
-
-  static bool may_overlap(Corners a, const Outline& b, float iou) {
-    const float width = fmaxf(fminf(a.x2, b.x2) - fmaxf(a.x1, b.x1), 0);
-    const float height = fminf(a.y2, b.y2) - fmaxf(a.y1, b.y1);
-    const float areas = fmaf(a.x2 - a.x1, a.y2 - a.y1, (b.x2 - b.x1) * (b.y2 - b.y1));
-    return width * height > areas * (0.999F * iou / (1 + iou));
-  }
-
   static __noinline__ float any_overlap(OverlapRule rule, Outline a, Outline b) {
     return overlap_of(rule, a, b);
   }

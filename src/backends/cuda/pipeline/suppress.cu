@@ -20,8 +20,6 @@ struct SharedState {
   int alarm;
 };
 
-inline u32 lanes_before() { return (1U << threadIdx.x % 32) - 1; }
-
 /// Counts the lanes that take part on counters[slot], in order, and gives each its number.
 inline u32 take_number(u32* counters, int slot, bool takes_part) {
   const u32 peers = __match_any_sync(kWholeWarp, takes_part ? slot : -1);
@@ -29,29 +27,6 @@ inline u32 take_number(u32* counters, int slot, bool takes_part) {
   __syncwarp();
   if (takes_part && peers >> threadIdx.x % 32 == 1) counters[slot] = number + 1;
   return number;
-}
-
-/// A bitonic sort with a key for each thread. Those past `count` must be zero.
-inline void sort_best_first(u64 (&keys)[kRound], u32 count) {
-  u64 key = keys[threadIdx.x];
-  const bool has_keys = threadIdx.x / 32 * 32 < 2 * count;
-  for (u32 run = 2; run / 2 < count; run *= 2) {
-    for (u32 distance = run / 2; distance > 0; distance /= 2) {
-      u64 other = 0;
-      if (distance >= 32) {
-        keys[threadIdx.x] = key;
-        __syncthreads();
-        other = keys[threadIdx.x ^ distance];
-        __syncthreads();
-      } else if (has_keys) {
-        other = __shfl_xor_sync(kWholeWarp, key, distance);
-      }
-      const bool wants_better = ((threadIdx.x & run) == 0) == ((threadIdx.x & distance) == 0);
-      if ((other > key) == wants_better) key = other;
-    }
-  }
-  keys[threadIdx.x] = key;
-  __syncthreads();
 }
 
 inline void write_to_caller(const CallParameters& call, u64 at, const Outline& box, float score,
@@ -250,13 +225,7 @@ class Suppression {
   u32 choose_rivals(bool enters, u32 hits) const {
     if (call_.grouping == CallParameters::kNoNms) return 0;
     if (rule_.measure == Overlap::kProbabilistic) return __ballot_sync(kWholeWarp, enters);
-    // Each pass settles at least one more lane, and most often all of them.
-    u32 alive = 0;
-    for (u32 before = ~alive; alive != before;) {
-      before = alive;
-      alive = __ballot_sync(kWholeWarp, enters && !is_dropped_ && (hits & alive) == 0);
-    }
-    return alive;
+    return suppress_in_warp(enters && !is_dropped_, hits);
   }
 
   void write_result(const Candidate& own, u32 place) const {

@@ -12,6 +12,7 @@ constexpr int kDeepestFormula = 48;
 constexpr std::size_t kMostBranches = 16;
 
 constexpr double kTopKPasses = 5;
+constexpr double kManyReads = 100;
 
 template <class... Ops>
 bool is_one_of(const Node& node) {
@@ -32,6 +33,7 @@ bool fits_pool_chain(const Graph& graph, const Node& node) {
 struct Demand {
   bool must_store = false;
   bool must_not_store = false;
+  bool is_counted = false;  ///< Some reader is an op::Counted.
   double evaluations = 0;  ///< Of each element.
   int copies = 0;          ///< Of its code.
   int depth = 0;           ///< Of the calls that lead to it.
@@ -86,6 +88,8 @@ class Fuser {
         demands_[node.inputs[i]].must_store = true;
       }
     }
+    // Each box is read once for each tile of worse ones.
+    if (task.method == Task::kNms) demands_[node.inputs[0]].must_store = true;
     pass_on(node, task.method, {.evaluations = 1, .copies = 1});
     result_.tasks.push_back(std::move(task));
   }
@@ -99,6 +103,8 @@ class Fuser {
     if (is_tuned_conv(graph_, node)) task.method = Task::kConv;
     if (needs_lines(node)) task.method = Task::kLines;
     if (is_one_of<op::TopK>(node)) task.method = Task::kTopK;
+    if (is_one_of<op::Compact>(node)) task.method = Task::kCompact;
+    if (is_one_of<op::Nms>(node)) task.method = Task::kNms;
     if (is_one_of<op::ScatterElements>(node)) task.method = Task::kScatter;
     if (fits_pool_chain(graph_, node)) task.method = Task::kPoolChain;
     if (is_one_of<op::MatMul>(node) && range_.fits(node.inputs[0]) && range_.fits(node.inputs[1])) {
@@ -145,6 +151,11 @@ class Fuser {
       return true;
     }
     if (only_moves(node)) return false;
+    // RoiAlign is fast only with its lanes along the channels, so it gets a kernel of its own. That
+    // kernel takes in a Counted that follows, and so skips the boxes past the count.
+    if (is_one_of<op::RoiAlign>(node)) return !demand.is_counted || uses_[node.output()] > 1;
+    if (is_one_of<op::Counted>(node) && graph_.produced_by<op::RoiAlign>(node.inputs[0]) != nullptr)
+      return true;
     if (is_one_of<op::MatMul, op::Conv>(node) && taps(node, 0) > kShortLine) return true;
     if (is_one_of<op::Pool, op::Resample, op::GridSample>(node)) return demand.evaluations > 1;
     return demand.evaluations > 3;
@@ -170,6 +181,8 @@ class Fuser {
     if (method == Task::kPoolChain || is_one_of<op::Concat, op::Pad, op::Reduce>(node)) return 1;
     if (method == Task::kTopK) return kTopKPasses;
     if (method != Task::kFormula) return 2;
+    // Boxes sample all over the maps, so a map's formula would be repeated without a bound.
+    if (is_one_of<op::RoiAlign>(node)) return kManyReads;
     const int64_t input_size = std::max<int64_t>(graph_.type(node.inputs[index]).size(), 1);
     return taps(node, index) * static_cast<double>(graph_.type(node.output()).size()) /
            static_cast<double>(input_size);
@@ -180,6 +193,7 @@ class Fuser {
       Demand& demand = demands_[node.inputs[i]];
       demand.evaluations += own.evaluations * reads(node, method, i);
       demand.copies += own.copies;
+      demand.is_counted |= is_one_of<op::Counted>(node);
       demand.depth = std::max(demand.depth, own.depth + 1);
     }
   }

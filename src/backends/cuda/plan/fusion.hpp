@@ -21,6 +21,8 @@ struct Task {
     kConv,
     kLines,
     kTopK,
+    kCompact,
+    kNms,
     kScatter,
     kMatMul,
     kAttention,

@@ -28,16 +28,36 @@ struct Needs {
   int64_t row_stride = 0;
 };
 
-/// By ValueId, whether some tuned convolution depends on the value.
-std::vector<bool> find_features(const Graph& graph) {
-  std::vector<bool> is_feature(graph.values().size());
+/// How many of the node's first inputs choose boxes: it ranks them, or takes them as coordinates.
+std::size_t choosing_inputs(const Node& node) {
+  if (node.as<op::RoiAlign>() != nullptr) return 2;
+  return node.as<op::Nms>() != nullptr || node.as<op::Compact>() != nullptr ? node.inputs.size() : 0;
+}
+
+/// What the layers after a value do with it.
+struct Role {
+  bool is_feature = false;  ///< A tuned convolution depends on it, other than by a choice of boxes.
+  bool chooses = false;     ///< A choice of boxes depends on it, with no convolution in between.
+};
+
+/// By ValueId.
+std::vector<Role> find_roles(const Graph& graph) {
+  std::vector<Role> roles(graph.values().size());
   for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
-    if (is_tuned_conv(graph, *node) ||
-        std::ranges::any_of(node->outputs, [&](ValueId id) { return is_feature[id]; })) {
-      for (const ValueId id : node->inputs) is_feature[id] = true;
+    Role passed;
+    for (const ValueId id : node->outputs) {
+      passed.is_feature |= roles[id].is_feature;
+      passed.chooses |= roles[id].chooses;
+    }
+    if (is_tuned_conv(graph, *node)) passed = {.is_feature = true};
+    for (std::size_t i = 0; i < node->inputs.size(); ++i) {
+      const bool chooses = i < choosing_inputs(*node);
+      Role& role = roles[node->inputs[i]];
+      role.is_feature |= passed.is_feature && !chooses;
+      role.chooses |= passed.chooses || chooses;
     }
   }
-  return is_feature;
+  return roles;
 }
 
 /// A large bias takes a large mean off the sums, and leaves all of its rounding errors in them.
@@ -66,7 +86,7 @@ std::vector<Needs> gather_needs(const Graph& graph, const Storage& storage, cons
   for (const ValueId id : graph.inputs()) needs_of(id).is_external |= id != free_input;
   for (const ValueId id : graph.outputs()) needs_of(id).is_external = true;
 
-  const std::vector<bool> is_feature = find_features(graph);
+  const std::vector<Role> roles = find_roles(graph);
   for (const Task& task : fusion.tasks) {
     const Node& node = *task.node;
     if (task.method == Task::kCustom) {
@@ -77,9 +97,9 @@ std::vector<Needs> gather_needs(const Graph& graph, const Storage& storage, cons
     }
     const bool is_conv = task.method == Task::kConv;
     // What follows the last convolutions is the arithmetic of boxes and scores.
-    if (!is_feature[node.output()]) {
+    if (const Role& role = roles[node.output()]; !role.is_feature) {
       needs_of(node.output()).needs_floats |=
-          !is_conv || graph.shape(node.output()).back() <= kMostBoxFilters;
+          !is_conv || role.chooses || graph.shape(node.output()).back() <= kMostBoxFilters;
     }
     if (!is_conv) continue;
     Needs& input = needs_of(node.inputs[0]);

@@ -147,6 +147,12 @@ class Estimator {
     return largest;
   }
 
+  double estimate(const op::RoiAlign&, const Node& node) {
+    double largest = 0;
+    for (const ValueId id : std::span(node.inputs).subspan(2)) largest = std::max(largest, size(id));
+    return largest;
+  }
+
   double estimate(const op::Select&, const Node& node) {
     return std::max(input(node, 1), input(node, 2));
   }
@@ -164,6 +170,8 @@ class Estimator {
   }
   static double estimate(const op::Softmax&, const Node&) { return 1; }
   static double estimate(const op::Custom&, const Node&) { return 1; }
+  static double estimate(const op::Compact&, const Node&) { return kUnbounded; }
+  static double estimate(const op::Nms&, const Node&) { return kUnbounded; }
   static double estimate(const op::Quantize&, const Node&) { return kUnbounded; }
 
   const Graph& graph_;

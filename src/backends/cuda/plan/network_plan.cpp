@@ -5,6 +5,7 @@
 #include "backends/cuda/codegen/generate.hpp"
 #include "backends/cuda/conv/rounding.hpp"
 #include "backends/cuda/plan/schedule.hpp"
+#include "backends/cuda/plan/split_reductions.hpp"
 #include "core/limits.hpp"
 #include "passes/quantization.hpp"
 
@@ -188,7 +189,8 @@ class Planner {
 }  // namespace
 
 NetworkPlan plan_network(const Graph& graph, const PlanOptions& options) {
-  return Planner(options.allows_integers ? with_integer_convs(graph) : graph, options).finish();
+  const Graph quantized = options.allows_integers ? with_integer_convs(graph) : graph;
+  return Planner(split_long_reductions(quantized), options).finish();
 }
 
 }  // namespace besra::cuda
