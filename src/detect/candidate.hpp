@@ -179,18 +179,21 @@ class CandidateReader {
     }
   }
 
-  /// Writes level.extras() floats: x, y and score of each keypoint, then the mask's weights.
-  BESRA_ANYWHERE void read_extras(float* extras) const {
+  /// Writes level.extras() floats: x, y and score of each keypoint, then the mask's weights. Each of
+  /// `threads` that share the work gives its own number.
+  BESRA_ANYWHERE void read_extras(float* extras, int thread = 0, int threads = 1) const {
     const KeypointCoding& coding = level_.keypoint_coding;
     const Field& points = level_.keypoints;
     const Prior p = prior();
-    for (int k = 0; k < coding.count; ++k) {
+    for (int k = thread; k < coding.count; k += threads) {
       const int first = k * coding.values;
-      *extras++ = p.x + (coding.scale * raw(points, first) + coding.shift) * p.unit_x;
-      *extras++ = p.y + (coding.scale * raw(points, first + 1) + coding.shift) * p.unit_y;
-      *extras++ = coding.values > 2 ? value(points, first + 2) : 1;
+      extras[3 * k] = p.x + (coding.scale * raw(points, first) + coding.shift) * p.unit_x;
+      extras[3 * k + 1] = p.y + (coding.scale * raw(points, first + 1) + coding.shift) * p.unit_y;
+      extras[3 * k + 2] = coding.values > 2 ? value(points, first + 2) : 1;
     }
-    for (int i = 0; i < level_.mask_channels; ++i) *extras++ = value(level_.mask_weights, i);
+    for (int i = thread; i < level_.mask_channels; i += threads) {
+      extras[3 * coding.count + i] = value(level_.mask_weights, i);
+    }
   }
 
  private:

@@ -93,22 +93,17 @@ void check_bounds(const Decoding& decoding, std::span<const int64_t> output_size
 }
 
 void add_host_stages(Decoding& decoding, const Head& head) {
-  if (const auto& calibration = head.score_calibration) {
-    require(!decoding.on_host, ErrorCode::kUnsupported,
-            "Besra cannot calibrate the scores of a {} head", head.family);
-    const auto& curves = calibration->curves;
-    const auto exists = [](const auto& curve) { return curve.has_value(); };
-    require(std::ssize(curves) >= decoding.classes &&
-                std::none_of(curves.begin() + decoding.classes, curves.end(), exists),
-            "the calibration of scores has {} lines, but the model has {} classes", curves.size(),
-            decoding.classes);
-    decoding.calibration = calibration;
-  }
-  if (decoding.on_host || !(decoding.calibration || head.defaults.matrix)) return;
-  decoding.on_host = [levels = decoding](auto outputs, const Placement& placement,
-                                         const Selection& selection) {
-    return decode(levels, outputs, placement, selection);
-  };
+  const auto& calibration = head.score_calibration;
+  if (!calibration) return;
+  require(!decoding.on_host, ErrorCode::kUnsupported,
+          "Besra cannot calibrate the scores of a {} head", head.family);
+  const auto& curves = calibration->curves;
+  const auto exists = [](const auto& curve) { return curve.has_value(); };
+  require(std::ssize(curves) >= decoding.classes &&
+              std::none_of(curves.begin() + decoding.classes, curves.end(), exists),
+          "the calibration of scores has {} lines, but the model has {} classes", curves.size(),
+          decoding.classes);
+  decoding.calibration = calibration;
 }
 
 Tensor side_input(InputRole role, const TensorType& type, const Placement& placement) {

@@ -5,21 +5,23 @@
 #include "detect/stages.hpp"
 
 namespace besra {
-namespace {
 
-double finite_log(double x) {
-  constexpr double kLeast = ScoreCalibration::kLeastLogged;
-  return x >= kLeast ? std::log(x) : 2 * std::log(kLeast) - std::log(2 * kLeast - x);
+CalibrationCurve curve_of(const ScoreCalibration& calibration, int class_id) {
+  using enum ScoreCalibration::Transform;
+  const ScoreCalibration::Curve curve =
+      calibration.curves.at(class_id).value_or(ScoreCalibration::Curve{.min_score = INFINITY});
+  return {.takes_log = calibration.transform != kIdentity,
+          .takes_odds = calibration.transform == kInverseLogistic,
+          .least_logged = ScoreCalibration::kLeastLogged,
+          .scale = curve.scale,
+          .slope = curve.slope,
+          .offset = curve.offset,
+          .min_score = curve.min_score.value_or(-INFINITY),
+          .default_score = calibration.default_score};
 }
 
-}  // namespace
-
 float ScoreCalibration::operator()(int class_id, float score) const {
-  const std::optional<Curve>& curve = curves.at(class_id);
-  if (!curve || score < curve->min_score) return default_score;
-  double x = transform == Transform::kIdentity ? score : finite_log(score);
-  if (transform == Transform::kInverseLogistic) x -= finite_log(1 - double{score});
-  return static_cast<float>(curve->scale / (1 + std::exp(-(curve->slope * x + curve->offset))));
+  return curve_of(*this, class_id)(score);
 }
 
 Selection before_calibration(Selection selection, const ScoreCalibration& calibration) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "detect/detection_graph.hpp"
+#include "detect/rescoring.hpp"
 #include "detect/to_source.hpp"
 
 namespace besra {
@@ -36,6 +37,7 @@ Candidates suppress(std::vector<Candidate> candidates, const Selection& selectio
 Selection before_calibration(Selection selection, const ScoreCalibration& calibration);
 void calibrate(Candidates& kept, const ScoreCalibration& calibration, const Selection& selection,
                int classes);
+CalibrationCurve curve_of(const ScoreCalibration& calibration, int class_id);
 
 /// Maps to the source image and makes the masks. `extras` has what read_extras() gives for each
 /// candidate in turn, and `prototypes` is the output that decoding.prototypes names, if any.

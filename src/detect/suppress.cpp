@@ -26,10 +26,6 @@ Outline reach_of(const Outline& box, const OverlapRule& rule, float threshold) {
   return {x - half_width, y - half_height, x + half_width, y + half_height};
 }
 
-bool meet(const Outline& a, const Outline& b) {
-  return std::min(std::min(a.x2 - b.x1, b.x2 - a.x1), std::min(a.y2 - b.y1, b.y2 - a.y1)) >= 0;
-}
-
 /// Equal strips along one axis. The outer two reach to infinity.
 struct Strips {
   float start = 0;
@@ -157,12 +153,6 @@ bool keep_best_of_each_level(std::vector<Candidate>& candidates, int count) {
   return truncated;
 }
 
-/// A better box lowers a score by their overlap, less so the more it is overlapped itself.
-float decay_of(const MatrixNms& matrix, float overlap, float its_own) {
-  if (matrix.gaussian) return std::exp((its_own * its_own - overlap * overlap) * matrix.sigma);
-  return its_own < 1 ? (1 - overlap) / (1 - its_own) : 1;
-}
-
 /// Matrix NMS on sorted candidates, which it leaves sorted. Returns whether top-k left any out.
 bool decay_scores(std::vector<Candidate>& candidates, const Selection& selection,
                   const MatrixNms& matrix, const OverlapRule& rule) {
@@ -171,6 +161,7 @@ bool decay_scores(std::vector<Candidate>& candidates, const Selection& selection
     std::vector<float> overlaps;  ///< Each box's largest with a better one.
   };
   std::unordered_map<int, Group> groups;
+  const MatrixDecay decay_of{matrix.gaussian, matrix.sigma};
   bool truncated = false;
   for (Candidate candidate : std::exchange(candidates, {})) {
     if (candidate.score <= matrix.least_score) break;
@@ -186,7 +177,7 @@ bool decay_scores(std::vector<Candidate>& candidates, const Selection& selection
     group.boxes.any_near(box, [&](const Outline& better, std::ptrdiff_t number) {
       const float overlap = overlap_of(rule, better, box);
       largest = std::max(largest, overlap);
-      decay = std::min(decay, decay_of(matrix, overlap, group.overlaps[number]));
+      decay = std::min(decay, decay_of(overlap, group.overlaps[number]));
       return false;
     });
     group.boxes.add(box, box);

@@ -5,7 +5,8 @@
 namespace besra::cuda {
 namespace {
 
-constexpr int kFirstCapacity = 1024;
+constexpr int64_t kFirstCapacity = 1024;
+constexpr int kRescoreBlocks = 64;
 /// Neighbouring channels that fill a sector of memory.
 constexpr int kLanesOfSector = 8;
 
@@ -13,23 +14,32 @@ KernelSource kernel_named(const std::string& name) {
   return {name, fmt::format("#include \"backends/cuda/pipeline/{}.cu\"\n", name), true};
 }
 
-CallParameters::Grouping grouping_of(NmsMode mode) {
-  if (mode == NmsMode::kNone) return CallParameters::kNoNms;
-  return mode == NmsMode::kClass ? CallParameters::kByClass : CallParameters::kAllTogether;
+CallParameters::Grouping grouping_of(const Selection& selection) {
+  if (selection.nms == NmsMode::kNone || selection.matrix) return CallParameters::kNoNms;
+  return selection.nms == NmsMode::kClass ? CallParameters::kByClass : CallParameters::kAllTogether;
+}
+
+template <class Argument>
+Launch decoder_launch(const std::string& name, Dim3 grid, int threads, const Argument& argument) {
+  return {.kernel = kernel_named(name),
+          .grid = grid,
+          .block = {threads},
+          .arguments = Arguments::of(argument),
+          .programmatic = true};
 }
 
 }  // namespace
 
 std::vector<KernelSource> decoder_kernels() {
-  return {kernel_named("find"), kernel_named("suppress")};
+  return {kernel_named("find"), kernel_named("suppress"), kernel_named("matrix_overlaps"),
+          kernel_named("matrix_decay"), kernel_named("calibrate")};
 }
 
 Decoder::Decoder(Kernels& kernels, const Decoding& decoding,
                  const std::vector<std::vector<Address>>& outputs, bool doubts_nans,
                  const Stream& stream)
-    : decoding_(decoding), room_(std::ssize(outputs)), block_(kernels, thresholds_offset(3)) {
+    : kernels_(kernels), decoding_(decoding), room_(std::ssize(outputs)) {
   call_.doubts_nans = doubts_nans;
-  if (decoding.on_host) return;
   place_levels();
   const auto zeroed = [&]<class T>(T*& pointer, int64_t count) {
     const DeviceMemory& memory = fixed_memory_.emplace_back(count * sizeof(T));
@@ -44,24 +54,25 @@ Decoder::Decoder(Kernels& kernels, const Decoding& decoding,
   };
   std::vector<Address> all_outputs;
   for (const auto& own : outputs) all_outputs.insert(all_outputs.end(), own.begin(), own.end());
+  std::vector<CalibrationCurve> curves;
+  for (int id = 0; decoding.calibration && id < decoding.classes; ++id) {
+    curves.push_back(curve_of(*decoding.calibration, id));
+  }
 
-  arguments_ = {.call = as_pointer<CallParameters>(block_.address()),
-                .images = as_pointer<ImageParameters>(image_parameters()),
-                .score_thresholds = as_pointer<float>(block_.address() + thresholds_offset(0)),
-                .iou_thresholds = as_pointer<float>(block_.address() + thresholds_offset(1)),
-                .class_limits = as_pointer<unsigned>(block_.address() + thresholds_offset(2)),
-                .level_count = static_cast<int>(levels_.size()),
+  arguments_ = {.level_count = static_cast<int>(levels_.size()),
                 .output_count = static_cast<int>(outputs.front().size()),
                 .classes = decoding.classes,
                 .boxes = static_cast<unsigned>(boxes_)};
   uploaded(arguments_.levels, levels_);
   uploaded(arguments_.priors, decoding.priors);
   uploaded(arguments_.outputs, all_outputs);
+  uploaded(curves_, curves);
   zeroed(arguments_.outlines, room_ * boxes_);
   zeroed(arguments_.found, room_);
   zeroed(arguments_.counters, room_ * (std::ssize(levels_) + decoding.classes));
+  reserve_passes(1);
   reserve_keys(false, stream);
-  reserve_results(kFirstCapacity);
+  reserve_results(static_cast<int>(std::min(kFirstCapacity, labelled_boxes_ + 1)));
   stream.synchronize();
 }
 
@@ -79,27 +90,50 @@ void Decoder::place_levels() {
           "the head has {} class scores, which is too many for the GPU", labelled_boxes_);
 }
 
-// The block holds the call, the images, and three tables by class.
-Address Decoder::image_parameters() const { return block_.address() + sizeof(CallParameters); }
+// A pass's block holds the call, the images, and three tables by class. Only the first's images are
+// filled in.
+Address Decoder::image_parameters() const {
+  return passes_.front().block.address() + sizeof(CallParameters);
+}
 
 std::size_t Decoder::thresholds_offset(int table) const {
   return sizeof(CallParameters) + room_ * sizeof(ImageParameters) +
          table * sizeof(float) * decoding_.classes;
 }
 
-std::vector<Launch> Decoder::launches() const {
+void Decoder::reserve_passes(std::size_t count) {
+  while (passes_.size() < count) {
+    passes_.push_back({ParameterBlock(kernels_, thresholds_offset(3)), arguments_});
+    const Address block = passes_.back().block.address();
+    DecoderArguments& arguments = passes_.back().arguments;
+    arguments.call = as_pointer<CallParameters>(block);
+    arguments.images = as_pointer<ImageParameters>(image_parameters());
+    arguments.score_thresholds = as_pointer<float>(block + thresholds_offset(0));
+    arguments.iou_thresholds = as_pointer<float>(block + thresholds_offset(1));
+    arguments.class_limits = as_pointer<unsigned>(block + thresholds_offset(2));
+  }
+}
+
+std::vector<Launch> Decoder::launches(const Selection& selection) {
   if (decoding_.on_host) return {};
-  const std::vector<KernelSource> kernels = decoder_kernels();
-  const auto launch = [&](int kernel, Dim3 grid, int threads) {
-    return Launch{.kernel = kernels[kernel],
-                  .grid = grid,
-                  .block = {threads},
-                  .arguments = Arguments::of(arguments_),
-                  .programmatic = true};
-  };
+  const std::vector<SelectionPass> wanted = selection_passes(decoding_, selection);
+  reserve_passes(wanted.size());
   std::vector<Launch> result;
-  if (blocks_ > 0) result.push_back(launch(0, {blocks_, room_}, kFindThreads));
-  result.push_back(launch(1, {room_}, kSuppressThreads));
+  if (blocks_ > 0) {
+    result.push_back(decoder_launch("find", {blocks_, room_}, kFindThreads, passes_[0].arguments));
+  }
+  for (std::size_t i = 0; i < wanted.size(); ++i) {
+    result.push_back(decoder_launch("suppress", {room_}, kSuppressThreads, passes_[i].arguments));
+    const auto rescore = [&](const std::string& name) {
+      const RescoreArguments arguments{passes_[i].arguments.call, passes_[i + 1].arguments, curves_};
+      result.push_back(decoder_launch(name, {kRescoreBlocks, room_}, kRescoreThreads, arguments));
+    };
+    if (wanted[i].rescoring == SelectionPass::kCalibration) rescore("calibrate");
+    if (wanted[i].rescoring == SelectionPass::kMatrixNms) {
+      rescore("matrix_overlaps");
+      rescore("matrix_decay");
+    }
+  }
   return result;
 }
 
@@ -108,9 +142,9 @@ void Decoder::reserve_keys(bool multi_label, const Stream& stream) {
   if (capacity <= static_cast<int64_t>(call_.key_capacity)) return;
   stream.synchronize();  // Queued runs use the old memory.
   const std::size_t places = room_ * capacity;
-  keys_ = DeviceMemory(places * (sizeof *call_.keys + sizeof *call_.rivals));
+  keys_ = DeviceMemory(places * (sizeof *call_.keys + sizeof *call_.suppressors));
   call_.keys = as_pointer<unsigned long long>(keys_.address());
-  call_.rivals = as_pointer<unsigned>(keys_.address() + places * sizeof *call_.keys);
+  call_.suppressors = as_pointer<unsigned>(keys_.address() + places * sizeof *call_.keys);
   call_.key_capacity = capacity;
 }
 
@@ -120,7 +154,8 @@ void Decoder::reserve_results(int capacity) {
   host_capacity_ = capacity;
 }
 
-void Decoder::set_thresholds(const Selection& selection) {
+void Decoder::set_selection(Pass& pass, const SelectionPass& wanted) const {
+  const Selection& selection = wanted.selection;
   const std::vector<float> scores = score_thresholds(selection, decoding_.classes);
   std::vector<float> ious(scores.size(), selection.iou);
   std::vector<unsigned> limits(scores.size());
@@ -129,51 +164,95 @@ void Decoder::set_thresholds(const Selection& selection) {
     ious[id] = own.iou.value_or(selection.iou);
     limits[id] = own.top_k.value_or(0);
   }
-  block_.set<float>(thresholds_offset(0), scores);
-  block_.set<float>(thresholds_offset(1), ious);
-  block_.set<unsigned>(thresholds_offset(2), limits);
-  call_.lowest_score = scores.empty() ? 1 : std::ranges::min(scores);
-  call_.limits_classes = std::ranges::any_of(limits, [](unsigned limit) { return limit > 0; });
-  call_.multi_label = selection.multi_label;
-  call_.top_k = selection.top_k;
-  call_.top_k_per_level = selection.top_k_per_level;
-  call_.grouping = grouping_of(selection.nms);
+  pass.block.set<float>(thresholds_offset(0), scores);
+  pass.block.set<float>(thresholds_offset(1), ious);
+  pass.block.set<unsigned>(thresholds_offset(2), limits);
+  CallParameters& call = pass.call;
+  call.lowest_score = scores.empty() ? 1 : std::ranges::min(scores);
+  call.limits_classes = std::ranges::any_of(limits, [](unsigned limit) { return limit > 0; });
+  call.multi_label = selection.multi_label;
+  call.top_k = selection.top_k;
+  call.top_k_per_level = selection.top_k_per_level;
+  call.grouping = grouping_of(selection);
+  call.is_last = wanted.rescoring == SelectionPass::kNone;
+  if (wanted.rescoring == SelectionPass::kMatrixNms) {
+    call.decays_by_class = selection.nms == NmsMode::kClass;
+    call.decay = {selection.matrix->gaussian, selection.matrix->sigma};
+  }
+}
+
+// A pass that another follows has room on the device for all that it may keep.
+void Decoder::set_handover(Pass& pass, const Selection& selection, const Stream& stream) const {
+  const int64_t candidates = selection.multi_label ? labelled_boxes_ : boxes_;
+  int64_t most = 0;
+  for (int id = 0; id < decoding_.classes; ++id) {
+    const int limit = selection.thresholds_of(id).top_k.value_or(0);
+    most += limit > 0 ? limit : candidates;
+  }
+  most = std::min(most, candidates);
+  if (selection.max_detections > 0) most = std::min<int64_t>(most, selection.max_detections);
+  const std::size_t bytes = room_ * (sizeof(Tally) + most * sizeof(Candidate));
+  if (bytes > pass.kept.size()) {
+    if (pass.kept.size() > 0) stream.synchronize();  // Queued runs use the old memory.
+    pass.kept = DeviceMemory(bytes);
+  }
+  CallParameters& call = pass.call;
+  call.most = call.capacity = static_cast<int>(most);
+  call.tallies = as_pointer<Tally>(pass.kept.address());
+  call.kept = as_pointer<Candidate>(pass.kept.address() + room_ * sizeof(Tally));
+}
+
+void Decoder::set_results(CallParameters& call, const Selection& selection,
+                          const std::optional<DeviceDetections>& results) {
+  const DeviceDetections arrays = results.value_or(DeviceDetections{.capacity = host_capacity_});
+  call.capacity = arrays.capacity;
+  call.counts = arrays.counts;
+  call.boxes = arrays.boxes;
+  call.scores = arrays.scores;
+  call.class_ids = arrays.class_ids;
+  call.tallies = as_pointer<Tally>(host_results_.address());
+  if (!results) {
+    call.kept = reinterpret_cast<Candidate*>(call.tallies + room_);
+    if (extras() > 0) call.extras = reinterpret_cast<float*>(call.kept + room_ * host_capacity_);
+  }
+  wants_more_ = selection.max_detections == 0 || selection.max_detections > call.capacity;
+  call.most = wants_more_ ? call.capacity : selection.max_detections;
+  last_ = call;
 }
 
 void Decoder::prepare(std::span<const ImageParameters> images, const Selection& selection,
                       const std::optional<DeviceDetections>& results, const AlarmReport& alarms,
                       const Stream& stream) {
-  if (!decoding_.on_host) {
-    set_thresholds(selection);
-    reserve_keys(selection.multi_label, stream);
-    call_.alarms = alarms;
-    call_.images = static_cast<int>(images.size());
-    const DeviceDetections arrays = results.value_or(DeviceDetections{.capacity = host_capacity_});
-    call_.capacity = arrays.capacity;
-    call_.counts = arrays.counts;
-    call_.boxes = arrays.boxes;
-    call_.scores = arrays.scores;
-    call_.class_ids = arrays.class_ids;
-    call_.tallies = as_pointer<Tally>(host_results_.address());
-    auto* kept = reinterpret_cast<Candidate*>(call_.tallies + room_);
-    call_.kept = results ? nullptr : kept;
-    call_.extras = reinterpret_cast<float*>(kept + room_ * host_capacity_);
-    wants_more_ = selection.max_detections == 0 || selection.max_detections > call_.capacity;
-    call_.most = wants_more_ ? call_.capacity : selection.max_detections;
-    block_.set<CallParameters>(0, {&call_, 1});
-  }
+  const std::vector<SelectionPass> wanted = selection_passes(decoding_, selection);
+  reserve_passes(wanted.size());
+  reserve_keys(selection.multi_label, stream);
+  call_.alarms = alarms;
+  call_.images = static_cast<int>(images.size());
   // The spare places become all padding, since their pixels may have been freed.
   std::vector<ImageParameters> all(room_);
   std::ranges::copy(images, all.begin());
-  block_.set<ImageParameters>(sizeof(CallParameters), all);
-  block_.deliver(stream);
+  passes_.front().block.set<ImageParameters>(sizeof(CallParameters), all);
+
+  for (std::size_t i = 0; i < wanted.size(); ++i) {
+    Pass& pass = passes_[i];
+    pass.call = call_;
+    if (i > 0) pass.call.earlier_tallies = passes_[i - 1].call.tallies;
+    set_selection(pass, wanted[i]);
+    if (pass.call.is_last) {
+      set_results(pass.call, wanted[i].selection, results);
+    } else {
+      set_handover(pass, wanted[i].selection, stream);
+    }
+    pass.block.set<CallParameters>(0, {&pass.call, 1});
+    pass.block.deliver(stream);
+  }
 }
 
 bool Decoder::grow_if_full() {
   const auto is_full = [&](const Tally& tally) {
     return tally.count == host_capacity_ && tally.truncated != 0;
   };
-  if (!wants_more_ || std::none_of(call_.tallies, call_.tallies + call_.images, is_full)) {
+  if (!wants_more_ || std::none_of(last_.tallies, last_.tallies + last_.images, is_full)) {
     return false;
   }
   reserve_results(static_cast<int>(std::min(int64_t{8} * host_capacity_, labelled_boxes_ + 1)));
@@ -181,13 +260,13 @@ bool Decoder::grow_if_full() {
 }
 
 Candidates Decoder::read(int image) const {
-  const Candidate* first = call_.kept + int64_t{image} * host_capacity_;
-  return {{first, first + call_.tallies[image].count}, call_.tallies[image].truncated != 0};
+  const Candidate* first = last_.kept + int64_t{image} * host_capacity_;
+  return {{first, first + last_.tallies[image].count}, last_.tallies[image].truncated != 0};
 }
 
 std::span<const float> Decoder::read_extras(int image) const {
   const std::size_t each = static_cast<std::size_t>(host_capacity_) * extras();
-  return {call_.extras + image * each, each};
+  return {last_.extras + image * each, each};
 }
 
 }  // namespace besra::cuda

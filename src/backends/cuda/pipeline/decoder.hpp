@@ -5,12 +5,13 @@
 
 #include "backends/cuda/pipeline/parameter_block.hpp"
 #include "backends/cuda/pipeline/parameters.cuh"
+#include "backends/cuda/pipeline/selection_passes.hpp"
 #include "besra/detection.hpp"
 #include "detect/stages.hpp"
 
 namespace besra::cuda {
 
-/// In the order of Decoder::launches().
+/// All that a decoder may launch.
 std::vector<KernelSource> decoder_kernels();
 
 /// Thresholds, decodes and suppresses a batch on the device, and holds each call's parameters.
@@ -22,8 +23,9 @@ class Decoder {
           const std::vector<std::vector<Address>>& outputs, bool doubts_nans, const Stream& stream);
 
   Address image_parameters() const;
-  /// To follow the network, one after the other. There are none if the host must decode.
-  std::vector<Launch> launches() const;
+  /// To follow the network, one after the other. They hold for all selections of which
+  /// uses_matrix_nms() says the same.
+  std::vector<Launch> launches(const Selection& selection);
 
   /// Sets the next run's parameters. Without `results`, the detections are for read().
   void prepare(std::span<const ImageParameters> images, const Selection& selection,
@@ -37,22 +39,37 @@ class Decoder {
   std::span<const float> read_extras(int image) const;
 
  private:
+  /// The device's side of a SelectionPass.
+  struct Pass {
+    ParameterBlock block;
+    DecoderArguments arguments;
+    CallParameters call{};
+    DeviceMemory kept;  ///< What it hands to the next pass.
+  };
+
   void place_levels();
-  void set_thresholds(const Selection& selection);
+  void reserve_passes(std::size_t count);
+  void set_selection(Pass& pass, const SelectionPass& wanted) const;
+  void set_handover(Pass& pass, const Selection& selection, const Stream& stream) const;
+  void set_results(CallParameters& call, const Selection& selection,
+                   const std::optional<DeviceDetections>& results);
   void reserve_keys(bool multi_label, const Stream& stream);
   void reserve_results(int capacity);
   std::size_t thresholds_offset(int table) const;
   int extras() const { return levels_.empty() ? 0 : levels_.front().level.extras(); }
 
+  Kernels& kernels_;
   const Decoding& decoding_;
   int64_t room_;  ///< For images.
   std::vector<PlacedLevel> levels_;
   int64_t blocks_ = 0;
   int64_t boxes_ = 0;
   int64_t labelled_boxes_ = 0;
-  ParameterBlock block_;
-  DecoderArguments arguments_{};
-  CallParameters call_{};
+  DecoderArguments arguments_{};  ///< What those of all passes have in common.
+  CallParameters call_{};         ///< Likewise.
+  const CalibrationCurve* curves_ = nullptr;
+  std::vector<Pass> passes_;
+  CallParameters last_{};  ///< Of the last run's last pass.
   bool wants_more_ = false;  ///< The call allows more detections than there is room for.
   std::vector<DeviceMemory> fixed_memory_;
   DeviceMemory keys_;

@@ -74,8 +74,7 @@ extern "C" __global__ void __launch_bounds__(kFindThreads) find(const DecoderArg
             call.keys + image * call.key_capacity + atomicAdd(head.found + image, max(count, 1U));
         head.outlines[u64{image} * head.boxes + placed.first_box + index] = outline;
       }
-      const u32 key = placed.first_key + static_cast<u32>(index) * level.class_channels + channel;
-      *keys++ = make_key(rank_of(score), key);
+      *keys++ = make_key(rank_of(score), placed.number_of(index, channel));
     });
     if (count == 0) break;
   }

@@ -5,6 +5,7 @@
 #include "backends/cuda/run/report.cuh"
 #include "detect/candidate.hpp"
 #include "detect/overlap.hpp"
+#include "detect/rescoring.hpp"
 #include "detect/to_source.hpp"
 #include "image/levels.hpp"
 
@@ -45,7 +46,7 @@ struct Tally {
   int truncated;
 };
 
-/// What all the images of a call have in common.
+/// What all the images of a call have in common, for one pass: see selection_passes.hpp.
 struct CallParameters {
   enum Grouping { kNoNms, kByClass, kAllTogether };
 
@@ -60,12 +61,17 @@ struct CallParameters {
 
   /// Scratch memory, with `key_capacity` places an image.
   unsigned long long* keys;
-  unsigned* rivals;
+  unsigned* suppressors;
   unsigned long long key_capacity;
 
   AlarmReport alarms;
-  bool
-      doubts_nans;  ///< A score that is not a number raises the alarm, since FP16 may be the cause.
+  /// A score that is not a number raises the alarm, since FP16 may be the cause.
+  bool doubts_nans;
+
+  bool is_last;                  ///< Only the last pass reports alarms and writes extras.
+  const Tally* earlier_tallies;  ///< Of the pass before, if any.
+  bool decays_by_class;          ///< These two if Matrix NMS follows.
+  MatrixDecay decay;
 
   /// The results go either to the first three or to the last four, `capacity` places an image.
   int capacity;
@@ -78,14 +84,18 @@ struct CallParameters {
   int* class_ids;
 };
 
-/// A level's place among those of a head. A class of a box has the number
-/// first_key + index class_channels + channel, which breaks ties as ranks_before() does.
+/// A level's place among those of a head.
 struct PlacedLevel {
   Level level;
   unsigned first_block;
   unsigned first_box;
   unsigned first_key;
   int lanes;  ///< Threads that share a candidate.
+
+  /// The number of one class of one box, which breaks ties as ranks_before() does.
+  BESRA_ANYWHERE unsigned number_of(int index, int channel) const {
+    return first_key + static_cast<unsigned>(index) * level.class_channels + channel;
+  }
 };
 
 /// The argument of the decoding kernels, which stays the same from call to call.
@@ -109,10 +119,18 @@ struct DecoderArguments {
   unsigned* counters;  ///< [images, level_count + classes]
 };
 
+/// The argument of the kernels between two passes.
+struct RescoreArguments {
+  const CallParameters* earlier;
+  DecoderArguments next;
+  const CalibrationCurve* curves;  ///< By class id.
+};
+
 constexpr int kPreprocessColumns = 32;
 constexpr int kPreprocessRows = 8;
 constexpr int kFindThreads = 256;
 constexpr int kSuppressThreads = 1024;
+constexpr int kRescoreThreads = 256;
 
 /// Bytes that reach the device as a kernel's argument.
 struct Parcel {

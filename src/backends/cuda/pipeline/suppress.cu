@@ -3,7 +3,7 @@
 // their number, and the work ends as soon as there are enough detections.
 
 #include "backends/cuda/kernels/select.cuh"
-#include "backends/cuda/pipeline/rivals.cuh"
+#include "backends/cuda/pipeline/suppressors.cuh"
 
 namespace besra::cuda {
 
@@ -12,8 +12,8 @@ constexpr u32 kRound = kSuppressThreads;
 struct SharedState {
   CallParameters call;
   u64 keys[kRound];
-  RivalList rivals;
-  u32 rivals_before[kRound / 32 + 1];  ///< Each warp's first place in `rivals`.
+  SuppressorList suppressors;
+  u32 suppressors_before[kRound / 32 + 1];  ///< Each warp's first place in `suppressors`.
   u32 gathered;
   u32 kept;
   bool truncated;
@@ -49,7 +49,7 @@ class Suppression {
         rule_(image_.rule),
         read_{head.outputs + blockIdx.x * head.output_count},
         keys_(call_.keys + blockIdx.x * call_.key_capacity),
-        earlier_rivals_(call_.rivals + blockIdx.x * call_.key_capacity),
+        earlier_suppressors_(call_.suppressors + blockIdx.x * call_.key_capacity),
         counters_(head.counters + u64{blockIdx.x} * (head.level_count + head.classes)),
         shared_(shared) {}
 
@@ -57,8 +57,9 @@ class Suppression {
     const u32 found = head_.found[blockIdx.x];
     const u32 total = call_.top_k == 0 || call_.top_k_per_level ? found : min(found, call_.top_k);
     if (threadIdx.x == 0) {
-      shared_.kept = shared_.rivals_before[0] = 0;
-      shared_.truncated = total < found;
+      shared_.kept = shared_.suppressors_before[0] = 0;
+      shared_.truncated = total < found || (call_.earlier_tallies != nullptr &&
+                                            call_.earlier_tallies[blockIdx.x].truncated != 0);
     }
     if (call_.top_k_per_level || call_.limits_classes) {
       for (u32 i = threadIdx.x; i < head_.level_count + head_.classes; i += kRound)
@@ -67,9 +68,9 @@ class Suppression {
     u64 ceiling = ~u64{0};
     for (u32 done = 0; done < total && !is_full_; done += kRound) {
       const u32 count = min(kRound, total - done);
-      gather_best(found, count, found - done > count, ceiling);
+      sort_next_round(found, count, found - done > count, ceiling);
       ceiling = shared_.keys[count - 1];
-      play_round(count, done + count < total);
+      suppress_round(count, done + count < total);
     }
     __syncthreads();
     finish();
@@ -77,7 +78,7 @@ class Suppression {
 
  private:
   /// Sorts the best `count` keys below `ceiling` into shared memory.
-  __forceinline__ void gather_best(u32 found, u32 count, bool leaves_some, u64 ceiling) {
+  __forceinline__ void sort_next_round(u32 found, u32 count, bool leaves_some, u64 ceiling) {
     const auto key_at = [&](u32 i) { return keys_[i] < ceiling ? keys_[i] : 0; };
     __syncthreads();
     shared_.keys[threadIdx.x] = 0;
@@ -109,26 +110,26 @@ class Suppression {
     return candidate;
   }
 
-  Rival as_rival(const Candidate& candidate) const {
+  Suppressor as_suppressor(const Candidate& candidate) const {
     return {candidate.outline, call_.grouping == CallParameters::kByClass ? candidate.class_id : 0};
   }
 
-  __forceinline__ void meet_rivals(u32 first, u32 end) {
+  __forceinline__ void compare_with(u32 first, u32 end) {
     for (; first < end && !is_dropped_; first += 32) {
       is_dropped_ =
-          shared_.rivals.find_hits(first, min(end - first, 32U), self_, rule_, iou_, false);
+          shared_.suppressors.find_hits(first, min(end - first, 32U), self_, rule_, iou_, false);
     }
   }
 
-  __forceinline__ void meet_earlier_rounds() {
+  __forceinline__ void compare_with_earlier_rounds() {
     for (u32 first = 0; first < earlier_count_; first += kRound) {
       const u32 count = min(kRound, earlier_count_ - first);
       if (threadIdx.x < count) {
-        shared_.rivals.set(threadIdx.x,
-                           as_rival(candidate_of(earlier_rivals_[first + threadIdx.x])));
+        shared_.suppressors.set(threadIdx.x,
+                           as_suppressor(candidate_of(earlier_suppressors_[first + threadIdx.x])));
       }
       __syncthreads();
-      meet_rivals(0, count);
+      compare_with(0, count);
       __syncthreads();
     }
   }
@@ -137,16 +138,16 @@ class Suppression {
   __forceinline__ u32 find_hits_in_warp() const {
     if (call_.grouping == CallParameters::kNoNms) return 0;
     const u32 lane = threadIdx.x % 32;
-    shared_.rivals.set(threadIdx.x, self_);
+    shared_.suppressors.set(threadIdx.x, self_);
     __syncwarp();
     const u32 hits =
         is_dropped_ ? 0
-                    : shared_.rivals.find_hits(threadIdx.x - lane, lane, self_, rule_, iou_, true);
+                    : shared_.suppressors.find_hits(threadIdx.x - lane, lane, self_, rule_, iou_, true);
     __syncthreads();
     return hits;
   }
 
-  __forceinline__ void play_round(u32 count, bool more_follow) {
+  __forceinline__ void suppress_round(u32 count, bool more_follow) {
     const bool is_active = threadIdx.x < count;
     const u64 key = shared_.keys[threadIdx.x];
     Candidate own;
@@ -155,49 +156,66 @@ class Suppression {
       own.score = float_of_rank(key >> 32);
       iou_ = head_.iou_thresholds[own.class_id];
     }
-    self_ = as_rival(own);
+    self_ = as_suppressor(own);
     is_dropped_ = !is_active;
-    meet_earlier_rounds();
+    compare_with_earlier_rounds();
     const u32 hits = find_hits_in_warp();
 
-    // Each warp in turn settles its own candidates, and the later ones then meet its rivals.
+    // Each warp in turn settles its own candidates. The later warps then compare theirs with those
+    // that it kept.
     const u32 warp = threadIdx.x / 32;
-    Verdict verdict;
+    Outcome outcome;
     u32 turn = 0;
     for (; turn * 32 < count && !is_full_; ++turn) {
-      if (turn == warp) verdict = take_turn(own, is_active, hits);
-      is_full_ = __syncthreads_or(verdict.is_one_too_many);
-      if (turn < warp) meet_rivals(shared_.rivals_before[turn], shared_.rivals_before[turn + 1]);
+      if (turn == warp) outcome = settle_warp(own, is_active, hits);
+      is_full_ = __syncthreads_or(outcome.is_one_too_many);
+      if (turn < warp) compare_with(shared_.suppressors_before[turn], shared_.suppressors_before[turn + 1]);
     }
-    if (verdict.place >= 0) write_result(own, verdict.place);
-    if (more_follow && verdict.rival_place >= 0) {
-      earlier_rivals_[earlier_count_ + verdict.rival_place] = index_of(key);
+    if (outcome.place >= 0) write_result(own, outcome.place);
+    if (more_follow && outcome.suppressor_place >= 0) {
+      earlier_suppressors_[earlier_count_ + outcome.suppressor_place] = index_of(key);
     }
-    earlier_count_ += shared_.rivals_before[turn];
+    earlier_count_ += shared_.suppressors_before[turn];
+    if (call_.extras != nullptr) write_extras(key, outcome.place);
   }
 
-  struct Verdict {
+  /// Those of the round's detections. Neighbouring threads write neighbouring floats, since these
+  /// go straight to the host's memory, and one detection may have thousands.
+  __forceinline__ void write_extras(u64 key, int place) {
+    if (place >= 0) shared_.keys[place - with_extras_] = key;
+    __syncthreads();
+    const u32 extras = head_.levels[0].level.extras();
+    const u32 threads = extras > kRound ? kRound : 32;
+    for (u32 at = with_extras_ + threadIdx.x / threads; at < shared_.kept; at += kRound / threads) {
+      reader_of(candidate_of(index_of(shared_.keys[at - with_extras_])))
+          .read_extras(call_.extras + (u64{blockIdx.x} * call_.capacity + at) * extras,
+                       threadIdx.x % threads, threads);
+    }
+    with_extras_ = shared_.kept;
+  }
+
+  struct Outcome {
     int place = -1;  ///< Among the detections.
-    int rival_place = -1;
+    int suppressor_place = -1;
     bool is_one_too_many = false;
   };
 
-  __forceinline__ Verdict take_turn(const Candidate& own, bool enters, u32 hits) {
+  __forceinline__ Outcome settle_warp(const Candidate& own, bool enters, u32 hits) {
     bool is_cut = false;
     if (call_.top_k_per_level && call_.top_k > 0) {
       is_cut = take_number(counters_, own.level, enters) >= call_.top_k;
       enters &= !is_cut;
     }
     const u32 own_lane = 1U << threadIdx.x % 32;
-    const u32 rivals = choose_rivals(enters, hits);
-    Verdict verdict;
-    const u32 rivals_before = shared_.rivals_before[threadIdx.x / 32];
-    if ((rivals & own_lane) != 0) {
-      verdict.rival_place = rivals_before + __popc(rivals & lanes_before());
-      shared_.rivals.set(verdict.rival_place, self_);
+    const u32 suppressors = choose_suppressors(enters, hits);
+    Outcome outcome;
+    const u32 suppressors_before = shared_.suppressors_before[threadIdx.x / 32];
+    if ((suppressors & own_lane) != 0) {
+      outcome.suppressor_place = suppressors_before + __popc(suppressors & lanes_before());
+      shared_.suppressors.set(outcome.suppressor_place, self_);
     }
 
-    bool is_kept = enters && !is_dropped_ && (hits & rivals) == 0;
+    bool is_kept = enters && !is_dropped_ && (hits & suppressors) == 0;
     if (call_.limits_classes) {
       const u32 limit = is_kept ? head_.class_limits[own.class_id] : 0;
       const u32 number = take_number(counters_ + head_.level_count, own.class_id, limit > 0);
@@ -209,20 +227,20 @@ class Suppression {
     const u32 kept_before = shared_.kept;
     const u32 kept = __ballot_sync(kWholeWarp, is_kept);
     const u32 place = kept_before + __popc(kept & lanes_before());
-    verdict.is_one_too_many = is_kept && place >= call_.most;
-    if (is_kept && place < call_.most) verdict.place = place;
-    const u32 cut = __ballot_sync(kWholeWarp, is_cut || verdict.is_one_too_many);
+    outcome.is_one_too_many = is_kept && place >= call_.most;
+    if (is_kept && place < call_.most) outcome.place = place;
+    const u32 cut = __ballot_sync(kWholeWarp, is_cut || outcome.is_one_too_many);
     __syncwarp();
     if (own_lane == 1) {
       shared_.kept = min(kept_before + __popc(kept), call_.most);
-      shared_.rivals_before[threadIdx.x / 32 + 1] = rivals_before + __popc(rivals);
+      shared_.suppressors_before[threadIdx.x / 32 + 1] = suppressors_before + __popc(suppressors);
       shared_.truncated |= cut != 0;
     }
-    return verdict;
+    return outcome;
   }
 
   /// The lanes of this warp that drop later boxes.
-  u32 choose_rivals(bool enters, u32 hits) const {
+  u32 choose_suppressors(bool enters, u32 hits) const {
     if (call_.grouping == CallParameters::kNoNms) return 0;
     if (rule_.measure == Overlap::kProbabilistic) return __ballot_sync(kWholeWarp, enters);
     return suppress_in_warp(enters && !is_dropped_, hits);
@@ -233,7 +251,6 @@ class Suppression {
     const Level& level = head_.levels[own.level].level;
     if (call_.kept != nullptr) {
       call_.kept[at] = own;
-      if (level.extras() > 0) reader_of(own).read_extras(call_.extras + at * level.extras());
     } else {
       write_to_caller(call_, at, image_.to_source.box(level, own.outline), own.score, own.class_id);
     }
@@ -258,13 +275,14 @@ class Suppression {
   const OverlapRule rule_;
   const FloatOutputs read_;
   const u64* keys_;
-  u32* earlier_rivals_;
+  u32* earlier_suppressors_;
   u32* counters_;
   SharedState& shared_;
   u32 earlier_count_ = 0;
+  u32 with_extras_ = 0;  ///< The detections whose extras have been written.
   bool is_full_ = false;
   // This thread's candidate in the current round.
-  Rival self_;
+  Suppressor self_;
   float iou_ = 0;
   bool is_dropped_ = false;
 };
@@ -291,9 +309,10 @@ extern "C" __global__ void __launch_bounds__(kSuppressThreads, 1)
   __syncthreads();
   Suppression suppression(head, shared);
   await_inputs();
-  // The last warp fetches it, while the first is on its way to the first candidates.
-  if (threadIdx.x == kRound - 1)
-    shared.alarm = atomicExch(shared.call.alarms.raised + blockIdx.x, 0);
+  // The last warp reads and clears the alarm, so that the first need not wait for it.
+  if (threadIdx.x == kRound - 1) {
+    shared.alarm = shared.call.is_last ? atomicExch(shared.call.alarms.raised + blockIdx.x, 0) : 0;
+  }
   if (blockIdx.x >= shared.call.images) return;
   suppression.run();
   if (shared.alarm != 0) withdraw(shared.call);

@@ -8,24 +8,24 @@
 namespace besra::cuda {
 
 /// A box, which may drop the later ones of its group.
-struct Rival {
+struct Suppressor {
   Outline box;
   int group = 0;
 };
 
 /// In shared memory.
-class RivalList {
+class SuppressorList {
  public:
-  void set(u32 place, const Rival& rival) {
-    const Outline& box = rival.box;
+  void set(u32 place, const Suppressor& suppressor) {
+    const Outline& box = suppressor.box;
     corners_[place] = {box.x1, box.y1, box.x2, box.y2};
     angles_[place] = box.angle;
-    groups_[place] = rival.group;
+    groups_[place] = suppressor.group;
   }
 
-  /// Bit i says whether rival first + i overlaps `own` by more than `iou`, for up to 32 rivals.
+  /// Bit i says whether suppressor first + i overlaps `own` by more than `iou`, for up to 32 suppressors.
   /// Unless `wants_all`, it is content with one.
-  __forceinline__ u32 find_hits(u32 first, u32 count, const Rival& own, const OverlapRule& rule,
+  __forceinline__ u32 find_hits(u32 first, u32 count, const Suppressor& own, const OverlapRule& rule,
                                 float iou, bool wants_all) const {
     // A first look without branches or divisions, whose loads overlap, clears nearly all.
     const bool is_below_iou = rule.measure == Overlap::kIou || rule.measure == Overlap::kDiou;
