@@ -2,7 +2,9 @@
 
 #include <cstdio>
 #include <mutex>
+#include <utility>
 
+#include "core/log_redirect.hpp"
 #include "core/text.hpp"
 
 namespace besra {
@@ -10,8 +12,13 @@ namespace {
 
 std::mutex callback_mutex;
 LogCallback current_callback;
+thread_local const LogCallback* thread_sink = nullptr;
 
 }  // namespace
+
+LogRedirect::LogRedirect(const LogCallback& sink) : outer_(std::exchange(thread_sink, &sink)) {}
+
+LogRedirect::~LogRedirect() { thread_sink = outer_; }
 
 void set_log_callback(LogCallback callback) {
   const std::lock_guard lock(callback_mutex);
@@ -19,6 +26,7 @@ void set_log_callback(LogCallback callback) {
 }
 
 void log_message(LogLevel level, std::string_view message) {
+  if (thread_sink != nullptr) return (*thread_sink)(level, message);
   std::unique_lock lock(callback_mutex);
   const LogCallback callback = current_callback;
   lock.unlock();  // The callback may call back in.

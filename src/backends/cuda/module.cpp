@@ -26,7 +26,7 @@ class CudaBackend : public Backend {
   std::unique_ptr<Pipeline> compile(const DetectionGraph& graph) override {
     return make_pipeline(*gpu_, lane_, staging_, graph, tuning_);
   }
-  void finish_loading() override { tuning_ = Tuning::kGuess; }
+  void finish_loading() override { tuning_ = Tuning::kInBackground; }
 
   void await_default_stream() override {
     const Device::Scope scope(*gpu_->device);

@@ -12,6 +12,8 @@ namespace {
 
 /// A chain is long enough to hide the cost of starting it, and short enough to be cheap.
 constexpr double kChainMicroseconds = 400;
+/// Where live runs wait for it.
+constexpr double kGatedChainMicroseconds = 100;
 constexpr int kShortestChain = 2;
 constexpr int kLongestChain = 32;
 constexpr int kRepeats = 3;
@@ -116,7 +118,8 @@ std::optional<double> TrialBench::run(const ConvProblem& problem, const ConvTact
   }
   const Launch launch = conv_launch(problem, tactic, at);
   double microseconds = time(launch, kShortestChain);
-  const int launches = std::min(kLongestChain, static_cast<int>(kChainMicroseconds / microseconds));
+  const double chain = gate_ != nullptr ? kGatedChainMicroseconds : kChainMicroseconds;
+  const int launches = std::min(kLongestChain, static_cast<int>(chain / microseconds));
   if (launches > kShortestChain) microseconds = time(launch, launches);
   at.weights = places.plain_weights;
   return is_right(problem, at, places.differs) ? std::optional(microseconds) : std::nullopt;
@@ -135,9 +138,17 @@ double TrialBench::time(const Launch& launch, int launches) {
   const LaunchGraph chain(kernels_, std::vector(launches, launch));
   // The first run warms up, and keeps the device busy while the others are queued.
   const std::array<Event, kRepeats + 1> ends{Event(), Event(), Event(), Event()};
-  for (const Event& end : ends) {
-    chain.run(stream_);
-    end.record(stream_);
+  const auto enqueue = [&] {
+    for (const Event& end : ends) {
+      chain.run(stream_);
+      end.record(stream_);
+    }
+  };
+  if (gate_ != nullptr) {
+    stream_.synchronize();  // Live runs need not wait for the operands to be filled.
+    gate_->run_trial(stream_, enqueue);
+  } else {
+    enqueue();
   }
   float best = INFINITY;
   for (int run = 1; run <= kRepeats; ++run) {

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "backends/cuda/conv/conv.hpp"
+#include "backends/cuda/conv/gate.hpp"
 #include "backends/cuda/driver/kernels.hpp"
 
 namespace besra::cuda::conv {
@@ -27,7 +28,11 @@ class TrialBench {
   /// The workspace that a trial takes, with weights that are packed into `weight_bytes`.
   static std::size_t bytes_for(const ConvProblem& problem, std::size_t weight_bytes);
 
-  explicit TrialBench(Kernels& kernels) : kernels_(kernels) {}
+  /// With a gate, the trials are shorter and give way to the live runs that pass through it.
+  explicit TrialBench(Kernels& kernels, TrialGate* gate = nullptr)
+      : kernels_(kernels),
+        gate_(gate),
+        stream_(gate != nullptr ? Performance::kLow : Performance::kNormal) {}
 
   /// The microseconds that one launch takes in a chain of them; none if its result is wrong.
   std::optional<double> run(const ConvProblem& problem, const ConvTactic& tactic,
@@ -39,6 +44,7 @@ class TrialBench {
   double time(const Launch& launch, int launches);
 
   Kernels& kernels_;
+  TrialGate* gate_;
   Stream stream_;
   DeviceMemory workspace_;
 };

@@ -3,10 +3,12 @@
 #include <condition_variable>
 #include <cstdlib>
 #include <map>
+#include <thread>
 
 #include "backends/cuda/conv/explorer.hpp"
 #include "backends/cuda/conv/trial.hpp"
 #include "core/log.hpp"
+#include "core/log_redirect.hpp"
 #include "core/numbers.hpp"
 #include "core/stopwatch.hpp"
 #include "core/thread_pool.hpp"
@@ -16,12 +18,28 @@ namespace {
 
 /// NVRTC parses one kernel at a time, which is a quarter of its work.
 constexpr int kMostThreads = 6;
+constexpr int kMostBackgroundThreads = 3;
+/// A background trial is followed by a pause of this many times its length.
+constexpr double kPauseFactor = 4;
+constexpr double kLongestPauseMs = 100;
 constexpr int kMostAttempts = 32;
 /// A trial must be expected to save this share of its problem's time.
 constexpr double kLeastGain = 0.002;
 
-/// One distinct problem.
-struct Subject {
+bool is_stopped(const TuningOptions& options) {
+  return options.background != nullptr && options.background->stop.stop_requested();
+}
+
+int foreground_threads() { return std::min(available_cores(), kMostThreads); }
+
+/// In the background, most cores are left to the caller.
+int tuning_threads(const TuningOptions& options) {
+  if (options.background == nullptr) return foreground_threads();
+  return std::clamp(available_cores() / 4, 1, kMostBackgroundThreads);
+}
+
+/// The search for one distinct problem's tactic.
+struct ProblemSearch {
   const ConvTactic& tactic() const { return best ? best->tactic : guess; }
   Launch launch() const { return conv_kernel(problem, tactic()); }
 
@@ -35,24 +53,25 @@ struct Subject {
   bool is_refused = false;  ///< Some trial gave no time.
 };
 
-/// Several threads compile candidates, and take turns on the GPU. Each trial goes to the problem
+/// Several threads compile candidates, and one at a time uses the GPU. Each trial goes to the problem
 /// where it is expected to save the most.
 class Tuner {
  public:
-  Tuner(std::vector<Subject*> subjects, const TuningOptions& options)
-      : subjects_(std::move(subjects)), options_(options) {}
+  Tuner(std::vector<ProblemSearch*> searches, const TuningOptions& options)
+      : searches_(std::move(searches)), options_(options) {}
 
   void run() {
-    in_parallel(std::ssize(subjects_), [this](int64_t index) { prepare(*subjects_[index]); });
-    std::erase_if(subjects_, [](const Subject* subject) { return !subject->weights; });
-    if (subjects_.empty()) return;
-    log_at(LogLevel::kInfo, "tuning {} convolutions for up to {} s", subjects_.size(),
+    in_parallel(std::ssize(searches_), [this](int64_t index) { prepare(*searches_[index]); });
+    std::erase_if(searches_, [](const ProblemSearch* search) { return !search->weights; });
+    if (searches_.empty()) return;
+    log_at(LogLevel::kInfo, "tuning {} convolutions for up to {} s", searches_.size(),
            options_.seconds);
     in_parallel(pool_.size(), [this](int64_t) { work(); });
-    for (Subject* subject : subjects_) {
-      if (!subject->best) continue;
-      subject->best->tuning_seconds = static_cast<float>(options_.seconds);
-      conv::save_choice(subject->problem, device_.info(), *subject->best);
+    for (ProblemSearch* search : searches_) {
+      if (!search->best) continue;
+      // What a stopped search has found is kept too, but stays open to a later one.
+      if (!is_stopped(options_)) search->best->tuning_seconds = static_cast<float>(options_.seconds);
+      conv::save_choice(search->problem, device_.info(), *search->best);
     }
   }
 
@@ -60,8 +79,13 @@ class Tuner {
   template <class Task>
   void in_parallel(int64_t count, const Task& task) {
     pool_.parallel_for(count, [&](int64_t index, int /*worker*/) {
+      std::optional<LogRedirect> redirect;
       try {
         const Device::Scope scope(device_);
+        if (options_.background != nullptr) {
+          redirect.emplace(options_.background->log);
+          allow_calls_during_captures();
+        }
         task(index);
       } catch (...) {
         const std::lock_guard lock(mutex_);
@@ -76,49 +100,49 @@ class Tuner {
     return conv::TrialBench::bytes_for(problem, weight_bytes) <= workspace_limit_;
   }
 
-  void prepare(Subject& subject) const {
-    std::vector<conv::Candidate> candidates = conv::all_candidates(subject.problem, device_.info());
+  void prepare(ProblemSearch& search) const {
+    if (is_stopped(options_)) return;
+    std::vector<conv::Candidate> candidates = conv::all_candidates(search.problem, device_.info());
     if (candidates.empty()) return;
-    subject.guess = std::ranges::min(candidates, {}, &conv::Candidate::cycles).tactic;
-    if (options_.seconds == 0 || !fits(subject.problem, 0)) return;
-    subject.explorer.emplace(std::move(candidates));
-    subject.weights.emplace(subject.problem);
+    search.guess = std::ranges::min(candidates, {}, &conv::Candidate::cycles).tactic;
+    if (options_.seconds == 0 || options_.only_guesses || !fits(search.problem, 0)) return;
+    search.explorer.emplace(std::move(candidates));
+    search.weights.emplace(search.problem);
   }
 
   /// The microseconds that the next trial is expected to save the network; 0 if there is to be
-  /// none.
-  /// It falls with the attempts, so that no problem takes all the trials.
-  double promise(const Subject& subject) const {
-    const conv::Explorer& explorer = *subject.explorer;
-    if (!explorer.has_more() || explorer.attempts() == kMostAttempts) return 0;
-    if (!subject.best) return subject.running == 0 ? INFINITY : 0;
-    if (clock_.milliseconds() > 1000 * options_.seconds) return 0;
+  /// none. It falls with the attempts, so that no problem takes all the trials.
+  double expected_saving(const ProblemSearch& search) const {
+    const conv::Explorer& explorer = *search.explorer;
+    if (is_stopped(options_) || !explorer.has_more() || explorer.attempts() == kMostAttempts) return 0;
+    if (!search.best) return search.running == 0 ? INFINITY : 0;
+    if (clock_.milliseconds() > limit_ms_) return 0;
     const double gain = explorer.expected_gain();
-    return gain < kLeastGain ? 0 : gain * explorer.best_time() * subject.uses / explorer.attempts();
+    return gain < kLeastGain ? 0 : gain * explorer.best_time() * search.uses / explorer.attempts();
   }
 
   void work() {
     std::unique_lock lock(mutex_);
     while (!error_) {
-      Subject& subject =
-          *std::ranges::max(subjects_, {}, [this](const Subject* one) { return promise(*one); });
-      if (promise(subject) == 0) {
-        if (std::ranges::none_of(subjects_, &Subject::running)) return;
+      ProblemSearch& search =
+          *std::ranges::max(searches_, {}, [this](const ProblemSearch* one) { return expected_saving(*one); });
+      if (expected_saving(search) == 0) {
+        if (std::ranges::none_of(searches_, &ProblemSearch::running)) return;
         changed_.wait(lock);
         continue;
       }
-      const int attempt = subject.explorer->start_next();
-      const ConvTactic tactic = subject.explorer->tactic(attempt);
-      ++subject.running;
+      const int attempt = search.explorer->start_next();
+      const ConvTactic tactic = search.explorer->tactic(attempt);
+      ++search.running;
       lock.unlock();
-      const auto [time, is_wrong] = try_out(subject, tactic);
+      const auto [time, is_wrong] = try_out(search, tactic);
       lock.lock();
-      --subject.running;
-      subject.explorer->finish(attempt, time);
-      if (is_wrong) subject.guess = {ConvTactic::kPlain};
-      if (!time) subject.is_refused = true;
-      if (time && (!subject.best || *time < subject.best->microseconds)) {
-        subject.best = {tactic, static_cast<float>(*time)};
+      --search.running;
+      search.explorer->finish(attempt, time);
+      if (is_wrong) search.guess = {ConvTactic::kPlain};
+      if (!time) search.is_refused = true;
+      if (time && (!search.best || *time < search.best->microseconds)) {
+        search.best = {tactic, static_cast<float>(*time)};
       }
       changed_.notify_all();
     }
@@ -130,17 +154,22 @@ class Tuner {
     bool is_wrong = false;
   };
 
-  Outcome try_out(const Subject& subject, const ConvTactic& tactic) {
-    const ConvProblem& problem = subject.problem;
+  Outcome try_out(const ProblemSearch& search, const ConvTactic& tactic) {
+    const ConvProblem& problem = search.problem;
     const std::string name = fmt::format("{}: {}", to_string(problem), to_string(tactic));
-    const std::vector<std::byte> weights = subject.weights->pack(problem, tactic);
+    const std::vector<std::byte> weights = search.weights->pack(problem, tactic);
     if (!fits(problem, weights.size())) return {};
     std::optional<double> time;
     try {
       if (!kernels_.accepts(conv_kernel(problem, tactic))) return {};
-      const std::lock_guard turn(bench_mutex_);
+      const std::lock_guard lock(bench_mutex_);
+      const Stopwatch stopwatch;
       time = with_context(
-          name, [&] { return bench_.run(problem, tactic, weights, subject.weights->plain); });
+          name, [&] { return bench_.run(problem, tactic, weights, search.weights->plain); });
+      if (options_.background != nullptr) {
+        std::this_thread::sleep_for(std::chrono::duration<double, std::milli>(
+            std::min(kPauseFactor * stopwatch.milliseconds(), kLongestPauseMs)));
+      }
     } catch (const Error& error) {
       if (error.code() != ErrorCode::kInternal && error.code() != ErrorCode::kOutOfMemory) throw;
       log_at(LogLevel::kInfo, "a trial was refused: {}", error.what());
@@ -154,47 +183,49 @@ class Tuner {
     return {time, !time};
   }
 
-  std::vector<Subject*> subjects_;
+  std::vector<ProblemSearch*> searches_;
   TuningOptions options_;
   const Device& device_ = Device::current();
   std::size_t workspace_limit_ = std::min(options_.workspace_limit, device_.free_bytes() / 2);
   Stopwatch clock_;
-  ThreadPool pool_{std::min(available_cores(), kMostThreads)};
+  ThreadPool pool_{tuning_threads(options_)};
+  /// Fewer threads get as much more time.
+  double limit_ms_ = 1000 * options_.seconds * foreground_threads() / pool_.size();
   Kernels kernels_;
 
-  std::mutex mutex_;  ///< For the subjects and the error.
+  std::mutex mutex_;  ///< For the searches and the error.
   std::condition_variable changed_;
   std::exception_ptr error_;
 
   std::mutex bench_mutex_;
-  conv::TrialBench bench_{kernels_};
+  conv::TrialBench bench_{kernels_, options_.background != nullptr ? &options_.background->gate : nullptr};
 };
 
-std::vector<Subject*> refused_among(std::vector<Subject*> subjects, Kernels& kernels) {
+std::vector<ProblemSearch*> refused_among(std::vector<ProblemSearch*> searches, Kernels& kernels) {
   std::vector<Launch> launches;
-  launches.reserve(subjects.size());
-  for (const Subject* subject : subjects) launches.push_back(subject->launch());
+  launches.reserve(searches.size());
+  for (const ProblemSearch* search : searches) launches.push_back(search->launch());
   kernels.prepare(launches);
-  std::erase_if(subjects, [&](const Subject* one) { return kernels.accepts(one->launch()); });
-  return subjects;
+  std::erase_if(searches, [&](const ProblemSearch* one) { return kernels.accepts(one->launch()); });
+  return searches;
 }
 
 /// The likeliest candidate that the device takes. Each refusal rules out those that ask as much.
-void guess_again(Subject& subject, Kernels& kernels) {
+void guess_again(ProblemSearch& search, Kernels& kernels) {
   std::vector<conv::Candidate> candidates =
-      conv::all_candidates(subject.problem, Device::current().info());
-  subject.best.reset();
+      conv::all_candidates(search.problem, Device::current().info());
+  search.best.reset();
   do {
-    const Launch refused = subject.launch();
+    const Launch refused = search.launch();
     std::erase_if(candidates, [&](const conv::Candidate& candidate) {
-      const Launch launch = conv_kernel(subject.problem, candidate.tactic);
+      const Launch launch = conv_kernel(search.problem, candidate.tactic);
       return refused.cluster.count() > 1 ? launch.cluster.count() >= refused.cluster.count()
                                          : launch.shared_bytes >= refused.shared_bytes;
     });
-    subject.guess = candidates.empty()
+    search.guess = candidates.empty()
                         ? ConvTactic{ConvTactic::kPlain}
                         : std::ranges::min(candidates, {}, &conv::Candidate::cycles).tactic;
-  } while (!candidates.empty() && !kernels.accepts(subject.launch()));
+  } while (!candidates.empty() && !kernels.accepts(search.launch()));
 }
 
 }  // namespace
@@ -213,40 +244,42 @@ std::vector<ConvTactic> choose_conv_tactics(std::span<const ConvProblem> problem
                                             const TuningOptions& options, conv::ModelChoices& known,
                                             Kernels& kernels) {
   const DeviceInfo& device = Device::current().info();
-  std::map<std::string, Subject> distinct;
-  std::vector<const Subject*> subjects;
-  std::vector<Subject*> settled;
-  std::vector<Subject*> open;
+  std::map<std::string, ProblemSearch> distinct;
+  std::vector<const ProblemSearch*> searches;
+  std::vector<ProblemSearch*> settled;
+  std::vector<ProblemSearch*> open;
   for (const ConvProblem& problem : problems) {
-    Subject& subject = distinct[to_string(problem)];
-    subjects.push_back(&subject);
-    if (subject.uses++ > 0) continue;
-    subject.problem = problem;
-    subject.best = known.find(problem, device);
-    const bool is_known = subject.best.has_value();
-    if (!is_known) subject.best = conv::load_choice(problem, device);
-    const bool stands = is_known || (subject.best && subject.best->tuning_seconds >=
+    ProblemSearch& search = distinct[to_string(problem)];
+    searches.push_back(&search);
+    if (search.uses++ > 0) continue;
+    search.problem = problem;
+    search.best = known.find(problem, device);
+    const bool is_known = search.best.has_value();
+    if (!is_known) search.best = conv::load_choice(problem, device);
+    const bool stands = is_known || (search.best && search.best->tuning_seconds >=
                                                          static_cast<float>(options.seconds));
-    (stands ? settled : open).push_back(&subject);
+    (stands ? settled : open).push_back(&search);
   }
   std::ranges::copy(refused_among(settled, kernels), std::back_inserter(open));
-  for (Subject* subject : open) {
-    if (subject->best && !kernels.accepts(subject->launch())) subject->best.reset();
+  for (ProblemSearch* search : open) {
+    if (search->best && !kernels.accepts(search->launch())) search->best.reset();
   }
   if (!open.empty()) Tuner(open, options).run();
-  for (Subject* subject : open) {
-    // No trial could run, which says more than the device's answer when it is asked.
-    const bool failed = subject->is_refused && !subject->best;
-    while (failed && subject->launch().cluster.count() > 1) guess_again(*subject, kernels);
+  if (is_stopped(options)) return {};
+  for (ProblemSearch* search : open) {
+    // If every trial was refused, clusters are given up, even those that the device says it takes.
+    const bool failed = search->is_refused && !search->best;
+    while (failed && search->launch().cluster.count() > 1) guess_again(*search, kernels);
   }
-  for (Subject* subject : refused_among(open, kernels)) guess_again(*subject, kernels);
-  for (const auto& [name, subject] : distinct) {
-    if (subject.best) known.keep(subject.problem, *subject.best);
+  for (ProblemSearch* search : refused_among(open, kernels)) guess_again(*search, kernels);
+  for (const auto& [name, search] : distinct) {
+    const bool is_left_open = options.only_guesses && std::ranges::count(open, &search) > 0;
+    if (search.best && !is_left_open) known.keep(search.problem, *search.best);
   }
 
   std::vector<ConvTactic> tactics;
-  tactics.reserve(subjects.size());
-  for (const Subject* subject : subjects) tactics.push_back(subject->tactic());
+  tactics.reserve(searches.size());
+  for (const ProblemSearch* search : searches) tactics.push_back(search->tactic());
   return tactics;
 }
 

@@ -1,11 +1,21 @@
 #pragma once
 
 #include <span>
+#include <stop_token>
 
 #include "backends/cuda/conv/choices.hpp"
+#include "backends/cuda/conv/gate.hpp"
 #include "backends/cuda/driver/kernels.hpp"
+#include "besra/log.hpp"
 
 namespace besra::cuda {
+
+/// For tuning while the model answers calls.
+struct BackgroundTuning {
+  std::stop_token stop;
+  TrialGate& gate;
+  LogCallback log;  ///< Takes the messages of the tuner's threads.
+};
 
 struct TuningOptions {
   /// The tuner's own buffers stay within this. A problem that needs more gets the best guess.
@@ -13,6 +23,10 @@ struct TuningOptions {
   /// After this long, only problems that have no checked tactic yet get more trials; 0 means no
   /// trials at all. Choices in the cache stand unless they were made with less time than this.
   double seconds = default_seconds();
+  /// Makes no trials, and leaves the problems that want some out of `known`.
+  bool only_guesses = false;
+  /// With this it takes fewer threads for longer, and gives no tactics once it is stopped.
+  const BackgroundTuning* background = nullptr;
 
   /// $BESRA_TUNING_SECONDS, or else 20.
   static double default_seconds();

@@ -20,7 +20,8 @@ namespace besra::cuda {
   X(cuGraphDestroy) X(cuGraphAddKernelNode) X(cuGraphKernelNodeSetAttribute)                       \
   X(cuGraphAddDependencies_v2) X(cuGraphInstantiateWithFlags) X(cuGraphExecDestroy)                \
   X(cuGraphLaunch) X(cuGraphAddChildGraphNode) X(cuStreamBeginCapture) X(cuStreamEndCapture)       \
-  X(cuStreamIsCapturing) X(cuOccupancyMaxPotentialClusterSize) X(cuOccupancyMaxActiveClusters)
+  X(cuStreamIsCapturing) X(cuOccupancyMaxPotentialClusterSize) X(cuOccupancyMaxActiveClusters)   \
+  X(cuThreadExchangeStreamCaptureMode)
 // clang-format on
 
 /// The driver's functions. They are looked up at run time, so that planning and compiling work on

@@ -100,6 +100,11 @@ std::shared_ptr<void> Device::on_release(std::function<void()> release) const {
           }};
 }
 
+void allow_calls_during_captures() {
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  BESRA_CU(cuThreadExchangeStreamCaptureMode, &mode);
+}
+
 DeviceMemory::DeviceMemory(std::size_t bytes) : size_(bytes) {
   if (bytes == 0) return;
   const Device& device = Device::current();

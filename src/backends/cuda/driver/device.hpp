@@ -55,6 +55,10 @@ class Device : public std::enable_shared_from_this<Device> {
   DeviceInfo info_;
 };
 
+/// For Besra's own threads. Without it, an allocation on this thread would fail, and spoil the
+/// capture, while the caller captures a CUDA graph on another.
+void allow_calls_during_captures();
+
 /// Memory on the GPU, aligned to 256 bytes. Copies share it.
 class DeviceMemory {
  public:

@@ -31,14 +31,22 @@ NetworkPlan plan_detection(const DetectionGraph& source, PlanOptions options) {
 
 Batch::Batch(Gpu& gpu, const DetectionGraph& source, NetworkPlan plan, Tuning tuning,
              const Stream& stream)
-    : source_(source),
+    : kernels_(gpu.kernels),
+      source_(source),
       network_(gpu, std::move(plan), tuning, stream),
       decoder_(gpu.kernels, source.decoding, output_addresses(network_), network_.may_overflow(),
                stream),
-      graph_(make_graph(gpu.kernels)),
-      placements_(network_.plan().images) {}
+      placements_(network_.plan().images) {
+  graph_for({});
+}
 
-LaunchGraph Batch::make_graph(Kernels& kernels) const {
+const LaunchGraph& Batch::graph_for(const Selection& selection) {
+  const bool key = uses_matrix_nms(selection);
+  if (!graphs_.contains(key)) graphs_.emplace(key, make_graph(selection));
+  return graphs_.at(key);
+}
+
+LaunchGraph Batch::make_graph(const Selection& selection) {
   const NetworkPlan& plan = network_.plan();
   LaunchOrder order;
   for (std::size_t i = 0; i < source_.input_roles.size(); ++i) {
@@ -49,7 +57,7 @@ LaunchGraph Batch::make_graph(Kernels& kernels) const {
                            plan.images, decoder_.image_parameters(), network_.address(id))});
   }
   order.add(network_.launches(), plan.after);
-  order.add_in_turn(decoder_.launches());
+  order.add_in_turn(decoder_.launches(selection));
   if (source_.decoding.on_host && network_.may_overflow()) {
     order.add_in_turn(network_.alarms().report_launches(network_.alarms().to_host()));
   }
@@ -59,8 +67,8 @@ LaunchGraph Batch::make_graph(Kernels& kernels) const {
   for (const Launch& launch : order.launches) {
     if (!launch.foreign) sources.push_back(launch.kernel);
   }
-  kernels.prepare(sources);
-  return {kernels, order.launches, order.after};
+  kernels_.prepare(sources);
+  return {kernels_, order.launches, order.after};
 }
 
 void Batch::enqueue(std::span<const DeviceImage> images, const Selection& selection,
@@ -76,8 +84,10 @@ void Batch::enqueue(std::span<const DeviceImage> images, const Selection& select
     parameters.back().rule = overlap_rule(selection, placement);
     parameters.back().to_source = way_to_source(source_.decoding.space, placement);
   }
+  if (network_.switch_to_tuned(stream)) graphs_.clear();
+  const LaunchGraph& graph = graph_for(selection);
   decoder_.prepare(parameters, selection, results, alarms, stream);
-  graph_.run(stream);
+  graph.run(stream);
 }
 
 void Batch::write_side_inputs(int image, const Placement& placement, const Stream& stream) const {

@@ -27,13 +27,15 @@ class Batch {
   bool read(const Selection& selection, std::span<Detections> results, const Stream& stream);
 
  private:
-  LaunchGraph make_graph(Kernels& kernels) const;
+  const LaunchGraph& graph_for(const Selection& selection);
+  LaunchGraph make_graph(const Selection& selection);
   void write_side_inputs(int image, const Placement& placement, const Stream& stream) const;
 
+  Kernels& kernels_;
   const DetectionGraph& source_;
   LoadedNetwork network_;
   Decoder decoder_;
-  LaunchGraph graph_;
+  std::map<bool, LaunchGraph> graphs_;  ///< By uses_matrix_nms().
   std::vector<Placement> placements_;  ///< Of the last image in each place.
 };
 

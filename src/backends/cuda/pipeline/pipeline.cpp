@@ -35,7 +35,7 @@ class CudaPipeline : public Pipeline {
  public:
   CudaPipeline(Gpu& gpu, const Lane& lane, Staging& staging, const DetectionGraph& source,
                Tuning tuning)
-      : gpu_(gpu), stream_(lane.stream), staging_(staging), source_(source), order_(lane) {
+      : gpu_(gpu), stream_(lane.stream), staging_(staging), source_(source), order_(gpu, lane) {
     batch_for(gpu.options.batch.opt, tuning);
   }
 
@@ -124,7 +124,7 @@ class CudaPipeline : public Pipeline {
     const std::size_t largest = largest_batch(gpu_.options.batch);
     for (std::size_t first = 0; first < images.size(); first += largest) {
       const auto part = images.subspan(first, std::min(largest, images.size() - first));
-      run(batch_for(static_cast<int>(part.size()), Tuning::kGuess), part, first);
+      run(batch_for(static_cast<int>(part.size()), Tuning::kInBackground), part, first);
     }
   }
 

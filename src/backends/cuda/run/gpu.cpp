@@ -31,28 +31,34 @@ std::shared_ptr<const DeviceMemory> Constants::get(
   return memory;
 }
 
-RunOrder::RunOrder(const Lane& lane)
-    : last_(lane.last_run), finishes_(Device::current().on_release([last = last_] {
+RunOrder::RunOrder(Gpu& gpu, const Lane& lane)
+    : gate_(gpu.gate),
+      last_(std::make_shared<Event>(lane.last_run)),
+      finishes_(Device::current().on_release([last = lane.last_run] {
         try {
           last.synchronize();
         } catch (const Error& error) {
           log_message(LogLevel::kDebug, error.what());
         }
-      })) {}
+      })) {
+  gate_.watch(last_);
+}
 
 void RunOrder::add(const Stream& stream, const std::function<void()>& enqueue) const {
   CUstreamCaptureStatus capture{};
   BESRA_CU(cuStreamIsCapturing, stream.handle(), &capture);
   require(capture == CU_STREAM_CAPTURE_STATUS_NONE, ErrorCode::kInvalidArgument,
           "the stream is being captured, but a run is a CUDA graph already and cannot be");
-  last_.hold_back(stream);
-  try {
-    enqueue();
-  } catch (...) {
-    last_.record(stream);
-    throw;
-  }
-  last_.record(stream);
+  gate_.run_live(stream, [&] {
+    last_->hold_back(stream);
+    try {
+      enqueue();
+    } catch (...) {
+      last_->record(stream);
+      throw;
+    }
+    last_->record(stream);
+  });
 }
 
 void check_reachable(const void* pointer, std::string_view what) {

@@ -7,9 +7,11 @@
 #include <string>
 
 #include "backends/cuda/conv/choices.hpp"
+#include "backends/cuda/conv/gate.hpp"
 #include "backends/cuda/driver/kernels.hpp"
 #include "backends/cuda/plan/network_plan.hpp"
 #include "backends/cuda/run/overflows.hpp"
+#include "backends/cuda/run/worker.hpp"
 #include "besra/options.hpp"
 #include "besra/tensor.hpp"
 
@@ -39,6 +41,8 @@ struct Gpu {
   Constants constants;
   conv::ModelChoices choices;
   Overflows overflows;
+  TrialGate gate;
+  Worker worker;  ///< Last, since its jobs use all the rest.
 
   PlanOptions plan_options(int64_t images) const {
     const bool allows_half = options.precision != Precision::kFp32;
@@ -58,15 +62,16 @@ struct Lane {
 /// so declare it after what they use.
 class RunOrder {
  public:
-  explicit RunOrder(const Lane& lane);
+  RunOrder(Gpu& gpu, const Lane& lane);
 
   /// `enqueue` puts a run on `stream`.
   void add(const Stream& stream, const std::function<void()>& enqueue) const;
   /// Waits for all the runs so far.
-  void finish() const { last_.synchronize(); }
+  void finish() const { last_->synchronize(); }
 
  private:
-  Event last_;
+  TrialGate& gate_;
+  std::shared_ptr<const Event> last_;
   std::shared_ptr<void> finishes_;
 };
 

@@ -1,6 +1,5 @@
 #include "backends/cuda/run/network.hpp"
 
-#include "backends/cuda/conv/tuner.hpp"
 #include "core/thread_pool.hpp"
 
 namespace besra::cuda {
@@ -28,6 +27,7 @@ class LoadedNetwork::StepBinder {
         step_(plan_.steps[step]),
         node_(plan_.graph.nodes()[step_.node]),
         resources_(network.resources_[step]),
+        convs_(network.convs_),
         alarms_(network.alarms_.address()) {}
 
   Launch operator()(const GeneratedKernel& kernel) const {
@@ -45,11 +45,12 @@ class LoadedNetwork::StepBinder {
   }
 
   Launch operator()(const ConvStep& conv) const {
-    return conv_launch(conv.problem, resources_.tactic,
+    const LoadedConv& loaded = convs_[resources_.conv];
+    return conv_launch(conv.problem, loaded.tactic,
                        {.input = address(node_.inputs[0]),
                         .output = address(node_.output()),
                         .residual = node_.inputs.size() > 3 ? address(node_.inputs[3]) : 0,
-                        .weights = resources_.packed_weights->address(),
+                        .weights = loaded.packed_weights->address(),
                         .alarms = alarms_},
                        conv.order);
   }
@@ -91,6 +92,7 @@ class LoadedNetwork::StepBinder {
   const Step& step_;
   const Node& node_;
   const Resources& resources_;
+  const std::vector<LoadedConv>& convs_;
   Address alarms_;
 };
 
@@ -101,7 +103,10 @@ LoadedNetwork::LoadedNetwork(Gpu& gpu, NetworkPlan plan, Tuning tuning, const St
       alarms_(plan_.images, stream) {
   // No result depends on the padding of rows, but kernels load it, and checkers would object.
   stream.fill(arena_.address(), 0, arena_.size());
-  choose_tactics(gpu, tuning);
+  list_convs();
+  TuningOptions options{.workspace_limit = gpu.options.workspace_limit,
+                        .only_guesses = tuning != Tuning::kMeasure};
+  choose_tactics(gpu, convs_, options);
   const Device& device = Device::current();
   run_side_by_side(std::ssize(resources_), [&](int64_t step) {
     const Device::Scope scope(device);
@@ -113,22 +118,33 @@ LoadedNetwork::LoadedNetwork(Gpu& gpu, NetworkPlan plan, Tuning tuning, const St
       resources_[step].custom = custom->prototype->clone();
   }
   stream.synchronize();
+
+  const auto is_tuned = [&](const LoadedConv& conv) {
+    return gpu.choices.find(conv.problem, device.info()).has_value();
+  };
+  if (tuning == Tuning::kInBackground && options.seconds > 0 &&
+      !std::ranges::all_of(convs_, is_tuned)) {
+    options.only_guesses = false;
+    retuning_.emplace(gpu, convs_, options);
+  }
 }
 
-void LoadedNetwork::choose_tactics(Gpu& gpu, Tuning tuning) {
-  std::vector<ConvProblem> problems;
-  std::vector<Resources*> owners;
+void LoadedNetwork::list_convs() {
   for (std::size_t step = 0; step < plan_.steps.size(); ++step) {
-    if (const auto* conv = std::get_if<ConvStep>(&plan_.steps[step].work)) {
-      problems.push_back(conv->problem);
-      owners.push_back(&resources_[step]);
-    }
+    const auto* conv = std::get_if<ConvStep>(&plan_.steps[step].work);
+    if (conv == nullptr) continue;
+    const Node& node = graph().nodes()[plan_.steps[step].node];
+    resources_[step].conv = static_cast<int>(convs_.size());
+    convs_.push_back(
+        {conv->problem, graph().constant(node.inputs[1]), graph().constant(node.inputs[2])});
   }
-  TuningOptions options{.workspace_limit = gpu.options.workspace_limit};
-  if (tuning == Tuning::kGuess) options.seconds = 0;
-  const std::vector<ConvTactic> tactics =
-      choose_conv_tactics(problems, options, gpu.choices, gpu.kernels);
-  for (std::size_t i = 0; i < owners.size(); ++i) owners[i]->tactic = tactics[i];
+}
+
+bool LoadedNetwork::switch_to_tuned(const Stream& stream) {
+  if (!retuning_ || !retuning_->has_ended()) return false;
+  const bool has_changed = retuning_->finish(convs_, stream);
+  retuning_.reset();
+  return has_changed;
 }
 
 void LoadedNetwork::load_resources(Gpu& gpu, int step, const Stream& stream) {
@@ -144,12 +160,8 @@ void LoadedNetwork::load_resources(Gpu& gpu, int step, const Stream& stream) {
 
   if (const auto* kernel = std::get_if<GeneratedKernel>(&work)) {
     for (const ValueId id : kernel->operands) load_constant(id, 1);
-  } else if (const auto* conv = std::get_if<ConvStep>(&work)) {
-    const Tensor& weights = graph().constant(node.inputs[1]);
-    const Tensor& bias = graph().constant(node.inputs[2]);
-    resources.packed_weights = gpu.constants.get(
-        {weights, bias}, conv_packing_key(conv->problem, resources.tactic), stream,
-        [&] { return pack_conv_weights(conv->problem, resources.tactic, weights, bias); });
+  } else if (resources.conv >= 0) {
+    convs_[resources.conv].upload(gpu, stream);
     // A convolution sees the batch as one tensor, so each image needs its copy of a constant one.
     if (node.inputs.size() > 3) load_constant(node.inputs[3], plan_.images);
   } else {
@@ -193,7 +205,7 @@ std::string LoadedNetwork::describe(int step) const {
   }
   if (const auto* conv = std::get_if<ConvStep>(&work)) {
     return fmt::format("conv {} {} {}", fmt::join(conv->problem.conv.window.size, "x"),
-                       name_of(conv->problem.input.dtype), to_string(resources_[step].tactic));
+                       name_of(conv->problem.input.dtype), to_string(convs_[resources_[step].conv].tactic));
   }
   return resources_[step].custom->name();
 }

@@ -2,17 +2,19 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "backends/cuda/plan/network_plan.hpp"
 #include "backends/cuda/run/alarms.hpp"
-#include "backends/cuda/run/gpu.hpp"
+#include "backends/cuda/run/retuning.hpp"
 
 namespace besra::cuda {
 
 enum class Tuning {
   kMeasure,  ///< Times the convolutions that the cache does not know.
   kGuess,
+  kInBackground,  ///< Guesses now, and measures later: see switch_to_tuned().
 };
 
 /// A plan on the current device, with its kernels chosen, its weights uploaded and its arena.
@@ -29,6 +31,9 @@ class LoadedNetwork {
   Address address(ValueId id, int64_t image = 0) const;
   /// One for each step.
   std::vector<Launch> launches(const Bindings& bindings = {}) const;
+  /// Takes the kernels that tuning in the background has chosen, if it has just ended. Returns
+  /// whether the launches have changed. `stream` must wait for all the earlier runs.
+  bool switch_to_tuned(const Stream& stream);
   /// For whatever follows the last step to report.
   Alarms& alarms() { return alarms_; }
   const Alarms& alarms() const { return alarms_; }
@@ -41,18 +46,19 @@ class LoadedNetwork {
  private:
   /// What a step needs besides the arena.
   struct Resources {
-    ConvTactic tactic;
-    std::shared_ptr<const DeviceMemory> packed_weights;
+    int conv = -1;  ///< An index into `convs_`.
     std::map<ValueId, std::shared_ptr<const DeviceMemory>> constants;
     std::shared_ptr<CustomOperator> custom;
   };
   class StepBinder;
 
-  void choose_tactics(Gpu& gpu, Tuning tuning);
+  void list_convs();
   void load_resources(Gpu& gpu, int step, const Stream& stream);
 
   NetworkPlan plan_;
   std::vector<Resources> resources_;
+  std::vector<LoadedConv> convs_;
+  std::optional<Retuning> retuning_;
   DeviceMemory arena_;
   Alarms alarms_;
 };

@@ -8,7 +8,7 @@ namespace {
 class CudaProgram : public Program {
  public:
   CudaProgram(Gpu& gpu, const Lane& lane, Graph source, int64_t parts)
-      : gpu_(gpu), stream_(lane.stream), source_(std::move(source)), parts_(parts), order_(lane) {
+      : gpu_(gpu), stream_(lane.stream), source_(std::move(source)), parts_(parts), order_(gpu, lane) {
     load(Tuning::kMeasure);
   }
 

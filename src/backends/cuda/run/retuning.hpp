@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "backends/cuda/conv/tuner.hpp"
+#include "backends/cuda/run/gpu.hpp"
+
+namespace besra::cuda {
+
+/// One convolution of a plan, and how it is run.
+struct LoadedConv {
+  ConvProblem problem;
+  Tensor weights;
+  Tensor bias;
+  ConvTactic tactic;
+  std::shared_ptr<const DeviceMemory> packed_weights;
+
+  /// Packs the weights for the tactic and uploads them, unless another plan has.
+  void upload(Gpu& gpu, const Stream& stream);
+};
+
+/// Gives each convolution its tactic. Returns false if background tuning was stopped.
+bool choose_tactics(Gpu& gpu, std::span<LoadedConv> convs, const TuningOptions& options);
+
+/// Tunes a plan's convolutions on the model's worker, while the plan runs on its guesses. The worker
+/// also loads the chosen kernels and uploads their weights, so that little is left for a call to do.
+class Retuning {
+ public:
+  Retuning(Gpu& gpu, std::vector<LoadedConv> convs, const TuningOptions& options);
+  Retuning(const Retuning&) = delete;
+  Retuning& operator=(const Retuning&) = delete;
+  /// Stops the tuning, and does not wait for that.
+  ~Retuning();
+
+  bool has_ended() const;
+  /// Once it has ended: logs the tuner's messages, and swaps the tuned convolutions into `convs`.
+  /// The old weights are freed after the work that is on `stream` now. Returns whether any changed.
+  bool finish(std::vector<LoadedConv>& convs, const Stream& stream);
+
+ private:
+  struct State;
+
+  Gpu& gpu_;
+  std::shared_ptr<State> state_;  ///< Shared with the worker.
+};
+
+}  // namespace besra::cuda
