@@ -127,7 +127,7 @@ const std::vector<test::Sample> kOverflows{
     {"values", [](Sketch& s) { attention(s, 2); }},
 };
 
-Findings survey_on_the_reference(const NetworkPlan& plan, std::span<const Tensor> inputs) {
+SurveyResult survey_on_the_reference(const NetworkPlan& plan, std::span<const Tensor> inputs) {
   return read_grades(plan, reference::run(plan_survey(plan).graph, inputs).back().values<float>());
 }
 
@@ -136,13 +136,13 @@ class Surveys : public testing::TestWithParam<test::Sample> {};
 TEST_P(Surveys, FindAllThatIsTooLargeAtOnce) {
   const Sketch s = GetParam().sketch();
   const NetworkPlan plan = plan_network(s.graph, {});
-  const Findings findings = survey_on_the_reference(plan, s.inputs);
-  ASSERT_FALSE(findings.large.empty());
-  EXPECT_FALSE(findings.has_non_finite);
+  const SurveyResult survey = survey_on_the_reference(plan, s.inputs);
+  ASSERT_FALSE(survey.large.empty());
+  EXPECT_FALSE(survey.has_non_finite);
   EXPECT_THAT(plan_survey(plan).halves, IsEmpty());
 
   const NetworkPlan mended =
-      plan_network(s.graph, {.wide = {findings.large.begin(), findings.large.end()}});
+      plan_network(s.graph, {.wide = {survey.large.begin(), survey.large.end()}});
   if (!mended.halves.empty()) {
     EXPECT_TRUE(survey_on_the_reference(mended, s.inputs).large.empty());
   }
@@ -159,9 +159,9 @@ TEST(Survey, LeavesInFp16WhatFitsAndCompiles) {
   s.show(layer(s, third, 1));
   const NetworkPlan plan = plan_network(s.graph, {});
   ASSERT_THAT(plan.halves, ElementsAre(first, second, third));
-  const Findings findings = survey_on_the_reference(plan, s.inputs);
+  const SurveyResult survey = survey_on_the_reference(plan, s.inputs);
   EXPECT_THAT(
-      plan_network(s.graph, {.wide = {findings.large.begin(), findings.large.end()}}).halves,
+      plan_network(s.graph, {.wide = {survey.large.begin(), survey.large.end()}}).halves,
       ElementsAre(first, third));
 
   for (const Step& step : plan_survey(plan).steps) {

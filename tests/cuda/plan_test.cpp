@@ -122,7 +122,7 @@ TEST(Planning, KeepsWeightsExactThatWereIntegers) {
     return std::ranges::any_of(plan_network(s.graph, {.allows_half = allows_half}).steps,
                                [](const Step& step) {
                                  const auto* conv = std::get_if<ConvStep>(&step.work);
-                                 return conv != nullptr && conv->problem.has_whole_weights;
+                                 return conv != nullptr && conv->problem.has_integer_weights;
                                });
   };
   EXPECT_FALSE(is_whole(true));

@@ -115,7 +115,7 @@ class DeviceImage {
 
 /// What the weights stand for in the kernels' arithmetic.
 Tensor effective_weights(const ConvProblem& problem, const conv::TrialWeights& given) {
-  if (conv::Layer(problem).has_half_weights() && !problem.has_whole_weights) {
+  if (conv::Geometry(problem).has_half_weights() && !problem.has_integer_weights) {
     return conv::round_filters(given.weights).to(DType::kF16).to(DType::kF32);
   }
   Tensor weights = given.weights.to(DType::kF32);

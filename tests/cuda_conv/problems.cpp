@@ -10,32 +10,32 @@ namespace {
 using op::Unary;
 
 /// Builds a problem from a dense FP16 one with a square window that keeps the image's size.
-struct Layer {
-  Layer(Shape input, int64_t filters, int size, int stride = 1) {
+struct Geometry {
+  Geometry(Shape input, int64_t filters, int size, int stride = 1) {
     const int pad = size / 2;
     problem.conv.window = {{size, size}, {stride, stride}, {1, 1}, {pad, pad}, {pad, pad}};
     problem.input.pixel_stride = input[3];
     problem.output.pixel_stride = problem.residual.pixel_stride = problem.filters = filters;
     problem.input_shape = std::move(input);
   }
-  Layer& window(const op::Window& window) { return set(problem.conv.window, window); }
-  Layer& groups(int count) { return set(problem.conv.groups, count); }
-  Layer& whole() { return set(problem.has_whole_weights, true); }
-  Layer& then(const Unary& activation) { return set(problem.conv.activation, activation); }
-  Layer& from(const ConvOperand& input) { return set(problem.input, input); }
-  Layer& to(const ConvOperand& output) { return set(problem.output, output); }
-  Layer& adding(op::Conv::Residual when, const ConvOperand& residual) {
+  Geometry& window(const op::Window& window) { return set(problem.conv.window, window); }
+  Geometry& groups(int count) { return set(problem.conv.groups, count); }
+  Geometry& whole() { return set(problem.has_integer_weights, true); }
+  Geometry& then(const Unary& activation) { return set(problem.conv.activation, activation); }
+  Geometry& from(const ConvOperand& input) { return set(problem.input, input); }
+  Geometry& to(const ConvOperand& output) { return set(problem.output, output); }
+  Geometry& adding(op::Conv::Residual when, const ConvOperand& residual) {
     problem.conv.residual = when;
     return set(problem.residual, residual);
   }
-  Layer& zero_points(int input, int residual, int output) {
+  Geometry& zero_points(int input, int residual, int output) {
     return set(problem.conv.integers,
                {.input_zero = input, .residual = {.zero = residual}, .output = {.zero = output}});
   }
   NamedProblem named(std::string name) const { return {std::move(name), problem}; }
 
   template <class T>
-  Layer& set(T& field, const T& value) {
+  Geometry& set(T& field, const T& value) {
     field = value;
     return *this;
   }
@@ -56,7 +56,7 @@ NamedProblem random_problem(unsigned seed) {
     const DType dtype = from(0, 2) == 0 ? DType::kI8 : DType::kF16;
     return ConvOperand{dtype, round_up(channels, 16) + int64_t{16} * from(0, 1)};
   };
-  Layer layer({from(1, 3), from(10, 24), from(10, 24), from(8, 100)}, 1, 1);
+  Geometry layer({from(1, 3), from(10, 24), from(10, 24), from(8, 100)}, 1, 1);
   ConvProblem& problem = layer.problem;
   problem.filters = from(1, 150);
   op::Window& window = problem.conv.window;
@@ -87,106 +87,106 @@ const std::vector<NamedProblem>& sweep() {
   constexpr Unary kSilu{Unary::kSilu};
   constexpr Unary kRelu{Unary::kRelu};
   static const std::vector<NamedProblem> problems = with_random_ones({
-      Layer({2, 19, 21, 64}, 64, 3)
+      Geometry({2, 19, 21, 64}, 64, 3)
           .then(kSilu)
           .from(f16(128))
           .to(f16(192))
           .adding(kAfter, f16(128))
           .named("bottleneck"),
-      Layer({3, 13, 17, 96}, 128, 1).then(kRelu).adding(kBefore, f16(128)).named("pointwise"),
-      Layer({2, 23, 30, 32}, 48, 3, 2).then(kSilu).named("strided"),
-      Layer({2, 15, 14, 128}, 72, 1, 2).named("strided_pointwise"),
-      Layer({1, 7, 7, 384}, 256, 3).then(kRelu).named("deep"),
-      Layer({1, 9, 11, 200}, 76, 3)
+      Geometry({3, 13, 17, 96}, 128, 1).then(kRelu).adding(kBefore, f16(128)).named("pointwise"),
+      Geometry({2, 23, 30, 32}, 48, 3, 2).then(kSilu).named("strided"),
+      Geometry({2, 15, 14, 128}, 72, 1, 2).named("strided_pointwise"),
+      Geometry({1, 7, 7, 384}, 256, 3).then(kRelu).named("deep"),
+      Geometry({1, 9, 11, 200}, 76, 3)
           .whole()
           .then(kSilu)
           .to(f16(80))
           .adding(kAfter, f16(80))
           .named("whole"),
-      Layer({2, 13, 17, 64}, 96, 1)
+      Geometry({2, 13, 17, 64}, 96, 1)
           .whole()
           .to(i8(96))
           .adding(kBefore, i8(96))
           .named("whole_to_int8"),
-      Layer({1, 23, 20, 3}, 16, 3, 2).whole().then(kSilu).from(f16(4)).named("whole_stem"),
-      Layer({1, 9, 8, 16}, 16, 3).whole().groups(16).named("whole_depthwise"),
-      Layer({1, 27, 33, 16}, 16, 3).then({Unary::kLeakyRelu, 0.1F}).named("narrow"),
-      Layer({2, 11, 9, 8}, 8, 3).then({Unary::kClip, 0, 1}).from(f16(24)).named("narrowest"),
-      Layer({1, 17, 18, 80}, 80, 3).then({Unary::kMish}).named("channel_tail"),
-      Layer({2, 10, 13, 72}, 255, 1).then({Unary::kSigmoid}).to(f32(255)).named("head"),
-      Layer({1, 13, 20, 128}, 36, 3).to(f16(36)).named("filter_tail"),
-      Layer({1, 12, 12, 51}, 51, 3).from(f16(56)).adding(kAfter, f32(52)).named("odd_in_padding"),
-      Layer({1, 9, 14, 21}, 13, 3)
+      Geometry({1, 23, 20, 3}, 16, 3, 2).whole().then(kSilu).from(f16(4)).named("whole_stem"),
+      Geometry({1, 9, 8, 16}, 16, 3).whole().groups(16).named("whole_depthwise"),
+      Geometry({1, 27, 33, 16}, 16, 3).then({Unary::kLeakyRelu, 0.1F}).named("narrow"),
+      Geometry({2, 11, 9, 8}, 8, 3).then({Unary::kClip, 0, 1}).from(f16(24)).named("narrowest"),
+      Geometry({1, 17, 18, 80}, 80, 3).then({Unary::kMish}).named("channel_tail"),
+      Geometry({2, 10, 13, 72}, 255, 1).then({Unary::kSigmoid}).to(f32(255)).named("head"),
+      Geometry({1, 13, 20, 128}, 36, 3).to(f16(36)).named("filter_tail"),
+      Geometry({1, 12, 12, 51}, 51, 3).from(f16(56)).adding(kAfter, f32(52)).named("odd_in_padding"),
+      Geometry({1, 9, 14, 21}, 13, 3)
           .then({Unary::kGelu})
           .from(f16(23, false))
           .to(f16(15, false))
           .adding(kBefore, f16(13, false))
           .named("unaligned"),
-      Layer({5, 1, 1, 512}, 100, 1).to(f32(100)).named("classifier"),
-      Layer({2, 37, 41, 3}, 16, 3, 2).then(kSilu).from(f16(4)).named("stem"),
-      Layer({1, 33, 30, 3}, 64, 7, 2).then(kRelu).from(f16(4)).named("wide_stem"),
-      Layer({1, 18, 19, 1}, 32, 3).then({Unary::kHardSwish}).from(f16(4)).named("grey_stem"),
-      Layer({1, 32, 48, 3}, 24, 1).window({{4, 4}, {4, 4}}).named("patches"),
-      Layer({2, 14, 16, 32}, 40, 1)
+      Geometry({5, 1, 1, 512}, 100, 1).to(f32(100)).named("classifier"),
+      Geometry({2, 37, 41, 3}, 16, 3, 2).then(kSilu).from(f16(4)).named("stem"),
+      Geometry({1, 33, 30, 3}, 64, 7, 2).then(kRelu).from(f16(4)).named("wide_stem"),
+      Geometry({1, 18, 19, 1}, 32, 3).then({Unary::kHardSwish}).from(f16(4)).named("grey_stem"),
+      Geometry({1, 32, 48, 3}, 24, 1).window({{4, 4}, {4, 4}}).named("patches"),
+      Geometry({2, 14, 16, 32}, 40, 1)
           .window({{3, 3}, {1, 1}, {2, 3}, {2, 3}, {2, 3}})
           .then({Unary::kGeluTanh})
           .named("dilated"),
-      Layer({2, 16, 19, 48}, 24, 1)
+      Geometry({2, 16, 19, 48}, 24, 1)
           .window({{2, 5}, {2, 1}, {1, 1}, {0, 3}, {1, 0}})
           .then({Unary::kHardSigmoid, 0.2F, 0.5F})
           .named("lopsided"),
-      Layer({1, 20, 22, 16}, 32, 1).window({{3, 3}, {3, 2}, {1, 2}}).named("unpadded"),
-      Layer({2, 6, 5, 16}, 16, 1).window({{1, 1}, {1, 1}, {1, 1}, {1, 2}, {2, 1}}).named("framed"),
-      Layer({1, 11, 12, 64}, 96, 3).groups(4).adding(kAfter, f16(96)).named("grouped"),
-      Layer({1, 10, 9, 6}, 12, 3).groups(6).named("multiplier"),
-      Layer({2, 13, 15, 40}, 40, 3)
+      Geometry({1, 20, 22, 16}, 32, 1).window({{3, 3}, {3, 2}, {1, 2}}).named("unpadded"),
+      Geometry({2, 6, 5, 16}, 16, 1).window({{1, 1}, {1, 1}, {1, 1}, {1, 2}, {2, 1}}).named("framed"),
+      Geometry({1, 11, 12, 64}, 96, 3).groups(4).adding(kAfter, f16(96)).named("grouped"),
+      Geometry({1, 10, 9, 6}, 12, 3).groups(6).named("multiplier"),
+      Geometry({2, 13, 15, 40}, 40, 3)
           .groups(40)
           .then(kSilu)
           .from(f16(64))
           .adding(kAfter, f16(48))
           .named("depthwise"),
-      Layer({1, 17, 14, 13}, 13, 5, 2).groups(13).from(f16(14)).named("depthwise_tail"),
-      Layer({1, 9, 10, 12}, 12, 7).groups(12).from(f32(12)).to(f32(12)).named("depthwise_fp32"),
-      Layer({2, 12, 11, 20}, 70, 3)
+      Geometry({1, 17, 14, 13}, 13, 5, 2).groups(13).from(f16(14)).named("depthwise_tail"),
+      Geometry({1, 9, 10, 12}, 12, 7).groups(12).from(f32(12)).to(f32(12)).named("depthwise_fp32"),
+      Geometry({2, 12, 11, 20}, 70, 3)
           .then(kSilu)
           .from(f32(24))
           .to(f32(72))
           .adding(kBefore, f32(70, false))
           .named("fp32"),
-      Layer({1, 15, 16, 3}, 10, 3, 2).from(f32(3)).named("fp32_to_fp16"),
-      Layer({2, 13, 17, 128}, 128, 3)
+      Geometry({1, 15, 16, 3}, 10, 3, 2).from(f32(3)).named("fp32_to_fp16"),
+      Geometry({2, 13, 17, 128}, 128, 3)
           .then(kSilu)
           .from(i8(256))
           .to(i8(144))
           .adding(kAfter, i8(128))
           .zero_points(0, -96, -112)
           .named("int8"),
-      Layer({3, 9, 14, 176}, 240, 1)
+      Geometry({3, 9, 14, 176}, 240, 1)
           .then(kRelu)
           .from(i8(176))
           .to(i8(240))
           .adding(kBefore, f16(240))
           .zero_points(-20, 0, -127)
           .named("int8_pointwise"),
-      Layer({1, 21, 18, 16}, 24, 3, 2).from(i8(16)).to(i8(32)).named("int8_narrow"),
-      Layer({1, 6, 7, 256}, 85, 3)
+      Geometry({1, 21, 18, 16}, 24, 3, 2).from(i8(16)).to(i8(32)).named("int8_narrow"),
+      Geometry({1, 6, 7, 256}, 85, 3)
           .then({Unary::kSigmoid})
           .from(i8(256))
           .to(f32(85))
           .named("int8_head"),
-      Layer({1, 10, 11, 35}, 27, 3)
+      Geometry({1, 10, 11, 35}, 27, 3)
           .from(i8(36))
           .to(i8(27, false))
           .adding(kBefore, i8(29, false))
           .zero_points(0, 5, 3)
           .named("int8_odd"),
-      Layer({1, 9, 12, 36}, 36, 3)
+      Geometry({1, 9, 12, 36}, 36, 3)
           .groups(36)
           .then(kRelu)
           .from(i8(48))
           .to(i8(48))
           .named("int8_depthwise"),
-      Layer({1, 25, 28, 3}, 88, 3, 2).then(kSilu).from(f16(4)).to(i8(96)).named("int8_stem"),
+      Geometry({1, 25, 28, 3}, 88, 3, 2).then(kSilu).from(f16(4)).to(i8(96)).named("int8_stem"),
   });
   return problems;
 }

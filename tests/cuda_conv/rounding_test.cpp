@@ -39,15 +39,15 @@ TEST(ConvRounding, FindsTheIntegersOfWeightsThatWereQuantised) {
   const Tensor weights(DType::kF32, {4, 1, 2, 2});
   const std::span<float> values = weights.values<float>();
   for (std::size_t i = 0; i < numbers.size(); ++i) values[i] = numbers[i] * steps[i / 4];
-  const WholeWeights whole = find_whole_weights(weights).value_or(WholeWeights{weights, {}});
+  const IntegerWeights whole = find_integer_weights(weights).value_or(IntegerWeights{weights, {}});
   ASSERT_EQ(to_vector<float>(whole.numbers), numbers);
   for (std::size_t i = 0; i < steps.size(); ++i) EXPECT_FLOAT_EQ(whole.steps[i], steps[i]);
 
   for (const float stray : {values.back() * 1.0001F, NAN, INFINITY}) {
     values.back() = stray;
-    EXPECT_FALSE(find_whole_weights(weights)) << stray;
+    EXPECT_FALSE(find_integer_weights(weights)) << stray;
   }
-  EXPECT_FALSE(find_whole_weights(test::random_tensor({5, 8, 1, 1}, 2, -3, 3)));
+  EXPECT_FALSE(find_integer_weights(test::random_tensor({5, 8, 1, 1}, 2, -3, 3)));
 }
 
 }  // namespace

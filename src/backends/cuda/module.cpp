@@ -15,23 +15,23 @@ class CudaBackend : public Backend {
   /// The GPU's device must be the current one.
   explicit CudaBackend(std::shared_ptr<Gpu> gpu)
       : gpu_(std::move(gpu)),
-        lane_{Stream(gpu_->options.performance.value_or(Performance::kNormal))},
+        queue_{Stream(gpu_->options.performance.value_or(Performance::kNormal))},
         staging_(threads_for(gpu_->options)) {}
 
   std::unique_ptr<Program> compile(const Graph& graph) override { return compile_batch(graph, 1); }
   std::unique_ptr<Program> compile_batch(const Graph& graph, int64_t parts) override {
     if (parts > limits::kBatch) return nullptr;
-    return make_program(*gpu_, lane_, graph, parts);
+    return make_program(*gpu_, queue_, graph, parts);
   }
   std::unique_ptr<Pipeline> compile(const DetectionGraph& graph) override {
-    return make_pipeline(*gpu_, lane_, staging_, graph, tuning_);
+    return make_pipeline(*gpu_, queue_, staging_, graph, tuning_);
   }
   void finish_loading() override { tuning_ = Tuning::kInBackground; }
 
   void await_default_stream() override {
     const Device::Scope scope(*gpu_->device);
     default_stream_done_.record(Stream(CU_STREAM_LEGACY));
-    default_stream_done_.hold_back(lane_.stream);
+    default_stream_done_.hold_back(queue_.stream);
   }
 
   void release_buffers() override {
@@ -43,7 +43,7 @@ class CudaBackend : public Backend {
   std::vector<ImageView> decode(std::span<const std::span<const std::byte>> files) override {
     const Device::Scope scope(*gpu_->device);
     if (!jpeg_) jpeg_ = JpegDecoder::open(threads_for(gpu_->options));
-    return *jpeg_ ? (*jpeg_)->decode(files, lane_.stream) : Backend::decode(files);
+    return *jpeg_ ? (*jpeg_)->decode(files, queue_.stream) : Backend::decode(files);
   }
 
   int largest_batch() const override { return cuda::largest_batch(gpu_->options.batch); }
@@ -58,7 +58,7 @@ class CudaBackend : public Backend {
 
  private:
   std::shared_ptr<Gpu> gpu_;
-  Lane lane_;
+  RunQueue queue_;
   Event default_stream_done_{Event::kUntimed};
   Tuning tuning_ = Tuning::kMeasure;
   Staging staging_;

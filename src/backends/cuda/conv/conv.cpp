@@ -50,7 +50,7 @@ std::string to_string(const ConvProblem& problem) {
   }
   const std::array zeros{conv.integers.residual.zero, conv.integers.output.zero};
   if (zeros != std::array{0, 0}) text += fmt::format(", zero points {}", zeros);
-  if (problem.has_whole_weights) text += ", whole weights";
+  if (problem.has_integer_weights) text += ", integer weights";
   return text;
 }
 
@@ -62,7 +62,7 @@ std::string to_string(const ConvTactic& tactic) {
 
 std::vector<conv::Candidate> conv::all_candidates(const ConvProblem& problem,
                                                   const DeviceInfo& device) {
-  const Layer layer(problem);
+  const Geometry layer(problem);
   std::vector<Candidate> candidates;
   for (const Family* family : kFamilies) {
     std::ranges::move(family->candidates(layer, device), std::back_inserter(candidates));
@@ -72,12 +72,12 @@ std::vector<conv::Candidate> conv::all_candidates(const ConvProblem& problem,
 
 std::vector<std::byte> pack_conv_weights(const ConvProblem& problem, const ConvTactic& tactic,
                                          const Tensor& weights, const Tensor& bias) {
-  const conv::Layer layer(problem);
+  const conv::Geometry layer(problem);
   return family_of(tactic).pack(layer, tactic, conv::Weights(layer, weights, bias));
 }
 
 std::string conv_packing_key(const ConvProblem& problem, const ConvTactic& tactic) {
-  const conv::Layer layer(problem);
+  const conv::Geometry layer(problem);
   const op::Integers& integers = problem.conv.integers;
   std::string scales = std::to_string(integers.input_zero);
   for (const auto* list :
@@ -91,7 +91,7 @@ std::string conv_packing_key(const ConvProblem& problem, const ConvTactic& tacti
 }
 
 Launch conv_kernel(const ConvProblem& problem, const ConvTactic& tactic) {
-  const conv::Layer layer(problem);
+  const conv::Geometry layer(problem);
   Launch launch = family_of(tactic).kernel(layer, tactic);
   launch.programmatic = launch.programmatic || layer.is_brief();
   return launch;
@@ -100,11 +100,11 @@ Launch conv_kernel(const ConvProblem& problem, const ConvTactic& tactic) {
 Launch conv_launch(const ConvProblem& problem, const ConvTactic& tactic,
                    const ConvAddresses& addresses, ConvOrder order) {
   Launch launch = conv_kernel(problem, tactic);
-  launch.arguments = family_of(tactic).arguments(conv::Layer(problem), tactic, addresses, order);
+  launch.arguments = family_of(tactic).arguments(conv::Geometry(problem), tactic, addresses, order);
   return launch;
 }
 
-Arguments conv::address_arguments(const Layer& /*layer*/, const ConvTactic& /*tactic*/,
+Arguments conv::address_arguments(const Geometry& /*layer*/, const ConvTactic& /*tactic*/,
                                   const ConvAddresses& addresses, ConvOrder order) {
   return Arguments::of(addresses.input, addresses.output, addresses.residual, addresses.weights,
                        static_cast<int>(order), addresses.alarms);

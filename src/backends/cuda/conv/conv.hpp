@@ -39,8 +39,8 @@ struct ConvProblem {
   ConvOperand input;
   ConvOperand output;
   ConvOperand residual;  ///< Ignored unless the convolution has one.
-  /// For an FP16 input: find_whole_weights() succeeds, so the weights need not be rounded.
-  bool has_whole_weights = false;
+  /// For an FP16 input: find_integer_weights() succeeds, so the weights need not be rounded.
+  bool has_integer_weights = false;
   int64_t images = 1;  ///< Equal parts of the batch, each with an alarm.
 
   Shape output_shape() const;

@@ -56,7 +56,7 @@ double blocks_on_busiest(int64_t blocks, const DeviceInfo& device) {
   return static_cast<double>(ceil_div(blocks, device.multiprocessors));
 }
 
-bool needs_special_functions(const Layer& layer) {
+bool needs_special_functions(const Geometry& layer) {
   const op::Unary::Kind kind = layer.conv.activation.kind;
   return kind == op::Unary::kSigmoid || kind == op::Unary::kSilu || kind == op::Unary::kMish ||
          kind == op::Unary::kGelu || kind == op::Unary::kGeluTanh;
@@ -64,7 +64,7 @@ bool needs_special_functions(const Layer& layer) {
 
 }  // namespace
 
-double estimate_cycles(const Layer& layer, const Mma& mma, const DeviceInfo& device) {
+double estimate_cycles(const Geometry& layer, const Mma& mma, const DeviceInfo& device) {
   const MmaPlan plan(layer, mma);
   const double blocks = blocks_on_busiest(mma.workers * plan.block_columns, device);
   const double turns = static_cast<double>(ceil_div(plan.tiles, mma.workers));
@@ -113,7 +113,7 @@ double estimate_cycles(const Layer& layer, const Mma& mma, const DeviceInfo& dev
                        : kMma.weight_byte * first_weights + kMma.crowding);
 }
 
-double estimate_cycles(const Layer& layer, const Wgmma& wgmma, const DeviceInfo& device) {
+double estimate_cycles(const Geometry& layer, const Wgmma& wgmma, const DeviceInfo& device) {
   const WgmmaPlan plan(layer, wgmma);
   const double blocks = blocks_on_busiest(int64_t{wgmma.workers} * plan.filter_tiles, device);
   const double turns = static_cast<double>(ceil_div(plan.tiles, wgmma.workers));
@@ -136,20 +136,20 @@ double estimate_cycles(const Layer& layer, const Wgmma& wgmma, const DeviceInfo&
                                           (layer.has_residual() ? 1.5 : 1) +
                                       (needs_special_functions(layer) ? kWgmma.special_output : 0));
 
-  // What one team takes for it.
+  // What one consumer takes for it.
   const double input_waits = 1.0 * plan.slabs / std::max(1, wgmma.input_stages - 1);
   const double weight_waits = plan.resident ? 0 : 1.0 * plan.parts / (wgmma.weight_stages - 1);
   const double main_loop = overlapped(
-      {multiplying * (wgmma.team_groups == 1 ? 1 + kWgmma.lone_group : 1), kWgmma.part * plan.parts,
+      {multiplying * (wgmma.consumer_warpgroups == 1 ? 1 + kWgmma.lone_group : 1), kWgmma.part * plan.parts,
        transfer, kWgmma.latency * std::max(input_waits, weight_waits)});
   const double epilogue =
       kWgmma.tile +
-      overlapped({finishing, kWgmma.thread_output * outputs / (128 * wgmma.team_groups)});
+      overlapped({finishing, kWgmma.thread_output * outputs / (128 * wgmma.consumer_warpgroups)});
   const double rounds = std::ceil(blocks / wgmma.blocks_per_multiprocessor);
-  const double team_time = std::max(turns * main_loop + epilogue,
-                                    std::ceil(turns / wgmma.teams) * (main_loop + epilogue));
+  const double consumer_time = std::max(turns * main_loop + epilogue,
+                                    std::ceil(turns / wgmma.consumers) * (main_loop + epilogue));
   const double busy = tiles * std::max({multiplying, transfer, finishing});
-  const double running = overlapped({std::max(busy + epilogue, rounds * team_time),
+  const double running = overlapped({std::max(busy + epilogue, rounds * consumer_time),
                                      kWgmma.memory * memory_cycles(layer, device)});
 
   const double first_weights = blocks * static_cast<double>(plan.bias_offset - plan.weights_offset);

@@ -8,7 +8,7 @@
 
 namespace besra::cuda::conv {
 
-double estimate_cycles(const Layer& layer, const Mma& mma, const DeviceInfo& device);
-double estimate_cycles(const Layer& layer, const Wgmma& wgmma, const DeviceInfo& device);
+double estimate_cycles(const Geometry& layer, const Mma& mma, const DeviceInfo& device);
+double estimate_cycles(const Geometry& layer, const Wgmma& wgmma, const DeviceInfo& device);
 
 }  // namespace besra::cuda::conv

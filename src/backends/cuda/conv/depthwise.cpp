@@ -7,7 +7,7 @@ namespace {
 
 constexpr int kThreads = 128;
 
-/// So few fit on a large GPU at once, with 128 registers each.
+/// This many threads of 128 registers each fit on a large GPU at once.
 constexpr int64_t kMostSmallThreads = 1 << 16;
 
 /// What one thread computes.
@@ -16,8 +16,8 @@ struct Depthwise {
   int height;
   int width;
 
-  int64_t patch(const Layer& layer) const { return layer.y.span(height) * layer.x.span(width); }
-  int64_t blocks(const Layer& layer) const {
+  int64_t patch(const Geometry& layer) const { return layer.y.span(height) * layer.x.span(width); }
+  int64_t blocks(const Geometry& layer) const {
     return ceil_div(layer.batch * ceil_div(layer.y.output, height) *
                         ceil_div(layer.x.output, width) * ceil_div(layer.groups, run),
                     kThreads);
@@ -25,7 +25,7 @@ struct Depthwise {
 };
 
 /// The kernel sees one group with all the channels.
-Layer ungrouped(Layer layer) {
+Geometry ungrouped(Geometry layer) {
   layer.channels = layer.filters = layer.groups;
   layer.groups = 1;
   for (Operand* operand : {&layer.input, &layer.output, &layer.residual}) {
@@ -34,7 +34,7 @@ Layer ungrouped(Layer layer) {
   return layer;
 }
 
-double estimate(const Layer& layer, const Depthwise& tile, const DeviceInfo& device) {
+double estimate(const Geometry& layer, const Depthwise& tile, const DeviceInfo& device) {
   const double outputs = tile.height * tile.width * tile.run;
   const double patch = static_cast<double>(tile.patch(layer));
   const double pieces = std::max(1, tile.run / layer.input.pixel_alignment);
@@ -48,7 +48,7 @@ double estimate(const Layer& layer, const Depthwise& tile, const DeviceInfo& dev
          overlapped({warps * issued / 3, warps * cached, memory_cycles(layer, device)});
 }
 
-std::vector<Candidate> candidates(const Layer& layer, const DeviceInfo& device) {
+std::vector<Candidate> candidates(const Geometry& layer, const DeviceInfo& device) {
   if (!layer.is_depthwise()) return {};
   std::vector<Candidate> found;
   for (const int run : {1, 2, 4, 8}) {
@@ -62,7 +62,7 @@ std::vector<Candidate> candidates(const Layer& layer, const DeviceInfo& device) 
   return found;
 }
 
-std::vector<std::byte> pack(const Layer& layer, const ConvTactic& tactic, const Weights& weights) {
+std::vector<std::byte> pack(const Geometry& layer, const ConvTactic& tactic, const Weights& weights) {
   const int64_t padded = round_up(layer.groups, parameters_of<Depthwise>(tactic).run);
   std::vector<float> packed(layer.taps() * padded);
   for (int group = 0; group < layer.groups; ++group) {
@@ -75,15 +75,15 @@ std::vector<std::byte> pack(const Layer& layer, const ConvTactic& tactic, const 
   return {bytes.begin(), bytes.end()};
 }
 
-std::vector<int> packing(const Layer& layer, const ConvTactic& tactic) {
+std::vector<int> packing(const Geometry& layer, const ConvTactic& tactic) {
   return {static_cast<int>(round_up(layer.groups, parameters_of<Depthwise>(tactic).run))};
 }
 
-Launch kernel(const Layer& layer, const ConvTactic& tactic) {
+Launch kernel(const Geometry& layer, const ConvTactic& tactic) {
   const auto tile = parameters_of<Depthwise>(tactic);
   Specialization source(ungrouped(layer));
-  // Told that one block is enough, the compiler spends registers on starting all the loads at once.
-  // 0 leaves it to save them for more blocks, which a small layer does not have.
+  // A launch bound of one block lets the compiler spend registers on starting all loads at once.
+  // That suits a small layer. With 0 it saves registers, so that more blocks fit.
   const bool is_small = tile.blocks(layer) * kThreads <= kMostSmallThreads;
   source.define({{"kThreads", kThreads},
                  {"kLeastBlocks", is_small ? 1 : 0},

@@ -15,7 +15,7 @@ struct Direct {
 
   int tile_pixels() const { return threads_m * thread_pixels; }
   int tile_filters() const { return threads_n * thread_runs * 4; }
-  int64_t blocks(const Layer& layer) const {
+  int64_t blocks(const Geometry& layer) const {
     return ceil_div(layer.output_pixels(), tile_pixels()) * layer.groups *
            ceil_div(layer.filters, tile_filters());
   }
@@ -25,11 +25,11 @@ constexpr Direct kTiles[] = {{16, 16, 8, 2}, {16, 8, 8, 2}, {16, 16, 4, 2}, {16,
                              {16, 8, 8, 1},  {16, 8, 4, 1}, {32, 4, 4, 1},  {16, 8, 2, 1},
                              {32, 4, 2, 1},  {16, 4, 1, 1}, {64, 2, 2, 1},  {16, 8, 1, 1}};
 
-int slab_count(const Layer& layer) {
+int slab_count(const Geometry& layer) {
   return static_cast<int>(ceil_div(int64_t{layer.taps()} * layer.channels, kSlabDepth));
 }
 
-double estimate(const Layer& layer, const Direct& tile, const DeviceInfo& device) {
+double estimate(const Geometry& layer, const Direct& tile, const DeviceInfo& device) {
   const double warps = tile.threads_m * tile.threads_n / 32.0;
   const double blocks = std::ceil(1.0 * tile.blocks(layer) / device.multiprocessors);
   const double loads = kSlabDepth * tile.tile_pixels() / (32 * warps);
@@ -40,7 +40,7 @@ double estimate(const Layer& layer, const Direct& tile, const DeviceInfo& device
                                                 std::max(700.0, 2 * issued)});
 }
 
-std::vector<Candidate> candidates(const Layer& layer, const DeviceInfo& device) {
+std::vector<Candidate> candidates(const Geometry& layer, const DeviceInfo& device) {
   std::vector<Candidate> found;
   for (const Direct& tile : kTiles) {
     // Many narrow groups would leave most of each tile empty.
@@ -51,7 +51,7 @@ std::vector<Candidate> candidates(const Layer& layer, const DeviceInfo& device) 
   return found;
 }
 
-std::vector<std::byte> pack(const Layer& layer, const ConvTactic& tactic, const Weights& weights) {
+std::vector<std::byte> pack(const Geometry& layer, const ConvTactic& tactic, const Weights& weights) {
   const int tile_filters = parameters_of<Direct>(tactic).tile_filters();
   std::vector<float> packed;
   for (int group = 0; group < layer.groups; ++group) {
@@ -67,11 +67,11 @@ std::vector<std::byte> pack(const Layer& layer, const ConvTactic& tactic, const 
   return after_bias(layer, weights, tile_filters, std::as_bytes(std::span(packed)));
 }
 
-std::vector<int> packing(const Layer& /*layer*/, const ConvTactic& tactic) {
+std::vector<int> packing(const Geometry& /*layer*/, const ConvTactic& tactic) {
   return {parameters_of<Direct>(tactic).tile_filters()};
 }
 
-Launch kernel(const Layer& layer, const ConvTactic& tactic) {
+Launch kernel(const Geometry& layer, const ConvTactic& tactic) {
   const auto tile = parameters_of<Direct>(tactic);
   Specialization source(layer);
   source.define({{"kThreadsM", tile.threads_m},

@@ -6,9 +6,9 @@
 
 namespace besra::cuda::conv {
 
-/// Decides which of a problem's thousands of candidates to try next. The estimates of similar
-/// candidates err alike, so it models that error as a Gaussian process, learns it from each timing,
-/// and picks the candidate with the greatest expected gain.
+/// Decides which of a problem's thousands of candidates to try next. It is Bayesian
+/// optimisation: the estimates of similar candidates err alike, so it models that error as a
+/// Gaussian process, and picks the candidate with the greatest expected improvement.
 class Explorer {
  public:
   explicit Explorer(std::vector<Candidate> candidates);

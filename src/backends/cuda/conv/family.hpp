@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "backends/cuda/conv/layer.hpp"
+#include "backends/cuda/conv/geometry.hpp"
 
 namespace besra::cuda::conv {
 
@@ -15,12 +15,12 @@ struct Candidate {
 struct Family {
   std::string_view name;
   /// None if the family cannot run the layer.
-  std::vector<Candidate> (*candidates)(const Layer&, const DeviceInfo&);
-  std::vector<std::byte> (*pack)(const Layer&, const ConvTactic&, const Weights&);
+  std::vector<Candidate> (*candidates)(const Geometry&, const DeviceInfo&);
+  std::vector<std::byte> (*pack)(const Geometry&, const ConvTactic&, const Weights&);
   /// All that pack() depends on, besides the constants themselves and the input's type.
-  std::vector<int> (*packing)(const Layer&, const ConvTactic&);
-  Launch (*kernel)(const Layer&, const ConvTactic&);
-  Arguments (*arguments)(const Layer&, const ConvTactic&, const ConvAddresses&, ConvOrder);
+  std::vector<int> (*packing)(const Geometry&, const ConvTactic&);
+  Launch (*kernel)(const Geometry&, const ConvTactic&);
+  Arguments (*arguments)(const Geometry&, const ConvTactic&, const ConvAddresses&, ConvOrder);
 };
 
 extern const Family kPlainFamily;
@@ -33,7 +33,7 @@ extern const Family kWgmmaFamily;
 std::vector<Candidate> all_candidates(const ConvProblem& problem, const DeviceInfo& device);
 
 /// For the kernels that take nothing but the addresses and the order.
-Arguments address_arguments(const Layer& layer, const ConvTactic& tactic,
+Arguments address_arguments(const Geometry& layer, const ConvTactic& tactic,
                             const ConvAddresses& addresses, ConvOrder order);
 
 /// The registers that each thread can have while `blocks` blocks share a multiprocessor, each
@@ -55,7 +55,7 @@ inline double overlapped(std::initializer_list<double> times) {
 }
 
 /// The cycles that memory needs for the layer, whatever the kernel.
-inline double memory_cycles(const Layer& layer, const DeviceInfo& device) {
+inline double memory_cycles(const Geometry& layer, const DeviceInfo& device) {
   const double bytes_per_cycle = layer.traffic() < 0.67 * device.l2_bytes ? 22 : 12;
   return layer.traffic() / (bytes_per_cycle * device.multiprocessors);
 }

@@ -41,7 +41,7 @@ void arrange_loads(MmaPlan& plan, int threads, int pieces) {
 }
 
 /// Appends the B fragments of one warp for one chunk, in the order of read_weights().
-void pack_warp(std::vector<std::uint16_t>& packed, const Layer& layer, const Mma& mma,
+void pack_warp(std::vector<std::uint16_t>& packed, const Geometry& layer, const Mma& mma,
                const MmaPlan& plan, const Weights& weights, int group, int first_filter,
                int first_unit) {
   const int column_taps = plan.units.columns.taps;
@@ -72,7 +72,7 @@ void pack_warp(std::vector<std::uint16_t>& packed, const Layer& layer, const Mma
   }
 }
 
-std::vector<std::byte> pack(const Layer& layer, const ConvTactic& tactic, const Weights& weights) {
+std::vector<std::byte> pack(const Geometry& layer, const ConvTactic& tactic, const Weights& weights) {
   const auto mma = parameters_of<Mma>(tactic);
   const MmaPlan plan(layer, mma);
   std::vector<std::uint16_t> packed;
@@ -90,14 +90,14 @@ std::vector<std::byte> pack(const Layer& layer, const ConvTactic& tactic, const 
   return after_bias(layer, weights, mma.tile_filters(), std::as_bytes(std::span(packed)));
 }
 
-std::vector<int> packing(const Layer& layer, const ConvTactic& tactic) {
+std::vector<int> packing(const Geometry& layer, const ConvTactic& tactic) {
   const auto mma = parameters_of<Mma>(tactic);
   const MmaPlan plan(layer, mma);
   return {plan.units.paired, plan.run_fragments, mma.fragments_n,
           mma.warps_n,       mma.slice_units,    mma.slices() * plan.chunks};
 }
 
-Launch kernel(const Layer& layer, const ConvTactic& tactic) {
+Launch kernel(const Geometry& layer, const ConvTactic& tactic) {
   const auto mma = parameters_of<Mma>(tactic);
   const MmaPlan plan(layer, mma);
   const Units& units = plan.units;
@@ -150,7 +150,7 @@ Launch kernel(const Layer& layer, const ConvTactic& tactic) {
 
 }  // namespace
 
-Units::Units(const Layer& layer)
+Units::Units(const Geometry& layer)
     : paired(!layer.is_quantized() && layer.channels <= 4 && layer.input.alignment >= 4 &&
              layer.x.taps > 1 && layer.x.dilation == 1),
       in_pixel(static_cast<int>(ceil_div(layer.depth_bytes(), 16))),
@@ -158,7 +158,7 @@ Units::Units(const Layer& layer)
       rows(patch_axis(layer.y)),
       columns(paired ? paired_axis(layer.x) : patch_axis(layer.x)) {}
 
-MmaPlan::MmaPlan(const Layer& layer, const Mma& mma) : units(layer) {
+MmaPlan::MmaPlan(const Geometry& layer, const Mma& mma) : units(layer) {
   tiles = layer.batch * ceil_div(layer.y.output, mma.tile_height) *
           ceil_div(layer.x.output, mma.tile_width);
   block_columns = mma.ranks * ceil_div(layer.filters, mma.tile_filters()) * layer.groups;
@@ -192,7 +192,7 @@ MmaPlan::MmaPlan(const Layer& layer, const Mma& mma) : units(layer) {
   shared_bytes = partials_offset + (mma.slices() > 1 ? 4 * partial_rows * partial_stride : 0);
 }
 
-int MmaPlan::registers(const Layer& layer, const Mma& mma) const {
+int MmaPlan::registers(const Geometry& layer, const Mma& mma) const {
   const int sums = 4 * mma.fragments_m * mma.fragments_n;
   const int residual = layer.has_residual() ? sums * layer.residual.bytes / (4 * mma.slices()) : 0;
   const int weights = 2 * mma.fragments_n * (mma.weights_in_registers != 0 ? depth_steps : 2);

@@ -9,8 +9,8 @@ namespace besra::cuda::conv {
 struct Mma {
   int tile_height, tile_width;
   int fragments_m, fragments_n;  ///< Of each warp: 16 pixels and 8 filters each.
-  int warps_m, warps_n, warps_k;
-  int ranks;        ///< The blocks of a cluster, which split the channels as warps_k does.
+  int warps_m, warps_n, warps_k;  ///< Along the pixels, the filters and the channels (split-K).
+  int ranks;        ///< The blocks of a cluster, for split-K across blocks.
   int slice_units;  ///< What one warp takes of each pixel of a chunk.
   int stages;
   int weights_in_registers;
@@ -32,7 +32,7 @@ struct PatchAxis {
 
 /// How a layer's input is cut into units of 16 bytes.
 struct Units {
-  explicit Units(const Layer& layer);
+  explicit Units(const Geometry& layer);
 
   bool paired;  ///< A unit is two neighbouring pixels of up to four channels.
   int in_pixel;
@@ -42,10 +42,10 @@ struct Units {
 
 /// What follows from the parameters.
 struct MmaPlan {
-  MmaPlan(const Layer& layer, const Mma& mma);
+  MmaPlan(const Geometry& layer, const Mma& mma);
 
   /// What the registers of one lane hold at most, besides addresses.
-  int registers(const Layer& layer, const Mma& mma) const;
+  int registers(const Geometry& layer, const Mma& mma) const;
 
   Units units;
   int64_t tiles;
@@ -62,6 +62,6 @@ struct MmaPlan {
   int64_t weights_offset, partials_offset, shared_bytes;
 };
 
-std::vector<Candidate> mma_candidates(const Layer& layer, const DeviceInfo& device);
+std::vector<Candidate> mma_candidates(const Geometry& layer, const DeviceInfo& device);
 
 }  // namespace besra::cuda::conv

@@ -15,7 +15,7 @@ constexpr int kAddressRegisters = 36;
 
 class Search {
  public:
-  Search(const Layer& layer, const DeviceInfo& device)
+  Search(const Geometry& layer, const DeviceInfo& device)
       : layer_(layer), device_(device), units_(layer) {}
 
   std::vector<Candidate> run() && {
@@ -62,7 +62,7 @@ class Search {
   }
 
   void vary_split(Mma mma) {
-    // Splitting the channels is for layers that would otherwise leave multiprocessors idle.
+    // Split-K is for layers that would otherwise leave multiprocessors idle.
     const int64_t outputs = layer_.output_pixels() * layer_.groups * layer_.filters;
     const bool is_small = outputs <= int64_t{8192} * device_.multiprocessors;
     for (const int ranks : {1, 2, 4, 8}) {
@@ -126,7 +126,7 @@ class Search {
     }
   }
 
-  const Layer& layer_;
+  const Geometry& layer_;
   const DeviceInfo& device_;
   Units units_;
   std::vector<Candidate> found_;
@@ -134,7 +134,7 @@ class Search {
 
 }  // namespace
 
-std::vector<Candidate> mma_candidates(const Layer& layer, const DeviceInfo& device) {
+std::vector<Candidate> mma_candidates(const Geometry& layer, const DeviceInfo& device) {
   const bool has_words = !layer.is_quantized() || layer.input.alignment >= 4;
   if (layer.input.bytes > 2 || !has_words || layer.is_depthwise() || layer.taps() > 1024) return {};
   return Search(layer, device).run();

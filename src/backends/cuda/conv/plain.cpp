@@ -23,11 +23,11 @@ PlainAxis plain_axis(const Axis& axis) {
   return {axis.input, axis.output, axis.taps, axis.stride, axis.dilation, axis.pad};
 }
 
-int64_t output_elements(const Layer& layer) {
+int64_t output_elements(const Geometry& layer) {
   return layer.output_pixels() * layer.groups * layer.filters;
 }
 
-std::vector<std::byte> pack(const Layer& layer, const ConvTactic& /*tactic*/,
+std::vector<std::byte> pack(const Geometry& layer, const ConvTactic& /*tactic*/,
                             const Weights& weights) {
   std::vector<float> packed;
   const int depth = layer.taps() * layer.channels;
@@ -44,7 +44,7 @@ std::vector<std::byte> pack(const Layer& layer, const ConvTactic& /*tactic*/,
   return {bytes.begin(), bytes.end()};
 }
 
-PlainConv describe(const Layer& layer, const ConvAddresses& addresses) {
+PlainConv describe(const Geometry& layer, const ConvAddresses& addresses) {
   return {
       .input = image_at(addresses.input, layer.input),
       .output = image_at(addresses.output, layer.output),
@@ -69,14 +69,14 @@ PlainConv describe(const Layer& layer, const ConvAddresses& addresses) {
   };
 }
 
-Arguments arguments(const Layer& layer, const ConvTactic& /*tactic*/,
+Arguments arguments(const Geometry& layer, const ConvTactic& /*tactic*/,
                     const ConvAddresses& addresses, ConvOrder /*order*/) {
   return Arguments::of(describe(layer, addresses));
 }
 
-/// Keeps a check to about a millisecond. With no factor in common with a tile or a row, the sample
-/// meets every place in both.
-int sampling_period(const Layer& layer) {
+/// How far apart the checked pixels are, which keeps a check to about a millisecond. It shares no
+/// factor with the size of a tile or a row, so every position within those gets checked.
+int sampling_period(const Geometry& layer) {
   constexpr int64_t kMostProducts = int64_t{1} << 29;
   int64_t period = ceil_div(output_elements(layer) * layer.taps() * layer.channels, kMostProducts);
   while (std::gcd(period, int64_t{30} * layer.x.output * layer.y.output) != 1) ++period;
@@ -88,10 +88,10 @@ int sampling_period(const Layer& layer) {
 const Family kPlainFamily{
     .name = "plain",
     // It does not compete: it runs only where nothing else can.
-    .candidates = [](const Layer&, const DeviceInfo&) { return std::vector<Candidate>{}; },
+    .candidates = [](const Geometry&, const DeviceInfo&) { return std::vector<Candidate>{}; },
     .pack = pack,
-    .packing = [](const Layer&, const ConvTactic&) { return std::vector<int>{}; },
-    .kernel = [](const Layer& layer,
+    .packing = [](const Geometry&, const ConvTactic&) { return std::vector<int>{}; },
+    .kernel = [](const Geometry& layer,
                  const ConvTactic&) { return launch_over("conv_plain", output_elements(layer)); },
     .arguments = arguments,
 };
@@ -106,7 +106,7 @@ Launch randomize_launch(const Shape& shape, const ConvOperand& operand, Address 
 }
 
 Launch verify_launch(const ConvProblem& problem, const ConvAddresses& addresses, Address differs) {
-  const Layer layer(problem);
+  const Geometry layer(problem);
   const bool is_exact = layer.input.bytes == 4 && layer.output.bytes == 4;
   Launch launch = launch_over("conv_verify", output_elements(layer));
   launch.arguments = Arguments::of(describe(layer, addresses), sampling_period(layer),

@@ -9,7 +9,7 @@ namespace {
 
 /// The bits of an FP32 that an FP16 lacks.
 constexpr std::uint32_t kLostBits = 0x1fff;
-/// Each step waits for the one before it, so several filters go side by side.
+/// Each rounding depends on the one before it, so interleaving filters hides the latency.
 constexpr int64_t kFiltersAtOnce = 4;
 
 float round_against(float weight, float error_so_far) {
@@ -57,7 +57,7 @@ Tensor round_filters(const Tensor& weights) {
   return rounded;
 }
 
-std::optional<WholeWeights> find_whole_weights(const Tensor& weights) {
+std::optional<IntegerWeights> find_integer_weights(const Tensor& weights) {
   const std::span<const float> from = weights.values<const float>();
   const int64_t depth = extent_between(weights.shape(), 1, std::ssize(weights.shape()));
   std::vector<float> steps;
@@ -71,7 +71,7 @@ std::optional<WholeWeights> find_whole_weights(const Tensor& weights) {
   for (int64_t index = 0; index < weights.size(); ++index) {
     to[index] = std::rint(from[index] / steps[index / depth]);
   }
-  return WholeWeights{numbers, std::move(steps)};
+  return IntegerWeights{numbers, std::move(steps)};
 }
 
 }  // namespace besra::cuda::conv

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "backends/cuda/conv/plain.hpp"
-#include "backends/cuda/conv/turn.hpp"
+#include "backends/cuda/conv/timing_lock.hpp"
 
 namespace besra::cuda::conv {
 namespace {
@@ -80,7 +80,7 @@ TrialWeights::TrialWeights(const ConvProblem& problem)
   if (problem.input.dtype == DType::kI8) {
     weights = random_tensor(weight_shape(problem), 127).to(DType::kI8);
     integers.sum_scales = scales_around(bound / 127 / 128, 11);
-  } else if (problem.has_whole_weights) {
+  } else if (problem.has_integer_weights) {
     weights = random_tensor(weight_shape(problem), 127).to(DType::kI8).to(DType::kF32);
     const std::vector<float> steps = scales_around(bound / 127, 11);
     const int64_t depth = depth_of(problem);
@@ -104,7 +104,7 @@ std::optional<double> TrialBench::run(const ConvProblem& problem, const ConvTact
     workspace_ = {};
     workspace_ = DeviceMemory(bytes);
   }
-  const TimingTurn turn;
+  const TimingLock lock;
   const Places places(problem, weights.size(), workspace_.address());
   ConvAddresses at = places.operands;
   // All ones are a NaN, which shows if a kernel skips an output, or uses what lies between pixels.

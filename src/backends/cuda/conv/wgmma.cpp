@@ -20,7 +20,7 @@ void pack_step(std::vector<std::uint16_t>& packed, const Weights& weights,
   }
 }
 
-std::vector<std::byte> pack(const Layer& layer, const ConvTactic& tactic, const Weights& weights) {
+std::vector<std::byte> pack(const Geometry& layer, const ConvTactic& tactic, const Weights& weights) {
   const auto wgmma = parameters_of<Wgmma>(tactic);
   const WgmmaPlan plan(layer, wgmma);
   std::vector<std::uint16_t> packed;
@@ -42,7 +42,7 @@ std::vector<std::byte> pack(const Layer& layer, const ConvTactic& tactic, const 
   return after_bias(layer, weights, wgmma.tile_filters, std::as_bytes(std::span(packed)));
 }
 
-std::vector<int> packing(const Layer& layer, const ConvTactic& tactic) {
+std::vector<int> packing(const Geometry& layer, const ConvTactic& tactic) {
   const auto wgmma = parameters_of<Wgmma>(tactic);
   return {wgmma.tile_filters, wgmma.chunk_bytes, run_fragments(layer, wgmma.tile_filters)};
 }
@@ -71,7 +71,7 @@ std::string multiply_block_code(int filters, bool is_quantized) {
       is_quantized ? "1" : "1, 1, 1, 0, 0", fmt::join(operands, ","));
 }
 
-Launch kernel(const Layer& layer, const ConvTactic& tactic) {
+Launch kernel(const Geometry& layer, const ConvTactic& tactic) {
   const auto wgmma = parameters_of<Wgmma>(tactic);
   const WgmmaPlan plan(layer, wgmma);
   Specialization source(layer);
@@ -79,9 +79,9 @@ Launch kernel(const Layer& layer, const ConvTactic& tactic) {
                  {"kPointwise", layer.is_pointwise},
                  {"kTileFilters", wgmma.tile_filters},
                  {"kRunFragments", run_fragments(layer, wgmma.tile_filters)},
-                 {"kGroupBlocks", wgmma.group_blocks},
-                 {"kTeamGroups", wgmma.team_groups},
-                 {"kTeams", wgmma.teams},
+                 {"kWarpgroupBlocks", wgmma.warpgroup_blocks},
+                 {"kConsumerWarpgroups", wgmma.consumer_warpgroups},
+                 {"kConsumers", wgmma.consumers},
                  {"kChunkBytes", wgmma.chunk_bytes},
                  {"kPartTaps", wgmma.part_taps},
                  {"kInputStages", wgmma.input_stages},
@@ -105,12 +105,12 @@ Launch kernel(const Layer& layer, const ConvTactic& tactic) {
           .grid = {plan.filter_tiles, wgmma.workers},
           .block = {plan.threads},
           .shared_bytes = static_cast<int>(plan.shared_bytes),
-          // A block that has a multiprocessor to itself cannot be badly placed.
+          // An early start can crowd blocks onto few multiprocessors, unless each fills one.
           .programmatic = wgmma.blocks_per_multiprocessor == 1};
 }
 
 /// Describes the input to the TMA. Its axes go from the channels outwards.
-CUtensorMap map_input(const Layer& layer, const Wgmma& wgmma, Address address) {
+CUtensorMap map_input(const Geometry& layer, const Wgmma& wgmma, Address address) {
   const auto sizes = [](auto... values) { return std::array{static_cast<cuuint32_t>(values)...}; };
   const auto offsets = [](auto... values) {
     return std::array{static_cast<cuuint64_t>(values)...};
@@ -155,20 +155,20 @@ CUtensorMap map_input(const Layer& layer, const Wgmma& wgmma, Address address) {
   return map;
 }
 
-Arguments arguments(const Layer& layer, const ConvTactic& tactic, const ConvAddresses& addresses,
+Arguments arguments(const Geometry& layer, const ConvTactic& tactic, const ConvAddresses& addresses,
                     ConvOrder order) {
   return Arguments::of(map_input(layer, parameters_of<Wgmma>(tactic), addresses.input),
                        addresses.output, addresses.residual, addresses.weights,
                        static_cast<int>(order), addresses.alarms);
 }
 
-/// Two warps produce. If the consumers need more than an even share of the registers, the producers
+/// There are two producer warps. If the consumers need more than an even share of the registers, the producers
 /// are a whole warpgroup, since only that can give registers up.
-void share_registers(WgmmaPlan& plan, const Layer& layer, const Wgmma& wgmma) {
-  const int sums = wgmma.group_blocks * wgmma.tile_filters / 2;
+void share_registers(WgmmaPlan& plan, const Geometry& layer, const Wgmma& wgmma) {
+  const int sums = wgmma.warpgroup_blocks * wgmma.tile_filters / 2;
   const int residual = layer.has_residual() ? sums * layer.residual.bytes / 4 : 0;
-  const int needed = sums + residual + 2 * wgmma.group_blocks + kAddressRegisters;
-  const int groups = wgmma.groups();
+  const int needed = sums + residual + 2 * wgmma.warpgroup_blocks + kAddressRegisters;
+  const int groups = wgmma.warpgroups();
   int available = register_limit(4 * groups + 2, wgmma.blocks_per_multiprocessor);
   // Whatever is handed over later, one multiplication must fit in what each thread starts with.
   const bool can_compile = wgmma.tile_filters / 2 + kAddressRegisters <= available;
@@ -184,7 +184,7 @@ void share_registers(WgmmaPlan& plan, const Layer& layer, const Wgmma& wgmma) {
 
 }  // namespace
 
-WgmmaPlan::WgmmaPlan(const Layer& layer, const Wgmma& wgmma) {
+WgmmaPlan::WgmmaPlan(const Geometry& layer, const Wgmma& wgmma) {
   const bool patches = wgmma.patches != 0;
   const int64_t blocks =
       patches ? layer.batch * ceil_div(layer.y.output, 8) * ceil_div(layer.x.output, 8)
@@ -211,7 +211,7 @@ WgmmaPlan::WgmmaPlan(const Layer& layer, const Wgmma& wgmma) {
   bias_offset =
       weights_offset + (resident ? tile_weight_bytes : int64_t{wgmma.weight_stages} * part_bytes);
   barriers_offset = bias_offset + 4 * layer.filter_constants() * wgmma.tile_filters;
-  shared_bytes = barriers_offset + 16 * (wgmma.input_stages + wgmma.weight_stages + wgmma.teams);
+  shared_bytes = barriers_offset + 16 * (wgmma.input_stages + wgmma.weight_stages + wgmma.consumers);
   share_registers(*this, layer, wgmma);
 }
 

@@ -9,23 +9,23 @@ namespace besra::cuda::conv {
 struct Wgmma {
   int patches;  ///< Whether each input pixel is loaded once for all taps.
   int tile_filters;
-  int group_blocks;  ///< Of 64 pixels, in each warpgroup.
-  int team_groups;   ///< The warpgroups that share a tile.
-  int teams;
-  int chunk_bytes;  ///< What a slab holds of each pixel.
-  int part_taps;
+  int warpgroup_blocks;  ///< Of 64 pixels, in each warpgroup.
+  int consumer_warpgroups;   ///< The warpgroups that share a tile.
+  int consumers;  ///< More than one run in ping-pong.
+  int chunk_bytes;  ///< What one stage of input, a slab, holds of each pixel.
+  int part_taps;  ///< The taps in one stage of weights, a part.
   int input_stages;
   int weight_stages;
   int workers;                    ///< The blocks that share the tiles for one range of filters.
   int blocks_per_multiprocessor;  ///< Bounds the registers.
 
-  int tile_blocks() const { return group_blocks * team_groups; }
-  int groups() const { return team_groups * teams; }
+  int tile_blocks() const { return warpgroup_blocks * consumer_warpgroups; }
+  int warpgroups() const { return consumer_warpgroups * consumers; }
 };
 
 /// What follows from the parameters.
 struct WgmmaPlan {
-  WgmmaPlan(const Layer& layer, const Wgmma& wgmma);
+  WgmmaPlan(const Geometry& layer, const Wgmma& wgmma);
 
   int64_t tiles;
   int filter_tiles;
@@ -43,6 +43,6 @@ struct WgmmaPlan {
   bool has_enough_registers;
 };
 
-std::vector<Candidate> wgmma_candidates(const Layer& layer, const DeviceInfo& device);
+std::vector<Candidate> wgmma_candidates(const Geometry& layer, const DeviceInfo& device);
 
 }  // namespace besra::cuda::conv

@@ -20,7 +20,7 @@ bool fits_tma(const Axis& axis) {
 }
 
 /// Widths that cut the filters into equal ranges with little to spare.
-std::set<int> tile_widths(const Layer& layer) {
+std::set<int> tile_widths(const Geometry& layer) {
   const int filters = layer.filters;
   std::set<int> widths;
   for (const int most : {8, 16, 32, 48, 64, 96, 128, 192, 256}) {
@@ -33,19 +33,19 @@ std::set<int> tile_widths(const Layer& layer) {
 
 class Search {
  public:
-  Search(const Layer& layer, const DeviceInfo& device) : layer_(layer), device_(device) {}
+  Search(const Geometry& layer, const DeviceInfo& device) : layer_(layer), device_(device) {}
 
   std::vector<Candidate> run() && {
     Wgmma wgmma{.blocks_per_multiprocessor = 1};
     for (const int width : tile_widths(layer_)) {
-      for (const int group_blocks : {1, 2, 4}) {
-        for (const auto& [team_groups, teams] :
+      for (const int warpgroup_blocks : {1, 2, 4}) {
+        for (const auto& [consumer_warpgroups, consumers] :
              {std::pair{1, 1}, {2, 1}, {3, 1}, {4, 1}, {1, 2}, {1, 3}, {1, 4}, {2, 2}}) {
           wgmma.tile_filters = width;
-          wgmma.group_blocks = group_blocks;
-          wgmma.team_groups = team_groups;
-          wgmma.teams = teams;
-          if (wgmma.tile_blocks() <= 4 && group_blocks * width <= 320) vary_slabs(wgmma);
+          wgmma.warpgroup_blocks = warpgroup_blocks;
+          wgmma.consumer_warpgroups = consumer_warpgroups;
+          wgmma.consumers = consumers;
+          if (wgmma.tile_blocks() <= 4 && warpgroup_blocks * width <= 320) vary_slabs(wgmma);
         }
       }
     }
@@ -67,14 +67,15 @@ class Search {
       for (const int taps : std::set{1, layer_.x.taps, layer_.taps()}) {
         wgmma.part_taps = taps;
         const int columns =
-            taps * chunk / 32 * wgmma.group_blocks * std::max(wgmma.tile_filters, 32);
+            taps * chunk / 32 * wgmma.warpgroup_blocks * std::max(wgmma.tile_filters, 32);
         const bool is_tiny = taps < layer_.taps() && columns <= kMostUnrolled / 12;
         if (columns <= kMostUnrolled && !is_tiny) vary_grid(wgmma);
       }
     }
   }
 
-  /// A block may leave half of what it could have to the next kernel, which then starts early.
+  /// Tries `own` blocks on each multiprocessor, sized so that `all` would fit. Spare room lets the
+  /// next kernel's blocks start early.
   void vary_grid(Wgmma wgmma) {
     const WgmmaPlan plan(layer_, wgmma);
     for (const auto& [own, all] : {std::pair{1, 1}, {1, 2}, {2, 2}, {3, 3}}) {
@@ -85,7 +86,7 @@ class Search {
       wgmma.workers = static_cast<int>(std::clamp<int64_t>(room, 1, plan.tiles));
       wgmma.blocks_per_multiprocessor = all;
       const int64_t turns = ceil_div(plan.tiles, wgmma.workers);
-      if (wgmma.teams <= turns) vary_stages(wgmma, plan, turns);
+      if (wgmma.consumers <= turns) vary_stages(wgmma, plan, turns);
     }
   }
 
@@ -103,7 +104,7 @@ class Search {
       add(wgmma, turns);
       if (wgmma.input_stages >= std::min<int64_t>(4, turns * plan.slabs)) return;
     }
-    // Streamed weights: both rings reach about equally far ahead.
+    // The weights do not all fit, so they are streamed. Both rings prefetch about as many slabs.
     const int64_t slab_weights = int64_t{plan.part_bytes} * (plan.parts / plan.slabs);
     wgmma.input_stages =
         stages(std::max<int64_t>(2, room / (plan.slab_bytes + slab_weights)), turns * plan.slabs);
@@ -114,21 +115,21 @@ class Search {
 
   void add(const Wgmma& wgmma, int64_t turns) {
     const WgmmaPlan plan(layer_, wgmma);
-    // A stage is handed back only once the next one is in use.
+    // The main loop releases a stage only once it has the next, so it needs two.
     if (wgmma.input_stages < std::min<int64_t>(2, turns * plan.slabs)) return;
     if (!plan.has_enough_registers) return;
     found_.push_back(
         {{ConvTactic::kWgmma, to_list(wgmma)}, estimate_cycles(layer_, wgmma, device_)});
   }
 
-  const Layer& layer_;
+  const Geometry& layer_;
   const DeviceInfo& device_;
   std::vector<Candidate> found_;
 };
 
 }  // namespace
 
-std::vector<Candidate> wgmma_candidates(const Layer& layer, const DeviceInfo& device) {
+std::vector<Candidate> wgmma_candidates(const Geometry& layer, const DeviceInfo& device) {
   const bool can_run = device.capability == 90 && layer.input.bytes <= 2 && layer.groups == 1 &&
                        layer.input.alignment * layer.input.bytes == 16 && layer.channels >= 8 &&
                        fits_tma(layer.y) && fits_tma(layer.x);

@@ -82,8 +82,8 @@ struct Launch {
   Dim3 cluster;
   int shared_bytes = 0;  ///< Dynamic.
   Arguments arguments;
-  /// The kernel may start before the one that it follows has ended. Each of its blocks must then
-  /// call await_inputs() before it ends, and before it touches anything but constants.
+  /// Programmatic dependent launch: the kernel may start before the one that it follows has ended.
+  /// Each block must then call await_inputs() before it ends, or touches anything but constants.
   bool programmatic = false;
   /// Takes the place of all the above: someone else's code, which puts its work on a CUstream.
   std::function<void(void* stream)> foreign;

@@ -79,7 +79,7 @@ __forceinline__ void multiply_matrices(const Io& io) {
   }
 }
 
-/// One warp's share of the softmax-weighted sums for 16 queries, kept up to date key by key.
+/// The online softmax: one warp's part of the weighted sums for 16 queries.
 template <class Io>
 class RunningAttention {
  public:
@@ -202,7 +202,7 @@ class RunningAttention {
   float sums_[Io::kRun][4] = {};
 };
 
-/// softmax(score(queries keys)) values, without storing the scores. A block takes 16 queries, and
+/// Flash attention: softmax(score(queries keys)) values, without storing the scores. A block takes 16 queries, and
 /// its warps share out the keys. `Io` gives kWarps, kQueries, kKeys, kDepth, kColumns,
 /// query(head, query, depth) and key(head, key, depth) for 8 depths, value(head, key, column) for
 /// kRun columns, score(head, query, key, product), and output(head, query, column, value), whose

@@ -33,9 +33,9 @@ void check_array(const T* first, std::size_t count, std::string_view what) {
 
 class CudaPipeline : public Pipeline {
  public:
-  CudaPipeline(Gpu& gpu, const Lane& lane, Staging& staging, const DetectionGraph& source,
+  CudaPipeline(Gpu& gpu, const RunQueue& queue, Staging& staging, const DetectionGraph& source,
                Tuning tuning)
-      : gpu_(gpu), stream_(lane.stream), staging_(staging), source_(source), order_(gpu, lane) {
+      : gpu_(gpu), stream_(queue.stream), staging_(staging), source_(source), order_(gpu, queue) {
     batch_for(gpu.options.batch.opt, tuning);
   }
 
@@ -101,7 +101,7 @@ class CudaPipeline : public Pipeline {
   void run_checked(Batch& batch, std::span<const DeviceImage> images, const Selection& selection,
                    const std::optional<DeviceDetections>& results, const Stream& stream) const {
     Alarms& alarms = batch.network().alarms();
-    alarms.forget();  // Those of a call that ended in an error.
+    alarms.forget();  // A call that ended in an error may have left some.
     const AlarmReport report = alarms.to_host();
     order_.add(stream, [&] { batch.enqueue(images, selection, results, report, stream); });
     order_.finish();
@@ -167,10 +167,10 @@ int batch_room(const BatchRange& range, int images) {
   return std::min(power, images <= range.opt ? range.opt : largest_batch(range));
 }
 
-std::unique_ptr<Pipeline> make_pipeline(Gpu& gpu, const Lane& lane, Staging& staging,
+std::unique_ptr<Pipeline> make_pipeline(Gpu& gpu, const RunQueue& queue, Staging& staging,
                                         const DetectionGraph& source, Tuning tuning) {
   const Device::Scope scope(*gpu.device);
-  return std::make_unique<CudaPipeline>(gpu, lane, staging, source, tuning);
+  return std::make_unique<CudaPipeline>(gpu, queue, staging, source, tuning);
 }
 
 }  // namespace besra::cuda

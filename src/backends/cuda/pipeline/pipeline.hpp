@@ -12,7 +12,7 @@ int largest_batch(const BatchRange& range);
 int batch_room(const BatchRange& range, int images);
 
 /// What the arguments refer to must outlive the result. `tuning` is for the usual batch size.
-std::unique_ptr<Pipeline> make_pipeline(Gpu& gpu, const Lane& lane, Staging& staging,
+std::unique_ptr<Pipeline> make_pipeline(Gpu& gpu, const RunQueue& queue, Staging& staging,
                                         const DetectionGraph& source, Tuning tuning);
 
 }  // namespace besra::cuda

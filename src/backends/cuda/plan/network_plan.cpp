@@ -162,8 +162,8 @@ class Planner {
                         .images = plan_.images};
     problem.input_shape[0] *= plan_.images;
     if (node.inputs.size() > 3) problem.residual = conv_operand(node.inputs[3]);
-    problem.has_whole_weights = problem.input.dtype == DType::kF16 &&
-                                conv::find_whole_weights(graph_.constant(node.inputs[1]));
+    problem.has_integer_weights = problem.input.dtype == DType::kF16 &&
+                                conv::find_integer_weights(graph_.constant(node.inputs[1]));
     return problem;
   }
 

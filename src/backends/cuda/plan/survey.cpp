@@ -45,13 +45,13 @@ NetworkPlan plan_survey(const NetworkPlan& plan) {
   return plan_network(graph, {.allows_half = false, .allows_integers = false});
 }
 
-Findings read_grades(const NetworkPlan& plan, std::span<const float> grades) {
+SurveyResult read_grades(const NetworkPlan& plan, std::span<const float> grades) {
   const std::vector<ValueName> names = name_values(plan.graph);
-  Findings findings{.has_non_finite = std::ranges::count(grades, kNotFinite) > 0};
+  SurveyResult survey{.has_non_finite = std::ranges::count(grades, kNotFinite) > 0};
   for (std::size_t i = 0; i < plan.halves.size(); ++i) {
-    if (grades[i] == kLarge) findings.large.push_back(names[plan.halves[i]]);
+    if (grades[i] == kLarge) survey.large.push_back(names[plan.halves[i]]);
   }
-  return findings;
+  return survey;
 }
 
 }  // namespace besra::cuda

@@ -31,10 +31,10 @@ std::shared_ptr<const DeviceMemory> Constants::get(
   return memory;
 }
 
-RunOrder::RunOrder(Gpu& gpu, const Lane& lane)
+RunOrder::RunOrder(Gpu& gpu, const RunQueue& queue)
     : gate_(gpu.gate),
-      last_(std::make_shared<Event>(lane.last_run)),
-      finishes_(Device::current().on_release([last = lane.last_run] {
+      last_(std::make_shared<Event>(queue.last_run)),
+      finishes_(Device::current().on_release([last = queue.last_run] {
         try {
           last.synchronize();
         } catch (const Error& error) {

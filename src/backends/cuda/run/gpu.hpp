@@ -53,16 +53,16 @@ struct Gpu {
 };
 
 /// What all the plans of one back end share, and its clones do not.
-struct Lane {
+struct RunQueue {
   Stream stream;
   Event last_run{Event::kUntimed};
 };
 
-/// Keeps a lane's runs in order, on whichever streams they are put. Its destructor waits for them,
+/// Keeps a queue's runs in order, on whichever streams they are put. Its destructor waits for them,
 /// so declare it after what they use.
 class RunOrder {
  public:
-  RunOrder(Gpu& gpu, const Lane& lane);
+  RunOrder(Gpu& gpu, const RunQueue& queue);
 
   /// `enqueue` puts a run on `stream`.
   void add(const Stream& stream, const std::function<void()>& enqueue) const;

@@ -5,8 +5,8 @@
 namespace besra::cuda {
 namespace {
 
-/// Blocks that start early land unevenly on the multiprocessors, which costs a large kernel more
-/// than the early start saves.
+/// Programmatic dependent launch spreads blocks unevenly over the multiprocessors, which costs a
+/// large kernel more than the early start saves.
 constexpr int64_t kMostEarlyThreads = 1 << 19;
 
 std::vector<std::byte> repeated(const Tensor& tensor, int64_t times) {

@@ -11,20 +11,20 @@ void Overflows::apply_to(PlanOptions& options) const {
   if (is_all_wide_) options.allows_half = false;
 }
 
-void Overflows::learn(const Findings& findings) {
+void Overflows::learn(const SurveyResult& survey) {
   const std::lock_guard lock(mutex_);
   if (is_all_wide_) return;
-  if (findings.large.empty()) {
+  if (survey.large.empty()) {
     // Such an input says nothing about the next.
-    if (findings.has_non_finite) return;
+    if (survey.has_non_finite) return;
     is_all_wide_ = true;
     warn("FP16's rounding led to values that are not finite, so the model is FP32 from now on");
   } else {
     const std::size_t before = wide_.size();
-    wide_.insert(findings.large.begin(), findings.large.end());
+    wide_.insert(survey.large.begin(), survey.large.end());
     if (wide_.size() == before) return;
     warn("{} of the model's values, from '{}' on, are too large for FP16, and are FP32 from now on",
-         findings.large.size(), printable(findings.large.front().layer));
+         survey.large.size(), printable(survey.large.front().layer));
   }
   notice_flag();
   checks_due_ = 0;

@@ -20,7 +20,7 @@ class Overflows {
   /// Takes out of FP16 what has overflowed in it.
   void apply_to(PlanOptions& options) const;
   /// From the survey of an image that raised an alarm.
-  void learn(const Findings& findings);
+  void learn(const SurveyResult& survey);
 
   /// What the runs that nobody waits for report to. It needs the device to be current.
   int* flag();

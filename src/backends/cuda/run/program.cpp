@@ -7,8 +7,8 @@ namespace {
 
 class CudaProgram : public Program {
  public:
-  CudaProgram(Gpu& gpu, const Lane& lane, Graph source, int64_t parts)
-      : gpu_(gpu), stream_(lane.stream), source_(std::move(source)), parts_(parts), order_(gpu, lane) {
+  CudaProgram(Gpu& gpu, const RunQueue& queue, Graph source, int64_t parts)
+      : gpu_(gpu), stream_(queue.stream), source_(std::move(source)), parts_(parts), order_(gpu, queue) {
     load(Tuning::kMeasure);
   }
 
@@ -24,7 +24,7 @@ class CudaProgram : public Program {
 
   std::vector<StepTime> profile(std::span<const Tensor> inputs,
                                 std::span<const Tensor> outputs) override {
-    // One launch is shorter than the gap between two events.
+    // Events cannot time one short launch, so each is repeated.
     constexpr int kRepeats = 16;
     std::vector<StepTime> times;
     on_host_tensors(inputs, outputs, [&] {
@@ -62,7 +62,7 @@ class CudaProgram : public Program {
   LoadedNetwork& network() { return execution_->network(); }
   const Graph& graph() { return network().graph(); }
 
-  /// Plans the graph, unless the plan is as good as what the model has learnt of overflows.
+  /// Plans the graph, unless there is a plan and the model has met no new overflow since.
   void load(Tuning tuning) {
     const int revision = gpu_.overflows.revision();
     if (execution_ && revision == revision_) return;
@@ -151,10 +151,10 @@ class CudaProgram : public Program {
 
 }  // namespace
 
-std::unique_ptr<Program> make_program(Gpu& gpu, const Lane& lane, const Graph& graph,
+std::unique_ptr<Program> make_program(Gpu& gpu, const RunQueue& queue, const Graph& graph,
                                       int64_t parts) {
   const Device::Scope scope(*gpu.device);
-  return std::make_unique<CudaProgram>(gpu, lane, graph, parts);
+  return std::make_unique<CudaProgram>(gpu, queue, graph, parts);
 }
 
 }  // namespace besra::cuda

@@ -6,7 +6,7 @@
 namespace besra::cuda {
 
 /// The graph, widened to `parts` runs at once.
-std::unique_ptr<Program> make_program(Gpu& gpu, const Lane& lane, const Graph& graph,
+std::unique_ptr<Program> make_program(Gpu& gpu, const RunQueue& queue, const Graph& graph,
                                       int64_t parts);
 
 }  // namespace besra::cuda

@@ -1,7 +1,7 @@
 // One filter for each channel. A thread holds the weights of a run of channels, and computes a
 // small tile of pixels from a patch that it loads once.
 
-#include "backends/cuda/conv/kernels/layer.cuh"
+#include "backends/cuda/conv/kernels/epilogue.cuh"
 
 namespace besra::cuda {
 

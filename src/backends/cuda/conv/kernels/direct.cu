@@ -2,7 +2,7 @@
 // kThreadPixels pixels by kThreadRuns runs of four filters, and fetches the next slab of depth into
 // registers while it multiplies the one in shared memory.
 
-#include "backends/cuda/conv/kernels/layer.cuh"
+#include "backends/cuda/conv/kernels/epilogue.cuh"
 
 namespace besra::cuda {
 

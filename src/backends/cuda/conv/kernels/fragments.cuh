@@ -6,7 +6,7 @@
 // neighbouring fragments are consecutive channels, so it stores 16 bytes at a time straight from
 // its registers.
 
-#include "backends/cuda/conv/kernels/layer.cuh"
+#include "backends/cuda/conv/kernels/epilogue.cuh"
 
 namespace besra::cuda {
 

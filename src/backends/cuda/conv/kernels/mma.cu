@@ -1,7 +1,7 @@
 // Implicit GEMM on mma.sync, for Turing and later. A block takes tiles of output pixels in turn,
 // for one range of filters. Each step brings a chunk of the channels of the tile's input patch to
-// shared memory, where every tap of the window reads it. The channels may be split among warps and
-// among the blocks of a cluster, whose partial sums are then added in a fixed order.
+// shared memory, where every tap of the window reads it. With split-K, the channels are divided
+// among warps and among the blocks of a cluster, whose partial sums are added in a fixed order.
 //
 // Depth is counted in units of 16 bytes: channels of a pixel or, where an FP16 image has at most
 // four, of two neighbouring pixels. mma.cpp works out the constants.
@@ -170,7 +170,7 @@ void multiply_chunk(Sums& sums, const unsigned char* patch, const Role& role,
   }
 }
 
-/// Ends a tile whose sums are complete in each warp's registers.
+/// The epilogue of a tile whose sums are complete in each warp's registers.
 struct WholeSums {
   void fetch(const Epilogue& epilogue, const Role& role, const Tile& tile) {
 #pragma unroll
@@ -197,8 +197,8 @@ struct WholeSums {
   Row rows[kFragmentsM];
 };
 
-/// Ends a tile whose channels are split. Each block of the cluster gets every slice's sums for its
-/// share of the rows, and each thread adds up runs of four filters.
+/// The epilogue under split-K. The tile's rows are divided among the cluster's blocks, each of which
+/// receives all the partial sums of its rows. Each thread then adds those up for four filters.
 template <int kBlocks>
 struct SplitSums {
   static constexpr int kRunsInRow = kTileFilters / 4;

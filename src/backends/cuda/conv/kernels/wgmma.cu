@@ -1,7 +1,9 @@
-// Implicit GEMM on Hopper's warpgroup multiplication. A block stays on its multiprocessor and takes
-// tiles of output pixels in turn, for one range of filters. One warp has the TMA fetch the input
-// and another the weights, each into a ring of stages. Teams of warpgroups take turns at the tensor
-// cores, so that one's epilogue runs under the next one's multiplications.
+// A persistent, warp-specialised implicit GEMM on Hopper's wgmma. A block stays on its
+// multiprocessor and loops over tiles of output pixels, for one range of filters.
+// - Two producer warps have the TMA fetch the input and the weights, each into a ring of stages.
+// - A consumer is one or more warpgroups that cooperate on a tile.
+// - Several consumers run in ping-pong: each has its own tile, and an order barrier lets only one
+//   at a time use the tensor cores, so that its main loop hides the others' epilogues.
 //
 // A tile is made of blocks of 64 pixels, and the input comes in slabs of one chunk of channels:
 // - with kPatches, a block is 8 by 8 pixels, and a slab holds its whole patch once. A tap is then
@@ -16,8 +18,8 @@
 namespace besra::cuda {
 
 constexpr int kFragments = kTileFilters / 8;
-constexpr int kTileBlocks = kTeamGroups * kGroupBlocks;
-constexpr int kConsumerWarps = 4 * kTeamGroups * kTeams;
+constexpr int kTileBlocks = kConsumerWarpgroups * kWarpgroupBlocks;
+constexpr int kConsumerWarps = 4 * kConsumerWarpgroups * kConsumers;
 constexpr int kBlocksX = divide_up(kOutputWidth, 8);
 constexpr int kBlocksY = divide_up(kOutputHeight, 8);
 constexpr int kChunkChannels = kChunkBytes / kInputBytes;
@@ -44,13 +46,13 @@ constexpr bool kResident = kWeightStages == kParts;
 constexpr bool kInputWraps = divide_up(kTiles, kWorkers) * kSlabs > kInputStages;
 
 using Row = FragmentRow<kFragments>;
-using Sums = Row::Sums[kGroupBlocks];
+using Sums = Row::Sums[kWarpgroupBlocks];
 
 inline unsigned shared_at(int offset) { return shared_address(dynamic_shared()) + offset; }
 inline unsigned barrier_at(int index) { return shared_at(kBarriersOffset + 8 * index); }
 
-/// A place in a ring of stages that a producer fills and a team empties. It counts instead of
-/// dividing, since a chain of scalar instructions soon outlasts a part's multiplications.
+/// A place in a ring of stages that a producer fills and a consumer empties. It advances by
+/// counting, since a division would take longer than a part's multiplications.
 template <int kStages, int kFirstBarrier>
 struct Ring {
   static constexpr int kEnd = kFirstBarrier + 2 * kStages;
@@ -75,12 +77,12 @@ struct Ring {
   unsigned stage, parity;
 };
 
-// Barriers at even places have one arrival, and those at odd places one for each warp of a team.
+// Barriers at even places have one arrival, and those at odd places one for each warp of a consumer.
 using InputRing = Ring<kInputStages, 0>;
 using WeightRing = Ring<kWeightStages, InputRing::kEnd>;
 constexpr int kBiasBarrier = WeightRing::kEnd;
-constexpr int kBarriers = kBiasBarrier + 2 * kTeams;
-inline unsigned turn_barrier(int team) { return barrier_at(kBiasBarrier + 1 + 2 * team); }
+constexpr int kBarriers = kBiasBarrier + 2 * kConsumers;
+inline unsigned order_barrier(int consumer) { return barrier_at(kBiasBarrier + 1 + 2 * consumer); }
 
 inline int turn_count() {
   return kTiles == kWorkers ? 1 : divide_up(kTiles - blockIdx.y, kWorkers);
@@ -169,7 +171,7 @@ inline unsigned part_address(unsigned stage, bool is_tail) {
   return shared_at(kWeightsOffset) + stage * kPartBytes - tails * (kPartBytes - kTailPartBytes);
 }
 
-/// Weights are constants, so this runs ahead of the previous kernel's end.
+/// Weights are constants, so this need not wait for the previous kernel to end.
 inline void produce_weights(const char* packed) {
   constexpr int kConstantBytes = 4 * kFilterConstants * kTileFilters;
   barrier_expect(barrier_at(kBiasBarrier), kConstantBytes);
@@ -225,7 +227,7 @@ void multiply_part(Sums& sums, unsigned input, unsigned weights) {
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
 #pragma unroll
-      for (int block = 0; block < kGroupBlocks; ++block) {
+      for (int block = 0; block < kWarpgroupBlocks; ++block) {
         multiply_block(sums[block], a + (block * kBlockBytes + 32 * step) / 16, kInputRows,
                        b + step * kStepBytes / 16, kWeightRows);
       }
@@ -234,17 +236,17 @@ void multiply_part(Sums& sums, unsigned input, unsigned weights) {
   commit_multiplications();
 }
 
-/// One tile's way through the rings. It keeps one part queued behind the one that runs, so it hands
-/// each stage back a part late.
-struct Reader {
-  explicit Reader(int turn) : input(turn * kSlabs), weights(kResident ? 0 : turn * kParts) {}
+/// The main loop of one tile. It queues a part's wgmma before the previous one has ended, so it
+/// releases each stage one part later.
+struct MainLoop {
+  explicit MainLoop(int turn) : input(turn * kSlabs), weights(kResident ? 0 : turn * kParts) {}
 
   template <bool kIsTail>
   void multiply(Sums& sums, int group, int begin, int end) {
 #pragma unroll 1
     for (int slab = begin; slab < end; ++slab) {
       const unsigned start =
-          shared_at(input.stage * kSlabBytes + group * kGroupBlocks * kBlockBytes);
+          shared_at(input.stage * kSlabBytes + group * kWarpgroupBlocks * kBlockBytes);
       input.await();
 #pragma unroll 1
       for (unsigned part = 0; part < kSlabParts; ++part) {
@@ -271,19 +273,19 @@ struct Reader {
 
   InputRing input;
   WeightRing weights;
-  unsigned used_input = 0, used_weights = 0;  ///< The barriers that are owed an arrival.
+  unsigned used_input = 0, used_weights = 0;  ///< The barriers of the stages to release next.
 };
 
 inline void pin(Sums& sums) {
 #pragma unroll
-  for (int index = 0; index < kGroupBlocks * kFragments * 4; ++index) {
+  for (int index = 0; index < kWarpgroupBlocks * kFragments * 4; ++index) {
     pin(sums[index / 4 / kFragments][index / 4 % kFragments][index % 4]);
   }
 }
 
 inline void consume(const Epilogue& epilogue, int warp, int backwards) {
-  const int team = warp / (4 * kTeamGroups) % kTeams;
-  const int group = warp / 4 % kTeamGroups;
+  const int consumer = warp / (4 * kConsumerWarpgroups) % kConsumers;
+  const int group = warp / 4 % kConsumerWarpgroups;
   const int row = warp % 4 * 16 + threadIdx.x % 32 / 4;
   const int first_filter = kTileFilters >= kFilters ? 0 : blockIdx.x * kTileFilters;
   const int turns = turn_count();
@@ -292,29 +294,29 @@ inline void consume(const Epilogue& epilogue, int warp, int backwards) {
   await_inputs();
   release_dependents();
 #pragma unroll 1
-  for (int turn = team; turn < turns; turn += kTeams) {
-    Row rows[kGroupBlocks] = {};
+  for (int turn = consumer; turn < turns; turn += kConsumers) {
+    Row rows[kWarpgroupBlocks] = {};
     Sums sums;
 #pragma unroll
-    for (int index = 0; index < kGroupBlocks; ++index) {
-      const unsigned block = first_block(turn, backwards) + group * kGroupBlocks + index;
+    for (int index = 0; index < kWarpgroupBlocks; ++index) {
+      const unsigned block = first_block(turn, backwards) + group * kWarpgroupBlocks + index;
       rows[index].pixels[0] = pixel_of(block, row);
       rows[index].pixels[1] = pixel_of(block, row + 8);
       rows[index].fetch(epilogue, first_filter);
       Row::start(sums[index], constants);
     }
-    Reader reader(turn);
-    if (kTeams > 1 && turn > 0) barrier_wait(turn_barrier(team), (turn - 1) / kTeams % 2);
+    MainLoop loop(turn);
+    if (kConsumers > 1 && turn > 0) barrier_wait(order_barrier(consumer), (turn - 1) / kConsumers % 2);
     pin(sums);
-    reader.multiply<false>(sums, group, 0, kWholeSlabs);
-    if constexpr (kTailSteps > 0) reader.multiply<true>(sums, group, kWholeSlabs, kSlabs);
-    if (kTeams > 1 && threadIdx.x % 32 == 0) barrier_arrive(turn_barrier((team + 1) % kTeams));
+    loop.multiply<false>(sums, group, 0, kWholeSlabs);
+    if constexpr (kTailSteps > 0) loop.multiply<true>(sums, group, kWholeSlabs, kSlabs);
+    if (kConsumers > 1 && threadIdx.x % 32 == 0) barrier_arrive(order_barrier((consumer + 1) % kConsumers));
     await_multiplications<0>();
     pin(sums);
-    reader.release(true);
-    Watch watches[2 * kGroupBlocks];
+    loop.release(true);
+    Watch watches[2 * kWarpgroupBlocks];
 #pragma unroll
-    for (int index = 0; index < kGroupBlocks; ++index) {
+    for (int index = 0; index < kWarpgroupBlocks; ++index) {
       rows[index].finish(sums[index], epilogue, first_filter, constants, watches + 2 * index);
     }
     epilogue.raise_alarms(watches, [&](int at) { return rows[at / 2].pixels[at % 2]; });
@@ -330,7 +332,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
   if (warp < 2 && is_elected()) {
 #pragma unroll
     for (int index = 0; index < kBarriers; index += 2) {
-      barrier_initialize(barrier_at(index + warp), warp == 0 ? 1 : 4 * kTeamGroups);
+      barrier_initialize(barrier_at(index + warp), warp == 0 ? 1 : 4 * kConsumerWarpgroups);
     }
     publish_barriers();
   }

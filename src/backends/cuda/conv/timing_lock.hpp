@@ -5,12 +5,12 @@ namespace besra::cuda::conv {
 /// While it lasts, keeps the other processes that share the cache from timing kernels, which would
 /// spoil their timings and this one's. It is a courtesy: it gives up after two seconds, or at once
 /// if the cache cannot be written.
-class TimingTurn {
+class TimingLock {
  public:
-  TimingTurn();
-  TimingTurn(const TimingTurn&) = delete;
-  TimingTurn& operator=(const TimingTurn&) = delete;
-  ~TimingTurn();
+  TimingLock();
+  TimingLock(const TimingLock&) = delete;
+  TimingLock& operator=(const TimingLock&) = delete;
+  ~TimingLock();
 
  private:
   int descriptor_;

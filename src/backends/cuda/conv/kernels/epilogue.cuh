@@ -125,14 +125,14 @@ constexpr bool kHasResidual = kResidualBefore || kResidualAfter;
 
 constexpr bool kQuantized = kInputBytes == 1;
 
-// Where an infinity in an FP16 operand would not reach an FP16 output: see kernels/watch.cuh.
+// The cases in which an infinity could be lost, so that the kernel must watch for one: see kernels/watch.cuh.
 constexpr bool kKeepsInfinities = keeps_infinities(static_cast<Activation>(kActivation));
 constexpr bool kWatchesInput = kInputBytes == 2 && !(kOutputBytes == 2 && kKeepsInfinities);
 constexpr bool kWatchesResidual = kHasResidual && kResidualBytes == 2 &&
                                   !(kOutputBytes == 2 && (kKeepsInfinities || kResidualAfter));
 
 // A tile's constants are rows of a float for each filter: the bias, and the factors for the sums
-// of whole weights, an INT8 residual and an INT8 output.
+// of integer weights, an INT8 residual and an INT8 output.
 constexpr int kSumRow = 1;
 constexpr int kResidualRow = kSumRow + kScalesSums;
 constexpr int kOutputRow = kResidualRow + (kResidualBytes == 1);
@@ -197,7 +197,7 @@ struct Epilogue {
                   pixel < 0 ? 0 : kFilters - filter);
   }
 
-  /// Follows a tile's stores, so that no branch comes between them. Watch i saw pixel_of(i).
+  /// Watch i saw pixel_of(i). Call it after all of a tile's stores, so that no branch delays them.
   template <int kCount, class PixelOf>
   void raise_alarms(const Watch (&watches)[kCount], const PixelOf& pixel_of) const {
     if constexpr (kWatchesInput || kWatchesResidual) {

@@ -1,4 +1,4 @@
-#include "backends/cuda/conv/layer.hpp"
+#include "backends/cuda/conv/geometry.hpp"
 
 #include <numeric>
 
@@ -34,7 +34,7 @@ Operand operand_of(const ConvOperand& operand, int groups, int group_size) {
 
 }  // namespace
 
-Layer::Layer(const ConvProblem& problem)
+Geometry::Geometry(const ConvProblem& problem)
     : conv(problem.conv),
       batch(static_cast<int>(problem.input_shape[0])),
       y(axis_of(conv.window, 0, problem.input_shape[1])),
@@ -44,7 +44,7 @@ Layer::Layer(const ConvProblem& problem)
       channels(static_cast<int>(problem.input_shape[3] / groups)),
       filters(static_cast<int>(problem.filters / groups)),
       is_pointwise(keeps_pixels(y) && keeps_pixels(x)),
-      has_whole_weights(problem.has_whole_weights),
+      has_integer_weights(problem.has_integer_weights),
       input(operand_of(problem.input, groups, channels)),
       output(operand_of(problem.output, groups, filters)) {
   if (has_residual()) residual = operand_of(problem.residual, groups, filters);
@@ -54,21 +54,21 @@ Layer::Layer(const ConvProblem& problem)
   }
 }
 
-double Layer::traffic() const {
+double Geometry::traffic() const {
   const double pixels = static_cast<double>(output_pixels());
   const double read = std::min(1.0 * batch * y.input * x.input, pixels * taps());
   return groups * (read * channels * input.bytes +
                    pixels * filters * (output.bytes + (has_residual() ? residual.bytes : 0)));
 }
 
-bool Layer::is_brief() const {
+bool Geometry::is_brief() const {
   constexpr double kBytesInMicrosecond = 3e6;
   const double products_in_microsecond = input.bytes == 4 ? 1e7 : 3.5e8;
   const double products = 1.0 * output_pixels() * groups * filters * channels * taps();
   return std::max(traffic() / kBytesInMicrosecond, products / products_in_microsecond) < 6;
 }
 
-Specialization::Specialization(const Layer& layer) {
+Specialization::Specialization(const Geometry& layer) {
   define({{"kBatch", layer.batch},
           {"kHeight", layer.y.input},
           {"kWidth", layer.x.input},
@@ -120,19 +120,19 @@ KernelSource Specialization::finish(std::string_view family) const {
                   text_, family)};
 }
 
-Weights::Weights(const Layer& layer, const Tensor& weights, const Tensor& bias)
+Weights::Weights(const Geometry& layer, const Tensor& weights, const Tensor& bias)
     : layer_(layer),
       sum_scales_(layer.conv.integers.sum_scales),
       bias_(bias.values<const float>()) {
   if (!layer.has_half_weights()) {
     as_floats_ = weights.to(DType::kF32);
-  } else if (!layer.has_whole_weights) {
+  } else if (!layer.has_integer_weights) {
     as_floats_ = round_filters(weights);
-  } else if (std::optional<WholeWeights> whole = find_whole_weights(weights)) {
-    as_floats_ = whole->numbers;
-    sum_scales_ = std::move(whole->steps);
+  } else if (std::optional<IntegerWeights> exact = find_integer_weights(weights)) {
+    as_floats_ = exact->numbers;
+    sum_scales_ = std::move(exact->steps);
   } else {
-    fail(ErrorCode::kInternal, "the weights {} are not whole", type_of(weights));
+    fail(ErrorCode::kInternal, "the weights {} are not integers times a step", type_of(weights));
   }
   weights_ = as_floats_.values<const float>();
   const op::Integers& integers = layer.conv.integers;
@@ -200,12 +200,12 @@ void Weights::append_constants(std::vector<float>& packed, int first, int existi
   }
 }
 
-int64_t bias_bytes(const Layer& layer, int tile_filters) {
+int64_t bias_bytes(const Geometry& layer, int tile_filters) {
   return round_up(
       4 * layer.filter_constants() * round_up(layer.filters, tile_filters) * layer.groups, 256);
 }
 
-std::vector<std::byte> after_bias(const Layer& layer, const Weights& constants, int tile_filters,
+std::vector<std::byte> after_bias(const Geometry& layer, const Weights& constants, int tile_filters,
                                   std::span<const std::byte> weights) {
   std::vector<float> bias;
   for (int group = 0; group < layer.groups; ++group) {
@@ -220,7 +220,7 @@ std::vector<std::byte> after_bias(const Layer& layer, const Weights& constants, 
   return packed;
 }
 
-int run_fragments(const Layer& layer, int tile_filters) {
+int run_fragments(const Geometry& layer, int tile_filters) {
   return std::gcd(16 / layer.output.bytes, tile_filters) / 2;
 }
 

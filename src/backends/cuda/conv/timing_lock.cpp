@@ -1,4 +1,4 @@
-#include "backends/cuda/conv/turn.hpp"
+#include "backends/cuda/conv/timing_lock.hpp"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -12,7 +12,7 @@
 
 namespace besra::cuda::conv {
 
-TimingTurn::TimingTurn()
+TimingLock::TimingLock()
     : descriptor_(::open((cache_folder() / "cuda" / "timing.lock").c_str(),
                          O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
   constexpr double kPatienceMs = 2000;
@@ -23,7 +23,7 @@ TimingTurn::TimingTurn()
   }
 }
 
-TimingTurn::~TimingTurn() {
+TimingLock::~TimingLock() {
   if (descriptor_ >= 0) ::close(descriptor_);
 }
 

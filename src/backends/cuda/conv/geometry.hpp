@@ -1,6 +1,6 @@
 #pragma once
 
-// A problem as the families of kernels see it, and what they share.
+// A convolution's sizes and strides as the families of kernels see them, and what those share.
 
 #include <array>
 #include <bit>
@@ -36,8 +36,8 @@ struct Operand {
 };
 
 /// A pointwise layer's pixels form one long row.
-struct Layer {
-  explicit Layer(const ConvProblem& problem);
+struct Geometry {
+  explicit Geometry(const ConvProblem& problem);
 
   int taps() const { return y.taps * x.taps; }
   int64_t output_pixels() const { return int64_t{batch} * y.output * x.output; }
@@ -46,8 +46,8 @@ struct Layer {
   bool is_depthwise() const { return groups > 1 && channels == 1 && filters == 1; }
   /// A depthwise layer does not run on the tensor cores, so its weights need no rounding.
   bool has_half_weights() const { return input.bytes == 2 && !is_depthwise(); }
-  /// Whether the tensor cores get whole numbers for weights, and each filter's sums a factor.
-  bool scales_sums() const { return is_quantized() || (has_half_weights() && has_whole_weights); }
+  /// Whether the tensor cores get integers for weights, and each filter's sums a factor.
+  bool scales_sums() const { return is_quantized() || (has_half_weights() && has_integer_weights); }
   /// What one group takes of an input pixel.
   int depth_bytes() const { return channels * input.bytes; }
   /// The bias, a factor if the sums have one, and one for an INT8 residual or output.
@@ -56,7 +56,7 @@ struct Layer {
   }
   /// The fewest bytes that a run moves, without the weights.
   double traffic() const;
-  /// Whether a Hopper GPU needs so little time that it pays to start early. An early start puts
+  /// Whether it is so short on a Hopper GPU that programmatic dependent launch pays. That puts
   /// blocks wherever there is room, which can leave some multiprocessors with twice the work.
   bool is_brief() const;
 
@@ -68,7 +68,7 @@ struct Layer {
   int channels = 0;  ///< Of each group.
   int filters = 0;   ///< Of each group.
   bool is_pointwise = false;
-  bool has_whole_weights = false;
+  bool has_integer_weights = false;
   Operand input, output, residual;
 };
 
@@ -76,7 +76,7 @@ struct Layer {
 class Specialization {
  public:
   /// Starts with the layer's own constants.
-  explicit Specialization(const Layer& layer);
+  explicit Specialization(const Geometry& layer);
   void define(std::initializer_list<std::pair<std::string_view, int64_t>> constants);
   void append(std::string_view code) { text_ += code; }
   /// For the kernel conv_`family` in kernels/`family`.cu.
@@ -89,14 +89,14 @@ class Specialization {
 /// A layer's constants, with zeros around them.
 class Weights {
  public:
-  Weights(const Layer& layer, const Tensor& weights, const Tensor& bias);
+  Weights(const Geometry& layer, const Tensor& weights, const Tensor& bias);
 
-  /// What the tensor cores would multiply by: rounded to FP16, or a whole number with its factor.
+  /// What the tensor cores would multiply by: rounded to FP16, or an integer with its factor.
   float at(int group, int filter, int channel, int tap) const;
   /// The two bytes from `byte` on of a tap's channels, in the input's type: FP16 or INT8.
   std::uint16_t bits_at(int group, int filter, int byte, int tap) const;
   /// Appends filter_constants() rows for `count` filters, of which only `existing` are real, from
-  /// `first` on among those of all groups. The rows are those of kernels/layer.cuh.
+  /// `first` on among those of all groups. The rows are those of kernels/epilogue.cuh.
   void append_constants(std::vector<float>& packed, int first, int existing, int count) const;
 
  private:
@@ -104,7 +104,7 @@ class Weights {
   float offset_of(int filter) const;
   float given(int group, int filter, int channel, int tap) const;
 
-  const Layer& layer_;
+  const Geometry& layer_;
   Tensor as_floats_;
   std::vector<float> sum_scales_;
   std::span<const float> weights_, bias_;
@@ -112,14 +112,14 @@ class Weights {
 
 /// The room at the start of the packed constants for those of each filter, with each group's
 /// filters padded to whole tiles.
-int64_t bias_bytes(const Layer& layer, int tile_filters);
+int64_t bias_bytes(const Geometry& layer, int tile_filters);
 
 /// Those, followed by `weights`.
-std::vector<std::byte> after_bias(const Layer& layer, const Weights& constants, int tile_filters,
+std::vector<std::byte> after_bias(const Geometry& layer, const Weights& constants, int tile_filters,
                                   std::span<const std::byte> weights);
 
 /// The fragments whose columns a lane stores at once: 16 bytes, if the tiles stay aligned to that.
-int run_fragments(const Layer& layer, int tile_filters);
+int run_fragments(const Geometry& layer, int tile_filters);
 
 /// Which filter a column of `fragments` accumulator fragments stands for: see fragments.cuh.
 int filter_of_column(int column, int fragments, int run_fragments);
