@@ -14,6 +14,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from importlib.metadata import version
@@ -33,6 +34,14 @@ MOST_RELATIVE_ERROR = 1e-2
 CORES_FOR_TUNING = 4
 
 
+def take_turn(run: Callable[[], float]) -> float:
+    """The median milliseconds of `run`. The first fifth of the runs only warms up."""
+    times: list[float] = []
+    while len(times) < 10 or sum(times) < TURN_MS:
+        times.append(run())
+    return median(times[len(times) // 5 :])
+
+
 class Process:
     def __init__(self, command: list[str], stack: ExitStack) -> None:
         pipe = subprocess.PIPE
@@ -47,11 +56,7 @@ class Process:
         return float(self.child.stdout.readline() or sys.exit(f"{self.child.args!r}: no {request}"))
 
     def take_turn(self) -> float:
-        """The first fifth of the runs only warms up."""
-        times: list[float] = []
-        while len(times) < 10 or sum(times) < TURN_MS:
-            times.append(self.ask("time"))
-        return median(times[len(times) // 5 :])
+        return take_turn(lambda: self.ask("time"))
 
 
 def relative_error(got: Any, want: Any) -> float:

@@ -112,6 +112,48 @@ TEST_F(Decoders, ApplyEverySelectionOnEachCall) {
        .per_class = {{1, {.score = 0.95F}}, {2, {.iou = 0.01F}}, {3, {.top_k = 5}}}});
 }
 
+TEST_F(Decoders, DecayScoresByMatrixNms) {
+  decoding().add(list(500, 3));
+  decoding().add(list(90, 3));
+  const std::size_t plain = expect_as_on_the_host({.score = 0.7F, .nms = NmsMode::kNone}).size();
+  EXPECT_LT(expect_as_on_the_host({.score = 0.7F, .matrix = MatrixNms{}}).size(), plain);
+  expect_as_on_the_host({.score = 0.7F});
+  EXPECT_TRUE(expect_as_on_the_host({.score = 0.5F,
+                                     .multi_label = true,
+                                     .per_class = {{1, {.score = 0.9F}}, {2, {.top_k = 5}}},
+                                     .matrix = MatrixNms{0.6F, 100, true}})
+                  .truncated);
+  expect_as_on_the_host({.top_k = 400,
+                         .max_detections = 90,
+                         .nms = NmsMode::kAgnostic,
+                         .overlap = Overlap::kIouInclusive,
+                         .matrix = MatrixNms{.top_k = 300}});
+}
+
+TEST_F(Decoders, CalibrateScoresAfterNms) {
+  Level level = list(300, 3);
+  level.keypoints = field(300, 4, 0, 600);
+  level.keypoint_coding = {2, 2};
+  decoding().add(level);
+  decoding().calibration = {.transform = ScoreCalibration::Transform::kInverseLogistic,
+                            .default_score = 0.1F,
+                            .curves = {{{0.9F, 0.5F, 1, 0.8F}}, std::nullopt, {{1, -0.3F, 0.5F}}},
+                            .least_raw_score = 0.3F,
+                            .most_raw_detections = 200};
+  EXPECT_GT(expect_as_on_the_host({.score = 0.4F}).size(), 50);
+  EXPECT_TRUE(expect_as_on_the_host({.score = 0.05F, .max_detections = 20}).truncated);
+  expect_as_on_the_host({.score = 0.05F, .max_detections = 250, .multi_label = true});
+  expect_as_on_the_host({.score = 0.4F, .matrix = MatrixNms{}});
+}
+
+TEST_F(Decoders, CopyExtrasOfAnySize) {
+  Level level = list(1100, 1);
+  level.keypoints = field(1100, 2 * 350, 0, 600);
+  level.keypoint_coding = {350, 2};
+  decoding().add(level);
+  EXPECT_GT(expect_as_on_the_host({.score = 0.01F, .nms = NmsMode::kNone}, 1).size(), 1024);
+}
+
 TEST_F(Decoders, HaveNoCapOnCandidatesOrDetections) {
   decoding().add(list(3000, 4));
   EXPECT_GT(expect_as_on_the_host({.score = 0.001F, .iou = 0.7F, .multi_label = true}, 1).size(),

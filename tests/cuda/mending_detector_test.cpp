@@ -187,24 +187,18 @@ DetectionGraph with_growing_boxes() {
   return source;
 }
 
-TEST_F(MendingADetector, NoticesBoxesAloneWhereverTheyAreDecoded) {
+TEST_F(MendingADetector, NoticesBoxesAloneInEveryPassOfTheSelection) {
   Image image(100, 100);
   std::ranges::fill(image.pixels(), 255);
-  const DetectionGraph on_device = with_growing_boxes();
-  DetectionGraph on_host = on_device;
-  on_host.decoding.on_host = [&](std::span<const float* const> outputs, const Placement& placement,
-                                 const Selection& selection) {
-    EXPECT_EQ(outputs.size(), 2);
-    return decode(on_device.decoding, outputs, placement, selection);
-  };
-  const std::vector placed(3, place(on_device.preprocess, Frame{image}));
-  for (const DetectionGraph* source : std::array{&on_device, &std::as_const(on_host)}) {
+  const DetectionGraph source = with_growing_boxes();
+  const std::vector placed(3, place(source.preprocess, Frame{image}));
+  for (const Selection& selection : {Selection{}, Selection{.matrix = MatrixNms{}}}) {
     const auto backend = make_backend({.device = "cuda"});
-    const auto pipeline = backend->compile(*source);
+    const auto pipeline = backend->compile(source);
     for (int call = 0; call < 2; ++call) {
       std::vector<Detections> results(placed.size());
       StageTimes times;
-      pipeline->detect(placed, {}, results, times);
+      pipeline->detect(placed, selection, results, times);
       for (const Detections& found : results) {
         ASSERT_EQ(found.size(), 1);
         EXPECT_NEAR(found[0].box.x1, 100 / (1 + std::exp(1.6)), 0.05);

@@ -104,6 +104,26 @@ TEST(Planning, KeepsLargeValuesInFp32) {
               ElementsAre(DType::kF32, DType::kF32));
 }
 
+TEST(Planning, KeepsWhatChoosesBoxesInFp32AndTheMapsInFp16) {
+  Sketch s;
+  const ValueId map = s.conv(s.add(op::Unary{op::Unary::kRelu}, {s.input({1, 4, 4, 16})}), 16);
+  const ValueId deltas = s.conv(map, 128);
+  const ValueId logits = s.conv(map, 32);
+  const ValueId boxes =
+      s.add(op::Reshape{{1, 512, 4}}, {s.add(op::Unary{op::Unary::kExp}, {deltas})});
+  const ValueId kept = s.add(op::Nms{0, 0.5F, 9}, {boxes, s.add(op::Reshape{{1, 1, 512}}, {logits})});
+  const ValueId chosen = s.add(op::Reshape{{9, 4}}, {s.add(op::Gather{1}, {boxes, kept})});
+  const ValueId cut = s.add(op::RoiAlign{{2, 2}, 2, false, {1}}, {chosen, s.whole({9}, 0, 0), map});
+  const ValueId counted = s.add(op::Counted{}, {cut, s.add(op::Reshape{{}}, {kept + 1})});
+  s.show(s.conv(counted, 32));
+
+  const NetworkPlan plan = plan_network(s.graph, {});
+  EXPECT_THAT(conv_inputs(plan), testing::Each(DType::kF16));
+  EXPECT_EQ(plan.layout.places[deltas].dtype, DType::kF32);
+  EXPECT_EQ(plan.layout.places[logits].dtype, DType::kF32);
+  EXPECT_FALSE(plan.layout.places[cut].is_stored);
+}
+
 TEST(Planning, ANarrowLayerWithALargeBiasReadsFp32) {
   for (const auto& [channels, bias, dtype] :
        {std::tuple{16, 50.0F, DType::kF32}, {16, 5.0F, DType::kF16}, {64, 50.0F, DType::kF16}}) {

@@ -1,4 +1,5 @@
-#include "backends/registry/registry.hpp"
+#include "backends/cuda/pipeline/batch.hpp"
+#include "backends/cuda/pipeline/staging.hpp"
 #include "cuda/device_tensor.hpp"
 #include "image/pixel_format.hpp"
 #include "support/gpu.hpp"
@@ -47,14 +48,6 @@ class Mirror {
     source_.input_roles = {InputRole::kScaleHw, InputRole::kImageChannelsLast};
     source_.preprocess = preprocess;
     source_.input_size = size;
-    source_.decoding.on_host = [this](std::span<const float* const> outputs,
-                                      const Placement& placement, const Selection&) {
-      EXPECT_EQ(outputs[0][0], placement.scale_y);
-      const Tensor& copy = seen_.emplace_back(DType::kF32, source_.graph.shape(1));
-      std::copy_n(outputs[1], copy.size(), copy.values<float>().data());
-      return Detections{};
-    };
-    pipeline_ = backend_->compile(source_);
   }
 
   void expect_as_on_the_cpu(const std::vector<Picture>& pictures, std::optional<Rect> crop = {}) {
@@ -64,25 +57,26 @@ class Mirror {
         views.push_back(place(source_.preprocess, Frame{view, crop}));
       }
     }
-    std::vector<Detections> results(views.size());
-    StageTimes times;
-    pipeline_->detect(views, {}, results, times);
-    ASSERT_EQ(seen_.size(), views.size());
+    const Stream stream;
+    Gpu gpu{Device::current().shared_from_this()};
+    Batch batch(gpu, source_, plan_detection(source_, gpu.plan_options(std::ssize(views))),
+                Tuning::kGuess, stream);
+    Staging staging(1);
+    batch.enqueue(staging.upload(views, stream), {}, {}, batch.network().alarms().to_host(), stream);
     ThreadPool pool(1);
-    for (std::size_t i = 0; i < views.size(); ++i) {
+    for (int i = 0; i < std::ssize(views); ++i) {
       const auto& [image, preprocess, placement] = views[i / 2 * 2];
-      const Tensor expected(DType::kF32, seen_[i].shape());
+      EXPECT_EQ(batch.network().download(0, i, stream).values<float>()[0], placement.scale_y);
+      const Tensor seen = batch.network().download(1, i, stream);
+      const Tensor expected(DType::kF32, seen.shape());
       preprocess_image(image, preprocess, placement, expected.values<float>().data(), pool);
       // One level is more than a thousand times this.
-      EXPECT_TRUE(test::all_close(seen_[i], expected, 1e-6, 1e-6)) << "image " << i;
+      EXPECT_TRUE(test::all_close(seen, expected, 1e-6, 1e-6)) << "image " << i;
     }
   }
 
  private:
   DetectionGraph source_;
-  std::vector<Tensor> seen_;
-  std::unique_ptr<Backend> backend_ = make_backend({.device = "cuda"});
-  std::unique_ptr<Pipeline> pipeline_;
 };
 
 using Preprocessing = test::GpuTest;

@@ -176,6 +176,75 @@ void top_k(Sketch& s) {
   s.show(op::TopK{1, 2}, {s.input({70, 9})});
 }
 
+/// Lines that take several blocks, with many ties.
+void long_lines(Sketch& s) {
+  const ValueId x = s.add(Unary{Unary::kRound}, {s.input({2, 40003}, -3000, 3000)});
+  s.show(op::TopK{1, 1000}, {x});
+  s.show(op::TopK{1, 7, false}, {x});
+  s.show(op::TopK{0, 600}, {s.whole({600}, -99, 99)});
+  s.show(op::Reduce{op::Reduce::kMax, {1, 2}}, {s.input({2, 9000, 4})});
+}
+
+void compact(Sketch& s) {
+  for (const auto& [length, share] :
+       {std::pair{90001, 0.3F}, {1024, 1.0F}, {37, 0.5F}, {1100, 0.0F}}) {
+    const ValueId bound = s.constant({1}, share, share);
+    s.show(op::Compact{}, {s.add(Binary{Binary::kLess}, {s.input({length}, 0, 0.99F), bound})});
+  }
+}
+
+/// Boxes of whole pixels within `extent`, so that some IoUs equal a threshold exactly.
+ValueId boxes(Sketch& s, Shape shape, int extent, int least_size, int most_size) {
+  shape.push_back(2);
+  const ValueId corners = s.whole(shape, 0, extent, DType::kF32);
+  const ValueId sizes = s.whole(shape, least_size, most_size, DType::kF32);
+  return s.add(op::Concat{static_cast<int>(shape.size()) - 1},
+               {corners, s.add(Binary{Binary::kAdd}, {corners, sizes})});
+}
+
+void nms(Sketch& s) {
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  // The limit ends it. Many scores are equal.
+  s.show(op::Nms{-kInfinity, 0.5F, 1000},
+         {boxes(s, {1, 4741}, 150, 8, 24), s.whole({1, 1, 4741}, -500, 500, DType::kF32)});
+  // The boxes run out first, and some are empty or inside out.
+  s.show(op::Nms{0.2F, 0.25F, 700}, {boxes(s, {2, 1300}, 60, -2, 20), s.input({2, 3, 1300})});
+  // Nearly all scores are -infinity.
+  const ValueId scores = s.input({1, 1, 30000}, -1, 0.01F);
+  const ValueId masked = s.add(Unary{Unary::kLog}, {s.add(Unary{Unary::kRelu}, {scores})});
+  s.show(op::Nms{-kInfinity, 0, 100}, {boxes(s, {1, 30000}, 400, 4, 30), masked});
+  s.show(op::Nms{2, 0.5F, 3}, {boxes(s, {1, 5}, 9, 1, 9), s.input({1, 2, 5})});
+}
+
+void roi_align(Sketch& s) {
+  const ValueId fine = s.input({2, 13, 17, 8});
+  const ValueId coarse = s.input({1, 6, 9, 8});
+  // They reach past every edge, and half of them are inside out.
+  const ValueId anywhere = s.input({40, 4}, -9, 44);
+  const ValueId sources = s.whole({40}, -1, 3);
+  s.show(op::RoiAlign{{7, 7}, 2, false, {0.5F, 0.25F}}, {anywhere, sources, fine, coarse});
+  s.show(op::RoiAlign{{2, 3}, 0, true, {0.5F, 0.25F}}, {anywhere, sources, fine, coarse});
+  s.show(op::RoiAlign{{1, 2}, 0, false, {1}},
+         {s.input({9, 4}, -300, 300), s.whole({9}, 0, 0), s.input({1, 5, 4, 3})});
+}
+
+/// An R-CNN's second stage. Its boxes are not numbers from the count on, and its pixels infinite.
+void second_stage(Sketch& s) {
+  const ValueId map = s.conv(s.input({1, 9, 11, 16}), 16, 3);
+  const ValueId count = s.graph.add_constant(make_scalar<int64_t>(5));
+  const auto with_rest = [&](ValueId x, double value) {
+    Shape after(s.graph.shape(x).size());
+    after[0] = 3;
+    return s.add(op::Pad{Shape(after.size()), after, value}, {x});
+  };
+  const ValueId cut = s.add(op::RoiAlign{{4, 4}, 0, true, {1}},
+                            {with_rest(boxes(s, {5}, 6, 1, 5), NAN), s.whole({8}, 0, 0), map});
+  for (const ValueId rows : {cut, with_rest(s.input({5, 4, 4, 16}), INFINITY)}) {
+    const ValueId head = s.conv(s.add(op::Counted{}, {rows, count}), 32, 3);
+    s.show(op::Slice{{0, 0, 0, 0}, {1, 1, 1, 1}, {5, 4, 4, 32}}, {head});
+  }
+}
+
 void products(Sketch& s) {
   s.show(op::MatMul{}, {s.input({2, 37, 45}), s.input({1, 45, 70})});
   s.show(op::MatMul{}, {s.input({40, 64}), s.add(op::Transpose{{1, 0}}, {s.input({24, 64})})});
@@ -234,6 +303,11 @@ const std::vector<Sample>& samples() {
                                        {"spatial", spatial},
                                        {"lines", lines},
                                        {"top_k", top_k},
+{"long_lines", long_lines},
+{"compact", compact},
+{"nms", nms},
+{"roi_align", roi_align},
+{"second_stage", second_stage, true},
                                        {"products", products, true},
                                        {"attention", attention, true},
                                        {"detector", detector, true}};

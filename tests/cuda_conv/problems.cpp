@@ -206,17 +206,4 @@ std::vector<ConvTactic> likeliest_tactics(const ConvProblem& problem, const Devi
   return tactics;
 }
 
-ScopedVariable::ScopedVariable(const char* name, const std::string& value) : name_(name) {
-  if (const char* before = std::getenv(name)) before_ = before;
-  ::setenv(name, value.c_str(), 1);
-}
-
-ScopedVariable::~ScopedVariable() {
-  if (before_) {
-    ::setenv(name_, before_->c_str(), 1);
-  } else {
-    ::unsetenv(name_);
-  }
-}
-
 }  // namespace besra::cuda::test

@@ -4,6 +4,7 @@
 #include <ostream>
 
 #include "backends/cuda/conv/conv.hpp"
+#include "support/scoped_variable.hpp"
 
 namespace besra::cuda::test {
 
@@ -26,17 +27,6 @@ inline const DeviceInfo kT4{"T4", 75, 40, 65536, 4 << 20};
 inline const DeviceInfo kA10{"A10", 86, 72, 101376, 6 << 20};
 inline const DeviceInfo kH100{"H100", 90, 132, 232448, 50 << 20, 8};
 
-/// Sets an environment variable while it lasts.
-class ScopedVariable {
- public:
-  ScopedVariable(const char* name, const std::string& value);
-  ScopedVariable(const ScopedVariable&) = delete;
-  ScopedVariable& operator=(const ScopedVariable&) = delete;
-  ~ScopedVariable();
-
- private:
-  const char* name_;
-  std::optional<std::string> before_;
-};
+using besra::test::ScopedVariable;
 
 }  // namespace besra::cuda::test

@@ -1,4 +1,4 @@
-// What follows the network on the host, or goes by the source's pixels, is the same on a GPU.
+// Heads that rescore their candidates, or go by the source's pixels, give the same on a GPU.
 #include "besra/besra.hpp"
 #include "formats/engine/engine.hpp"
 #include "support/crowd_detector.hpp"
@@ -8,7 +8,7 @@
 namespace besra::cuda {
 namespace {
 
-class HostSelection : public test::GpuTest {
+class Selections : public test::GpuTest {
  protected:
   static void expect_as_on_the_cpu(const std::function<void(Head&)>& change) {
     const test::TempFolder folder;
@@ -29,17 +29,17 @@ class HostSelection : public test::GpuTest {
   }
 };
 
-TEST_F(HostSelection, MatrixNms) {
+TEST_F(Selections, MatrixNms) {
   expect_as_on_the_cpu([](Head& head) { head.defaults.matrix = {.gaussian = true}; });
 }
 
-TEST_F(HostSelection, CalibratedScores) {
+TEST_F(Selections, CalibratedScores) {
   expect_as_on_the_cpu([](Head& head) {
     head.score_calibration = {.curves = {{{0.9F, 2, 1}}, std::nullopt, {{1, 1.5F, 0.5F}}}};
   });
 }
 
-TEST_F(HostSelection, TheLastPixelOfTheSource) {
+TEST_F(Selections, TheLastPixelOfTheSource) {
   expect_as_on_the_cpu([](Head& head) { head.defaults.overlap = Overlap::kIouInclusiveInSource; });
 }
 
