@@ -179,8 +179,8 @@ class CandidateReader {
     }
   }
 
-  /// Writes level.extras() floats: x, y and score of each keypoint, then the mask's weights. Each of
-  /// `threads` that share the work gives its own number.
+  /// Writes level.extras() floats: x, y and score of each keypoint, then the mask's weights. Each
+  /// of `threads` that share the work gives its own number.
   BESRA_ANYWHERE void read_extras(float* extras, int thread = 0, int threads = 1) const {
     const KeypointCoding& coding = level_.keypoint_coding;
     const Field& points = level_.keypoints;

@@ -86,7 +86,8 @@ TEST_F(Retunings, LeaveEveryCallOfEveryCloneRightAndAreCached) {
   const Detections first = detect(*pipelines[0]);
   ASSERT_EQ(first.size(), 12);
   while (ended_ < 2 && !HasFailure()) {
-    for (const auto& pipeline : pipelines) test::expect_same(detect(*pipeline), first, 0.01F, 2e-3F);
+    for (const auto& pipeline : pipelines)
+      test::expect_same(detect(*pipeline), first, 0.01F, 2e-3F);
   }
   const Caches tuned = backend->caches();
   ASSERT_EQ(tuned.size(), 1);

@@ -160,9 +160,8 @@ TEST(Survey, LeavesInFp16WhatFitsAndCompiles) {
   const NetworkPlan plan = plan_network(s.graph, {});
   ASSERT_THAT(plan.halves, ElementsAre(first, second, third));
   const SurveyResult survey = survey_on_the_reference(plan, s.inputs);
-  EXPECT_THAT(
-      plan_network(s.graph, {.wide = {survey.large.begin(), survey.large.end()}}).halves,
-      ElementsAre(first, third));
+  EXPECT_THAT(plan_network(s.graph, {.wide = {survey.large.begin(), survey.large.end()}}).halves,
+              ElementsAre(first, third));
 
   for (const Step& step : plan_survey(plan).steps) {
     if (const auto* kernel = std::get_if<GeneratedKernel>(&step.work)) {

@@ -111,7 +111,8 @@ TEST(Planning, KeepsWhatChoosesBoxesInFp32AndTheMapsInFp16) {
   const ValueId logits = s.conv(map, 32);
   const ValueId boxes =
       s.add(op::Reshape{{1, 512, 4}}, {s.add(op::Unary{op::Unary::kExp}, {deltas})});
-  const ValueId kept = s.add(op::Nms{0, 0.5F, 9}, {boxes, s.add(op::Reshape{{1, 1, 512}}, {logits})});
+  const ValueId kept =
+      s.add(op::Nms{0, 0.5F, 9}, {boxes, s.add(op::Reshape{{1, 1, 512}}, {logits})});
   const ValueId chosen = s.add(op::Reshape{{9, 4}}, {s.add(op::Gather{1}, {boxes, kept})});
   const ValueId cut = s.add(op::RoiAlign{{2, 2}, 2, false, {1}}, {chosen, s.whole({9}, 0, 0), map});
   const ValueId counted = s.add(op::Counted{}, {cut, s.add(op::Reshape{{}}, {kept + 1})});

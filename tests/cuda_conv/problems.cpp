@@ -115,7 +115,10 @@ const std::vector<NamedProblem>& sweep() {
       Geometry({1, 17, 18, 80}, 80, 3).then({Unary::kMish}).named("channel_tail"),
       Geometry({2, 10, 13, 72}, 255, 1).then({Unary::kSigmoid}).to(f32(255)).named("head"),
       Geometry({1, 13, 20, 128}, 36, 3).to(f16(36)).named("filter_tail"),
-      Geometry({1, 12, 12, 51}, 51, 3).from(f16(56)).adding(kAfter, f32(52)).named("odd_in_padding"),
+      Geometry({1, 12, 12, 51}, 51, 3)
+          .from(f16(56))
+          .adding(kAfter, f32(52))
+          .named("odd_in_padding"),
       Geometry({1, 9, 14, 21}, 13, 3)
           .then({Unary::kGelu})
           .from(f16(23, false))
@@ -136,7 +139,9 @@ const std::vector<NamedProblem>& sweep() {
           .then({Unary::kHardSigmoid, 0.2F, 0.5F})
           .named("lopsided"),
       Geometry({1, 20, 22, 16}, 32, 1).window({{3, 3}, {3, 2}, {1, 2}}).named("unpadded"),
-      Geometry({2, 6, 5, 16}, 16, 1).window({{1, 1}, {1, 1}, {1, 1}, {1, 2}, {2, 1}}).named("framed"),
+      Geometry({2, 6, 5, 16}, 16, 1)
+          .window({{1, 1}, {1, 1}, {1, 1}, {1, 2}, {2, 1}})
+          .named("framed"),
       Geometry({1, 11, 12, 64}, 96, 3).groups(4).adding(kAfter, f16(96)).named("grouped"),
       Geometry({1, 10, 9, 6}, 12, 3).groups(6).named("multiplier"),
       Geometry({2, 13, 15, 40}, 40, 3)

@@ -214,8 +214,8 @@ GeneratedKernel generate_pool_chain(const TaskContext& c) {
   writer.add_function("void output(int stage, u32 slab, u32 row, u32 column, Vec<f32, kLanes> x)",
                       stores);
   const int64_t threads = std::min<int64_t>(round_up(shape[1] * shape[2], kWarp), 512);
-  return std::move(writer).finish_as("pool_chain", "pool_chain.cuh",
-                                  element_count(slabs), static_cast<int>(threads));
+  return std::move(writer).finish_as("pool_chain", "pool_chain.cuh", element_count(slabs),
+                                     static_cast<int>(threads));
 }
 
 }  // namespace besra::cuda

@@ -139,7 +139,7 @@ GeneratedKernel generate_lines(const TaskContext& c) {
                       writer.write(node.output(), index, written, "x") + ";");
   const std::string name = add_particulars(writer, node, shape, elements);
   return std::move(writer).finish_as(name, "lines.cuh", ceil_div(shape.lines(), threads / group),
-                                  static_cast<int>(threads));
+                                     static_cast<int>(threads));
 }
 
 std::vector<GeneratedKernel> generate_top_k(const TaskContext& c) {

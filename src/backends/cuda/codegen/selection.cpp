@@ -75,13 +75,12 @@ std::vector<GeneratedKernel> generate_nms(const TaskContext& c) {
       "Vec<f32, 4> box(u32 group, u32 at)",
       fmt::format("return {};", suppressor.read(node.inputs[0], {group[0], "at", "0U"}, {2, 4})));
 
-  std::vector kernels{
-      std::move(sorter).finish_as("nms_sort", "nms.cuh", groups * runs, kRun),
-      with_outputs(start_kernel())
-          .finish_as("nms_merge", "nms.cuh", groups * runs * (kRun / kTile), kTile),
-      std::move(suppressor)
-          .finish_as("nms_suppress", "nms.cuh", groups * ceil_div(shape[2], kTile),
-                     kTile * kTile / 32)};
+  std::vector kernels{std::move(sorter).finish_as("nms_sort", "nms.cuh", groups * runs, kRun),
+                      with_outputs(start_kernel())
+                          .finish_as("nms_merge", "nms.cuh", groups * runs * (kRun / kTile), kTile),
+                      std::move(suppressor)
+                          .finish_as("nms_suppress", "nms.cuh", groups * ceil_div(shape[2], kTile),
+                                     kTile * kTile / 32)};
   // An IoU that equals the threshold must not round to the other side of it.
   kernels.back().source.rounds_as_host = true;
   return kernels;

@@ -140,14 +140,14 @@ double estimate_cycles(const Geometry& layer, const Wgmma& wgmma, const DeviceIn
   const double input_waits = 1.0 * plan.slabs / std::max(1, wgmma.input_stages - 1);
   const double weight_waits = plan.resident ? 0 : 1.0 * plan.parts / (wgmma.weight_stages - 1);
   const double main_loop = overlapped(
-      {multiplying * (wgmma.consumer_warpgroups == 1 ? 1 + kWgmma.lone_group : 1), kWgmma.part * plan.parts,
-       transfer, kWgmma.latency * std::max(input_waits, weight_waits)});
+      {multiplying * (wgmma.consumer_warpgroups == 1 ? 1 + kWgmma.lone_group : 1),
+       kWgmma.part * plan.parts, transfer, kWgmma.latency * std::max(input_waits, weight_waits)});
   const double epilogue =
       kWgmma.tile +
       overlapped({finishing, kWgmma.thread_output * outputs / (128 * wgmma.consumer_warpgroups)});
   const double rounds = std::ceil(blocks / wgmma.blocks_per_multiprocessor);
-  const double consumer_time = std::max(turns * main_loop + epilogue,
-                                    std::ceil(turns / wgmma.consumers) * (main_loop + epilogue));
+  const double consumer_time = std::max(
+      turns * main_loop + epilogue, std::ceil(turns / wgmma.consumers) * (main_loop + epilogue));
   const double busy = tiles * std::max({multiplying, transfer, finishing});
   const double running = overlapped({std::max(busy + epilogue, rounds * consumer_time),
                                      kWgmma.memory * memory_cycles(layer, device)});

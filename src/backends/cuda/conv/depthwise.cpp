@@ -62,7 +62,8 @@ std::vector<Candidate> candidates(const Geometry& layer, const DeviceInfo& devic
   return found;
 }
 
-std::vector<std::byte> pack(const Geometry& layer, const ConvTactic& tactic, const Weights& weights) {
+std::vector<std::byte> pack(const Geometry& layer, const ConvTactic& tactic,
+                            const Weights& weights) {
   const int64_t padded = round_up(layer.groups, parameters_of<Depthwise>(tactic).run);
   std::vector<float> packed(layer.taps() * padded);
   for (int group = 0; group < layer.groups; ++group) {

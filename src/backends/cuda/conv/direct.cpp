@@ -51,7 +51,8 @@ std::vector<Candidate> candidates(const Geometry& layer, const DeviceInfo& devic
   return found;
 }
 
-std::vector<std::byte> pack(const Geometry& layer, const ConvTactic& tactic, const Weights& weights) {
+std::vector<std::byte> pack(const Geometry& layer, const ConvTactic& tactic,
+                            const Weights& weights) {
   const int tile_filters = parameters_of<Direct>(tactic).tile_filters();
   std::vector<float> packed;
   for (int group = 0; group < layer.groups; ++group) {

@@ -72,7 +72,8 @@ void pack_warp(std::vector<std::uint16_t>& packed, const Geometry& layer, const 
   }
 }
 
-std::vector<std::byte> pack(const Geometry& layer, const ConvTactic& tactic, const Weights& weights) {
+std::vector<std::byte> pack(const Geometry& layer, const ConvTactic& tactic,
+                            const Weights& weights) {
   const auto mma = parameters_of<Mma>(tactic);
   const MmaPlan plan(layer, mma);
   std::vector<std::uint16_t> packed;

@@ -8,10 +8,10 @@ namespace besra::cuda::conv {
 
 struct Mma {
   int tile_height, tile_width;
-  int fragments_m, fragments_n;  ///< Of each warp: 16 pixels and 8 filters each.
+  int fragments_m, fragments_n;   ///< Of each warp: 16 pixels and 8 filters each.
   int warps_m, warps_n, warps_k;  ///< Along the pixels, the filters and the channels (split-K).
-  int ranks;        ///< The blocks of a cluster, for split-K across blocks.
-  int slice_units;  ///< What one warp takes of each pixel of a chunk.
+  int ranks;                      ///< The blocks of a cluster, for split-K across blocks.
+  int slice_units;                ///< What one warp takes of each pixel of a chunk.
   int stages;
   int weights_in_registers;
   int workers;                    ///< The blocks that share the tiles for one range of filters.

@@ -53,8 +53,8 @@ struct ProblemSearch {
   bool is_refused = false;  ///< Some trial gave no time.
 };
 
-/// Several threads compile candidates, and one at a time uses the GPU. Each trial goes to the problem
-/// where it is expected to save the most.
+/// Several threads compile candidates, and one at a time uses the GPU. Each trial goes to the
+/// problem where it is expected to save the most.
 class Tuner {
  public:
   Tuner(std::vector<ProblemSearch*> searches, const TuningOptions& options)
@@ -70,7 +70,8 @@ class Tuner {
     for (ProblemSearch* search : searches_) {
       if (!search->best) continue;
       // What a stopped search has found is kept too, but stays open to a later one.
-      if (!is_stopped(options_)) search->best->tuning_seconds = static_cast<float>(options_.seconds);
+      if (!is_stopped(options_))
+        search->best->tuning_seconds = static_cast<float>(options_.seconds);
       conv::save_choice(search->problem, device_.info(), *search->best);
     }
   }
@@ -114,7 +115,8 @@ class Tuner {
   /// none. It falls with the attempts, so that no problem takes all the trials.
   double expected_saving(const ProblemSearch& search) const {
     const conv::Explorer& explorer = *search.explorer;
-    if (is_stopped(options_) || !explorer.has_more() || explorer.attempts() == kMostAttempts) return 0;
+    if (is_stopped(options_) || !explorer.has_more() || explorer.attempts() == kMostAttempts)
+      return 0;
     if (!search.best) return search.running == 0 ? INFINITY : 0;
     if (clock_.milliseconds() > limit_ms_) return 0;
     const double gain = explorer.expected_gain();
@@ -124,8 +126,8 @@ class Tuner {
   void work() {
     std::unique_lock lock(mutex_);
     while (!error_) {
-      ProblemSearch& search =
-          *std::ranges::max(searches_, {}, [this](const ProblemSearch* one) { return expected_saving(*one); });
+      ProblemSearch& search = *std::ranges::max(
+          searches_, {}, [this](const ProblemSearch* one) { return expected_saving(*one); });
       if (expected_saving(search) == 0) {
         if (std::ranges::none_of(searches_, &ProblemSearch::running)) return;
         changed_.wait(lock);
@@ -198,7 +200,8 @@ class Tuner {
   std::exception_ptr error_;
 
   std::mutex bench_mutex_;
-  conv::TrialBench bench_{kernels_, options_.background != nullptr ? &options_.background->gate : nullptr};
+  conv::TrialBench bench_{kernels_,
+                          options_.background != nullptr ? &options_.background->gate : nullptr};
 };
 
 std::vector<ProblemSearch*> refused_among(std::vector<ProblemSearch*> searches, Kernels& kernels) {
@@ -223,8 +226,8 @@ void guess_again(ProblemSearch& search, Kernels& kernels) {
                                          : launch.shared_bytes >= refused.shared_bytes;
     });
     search.guess = candidates.empty()
-                        ? ConvTactic{ConvTactic::kPlain}
-                        : std::ranges::min(candidates, {}, &conv::Candidate::cycles).tactic;
+                       ? ConvTactic{ConvTactic::kPlain}
+                       : std::ranges::min(candidates, {}, &conv::Candidate::cycles).tactic;
   } while (!candidates.empty() && !kernels.accepts(search.launch()));
 }
 
@@ -257,7 +260,7 @@ std::vector<ConvTactic> choose_conv_tactics(std::span<const ConvProblem> problem
     const bool is_known = search.best.has_value();
     if (!is_known) search.best = conv::load_choice(problem, device);
     const bool stands = is_known || (search.best && search.best->tuning_seconds >=
-                                                         static_cast<float>(options.seconds));
+                                                        static_cast<float>(options.seconds));
     (stands ? settled : open).push_back(&search);
   }
   std::ranges::copy(refused_among(settled, kernels), std::back_inserter(open));

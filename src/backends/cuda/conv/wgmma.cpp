@@ -20,7 +20,8 @@ void pack_step(std::vector<std::uint16_t>& packed, const Weights& weights,
   }
 }
 
-std::vector<std::byte> pack(const Geometry& layer, const ConvTactic& tactic, const Weights& weights) {
+std::vector<std::byte> pack(const Geometry& layer, const ConvTactic& tactic,
+                            const Weights& weights) {
   const auto wgmma = parameters_of<Wgmma>(tactic);
   const WgmmaPlan plan(layer, wgmma);
   std::vector<std::uint16_t> packed;
@@ -162,8 +163,8 @@ Arguments arguments(const Geometry& layer, const ConvTactic& tactic, const ConvA
                        static_cast<int>(order), addresses.alarms);
 }
 
-/// There are two producer warps. If the consumers need more than an even share of the registers, the producers
-/// are a whole warpgroup, since only that can give registers up.
+/// There are two producer warps. If the consumers need more than an even share of the registers,
+/// the producers are a whole warpgroup, since only that can give registers up.
 void share_registers(WgmmaPlan& plan, const Geometry& layer, const Wgmma& wgmma) {
   const int sums = wgmma.warpgroup_blocks * wgmma.tile_filters / 2;
   const int residual = layer.has_residual() ? sums * layer.residual.bytes / 4 : 0;
@@ -211,7 +212,8 @@ WgmmaPlan::WgmmaPlan(const Geometry& layer, const Wgmma& wgmma) {
   bias_offset =
       weights_offset + (resident ? tile_weight_bytes : int64_t{wgmma.weight_stages} * part_bytes);
   barriers_offset = bias_offset + 4 * layer.filter_constants() * wgmma.tile_filters;
-  shared_bytes = barriers_offset + 16 * (wgmma.input_stages + wgmma.weight_stages + wgmma.consumers);
+  shared_bytes =
+      barriers_offset + 16 * (wgmma.input_stages + wgmma.weight_stages + wgmma.consumers);
   share_registers(*this, layer, wgmma);
 }
 

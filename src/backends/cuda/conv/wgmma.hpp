@@ -9,11 +9,11 @@ namespace besra::cuda::conv {
 struct Wgmma {
   int patches;  ///< Whether each input pixel is loaded once for all taps.
   int tile_filters;
-  int warpgroup_blocks;  ///< Of 64 pixels, in each warpgroup.
-  int consumer_warpgroups;   ///< The warpgroups that share a tile.
-  int consumers;  ///< More than one run in ping-pong.
-  int chunk_bytes;  ///< What one stage of input, a slab, holds of each pixel.
-  int part_taps;  ///< The taps in one stage of weights, a part.
+  int warpgroup_blocks;     ///< Of 64 pixels, in each warpgroup.
+  int consumer_warpgroups;  ///< The warpgroups that share a tile.
+  int consumers;            ///< More than one run in ping-pong.
+  int chunk_bytes;          ///< What one stage of input, a slab, holds of each pixel.
+  int part_taps;            ///< The taps in one stage of weights, a part.
   int input_stages;
   int weight_stages;
   int workers;                    ///< The blocks that share the tiles for one range of filters.

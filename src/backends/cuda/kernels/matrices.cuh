@@ -202,11 +202,11 @@ class RunningAttention {
   float sums_[Io::kRun][4] = {};
 };
 
-/// Flash attention: softmax(score(queries keys)) values, without storing the scores. A block takes 16 queries, and
-/// its warps share out the keys. `Io` gives kWarps, kQueries, kKeys, kDepth, kColumns,
-/// query(head, query, depth) and key(head, key, depth) for 8 depths, value(head, key, column) for
-/// kRun columns, score(head, query, key, product), and output(head, query, column, value), whose
-/// queries are neighbours if kTransposed.
+/// Flash attention: softmax(score(queries keys)) values, without storing the scores. A block takes
+/// 16 queries, and its warps share out the keys. `Io` gives kWarps, kQueries, kKeys, kDepth,
+/// kColumns, query(head, query, depth) and key(head, key, depth) for 8 depths, value(head, key,
+/// column) for kRun columns, score(head, query, key, product), and output(head, query, column,
+/// value), whose queries are neighbours if kTransposed.
 template <class Io>
 __forceinline__ void attend(const Io& io) {
   constexpr u32 kQueryTiles = (Io::kQueries + 15) / 16;

@@ -37,7 +37,8 @@ inline u32 warp_sum(u32 x) {
   return __reduce_add_sync(kWholeWarp, x);
 #else
 #pragma unroll
-  for (u32 distance = 1; distance < 32; distance *= 2) x += __shfl_xor_sync(kWholeWarp, x, distance);
+  for (u32 distance = 1; distance < 32; distance *= 2)
+    x += __shfl_xor_sync(kWholeWarp, x, distance);
   return x;
 #endif
 }

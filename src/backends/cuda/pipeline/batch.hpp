@@ -36,7 +36,7 @@ class Batch {
   LoadedNetwork network_;
   Decoder decoder_;
   std::map<bool, LaunchGraph> graphs_;  ///< By uses_matrix_nms().
-  std::vector<Placement> placements_;  ///< Of the last image in each place.
+  std::vector<Placement> placements_;   ///< Of the last image in each place.
 };
 
 }  // namespace besra::cuda

@@ -125,7 +125,8 @@ std::vector<Launch> Decoder::launches(const Selection& selection) {
   for (std::size_t i = 0; i < wanted.size(); ++i) {
     result.push_back(decoder_launch("suppress", {room_}, kSuppressThreads, passes_[i].arguments));
     const auto rescore = [&](const std::string& name) {
-      const RescoreArguments arguments{passes_[i].arguments.call, passes_[i + 1].arguments, curves_};
+      const RescoreArguments arguments{passes_[i].arguments.call, passes_[i + 1].arguments,
+                                       curves_};
       result.push_back(decoder_launch(name, {kRescoreBlocks, room_}, kRescoreThreads, arguments));
     };
     if (wanted[i].rescoring == SelectionPass::kCalibration) rescore("calibrate");

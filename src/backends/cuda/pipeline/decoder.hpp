@@ -69,7 +69,7 @@ class Decoder {
   CallParameters call_{};         ///< Likewise.
   const CalibrationCurve* curves_ = nullptr;
   std::vector<Pass> passes_;
-  CallParameters last_{};  ///< Of the last run's last pass.
+  CallParameters last_{};    ///< Of the last run's last pass.
   bool wants_more_ = false;  ///< The call allows more detections than there is room for.
   std::vector<DeviceMemory> fixed_memory_;
   DeviceMemory keys_;

@@ -33,7 +33,8 @@ class Rescoring {
     for (int j = threadIdx.x % 32; j < i; j += 32) {
       const Candidate& better = (*this)[j];
       if (earlier_.decays_by_class && better.class_id != own.class_id) continue;
-      if (meet(better.outline, own.outline)) visit(j, overlap_of(rule, better.outline, own.outline));
+      if (meet(better.outline, own.outline))
+        visit(j, overlap_of(rule, better.outline, own.outline));
     }
   }
 

@@ -125,8 +125,8 @@ class Suppression {
     for (u32 first = 0; first < earlier_count_; first += kRound) {
       const u32 count = min(kRound, earlier_count_ - first);
       if (threadIdx.x < count) {
-        shared_.suppressors.set(threadIdx.x,
-                           as_suppressor(candidate_of(earlier_suppressors_[first + threadIdx.x])));
+        shared_.suppressors.set(
+            threadIdx.x, as_suppressor(candidate_of(earlier_suppressors_[first + threadIdx.x])));
       }
       __syncthreads();
       compare_with(0, count);
@@ -140,9 +140,9 @@ class Suppression {
     const u32 lane = threadIdx.x % 32;
     shared_.suppressors.set(threadIdx.x, self_);
     __syncwarp();
-    const u32 hits =
-        is_dropped_ ? 0
-                    : shared_.suppressors.find_hits(threadIdx.x - lane, lane, self_, rule_, iou_, true);
+    const u32 hits = is_dropped_ ? 0
+                                 : shared_.suppressors.find_hits(threadIdx.x - lane, lane, self_,
+                                                                 rule_, iou_, true);
     __syncthreads();
     return hits;
   }
@@ -169,7 +169,8 @@ class Suppression {
     for (; turn * 32 < count && !is_full_; ++turn) {
       if (turn == warp) outcome = settle_warp(own, is_active, hits);
       is_full_ = __syncthreads_or(outcome.is_one_too_many);
-      if (turn < warp) compare_with(shared_.suppressors_before[turn], shared_.suppressors_before[turn + 1]);
+      if (turn < warp)
+        compare_with(shared_.suppressors_before[turn], shared_.suppressors_before[turn + 1]);
     }
     if (outcome.place >= 0) write_result(own, outcome.place);
     if (more_follow && outcome.suppressor_place >= 0) {

@@ -23,10 +23,10 @@ class SuppressorList {
     groups_[place] = suppressor.group;
   }
 
-  /// Bit i says whether suppressor first + i overlaps `own` by more than `iou`, for up to 32 suppressors.
-  /// Unless `wants_all`, it is content with one.
-  __forceinline__ u32 find_hits(u32 first, u32 count, const Suppressor& own, const OverlapRule& rule,
-                                float iou, bool wants_all) const {
+  /// Bit i says whether suppressor first + i overlaps `own` by more than `iou`, for up to 32
+  /// suppressors. Unless `wants_all`, it is content with one.
+  __forceinline__ u32 find_hits(u32 first, u32 count, const Suppressor& own,
+                                const OverlapRule& rule, float iou, bool wants_all) const {
     // A first look without branches or divisions, whose loads overlap, clears nearly all.
     const bool is_below_iou = rule.measure == Overlap::kIou || rule.measure == Overlap::kDiou;
     u32 suspects = 0;

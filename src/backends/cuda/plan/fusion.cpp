@@ -34,9 +34,9 @@ struct Demand {
   bool must_store = false;
   bool must_not_store = false;
   bool is_counted = false;  ///< Some reader is an op::Counted.
-  double evaluations = 0;  ///< Of each element.
-  int copies = 0;          ///< Of its code.
-  int depth = 0;           ///< Of the calls that lead to it.
+  double evaluations = 0;   ///< Of each element.
+  int copies = 0;           ///< Of its code.
+  int depth = 0;            ///< Of the calls that lead to it.
 };
 
 /// Goes from the outputs back, so that all the readers of a value are known when it is met.

@@ -31,7 +31,8 @@ struct Needs {
 /// How many of the node's first inputs choose boxes: it ranks them, or takes them as coordinates.
 std::size_t choosing_inputs(const Node& node) {
   if (node.as<op::RoiAlign>() != nullptr) return 2;
-  return node.as<op::Nms>() != nullptr || node.as<op::Compact>() != nullptr ? node.inputs.size() : 0;
+  return node.as<op::Nms>() != nullptr || node.as<op::Compact>() != nullptr ? node.inputs.size()
+                                                                            : 0;
 }
 
 /// What the layers after a value do with it.

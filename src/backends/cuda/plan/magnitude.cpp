@@ -149,7 +149,8 @@ class Estimator {
 
   double estimate(const op::RoiAlign&, const Node& node) {
     double largest = 0;
-    for (const ValueId id : std::span(node.inputs).subspan(2)) largest = std::max(largest, size(id));
+    for (const ValueId id : std::span(node.inputs).subspan(2))
+      largest = std::max(largest, size(id));
     return largest;
   }
 

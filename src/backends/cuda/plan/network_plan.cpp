@@ -163,7 +163,7 @@ class Planner {
     problem.input_shape[0] *= plan_.images;
     if (node.inputs.size() > 3) problem.residual = conv_operand(node.inputs[3]);
     problem.has_integer_weights = problem.input.dtype == DType::kF16 &&
-                                conv::find_integer_weights(graph_.constant(node.inputs[1]));
+                                  conv::find_integer_weights(graph_.constant(node.inputs[1]));
     return problem;
   }
 

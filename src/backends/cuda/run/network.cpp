@@ -205,7 +205,8 @@ std::string LoadedNetwork::describe(int step) const {
   }
   if (const auto* conv = std::get_if<ConvStep>(&work)) {
     return fmt::format("conv {} {} {}", fmt::join(conv->problem.conv.window.size, "x"),
-                       name_of(conv->problem.input.dtype), to_string(convs_[resources_[step].conv].tactic));
+                       name_of(conv->problem.input.dtype),
+                       to_string(convs_[resources_[step].conv].tactic));
   }
   return resources_[step].custom->name();
 }

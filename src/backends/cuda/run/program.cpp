@@ -8,7 +8,11 @@ namespace {
 class CudaProgram : public Program {
  public:
   CudaProgram(Gpu& gpu, const RunQueue& queue, Graph source, int64_t parts)
-      : gpu_(gpu), stream_(queue.stream), source_(std::move(source)), parts_(parts), order_(gpu, queue) {
+      : gpu_(gpu),
+        stream_(queue.stream),
+        source_(std::move(source)),
+        parts_(parts),
+        order_(gpu, queue) {
     load(Tuning::kMeasure);
   }
 

@@ -23,8 +23,9 @@ void start_compiler(const ConvProblem& problem) {
 }  // namespace
 
 void LoadedConv::upload(Gpu& gpu, const Stream& stream) {
-  packed_weights = gpu.constants.get({weights, bias}, conv_packing_key(problem, tactic), stream,
-                                     [&] { return pack_conv_weights(problem, tactic, weights, bias); });
+  packed_weights =
+      gpu.constants.get({weights, bias}, conv_packing_key(problem, tactic), stream,
+                        [&] { return pack_conv_weights(problem, tactic, weights, bias); });
 }
 
 bool choose_tactics(Gpu& gpu, std::span<LoadedConv> convs, const TuningOptions& options) {
@@ -39,11 +40,12 @@ bool choose_tactics(Gpu& gpu, std::span<LoadedConv> convs, const TuningOptions& 
 
 struct Retuning::State {
   void tune(Gpu& gpu, TuningOptions options) {
-    const BackgroundTuning background{
-        stop.get_token(), gpu.gate, [this](LogLevel level, std::string_view text) {
-          const std::lock_guard lock(messages_mutex);
-          if (level != LogLevel::kDebug) messages.emplace_back(level, text);
-        }};
+    const BackgroundTuning background{stop.get_token(), gpu.gate,
+                                      [this](LogLevel level, std::string_view text) {
+                                        const std::lock_guard lock(messages_mutex);
+                                        if (level != LogLevel::kDebug)
+                                          messages.emplace_back(level, text);
+                                      }};
     const LogRedirect redirect(background.log);
     try {
       const Device::Scope scope(*gpu.device);
@@ -93,7 +95,8 @@ bool Retuning::finish(std::vector<LoadedConv>& convs, const Stream& stream) {
   if (!state_->has_succeeded) return false;
   const bool changes =
       !std::ranges::equal(convs, state_->convs, {}, &LoadedConv::tactic, &LoadedConv::tactic);
-  log_at(LogLevel::kInfo, "the tuning of {} convolutions in the background has ended", convs.size());
+  log_at(LogLevel::kInfo, "the tuning of {} convolutions in the background has ended",
+         convs.size());
   if (!changes) return false;
 
   // Freeing memory waits for the whole GPU, so the worker does it.

@@ -23,8 +23,9 @@ struct LoadedConv {
 /// Gives each convolution its tactic. Returns false if background tuning was stopped.
 bool choose_tactics(Gpu& gpu, std::span<LoadedConv> convs, const TuningOptions& options);
 
-/// Tunes a plan's convolutions on the model's worker, while the plan runs on its guesses. The worker
-/// also loads the chosen kernels and uploads their weights, so that little is left for a call to do.
+/// Tunes a plan's convolutions on the model's worker, while the plan runs on its guesses. The
+/// worker also loads the chosen kernels and uploads their weights, so that little is left for a
+/// call to do.
 class Retuning {
  public:
   Retuning(Gpu& gpu, std::vector<LoadedConv> convs, const TuningOptions& options);

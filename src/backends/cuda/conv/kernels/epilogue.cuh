@@ -125,7 +125,8 @@ constexpr bool kHasResidual = kResidualBefore || kResidualAfter;
 
 constexpr bool kQuantized = kInputBytes == 1;
 
-// The cases in which an infinity could be lost, so that the kernel must watch for one: see kernels/watch.cuh.
+// The cases in which an infinity could be lost, so that the kernel must watch for one: see
+// kernels/watch.cuh.
 constexpr bool kKeepsInfinities = keeps_infinities(static_cast<Activation>(kActivation));
 constexpr bool kWatchesInput = kInputBytes == 2 && !(kOutputBytes == 2 && kKeepsInfinities);
 constexpr bool kWatchesResidual = kHasResidual && kResidualBytes == 2 &&

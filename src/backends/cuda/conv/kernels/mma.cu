@@ -197,8 +197,9 @@ struct WholeSums {
   Row rows[kFragmentsM];
 };
 
-/// The epilogue under split-K. The tile's rows are divided among the cluster's blocks, each of which
-/// receives all the partial sums of its rows. Each thread then adds those up for four filters.
+/// The epilogue under split-K. The tile's rows are divided among the cluster's blocks, each of
+/// which receives all the partial sums of its rows. Each thread then adds those up for four
+/// filters.
 template <int kBlocks>
 struct SplitSums {
   static constexpr int kRunsInRow = kTileFilters / 4;

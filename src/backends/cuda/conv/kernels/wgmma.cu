@@ -77,7 +77,8 @@ struct Ring {
   unsigned stage, parity;
 };
 
-// Barriers at even places have one arrival, and those at odd places one for each warp of a consumer.
+// Barriers at even places have one arrival, and those at odd places one for each warp of a
+// consumer.
 using InputRing = Ring<kInputStages, 0>;
 using WeightRing = Ring<kWeightStages, InputRing::kEnd>;
 constexpr int kBiasBarrier = WeightRing::kEnd;
@@ -306,11 +307,13 @@ inline void consume(const Epilogue& epilogue, int warp, int backwards) {
       Row::start(sums[index], constants);
     }
     MainLoop loop(turn);
-    if (kConsumers > 1 && turn > 0) barrier_wait(order_barrier(consumer), (turn - 1) / kConsumers % 2);
+    if (kConsumers > 1 && turn > 0)
+      barrier_wait(order_barrier(consumer), (turn - 1) / kConsumers % 2);
     pin(sums);
     loop.multiply<false>(sums, group, 0, kWholeSlabs);
     if constexpr (kTailSteps > 0) loop.multiply<true>(sums, group, kWholeSlabs, kSlabs);
-    if (kConsumers > 1 && threadIdx.x % 32 == 0) barrier_arrive(order_barrier((consumer + 1) % kConsumers));
+    if (kConsumers > 1 && threadIdx.x % 32 == 0)
+      barrier_arrive(order_barrier((consumer + 1) % kConsumers));
     await_multiplications<0>();
     pin(sums);
     loop.release(true);
