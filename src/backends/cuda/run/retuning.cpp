@@ -1,6 +1,7 @@
 #include "backends/cuda/run/retuning.hpp"
 
 #include <atomic>
+#include <utility>
 
 #include "backends/cuda/driver/compiler.hpp"
 #include "core/log.hpp"
