@@ -16,6 +16,7 @@ struct SharedState {
   u32 suppressors_before[kRound / 32 + 1];  ///< Each warp's first place in `suppressors`.
   u32 gathered;
   u32 kept;
+  u32 with_extras;  ///< The detections whose extras have been written.
   bool truncated;
   int alarm;
 };
@@ -57,7 +58,7 @@ class Suppression {
     const u32 found = head_.found[blockIdx.x];
     const u32 total = call_.top_k == 0 || call_.top_k_per_level ? found : min(found, call_.top_k);
     if (threadIdx.x == 0) {
-      shared_.kept = shared_.suppressors_before[0] = 0;
+      shared_.kept = shared_.with_extras = shared_.suppressors_before[0] = 0;
       shared_.truncated = total < found || (call_.earlier_tallies != nullptr &&
                                             call_.earlier_tallies[blockIdx.x].truncated != 0);
     }
@@ -182,17 +183,18 @@ class Suppression {
 
   /// Those of the round's detections. Neighbouring threads write neighbouring floats, since these
   /// go straight to the host's memory, and one detection may have thousands.
-  __forceinline__ void write_extras(u64 key, int place) {
-    if (place >= 0) shared_.keys[place - with_extras_] = key;
+  __forceinline__ void write_extras(u64 key, int place) const {
+    const u32 first = shared_.with_extras;
+    if (place >= 0) shared_.keys[place - first] = key;
     __syncthreads();
     const u32 extras = head_.levels[0].level.extras();
     const u32 threads = extras > kRound ? kRound : 32;
-    for (u32 at = with_extras_ + threadIdx.x / threads; at < shared_.kept; at += kRound / threads) {
-      reader_of(candidate_of(index_of(shared_.keys[at - with_extras_])))
+    for (u32 at = first + threadIdx.x / threads; at < shared_.kept; at += kRound / threads) {
+      reader_of(candidate_of(index_of(shared_.keys[at - first])))
           .read_extras(call_.extras + (u64{blockIdx.x} * call_.capacity + at) * extras,
                        threadIdx.x % threads, threads);
     }
-    with_extras_ = shared_.kept;
+    if (threadIdx.x == 0) shared_.with_extras = shared_.kept;
   }
 
   struct Outcome {
@@ -280,7 +282,6 @@ class Suppression {
   u32* counters_;
   SharedState& shared_;
   u32 earlier_count_ = 0;
-  u32 with_extras_ = 0;  ///< The detections whose extras have been written.
   bool is_full_ = false;
   // This thread's candidate in the current round.
   Suppressor self_;
