@@ -15,10 +15,6 @@ using Rules = Clustering::Rules;
 float width_of(const Box& box) { return box.x2 - box.x1; }
 float height_of(const Box& box) { return box.y2 - box.y1; }
 
-float iou_of(const Box& a, const Box& b) {
-  return upright_iou({a.x1, a.y1, a.x2, a.y2}, {b.x1, b.y1, b.x2, b.y2});
-}
-
 /// The first of `members`, with the mean of all their boxes.
 Detection averaged(const Items& items, const Members& members, bool by_score) {
   Box sum;
@@ -90,7 +86,7 @@ std::vector<Members> dense_clusters(const Items& items, const Rules& rules) {
   const auto neighbours_of = [&](std::size_t index) {
     Members near;
     for (std::size_t other = 0; other < items.size(); ++other) {
-      if (other != index && 1 - iou_of(items[index].box, items[other].box) < rules.eps)
+      if (other != index && 1 - upright_iou(items[index].box, items[other].box) < rules.eps)
         near.push_back(other);
     }
     return near;
@@ -142,7 +138,7 @@ Items dbscan_then_nms(const Items& items, const Rules& rules, float iou) {
   Items kept;
   for (std::size_t index = 0; index < items.size(); ++index) {
     const auto overlaps = [&](const Detection& better) {
-      return iou_of(better.box, items[index].box) > iou;
+      return upright_iou(better.box, items[index].box) > iou;
     };
     if (dense[index] && std::ranges::none_of(kept, overlaps)) kept.push_back(items[index]);
   }

@@ -2,6 +2,7 @@
 
 // How much two boxes overlap, for the host and for GPU kernels alike.
 
+#include "core/iou.hpp"
 #include "detect/decoding.hpp"
 
 namespace besra {
@@ -28,23 +29,6 @@ struct OverlapRule {
 };
 
 BESRA_ANYWHERE float positive(float x) { return x > 0 ? x : 0; }
-
-BESRA_ANYWHERE float over_union(float shared, float area_a, float area_b) {
-  return shared > 0 ? shared / (area_a + area_b - shared) : 0;
-}
-
-/// The extras are added to every width and every height.
-BESRA_ANYWHERE float upright_iou(const Outline& a, const Outline& b, float extra_x, float extra_y) {
-  const float width = (a.x2 < b.x2 ? a.x2 : b.x2) - (a.x1 > b.x1 ? a.x1 : b.x1) + extra_x;
-  const float height = (a.y2 < b.y2 ? a.y2 : b.y2) - (a.y1 > b.y1 ? a.y1 : b.y1) + extra_y;
-  return over_union(positive(width) * positive(height),
-                    (a.x2 - a.x1 + extra_x) * (a.y2 - a.y1 + extra_y),
-                    (b.x2 - b.x1 + extra_x) * (b.y2 - b.y1 + extra_y));
-}
-
-BESRA_ANYWHERE float upright_iou(const Outline& a, const Outline& b, float extra = 0) {
-  return upright_iou(a, b, extra, extra);
-}
 
 BESRA_ANYWHERE float distance_iou(const Outline& a, const Outline& b, float beta, float aspect) {
   const float iou = upright_iou(a, b);
@@ -156,7 +140,7 @@ BESRA_ANYWHERE float probabilistic_iou(const Outline& a, const Outline& b) {
 BESRA_ANYWHERE float overlap_of(const OverlapRule& rule, const Outline& a, const Outline& b) {
   switch (rule.measure) {
     case Overlap::kIouInclusive:
-      return upright_iou(a, b, 1);
+      return upright_iou(a, b, 1.0F, 1.0F);
     case Overlap::kIouInclusiveInSource:
       return upright_iou(a, b, rule.pixel_x, rule.pixel_y);
     case Overlap::kDiou:

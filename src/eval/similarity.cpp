@@ -6,21 +6,25 @@
 
 #include "core/box_index.hpp"
 #include "core/error.hpp"
+#include "core/iou.hpp"
 
 namespace besra {
 namespace {
 
-double over_union(double shared, double found, double labelled, bool crowd) {
-  return shared > 0 ? shared / (crowd ? found : found + labelled - shared) : 0;
+/// As in pycocotools: in doubles, and for a crowd over the detection's own area.
+double coco_iou(double shared, double found, double labelled, bool crowd) {
+  return crowd && shared > 0 ? shared / found : over_union(shared, found, labelled);
 }
 
 double box_iou(const Detection& detection, const Object& object) {
   const Rectangle a = rectangle_of(detection.box);
   const Rectangle& b = object.box;
-  const double width = std::min(a.x + a.width, b.x + b.width) - std::max(a.x, b.x);
-  const double height = std::min(a.y + a.height, b.y + b.height) - std::max(a.y, b.y);
-  return over_union(std::max(width, 0.0) * std::max(height, 0.0), a.width * a.height,
-                    b.width * b.height, object.crowd);
+  struct Corners {
+    double x1, y1, x2, y2;
+  };
+  const double shared = shared_area<Corners>({a.x, a.y, a.x + a.width, a.y + a.height},
+                                             {b.x, b.y, b.x + b.width, b.y + b.height});
+  return coco_iou(shared, a.width * a.height, b.width * b.height, object.crowd);
 }
 
 /// The part of `polygon` on the inner side of one edge of corners_of().
@@ -48,7 +52,7 @@ double rotated_iou(const Detection& detection, const Object& object) {
   Polygon shared = object.polygons[0];
   for (std::size_t i = 0; i < corners.size(); ++i)
     shared = cut(shared, corners[i], corners[(i + 1) % corners.size()]);
-  return over_union(area_of(shared), area_of(corners), area_of(object.polygons[0]), object.crowd);
+  return coco_iou(area_of(shared), area_of(corners), area_of(object.polygons[0]), object.crowd);
 }
 
 /// How far people's labels of a keypoint scatter, relative to the object's size.
@@ -188,8 +192,8 @@ std::vector<std::vector<Similar>> find_similar(Task task,
       if (task == Task::kKeypoints) {
         value = keypoint_similarity(detection, object);
       } else if (task == Task::kMasks && serves(object, task)) {
-        value = over_union(found.region.shared_area(masks[j].region), found.area, masks[j].area,
-                           object.crowd);
+        value = coco_iou(found.region.shared_area(masks[j].region), found.area, masks[j].area,
+                         object.crowd);
       } else {
         value =
             task == Task::kRotated ? rotated_iou(detection, object) : box_iou(detection, object);

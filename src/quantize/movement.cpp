@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "core/iou.hpp"
+
 namespace besra::quantize {
 namespace {
 
@@ -12,21 +14,16 @@ constexpr int kMostProposals = 10000;
 /// An object without a match counts as this much, so that one of them does not drown the rest.
 constexpr double kLostBoxLoss = 0.25;
 
-double area(const Box& box) {
-  return double{std::max(box.x2 - box.x1, 0.0F)} * std::max(box.y2 - box.y1, 0.0F);
-}
-
+/// Two empty boxes count as unmoved.
 double overlap(const Box& a, const Box& b) {
-  const double shared = area(
-      {std::max(a.x1, b.x1), std::max(a.y1, b.y1), std::min(a.x2, b.x2), std::min(a.y2, b.y2)});
-  const double either = area(a) + area(b) - shared;
-  return either > 0 ? shared / either : 1;
+  const auto is_empty = [](const Box& box) { return box.x2 <= box.x1 || box.y2 <= box.y1; };
+  return is_empty(a) && is_empty(b) ? 1 : upright_iou(a, b);
 }
 
 }  // namespace
 
-Findings read_findings(Decoding decoding, std::span<const Tensor> outputs,
-                       const Placement& placement, const Selection& defaults) {
+ImageDetections decode_detections(Decoding decoding, std::span<const Tensor> outputs,
+                                  const Placement& placement, const Selection& defaults) {
   // Masks for thousands of proposals would take seconds.
   for (Level& level : decoding.levels) level.mask_channels = 0;
   std::vector<const float*> data;
@@ -41,7 +38,7 @@ Findings read_findings(Decoding decoding, std::span<const Tensor> outputs,
   return {decode(decoding, data, placement, objects), decode(decoding, data, placement, proposals)};
 }
 
-void Movement::add(const Findings& a, const Findings& b) {
+void Movement::add(const ImageDetections& a, const ImageDetections& b) {
   add_pairs(a.objects, b.proposals);
   add_pairs(b.objects, a.proposals);
 }

@@ -5,19 +5,19 @@
 namespace besra::quantize {
 
 /// What a network found in one image.
-struct Findings {
+struct ImageDetections {
   Detections objects;    ///< The confident ones, after NMS.
   Detections proposals;  ///< Every box that might be another network's match for an object.
 };
 
-Findings read_findings(Decoding decoding, std::span<const Tensor> outputs,
-                       const Placement& placement, const Selection& defaults);
+ImageDetections decode_detections(Decoding decoding, std::span<const Tensor> outputs,
+                                  const Placement& placement, const Selection& defaults);
 
 /// How far two networks' detections are apart. Each object of either is paired with the nearest
 /// proposal of the other, so one that only crosses a threshold, or loses NMS, moves little.
 class Movement {
  public:
-  void add(const Findings& a, const Findings& b);
+  void add(const ImageDetections& a, const ImageDetections& b);
 
   int objects() const { return objects_; }
   double mean_score_change() const { return mean(score_changes_); }

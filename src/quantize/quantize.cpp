@@ -107,7 +107,7 @@ class Quantizer {
   /// Tries each layer alone, and keeps in float those that hurt most for what they cost.
   void choose_float_layers(Table& table) const {
     const std::vector<fs::path> images = some_of(images_, kSearchImages);
-    const std::vector<Findings> expected = runner_.detect(images, model_);
+    const std::vector<ImageDetections> expected = runner_.detect(images, model_);
     const auto loss_of = [&](const Chosen& some) {
       return compare(images, expected, quantized(some, table)).loss();
     };
@@ -226,9 +226,9 @@ class Quantizer {
     return result;
   }
 
-  Movement compare(const std::vector<fs::path>& images, const std::vector<Findings>& expected,
-                   const Model& model) const {
-    const std::vector<Findings> actual = runner_.detect(images, model);
+  Movement compare(const std::vector<fs::path>& images,
+                   const std::vector<ImageDetections>& expected, const Model& model) const {
+    const std::vector<ImageDetections> actual = runner_.detect(images, model);
     Movement movement;
     for (std::size_t i = 0; i < actual.size(); ++i) movement.add(expected[i], actual[i]);
     return movement;

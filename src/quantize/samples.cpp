@@ -54,16 +54,16 @@ void SampleRunner::run(const std::vector<fs::path>& paths, const MakeGraph& make
   }
 }
 
-std::vector<Findings> SampleRunner::detect(const std::vector<fs::path>& paths,
-                                           const Model& model) const {
-  std::vector<Findings> findings;
+std::vector<ImageDetections> SampleRunner::detect(const std::vector<fs::path>& paths,
+                                                  const Model& model) const {
+  std::vector<ImageDetections> found;
   run(
       paths, [&](Size size) { return make_detection_graph(model, size); },
       [&](const DetectionGraph& graph, std::span<const Tensor> outputs,
           const Placement& placement) {
-        findings.push_back(read_findings(graph.decoding, outputs, placement, model.head.defaults));
+        found.push_back(decode_detections(graph.decoding, outputs, placement, model.head.defaults));
       });
-  return findings;
+  return found;
 }
 
 }  // namespace besra::quantize

@@ -26,7 +26,7 @@ class SampleRunner {
       : preprocess_(preprocess), fixed_(fixed), reading_(reading), backend_(backend), pool_(pool) {}
 
   void run(const std::vector<fs::path>& paths, const MakeGraph& make, const Visit& visit) const;
-  std::vector<Findings> detect(const std::vector<fs::path>& paths, const Model& model) const;
+  std::vector<ImageDetections> detect(const std::vector<fs::path>& paths, const Model& model) const;
 
  private:
   const Preprocess& preprocess_;

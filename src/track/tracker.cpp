@@ -6,7 +6,7 @@
 
 #include "core/box_index.hpp"
 #include "core/error.hpp"
-#include "detect/overlap.hpp"
+#include "core/iou.hpp"
 #include "track/matching.hpp"
 #include "track/moving_box.hpp"
 
@@ -32,10 +32,6 @@ struct Track {
   bool is_matched = true;
   Box expected{};
 };
-
-float iou(const Box& a, const Box& b) {
-  return upright_iou({a.x1, a.y1, a.x2, a.y2}, {b.x1, b.y1, b.x2, b.y2});
-}
 
 BoxIndex index_of(const auto& items, const auto& box_of) {
   std::vector<Box> boxes;
@@ -108,7 +104,7 @@ class Tracker::Impl {
       for (const int column : index.near(track.expected)) {
         const Detection& d = *boxes[column];
         const float likeness =
-            iou(track.expected, d.box) * (d.class_id == track.class_id ? 1 : kOtherClass);
+            upright_iou(track.expected, d.box) * (d.class_id == track.class_id ? 1 : kOtherClass);
         if (!(likeness >= least)) continue;
         choices[row].push_back({column, likeness * std::fmin(std::fmax(d.score, 1e-3F), 1.0F)});
       }
@@ -136,7 +132,7 @@ class Tracker::Impl {
       const auto is_doubled_by = [&](int place) {
         const Track& older = tracks_[place];
         return older.id < track.id && older.is_matched && older.class_id == track.class_id &&
-               iou(older.expected, track.expected) > kDuplicateIou;
+               upright_iou(older.expected, track.expected) > kDuplicateIou;
       };
       if (!track.is_matched && track.state != Track::State::kNew) {
         // Not once it is lost: then it may be passing behind the other.

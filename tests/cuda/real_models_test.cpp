@@ -37,7 +37,7 @@ int expect_among(const Detections& kept, const Detections& candidates, Tolerance
     bool matched = false;
     std::string near;
     for (const Detection& other : candidates) {
-      const float iou = upright_iou(outline_of(other.box), outline_of(found.box), 1);
+      const float iou = upright_iou(outline_of(other.box), outline_of(found.box), 1.0F, 1.0F);
       if (other.class_id != found.class_id || iou < 0.5F) continue;
       matched |= std::abs(other.score - found.score) <= tolerance.score_error &&
                  iou >= tolerance.least_iou;

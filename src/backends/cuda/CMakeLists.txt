@@ -10,7 +10,8 @@ if(NOT BESRA_CUDA OR NOT TARGET CUDA::nvrtc)
 endif()
 
 file(GLOB_RECURSE device_files CONFIGURE_DEPENDS *.cu *.cuh)
-foreach(shared detect/candidate detect/decoding detect/overlap detect/rescoring detect/to_source
+foreach(shared core/anywhere core/iou
+               detect/candidate detect/decoding detect/overlap detect/rescoring detect/to_source
                image/levels)
   list(APPEND device_files ${PROJECT_SOURCE_DIR}/src/${shared}.hpp)
 endforeach()
