@@ -5,12 +5,14 @@
 namespace besra {
 namespace {
 
-ValueId fold_padding(Rewriter& rewriter, const Node& node, op::Conv conv) {
+ValueId fold_padding(Rewriter& rewriter, const Node& node, op::Conv conv, Declined* declined) {
   const Node* producer = rewriter.source().produced_by<op::Pad>(node.inputs[0]);
   if (producer == nullptr) return kNoValue;
   const op::Pad& pad = *producer->as<op::Pad>();
   if (pad.value != 0 || pad.before[0] + pad.after[0] + pad.before[3] + pad.after[3] != 0) {
-    return kNoValue;
+    return decline(
+        declined, *producer,
+        "not folded into the next convolution, which only pads rows and columns with zeros");
   }
   for (const int axis : {0, 1}) {
     const int64_t before = conv.window.pad_before[axis] + pad.before[axis + 1];
@@ -62,12 +64,15 @@ std::optional<Focus> match_focus(const Graph& graph, ValueId id) {
 }
 
 /// A convolution over a Focus is one over the image, with everything about its window doubled.
-ValueId fold_focus(Rewriter& rewriter, const Node& node, op::Conv conv) {
+ValueId fold_focus(Rewriter& rewriter, const Node& node, op::Conv conv, Declined* declined) {
   const Graph& graph = rewriter.source();
   const auto focus = match_focus(graph, node.inputs[0]);
   const Tensor& weights = graph.constant(node.inputs[1]);
-  if (!focus || !weights || conv.groups != 1 || conv.window.dilation != std::array{1, 1}) {
-    return kNoValue;
+  if (!focus) return kNoValue;
+  if (!weights || conv.groups != 1 || conv.window.dilation != std::array{1, 1}) {
+    return decline(
+        declined, node,
+        "the Focus layer before it stays: it has groups, a dilation or computed weights");
   }
   const int64_t channels = graph.shape(focus->image)[focus->order[3]];
   const auto [height, width] = conv.window.size;
@@ -99,12 +104,12 @@ ValueId fold_focus(Rewriter& rewriter, const Node& node, op::Conv conv) {
 
 }  // namespace
 
-Graph fold_conv_inputs(const Graph& graph) {
-  return rewrite(graph, [](Rewriter& rewriter, const Node& node) {
+Graph fold_conv_inputs(const Graph& graph, Declined* declined) {
+  return rewrite(graph, [&](Rewriter& rewriter, const Node& node) {
     const auto* conv = node.as<op::Conv>();
     if (conv == nullptr) return kNoValue;
-    const ValueId padded = fold_padding(rewriter, node, *conv);
-    return padded != kNoValue ? padded : fold_focus(rewriter, node, *conv);
+    const ValueId padded = fold_padding(rewriter, node, *conv, declined);
+    return padded != kNoValue ? padded : fold_focus(rewriter, node, *conv, declined);
   });
 }
 

@@ -7,16 +7,19 @@
 namespace besra {
 namespace {
 
-/// Each step that a convolution absorbs adds it to the target again; the earlier one is then dead.
-class Fuser {
+/// Each time a convolution absorbs a node, a new copy of it is added to the target. The earlier
+/// copy then has no reader, and is pruned.
+class EpilogueFuser {
  public:
+  explicit EpilogueFuser(Declined* declined) : declined_(declined) {}
+
   ValueId operator()(Rewriter& rewriter, const Node& node) {
     rewriter_ = &rewriter;
     if (node.as<op::Conv>() != nullptr) {
       return emit({node.op, rewriter(node.inputs), {}, node.name}, node);
     }
     if (node.as<op::Reshape>() != nullptr) {
-      const std::optional<Node> conv = open_conv(node.inputs[0]);
+      const std::optional<Node> conv = fusible_conv(node.inputs[0]);
       return conv ? emit(*conv, node) : kNoValue;
     }
     if (const auto* unary = node.as<op::Unary>()) return absorb_activation(node, *unary);
@@ -30,10 +33,22 @@ class Fuser {
   Graph& target() { return rewriter_->target(); }
 
   /// The target's convolution that makes a source value, if only one node reads that.
-  std::optional<Node> open_conv(ValueId source_value) {
+  std::optional<Node> fusible_conv(ValueId source_value) {
     const auto found = conv_behind_.find(source_value);
     if (found == conv_behind_.end() || rewriter_->uses(source_value) != 1) return std::nullopt;
     return *target().producer(found->second);
+  }
+
+  ValueId keep(const Node& node, std::string_view reason) const {
+    if (declined_ == nullptr) return kNoValue;
+    return decline(declined_, node,
+                   fmt::format("not fused into the convolution before it: {}", reason));
+  }
+
+  /// For a node whose input has no fusible_conv().
+  ValueId keep_apart(const Node& node, ValueId input) const {
+    return conv_behind_.contains(input) ? keep(node, "something else reads that result too")
+                                        : kNoValue;
   }
 
   ValueId reshaped(ValueId id, const Shape& shape, const std::string& name) {
@@ -48,26 +63,29 @@ class Fuser {
   }
 
   ValueId absorb_activation(const Node& node, const op::Unary& unary) {
-    std::optional<Node> conv = open_conv(node.inputs[0]);
-    if (!conv || !op::is_activation(unary.kind)) return kNoValue;
+    std::optional<Node> conv = fusible_conv(node.inputs[0]);
+    if (!conv) return keep_apart(node, node.inputs[0]);
+    if (!op::is_activation(unary.kind)) return keep(node, "no epilogue computes this function");
     auto& fused = std::get<op::Conv>(conv->op);
     if (fused.activation.kind != op::Unary::kIdentity ||
         fused.residual == op::Conv::kAfterActivation) {
-      return kNoValue;
+      return keep(node, "that already has an activation");
     }
     fused.activation = unary;
     return emit(*conv, node);
   }
 
   ValueId absorb_affine(const Node& node, const ChannelAffine& affine) {
-    std::optional<Node> conv = open_conv(node.inputs[affine.operand]);
-    if (!conv) return kNoValue;
+    std::optional<Node> conv = fusible_conv(node.inputs[affine.operand]);
+    if (!conv) return keep_apart(node, node.inputs[affine.operand]);
     const op::Conv& plain = *conv->as<op::Conv>();
     const Tensor weights = target().constant(conv->inputs[1]);
     const Tensor bias = target().constant(conv->inputs[2]);
-    if (!weights || !bias || bias.size() != std::ssize(affine.scale) ||
-        plain.activation.kind != op::Unary::kIdentity || plain.residual != op::Conv::kNoResidual) {
-      return kNoValue;
+    if (!weights || !bias) return keep(node, "its weights are not constant");
+    if (bias.size() != std::ssize(affine.scale))
+      return keep(node, "a reshape has regrouped its channels");
+    if (plain.activation.kind != op::Unary::kIdentity || plain.residual != op::Conv::kNoResidual) {
+      return keep(node, "an activation or a residual comes between");
     }
     conv->inputs[1] = target().add_constant(affine.applied_to_weights(weights));
     conv->inputs[2] = target().add_constant(affine.applied_to_bias(bias));
@@ -76,15 +94,23 @@ class Fuser {
 
   ValueId absorb_residual(const Node& node) {
     const Graph& source = rewriter_->source();
-    if (source.type(node.inputs[0]) != source.type(node.inputs[1])) return kNoValue;
     // The later of two convolutions takes the sum, so that neither has to wait for the other.
     const int later = node.inputs[0] > node.inputs[1] ? 0 : 1;
     for (const int side : {later, 1 - later}) {
-      std::optional<Node> conv = open_conv(node.inputs[side]);
+      std::optional<Node> conv = fusible_conv(node.inputs[side]);
       const ValueId other = node.inputs[1 - side];
-      if (!conv || source.constant(other)) continue;
+      if (!conv) {
+        keep_apart(node, node.inputs[side]);
+        continue;
+      }
+      if (source.constant(other) || source.type(other) != source.type(node.inputs[side])) {
+        return keep(node, "a residual must be a computed tensor of the same shape");
+      }
       auto& fused = std::get<op::Conv>(conv->op);
-      if (fused.residual != op::Conv::kNoResidual) continue;
+      if (fused.residual != op::Conv::kNoResidual) {
+        keep(node, "that already has a residual");
+        continue;
+      }
       fused.residual = fused.activation.kind == op::Unary::kIdentity ? op::Conv::kBeforeActivation
                                                                      : op::Conv::kAfterActivation;
       const Shape shape = target().shape(conv->output());
@@ -94,12 +120,15 @@ class Fuser {
     return kNoValue;
   }
 
+  Declined* declined_;
   Rewriter* rewriter_ = nullptr;
   std::unordered_map<ValueId, ValueId> conv_behind_;
 };
 
 }  // namespace
 
-Graph fuse_epilogues(const Graph& graph) { return rewrite(graph, Fuser()); }
+Graph fuse_epilogues(const Graph& graph, Declined* declined) {
+  return rewrite(graph, EpilogueFuser(declined));
+}
 
 }  // namespace besra

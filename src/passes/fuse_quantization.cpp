@@ -10,7 +10,8 @@ namespace {
 
 /// Sums of this many products of extreme values still fit 32 bits.
 constexpr int64_t kLongestSum = 1 << 16;
-/// In steps: far above the rounding of floats, and far below anything that shows in a result.
+/// How far a weight may be from the grid, in steps: far above the rounding of floats, and far below
+/// anything that shows in a result.
 constexpr float kOffGrid = 1e-3F;
 
 bool fits_grid(std::span<const float> filter, float steps_per_unit, std::int8_t* out) {
@@ -24,7 +25,8 @@ bool fits_grid(std::span<const float> filter, float steps_per_unit, std::int8_t*
   return true;
 }
 
-/// Writes the integers that `filter` is a multiple of, and returns the factor.
+/// Finds i8 integers and a scale whose product is `filter`. Writes the first and returns the
+/// second.
 std::optional<float> find_grid(std::span<const float> filter, std::int8_t* out) {
   float largest = 0;
   for (const float weight : filter) largest = std::max(largest, std::abs(weight));

@@ -1,9 +1,17 @@
 #pragma once
 
 #include "graph/graph.hpp"
+#include "passes/declined.hpp"
 
 // Each pass returns a graph with the same results, inputs and outputs, unless it says otherwise.
 namespace besra {
+
+/// Turns a feature pyramid's RoiAligns, and the nodes that pick and join their rows, into one.
+Graph merge_roi_aligns(const Graph& graph);
+
+/// Moves each op::Counted up past the nodes that only make its rows, so that they can skip rows too
+/// and it stands between no two nodes that would fuse.
+Graph hoist_counted(const Graph& graph);
 
 /// Folds constants, drops nodes that do nothing, joins chains of reshapes, transposes and slices,
 /// and computes equal nodes once.
@@ -24,18 +32,22 @@ Graph recognize_activations(const Graph& graph);
 /// Recognises a layer norm written out in smaller operators, with its scale and bias.
 Graph recognize_layer_norm(const Graph& graph);
 
-/// Turns products with a constant matrix into 1x1 convolutions.
-Graph matmul_to_conv(const Graph& graph);
+/// Turns products with a constant matrix into 1x1 convolutions. A transpose within the rows of the
+/// other operand moves into the weights.
+Graph matmul_to_conv(const Graph& graph, Declined* declined = nullptr);
 
 /// Folds zero padding, or a Focus layer's slices, into the convolution that follows.
-Graph fold_conv_inputs(const Graph& graph);
+Graph fold_conv_inputs(const Graph& graph, Declined* declined = nullptr);
 
 /// Moves per-channel scales and shifts (batch norm among them), activations and residual additions
 /// into the convolution before them.
-Graph fuse_epilogues(const Graph& graph);
+Graph fuse_epilogues(const Graph& graph, Declined* declined = nullptr);
 
 /// All of the passes above, in order.
 Graph optimize(const Graph& graph);
+
+/// Tries the fusions again on the result of optimize(), to learn why its nodes stayed apart.
+Declined find_declined_fusions(const Graph& optimized);
 
 /// Replaces each constant that `other` has too by the tensor that `other` holds.
 Graph share_constants(const Graph& graph, const Graph& other);

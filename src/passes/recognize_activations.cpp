@@ -1,5 +1,5 @@
-// Exporters spell one activation in many ways, so a few elementwise nodes over one value are told
-// by what they compute, on a set of probes, and not by their arrangement.
+// Exporters write one activation in many ways. So a few elementwise nodes over one value are run on
+// fixed probe inputs, and recognised by their results and not by their arrangement.
 #include <cmath>
 #include <map>
 #include <set>
@@ -50,8 +50,8 @@ Tensor evaluate(const Graph& graph, const std::set<ValueId>& values, ValueId roo
   return results.at(*values.rbegin());
 }
 
-/// Where an activation levels off, only the same level will do: a model that stays a millionth
-/// away from 0 or 1 does so for a logarithm or a division that follows.
+/// Where an activation saturates, the results must be exactly equal: a model that stays a millionth
+/// away from 0 or 1 does so on purpose, for a logarithm or a division that follows.
 bool agrees(const Tensor& results, const op::Unary& candidate) {
   const Tensor wanted = reference::evaluate(candidate, {&probes(), 1}).front();
   for (int64_t i = 0; i < results.size(); ++i) {
@@ -84,7 +84,8 @@ std::optional<op::Unary> identify(const Tensor& results) {
 
 ValueId recognize(Rewriter& rewriter, const Node& node) {
   const Graph& graph = rewriter.source();
-  // Walks back, latest value first. Whenever one value is left, all since is a function of it.
+  // Walks back from the node, latest value first. Whenever the frontier is a single value, the
+  // nodes passed so far compute a function of that value alone.
   std::set<ValueId> frontier{node.output()};
   std::set<ValueId> passed;
   while (passed.size() < kLongestSpelling && !frontier.empty()) {

@@ -38,6 +38,8 @@ std::optional<Op> with_axes_moved(Op op, const AxisOrder& order) {
           held.shape = permuted(held.shape, back);
         } else if constexpr (std::is_same_v<T, op::LayerNorm>) {
           return order[last] == last;
+        } else if constexpr (std::is_same_v<T, op::Counted>) {
+          return order[0] == 0;
         } else if constexpr (std::is_same_v<T, op::Conv>) {
           return order[last] == last && held.window == op::Window{} &&
                  held.residual == op::Conv::kNoResidual;
@@ -52,10 +54,12 @@ std::optional<Op> with_axes_moved(Op op, const AxisOrder& order) {
   return possible ? std::optional(std::move(op)) : std::nullopt;
 }
 
-/// How many of the node's first inputs have the axes of its output. The rest are tables or weights.
+/// How many of the node's first inputs have the axes of its output. The rest are tables, weights or
+/// a count.
 std::size_t aligned_inputs(const Node& node) {
   const bool has_tables = node.as<op::Conv>() != nullptr || node.as<op::LayerNorm>() != nullptr ||
-                          node.as<op::Resample>() != nullptr || node.as<op::Gather>() != nullptr;
+                          node.as<op::Resample>() != nullptr || node.as<op::Gather>() != nullptr ||
+                          node.as<op::Counted>() != nullptr;
   return has_tables ? 1 : node.inputs.size();
 }
 

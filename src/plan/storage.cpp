@@ -7,8 +7,8 @@ namespace {
 
 int64_t row_length(const TensorType& type) { return type.shape.empty() ? 1 : type.shape.back(); }
 
-/// Values form trees: a child is some columns of its parent, or a reshape of all of it. Each root
-/// gets a buffer.
+/// Values that share memory form a tree: a child is some columns of its parent, or a reshape of all
+/// of it. Each root gets a buffer.
 class Aliases {
  public:
   Aliases(const Graph& graph, const StorageRules& rules)
@@ -25,7 +25,8 @@ class Aliases {
   /// Tries to put the node's output and inputs in the same memory. Returns whether all of them are.
   bool link(const Node& node) {
     if (graph_.type(node.output()).size() == 0) return false;
-    if (node.as<op::Reshape>() != nullptr) return link_reshape(node);
+    if (node.as<op::Reshape>() != nullptr || node.as<op::Counted>() != nullptr)
+      return link_reshape(node);
     if (const auto* slice = node.as<op::Slice>()) return link_slice(node, *slice);
     if (const auto* concat = node.as<op::Concat>()) return link_concat(node, *concat);
     return false;
@@ -56,7 +57,7 @@ class Aliases {
   };
 
   bool takes_strided_rows(const Node& node) const {
-    if (node.as<op::Reshape>() != nullptr) return false;
+    if (node.as<op::Reshape>() != nullptr || node.as<op::Counted>() != nullptr) return false;
     return node.as<op::Slice>() != nullptr || node.as<op::Concat>() != nullptr ||
            (rules_.takes_strided_rows && rules_.takes_strided_rows(node));
   }
@@ -75,8 +76,8 @@ class Aliases {
       links_[node.output()].reshaped = true;
       return true;
     }
-    // An output fills its own buffer, so what it is made from moves there. Both sides of a reshape
-    // are dense, and a dense value is all of its root.
+    // A graph output lies in the caller's memory, so the reshape's input is put there instead. That
+    // input is dense, so it fills its root's buffer, and the whole tree can move.
     Link& source = links_[root(input)];
     if (source.external) return false;
     source.parent = node.output();

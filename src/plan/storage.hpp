@@ -27,8 +27,8 @@ struct Storage {
 
   std::vector<Buffer> buffers;
   std::vector<View> views;  ///< By ValueId.
-  /// By node: a Reshape, Slice or Concat whose output is in place without any work. A Concat that
-  /// is not free may still have some inputs in place: see is_in_place().
+  /// By node: a Reshape, Counted, Slice or Concat whose output is in place without any work. A
+  /// Concat that is not free may still have some inputs in place: see is_in_place().
   std::vector<bool> is_free;
 
   /// Whether input number `index` of a Concat already lies where the output wants it.
