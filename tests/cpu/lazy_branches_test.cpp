@@ -66,7 +66,7 @@ TEST(LazyNetwork, GivesTheBoxesOfAFullRunAndSkipsTheOthers) {
   for (int seed = 0; seed < 6; ++seed) {
     TwoBranches model(seed);
     cpu::LazyNetwork network = model.compile();
-    ASSERT_EQ(network.lazy_layers(), 4);
+    ASSERT_EQ(network.lazy_convolutions(), 4);
     const std::vector<Tensor> full = reference::run(model.trial.graph, model.inputs);
     std::vector<Candidate> all = model.candidates(full, {.score = 0});
     std::ranges::sort(all, ranks_before);
@@ -104,7 +104,7 @@ TEST(LazyNetwork, ComputesTheObjectnessOfAJointOutputFirst) {
 
   cpu::separate_objectness(graph, model.decoding);
   cpu::LazyNetwork network = model.compile();
-  EXPECT_EQ(network.lazy_layers(), 1);
+  EXPECT_EQ(network.lazy_convolutions(), 1);
   // Stale values that would pass if they were read.
   const std::vector<Tensor> outputs{model.trial.values(full[0].shape(), 99, 99),
                                     Tensor(DType::kF32, {1, kRows, kColumns, kAnchors})};
@@ -118,15 +118,15 @@ TEST(LazyNetwork, ComputesInFullWhatTheScoresDependOn) {
   TwoBranches model(1);
   Graph& graph = model.trial.graph;
   graph.set_outputs({graph.outputs()[0], model.trial.conv(model.hidden, kAnchors * kClasses)});
-  EXPECT_EQ(model.compile().lazy_layers(), 3);
+  EXPECT_EQ(model.compile().lazy_convolutions(), 3);
   model.decoding.levels[0].objectness = model.decoding.levels[0].boxes;
-  EXPECT_EQ(model.compile().lazy_layers(), 1) << "the classes alone";
+  EXPECT_EQ(model.compile().lazy_convolutions(), 1) << "the classes alone";
 }
 
 TEST(LazyNetwork, ComputesInFullBoxesThatAreNotInTheirCellsPixels) {
   TwoBranches model(1);
   model.decoding.levels[0].boxes = {0, 0, 4 * kRows * kColumns, 1, kRows * kColumns};
-  EXPECT_EQ(model.compile().lazy_layers(), 0);
+  EXPECT_EQ(model.compile().lazy_convolutions(), 0);
 }
 
 }  // namespace

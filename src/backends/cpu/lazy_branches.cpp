@@ -53,7 +53,8 @@ std::vector<bool> find_lazy_nodes(const Graph& graph, const Decoding& decoding) 
       }
     }
   }
-  // Such outputs are copied after the run, too late to choose cells by.
+  // An output that is an input, a constant or a repeat is filled only after the run, which is too
+  // late to choose cells by it.
   for (const ValueId id : graph.outputs()) {
     if (graph.producer(id) == nullptr || std::ranges::count(graph.outputs(), id) > 1)
       return is_lazy;
@@ -82,7 +83,7 @@ Graph move_to_end(const Graph& graph, const std::vector<bool>& moves) {
 }  // namespace
 
 void separate_objectness(Graph& graph, Decoding& decoding) {
-  // Fewer filters take hardly longer than the objectness alone.
+  // With fewer filters, the whole convolution takes hardly longer than its objectness alone.
   constexpr int64_t kLeastFilters = 24;
   for (Level& level : decoding.levels) {
     Field& field = level.objectness;
@@ -134,19 +135,19 @@ LazyNetwork::LazyNetwork(const Graph& source, const Decoding& decoding, const Ma
   const std::vector<bool> is_lazy = find_lazy_nodes(graph, decoding);
   graph = move_to_end(graph, is_lazy);
   first_lazy_ = static_cast<int>(std::ranges::count(is_lazy, false));
-  const auto layer_of = [&](ValueId id) {
+  const auto conv_of = [&](ValueId id) {
     return std::max(graph.value(id).producer - first_lazy_, -1);
   };
   for (const Node& node : std::span(graph.nodes()).subspan(first_lazy_)) {
     const Shape& shape = graph.shape(node.output());
-    layers_.push_back({node.as<op::Conv>()->window, shape[1], shape[2], layer_of(node.inputs[0]),
-                       std::vector<std::uint8_t>(shape[1] * shape[2])});
+    convs_.push_back({node.as<op::Conv>()->window, shape[1], shape[2], conv_of(node.inputs[0]),
+                      std::vector<std::uint8_t>(shape[1] * shape[2])});
   }
   for (Level& level : scoring_.levels) {
-    std::vector<int>& layers = level_layers_.emplace_back();
+    std::vector<int>& convs = level_convs_.emplace_back();
     for (const auto& [field, channels] : detail_fields(level)) {
-      const int layer = layer_of(graph.outputs()[field.output]);
-      if (layer >= 0) layers.push_back(layer);
+      const int conv = conv_of(graph.outputs()[field.output]);
+      if (conv >= 0) convs.push_back(conv);
     }
     level.boxes = {};
     if (level.objectness.exists()) level.rows = 0;
@@ -159,18 +160,18 @@ void LazyNetwork::run(std::span<const Tensor> inputs, std::span<const Tensor> ou
   program_->run(inputs, outputs, [&](int node) -> const std::uint8_t* {
     if (node < first_lazy_) return nullptr;
     if (node == first_lazy_) mark_candidates(outputs, selection);
-    const std::vector<std::uint8_t>& wanted = layers_[node - first_lazy_].wanted;
+    const std::vector<std::uint8_t>& wanted = convs_[node - first_lazy_].wanted;
     const bool is_dense = 2 * std::ranges::count(wanted, 1) > std::ssize(wanted);
     return is_dense ? nullptr : wanted.data();
   });
 }
 
 void LazyNetwork::mark_candidates(std::span<const Tensor> outputs, const Selection& selection) {
-  for (Layer& layer : layers_) std::ranges::fill(layer.wanted, 0);
+  for (LazyConv& conv : convs_) std::ranges::fill(conv.wanted, 0);
   std::vector<const float*> data;
   for (const Tensor& output : outputs) data.push_back(output.values<float>().data());
   const auto mark = [&](int level, int cell) {
-    for (const int layer : level_layers_[level]) layers_[layer].wanted[cell] = 1;
+    for (const int conv : level_convs_[level]) convs_[conv].wanted[cell] = 1;
   };
   for (const Candidate& candidate : find_candidates(scoring_, data, selection)) {
     mark(candidate.level, candidate.index / levels_[candidate.level].anchors);
@@ -189,17 +190,17 @@ void LazyNetwork::mark_candidates(std::span<const Tensor> outputs, const Selecti
       }
     }
   }
-  for (auto layer = layers_.rbegin(); layer != layers_.rend(); ++layer) {
-    if (layer->source >= 0) mark_inputs(*layer, layers_[layer->source]);
+  for (auto conv = convs_.rbegin(); conv != convs_.rend(); ++conv) {
+    if (conv->source >= 0) mark_inputs(*conv, convs_[conv->source]);
   }
 }
 
-void LazyNetwork::mark_inputs(const Layer& layer, Layer& source) {
-  const op::Window& window = layer.window;
-  for (int64_t pixel = 0; pixel < std::ssize(layer.wanted); ++pixel) {
-    if (layer.wanted[pixel] == 0) continue;
-    const int64_t top = pixel / layer.width * window.stride[0] - window.pad_before[0];
-    const int64_t left = pixel % layer.width * window.stride[1] - window.pad_before[1];
+void LazyNetwork::mark_inputs(const LazyConv& conv, LazyConv& source) {
+  const op::Window& window = conv.window;
+  for (int64_t pixel = 0; pixel < std::ssize(conv.wanted); ++pixel) {
+    if (conv.wanted[pixel] == 0) continue;
+    const int64_t top = pixel / conv.width * window.stride[0] - window.pad_before[0];
+    const int64_t left = pixel % conv.width * window.stride[1] - window.pad_before[1];
     for (int64_t ky = 0, y = top; ky < window.size[0]; ++ky, y += window.dilation[0]) {
       for (int64_t kx = 0, x = left; kx < window.size[1]; ++kx, x += window.dilation[1]) {
         if (0 <= y && y < source.height && 0 <= x && x < source.width)

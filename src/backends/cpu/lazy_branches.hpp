@@ -23,25 +23,25 @@ class LazyNetwork {
   void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
            const Selection& selection);
   /// Of the convolutions that are left for last.
-  int64_t lazy_layers() const { return std::ssize(layers_); }
+  int64_t lazy_convolutions() const { return std::ssize(convs_); }
 
  private:
-  struct Layer {
+  struct LazyConv {
     op::Window window;
     int64_t height = 0;
     int64_t width = 0;
-    int source = -1;                   ///< The lazy layer that it reads, if any.
+    int source = -1;                   ///< The lazy conv that it reads, if any.
     std::vector<std::uint8_t> wanted;  ///< By pixel.
   };
 
   void mark_candidates(std::span<const Tensor> outputs, const Selection& selection);
-  static void mark_inputs(const Layer& layer, Layer& source);
+  static void mark_inputs(const LazyConv& conv, LazyConv& source);
 
   std::vector<Level> levels_;
   Decoding scoring_;  ///< Without the boxes, and with no cells in levels that have an objectness.
   int first_lazy_ = 0;
-  std::vector<Layer> layers_;
-  std::vector<std::vector<int>> level_layers_;  ///< The layers that each level's fields are in.
+  std::vector<LazyConv> convs_;
+  std::vector<std::vector<int>> level_convs_;  ///< The convs that each level's fields are in.
   std::unique_ptr<CpuProgram> program_;
 };
 

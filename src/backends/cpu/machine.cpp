@@ -41,6 +41,7 @@ Machine::Machine(Isa set)
       winograd(winograd_schemes(set)),
       window(window_kernels(set)),
       rows(row_kernels(set)),
+      boxes(box_kernels(set)),
       l2_bytes(find_l2_bytes()) {}
 
 FlushDenormals::FlushDenormals() : saved_(float_mode()) {

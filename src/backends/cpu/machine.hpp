@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "backends/cpu/kernels/boxes.hpp"
 #include "backends/cpu/kernels/gemm.hpp"
 #include "backends/cpu/kernels/rows.hpp"
 #include "backends/cpu/kernels/window.hpp"
@@ -10,7 +11,7 @@
 
 namespace besra::cpu {
 
-/// The kernels of one instruction set, and the figures by which layers choose among them.
+/// The kernels of one instruction set, and the figures that are used to choose among them.
 struct Machine {
   explicit Machine(Isa set);
 
@@ -19,12 +20,13 @@ struct Machine {
   std::vector<WinogradScheme> winograd;
   WindowKernels window;
   RowKernels rows;
+  BoxKernels boxes;
   DotKernel integers{};  ///< Without one, a quantised graph runs on the FP32 kernels.
   DotKernel bf16{};      ///< If set, convolutions of floats round their inputs for it.
 
   int64_t l2_bytes;  ///< Of one core.
-  /// Winograd's weights are several times the model's. Those past this much in one program are not
-  /// kept, but made again by each run.
+  /// Winograd's transformed weights are several times the size of the model's. A program keeps this
+  /// many bytes of them, and transforms the rest again in each run.
   int64_t winograd_weight_budget = int64_t{40} << 20;
   /// Scales the estimated time of Winograd's convolutions: at 0 they run wherever they can.
   double winograd_cost_factor = 1;

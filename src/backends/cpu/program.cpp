@@ -32,8 +32,8 @@ bool takes_strided_rows(const Graph& graph, const Node& node) {
 }
 
 /// For the integer operators that no detector spends time in. Unlike the others, it allocates.
-Step make_reference_step(const Site& site) {
-  const auto run = [types = site.graph.types(site.node.inputs)](const Frame& frame) {
+Step make_reference_step(const StepContext& context) {
+  const auto run = [types = context.graph.types(context.node.inputs)](const Frame& frame) {
     const std::vector<Tensor> results =
         reference::evaluate(frame.node.op, frame.tensors(frame.node.inputs, types));
     for (int i = 0; i < std::ssize(results); ++i) {
@@ -43,9 +43,10 @@ Step make_reference_step(const Site& site) {
   return {"reference", run};
 }
 
-Step make_any_step(const Site& site) {
-  Step step = std::visit([&](const auto& held) { return make_step(site, held); }, site.node.op);
-  return step.run ? step : make_reference_step(site);
+Step make_any_step(const StepContext& context) {
+  Step step =
+      std::visit([&](const auto& held) { return make_step(context, held); }, context.node.op);
+  return step.run ? step : make_reference_step(context);
 }
 
 /// Lets each convolution overwrite its residual where that is not read again, which saves the
@@ -86,6 +87,7 @@ CpuProgram::CpuProgram(const Graph& graph, const Machine& machine, ThreadPool& p
   const auto is_strided = [&](const Node& node) { return takes_strided_rows(graph, node); };
   Storage storage = assign_storage(graph, {.takes_strided_rows = is_strided});
   const std::vector<int> uses = graph.use_counts();
+  const std::vector<CountedRows> counted_rows = find_counted_rows(graph);
   int64_t budget = machine.winograd_weight_budget;
   for (int i = 0; i < std::ssize(graph.nodes()); ++i) {
     const Node& node = graph.nodes()[i];
@@ -93,10 +95,16 @@ CpuProgram::CpuProgram(const Graph& graph, const Machine& machine, ThreadPool& p
     if (storage.is_free[i] || std::ranges::all_of(node.outputs, is_empty)) continue;
     Step step =
         make_any_step({graph, node, storage, machine, pool, weights, budget, i >= first_lazy_node});
-    stages_.push_back({node, i, std::move(step), graph.type(node.output()),
-                       count_flops(graph, node),
-                       uses[node.output()] > std::ranges::count(outputs_, node.output())});
+    stages_.push_back(
+        {node, i, std::move(step), graph.type(node.output()), count_flops(graph, node),
+         uses[node.output()] > std::ranges::count(outputs_, node.output()), counted_rows[i]});
     keep_constants_of(graph, node);
+    if (const ValueId count = counted_rows[i].count; count != kNoValue) {
+      keep_constant(graph, count);
+      if (const int buffer = storage.views[count].buffer; buffer >= 0) {
+        storage.buffers[buffer].last_node = std::max(storage.buffers[buffer].last_node, i);
+      }
+    }
   }
   for (const ValueId id : outputs_) keep_constant(graph, id);
   place_values(graph, storage);
@@ -189,9 +197,15 @@ void CpuProgram::bind(std::span<const Tensor> inputs, std::span<const Tensor> ou
 
 void CpuProgram::run_stage(const Stage& stage, const std::uint8_t* wanted) {
   const FlushDenormals flush;
-  const Frame frame{stage.node, addresses_, workers_, pool_, stage.shared_scratch, wanted};
+  Frame frame{stage.node, addresses_, workers_, pool_, stage.shared_scratch, wanted};
+  if (stage.rows) {
+    frame.capacity = stage.rows.capacity;
+    frame.count =
+        std::min(*static_cast<const int64_t*>(addresses_[stage.rows.count]), frame.capacity);
+    if (frame.count <= 0) return;
+  }
   if (wanted != nullptr && stage.is_read && stage.output.dtype == DType::kF32) {
-    // A Winograd tile mixes the pixels that it needs with their neighbours, which must be harmless.
+    // The next Winograd convolution reads whole tiles, so the pixels left out here must be finite.
     frame.parallel_ranges(stage.output.size(), 1, [&](int64_t first, int64_t end, Worker&) {
       std::fill(frame.output() + first, frame.output() + end, 0.0F);
     });
@@ -220,7 +234,7 @@ std::vector<Tensor> Frame::tensors(std::span<const ValueId> ids,
   return views;
 }
 
-Shape Site::strides(ValueId id) const {
+Shape StepContext::strides(ValueId id) const {
   const Shape& shape = graph.shape(id);
   Shape result(shape.size());
   int64_t stride = 1;

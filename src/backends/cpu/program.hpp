@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "backends/cpu/step.hpp"
+#include "passes/counted_rows.hpp"
 #include "plan/backend.hpp"
 
 namespace besra::cpu {
@@ -32,6 +33,7 @@ class CpuProgram final : public Program {
     TensorType output;
     double flops = 0;
     bool is_read = false;  ///< By another node.
+    CountedRows rows;
     std::byte* shared_scratch = nullptr;
   };
 

@@ -32,6 +32,15 @@ struct Frame {
   std::byte* shared_scratch;
   /// If set, a convolution may leave out the output pixels that have a zero here.
   const std::uint8_t* wanted = nullptr;
+  /// The output is `capacity` equal parts, of which a step need only compute the first `count`.
+  int64_t count = 1;
+  int64_t capacity = 1;
+
+  /// How many of `items` it takes to cover the counted parts, if they divide the output evenly and
+  /// in order.
+  int64_t counted(int64_t items) const {
+    return count == capacity ? items : ceil_div(items * count, capacity);
+  }
 
   template <class T = float>
   T* input(int index) const {
@@ -46,22 +55,22 @@ struct Frame {
   std::vector<Tensor> tensors(std::span<const ValueId> ids,
                               std::span<const TensorType> types) const;
 
-  /// Calls task(index, Worker&) for each index below `count`.
+  /// Calls task(index, Worker&) for each index below `tasks`.
   template <class Task>
-  void parallel_for(int64_t count, const Task& task) const {
-    pool.parallel_for(count, [&](int64_t index, int worker) {
+  void parallel_for(int64_t tasks, const Task& task) const {
+    pool.parallel_for(tasks, [&](int64_t index, int worker) {
       const FlushDenormals flush;
       task(index, workers[worker]);
     });
   }
 
-  /// Calls task(first, end, Worker&) over `count` items that each touch `elements` numbers, in
-  /// ranges that are worth a task.
+  /// Calls task(first, end, Worker&) over `items` that each touch `elements` numbers, in ranges
+  /// large enough to be worth a task.
   template <class Task>
-  void parallel_ranges(int64_t count, int64_t elements, const Task& task) const {
+  void parallel_ranges(int64_t items, int64_t elements, const Task& task) const {
     const int64_t grain = ceil_div(kTaskElements, std::max<int64_t>(elements, 1));
-    parallel_for(ceil_div(count, grain), [&](int64_t index, Worker& worker) {
-      task(index * grain, std::min(count, (index + 1) * grain), worker);
+    parallel_for(ceil_div(items, grain), [&](int64_t index, Worker& worker) {
+      task(index * grain, std::min(items, (index + 1) * grain), worker);
     });
   }
 
@@ -91,7 +100,7 @@ class ScratchLayout {
 };
 
 /// A node, with all that making its step needs. The machine outlives the step.
-struct Site {
+struct StepContext {
   const Graph& graph;
   const Node& node;
   const Storage& storage;
@@ -112,42 +121,42 @@ struct Site {
 };
 
 // Each of these may assume that the node's output is not empty.
-Step make_step(const Site& site, const op::Unary& unary);
-Step make_step(const Site& site, const op::Binary& binary);
-Step make_step(const Site& site, const op::Select& select);
-Step make_step(const Site& site, const op::Cast& cast);
-Step make_step(const Site& site, const op::Quantize& quantize);
-Step make_step(const Site& site, const op::Dequantize& dequantize);
+Step make_step(const StepContext& context, const op::Unary& unary);
+Step make_step(const StepContext& context, const op::Binary& binary);
+Step make_step(const StepContext& context, const op::Select& select);
+Step make_step(const StepContext& context, const op::Cast& cast);
+Step make_step(const StepContext& context, const op::Quantize& quantize);
+Step make_step(const StepContext& context, const op::Dequantize& dequantize);
 
-Step make_step(const Site& site, const op::Conv& conv);
-Step make_step(const Site& site, const op::Pool& pool);
-Step make_step(const Site& site, const op::MatMul& product);
+Step make_step(const StepContext& context, const op::Conv& conv);
+Step make_step(const StepContext& context, const op::Pool& pool);
+Step make_step(const StepContext& context, const op::MatMul& product);
 
-Step make_step(const Site& site, const op::Reshape& reshape);
-Step make_step(const Site& site, const op::Transpose& transpose);
-Step make_step(const Site& site, const op::Slice& slice);
-Step make_step(const Site& site, const op::Concat& concat);
-Step make_step(const Site& site, const op::Expand& expand);
-Step make_step(const Site& site, const op::Pad& pad);
-Step make_step(const Site& site, const op::Upsample& upsample);
+Step make_step(const StepContext& context, const op::Reshape& reshape);
+Step make_step(const StepContext& context, const op::Transpose& transpose);
+Step make_step(const StepContext& context, const op::Slice& slice);
+Step make_step(const StepContext& context, const op::Concat& concat);
+Step make_step(const StepContext& context, const op::Expand& expand);
+Step make_step(const StepContext& context, const op::Pad& pad);
+Step make_step(const StepContext& context, const op::Upsample& upsample);
 
-Step make_step(const Site& site, const op::Softmax& softmax);
-Step make_step(const Site& site, const op::LayerNorm& norm);
-Step make_step(const Site& site, const op::Reduce& reduce);
-Step make_step(const Site& site, const op::CumSum& sum);
-Step make_step(const Site& site, const op::TopK& top);
+Step make_step(const StepContext& context, const op::Softmax& softmax);
+Step make_step(const StepContext& context, const op::LayerNorm& norm);
+Step make_step(const StepContext& context, const op::Reduce& reduce);
+Step make_step(const StepContext& context, const op::CumSum& sum);
+Step make_step(const StepContext& context, const op::TopK& top);
 
-Step make_step(const Site& site, const op::Resample& resample);
-Step make_step(const Site& site, const op::GridSample& sample);
-Step make_step(const Site& site, const op::Gather& gather);
-Step make_step(const Site& site, const op::GatherElements& gather);
-Step make_step(const Site& site, const op::ScatterElements& scatter);
+Step make_step(const StepContext& context, const op::Resample& resample);
+Step make_step(const StepContext& context, const op::GridSample& sample);
+Step make_step(const StepContext& context, const op::Gather& gather);
+Step make_step(const StepContext& context, const op::GatherElements& gather);
+Step make_step(const StepContext& context, const op::ScatterElements& scatter);
 
-inline Step make_step(const Site&, const op::Compact&) { return {}; }
-inline Step make_step(const Site&, const op::Nms&) { return {}; }
-inline Step make_step(const Site&, const op::RoiAlign&) { return {}; }
-inline Step make_step(const Site&, const op::Counted&) { return {}; }
+Step make_step(const StepContext& context, const op::Compact& compact);
+Step make_step(const StepContext& context, const op::Nms& nms);
+Step make_step(const StepContext& context, const op::RoiAlign& align);
+Step make_step(const StepContext& context, const op::Counted& counted);
 
-Step make_step(const Site& site, const op::Custom& custom);
+Step make_step(const StepContext& context, const op::Custom& custom);
 
 }  // namespace besra::cpu

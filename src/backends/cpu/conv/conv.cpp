@@ -17,13 +17,14 @@ Interval steps_inside(int64_t start, int64_t step, int64_t count, int64_t extent
   return {first, std::max(first, start >= extent ? 0 : ceil_div(extent - start, step))};
 }
 
-Epilogue::Epilogue(const Site& site)
-    : conv_(*site.node.as<op::Conv>()),
-      kernel_(unary_kernel(site.machine.isa, conv_.activation.kind)),
-      out_(site.output(), site.output_stride()),
-      residual_(site.output(), conv_.residual == op::Conv::kNoResidual ? 0 : site.input_stride(3)) {
+Epilogue::Epilogue(const StepContext& context)
+    : conv_(*context.node.as<op::Conv>()),
+      kernel_(unary_kernel(context.machine.isa, conv_.activation.kind)),
+      out_(context.output(), context.output_stride()),
+      residual_(context.output(),
+                conv_.residual == op::Conv::kNoResidual ? 0 : context.input_stride(3)) {
   if (conv_.integers.residual.dtype != DType::kF32 || conv_.integers.output.dtype != DType::kF32) {
-    coded_.emplace(site);
+    coded_.emplace(context);
   }
 }
 
@@ -54,18 +55,19 @@ Region Epilogue::region(const Frame& frame, Interval pixels) const {
              : residual_.region(frame.input(3), pixels.first, pixels.size());
 }
 
-void Agenda::add(const Region& region) {
+void PrefetchQueue::add(const Region& region) {
   if (region.bytes == 0 || count_ == std::ssize(regions_)) return;
   regions_[count_++] = region;
   bytes_ += region.bytes;
 }
 
-void Agenda::share_among(int64_t products) {
-  // A share stops at the end of a region, which wastes half a share each.
+void PrefetchQueue::share_among(int64_t products) {
+  // take() never goes past the end of a region, so each region's last share is half empty on
+  // average. That takes count_ / 2 products more, and the shares are made larger to allow for it.
   share_ = round_up(ceil_div(bytes_, std::max<int64_t>(products - count_ / 2, 1)), kCacheLine);
 }
 
-Region Agenda::take() {
+Region PrefetchQueue::take() {
   if (next_ == count_) return {};
   Region& region = regions_[next_];
   const Region taken{region.start, std::min(share_, region.bytes)};
@@ -74,21 +76,21 @@ Region Agenda::take() {
   return taken;
 }
 
-Step make_step(const Site& site, const op::Conv& conv) {
-  if (Step narrow = make_narrow_conv(site); narrow.run) return narrow;
-  const Shape& weights = site.input(1).shape;
+Step make_step(const StepContext& context, const op::Conv& conv) {
+  if (Step narrow = make_narrow_conv(context); narrow.run) return narrow;
+  const Shape& weights = context.input(1).shape;
   if (conv.groups > 1 && conv.groups == weights[0] && weights[1] == 1) {
-    return make_depthwise_conv(site);
+    return make_depthwise_conv(context);
   }
-  const WinogradPlan winograd = plan_winograd(site);
-  const double cost = direct_cost(site);
+  const WinogradPlan winograd = plan_winograd(context);
+  const double cost = direct_cost(context);
   const bool is_direct =
-      winograd.scheme == nullptr || winograd.cost * site.machine.winograd_cost_factor >= cost;
-  Step step = is_direct ? make_direct_conv(site) : make_winograd_conv(site, winograd);
-  if (!site.is_lazy || conv.groups > 1) return step;
-  // The direct convolution takes the whole image or nothing.
-  return is_direct ? with_sparse_conv(site, step, site.output().size(), cost)
-                   : with_sparse_conv(site, step, winograd.scheme->outputs, winograd.cost);
+      winograd.scheme == nullptr || winograd.cost * context.machine.winograd_cost_factor >= cost;
+  Step step = is_direct ? make_direct_conv(context) : make_winograd_conv(context, winograd);
+  if (!context.is_lazy || conv.groups > 1) return step;
+  // The direct convolution cannot skip pixels, so its one tile is the whole image.
+  return is_direct ? with_sparse_conv(context, step, context.output().size(), cost)
+                   : with_sparse_conv(context, step, winograd.scheme->outputs, winograd.cost);
 }
 
 }  // namespace besra::cpu

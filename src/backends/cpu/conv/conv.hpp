@@ -20,7 +20,8 @@ struct Image {
         stride(pixel_stride) {}
 
   int64_t pixels() const { return batch * height * width; }
-  /// What to prefetch for some pixels: nothing if most of their memory is other values'.
+  /// The memory to prefetch for some pixels. It is empty for a view of under half of its buffer's
+  /// channels, where most of it would be wasted.
   Region region(const float* start, int64_t first, int64_t count) const;
 
   int64_t batch;
@@ -42,12 +43,12 @@ Interval steps_inside(int64_t start, int64_t step, int64_t count, int64_t extent
 /// Takes a convolution's sums through its activation and residual to its output.
 class Epilogue {
  public:
-  explicit Epilogue(const Site& site);
+  explicit Epilogue(const StepContext& context);
 
   /// `sums` has a row for each of `pixels`, of the output's `channels`.
   void finish(const Frame& frame, const float* sums, int64_t sums_stride, Interval pixels,
               Interval channels) const;
-  /// What finish() waits for: the residual if there is one, or else the output.
+  /// The memory to prefetch for finish(): the residual if there is one, or else the output.
   Region region(const Frame& frame, Interval pixels) const;
 
  private:
@@ -59,9 +60,9 @@ class Epilogue {
 };
 
 /// Regions to prefetch, handed out in even shares to the products that run before they are needed.
-class Agenda {
+class PrefetchQueue {
  public:
-  /// What does not fit is left to the hardware.
+  /// A region is dropped if the queue is full.
   void add(const Region& region);
   void share_among(int64_t products);
   Region take();
@@ -74,12 +75,13 @@ class Agenda {
   int64_t share_ = 0;
 };
 
-Step make_depthwise_conv(const Site& site);
-Step make_direct_conv(const Site& site);
+Step make_depthwise_conv(const StepContext& context);
+Step make_direct_conv(const StepContext& context);
 /// An estimate of the time, in vector multiply-adds on one core.
-double direct_cost(const Site& site);
-/// Computes a frame's wanted pixels one by one where that is faster than `tiled`, which computes
-/// the squares that hold them, and takes `tiled_cost` for the whole of its one image.
-Step with_sparse_conv(const Site& site, const Step& tiled, int64_t tile_side, double tiled_cost);
+double direct_cost(const StepContext& context);
+/// Chooses in each run between computing only the frame's wanted pixels, and running `tiled`, which
+/// computes every square of `tile_side` that holds one. `tiled_cost` is for the whole image.
+Step with_sparse_conv(const StepContext& context, const Step& tiled, int64_t tile_side,
+                      double tiled_cost);
 
 }  // namespace besra::cpu

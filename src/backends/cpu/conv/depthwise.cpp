@@ -7,10 +7,10 @@ namespace {
 /// Cuts the output's rows into runs of pixels that have the same taps inside the image.
 class Slider {
  public:
-  Slider(const Site& site, const op::Window& window)
+  Slider(const StepContext& context, const op::Window& window)
       : window_(window),
-        in_(site.input(0), site.input_stride(0)),
-        out_(site.output(), site.output_stride()),
+        in_(context.input(0), context.input_stride(0)),
+        out_(context.output(), context.output_stride()),
         interior_(steps_inside(-window.pad_before[1], window.stride[1], out_.width,
                                in_.width - int64_t{window.size[1] - 1} * window.dilation[1])) {}
 
@@ -19,7 +19,7 @@ class Slider {
   /// Calls visit(row, worker) for each output row of each image.
   template <class Visitor>
   void for_each_row(const Frame& frame, const Visitor& visit) const {
-    frame.parallel_ranges(out_.batch * out_.height, 2 * out_.width * out_.channels,
+    frame.parallel_ranges(frame.counted(out_.batch * out_.height), 2 * out_.width * out_.channels,
                           [&](int64_t first, int64_t end, Worker& worker) {
                             for (int64_t row = first; row < end; ++row) visit(row, worker);
                           });
@@ -57,30 +57,30 @@ class Slider {
 };
 
 /// [tap][channel], and then the bias, with `padded` channels each.
-PackedWeights pack_depthwise(const Site& site, int64_t taps, int64_t padded) {
-  const int64_t channels = site.output().shape[3];
+PackedWeights pack_depthwise(const StepContext& context, int64_t taps, int64_t padded) {
+  const int64_t channels = context.output().shape[3];
   const auto pack = [=](const float* weights, const float* bias, ThreadPool&, float* out) {
     for (int64_t tap = 0; tap < taps; ++tap) {
       for (int64_t c = 0; c < padded; ++c) *out++ = c < channels ? weights[c * taps + tap] : 0;
     }
     pack_bias(bias, channels, padded, out);
   };
-  return {site, "depthwise", (taps + 1) * padded, pack};
+  return {context, "depthwise", (taps + 1) * padded, pack};
 }
 
 }  // namespace
 
-Step make_depthwise_conv(const Site& site) {
-  const op::Window& window = site.node.as<op::Conv>()->window;
-  const Slider slider(site, window);
+Step make_depthwise_conv(const StepContext& context) {
+  const op::Window& window = context.node.as<op::Conv>()->window;
+  const Slider slider(context, window);
   const Image& out = slider.out();
   const int64_t taps = int64_t{window.size[0]} * window.size[1];
-  const int64_t padded = round_up(out.channels, site.machine.gemm.lanes);
-  // A piece of a row waits in L1 for the epilogue.
+  const int64_t padded = round_up(out.channels, context.machine.gemm.lanes);
+  // A row is computed in pieces that are still in L1 when the epilogue reads them.
   const int64_t pieces = ceil_div(out.width, std::max<int64_t>(3072 / padded, 20));
-  const auto kernel = site.machine.window.depthwise;
-  const auto run = [=, packed = pack_depthwise(site, taps, padded),
-                    epilogue = Epilogue(site)](const Frame& frame) {
+  const auto kernel = context.machine.window.depthwise;
+  const auto run = [=, packed = pack_depthwise(context, taps, padded),
+                    epilogue = Epilogue(context)](const Frame& frame) {
     const float* weights = packed.get(frame);
     slider.for_each_row(frame, [&](int64_t row, Worker& worker) {
       if (frame.wanted != nullptr &&
@@ -110,13 +110,13 @@ Step make_depthwise_conv(const Site& site) {
           ceil_div(out.width, pieces) * padded * sizeof(float)};
 }
 
-Step make_step(const Site& site, const op::Pool& pool) {
-  if (site.output().dtype != DType::kF32) return make_narrow_pool(site);
-  const Slider slider(site, pool.window);
+Step make_step(const StepContext& context, const op::Pool& pool) {
+  if (context.output().dtype != DType::kF32) return make_narrow_pool(context);
+  const Slider slider(context, pool.window);
   const Image& out = slider.out();
   const int64_t taps = int64_t{pool.window.size[0]} * pool.window.size[1];
   const bool is_max = pool.kind == op::Pool::kMax;
-  const auto kernel = is_max ? site.machine.window.maximum : site.machine.window.sum;
+  const auto kernel = is_max ? context.machine.window.maximum : context.machine.window.sum;
   const auto run = [=](const Frame& frame) {
     slider.for_each_row(frame, [&](int64_t row, Worker&) {
       slider.for_each_run(

@@ -1,5 +1,5 @@
-// Convolution as a matrix product whose rows are output pixels. The input is read where it lies,
-// through a table of each pixel's taps.
+// Convolution as an implicit GEMM whose rows are output pixels. The input is not copied: it is read
+// through an indirection table, which has a pointer for each pixel and tap.
 #include "backends/cpu/conv/taps.hpp"
 
 namespace besra::cpu {
@@ -7,19 +7,19 @@ namespace {
 
 class DirectConv {
  public:
-  explicit DirectConv(const Site& site)
-      : groups_(site.node.as<op::Conv>()->groups),
-        in_(site.input(0), site.input_stride(0)),
-        pixels_(Image(site.output(), 0).pixels()),
-        taps_(site),
+  explicit DirectConv(const StepContext& context)
+      : groups_(context.node.as<op::Conv>()->groups),
+        in_(context.input(0), context.input_stride(0)),
+        pixels_(Image(context.output(), 0).pixels()),
+        taps_(context),
         depth_(taps_.segments() * taps_.depth()),
-        panels_(site.output().shape[3] / groups_, site.machine.gemm),
+        panels_(context.output().shape[3] / groups_, context.machine.gemm),
         bands_(groups_ * std::ssize(panels_.bands())),
-        weights_(pack_panels(site, panels_, groups_)),
-        epilogue_(site) {
-    cut_depth(site.machine);
-    cut_pixels(site.machine, site.pool.size());
-    const int64_t rows = ceil_div(ceil_div(pixels_, granule_), blocks_) * granule_;
+        weights_(pack_panels(context, panels_, groups_)),
+        epilogue_(context) {
+    cut_depth(context.machine);
+    cut_pixels(context.machine, context.pool.size());
+    const int64_t rows = most_block_pixels();
     sums_ =
         scratch_.add<float>((chunks_.size() > 1 ? rows : 2 * strip_rows_) * panels_.widest_band());
     table_ = scratch_.add<const float*>(taps_.is_pointwise() ? 0 : rows * taps_.segments());
@@ -30,16 +30,23 @@ class DirectConv {
 
   void operator()(const Frame& frame) const {
     const float* weights = weights_.get(frame);
-    frame.parallel_for(blocks_ * bands_, [&](int64_t index, Worker& worker) {
-      run_task(frame, weights, index, worker);
+    const Split split = split_of(frame);
+    frame.parallel_for(split.blocks * bands_, [&](int64_t index, Worker& worker) {
+      run_task(frame, split, weights, index, worker);
     });
   }
 
  private:
-  /// A part of the product's depth, whose weights stay in L2 while a block of pixels passes.
+  /// A part of the product's K dimension, whose weights stay in L2 for a whole block of pixels.
   struct Chunk {
     Interval segments;
     Interval depth;
+  };
+
+  /// The pixels that one run computes, and the blocks that they are cut into.
+  struct Split {
+    int64_t pixels = 0;
+    int64_t blocks = 0;
   };
 
   struct Task {
@@ -65,18 +72,19 @@ class DirectConv {
     const int64_t weights = groups_ * panels_.padded_columns() * depth_;
     const int64_t input = in_.pixels() * in_.channels;
     weights_lead_ = weights > input;
-    // A block's input and output stay in L2, and weights that do not must meet many pixels.
+    // A block's input and output should fit in L2. Weights that do not fit are read again for each
+    // block, so the blocks are then larger.
     const int64_t pixel_bytes = (input / pixels_ + groups_ * panels_.columns()) * kFloatBytes;
     const bool weights_stay = weights * kFloatBytes <= machine.l2_bytes / 4;
     const int64_t room = machine.l2_bytes / (weights_stay ? 16 : 4);
-    // The sums of a strip wait in L1 for the epilogue.
+    // A strip's sums should still be in L1 when the epilogue reads them.
     strip_rows_ = kStripRows *
                   std::clamp<int64_t>(
                       12288 / ((depth_ + panels_.widest_band()) * kFloatBytes * kStripRows), 1, 8);
     const int64_t strips =
         std::clamp<int64_t>(room / pixel_bytes / strip_rows_, weights_stay ? 2 : 4, 16);
     blocks_ = ceil_div(pixels_, strips * strip_rows_);
-    // Several tasks for each thread even out their ends.
+    // With several tasks for each thread, the threads finish at about the same time.
     const int64_t wanted = threads == 1 ? 1 : ceil_div(int64_t{4} * threads, bands_);
     blocks_ = std::max(blocks_, std::min(wanted, ceil_div(pixels_, kStripRows)));
     if (blocks_ * bands_ >= 16 * threads) {
@@ -86,17 +94,27 @@ class DirectConv {
     }
   }
 
-  Interval pixels_of(int64_t block) const {
-    const int64_t granules = ceil_div(pixels_, granule_);
-    return {std::min(pixels_, block * granules / blocks_ * granule_),
-            std::min(pixels_, (block + 1) * granules / blocks_ * granule_)};
+  int64_t most_block_pixels() const {
+    return ceil_div(ceil_div(pixels_, granule_), blocks_) * granule_;
   }
 
-  /// A thread's tasks follow each other, so threads share out the larger of weights and input.
-  Task task_at(int64_t index) const {
-    const int64_t band = weights_lead_ ? index / blocks_ % bands_ : index % bands_;
+  Split split_of(const Frame& frame) const {
+    const int64_t pixels = frame.counted(pixels_);
+    return {pixels, pixels == pixels_ ? blocks_ : ceil_div(pixels, most_block_pixels())};
+  }
+
+  Interval pixels_of(const Split& split, int64_t block) const {
+    const int64_t granules = ceil_div(split.pixels, granule_);
+    return {std::min(split.pixels, block * granules / split.blocks * granule_),
+            std::min(split.pixels, (block + 1) * granules / split.blocks * granule_)};
+  }
+
+  /// Each thread gets a range of indices. Tasks are ordered so that the threads divide the larger
+  /// of the weights and the input between them, and each reads all of the smaller.
+  Task task_at(const Split& split, int64_t index) const {
+    const int64_t band = weights_lead_ ? index / split.blocks % bands_ : index % bands_;
     const int64_t per_group = std::ssize(panels_.bands());
-    return {weights_lead_ ? index % blocks_ : index / bands_, band / per_group,
+    return {weights_lead_ ? index % split.blocks : index / bands_, band / per_group,
             &panels_.bands()[band % per_group]};
   }
 
@@ -111,23 +129,24 @@ class DirectConv {
             chunk.segments.size() * chunk.depth.size() * panel.width * kFloatBytes};
   }
 
-  /// The weights that take the place of those of `panel` and `chunk` of task `index` next.
-  Region weights_after(const float* weights, int64_t index, const Task& task, int64_t panel,
+  /// The weights to prefetch while `panel` and `chunk` of `task` are in use. `next` follows it.
+  Region weights_after(const float* weights, const Task& task, const Task& next, int64_t panel,
                        std::size_t chunk) const {
     if (chunk + 1 < chunks_.size()) {
       return weights_of(weights, task.group, panels_[panel], chunks_[chunk + 1]);
     }
-    const Task next = task_at(index + 1);
     panel += next.band->first_panel - task.band->first_panel;
     const bool is_same = next.band == task.band && next.group == task.group && chunks_.size() == 1;
     if (is_same || panel >= next.band->end_panel) return {};
     return weights_of(weights, next.group, panels_[panel], chunks_[0]);
   }
 
-  void run_task(const Frame& frame, const float* weights, int64_t index, Worker& worker) const {
-    const Task task = task_at(index);
+  void run_task(const Frame& frame, const Split& split, const float* weights, int64_t index,
+                Worker& worker) const {
+    const Task task = task_at(split, index);
+    const Task next_task = task_at(split, index + 1);
     const Band& band = *task.band;
-    const Interval pixels = pixels_of(task.block);
+    const Interval pixels = pixels_of(split, task.block);
     if (pixels.size() == 0) return;
     const float* x = frame.input(0) + task.group * (in_.channels / groups_);
     const float** table = taps_.is_pointwise() ? nullptr : worker.at<const float*>(table_);
@@ -140,7 +159,8 @@ class DirectConv {
     const int64_t strips = std::max<int64_t>((pixels.size() + strip_rows_ / 2) / strip_rows_, 1);
     const int64_t chunks = std::ssize(chunks_);
     const int64_t turns = panels_.size() * chunks * strips;
-    const Interval next = !weights_lead_ && groups_ == 1 ? pixels_of(task.block + 1) : Interval{};
+    const Interval next =
+        !weights_lead_ && groups_ == 1 ? pixels_of(split, task.block + 1) : Interval{};
     const Region next_input = taps_.new_input(x, next);
     const Region next_output = epilogue_.region(frame, next);
     const int64_t input_share = ceil_div(next_input.bytes, turns);
@@ -153,7 +173,7 @@ class DirectConv {
       const Chunk& chunk = chunks_[c];
       std::array<Region, kMostBandPanels> next_weights;
       for (int64_t p = band.first_panel; p < band.end_panel; ++p) {
-        next_weights[p - band.first_panel] = weights_after(weights, index, task, p, c);
+        next_weights[p - band.first_panel] = weights_after(weights, task, next_task, p, c);
       }
       const int64_t weight_share = ceil_div(next_weights[0].bytes, strips);
       Product product{.a_stride = table != nullptr ? pixels.size() : in_.stride,
@@ -211,20 +231,20 @@ class DirectConv {
 
 }  // namespace
 
-Step make_direct_conv(const Site& site) {
-  const auto& conv = *site.node.as<op::Conv>();
-  const DirectConv direct(site);
+Step make_direct_conv(const StepContext& context) {
+  const auto& conv = *context.node.as<op::Conv>();
+  const DirectConv direct(context);
   return {fmt::format("conv {}x{}{}{}", conv.window.size[0], conv.window.size[1],
                       conv.window.stride[0] > 1 ? fmt::format("/{}", conv.window.stride[0]) : "",
                       conv.groups > 1 ? " grouped" : ""),
           direct, direct.worker_bytes()};
 }
 
-double direct_cost(const Site& site) {
-  const Shape& weights = site.input(1).shape;
-  const Image out(site.output(), 0);
+double direct_cost(const StepContext& context) {
+  const Shape& weights = context.input(1).shape;
+  const Image out(context.output(), 0);
   const int64_t vectors =
-      ceil_div(weights[0], site.machine.gemm.lanes) * extent_between(weights, 1, 4);
+      ceil_div(weights[0], context.machine.gemm.lanes) * extent_between(weights, 1, 4);
   return static_cast<double>(vectors) * (1.05 * static_cast<double>(out.pixels()) + 16);
 }
 

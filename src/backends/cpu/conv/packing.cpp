@@ -47,18 +47,19 @@ void pack_chunk(const RowKernels& kernels, const WeightChunk& chunk, const Panel
   }
 }
 
-PackedWeights::PackedWeights(const Site& site, const std::string& layout, int64_t count,
+PackedWeights::PackedWeights(const StepContext& context, const std::string& layout, int64_t count,
                              Pack pack) {
-  const std::array sources{site.graph.constant(site.node.inputs[1]),
-                           site.graph.constant(site.node.inputs[2])};
+  const std::array sources{context.graph.constant(context.node.inputs[1]),
+                           context.graph.constant(context.node.inputs[2])};
   if (!sources[0] || !sources[1]) {
     buffer_ = Tensor(DType::kF32, {count});
     pack_ = std::move(pack);
     return;
   }
-  constant_ = site.weights.find_or_pack(
-      fmt::format("{} {}", name_of(site.machine.isa), layout), sources, count, [&](float* out) {
-        pack(sources[0].values<float>().data(), sources[1].values<float>().data(), site.pool, out);
+  constant_ = context.weights.find_or_pack(
+      fmt::format("{} {}", name_of(context.machine.isa), layout), sources, count, [&](float* out) {
+        pack(sources[0].values<float>().data(), sources[1].values<float>().data(), context.pool,
+             out);
       });
 }
 
@@ -69,15 +70,15 @@ const float* PackedWeights::get(const Frame& frame) const {
   return out;
 }
 
-PackedWeights pack_panels(const Site& site, const Panels& panels, int64_t groups) {
+PackedWeights pack_panels(const StepContext& context, const Panels& panels, int64_t groups) {
   constexpr int64_t kChunkChannels = 64;
-  const Shape& shape = site.input(1).shape;
+  const Shape& shape = context.input(1).shape;
   const int64_t channels = shape[1];
   const int64_t taps = shape[2] * shape[3];
   const int64_t depth = channels * taps;
   const int64_t chunks = ceil_div(channels, kChunkChannels);
   const int64_t padded = panels.padded_columns();
-  const RowKernels kernels = site.machine.rows;
+  const RowKernels kernels = context.machine.rows;
   const auto pack = [=](const float* weights, const float* bias, ThreadPool& pool, float* out) {
     pool.parallel_for(groups * panels.size() * chunks, [&](int64_t task, int) {
       const int64_t group = task / chunks / panels.size();
@@ -95,7 +96,7 @@ PackedWeights pack_panels(const Site& site, const Panels& panels, int64_t groups
                 out + (groups * depth + group) * padded);
     }
   };
-  return {site, fmt::format("panels {}", groups), groups * padded * (depth + 1), pack};
+  return {context, fmt::format("panels {}", groups), groups * padded * (depth + 1), pack};
 }
 
 void pack_bias(const float* bias, int64_t count, int64_t padded, float* out) {

@@ -28,7 +28,7 @@ struct Band {
 /// A matrix's columns, cut into panels and bands of nearly equal widths.
 class Panels {
  public:
-  /// Narrower bands make more tasks of few pixels.
+  /// A smaller `band_width` gives more tasks, for an image with too few pixels to share out.
   Panels(int64_t columns, const GemmKernels& gemm, int64_t band_width = kWidestPanel);
 
   int64_t columns() const { return columns_; }
@@ -65,7 +65,7 @@ class PackedWeights {
 
   PackedWeights() = default;
   /// `pack` writes all `count` floats. `layout` tells it from any other for the same weights.
-  PackedWeights(const Site& site, const std::string& layout, int64_t count, Pack pack);
+  PackedWeights(const StepContext& context, const std::string& layout, int64_t count, Pack pack);
 
   /// Weights that the graph computes are packed now.
   const float* get(const Frame& frame) const;
@@ -77,7 +77,7 @@ class PackedWeights {
 };
 
 /// For each group [panel][tap][channel][the panel's filters], and then each group's padded bias.
-PackedWeights pack_panels(const Site& site, const Panels& panels, int64_t groups);
+PackedWeights pack_panels(const StepContext& context, const Panels& panels, int64_t groups);
 
 /// Copies `count` biases and pads them with zeros.
 void pack_bias(const float* bias, int64_t count, int64_t padded, float* out);

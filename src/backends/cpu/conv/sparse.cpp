@@ -6,12 +6,12 @@ namespace {
 
 class SparseConv {
  public:
-  explicit SparseConv(const Site& site)
-      : taps_(site),
+  explicit SparseConv(const StepContext& context)
+      : taps_(context),
         depth_(taps_.segments() * taps_.depth()),
-        panels_(site.output().shape[3], site.machine.gemm),
-        weights_(pack_panels(site, panels_, 1)),
-        epilogue_(site),
+        panels_(context.output().shape[3], context.machine.gemm),
+        weights_(pack_panels(context, panels_, 1)),
+        epilogue_(context),
         sums_(scratch_.add<float>(kRows * panels_.padded_columns())),
         table_(scratch_.add<const float*>(kRows * taps_.segments())),
         patches_(scratch_.add<float>(taps_.patch_floats(kRows))) {}
@@ -99,10 +99,11 @@ double share_of_squares(const Image& image, int64_t side, std::span<const std::i
 
 }  // namespace
 
-Step with_sparse_conv(const Site& site, const Step& tiled, int64_t tile_side, double tiled_cost) {
-  const SparseConv sparse(site);
-  const Image out(site.output(), 0);
-  const double pixel_cost = direct_cost(site) / static_cast<double>(out.pixels());
+Step with_sparse_conv(const StepContext& context, const Step& tiled, int64_t tile_side,
+                      double tiled_cost) {
+  const SparseConv sparse(context);
+  const Image out(context.output(), 0);
+  const double pixel_cost = direct_cost(context) / static_cast<double>(out.pixels());
   const auto run = [=](const Frame& frame) {
     if (frame.wanted == nullptr) return tiled.run(frame);
     auto* list = reinterpret_cast<std::int32_t*>(frame.shared_scratch);

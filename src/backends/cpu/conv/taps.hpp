@@ -8,11 +8,11 @@ namespace besra::cpu {
 /// where those follow each other in memory, which is what makes a stem of three channels fast.
 class Taps {
  public:
-  explicit Taps(const Site& site)
-      : window_(site.node.as<op::Conv>()->window),
-        in_(site.input(0), site.input_stride(0)),
-        out_(site.output(), site.output_stride()),
-        channels_(site.input(1).shape[1]),
+  explicit Taps(const StepContext& context)
+      : window_(context.node.as<op::Conv>()->window),
+        in_(context.input(0), context.input_stride(0)),
+        out_(context.output(), context.output_stride()),
+        channels_(context.input(1).shape[1]),
         joined_(in_.stride == channels_ && window_.dilation[1] == 1 &&
                         channels_ * window_.size[1] <= kLongestJoinedRow
                     ? window_.size[1]

@@ -17,15 +17,15 @@ using Tiles = std::span<const Tile>;
 
 class WinogradConv {
  public:
-  WinogradConv(const Site& site, const WinogradPlan& plan)
+  WinogradConv(const StepContext& context, const WinogradPlan& plan)
       : scheme_(*plan.scheme),
         transforms_in_task_(plan.weights == WinogradPlan::kEachTask),
-        lanes_(site.machine.gemm.lanes),
-        padding_(site.node.as<op::Conv>()->window.pad_before),
-        in_(site.input(0), site.input_stride(0)),
-        out_(site.output(), site.output_stride()),
-        weights_(site, plan),
-        epilogue_(site),
+        lanes_(context.machine.gemm.lanes),
+        padding_(context.node.as<op::Conv>()->window.pad_before),
+        in_(context.input(0), context.input_stride(0)),
+        out_(context.output(), context.output_stride()),
+        weights_(context, plan),
+        epilogue_(context),
         zeros_(DType::kF32, {in_.channels}),
         channels_(round_up(in_.channels, lanes_)),
         blocks_(plan.blocks) {
@@ -35,13 +35,13 @@ class WinogradConv {
           tiles_.push_back({image, top, left});
       }
     }
-    if (blocks_ >= int64_t{8} * site.pool.size() && std::ssize(tiles_) >= 12 * blocks_) {
-      granule_ = panels().widest() == site.machine.gemm.panel_vectors * lanes_ ? 6 : 8;
+    if (blocks_ >= int64_t{8} * context.pool.size() && std::ssize(tiles_) >= 12 * blocks_) {
+      granule_ = panels().widest() == context.machine.gemm.panel_vectors * lanes_ ? 6 : 8;
     }
     most_tiles_ = ceil_div(ceil_div(std::ssize(tiles_), granule_), blocks_) * granule_;
     lay_out_scratch();
     inputs_stay_ = squared(scheme_.points) * (input_stride_ + product_stride_) * kFloatBytes <
-                   site.machine.l2_bytes * 3 / 5;
+                   context.machine.l2_bytes * 3 / 5;
   }
 
   std::size_t worker_bytes() const { return scratch_.bytes(); }
@@ -55,7 +55,7 @@ class WinogradConv {
     const WinogradWeights::Ready ready = weights_.prepare(frame);
     const int64_t bands = std::ssize(panels().bands());
     const int64_t blocks =
-        frame.wanted == nullptr ? blocks_ : block_count(tiles, frame.pool.size());
+        tiles.size() == tiles_.size() ? blocks_ : block_count(tiles, frame.pool.size());
     frame.parallel_for(blocks * bands, [&](int64_t index, Worker& worker) {
       const int64_t number = index / bands;
       const Tiles block = block_of(tiles, number, blocks);
@@ -73,7 +73,7 @@ class WinogradConv {
   }
 
  private:
-  /// Of output pixels that wait in L1 for the epilogue.
+  /// How many output floats are transformed at a time, so that the epilogue finds them in L1.
   static constexpr int64_t kStagedFloats = 2048;
   /// The channels whose weights a task transforms at a time.
   static constexpr int64_t kChunkChannels = 64;
@@ -101,7 +101,7 @@ class WinogradConv {
   }
 
   Tiles wanted_tiles(const Frame& frame) const {
-    if (frame.wanted == nullptr) return tiles_;
+    if (frame.wanted == nullptr) return Tiles(tiles_).first(frame.counted(std::ssize(tiles_)));
     auto* first = reinterpret_cast<Tile*>(frame.shared_scratch + weights_.shared_bytes());
     return {first, std::copy_if(tiles_.begin(), tiles_.end(), first, [&](const Tile& tile) {
               bool is_wanted = false;
@@ -187,12 +187,13 @@ class WinogradConv {
   }
 
   /// The output of this block, and the input of the next.
-  Agenda plan_prefetches(const Frame& frame, Tiles block, Tiles next, const Band& band) const {
-    Agenda agenda;
+  PrefetchQueue plan_prefetches(const Frame& frame, Tiles block, Tiles next,
+                                const Band& band) const {
+    PrefetchQueue queue;
     if (band.first_panel == 0 && panels().bands().size() <= 2) {
       for_each_run(block, most_tiles_, [&](Tiles run) {
         for_each_output_row(
-            run, [&](int64_t, Interval pixels) { agenda.add(epilogue_.region(frame, pixels)); });
+            run, [&](int64_t, Interval pixels) { queue.add(epilogue_.region(frame, pixels)); });
       });
     }
     if (band.end_panel == panels().size()) {
@@ -201,12 +202,12 @@ class WinogradConv {
         const Interval columns = reach(1, run.front().left, std::ssize(run));
         for (int64_t y = rows.first; y < rows.end; ++y) {
           const int64_t pixel = (run.front().image * in_.height + y) * in_.width + columns.first;
-          agenda.add(in_.region(frame.input(0), pixel, columns.size()));
+          queue.add(in_.region(frame.input(0), pixel, columns.size()));
         }
       });
     }
-    agenda.share_among(squared(scheme_.points) * (band.end_panel - band.first_panel));
-    return agenda;
+    queue.share_among(squared(scheme_.points) * (band.end_panel - band.first_panel));
+    return queue;
   }
 
   int kind_of(int point) const { return std::min(point, scheme_.kinds - 1); }
@@ -215,8 +216,8 @@ class WinogradConv {
     return y == scheme_.unit_point && x == scheme_.unit_point ? bias + panel.column : kZeros.data();
   }
 
-  void multiply(const WinogradWeights::Ready& ready, int64_t tiles, const Band& band, Agenda agenda,
-                const Worker& worker) const {
+  void multiply(const WinogradWeights::Ready& ready, int64_t tiles, const Band& band,
+                PrefetchQueue queue, const Worker& worker) const {
     const int64_t input_bytes = inputs_stay_ ? 0 : tiles * channels_ * kFloatBytes;
     const int64_t input_share = input_bytes / (band.end_panel - band.first_panel);
     Product product{.a = worker.at<float>(inputs_),
@@ -236,7 +237,7 @@ class WinogradConv {
           product.c = products + (panel.column - band.column);
           product.next_weights = {product.b + count, count * kFloatBytes};
           product.next_input = next_input.piece(p - band.first_panel, input_share);
-          product.next_output = agenda.take();
+          product.next_output = queue.take();
           panel.multiply(product, static_cast<int>(tiles));
         }
         product.a += input_stride_;
@@ -335,9 +336,9 @@ class WinogradConv {
 
 }  // namespace
 
-Step make_winograd_conv(const Site& site, const WinogradPlan& plan) {
+Step make_winograd_conv(const StepContext& context, const WinogradPlan& plan) {
   constexpr std::array kWhen{"", " per run", " per task"};
-  const WinogradConv conv(site, plan);
+  const WinogradConv conv(context, plan);
   return {fmt::format("conv winograd {}{}", plan.scheme->name, kWhen[plan.weights]), conv,
           conv.worker_bytes(), conv.shared_bytes()};
 }

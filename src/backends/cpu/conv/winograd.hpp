@@ -12,8 +12,8 @@ struct WinogradPlan {
   enum Weights {
     kOnce,
     kEachRun,   ///< Into shared scratch memory.
-    kEachTask,  ///< A piece at a time, in the cache: for few tiles, which cannot hide a trip to
-                ///< memory.
+    kEachTask,  ///< A piece at a time, in the cache. For layers with too few tiles to hide
+                ///< reading the transformed weights from memory.
   };
 
   const WinogradScheme* scheme = nullptr;
@@ -24,8 +24,8 @@ struct WinogradPlan {
 };
 
 /// The fastest, with a null scheme if none fits the convolution.
-WinogradPlan plan_winograd(const Site& site);
-Step make_winograd_conv(const Site& site, const WinogradPlan& plan);
+WinogradPlan plan_winograd(const StepContext& context);
+Step make_winograd_conv(const StepContext& context, const WinogradPlan& plan);
 
 /// A convolution's weights in the form that a plan multiplies by.
 class WinogradWeights {
@@ -56,7 +56,7 @@ class WinogradWeights {
     }
   };
 
-  WinogradWeights(const Site& site, const WinogradPlan& plan);
+  WinogradWeights(const StepContext& context, const WinogradPlan& plan);
 
   const Layout& layout() const { return layout_; }
   std::size_t shared_bytes() const;

@@ -7,9 +7,9 @@ namespace besra::cpu {
 namespace {
 
 // Times are in vector multiply-adds.
-/// To take a vector to or from one position.
+/// To transform one vector of a tile, for each of its Winograd points.
 constexpr double kTransformCost = 8;
-// For each cache line of weights, what prefetching does not hide.
+// The stall that is left after prefetching, for each cache line of weights: from memory, from L3.
 constexpr double kMemoryCost = 12;
 constexpr double kSharedCacheCost = 4;
 /// The least that one core takes to read a cache line from beyond its L2.
@@ -18,17 +18,17 @@ constexpr double kStreamCost = 20;
 constexpr double kEachRunCost = 48;
 constexpr double kEachTaskCost = 9;
 
-/// Estimates that are closer than this say nothing, and the simpler plan stands.
+/// The estimates are no more exact than this, so a smaller gain keeps the simpler plan.
 constexpr double kLeastGain = 0.98;
 
 class Estimate {
  public:
-  Estimate(const Site& site, const WinogradScheme& scheme, int64_t band_width)
-      : site_(site), scheme_(scheme), band_width_(band_width) {
-    const int lanes = site.machine.gemm.lanes;
-    const Image out(site.output(), 0);
-    const Panels panels(out.channels, site.machine.gemm, band_width);
-    const int64_t channels = site.input(0).shape[3];
+  Estimate(const StepContext& context, const WinogradScheme& scheme, int64_t band_width)
+      : context_(context), scheme_(scheme), band_width_(band_width) {
+    const int lanes = context.machine.gemm.lanes;
+    const Image out(context.output(), 0);
+    const Panels panels(out.channels, context.machine.gemm, band_width);
+    const int64_t channels = context.input(0).shape[3];
     const int64_t positions = squared(scheme.points);
     const int64_t vectors = panels.padded_columns() / lanes;
     tiles_ = out.batch * ceil_div(out.height, scheme.outputs) * ceil_div(out.width, scheme.outputs);
@@ -43,13 +43,13 @@ class Estimate {
   }
 
   bool allows(WinogradPlan::Weights weights) const {
-    return weights != WinogradPlan::kOnce || weight_bytes_ <= site_.winograd_weight_budget;
+    return weights != WinogradPlan::kOnce || weight_bytes_ <= context_.winograd_weight_budget;
   }
 
   WinogradPlan best_plan(WinogradPlan::Weights weights) const {
     const int64_t fewest = ceil_div(tiles_, most_tiles());
     WinogradPlan best{&scheme_, weights, fewest, band_width_, cost(weights, fewest)};
-    for (int64_t blocks = fewest + 1; blocks <= std::min(tiles_, fewest + site_.pool.size());
+    for (int64_t blocks = fewest + 1; blocks <= std::min(tiles_, fewest + context_.pool.size());
          ++blocks) {
       const WinogradPlan plan{&scheme_, weights, blocks, band_width_, cost(weights, blocks)};
       if (plan.cost < best.cost) best = plan;
@@ -58,18 +58,18 @@ class Estimate {
   }
 
  private:
-  /// Weights that stay in L2 leave the rest of it to the tiles. Others come from further away, and
-  /// must meet enough tiles to pay for the trip.
+  /// If the weights fit in L2, a block has the tiles that fit beside them. Otherwise each block
+  /// reads the weights from L3 or memory again, and needs enough tiles to hide that.
   int64_t most_tiles() const {
-    const int64_t l2 = site_.machine.l2_bytes;
+    const int64_t l2 = context_.machine.l2_bytes;
     const int64_t beside_weights = (l2 * 3 / 5 - weight_bytes_) / tile_bytes_;
     return beside_weights >= 12 ? std::min<int64_t>(beside_weights, 24)
                                 : std::clamp<int64_t>(l2 / 2 / tile_bytes_, 36, 96);
   }
 
-  /// What the busiest thread takes, times the threads.
+  /// The busiest thread's time, times the number of threads.
   double cost(WinogradPlan::Weights weights, int64_t blocks) const {
-    const int64_t threads = site_.pool.size();
+    const int64_t threads = context_.pool.size();
     const double tiles = static_cast<double>(tiles_) / static_cast<double>(blocks);
     const double lines = static_cast<double>(weight_bytes_) / kCacheLine;
     const double growth = static_cast<double>(squared(scheme_.kinds)) / WinogradWeights::kTaps;
@@ -78,7 +78,7 @@ class Estimate {
     if (weights == WinogradPlan::kEachTask) {
       each_block +=
           static_cast<double>(weight_vectors_) * kEachTaskCost + 0.1 * tiles * product_cost_;
-    } else if (weight_bytes_ > site_.machine.l2_bytes / 2 || blocks * bands_ <= 2 * threads) {
+    } else if (weight_bytes_ > context_.machine.l2_bytes / 2 || blocks * bands_ <= 2 * threads) {
       each_block = std::max(each_block, lines * kStreamCost) + lines * kSharedCacheCost;
     }
     if (weights == WinogradPlan::kEachRun) once += lines * kEachRunCost;
@@ -89,7 +89,7 @@ class Estimate {
     return once + busiest * static_cast<double>(threads);
   }
 
-  const Site& site_;
+  const StepContext& context_;
   const WinogradScheme& scheme_;
   int64_t band_width_;
   int64_t tiles_;
@@ -98,22 +98,22 @@ class Estimate {
   int64_t weight_vectors_;
   int64_t weight_bytes_;
   double input_cost_;    ///< Of a tile.
-  double product_cost_;  ///< Of a tile, with the way back.
+  double product_cost_;  ///< Of a tile, with its output transform.
 };
 
 }  // namespace
 
-WinogradPlan plan_winograd(const Site& site) {
-  const auto& conv = *site.node.as<op::Conv>();
+WinogradPlan plan_winograd(const StepContext& context) {
+  const auto& conv = *context.node.as<op::Conv>();
   const op::Window& window = conv.window;
   WinogradPlan best;
   if (conv.groups != 1 || window.size != std::array{3, 3} || window.dilation != std::array{1, 1}) {
     return best;
   }
-  for (const WinogradScheme& scheme : site.machine.winograd) {
+  for (const WinogradScheme& scheme : context.machine.winograd) {
     if (window.stride != std::array{scheme.stride, scheme.stride}) continue;
     for (const int64_t band_width : {kWidestPanel, kWidestPanel / 2, kWidestPanel / 4}) {
-      const Estimate estimate(site, scheme, band_width);
+      const Estimate estimate(context, scheme, band_width);
       for (const auto weights :
            {WinogradPlan::kOnce, WinogradPlan::kEachRun, WinogradPlan::kEachTask}) {
         if (!estimate.allows(weights)) continue;

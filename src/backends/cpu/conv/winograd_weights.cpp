@@ -44,8 +44,8 @@ int64_t packed_floats(const Layout& layout, bool transforms) {
 }
 
 /// The weights, and then the padded bias.
-PackedWeights pack(const Site& site, const Layout& layout, bool transforms) {
-  const RowKernels kernels = site.machine.rows;
+PackedWeights pack(const StepContext& context, const Layout& layout, bool transforms) {
+  const RowKernels kernels = context.machine.rows;
   const int64_t floats = packed_floats(layout, transforms);
   const int64_t padded = layout.panels.padded_columns();
   const auto write = [=](const float* weights, const float* bias, ThreadPool& pool, float* out) {
@@ -60,7 +60,7 @@ PackedWeights pack(const Site& site, const Layout& layout, bool transforms) {
     });
     pack_bias(bias, layout.panels.columns(), padded, out + floats);
   };
-  return {site,
+  return {context,
           fmt::format("{} {} {}", transforms ? layout.scheme.name : "taps", layout.panels.size(),
                       layout.panels.bands().size()),
           floats + padded, write};
@@ -68,12 +68,14 @@ PackedWeights pack(const Site& site, const Layout& layout, bool transforms) {
 
 }  // namespace
 
-WinogradWeights::WinogradWeights(const Site& site, const WinogradPlan& plan)
+WinogradWeights::WinogradWeights(const StepContext& context, const WinogradPlan& plan)
     : when_(plan.weights),
-      layout_{*plan.scheme, Panels(site.output().shape[3], site.machine.gemm, plan.band_width),
-              site.input(0).shape[3]},
-      packed_(pack(site, layout_, when_ == WinogradPlan::kOnce)) {
-  if (when_ == WinogradPlan::kOnce) site.winograd_weight_budget -= layout_.floats() * kFloatBytes;
+      layout_{*plan.scheme,
+              Panels(context.output().shape[3], context.machine.gemm, plan.band_width),
+              context.input(0).shape[3]},
+      packed_(pack(context, layout_, when_ == WinogradPlan::kOnce)) {
+  if (when_ == WinogradPlan::kOnce)
+    context.winograd_weight_budget -= layout_.floats() * kFloatBytes;
 }
 
 std::size_t WinogradWeights::shared_bytes() const {

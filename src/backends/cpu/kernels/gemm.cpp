@@ -137,7 +137,7 @@ void multiply(const Product& p, int rows) {
   Streams streams{
       {p.next_weights, p.b, share / 2}, {p.next_input, p.b, share}, {p.next_output, p.b, share}};
 
-  // A tile of few rows cannot hide the latency of its sums, so all have nearly the same number.
+  // Rows are spread evenly over the tiles: one with few has too few sums to hide the FMA latency.
   constexpr auto kAll = std::make_integer_sequence<int, kRows>();
   if (tiles * kRows == rows) return multiply_tiles<kRows, kVectors>(p, 0, rows, streams);
   const int fewer = rows / tiles;

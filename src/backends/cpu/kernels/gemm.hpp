@@ -45,7 +45,7 @@ struct Product {
 };
 
 constexpr int kMostPanelVectors = 4;
-/// A whole number of every tile's rows.
+/// A multiple of the rows of every register tile.
 constexpr int kStripRows = 24;
 
 struct GemmKernels {

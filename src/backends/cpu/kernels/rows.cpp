@@ -1,4 +1,4 @@
-// The kernels that memory bounds: copies, arithmetic and reductions.
+// The memory-bound kernels: copies, arithmetic and reductions.
 #include "backends/cpu/kernels/rows.hpp"
 
 #include <algorithm>

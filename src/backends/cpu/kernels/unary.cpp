@@ -132,7 +132,7 @@ HWY_INLINE void apply_at(const op::Unary& f, const UnaryBlock& row, int64_t i, c
   lanes.store(x, row.out + i);
 }
 
-/// Takes copies, which the stores cannot alias.
+/// Takes its arguments by value, so that the compiler need not reload them after each store.
 template <op::Unary::Kind kKind, bool kResidual>
 HWY_INLINE void apply_to_rows(const op::Unary f, UnaryBlock row) {
   const int64_t body = row.columns / kLanes * kLanes;

@@ -14,29 +14,29 @@ constexpr int64_t kLeastBf16Channels = 8;
 
 class NarrowConv {
  public:
-  NarrowConv(const Site& site, const DotKernel& kernel)
+  NarrowConv(const StepContext& context, const DotKernel& kernel)
       : kernel_(kernel),
         is_depthwise_(kernel.operand == DotKernel::kF32),
-        groups_(is_depthwise_ ? 1 : site.node.as<op::Conv>()->groups),
-        filters_(site.output().shape[3] / groups_),
-        channels_(site.input(1).shape[1]),
-        slab_(site, kernel),
+        groups_(is_depthwise_ ? 1 : context.node.as<op::Conv>()->groups),
+        filters_(context.output().shape[3] / groups_),
+        channels_(context.input(1).shape[1]),
+        slab_(context, kernel),
         words_(
             round_up(ceil_div(slab_.joined_taps() * channels_ * kernel.operand_bytes(), kWordBytes),
                      kernel.word_multiple)),
-        filter_bytes_(extent_between(site.input(1).shape, 2, 4) / slab_.joined_taps() * words_ *
+        filter_bytes_(extent_between(context.input(1).shape, 2, 4) / slab_.joined_taps() * words_ *
                       kWordBytes),
         padded_filters_(round_up(filters_, kernel.lanes)),
-        epilogue_(site) {
-    const Conversions kernels = conversions(site.machine.isa, DType::kU8);
+        epilogue_(context) {
+    const Conversions kernels = conversions(context.machine.isa, DType::kU8);
     scale_ = kernel.operand >= DotKernel::kBf16 ? kernels.scale_floats : kernels.scale_integers;
-    cut(site.machine.l2_bytes, site.pool.size());
-    const Tensor& weights = site.graph.constant(site.node.inputs[1]);
-    weights_ = site.weights.find_or_pack(
+    cut(context.machine.l2_bytes, context.pool.size());
+    const Tensor& weights = context.graph.constant(context.node.inputs[1]);
+    weights_ = context.weights.find_or_pack(
         fmt::format("{} {} {} {}", kernel.name, kernel.lanes, groups_, slab_.joined_taps()),
         {&weights, 1}, groups_ * padded_filters_ * filter_bytes_ / kFloatBytes,
-        [&](float* out) { pack(site, kernels, weights, reinterpret_cast<std::byte*>(out)); });
-    find_scales(site, weights);
+        [&](float* out) { pack(context, kernels, weights, reinterpret_cast<std::byte*>(out)); });
+    find_scales(context, weights);
     sums_ = scratch_.add<float>(kernel.tile_rows * band_width_);
     input_ = scratch_.add<std::byte>(slab_.bytes());
   }
@@ -44,12 +44,14 @@ class NarrowConv {
   std::size_t worker_bytes() const { return scratch_.bytes(); }
 
   void operator()(const Frame& frame) const {
-    frame.parallel_for(slab_.images() * blocks_ * groups_ * bands_,
-                       [&](int64_t index, Worker& worker) {
-                         kernel_.begin();
-                         run_task(frame, index, worker);
-                         kernel_.end();
-                       });
+    const int64_t rows = frame.counted(slab_.images() * slab_.rows());
+    const int64_t blocks =
+        rows / slab_.rows() * blocks_ + ceil_div(rows % slab_.rows(), block_rows_);
+    frame.parallel_for(blocks * groups_ * bands_, [&](int64_t index, Worker& worker) {
+      kernel_.begin();
+      run_task(frame, index, worker);
+      kernel_.end();
+    });
   }
 
  private:
@@ -64,7 +66,7 @@ class NarrowConv {
     bands_ = ceil_div(filters_, band_width_);
     band_width_ = std::min(band_width_, padded_filters_);
 
-    // Weights that do not stay are read again for each block, so those blocks are longer.
+    // Weights that do not fit in L2 are read again for each block, so those blocks are longer.
     const bool weights_stay = groups_ * padded_filters_ * filter_bytes_ <= l2_bytes / 4;
     const int64_t room = l2_bytes / (weights_stay ? 16 : 4);
     const int64_t least_rows = ceil_div(2 * int64_t{kernel_.tile_rows}, slab_.pitch());
@@ -80,11 +82,11 @@ class NarrowConv {
   }
 
   /// For each group [panel][segment][word][the panel's filters].
-  void pack(const Site& site, const Conversions& kernels, const Tensor& weights,
+  void pack(const StepContext& context, const Conversions& kernels, const Tensor& weights,
             std::byte* out) const {
     const int64_t panels = ceil_div(filters_, panel_width());
     const int64_t depth = extent_between(weights.shape(), 1, 4);
-    site.pool.parallel_for(groups_ * panels, [&](int64_t task, int) {
+    context.pool.parallel_for(groups_ * panels, [&](int64_t task, int) {
       const int64_t group = task / panels;
       const int64_t first = task % panels * panel_width();
       const int64_t width = std::min(panel_width(), padded_filters_ - first);
@@ -126,10 +128,11 @@ class NarrowConv {
     }
   }
 
-  /// The products take the input with its zero point, whose share comes off the bias.
-  void find_scales(const Site& site, const Tensor& weights) {
-    const op::Integers& integers = site.node.as<op::Conv>()->integers;
-    biases_ = to_vector<float>(site.graph.constant(site.node.inputs[2]));
+  /// The kernels multiply the input as stored, so zero point * the sum of a filter's weights is
+  /// subtracted from its bias instead.
+  void find_scales(const StepContext& context, const Tensor& weights) {
+    const op::Integers& integers = context.node.as<op::Conv>()->integers;
+    biases_ = to_vector<float>(context.graph.constant(context.node.inputs[2]));
     scales_ = integers.sum_scales;
     scales_.resize(biases_.size(), 1);
     if (integers.input_zero == 0) return;
@@ -231,26 +234,26 @@ class NarrowConv {
   std::size_t input_ = 0;
 };
 
-DotKernel choose_kernel(const Site& site) {
-  const Shape& weights = site.input(1).shape;
-  if (site.input(0).dtype != DType::kF32) {
-    const int groups = site.node.as<op::Conv>()->groups;
+DotKernel choose_kernel(const StepContext& context) {
+  const Shape& weights = context.input(1).shape;
+  if (context.input(0).dtype != DType::kF32) {
+    const int groups = context.node.as<op::Conv>()->groups;
     const bool is_depthwise = groups > 1 && groups == weights[0] && weights[1] == 1;
-    return is_depthwise ? conversions(site.machine.isa, site.input(0).dtype).depthwise
-                        : site.machine.integers;
+    return is_depthwise ? conversions(context.machine.isa, context.input(0).dtype).depthwise
+                        : context.machine.integers;
   }
-  const bool is_constant =
-      site.graph.constant(site.node.inputs[1]) && site.graph.constant(site.node.inputs[2]);
-  return is_constant && weights[1] >= kLeastBf16Channels ? site.machine.bf16 : DotKernel{};
+  const bool is_constant = context.graph.constant(context.node.inputs[1]) &&
+                           context.graph.constant(context.node.inputs[2]);
+  return is_constant && weights[1] >= kLeastBf16Channels ? context.machine.bf16 : DotKernel{};
 }
 
 }  // namespace
 
-Step make_narrow_conv(const Site& site) {
-  const DotKernel kernel = choose_kernel(site);
+Step make_narrow_conv(const StepContext& context) {
+  const DotKernel kernel = choose_kernel(context);
   if (!kernel) return {};
-  const op::Window& window = site.node.as<op::Conv>()->window;
-  const NarrowConv conv(site, kernel);
+  const op::Window& window = context.node.as<op::Conv>()->window;
+  const NarrowConv conv(context, kernel);
   return {fmt::format("conv {}x{} {}{}", window.size[0], window.size[1],
                       kernel.operand == DotKernel::kBf16 ? "" : "int8 ", kernel.name),
           conv, conv.worker_bytes()};

@@ -11,16 +11,16 @@ namespace besra::cpu {
 Graph with_integer_convolutions(const Graph& graph, const Machine& machine);
 
 /// Empty where the FP32 kernels are to run.
-Step make_narrow_conv(const Site& site);
+Step make_narrow_conv(const StepContext& context);
 /// A maximum of 8-bit pixels.
-Step make_narrow_pool(const Site& site);
+Step make_narrow_pool(const StepContext& context);
 /// Quantize or Dequantize with a scale for each channel; empty for any other.
-Step make_channel_coding(const Site& site);
+Step make_channel_coding(const StepContext& context);
 
 /// The end of a convolution whose residual or output is 8-bit.
 class CodedEpilogue {
  public:
-  explicit CodedEpilogue(const Site& site);
+  explicit CodedEpilogue(const StepContext& context);
 
   /// Takes `block`'s sums, which start at the output's `pixel` and `channel`.
   void finish(const Frame& frame, UnaryBlock block, int64_t pixel, int64_t channel) const;

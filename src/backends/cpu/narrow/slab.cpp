@@ -4,20 +4,20 @@
 
 namespace besra::cpu {
 
-Slab::Slab(const Site& site, const DotKernel& kernel)
-    : window_(site.node.as<op::Conv>()->window),
-      in_(site.input(0), site.input_stride(0)),
-      out_(site.output(), site.output_stride()),
+Slab::Slab(const StepContext& context, const DotKernel& kernel)
+    : window_(context.node.as<op::Conv>()->window),
+      in_(context.input(0), context.input_stride(0)),
+      out_(context.output(), context.output_stride()),
       kernel_(kernel),
-      convert_(conversions(site.machine.isa, site.input(0).dtype).to_operand[kernel.operand]),
-      element_bytes_(static_cast<int64_t>(size_of(site.input(0).dtype))),
-      padding_(site.node.as<op::Conv>()->integers.input_zero),
+      convert_(conversions(context.machine.isa, context.input(0).dtype).to_operand[kernel.operand]),
+      element_bytes_(static_cast<int64_t>(size_of(context.input(0).dtype))),
+      padding_(context.node.as<op::Conv>()->integers.input_zero),
       pixel_bytes_(in_.channels * kernel.operand_bytes()) {
   if (window_ == op::Window{}) {
     in_.height = out_.height = in_.pixels();
     in_.batch = out_.batch = in_.width = out_.width = 1;
   }
-  const bool has_groups = site.node.as<op::Conv>()->groups > 1;
+  const bool has_groups = context.node.as<op::Conv>()->groups > 1;
   // Rows that are a power of two apart would share a few sets of the cache.
   if (!has_groups && pixel_bytes_ % (4 * kCacheLine) == 0) {
     pixel_bytes_ += kCacheLine;
@@ -25,7 +25,7 @@ Slab::Slab(const Site& site, const DotKernel& kernel)
     joined_taps_ = window_.size[1];
   }
 
-  // The padding before a row serves as that after the one above.
+  // A row's left padding is also the right padding of the row above.
   const int64_t padded_width = in_.width + std::max(window_.pad_before[1], window_.pad_after[1]);
   pitch_ = std::max(ceil_div(padded_width, window_.stride[1]), out_.width);
   row_bytes_ = pitch_ * position_bytes();

@@ -11,7 +11,7 @@ namespace besra::cpu {
 /// matrix product. The positions past the end of a row are computed too, and dropped.
 class Slab {
  public:
-  Slab(const Site& site, const DotKernel& kernel);
+  Slab(const StepContext& context, const DotKernel& kernel);
 
   /// A pointwise convolution has one image, with a row for each pixel.
   int64_t images() const { return out_.batch; }

@@ -17,11 +17,11 @@ Graph with_integer_convolutions(const Graph& graph, const Machine& machine) {
   return fuse_quantization(graph, {dtype, [](const op::Conv&, auto) { return true; }});
 }
 
-Step make_narrow_pool(const Site& site) {
-  const op::Window window = site.node.as<op::Pool>()->window;
-  const Image in(site.input(0), site.input_stride(0));
-  const Image out(site.output(), site.output_stride());
-  const auto maximum = conversions(site.machine.isa, site.output().dtype).maximum;
+Step make_narrow_pool(const StepContext& context) {
+  const op::Window window = context.node.as<op::Pool>()->window;
+  const Image in(context.input(0), context.input_stride(0));
+  const Image out(context.output(), context.output_stride());
+  const auto maximum = conversions(context.machine.isa, context.output().dtype).maximum;
   const auto pool_row = [=](const Frame& frame, int64_t row) {
     const int64_t top = row % out.height * window.stride[0] - window.pad_before[0];
     const Interval ys = steps_inside(top, window.dilation[0], window.size[0], in.height);
@@ -41,15 +41,15 @@ Step make_narrow_pool(const Site& site) {
           }};
 }
 
-Step make_channel_coding(const Site& site) {
-  const std::optional<op::Coding> coding = coding_of(site.graph, site.node);
-  if (!coding || site.input(1).size() == 1) return {};
-  const bool quantizes = site.output().dtype != DType::kF32;
-  const Conversions kernels = conversions(site.machine.isa, coding->dtype);
-  const int64_t columns = site.output().shape.back();
-  const int64_t rows = site.output().size() / columns;
-  const int64_t in_stride = site.input_stride(0);
-  const int64_t out_stride = site.output_stride();
+Step make_channel_coding(const StepContext& context) {
+  const std::optional<op::Coding> coding = coding_of(context.graph, context.node);
+  if (!coding || context.input(1).size() == 1) return {};
+  const bool quantizes = context.output().dtype != DType::kF32;
+  const Conversions kernels = conversions(context.machine.isa, coding->dtype);
+  const int64_t columns = context.output().shape.back();
+  const int64_t rows = context.output().size() / columns;
+  const int64_t in_stride = context.input_stride(0);
+  const int64_t out_stride = context.output_stride();
   const auto run = [=](const Frame& frame) {
     frame.parallel_ranges(rows, columns, [&](int64_t first, int64_t end, Worker&) {
       (quantizes ? kernels.quantize : kernels.dequantize)(
@@ -66,13 +66,13 @@ Step make_channel_coding(const Site& site) {
   return {quantizes ? "quantize" : "dequantize", run};
 }
 
-CodedEpilogue::CodedEpilogue(const Site& site)
-    : conv_(*site.node.as<op::Conv>()),
-      activate_(unary_kernel(site.machine.isa, conv_.activation.kind)),
-      dequantize_(conversions(site.machine.isa, conv_.integers.residual.dtype).dequantize),
-      quantize_(conversions(site.machine.isa, conv_.integers.output.dtype).quantize_quickly),
-      residual_stride_(conv_.residual == op::Conv::kNoResidual ? 0 : site.input_stride(3)),
-      out_stride_(site.output_stride()) {
+CodedEpilogue::CodedEpilogue(const StepContext& context)
+    : conv_(*context.node.as<op::Conv>()),
+      activate_(unary_kernel(context.machine.isa, conv_.activation.kind)),
+      dequantize_(conversions(context.machine.isa, conv_.integers.residual.dtype).dequantize),
+      quantize_(conversions(context.machine.isa, conv_.integers.output.dtype).quantize_quickly),
+      residual_stride_(conv_.residual == op::Conv::kNoResidual ? 0 : context.input_stride(3)),
+      out_stride_(context.output_stride()) {
   for (const float scale : conv_.integers.output.scales) reciprocals_.push_back(1 / scale);
 }
 

@@ -38,6 +38,7 @@ bool BlockLoop::arrange_as_transpose() {
   const auto along_input =
       std::find_if(axes_.begin(), last, [](const Axis& axis) { return axis.strides[1] == 1; });
   if (along_input == last || last->strides[0] != 1) return false;
+  is_first_axis_moved_ = along_input == axes_.begin() && axes_.size() > 2;
   std::rotate(along_input, along_input + 1, last);
   // Runs of several cache lines on both sides.
   cut(512, 4 * Frame::kTaskElements);
@@ -51,10 +52,17 @@ void BlockLoop::cut(int64_t least_rows, int64_t elements) {
   block_rows_ = std::min(rows, std::max(least_rows, elements / block_columns_));
 }
 
-int64_t BlockLoop::block_count() const {
-  int64_t count =
-      ceil_div(axes_.end()[-2].extent, block_rows_) * ceil_div(axes_.back().extent, block_columns_);
-  for (std::size_t i = 0; i + 2 < axes_.size(); ++i) count *= axes_[i].extent;
+int64_t BlockLoop::block_count(const Frame& frame) const {
+  int64_t count = 1;
+  bool is_outermost = !is_first_axis_moved_;
+  for (std::size_t i = 0; i < axes_.size(); ++i) {
+    const int64_t extent = axes_[i].extent;
+    const int64_t size = i + 1 == axes_.size()   ? block_columns_
+                         : i + 2 == axes_.size() ? block_rows_
+                                                 : 1;
+    count *= ceil_div(is_outermost ? frame.counted(extent) : extent, size);
+    is_outermost = is_outermost && extent == 1;
+  }
   return count;
 }
 

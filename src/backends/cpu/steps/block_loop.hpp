@@ -27,7 +27,7 @@ class BlockLoop {
   /// Calls kernel(block) with the operands at `starts`.
   template <class Kernel>
   void run(const Frame& frame, const std::array<void*, 4>& starts, const Kernel& kernel) const {
-    frame.parallel_ranges(block_count(), block_rows_ * block_columns_,
+    frame.parallel_ranges(block_count(frame), block_rows_ * block_columns_,
                           [&](int64_t first, int64_t end, Worker&) {
                             for (int64_t i = first; i < end; ++i) kernel(block(i, starts));
                           });
@@ -41,11 +41,13 @@ class BlockLoop {
 
   /// Sizes the blocks: as wide as a task allows, once they have up to `least_rows`.
   void cut(int64_t least_rows, int64_t elements);
-  int64_t block_count() const;
+  /// Of the blocks that cover the frame's counted rows, which come first.
+  int64_t block_count(const Frame& frame) const;
   Block block(int64_t index, const std::array<void*, 4>& starts) const;
 
   std::vector<Axis> axes_;  ///< At least two: the last are a block's rows and columns.
   std::vector<int64_t> element_bytes_;
+  bool is_first_axis_moved_ = false;
   int64_t block_rows_ = 1;
   int64_t block_columns_ = 1;
 };

@@ -3,10 +3,10 @@
 
 namespace besra::cpu {
 
-Step make_step(const Site& site, const op::Custom& custom) {
-  const std::vector<TensorType> inputs = site.graph.types(site.node.inputs);
+Step make_step(const StepContext& context, const op::Custom& custom) {
+  const std::vector<TensorType> inputs = context.graph.types(context.node.inputs);
   const std::shared_ptr<CustomOperator> instance = custom.prototype->clone();
-  const auto run = [=, outputs = site.graph.types(site.node.outputs)](const Frame& frame) {
+  const auto run = [=, outputs = context.graph.types(context.node.outputs)](const Frame& frame) {
     instance->run(frame.tensors(frame.node.inputs, inputs),
                   frame.tensors(frame.node.outputs, outputs), frame.shared_scratch);
   };

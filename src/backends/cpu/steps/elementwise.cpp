@@ -12,21 +12,22 @@
 namespace besra::cpu {
 namespace {
 
-BlockLoop loop_over(const Site& site) {
-  std::vector<BlockLoop::Operand> operands{{site.output().dtype, site.output_strides()}};
-  for (int i = 0; i < std::ssize(site.node.inputs); ++i) {
-    operands.push_back({site.input(i).dtype, site.input_strides(i)});
+BlockLoop loop_over(const StepContext& context) {
+  std::vector<BlockLoop::Operand> operands{{context.output().dtype, context.output_strides()}};
+  for (int i = 0; i < std::ssize(context.node.inputs); ++i) {
+    operands.push_back({context.input(i).dtype, context.input_strides(i)});
   }
-  return {site.output().shape, operands};
+  return {context.output().shape, operands};
 }
 
-Step step_over(const Site& site, BlockLoop loop, std::function<void(const Block&)> kernel) {
+Step step_over(const StepContext& context, BlockLoop loop,
+               std::function<void(const Block&)> kernel) {
   const auto run = [loop = std::move(loop), kernel = std::move(kernel)](const Frame& frame) {
     std::array<void*, 4> starts{frame.output<void>()};
     for (int i = 0; i < std::ssize(frame.node.inputs); ++i) starts[i + 1] = frame.input<void>(i);
     loop.run(frame, starts, kernel);
   };
-  return {lowercase(name_of(site.node.op)), run};
+  return {lowercase(name_of(context.node.op)), run};
 }
 
 /// out = function(inputs...), an element at a time.
@@ -94,8 +95,8 @@ int64_t combine_integers(op::Binary::Kind kind, int64_t a, int64_t b) {
 }
 
 template <class T>
-Step scalar_binary_step(const Site& site, op::Binary::Kind kind) {
-  return step_over(site, loop_over(site), [kind](const Block& block) {
+Step scalar_binary_step(const StepContext& context, op::Binary::Kind kind) {
+  return step_over(context, loop_over(context), [kind](const Block& block) {
     if (kind >= op::Binary::kEqual) {
       for_each_element<bool, T, T>(block, [&](T a, T b) { return compare(kind, a, b); });
     } else if constexpr (std::is_floating_point_v<T>) {
@@ -122,73 +123,74 @@ void dequantize_elements(const Block& block) {
 }
 
 /// Uses `by_rows` where a row has one scale and zero point.
-Step quantization_step(const Site& site, RowKernels::BlockKernel by_rows,
+Step quantization_step(const StepContext& context, RowKernels::BlockKernel by_rows,
                        RowKernels::BlockKernel by_elements) {
   if (by_rows == nullptr) return {};
-  if (Step by_channels = make_channel_coding(site); by_channels.run) return by_channels;
-  BlockLoop loop = loop_over(site);
+  if (Step by_channels = make_channel_coding(context); by_channels.run) return by_channels;
+  BlockLoop loop = loop_over(context);
   const bool is_uniform = loop.column_stride(0) == 1 && loop.column_stride(1) == 1 &&
                           loop.column_stride(2) == 0 && loop.column_stride(3) == 0;
-  return step_over(site, std::move(loop), is_uniform ? by_rows : by_elements);
+  return step_over(context, std::move(loop), is_uniform ? by_rows : by_elements);
 }
 
 }  // namespace
 
-Step make_step(const Site& site, const op::Unary& unary) {
-  if (site.output().dtype != DType::kF32) return {};
-  BlockLoop loop = loop_over(site);
+Step make_step(const StepContext& context, const op::Unary& unary) {
+  if (context.output().dtype != DType::kF32) return {};
+  BlockLoop loop = loop_over(context);
   loop.force_unit_columns();
-  const UnaryKernel kernel = unary_kernel(site.machine.isa, unary.kind);
-  return step_over(site, std::move(loop), [unary, kernel](const Block& block) {
+  const UnaryKernel kernel = unary_kernel(context.machine.isa, unary.kind);
+  return step_over(context, std::move(loop), [unary, kernel](const Block& block) {
     kernel(unary, {block.rows, block.columns, block.in[0].row<float>(0), block.in[0].row_stride,
                    block.out.row<float>(0), block.out.row_stride});
   });
 }
 
-Step make_step(const Site& site, const op::Binary& binary) {
-  const DType dtype = site.input(0).dtype;
+Step make_step(const StepContext& context, const op::Binary& binary) {
+  const DType dtype = context.input(0).dtype;
   if (dtype == DType::kF32) {
-    const RowKernels::BlockKernel kernel = site.machine.rows.binary(binary.kind);
-    if (kernel == nullptr) return scalar_binary_step<float>(site, binary.kind);
-    BlockLoop loop = loop_over(site);
+    const RowKernels::BlockKernel kernel = context.machine.rows.binary(binary.kind);
+    if (kernel == nullptr) return scalar_binary_step<float>(context, binary.kind);
+    BlockLoop loop = loop_over(context);
     loop.force_unit_columns();
-    return step_over(site, std::move(loop), kernel);
+    return step_over(context, std::move(loop), kernel);
   }
   if (binary.kind == op::Binary::kPow) return {};
-  if (dtype == DType::kI64) return scalar_binary_step<int64_t>(site, binary.kind);
-  if (dtype == DType::kI32) return scalar_binary_step<std::int32_t>(site, binary.kind);
+  if (dtype == DType::kI64) return scalar_binary_step<int64_t>(context, binary.kind);
+  if (dtype == DType::kI32) return scalar_binary_step<std::int32_t>(context, binary.kind);
   const bool is_logic = dtype == DType::kBool && binary.kind >= op::Binary::kAnd;
-  return is_logic ? scalar_binary_step<std::uint8_t>(site, binary.kind) : Step{};
+  return is_logic ? scalar_binary_step<std::uint8_t>(context, binary.kind) : Step{};
 }
 
-Step make_step(const Site& site, const op::Select&) {
-  const auto kernel = for_element_size(site.output().dtype, []<class T>(T) {
+Step make_step(const StepContext& context, const op::Select&) {
+  const auto kernel = for_element_size(context.output().dtype, []<class T>(T) {
     return +[](const Block& block) {
       for_each_element<T, std::uint8_t, T, T>(
           block, [](std::uint8_t condition, T a, T b) { return condition != 0 ? a : b; });
     };
   });
-  return step_over(site, loop_over(site), kernel);
+  return step_over(context, loop_over(context), kernel);
 }
 
-Step make_step(const Site& site, const op::Cast& cast) {
+Step make_step(const StepContext& context, const op::Cast& cast) {
   // Both sides are dense, so a block is one row.
-  return step_over(site, loop_over(site), [from = site.input(0).dtype, cast](const Block& block) {
-    convert_elements(from, block.in[0].data, cast.to, block.out.data, block.columns);
-  });
+  return step_over(
+      context, loop_over(context), [from = context.input(0).dtype, cast](const Block& block) {
+        convert_elements(from, block.in[0].data, cast.to, block.out.data, block.columns);
+      });
 }
 
-Step make_step(const Site& site, const op::Quantize&) {
-  const DType dtype = site.output().dtype;
+Step make_step(const StepContext& context, const op::Quantize&) {
+  const DType dtype = context.output().dtype;
   return quantization_step(
-      site, site.machine.rows.quantize(dtype),
+      context, context.machine.rows.quantize(dtype),
       dtype == DType::kI8 ? &quantize_elements<std::int8_t> : &quantize_elements<std::uint8_t>);
 }
 
-Step make_step(const Site& site, const op::Dequantize&) {
-  const DType dtype = site.input(0).dtype;
+Step make_step(const StepContext& context, const op::Dequantize&) {
+  const DType dtype = context.input(0).dtype;
   return quantization_step(
-      site, site.machine.rows.dequantize(dtype),
+      context, context.machine.rows.dequantize(dtype),
       dtype == DType::kI8 ? &dequantize_elements<std::int8_t> : &dequantize_elements<std::uint8_t>);
 }
 

@@ -7,14 +7,13 @@ namespace {
 
 class MatMul {
  public:
-  explicit MatMul(const Site& site)
-      : machine_(site.machine),
-        batch_shape_(site.output().shape.begin(), site.output().shape.end() - 2),
-        batch_strides_{site.input_strides(0), site.input_strides(1)},
-        rows_(site.output().shape.end()[-2]),
-        depth_(site.input(0).shape.back()),
-        panels_(site.output().shape.back(), site.machine.gemm),
-        blocks_(ceil_div(rows_, kBlockRows)),
+  explicit MatMul(const StepContext& context)
+      : machine_(context.machine),
+        batch_shape_(context.output().shape.begin(), context.output().shape.end() - 2),
+        batch_strides_{context.input_strides(0), context.input_strides(1)},
+        rows_(context.output().shape.end()[-2]),
+        depth_(context.input(0).shape.back()),
+        panels_(context.output().shape.back(), context.machine.gemm),
         store_(unary_kernel(machine_.isa, op::Unary::kIdentity)) {
     packed_ = scratch_.add<float>(depth_ * panels_.widest());
     sums_ = scratch_.add<float>(kStripRows * panels_.widest());
@@ -23,8 +22,10 @@ class MatMul {
   std::size_t worker_bytes() const { return scratch_.bytes(); }
 
   void operator()(const Frame& frame) const {
-    frame.parallel_for(element_count(batch_shape_) * panels_.size() * blocks_,
-                       [&](int64_t task, Worker& worker) { run_task(frame, task, worker); });
+    const int64_t all_rows = frame.counted(element_count(batch_shape_) * rows_);
+    const int64_t rows = std::min(rows_, all_rows);
+    frame.parallel_for(ceil_div(all_rows, rows_) * panels_.size() * ceil_div(rows, kBlockRows),
+                       [&](int64_t task, Worker& worker) { run_task(frame, rows, task, worker); });
   }
 
  private:
@@ -39,12 +40,14 @@ class MatMul {
     return start;
   }
 
-  void run_task(const Frame& frame, int64_t task, Worker& worker) const {
-    const int64_t batch = task / blocks_ / panels_.size();
-    const Panel& panel = panels_[task / blocks_ % panels_.size()];
+  /// Of the first `rows` of each matrix.
+  void run_task(const Frame& frame, int64_t rows, int64_t task, Worker& worker) const {
+    const int64_t blocks = ceil_div(rows, kBlockRows);
+    const int64_t batch = task / blocks / panels_.size();
+    const Panel& panel = panels_[task / blocks % panels_.size()];
     const int64_t columns = panels_.columns();
     auto* packed = worker.at<float>(packed_);
-    if (std::exchange(worker.prepared, task / blocks_) != task / blocks_) {
+    if (std::exchange(worker.prepared, task / blocks) != task / blocks) {
       if (panel.used < panel.width) std::fill_n(packed, depth_ * panel.width, 0.0F);
       store_({}, {depth_, panel.used, matrix(frame, 1, batch) + panel.column, columns, packed,
                   panel.width});
@@ -59,9 +62,9 @@ class MatMul {
                     .c_stride = panel.width};
     const float* a = matrix(frame, 0, batch);
     float* out = frame.output() + batch * rows_ * columns + panel.column;
-    const int64_t first = task % blocks_ * kBlockRows;
-    for (int64_t row = first; row < std::min(rows_, first + kBlockRows); row += kStripRows) {
-      const int64_t count = std::min<int64_t>(kStripRows, rows_ - row);
+    const int64_t first = task % blocks * kBlockRows;
+    for (int64_t row = first; row < std::min(rows, first + kBlockRows); row += kStripRows) {
+      const int64_t count = std::min<int64_t>(kStripRows, rows - row);
       product.a = a + row * depth_;
       panel.multiply(product, static_cast<int>(count));
       store_({}, {count, panel.used, product.c, panel.width, out + row * columns, columns});
@@ -74,7 +77,6 @@ class MatMul {
   int64_t rows_;
   int64_t depth_;
   Panels panels_;
-  int64_t blocks_;
   UnaryKernel store_;
   ScratchLayout scratch_;
   std::size_t packed_ = 0;
@@ -83,9 +85,9 @@ class MatMul {
 
 }  // namespace
 
-Step make_step(const Site& site, const op::MatMul&) {
-  if (site.output().dtype != DType::kF32) return {};
-  const MatMul product(site);
+Step make_step(const StepContext& context, const op::MatMul&) {
+  if (context.output().dtype != DType::kF32) return {};
+  const MatMul product(context);
   return {"matmul", product, product.worker_bytes()};
 }
 

@@ -15,10 +15,10 @@ int64_t within(int64_t index, int64_t extent) {
 /// Finds the elements of a tensor that the indices of a GatherElements or ScatterElements name.
 class ElementIndex {
  public:
-  ElementIndex(const Site& site, int axis)
-      : shape_(site.input(1).shape),
-        strides_(dense_strides(site.input(0).shape)),
-        extent_(site.input(0).shape[axis]),
+  ElementIndex(const StepContext& context, int axis)
+      : shape_(context.input(1).shape),
+        strides_(dense_strides(context.input(0).shape)),
+        extent_(context.input(0).shape[axis]),
         step_(std::exchange(strides_[axis], 0)) {}
 
   int64_t rows() const { return extent_between(shape_, 0, static_cast<int>(shape_.size()) - 1); }
@@ -85,33 +85,35 @@ Neighbours find_neighbours(const op::GridSample& sample, double grid, int64_t ex
 
 }  // namespace
 
-Step make_step(const Site& site, const op::Resample& resample) {
-  const Shape& shape = site.input(0).shape;
+Step make_step(const StepContext& context, const op::Resample& resample) {
+  const Shape& shape = context.input(0).shape;
   const int64_t outer = extent_between(shape, 0, resample.axis);
-  const int64_t inner = extent_between(shape, resample.axis + 1, site.input(0).rank());
+  const int64_t inner = extent_between(shape, resample.axis + 1, context.input(0).rank());
   const int64_t in_length = shape[resample.axis];
-  const int64_t length = site.input(1).shape[0];
-  const int64_t taps = site.input(1).shape[1];
-  const auto blend = site.machine.rows.blend;
+  const int64_t length = context.input(1).shape[0];
+  const int64_t taps = context.input(1).shape[1];
+  const auto blend = context.machine.rows.blend;
   const auto run = [=](const Frame& frame) {
-    frame.parallel_ranges(outer * length, inner * taps, [&](int64_t first, int64_t end, Worker&) {
-      for (int64_t i = first; i < end; ++i) {
-        const int64_t tap = i % length * taps;
-        blend(frame.input(0) + i / length * in_length * inner, frame.input<std::int32_t>(1) + tap,
-              frame.input(2) + tap, taps, inner, frame.output() + i * inner);
-      }
-    });
+    frame.parallel_ranges(frame.counted(outer * length), inner * taps,
+                          [&](int64_t first, int64_t end, Worker&) {
+                            for (int64_t i = first; i < end; ++i) {
+                              const int64_t tap = i % length * taps;
+                              blend(frame.input(0) + i / length * in_length * inner,
+                                    frame.input<std::int32_t>(1) + tap, frame.input(2) + tap, taps,
+                                    inner, frame.output() + i * inner);
+                            }
+                          });
   };
   return {"resample", run};
 }
 
-Step make_step(const Site& site, const op::GridSample& sample) {
-  const Shape& shape = site.input(0).shape;
+Step make_step(const StepContext& context, const op::GridSample& sample) {
+  const Shape& shape = context.input(0).shape;
   const int64_t height = shape[1];
   const int64_t width = shape[2];
   const int64_t channels = shape[3];
-  const int64_t points = extent_between(site.output().shape, 1, 3);
-  const auto blend = site.machine.rows.blend;
+  const int64_t points = extent_between(context.output().shape, 1, 3);
+  const auto blend = context.machine.rows.blend;
   const auto sample_point = [=](const Frame& frame, int64_t point) {
     const Neighbours columns = find_neighbours(sample, frame.input(1)[2 * point], width);
     const Neighbours rows = find_neighbours(sample, frame.input(1)[2 * point + 1], height);
@@ -128,35 +130,39 @@ Step make_step(const Site& site, const op::GridSample& sample) {
           weights.data(), count, channels, frame.output() + point * channels);
   };
   const auto run = [=, count = shape[0] * points](const Frame& frame) {
-    frame.parallel_ranges(count, 4 * channels, [&](int64_t first, int64_t end, Worker&) {
-      for (int64_t point = first; point < end; ++point) sample_point(frame, point);
-    });
+    frame.parallel_ranges(frame.counted(count), 4 * channels,
+                          [&](int64_t first, int64_t end, Worker&) {
+                            for (int64_t point = first; point < end; ++point)
+                              sample_point(frame, point);
+                          });
   };
   return {"grid sample", run};
 }
 
-Step make_step(const Site& site, const op::Gather& gather) {
-  const TensorType& x = site.input(0);
+Step make_step(const StepContext& context, const op::Gather& gather) {
+  const TensorType& x = context.input(0);
   const int64_t outer = extent_between(x.shape, 0, gather.axis);
   const int64_t extent = x.shape[gather.axis];
   const int64_t inner = extent_between(x.shape, gather.axis + 1, x.rank());
   const int64_t bytes = inner * static_cast<int64_t>(size_of(x.dtype));
-  const int64_t count = site.input(1).size();
+  const int64_t count = context.input(1).size();
   const auto run = [=](const Frame& frame) {
-    frame.parallel_ranges(outer * count, inner + 8, [&](int64_t first, int64_t end, Worker&) {
-      for (int64_t i = first; i < end; ++i) {
-        const int64_t row = i / count * extent + within(frame.input<int64_t>(1)[i % count], extent);
-        std::memcpy(frame.output<std::byte>() + i * bytes, frame.input<std::byte>(0) + row * bytes,
-                    bytes);
-      }
-    });
+    frame.parallel_ranges(
+        frame.counted(outer * count), inner + 8, [&](int64_t first, int64_t end, Worker&) {
+          for (int64_t i = first; i < end; ++i) {
+            const int64_t row =
+                i / count * extent + within(frame.input<int64_t>(1)[i % count], extent);
+            std::memcpy(frame.output<std::byte>() + i * bytes,
+                        frame.input<std::byte>(0) + row * bytes, bytes);
+          }
+        });
   };
   return {"gather", run};
 }
 
-Step make_step(const Site& site, const op::GatherElements& gather) {
-  const ElementIndex index(site, gather.axis);
-  return for_element_size(site.output().dtype, [&]<class T>(T) -> Step {
+Step make_step(const StepContext& context, const op::GatherElements& gather) {
+  const ElementIndex index(context, gather.axis);
+  return for_element_size(context.output().dtype, [&]<class T>(T) -> Step {
     const auto run = [index](const Frame& frame) {
       const T* in = frame.input<T>(0);
       T* out = frame.output<T>();
@@ -170,10 +176,10 @@ Step make_step(const Site& site, const op::GatherElements& gather) {
   });
 }
 
-Step make_step(const Site& site, const op::ScatterElements& scatter) {
-  const ElementIndex index(site, scatter.axis);
-  const std::size_t bytes = size_of(site.output().dtype);
-  const auto run = [=, all = site.output().byte_size()](const Frame& frame) {
+Step make_step(const StepContext& context, const op::ScatterElements& scatter) {
+  const ElementIndex index(context, scatter.axis);
+  const std::size_t bytes = size_of(context.output().dtype);
+  const auto run = [=, all = context.output().byte_size()](const Frame& frame) {
     auto* out = frame.output<std::byte>();
     std::memcpy(out, frame.input<void>(0), all);
     // On one thread, so that the last of two updates wins.
