@@ -4,6 +4,7 @@
 Each runtime is a process that takes MODEL, THREADS and a FOLDER with input.npy and photo.png, and
 answers each request on a line with a number:
   network, detect  runs once, loading the model first if need be, and gives the milliseconds
+  two-stage        as detect, for two_stage.py: with the model's own settings
   save             writes the network's outputs to FOLDER/NAME-INDEX.npy and gives their number
   count            how many boxes with an area the last detect found; OpenCV merges empty ones
   ready            zero

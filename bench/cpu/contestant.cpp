@@ -47,6 +47,9 @@ class Contestant {
     if (request == "network") {
       if (!session_) session_.emplace(model_, options_);
       session_->run(inputs_, outputs_);
+    } else if (request == "two-stage") {
+      if (!detector_) detector_.emplace(model_, options_);
+      found_ = detector_->detect(photo_);
     } else {
       require(request == "detect", "unknown request '{}'", request);
       if (!detector_) {

@@ -74,3 +74,19 @@ def detect(network: Callable[[Array], list[Array]], photo: Array, shape: tuple[i
     x, y, width, height = ((boxes[list(kept[:MOST])] - offset) / scale).T
     corners = np.stack([x, y, x + width, y + height], axis=1)
     return np.asarray(corners.clip(0, 2 * photo.shape[1::-1]))
+
+
+def mask_in_box(padded: Array, box: Array) -> Array:
+    """torchvision's pasting of a mask that has a border of one pixel, without the empty picture."""
+    size = (box[2:] - box[:2]) * len(padded) / (len(padded) - 2)
+    width, height = np.maximum(size.astype(int) + 1, 1)
+    return np.asarray(cv2.resize(padded, (int(width), int(height))) > 0.5)
+
+
+def detect_two_stage(
+    network: Callable[[Array], list[Array]], photo: Array, shape: tuple[int, ...]
+) -> tuple[Array, list[Array]]:
+    """The boxes and masks of a torchvision R-CNN, which normalises and resizes the photo itself."""
+    blob = cv2.dnn.blobFromImage(photo, 1 / 255, swapRB=True)
+    boxes, _, _, *masks = network(blob.reshape(shape))
+    return boxes, list(map(mask_in_box, masks[0][:, 0], boxes)) if masks else []

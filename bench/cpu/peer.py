@@ -10,7 +10,7 @@ from typing import Any
 
 import cv2
 import numpy as np
-from glue import Array, detect
+from glue import Array, detect, detect_two_stage
 
 Network = Callable[[Array], list[Array]]
 
@@ -63,6 +63,8 @@ class Peer:
         self.network = self.network or self.load()
         if request == "network":
             self.outputs = self.network(self.input)
+        elif request == "two-stage":
+            self.found, _ = detect_two_stage(self.network, self.photo, self.input.shape)
         else:
             self.found = detect(self.network, self.photo, self.input.shape)
         return 1000 * (time.perf_counter() - start)
