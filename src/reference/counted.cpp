@@ -1,17 +1,15 @@
 // The operators that make and use counted tensors.
 #include <map>
 
+#include "besra/detection.hpp"
+#include "core/iou.hpp"
 #include "reference/kernels.hpp"
 
 namespace besra::reference {
 namespace {
 
 float box_iou(const float* a, const float* b) {
-  const float width = std::min(a[2], b[2]) - std::max(a[0], b[0]);
-  const float height = std::min(a[3], b[3]) - std::max(a[1], b[1]);
-  if (!(width > 0 && height > 0)) return 0;
-  const float shared = width * height;
-  return shared / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared);
+  return upright_iou(Box{a[0], a[1], a[2], a[3]}, Box{b[0], b[1], b[2], b[3]});
 }
 
 /// One axis of a box, as the weight that each of its bins gives each pixel of the map.
