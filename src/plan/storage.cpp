@@ -25,8 +25,7 @@ class Aliases {
   /// Tries to put the node's output and inputs in the same memory. Returns whether all of them are.
   bool link(const Node& node) {
     if (graph_.type(node.output()).size() == 0) return false;
-    if (node.as<op::Reshape>() != nullptr || node.as<op::Counted>() != nullptr)
-      return link_reshape(node);
+    if (is_reshape(node)) return link_reshape(node);
     if (const auto* slice = node.as<op::Slice>()) return link_slice(node, *slice);
     if (const auto* concat = node.as<op::Concat>()) return link_concat(node, *concat);
     return false;
@@ -56,8 +55,13 @@ class Aliases {
     bool external = false;  ///< The caller's memory.
   };
 
+  bool is_reshape(const Node& node) const {
+    return node.as<op::Reshape>() != nullptr ||
+           (rules_.counted_is_view && node.as<op::Counted>() != nullptr);
+  }
+
   bool takes_strided_rows(const Node& node) const {
-    if (node.as<op::Reshape>() != nullptr || node.as<op::Counted>() != nullptr) return false;
+    if (is_reshape(node)) return false;
     return node.as<op::Slice>() != nullptr || node.as<op::Concat>() != nullptr ||
            (rules_.takes_strided_rows && rules_.takes_strided_rows(node));
   }

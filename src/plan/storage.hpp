@@ -41,6 +41,8 @@ struct StorageRules {
   /// Whether the node's kernel reads and writes rows that are further apart than their length. All
   /// Slice and Concat kernels must.
   std::function<bool(const Node&)> takes_strided_rows;
+  /// Whether an op::Counted shares its input's memory, as a Reshape does.
+  bool counted_is_view = false;
 };
 
 /// Makes reshapes, and slices and concatenations along the last axis, into views where it can.

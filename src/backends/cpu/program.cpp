@@ -85,7 +85,8 @@ CpuProgram::CpuProgram(const Graph& graph, const Machine& machine, ThreadPool& p
       addresses_(graph.values().size()),
       outputs_(graph.outputs()) {
   const auto is_strided = [&](const Node& node) { return takes_strided_rows(graph, node); };
-  Storage storage = assign_storage(graph, {.takes_strided_rows = is_strided});
+  Storage storage =
+      assign_storage(graph, {.takes_strided_rows = is_strided, .counted_is_view = true});
   const std::vector<int> uses = graph.use_counts();
   const std::vector<CountedRows> counted_rows = find_counted_rows(graph);
   int64_t budget = machine.winograd_weight_budget;
