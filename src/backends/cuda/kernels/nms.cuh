@@ -152,7 +152,8 @@ class NmsTile {
     for (; suspects != 0; suspects &= suspects - 1) {
       const u32 i = __ffs(suspects) - 1;
       const Corners other = others[i];
-      if (upright_iou({other.x1, other.y1, other.x2, other.y2}, own_) > io_.iou()) hits |= 1U << i;
+      if (upright_iou(Outline{other.x1, other.y1, other.x2, other.y2}, own_) > io_.iou())
+        hits |= 1U << i;
     }
     return hits;
   }
