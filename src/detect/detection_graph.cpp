@@ -86,6 +86,13 @@ void check_bounds(const Decoding& decoding, std::span<const int64_t> output_size
     check(level.keypoints, level.keypoint_coding.count * level.keypoint_coding.values);
     check(level.mask_weights, level.mask_channels);
     check_field(level.count, 1, 1, 1, output_sizes);
+    const RoiMaps& own = decoding.roi_maps;
+    const int64_t cells = int64_t{own.rows} * own.columns;
+    require(own.kind == RoiMaps::kNone
+                ? level.mask_channels == 0 || decoding.prototypes.field.exists()
+                : own.rows > 0 && own.columns > 0 && level.mask_channels % cells == 0 &&
+                      own.density_x > 0 && own.density_y > 0,
+            "the head's masks do not fit their maps");
     const Prototypes& maps = decoding.prototypes;
     check_field(maps.field, 1, int64_t{maps.rows} * maps.columns, level.mask_channels,
                 output_sizes);

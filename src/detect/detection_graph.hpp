@@ -7,6 +7,7 @@
 #include "besra/detection.hpp"
 #include "detect/decoding.hpp"
 #include "detect/model.hpp"
+#include "detect/roi_maps.hpp"
 #include "graph/graph.hpp"
 
 namespace besra {
@@ -30,6 +31,7 @@ struct Decoding {
   std::vector<Level> levels;
   std::vector<Prior> priors;
   Prototypes prototypes;
+  RoiMaps roi_maps;  ///< They take the place of prototypes.
   Space space = Space::kInputPixels;
   std::optional<ScoreCalibration> calibration;
   /// Takes the place of the levels where the network ends in layers whose shapes depend on data, or

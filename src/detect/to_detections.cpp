@@ -20,6 +20,22 @@ RotatedBox rotated_in_source(const ToSource& way, const Outline& box) {
   return result;
 }
 
+void add_roi_maps(Detection& detection, const RoiMaps& maps, std::span<const float> values,
+                  const Outline& box, const ToSource& way, const Placement& placement) {
+  if (maps.kind == RoiMaps::kHeatMaps) {
+    detection.keypoints = find_peaks(maps, values, box);
+    for (Keypoint& point : detection.keypoints) point = {way.x(point.x), way.y(point.y)};
+    return;
+  }
+  const Outline area = maps.kind == RoiMaps::kInputMask
+                           ? Outline{0, 0, static_cast<float>(placement.input.width),
+                                     static_cast<float>(placement.input.height)}
+                           : box;
+  detection.mask =
+      paste_mask(maps, values, {way.x(area.x1), way.y(area.y1), way.x(area.x2), way.y(area.y2)},
+                 placement.source.width, placement.source.height);
+}
+
 }  // namespace
 
 ToSource way_to_source(Decoding::Space space, const Placement& placement) {
@@ -58,10 +74,13 @@ Detections to_detections(const Decoding& decoding, const Candidates& kept,
       const bool usable = std::isfinite(point.x + point.y + point.score);
       detection.keypoints.push_back(usable ? point : Keypoint{.score = 0});
     }
-    if (level.mask_channels > 0) {
-      detection.mask = make_mask(decoding.prototypes, prototypes, extras.first(level.mask_channels),
-                                 box, placement);
-      extras = extras.subspan(level.mask_channels);
+    if (level.mask_channels == 0) continue;
+    const std::span<const float> own = extras.first(level.mask_channels);
+    extras = extras.subspan(level.mask_channels);
+    if (decoding.roi_maps.kind == RoiMaps::kNone) {
+      detection.mask = make_mask(decoding.prototypes, prototypes, own, box, placement);
+    } else {
+      add_roi_maps(detection, decoding.roi_maps, own, candidate.outline, to_source, placement);
     }
   }
   return result;

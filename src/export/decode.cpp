@@ -253,6 +253,8 @@ Decoded write_decoding(Writer& writer, const DetectionGraph& source, const Names
           "--with-preprocess");
   writer.set_scope("decode");
   const Outputs values(writer, source.graph, outputs);
+  require(decoding.roi_maps.kind == RoiMaps::kNone, ErrorCode::kUnsupported,
+          "the masks and keypoints of a two-stage detector cannot be exported");
   Decoded result{.classes = decoding.classes,
                  .in_source = decoding.space == Decoding::Space::kSourcePixels,
                  .keypoint_count = first.keypoint_coding.count,
