@@ -28,23 +28,4 @@ Prior fractions_of(Size input) {
   return {.unit_x = width, .unit_y = height, .width = width, .height = height};
 }
 
-Preprocess with_imagenet_statistics(Preprocess preprocess) noexcept {
-  preprocess.mean = {123.675F, 116.28F, 103.53F};
-  preprocess.std = {58.395F, 57.12F, 57.375F};
-  return preprocess;
-}
-
-Preprocess with_bgr_imagenet_statistics(Preprocess preprocess) noexcept {
-  preprocess = with_imagenet_statistics(preprocess);
-  preprocess.color = ColorOrder::kBgr;
-  std::ranges::reverse(preprocess.mean);
-  std::ranges::reverse(preprocess.std);
-  return preprocess;
-}
-
-Preprocess padded_with_mean(Preprocess preprocess) noexcept {
-  preprocess.pad = preprocess.mean;
-  return preprocess;
-}
-
 }  // namespace besra::heads

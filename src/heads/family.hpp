@@ -64,11 +64,4 @@ float stride_of(int input, int64_t cells);
 /// The prior that turns fractions of the input into its pixels.
 Prior fractions_of(Size input);
 
-/// Sets the mean and deviation that networks trained on ImageNet expect.
-Preprocess with_imagenet_statistics(Preprocess preprocess) noexcept;
-/// The same on BGR pixels.
-Preprocess with_bgr_imagenet_statistics(Preprocess preprocess) noexcept;
-/// Makes the padding zero after normalising.
-Preprocess padded_with_mean(Preprocess preprocess) noexcept;
-
 }  // namespace besra::heads

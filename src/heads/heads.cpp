@@ -105,6 +105,7 @@ Reading read_head(const Model& model, Size size) {
   Head head = model.head;
   Subject subject = make_subject(model, size, !head.family.empty());
   Reading reading = subject.named ? read_as(head.family, subject) : recognize(subject, head);
+  if (subject.named) check_fit(head.family, reading.decoding);
   reading.family = head.family;
   if (!model.preprocess && scales_pixels_itself(subject.graph, image_input(model))) {
     reading.preprocess.mean.fill(0);

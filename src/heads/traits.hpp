@@ -1,6 +1,7 @@
 #pragma once
 
-// Marks of an architecture, which tell apart families whose outputs look alike.
+// Marks of a backbone. One may nominate a profile, which is then only assumed. None may decide how
+// outputs are read, since any backbone can carry any head.
 
 #include "graph/graph.hpp"
 
@@ -14,8 +15,12 @@ bool contains(const Graph& graph) {
 
 bool contains(const Graph& graph, op::Unary::Kind kind);
 
-/// Whether some layer's activation is x sigmoid(x).
-bool uses_silu(const Graph& graph);
+/// Whether more than half of the activations are of this kind, so that one odd block does not
+/// count.
+bool mostly(const Graph& graph, op::Unary::Kind activation);
+
+/// Whether 2x2 pools halve the maps again and again, as in YOLOv7.
+bool halves_by_pooling(const Graph& graph);
 
 /// Whether the image is cut into patches, as for a vision transformer.
 bool embeds_patches(const Graph& graph);

@@ -71,6 +71,7 @@ const float kSigmoid = 1 / (1 + std::exp(-2.0F));
 TEST(Detr, ScoresByASoftmaxWhoseLastClassIsNothing) {
   Transformer made;
   made.embed_patches();  // As YOLOS does.
+  made.sample(2);        // As a deformable convolution in the backbone does.
   Model model = made.with_outputs({made.logits(), made.boxes()});
   const float softmax = std::exp(2.0F) / (2 + std::exp(2.0F) + std::exp(1.0F));
   EXPECT_THAT(detect_at(model, 0, 0), is_only(1, softmax, kBox));
@@ -98,6 +99,7 @@ TEST(Detr, TheSameOutputsAreSigmoidsAfterOtherLayers) {
 
   Transformer deformable;
   deformable.sample(64);
+  deformable.sample(kQueries);
   check(deformable, {deformable.logits(), deformable.boxes()}, "deformable-detr", true);
 
   Transformer conditional;

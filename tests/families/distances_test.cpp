@@ -29,19 +29,21 @@ Model raw_distributions(MadeModel made, int levels, int bins, bool joined) {
   return made.with_outputs(joined ? std::vector{made.concat(outputs, 1)} : outputs);
 }
 
-MadeModel marked(const std::vector<std::string>& activations) {
-  MadeModel made(kSize, "image");
+MadeModel marked(const std::vector<std::string>& activations, const std::string& input = "image") {
+  MadeModel made(kSize, input);
   for (const std::string& activation : activations) made.mark(activation);
   return made;
 }
 
 TEST(NanoDet, MeasuresFromTheMiddleAndPlusFromTheCorner) {
   for (const bool joined : {false, true}) {
-    Model model = raw_distributions(marked({}), 3, 11, joined);
+    // A squeeze-excite block changes nothing.
+    const auto made = [] { return marked({"HardSigmoid", "Silu"}, "data"); };
+    Model model = raw_distributions(made(), 3, 11, joined);
     EXPECT_THAT(detect(model), is_only(2, 0.9F, kFromMiddle));
     EXPECT_EQ(model.head.family, "nanodet");
 
-    model = raw_distributions(marked({}), 4, 8, joined);
+    model = raw_distributions(made(), 4, 8, joined);
     EXPECT_THAT(detect(model), is_only(2, 0.9F, kFromCorner));
     EXPECT_EQ(model.head.family, "nanodet-plus");
     EXPECT_EQ(model.preprocess->color, ColorOrder::kBgr);
@@ -50,7 +52,7 @@ TEST(NanoDet, MeasuresFromTheMiddleAndPlusFromTheCorner) {
 }
 
 TEST(PicoDet, HasTheOutputsOfNanoDetPlusButNotItsPoints) {
-  Model model = raw_distributions(marked({"HardSigmoid"}), 4, 8, false);
+  Model model = raw_distributions(marked({}), 4, 8, false);
   EXPECT_THAT(detect(model), is_only(2, 0.9F, kFromMiddle));
   EXPECT_EQ(model.head.family, "picodet");
   EXPECT_EQ(model.preprocess->color, ColorOrder::kRgb);
@@ -118,6 +120,11 @@ TEST(RtmDet, ReadsRawDistancesInPixelsOrInStrides) {
       if (in_pixels) sides = made.add("Mul", {sides, made.scalar(static_cast<float>(stride))});
     }
     Model model = made.with_outputs(outputs);
+    if (!in_pixels) {
+      // YOLO26 could have this backbone and these maps, so only the head's names tell.
+      EXPECT_THAT([&] { detect(model); }, fails_with("--head"));
+      std::ranges::find(model.network.layers, "Conv", &Layer::type)->name = "/head/rtm_reg.0/Conv";
+    }
     EXPECT_THAT(detect(model), is_only(2, 0.9F, kFromCorner));
     EXPECT_EQ(model.head.family, "rtmdet");
   }

@@ -18,17 +18,15 @@ std::optional<Reading> read_classifier(Subject& subject) {
   // Ultralytics scales to the input's size and leaves out the statistics; torchvision's recipe
   // scales to 256 for a crop of 224.
   const bool ultralytics = subject.metadata("task") == "classify";
-  const Size crop = image_input(subject.model).size == Size{} ? Size{224, 224} : subject.input;
-  const int side = std::max(crop.width, crop.height);
-  const Preprocess preprocess{.size = crop,
-                              .short_side = ultralytics ? side : side * 8 / 7,
-                              .center_crop = true,
-                              .resize = ResizeMode::kStretch,
-                              .rounding = Preprocess::Rounding::kDown,
-                              .interpolation = Interpolation::kAntialias};
-  Reading reading{
-      .defaults = {.score = 0, .max_detections = 5, .nms = NmsMode::kNone, .multi_label = true},
-      .preprocess = ultralytics ? preprocess : with_imagenet_statistics(preprocess)};
+  Reading reading = reading_of("classifier");
+  Preprocess& preprocess = reading.preprocess;
+  if (image_input(subject.model).size != Size{}) preprocess.size = subject.input;
+  const int side = std::max(preprocess.size.width, preprocess.size.height);
+  preprocess.short_side = ultralytics ? side : side * 8 / 7;
+  if (ultralytics) {
+    preprocess.mean.fill(0);
+    preprocess.std.fill(255);
+  }
   if (!ultralytics && !subject.model.preprocess) {
     reading.notes.emplace_back("pre-processing: assumed to be torchvision's for ImageNet");
   }

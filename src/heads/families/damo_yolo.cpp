@@ -7,15 +7,15 @@ namespace besra::heads {
 
 std::optional<Reading> read_damo_yolo(Subject& subject) {
   const Tracer tracer(subject.graph);
-  const auto found = find_scored_boxes(subject, tracer, {.score = 0.3F, .iou = 0.7F});
+  Reading reading = reading_of("damo-yolo");
+  const auto found = find_scored_boxes(subject, tracer, reading.defaults);
   if (!found) return std::nullopt;
   const auto layout = find_layout(tracer, *found, subject.input);
   const bool known = layout && layout->form.bins > 1 && measures_from_corner(tracer, *layout);
   if (!known && !subject.named) return std::nullopt;
-  return Reading{
-      .decoding = decode_scored_boxes(tracer, *found, subject.input),
-      .defaults = found->selection,
-      .preprocess = {.size = {640, 640}, .resize = ResizeMode::kStretch, .std = {1, 1, 1}}};
+  reading.decoding = decode_scored_boxes(tracer, *found, subject.input);
+  reading.defaults = found->selection;
+  return reading;
 }
 
 }  // namespace besra::heads

@@ -18,6 +18,13 @@ struct Queries {
   int kept = 0;  ///< By the network's own top-k, which is left out.
 };
 
+/// Whether deformable attention samples the feature maps once for each of this many queries.
+bool samples_for(const Graph& graph, int64_t queries) {
+  return std::ranges::any_of(graph.nodes(), [&](const Node& node) {
+    return node.as<op::GridSample>() != nullptr && graph.shape(node.inputs[1])[1] == queries;
+  });
+}
+
 /// Logits and boxes as outputs of their own. Any others, such as hidden states, come later.
 std::optional<Queries> find_separate(const Subject& subject, const Tracer& tracer) {
   const std::vector<ValueId> outputs = subject.outputs();
@@ -36,8 +43,8 @@ std::optional<Queries> find_separate(const Subject& subject, const Tracer& trace
     return std::nullopt;
   }
   // Beside finished scores, anything but sigmoids may be finished corners.
-  const bool raw =
-      !is_probability(tracer, queries.scores.at(0, 0)) && contains<op::GridSample>(subject.graph);
+  const bool raw = !is_probability(tracer, queries.scores.at(0, 0)) &&
+                   samples_for(subject.graph, queries.boxes.rows);
   const bool known = raw || subject.named || is_probability(tracer, queries.boxes.at(0, 0));
   return known ? std::optional(queries) : std::nullopt;
 }
@@ -119,33 +126,33 @@ bool has_reference_points(const Tracer& tracer, const Table& boxes) {
 
 Kind kind_of(const Tracer& tracer, const Queries& queries) {
   const Graph& graph = tracer.graph();
-  int64_t most_sampled = 0;
-  for (const Node& node : graph.nodes()) {
-    if (node.as<op::GridSample>() == nullptr) continue;
-    most_sampled = std::max(most_sampled, graph.shape(node.inputs[1])[1]);
-  }
+  const int64_t rows = queries.boxes.rows;
   if (queries.kept > 0 || queries.scores.value == queries.boxes.value) return Kind::kRealTime;
-  // The real-time kinds sample for their queries alone, and the others for every cell too.
-  if (most_sampled > queries.boxes.rows) return Kind::kDeformable;
-  if (most_sampled > 0 || contains<op::TopK>(graph)) {
-    return embeds_patches(graph) ? Kind::kRoboflow : Kind::kRealTime;
+  if (!samples_for(graph, rows) && !has_reference_points(tracer, queries.boxes)) return Kind::kDetr;
+  // The rest are read alike, so what follows only chooses the profile. The real-time kinds pick
+  // their queries by a top-k and sample for those alone. The others sample for every cell too.
+  int samples_for_cells = 0;
+  int samples_for_queries = 0;
+  bool picks_queries = false;
+  for (const Node& node : graph.nodes()) {
+    picks_queries |= node.as<op::TopK>() != nullptr && node.as<op::TopK>()->k == rows;
+    if (node.as<op::GridSample>() == nullptr) continue;
+    samples_for_cells += graph.shape(node.inputs[1])[1] > rows ? 1 : 0;
+    samples_for_queries += graph.shape(node.inputs[1])[1] == rows ? 1 : 0;
   }
-  return has_reference_points(tracer, queries.boxes) ? Kind::kDeformable : Kind::kDetr;
+  const bool real_time = samples_for_cells > 0 ? samples_for_queries > 2 * samples_for_cells
+                                               : samples_for_queries > 0 || picks_queries;
+  if (!real_time) return Kind::kDeformable;
+  return embeds_patches(graph) ? Kind::kRoboflow : Kind::kRealTime;
 }
 
 Preprocess preprocess_of(Kind kind, const Subject& subject) {
-  Preprocess preprocess{.resize = ResizeMode::kStretch, .interpolation = Interpolation::kAntialias};
-  if (kind == Kind::kDetr || kind == Kind::kDeformable) {
-    preprocess.short_side = 800;
-    preprocess.long_side_limit = 1333;
-    return with_imagenet_statistics(preprocess);
-  }
-  preprocess.size = {640, 640};
+  Preprocess preprocess = profile_of(kNames.at(static_cast<int>(kind))).preprocess;
+  if (kind != Kind::kRealTime) return preprocess;
   if (subject.takes(InputRole::kScaleHw)) preprocess.interpolation = Interpolation::kBicubic;
   if (subject.outputs().size() == 1) preprocess.interpolation = Interpolation::kBilinear;
   // Backbones of the DINO line keep the statistics that they were trained with.
-  const bool normalized = kind == Kind::kRoboflow || embeds_patches(subject.graph);
-  return normalized ? with_imagenet_statistics(preprocess) : preprocess;
+  return embeds_patches(subject.graph) ? with_imagenet_statistics(preprocess) : preprocess;
 }
 
 }  // namespace
@@ -169,11 +176,9 @@ std::optional<Reading> read_detr(Subject& subject) {
   if (kind == Kind::kDetr) level.background = level.class_channels - 1;
   if (level.background == 0) return std::nullopt;
 
-  Reading reading{.preprocess = preprocess_of(kind, subject)};
-  reading.defaults = {.score = 0.5F,
-                      .max_detections = queries->kept > 0 ? queries->kept : list.columns,
-                      .nms = NmsMode::kNone};
-  reading.family = kNames.at(static_cast<int>(kind));
+  Reading reading = reading_of(kNames.at(static_cast<int>(kind)));
+  reading.preprocess = preprocess_of(kind, subject);
+  reading.defaults.max_detections = queries->kept > 0 ? queries->kept : list.columns;
   reading.decoding.classes = kind == Kind::kDetr ? level.background : level.class_channels;
   if (queries->in_source) {
     reading.decoding.space = Decoding::Space::kSourcePixels;

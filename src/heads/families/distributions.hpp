@@ -9,6 +9,10 @@ namespace besra::heads {
 /// The number of distances in each distribution; 0 unless the maps are such a head's.
 int distribution_bins(const std::vector<Tier>& tiers);
 
+/// Whether a PaddleDetection model was exported, by its inputs, its layers' names or its head.
+/// PicoDet's raw maps are like NanoDet-Plus's, but measure from another point.
+bool is_from_paddle(const Subject& subject, const std::vector<Tier>& tiers);
+
 /// Distances are measured from a point `offset` cells into each cell.
 Decoding decode_distributions(const Tracer& tracer, const std::vector<Tier>& tiers, Size input,
                               float offset);

@@ -33,12 +33,11 @@ Level level_with_points(const Tracer& tracer, const Tier& tier, const BoxCoding&
 
 /// UltraFace's square anchors. They are laid out in fractions of the input, and cut off at 1.
 std::vector<Prior> ultraface_priors(std::size_t tier, const Level& level, Size input) {
-  static const std::vector<std::vector<int>> kSides{
-      {10, 16, 24}, {32, 48}, {64, 96}, {128, 192, 256}};
+  const std::vector<Anchors> anchors = profile_of("ultraface").anchor_sets.front();
   std::vector<Prior> priors;
-  for (const int side : tier < kSides.size() ? kSides[tier] : std::vector<int>{}) {
-    const auto width = static_cast<float>(std::min(side, input.width));
-    const auto height = static_cast<float>(std::min(side, input.height));
+  for (const std::array<float, 2>& anchor : anchors.at(tier)) {
+    const float width = std::min(anchor[0], static_cast<float>(input.width));
+    const float height = std::min(anchor[1], static_cast<float>(input.height));
     priors.push_back(
         {level.stride_x / 2, level.stride_y / 2, 0.1F * width, 0.1F * height, width, height});
   }
@@ -67,15 +66,7 @@ std::optional<Reading> read_yunet(Subject& subject) {
       !has_box_and_points(tiers[0])) {
     return std::nullopt;
   }
-  Reading reading{.defaults = {.score = 0.6F, .iou = 0.3F, .top_k = 5000},
-                  .preprocess = {.long_side_limit = 2048,
-                                 .size_multiple = 32,
-                                 .resize = ResizeMode::kTopLeft,
-                                 .rounding = Preprocess::Rounding::kDown,
-                                 .color = ColorOrder::kBgr,
-                                 .pad = {0, 0, 0},
-                                 .std = {1, 1, 1}},
-                  .labels = {"face"}};
+  Reading reading = reading_of("yunet");
   reading.decoding.classes = tiers[0].scores[0].channels();
   for (const Tier& tier : tiers) {
     Level level = level_with_points(
@@ -100,14 +91,7 @@ std::optional<Reading> read_scrfd(Subject& subject) {
   const bool a_map_each = subject.outputs().size() == tiers.size() * (1 + tiers[0].others.size());
   if (!(known_layout && a_map_each) && !subject.named) return std::nullopt;
 
-  Reading reading{.defaults = {.score = 0.5F, .iou = 0.4F, .overlap = Overlap::kIouInclusive},
-                  .preprocess = {.size = {640, 640},
-                                 .resize = ResizeMode::kTopLeft,
-                                 .rounding = Preprocess::Rounding::kDown,
-                                 .pad = {0, 0, 0},
-                                 .mean = {127.5F, 127.5F, 127.5F},
-                                 .std = {128, 128, 128}},
-                  .labels = {"face"}};
+  Reading reading = reading_of("scrfd");
   reading.decoding.classes = classes;
   for (const Tier& tier : tiers) {
     reading.decoding.add(level_with_points(tracer, tier, {.form = BoxCoding::kDistances}),
@@ -126,12 +110,7 @@ std::optional<Reading> read_ultraface(Subject& subject) {
   if (!is_softmax(tracer, *scores)) std::swap(scores, boxes);
   if (!is_softmax(tracer, *scores) || boxes->columns != 4) return std::nullopt;
 
-  Reading reading{.defaults = {.score = 0.6F, .iou = 0.3F},
-                  .preprocess = {.size = {320, 240},
-                                 .resize = ResizeMode::kStretch,
-                                 .mean = {127, 127, 127},
-                                 .std = {128, 128, 128}},
-                  .labels = {"background", "face"}};
+  Reading reading = reading_of("ultraface");
   const auto classes = static_cast<int>(scores->columns);
   reading.decoding.classes = classes;
   if (has_decoded_anchors(tracer, *boxes)) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "heads/family.hpp"
+#include "heads/profiles.hpp"
 
 namespace besra::heads {
 

@@ -1,6 +1,7 @@
 // RTMDet, raw or decoded, and MMDeploy's exports of MMDetection's other one-stage detectors.
 
 #include "heads/families/families.hpp"
+#include "heads/layer_names.hpp"
 #include "heads/pyramid.hpp"
 #include "heads/scored_boxes.hpp"
 #include "heads/traits.hpp"
@@ -25,6 +26,10 @@ std::optional<Decoding> decode_raw(const Subject& subject, const Tracer& tracer)
       tiers[0].others.empty() || tiers[0].others.back().channels() != 4) {
     return std::nullopt;
   }
+  // YOLO26 and YOLOv6 give such maps too, and measure from the middle of a cell.
+  const bool known = subject.named || has_convolution_named(subject.model.network, "rtm_reg") ||
+                     is_in_pixels(tracer, tiers[0].others.back(), tiers[0].stride);
+  if (!known) return std::nullopt;
   Decoding decoding;
   for (const Tier& tier : tiers) {
     const bool logits = tier.scores.empty();
@@ -47,18 +52,18 @@ bool has_mmdeploy_outputs(const Network& network) {
 }  // namespace
 
 std::optional<Reading> read_rtmdet(Subject& subject) {
-  // Of the detectors with SiLU and plain distances, it alone gates channels by a hard sigmoid.
   const Graph& graph = subject.graph;
-  if (!subject.named && !(contains(graph, op::Unary::kHardSigmoid) && uses_silu(graph))) {
-    return std::nullopt;
-  }
   const Tracer tracer(graph);
-  Reading reading{.defaults = {.score = 0.3F, .iou = 0.65F, .max_detections = 300},
-                  .preprocess = with_bgr_imagenet_statistics(
-                      {.size = {640, 640}, .resize = ResizeMode::kTopLeft})};
+  Reading reading = reading_of("rtmdet");
   if (auto raw = decode_raw(subject, tracer)) {
     reading.decoding = *std::move(raw);
     return reading;
+  }
+  // Decoded boxes are read alike for every family, so the backbone only chooses the profile. Of the
+  // detectors with SiLU and plain distances, RTMDet alone gates channels by a hard sigmoid.
+  if (!subject.named && !has_convolution_named(subject.model.network, "rtm_reg")) {
+    if (!contains(graph, op::Unary::kHardSigmoid) || !mostly(graph, op::Unary::kSilu)) return {};
+    reading.evidence["head"] = {Evidence::kAssumed, "the backbone is like RTMDet's"};
   }
   const auto found = find_scored_boxes(subject, tracer, reading.defaults);
   if (!found) return std::nullopt;
@@ -74,21 +79,17 @@ std::optional<Reading> read_rtmdet(Subject& subject) {
 std::optional<Reading> read_mmdetection(Subject& subject) {
   // The YOLOs that MMDeploy exports have their own pre-processing.
   if (!subject.named &&
-      (!has_mmdeploy_outputs(subject.model.network) || uses_silu(subject.graph))) {
+      (!has_mmdeploy_outputs(subject.model.network) || mostly(subject.graph, op::Unary::kSilu))) {
     return std::nullopt;
   }
   const Tracer tracer(subject.graph);
-  const auto found =
-      find_scored_boxes(subject, tracer, {.score = 0.3F, .iou = 0.5F, .max_detections = 100});
+  Reading reading = reading_of("mmdetection");
+  const auto found = find_scored_boxes(subject, tracer, reading.defaults);
   if (!found) return std::nullopt;
-  return Reading{
-      .decoding = decode_scored_boxes(tracer, *found, subject.input),
-      .defaults = found->selection,
-      .preprocess = padded_with_mean(with_imagenet_statistics({.short_side = 800,
-                                                               .long_side_limit = 1333,
-                                                               .size_multiple = 32,
-                                                               .resize = ResizeMode::kTopLeft})),
-      .notes = {"pre-processing: assumed to be MMDetection's usual, with ImageNet's statistics"}};
+  reading.decoding = decode_scored_boxes(tracer, *found, subject.input);
+  reading.defaults = found->selection;
+  reading.evidence["mean"] = {Evidence::kAssumed, "MMDetection's usual, which is ImageNet's"};
+  return reading;
 }
 
 }  // namespace besra::heads

@@ -2,7 +2,7 @@
 
 #include "heads/families/distributions.hpp"
 #include "heads/families/families.hpp"
-#include "heads/traits.hpp"
+#include "heads/layer_names.hpp"
 
 namespace besra::heads {
 namespace {
@@ -12,15 +12,12 @@ std::optional<Reading> read(Subject& subject, bool plus) {
   const std::vector<Tier> tiers = find_pyramid(subject, tracer);
   const int bins = distribution_bins(tiers);
   if (bins == 0) return std::nullopt;
-  // The YOLOs that have such heads use 16 bins or 17, and SiLU.
-  const bool known = (bins == 8 || bins == 11) && tiers.size() == (plus ? 4 : 3);
-  if (!subject.named && (!known || uses_silu(subject.graph))) return std::nullopt;
-  return Reading{.decoding = decode_distributions(tracer, tiers, subject.input, plus ? 0 : 0.5F),
-                 .defaults = {.score = 0.35F, .iou = 0.6F, .max_detections = 100},
-                 .preprocess = with_bgr_imagenet_statistics(
-                     {.size = {416, 416},
-                      .resize = plus ? ResizeMode::kStretch : ResizeMode::kLetterbox,
-                      .pad = {0, 0, 0}})};
+  const Profile& profile = profile_of(plus ? "nanodet-plus" : "nanodet");
+  const bool known = std::ranges::count(profile.bins, bins) > 0 && tiers.size() == (plus ? 4 : 3);
+  if (!subject.named && (!known || is_from_paddle(subject, tiers))) return std::nullopt;
+  Reading reading = reading_of(profile.name);
+  reading.decoding = decode_distributions(tracer, tiers, subject.input, profile.point);
+  return reading;
 }
 
 }  // namespace
@@ -29,6 +26,19 @@ int distribution_bins(const std::vector<Tier>& tiers) {
   if (tiers.empty() || tiers[0].scores.size() != 1 || tiers[0].others.size() != 1) return 0;
   const int channels = tiers[0].others[0].channels();
   return tiers[0].grid().anchors == 1 && channels % 4 == 0 && channels > 4 ? channels / 4 : 0;
+}
+
+bool is_from_paddle(const Subject& subject, const std::vector<Tier>& tiers) {
+  const Network& network = subject.model.network;
+  if (subject.takes(InputRole::kScaleHw) || subject.model.format == "Paddle" ||
+      has_convolution_named(network, ".w_0") || has_convolution_named(network, "p2o.")) {
+    return true;
+  }
+  if (distribution_bins(tiers) == 0 || has_convolution_named(network, "gfl_cls")) return false;
+  // PicoDet's score is the root of a product. It also keeps its levels apart, and its input's name.
+  const Tracer tracer(subject.graph);
+  return !is_probability(tracer, tiers[0].scores[0].table.at(0, 0)) ||
+         (subject.outputs().size() == 2 * tiers.size() && network.inputs[0].name == "image");
 }
 
 Decoding decode_distributions(const Tracer& tracer, const std::vector<Tier>& tiers, Size input,

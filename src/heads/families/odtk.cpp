@@ -6,11 +6,8 @@
 namespace besra::heads {
 namespace {
 
-using Anchors = std::vector<std::array<float, 2>>;
-
 constexpr int kDefaultAnchors = 9;
 constexpr int kDefaultAngles = 3;
-constexpr int kCoarsestStride = 128;
 
 Anchors default_anchors(float stride, bool rotated) {
   const auto side = [&](float length) { return rotated ? std::nearbyint(length) : length; };
@@ -86,19 +83,7 @@ std::optional<Reading> read(Subject& subject, bool rotated) {
           channels, given.empty() ? "ODTK's own anchors" : fmt::format("{} anchors", given.size()),
           tiers.size());
 
-  Reading reading{.defaults = {.score = 0.05F,
-                               .iou = 0.5F,
-                               .top_k = 1000,
-                               .top_k_per_level = true,
-                               .max_detections = 100,
-                               .overlap = rotated ? Overlap::kPolygon : Overlap::kIou},
-                  .preprocess = padded_with_mean(
-                      with_imagenet_statistics({.short_side = 800,
-                                                .long_side_limit = 1333,
-                                                .size_multiple = kCoarsestStride,
-                                                .resize = ResizeMode::kTopLeft,
-                                                .rounding = Preprocess::Rounding::kDown,
-                                                .interpolation = Interpolation::kAntialias}))};
+  Reading reading = reading_of(rotated ? "odtk-rotated" : "odtk");
   reading.takes_anchors = true;
   if (given.empty()) reading.notes.emplace_back("anchors: assumed to be ODTK's defaults");
   reading.decoding.classes = tiers[0].scores[0].channels() / anchors;

@@ -33,14 +33,16 @@ std::optional<Table> before_rescaling(const Tracer& tracer, const Table& boxes) 
   return fits && std::ranges::count(graph.inputs(), divisor) > 0 ? before : std::nullopt;
 }
 
-std::string family_of(const Subject& subject, int bins) {
+std::string family_of(const Subject& subject, const std::vector<Tier>& tiers) {
   if (subject.named) return subject.model.head.family;
-  // Both have attention over channels, through a hard sigmoid.
-  if (contains(subject.graph, op::Unary::kHardSigmoid)) {
-    if (bins == kPicoDetBins) return "picodet";
-    if (bins == kPpYoloeBins) return "pp-yoloe";
-  }
-  return subject.takes(InputRole::kScaleHw) ? "paddle" : "";
+  if (!is_from_paddle(subject, tiers)) return "";
+  // All three are read alike, so what follows only chooses the profile.
+  const int raw_bins = distribution_bins(tiers);
+  const int bins = raw_bins > 0 ? raw_bins : last_softmax_extent(subject.graph);
+  if (bins == kPicoDetBins) return "picodet";
+  // GFL has as many bins, but no attention over channels.
+  if (bins == kPpYoloeBins && contains(subject.graph, op::Unary::kHardSigmoid)) return "pp-yoloe";
+  return subject.takes(InputRole::kScaleHw) || raw_bins == kPpYoloeBins ? "paddle" : "";
 }
 
 }  // namespace
@@ -49,18 +51,11 @@ std::optional<Reading> read_paddle(Subject& subject) {
   const Tracer tracer(subject.graph);
   const std::vector<Tier> tiers = find_pyramid(subject, tracer);
   const int raw_bins = distribution_bins(tiers);
-  const std::string family =
-      family_of(subject, raw_bins > 0 ? raw_bins : last_softmax_extent(subject.graph));
+  const std::string family = family_of(subject, tiers);
   if (family.empty()) return std::nullopt;
 
   const bool yoloe = family == "pp-yoloe";
-  Reading reading{
-      .defaults = {.score = 0.3F, .iou = yoloe ? 0.7F : 0.6F, .top_k = 1000, .max_detections = 100},
-      .preprocess = {.size = {640, 640},
-                     .resize = ResizeMode::kStretch,
-                     .interpolation = Interpolation::kBicubic}};
-  reading.family = family;
-  if (!yoloe) reading.preprocess = with_imagenet_statistics(reading.preprocess);
+  Reading reading = reading_of(family);
 
   if (raw_bins > 0) {
     reading.decoding = decode_distributions(tracer, tiers, subject.input, 0.5F);

@@ -17,11 +17,8 @@ std::optional<Reading> read_ssd(Subject& subject) {
   const auto scores = with_background ? with_background : table_named(ssd::kScores);
   if (!boxes || !scores || boxes->columns != 4 || boxes->rows != scores->rows) return std::nullopt;
 
-  Reading reading{.decoding = {.classes = static_cast<int>(scores->columns)},
-                  .preprocess = {.size = {300, 300},
-                                 .resize = ResizeMode::kStretch,
-                                 .mean = {127.5F, 127.5F, 127.5F},
-                                 .std = {127.5F, 127.5F, 127.5F}}};
+  Reading reading = reading_of("ssd");
+  reading.decoding.classes = static_cast<int>(scores->columns);
   const Tracer tracer(subject.graph);
   std::vector<Grid> grids = find_grids(tracer, *scores);
   if (grids.empty()) grids.push_back({.columns = static_cast<int>(scores->rows)});

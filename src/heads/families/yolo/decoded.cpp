@@ -223,15 +223,6 @@ std::string_view member_for(const Subject& subject, const Match& match) {
 
 }  // namespace
 
-std::string_view anchored_member(const Subject& subject) {
-  // YOLOv7 halves its maps by pooling, and its exporter writes no metadata.
-  const bool pools = std::ranges::any_of(subject.graph.nodes(), [](const Node& node) {
-    const auto* pool = node.as<op::Pool>();
-    return pool != nullptr && pool->window.size[0] == 2 && pool->window.stride[0] == 2;
-  });
-  return pools && subject.metadata("stride").empty() ? "yolov7" : "yolov5";
-}
-
 std::optional<Prototypes> find_prototypes(const Subject& subject, int64_t channels) {
   // In a raw head, each level's mask weights are maps with as many channels.
   std::optional<Prototypes> finest;

@@ -3,6 +3,7 @@
 #include "core/log.hpp"
 #include "heads/anchor_grids.hpp"
 #include "heads/families/yolo/yolo.hpp"
+#include "heads/traits.hpp"
 
 namespace besra::heads::yolo {
 namespace {
@@ -160,26 +161,6 @@ std::optional<Found> read_distances(const Subject& subject, const std::vector<Fe
   return found;
 }
 
-/// The anchors that the makers' own COCO models have.
-std::vector<std::array<float, 2>> stock_anchors(const Graph& graph, std::string_view member,
-                                                std::size_t levels) {
-  if (levels == 4) {
-    return {{19, 27},   {44, 40},   {38, 94},   {96, 68},   {86, 152},  {180, 137},
-            {140, 301}, {303, 264}, {238, 542}, {436, 615}, {739, 380}, {925, 792}};
-  }
-  if (levels != 3) return {};
-  // YOLOv7-tiny, the leaky one, has the anchors of YOLOv5.
-  const bool leaky = std::ranges::any_of(graph.nodes(), [](const Node& node) {
-    return node.as<op::Unary>() != nullptr && node.as<op::Unary>()->kind == op::Unary::kLeakyRelu;
-  });
-  if (member == "yolov7" && !leaky) {
-    return {{12, 16},  {19, 36},   {40, 28},   {36, 75},  {76, 55},
-            {72, 146}, {142, 110}, {192, 243}, {459, 401}};
-  }
-  return {{10, 13},  {16, 30},  {33, 23},   {30, 61},  {62, 45},
-          {59, 119}, {116, 90}, {156, 198}, {373, 326}};
-}
-
 std::optional<Found> read_anchored(const Subject& subject, const std::vector<FeatureMap>& maps) {
   const Head& head = subject.model.head;
   const bool split = maps[0].grid.anchors > 1;
@@ -199,8 +180,12 @@ std::optional<Found> read_anchored(const Subject& subject, const std::vector<Fea
               .note = "head: raw, with the anchors that were given",
               .takes_anchors = true};
   std::vector<std::array<float, 2>> anchors = head.anchors;
-  if (anchors.empty() && each == 3 && (subject.named || fields - 5 == kCocoClasses)) {
-    anchors = stock_anchors(subject.graph, found.member, maps.size());
+  // Training on COCO keeps the stock anchors, but those of YOLOv5 are not YOLOv7's.
+  const bool may_be_either =
+      stated_anchored_member(subject).empty() && halves_by_pooling(subject.graph);
+  if (anchors.empty() && each == 3 &&
+      (subject.named || (fields - 5 == kCocoClasses && !may_be_either))) {
+    anchors = stock_anchors(subject, found.member, maps.size());
     found.note = fmt::format(
         "head: the file has no anchors, so those of the stock {} are assumed; "
         "--anchors gives others",
@@ -210,7 +195,8 @@ std::optional<Found> read_anchored(const Subject& subject, const std::vector<Fea
   require(anchors.size() == each * maps.size(),
           anchors.empty() ? ErrorCode::kUnsupported : ErrorCode::kInvalidArgument,
           "the outputs are raw YOLO heads, which need {} anchors, not {}: give --anchors "
-          "W,H,W,H,... in input pixels, finest level first, or --head yolov5 for the stock ones",
+          "W,H,W,H,... in input pixels, finest level first, or --head yolov5 or yolov7 for the "
+          "stock ones",
           each * maps.size(), anchors.size());
 
   const bool squared = found.member != "yolov3";

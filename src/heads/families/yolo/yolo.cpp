@@ -96,7 +96,6 @@ bool mixes_classes(const Subject& subject, const Tracer& tracer, const GraphNms&
 
 void choose_selection(const Subject& subject, const Tracer& tracer, Reading& reading) {
   Selection& selection = reading.defaults;
-  selection.iou = has_objectness(reading.family) ? 0.45F : 0.7F;
   if (reading.decoding.levels.front().angles.exists()) selection.overlap = Overlap::kProbabilistic;
   if (const auto nms = find_nms(subject, selection)) {
     selection = nms->selection;
@@ -120,17 +119,6 @@ void choose_selection(const Subject& subject, const Tracer& tracer, Reading& rea
   }
 }
 
-Preprocess preprocess_of(std::string_view member) {
-  Preprocess preprocess{.size = {640, 640}};
-  if (member == "yolox") {
-    preprocess.resize = ResizeMode::kTopLeft;
-    preprocess.rounding = Preprocess::Rounding::kDown;
-    preprocess.color = ColorOrder::kBgr;
-    preprocess.std.fill(1);
-  }
-  return preprocess;
-}
-
 }  // namespace
 
 std::optional<Reading> read_yolo(Subject& subject) {
@@ -143,11 +131,10 @@ std::optional<Reading> read_yolo(Subject& subject) {
         subject.named ? std::string_view(subject.model.head.family) : member_by_metadata(subject));
   if (!found) return std::nullopt;
 
-  Reading reading{.decoding = std::move(found->decoding),
-                  .notes = {std::move(found->note)},
-                  .family = subject.named ? subject.model.head.family : std::string(found->member),
-                  .takes_anchors = found->takes_anchors};
-  reading.preprocess = preprocess_of(reading.family);
+  Reading reading = reading_of(subject.named ? subject.model.head.family : found->member);
+  reading.decoding = std::move(found->decoding);
+  reading.notes = {std::move(found->note)};
+  reading.takes_anchors = found->takes_anchors;
   choose_selection(subject, tracer, reading);
   if (reading.family == "yolov7" && reading.decoding.classes == 1) {
     // YOLOv7 does not train the class of a one-class model, and scores by objectness alone.

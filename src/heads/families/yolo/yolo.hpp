@@ -3,6 +3,7 @@
 // The YOLO family. Its members differ in how they decode, which the graph shows, and in their
 // pre-processing and thresholds, which follow from that.
 
+#include "heads/families/yolo/members.hpp"
 #include "heads/lift.hpp"
 
 namespace besra::heads::yolo {
@@ -20,9 +21,6 @@ std::optional<Found> find_decoded(const Subject& subject, const Tracer& tracer);
 
 /// Outputs that are the last convolutions' results, at most joined and squashed.
 std::optional<Found> find_raw(const Subject& subject, const Tracer& tracer);
-
-/// "yolov5" or "yolov7", which decode alike.
-std::string_view anchored_member(const Subject& subject);
 
 /// The output that has `channels` maps for masks to be made of.
 std::optional<Prototypes> find_prototypes(const Subject& subject, int64_t channels);
