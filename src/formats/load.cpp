@@ -10,6 +10,7 @@
 #include "formats/onnx/onnx.hpp"
 #include "formats/paddle/infer_config.hpp"
 #include "formats/paddle/paddle.hpp"
+#include "formats/rf_detr/metadata.hpp"
 #include "formats/tensorflow/tensorflow.hpp"
 #include "formats/tflite/tflite.hpp"
 #include "formats/transformers/transformers.hpp"
@@ -26,7 +27,8 @@ Model import_onnx(const ModelFiles& files, const Options& options) {
   Model model = read_onnx(files.model().bytes, files.folder(),
                           [&](const fs::path& path) { return files.open(path); });
   refuse_weights(files, "an ONNX");  // Only now is it known to be one.
-  if (adopt_description(model) || files.folder().empty()) return model;
+  if (adopt_description(model) || apply_rf_detr_metadata(model) || files.folder().empty())
+    return model;
   apply_transformers_files(model, files.place());
   apply_infer_config(model, files.folder(), options.preprocess.interpolation);
   return model;

@@ -14,6 +14,10 @@ bool has_convolution_named(const Network& network, std::string_view text) {
   });
 }
 
+bool has_ultralytics_names(const Network& network) {
+  return has_convolution_named(network, "cv3.0.2");
+}
+
 std::optional<int> detect_module_index(const Network& network) {
   constexpr std::string_view kPrefix = "model.";
   for (const auto& [name, weights] : network.weights) {

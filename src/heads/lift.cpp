@@ -178,7 +178,8 @@ class GeometryFit {
     if (!layout_.keypoints.exists()) return true;
     const auto field = linear_field(layout_.keypoints);
     if (!field) return false;
-    const Formula x = tracer_.formula(layout_.keypoints.at(grid_.first_row, 0)) * scale(0);
+    const Formula x =
+        tracer_.formula(layout_.keypoints.at(grid_.first_row, 0)) * layout_.keypoint_scale[0];
     const Prior& prior = priors_.front();
     level_.keypoints = *field;
     level_.keypoints.squash = Field::kSigmoid;
@@ -206,9 +207,9 @@ class GeometryFit {
     reader.read_extras(extras.data());
     for (int column = 0; column < layout_.keypoints.columns && same; ++column) {
       const int axis = column % layout_.keypoint_values;
-      same =
-          equal(extras[column / layout_.keypoint_values * 3 + axis],
-                tracer_.formula(layout_.keypoints.at(row, column)) * (axis < 2 ? scale(axis) : 1));
+      same = equal(extras[column / layout_.keypoint_values * 3 + axis],
+                   tracer_.formula(layout_.keypoints.at(row, column)) *
+                       (axis < 2 ? layout_.keypoint_scale.at(axis) : 1));
     }
     return same;
   }
@@ -267,6 +268,16 @@ std::optional<BoxForm> find_box_form(const Tracer& tracer, const Table& boxes, c
   return std::nullopt;
 }
 
+std::array<double, 2> find_keypoint_scale(const Tracer& tracer, const Table& keypoints,
+                                          const Grid& grid, Size input) {
+  // From the first cell to the last, a point moves by less than 1 only if it is a fraction.
+  const double travel =
+      tracer.formula(keypoints.at(grid.row_of(0, grid.cells() - 1), 0)).constant() -
+      tracer.formula(keypoints.at(grid.first_row, 0)).constant();
+  if (travel > 1) return {1, 1};
+  return {static_cast<double>(input.width), static_cast<double>(input.height)};
+}
+
 Field lifted_field(const Tracer& tracer, const Table& table, const Grid& grid) {
   if (!table.exists()) return {};
   const auto field = find_field(tracer, table, grid);
@@ -297,6 +308,13 @@ bool add_levels(Decoding& decoding, const Tracer& tracer, const Layout& layout) 
     level.box_coding.form = layout.form.corners ? BoxCoding::kCorners : BoxCoding::kCenterSize;
     level.angles = computed_field(tracer, layout.angles, grid);
     level.keypoints = computed_field(tracer, layout.keypoints, grid);
+    if (layout.keypoints.exists()) {
+      const double scale = layout.keypoint_scale[0] / layout.form.scale_x;
+      require(scale == layout.keypoint_scale[1] / layout.form.scale_y, ErrorCode::kUnsupported,
+              "only one of the boxes and the keypoints is in fractions of the input, which Besra "
+              "can follow in this head only if the input is square");
+      level.keypoint_coding.scale = static_cast<float>(scale);
+    }
     const auto x = static_cast<float>(layout.form.scale_x);
     const auto y = static_cast<float>(layout.form.scale_y);
     decoding.add(level, std::vector(grid.anchors, Prior{0, 0, x, y, x, y}));

@@ -33,8 +33,14 @@ struct Layout {
   Table angles;
   Table keypoints;
   int keypoint_values = 2;
+  /// To input pixels, for x and y. Some exports have boxes in fractions and keypoints in pixels.
+  std::array<double, 2> keypoint_scale{1, 1};
   Table mask_weights;
 };
+
+/// 1 for keypoints in the input's pixels, and the input's size for fractions.
+std::array<double, 2> find_keypoint_scale(const Tracer& tracer, const Table& keypoints,
+                                          const Grid& grid, Size input);
 
 /// The table's share of a grid, from as far back in the graph as it can be read.
 Field lifted_field(const Tracer& tracer, const Table& table, const Grid& grid);

@@ -4,6 +4,7 @@
 
 #include "core/log.hpp"
 #include "core/python_literal.hpp"
+#include "core/text.hpp"
 
 namespace besra::heads {
 namespace {
@@ -30,6 +31,15 @@ std::vector<std::string> names_in(const YAML::Node& node) {
   return names;
 }
 
+/// The task of one of Ultralytics' modules with a dense head; empty for any other name.
+std::string_view task_of_module(const std::string& name) {
+  // YOLOESegment and WorldDetect have the task last, and Pose26 has it first.
+  for (const std::string_view task : {"segment", "pose", "obb", "detect"}) {
+    if (lowercase(name).find(task) != std::string::npos) return task;
+  }
+  return "";
+}
+
 }  // namespace
 
 void adopt_metadata(Model& model) {
@@ -46,6 +56,25 @@ void adopt_metadata(Model& model) {
     const auto sides = node.IsScalar() ? std::vector{node.as<int>()} : node.as<std::vector<int>>();
     model.stated_preprocess.size = {sides.at(sides.size() - 1), sides.front()};
   });
+}
+
+bool UltralyticsHead::is_consistent() const {
+  return task_of_module(name).empty() || task_of_module(name) == task;
+}
+
+UltralyticsHead ultralytics_head(const Model& model) {
+  UltralyticsHead head;
+  std::string task;
+  read_entry(model, "head", [&](const YAML::Node& node) { head.name = node.as<std::string>(); });
+  read_entry(model, "task", [&](const YAML::Node& node) { task = node.as<std::string>(); });
+  head.task = task_of_module(task.empty() ? head.name : task);
+  read_entry(model, "names",
+             [&](const YAML::Node& node) { head.classes = static_cast<int>(node.size()); });
+  const bool readable = read_entry(model, "kpt_shape", [&](const YAML::Node& node) {
+    head.keypoint_shape = node.as<std::array<int, 2>>();
+  });
+  if (!readable) head.keypoint_shape.emplace();  // It fits no head.
+  return head;
 }
 
 std::string export_argument(const Model& model, const std::string& name) {

@@ -11,6 +11,20 @@ namespace besra::heads {
 /// the model has none yet. An entry that cannot be read is a warning.
 void adopt_metadata(Model& model);
 
+/// What an Ultralytics export says of its head.
+struct UltralyticsHead {
+  std::string task;  ///< "detect", "segment", "pose" or "obb"; empty in any other file.
+  std::string name;  ///< The module's class, such as "Pose26". Older exports leave it out.
+  int classes = 0;
+  std::optional<std::array<int, 2>> keypoint_shape;  ///< Points, and values for each.
+
+  bool exists() const { return !task.empty(); }
+  /// False if the module is one for another task.
+  bool is_consistent() const;
+};
+
+UltralyticsHead ultralytics_head(const Model& model);
+
 /// One of the arguments of an Ultralytics export, as Python prints it; empty if it is not there.
 std::string export_argument(const Model& model, const std::string& name);
 

@@ -1,5 +1,7 @@
 #include "heads/pyramid.hpp"
 
+#include "heads/metadata.hpp"
+
 namespace besra::heads {
 namespace {
 
@@ -30,9 +32,14 @@ bool add_maps(std::vector<Tier>& tiers, const Tracer& tracer, const Table& table
     const bool scores = is_score(tracer, table.at(0, first));
     int64_t end = first + 1;
     while (end < table.columns && is_score(tracer, table.at(0, end)) == scores) ++end;
+    const Table part = table.part(first, end - first);
     for (const Grid& grid : grids) {
+      const std::optional<Field> field = find_field(tracer, part, grid);
+      const auto atom = tracer.formula(part.at(grid.first_row, 0)).as_atom();
+      if (atom && atom->kind == Atom::kSoftmax) return false;
+      const bool is_linear = !scores && field && tracer.is_layer_result(field->output);
       Tier& tier = tier_for(tiers, grid);
-      (scores ? tier.scores : tier.others).push_back({table.part(first, end - first), grid});
+      (scores ? tier.scores : tier.others).push_back({part, grid, is_linear});
     }
     first = end;
   }
@@ -70,6 +77,7 @@ Prior Tier::point(float offset) const {
 }
 
 std::vector<Tier> find_pyramid(const Subject& subject, const Tracer& tracer) {
+  if (ultralytics_head(subject.model).exists() && !subject.model.settled) return {};
   std::vector<Tier> tiers;
   for (const ValueId output : subject.outputs()) {
     const auto added = [&](const Table& table) { return add_maps(tiers, tracer, table); };

@@ -10,6 +10,7 @@ namespace besra::heads {
 struct Map {
   Table table;
   Grid grid;
+  bool is_linear = false;  ///< It is a convolution's result, with no activation or decoding.
 
   int channels() const { return static_cast<int>(table.columns); }
   Field field(const Tracer& tracer) const { return lifted_field(tracer, table, grid); }
@@ -21,6 +22,7 @@ struct Tier {
   std::vector<Map> scores;  ///< Those that lie between 0 and 1.
   std::vector<Map> others;
 
+  bool is_linear() const { return std::ranges::all_of(others, &Map::is_linear); }
   const Grid& grid() const { return (scores.empty() ? others : scores).front().grid; }
   /// A level with the tier's size and stride, whose class scores are `classes`.
   Level level(const Tracer& tracer, const Map& classes) const;
@@ -29,7 +31,8 @@ struct Tier {
 };
 
 /// The finest tier first, each half the size of the one before and with the same kinds of map.
-/// Empty unless all of the outputs are such maps.
+/// Empty unless all of the outputs are such maps, and no score is a softmax. Also empty if the file
+/// states that it has one of Ultralytics' heads.
 std::vector<Tier> find_pyramid(const Subject& subject, const Tracer& tracer);
 
 }  // namespace besra::heads

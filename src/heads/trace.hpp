@@ -83,6 +83,8 @@ class Tracer {
   Formula formula(Element element) const;
   /// Nothing unless the value is a convolution's result, at most scaled, shifted or activated.
   std::optional<Pixel> pixel(Element element) const;
+  /// Whether the value is a convolution's result, at most scaled, shifted or rounded.
+  bool is_layer_result(ValueId value) const;
 
  private:
   std::optional<Element> copied_from(Element element) const;
@@ -90,7 +92,6 @@ class Tracer {
   Element operand(const Node& node, int input, int64_t index) const;
   /// The order in which a convolution's N, H, W and C stand in `value`.
   std::optional<std::vector<int>> image_axes(ValueId value) const;
-  bool is_layer_result(ValueId value) const;
   /// Whether a convolution may be the fixed one that turns a distribution into its mean.
   bool averages_bins(const Node& conv) const;
 

@@ -314,6 +314,26 @@ TEST(Yolo, Keypoints) {
   }
 }
 
+TEST(Yolo, BoxesAndKeypointsAreEachInPixelsOrInFractions) {
+  const auto detect_with = [](bool scale_boxes, bool scale_points) {
+    TinyYolo y;
+    const auto scaled = [&](const Value& table, bool scale, const Row& sides) {
+      return scale ? y.add("Div", {table, y.net.weight(make_tensor({std::ssize(sides), 1}, sides))})
+                   : table;
+    };
+    return all_boxes(y.finish({y.concat({scaled(y.yolov8(), scale_boxes, {96, 64, 96, 64, 1, 1, 1}),
+                                         scaled(y.keypoints(1), scale_points, {96, 64, 1})},
+                                        1)}));
+  };
+  const Detections expected = detect_with(false, false);
+  for (const auto& [boxes, points] : {std::pair(true, false), {false, true}, {true, true}}) {
+    const Detections found = detect_with(boxes, points);
+    ASSERT_NO_FATAL_FAILURE(expect_same(found, expected));
+    EXPECT_NEAR(found[0].keypoints.at(0).x, expected[0].keypoints.at(0).x, 0.01);
+    EXPECT_NEAR(found[0].keypoints.at(0).y, expected[0].keypoints.at(0).y, 0.01);
+  }
+}
+
 TEST(Yolo, AnObjectnessOfOneIsNoClass) {
   TinyYolo y;
   const Value ones = y.net.weight(make_tensor({1, 1, 120}, Row(120, 1)));

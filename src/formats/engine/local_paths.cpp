@@ -15,10 +15,11 @@ namespace {
 bool is_kept(std::string_view key) {
   static const std::set<std::string_view> kKept{
       // What Besra reads.
-      exported::kDescription, kNoHead, "args", "end2end", "imgsz", "names", "stride", "task",
+      exported::kDescription, kNoHead, "args", "end2end", "head", "imgsz", "kpt_shape", "names",
+      "stride", "task",
       // What other tools read, and whose model it is.
-      "batch", "channels", "kpt_names", "kpt_shape", "labels", "author", "copyright", "date",
-      "licence", "license", "version"};
+      "batch", "channels", "kpt_names", "labels", "author", "copyright", "date", "licence",
+      "license", "version"};
   return kKept.contains(key);
 }
 

@@ -14,7 +14,7 @@ const Map* with_channels(const std::vector<Map>& maps, int channels) {
 /// Whether the maps that are no scores are a box, and perhaps some points.
 bool has_box_and_points(const Tier& tier) {
   const auto holds_pairs = [](const Map& map) { return map.channels() % 2 == 0; };
-  return with_channels(tier.others, 4) != nullptr && tier.others.size() <= 2 &&
+  return with_channels(tier.others, 4) != nullptr && tier.others.size() <= 2 && tier.is_linear() &&
          std::ranges::all_of(tier.others, holds_pairs);
 }
 
@@ -89,7 +89,7 @@ std::optional<Reading> read_scrfd(Subject& subject) {
   const bool known_layout =
       tiers.size() == 3 ? anchors == 2 : tiers.size() == 5 && anchors == 1 && classes == 1;
   const bool a_map_each = subject.outputs().size() == tiers.size() * (1 + tiers[0].others.size());
-  if (!(known_layout && a_map_each) && !subject.named) return std::nullopt;
+  if (!known_layout || !(a_map_each || subject.named)) return std::nullopt;
 
   Reading reading = reading_of("scrfd");
   reading.decoding.classes = classes;
@@ -124,7 +124,8 @@ std::optional<Reading> read_ultraface(Subject& subject) {
   }
 
   const std::vector<Grid> grids = find_grids(tracer, *boxes);
-  if (grids.size() != 4) return std::nullopt;
+  if (grids.size() != 4 || !tracer.is_layer_result(tracer.origin(boxes->at(0, 0)).value))
+    return std::nullopt;
   for (const Grid& grid : grids) {
     const Level level{
         .rows = grid.rows,
@@ -142,7 +143,7 @@ std::optional<Reading> read_ultraface(Subject& subject) {
     if (std::ssize(priors) != grid.anchors) return std::nullopt;
     reading.decoding.add(level, priors);
   }
-  reading.notes.emplace_back("anchors: assumed to be UltraFace's defaults");
+  reading.evidence["anchors"] = {Evidence::kAssumed, "UltraFace's defaults"};
   return reading;
 }
 

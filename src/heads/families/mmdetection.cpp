@@ -26,9 +26,18 @@ std::optional<Decoding> decode_raw(const Subject& subject, const Tracer& tracer)
       tiers[0].others.empty() || tiers[0].others.back().channels() != 4) {
     return std::nullopt;
   }
+  // The distances may have an activation, but must not be decoded. The logits have neither.
+  const Tier& first = tiers[0];
+  const Map& sides = first.others.back();
+  const int64_t last = sides.grid.row_of(0, sides.grid.cells() - 1);
+  const Formula distance = tracer.formula(sides.table.at(last, 0));
+  if (first.grid().anchors != 1 || distance.only_term() == nullptr || distance.constant() != 0 ||
+      (first.scores.empty() && !first.others[0].is_linear)) {
+    return std::nullopt;
+  }
   // YOLO26 and YOLOv6 give such maps too, and measure from the middle of a cell.
   const bool known = subject.named || has_convolution_named(subject.model.network, "rtm_reg") ||
-                     is_in_pixels(tracer, tiers[0].others.back(), tiers[0].stride);
+                     is_in_pixels(tracer, sides, first.stride);
   if (!known) return std::nullopt;
   Decoding decoding;
   for (const Tier& tier : tiers) {

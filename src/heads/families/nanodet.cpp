@@ -7,6 +7,12 @@
 namespace besra::heads {
 namespace {
 
+bool has_paddle_names(const Subject& subject) {
+  const Network& network = subject.model.network;
+  return subject.takes(InputRole::kScaleHw) || subject.model.format == "Paddle" ||
+         has_convolution_named(network, ".w_0") || has_convolution_named(network, "p2o.");
+}
+
 std::optional<Reading> read(Subject& subject, bool plus) {
   const Tracer tracer(subject.graph);
   const std::vector<Tier> tiers = find_pyramid(subject, tracer);
@@ -14,7 +20,10 @@ std::optional<Reading> read(Subject& subject, bool plus) {
   if (bins == 0) return std::nullopt;
   const Profile& profile = profile_of(plus ? "nanodet-plus" : "nanodet");
   const bool known = std::ranges::count(profile.bins, bins) > 0 && tiers.size() == (plus ? 4 : 3);
-  if (!subject.named && (!known || is_from_paddle(subject, tiers))) return std::nullopt;
+  // Three levels may be either's.
+  if (!known && (!subject.named || tiers.size() > (plus ? 4 : 3))) return std::nullopt;
+  // The input's name is only a hint, which the user may overrule.
+  if (subject.named ? has_paddle_names(subject) : is_from_paddle(subject, tiers)) return {};
   Reading reading = reading_of(profile.name);
   reading.decoding = decode_distributions(tracer, tiers, subject.input, profile.point);
   return reading;
@@ -25,15 +34,14 @@ std::optional<Reading> read(Subject& subject, bool plus) {
 int distribution_bins(const std::vector<Tier>& tiers) {
   if (tiers.empty() || tiers[0].scores.size() != 1 || tiers[0].others.size() != 1) return 0;
   const int channels = tiers[0].others[0].channels();
-  return tiers[0].grid().anchors == 1 && channels % 4 == 0 && channels > 4 ? channels / 4 : 0;
+  return tiers[0].is_linear() && tiers[0].grid().anchors == 1 && channels % 4 == 0 && channels > 4
+             ? channels / 4
+             : 0;
 }
 
 bool is_from_paddle(const Subject& subject, const std::vector<Tier>& tiers) {
   const Network& network = subject.model.network;
-  if (subject.takes(InputRole::kScaleHw) || subject.model.format == "Paddle" ||
-      has_convolution_named(network, ".w_0") || has_convolution_named(network, "p2o.")) {
-    return true;
-  }
+  if (has_paddle_names(subject)) return true;
   if (distribution_bins(tiers) == 0 || has_convolution_named(network, "gfl_cls")) return false;
   // PicoDet's score is the root of a product. It also keeps its levels apart, and its input's name.
   const Tracer tracer(subject.graph);

@@ -57,8 +57,8 @@ Level level_of(const Tracer& tracer, const Tier& tier, int anchors, bool rotated
 bool has_odtk_maps(const Subject& subject, const std::vector<Tier>& tiers) {
   if (tiers.empty() || subject.outputs().size() != 2 * tiers.size()) return false;
   const Tier& first = tiers[0];
-  return first.scores.size() == 1 && first.others.size() == 1 && first.grid().anchors == 1 &&
-         subject.graph.type(first.scores[0].table.value).rank() == 4 &&
+  return first.scores.size() == 1 && first.others.size() == 1 && first.is_linear() &&
+         first.grid().anchors == 1 && subject.graph.type(first.scores[0].table.value).rank() == 4 &&
          (subject.named || (tiers.size() == 5 && first.others[0].channels() > 4));
 }
 
@@ -85,7 +85,7 @@ std::optional<Reading> read(Subject& subject, bool rotated) {
 
   Reading reading = reading_of(rotated ? "odtk-rotated" : "odtk");
   reading.takes_anchors = true;
-  if (given.empty()) reading.notes.emplace_back("anchors: assumed to be ODTK's defaults");
+  if (given.empty()) reading.evidence["anchors"] = {Evidence::kAssumed, "ODTK's defaults"};
   reading.decoding.classes = tiers[0].scores[0].channels() / anchors;
   auto next = given.begin();
   for (const Tier& tier : tiers) {

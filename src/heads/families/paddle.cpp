@@ -1,8 +1,9 @@
 // PaddleDetection's exports: with NMS, without it, or with nothing decoded.
 
-#include "core/log.hpp"
 #include "heads/families/distributions.hpp"
 #include "heads/families/families.hpp"
+#include "heads/first_layer.hpp"
+#include "heads/layer_names.hpp"
 #include "heads/scored_boxes.hpp"
 #include "heads/traits.hpp"
 
@@ -45,6 +46,21 @@ std::string family_of(const Subject& subject, const std::vector<Tier>& tiers) {
   return subject.takes(InputRole::kScaleHw) || raw_bins == kPpYoloeBins ? "paddle" : "";
 }
 
+/// PP-YOLOE and PP-YOLOE+ have the same graph. The first was trained on inputs with a mean of 0, by
+/// ImageNet's statistics, and the second on pixels from 0 to 1, whose mean is about 0.45.
+void choose_pp_yoloe_input(const Subject& subject, Reading& reading) {
+  const std::optional<FirstLayer> layer = read_first_layer(subject);
+  require(
+      subject.named || !layer || layer->input_mean, ErrorCode::kUnsupported,
+      "PP-YOLOE and PP-YOLOE+ have the same graph, but not the same input. Put the model's "
+      "infer_cfg.yml beside it, or give --head pp-yoloe, and for the first PP-YOLOE also --mean "
+      "123.675,116.28,103.53 --std 58.395,57.12,57.375");
+  if (!layer || !layer->input_mean) return;
+  if (*layer->input_mean < 0.25F) reading.preprocess = with_imagenet_statistics(reading.preprocess);
+  reading.evidence["mean"] = reading.evidence["std"] = {
+      Evidence::kProved, "the statistics of the first batch normalisation"};
+}
+
 }  // namespace
 
 std::optional<Reading> read_paddle(Subject& subject) {
@@ -58,6 +74,11 @@ std::optional<Reading> read_paddle(Subject& subject) {
   Reading reading = reading_of(family);
 
   if (raw_bins > 0) {
+    // The heads of NanoDet and of Ultralytics have such maps too.
+    const Network& network = subject.model.network;
+    if (has_convolution_named(network, "gfl_cls") || has_ultralytics_names(network)) return {};
+    constexpr std::size_t kMostLevels = 4;  // Of PicoDet and PP-YOLOE. GFL has five.
+    if (family != "paddle" && tiers.size() > kMostLevels) return std::nullopt;
     reading.decoding = decode_distributions(tracer, tiers, subject.input, 0.5F);
   } else if (auto found = find_scored_boxes(subject, tracer, reading.defaults)) {
     const auto in_input = before_rescaling(tracer, found->boxes);
@@ -79,14 +100,9 @@ std::optional<Reading> read_paddle(Subject& subject) {
     require(subject.named || family != "paddle", ErrorCode::kUnsupported,
             "this PaddleDetection model does not show its pre-processing: put its infer_cfg.yml "
             "beside it, or give --head paddle with --size, --resize, --mean and --std");
-    reading.notes.push_back(
-        fmt::format("pre-processing: assumed to be {}'s, for want of infer_cfg.yml",
-                    yoloe ? "PP-YOLOE+" : "PicoDet"));
-    if (yoloe && !subject.named) {
-      warn(
-          "taken for PP-YOLOE+. The first PP-YOLOE has the same graph, but needs its infer_cfg.yml "
-          "beside it, or --mean and --std; --head pp-yoloe silences this");
-    }
+    reading.evidence["mean"] = {Evidence::kAssumed, fmt::format("{}'s, for want of infer_cfg.yml",
+                                                                yoloe ? "PP-YOLOE+" : "PicoDet")};
+    if (yoloe) choose_pp_yoloe_input(subject, reading);
   }
   return reading;
 }

@@ -111,6 +111,9 @@ std::optional<Match> match_table(const Subject& subject, const Tracer& tracer, c
   if (columns.next_is(kCoordinate)) {
     layout.keypoint_values = columns.next_is(kProbability, 2) ? 3 : 2;
     layout.keypoints = columns.take_keypoints(layout.keypoint_values);
+    if (!layout.keypoints.exists()) return std::nullopt;
+    layout.keypoint_scale =
+        find_keypoint_scale(tracer, layout.keypoints, layout.grids.front(), subject.input);
     // YOLOv5-face has its classes last.
     if (columns.next_is(kProbability) && layout.classes.columns == 1 &&
         !layout.objectness.exists()) {

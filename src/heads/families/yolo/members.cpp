@@ -1,7 +1,8 @@
-// YOLOv5 and YOLOv7 decode alike, but have other anchors and score one class in other ways.
+// Members of the YOLO family that decode alike, and differ in their anchors, scores or input.
 
 #include "heads/families/yolo/members.hpp"
 
+#include "heads/first_layer.hpp"
 #include "heads/layer_names.hpp"
 #include "heads/traits.hpp"
 
@@ -11,6 +12,13 @@ namespace {
 // YOLOv5's Detect module is layer 24 to 42, YOLOv7-tiny's layer 77, and the others' 105 or later.
 constexpr int kFirstYolov7Index = 70;
 constexpr int kFirstLargeYolov7Index = 100;
+
+/// YOLOX's first release took RGB with ImageNet's statistics, which is 58 times as narrow as the
+/// pixels of later ones. The gain of its first layer is about 1, and theirs about 0.03.
+bool is_legacy_yolox(const Subject& subject) {
+  const std::optional<FirstLayer> layer = read_first_layer(subject);
+  return layer && layer->gain > 0.25F && layer->gain < 4;
+}
 
 }  // namespace
 
@@ -37,6 +45,32 @@ Anchors stock_anchors(const Subject& subject, std::string_view member, std::size
     all.insert(all.end(), level.begin(), level.end());
   }
   return all;
+}
+
+bool is_one_to_one(const Subject& subject, std::string_view member) {
+  const std::string_view stated = subject.metadata("end2end");
+  const Network& network = subject.model.network;
+  if (stated == "False") return false;
+  if (has_ultralytics_names(network)) return has_convolution_named(network, "one2one_cv");
+  return stated == "True" || member == "yolov10" || member == "yolo26";
+}
+
+void apply_member_rules(const Subject& subject, Reading& reading) {
+  // YOLOv7 does not train the class of a one-class model, and scores by objectness alone.
+  if (reading.family == "yolov7" && reading.decoding.classes == 1 &&
+      (subject.model.settled || stated_anchored_member(subject) != "yolov5")) {
+    for (Level& level : reading.decoding.levels) {
+      if (level.objectness.exists()) level.classes = std::exchange(level.objectness, {});
+    }
+  }
+  if (reading.family == "yolox" && !subject.model.preprocess && is_legacy_yolox(subject)) {
+    reading.preprocess = with_imagenet_statistics(reading.preprocess);
+    reading.preprocess.color = ColorOrder::kRgb;
+    for (const char* setting : {"color", "mean", "std"}) {
+      reading.evidence[setting] = {Evidence::kAssumed,
+                                   "the first layer's weights are those of YOLOX's first release"};
+    }
+  }
 }
 
 }  // namespace besra::heads::yolo

@@ -13,4 +13,11 @@ std::string_view anchored_member(const Subject& subject);
 /// The anchors of the member's COCO model with this many levels, the finest first; or none.
 Anchors stock_anchors(const Subject& subject, std::string_view member, std::size_t levels);
 
+/// Whether a head that has no top-k of its own was trained to give one box for each object, as
+/// YOLOv10's and YOLO26's one-to-one heads are. The same models also have heads that need NMS.
+bool is_one_to_one(const Subject& subject, std::string_view member);
+
+/// What sets single members apart: YOLOv7's scores for one class, and the first YOLOX's input.
+void apply_member_rules(const Subject& subject, Reading& reading);
+
 }  // namespace besra::heads::yolo

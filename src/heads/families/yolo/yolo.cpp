@@ -106,13 +106,10 @@ void choose_selection(const Subject& subject, const Tracer& tracer, Reading& rea
   // Ultralytics spells the NMS of rotated boxes with a top-k and a matrix.
   if (has_objectness(reading.family) || export_argument(subject.model, "nms") == "True") return;
   const std::vector<int> sizes = top_k_sizes(subject.graph);
-  if (sizes.empty() && subject.metadata("end2end") != "True" &&
-      !is_one_of(reading.family, {"yolov10", "yolo26"})) {
-    return;
-  }
+  if (sizes.empty() && !yolo::is_one_to_one(subject, reading.family)) return;
   selection.nms = NmsMode::kNone;
   // The second top-k is over every class of the boxes that the first has kept.
-  selection.multi_label = sizes.size() > 1;
+  selection.multi_label = sizes.size() != 1;
   if (!sizes.empty()) selection.max_detections = sizes.back();
   if (!subject.named) {
     reading.family = reading.decoding.levels.front().box_coding.bins > 1 ? "yolov10" : "yolo26";
@@ -135,13 +132,9 @@ std::optional<Reading> read_yolo(Subject& subject) {
   reading.decoding = std::move(found->decoding);
   reading.notes = {std::move(found->note)};
   reading.takes_anchors = found->takes_anchors;
+  reading.evidence = std::move(found->evidence);
   choose_selection(subject, tracer, reading);
-  if (reading.family == "yolov7" && reading.decoding.classes == 1) {
-    // YOLOv7 does not train the class of a one-class model, and scores by objectness alone.
-    for (Level& level : reading.decoding.levels) {
-      if (level.objectness.exists()) level.classes = std::exchange(level.objectness, {});
-    }
-  }
+  yolo::apply_member_rules(subject, reading);
   return reading;
 }
 

@@ -14,6 +14,7 @@ struct Found {
   Decoding decoding;
   std::string note;
   bool takes_anchors = false;
+  EvidenceBySetting evidence;
 };
 
 /// Boxes that the graph decodes, whether they are outputs or go on into a top-k or an NMS.
