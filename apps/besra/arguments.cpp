@@ -6,10 +6,8 @@
 #include "besra/version.hpp"
 #include "commands.hpp"
 #include "console.hpp"
-#include "core/limits.hpp"
 #include "core/numbers.hpp"
-#include "formats/config/ranges.hpp"
-#include "formats/config/settings.hpp"
+#include "resolve/settings.hpp"
 
 namespace besra::cli {
 namespace {
@@ -34,9 +32,12 @@ const char* title_of(Setting::Group group) {
   if (group == kPreprocess) return "Pre-processing (each defaults to the model's own)";
   if (group == kDevice) return "Where to run";
   if (group == kTiling) return "Large images";
-  if (group == kVideo) return "Video";
+  if (group == kVideo || group == kTracker) return "Video";
+  if (group == kCalibration) return "With --precision int8";
   if (group == kPictures || group == kFolders || group == kOutputs) return "Files";
-  return group == kModel ? "Options" : "Post-processing (each defaults to the model's own)";
+  return group == kModel || group == kBuild || group == kServing
+             ? "Options"
+             : "Post-processing (each defaults to the model's own)";
 }
 
 /// Makes the errors of `read` wrong usage.
@@ -59,14 +60,19 @@ CLI::Option* add_setting(CLI::App& command, const Setting& setting) {
           ? command.add_flag_function(
                 flag, [read](std::int64_t on) { read(on > 0 ? "true" : "false"); }, setting.help)
           : command.add_option_function<std::string>(flag, read, setting.help);
+  if (setting.field.repeats) option->trigger_on_parse();
   return option->type_name(setting.field.form)->group(title_of(setting.group));
 }
 
-/// The flags that a config file can stand in for.
+/// The flags of these groups.
 void add_settings(CLI::App& command, Arguments& arguments,
                   std::initializer_list<Setting::Group> groups) {
-  for (const Setting& setting : settings_of(arguments.options, arguments.selection)) {
-    if (std::ranges::count(groups, setting.group) > 0) add_setting(command, setting);
+  for (const std::vector<Setting>& table :
+       {settings_of(arguments.options), private_settings_of(arguments.options),
+        settings_of(arguments.build), settings_of(arguments.server.serving)}) {
+    for (const Setting& setting : table) {
+      if (std::ranges::count(groups, setting.group) > 0) add_setting(command, setting);
+    }
   }
 }
 
@@ -80,22 +86,6 @@ void add_video(CLI::App& command, Arguments& arguments) {
       arguments.video_flags.push_back(name);
     });
   }
-  command.get_option("--input-option")->trigger_on_parse();  // So that it may be repeated.
-}
-
-CLI::Option* add_key_file(CLI::App& command, Arguments& arguments, const std::string& help) {
-  const auto read = as_flag_reader("--key-file", [&arguments](const std::string& text) {
-    arguments.options.key_file = parse_key_file(text);
-  });
-  return command.add_option_function<std::string>("--key-file", read, help)->type_name("FILE");
-}
-
-void add_model_flags(CLI::App& command, Arguments& arguments) {
-  add_settings(command, arguments, {kModel});
-  add_key_file(command, arguments, "The key to encrypted files");
-  command.add_option("--plugin", arguments.options.plugins, "A library of operators or heads")
-      ->type_name("FILE")
-      ->allow_extra_args(false);
 }
 
 CLI::App& add_command(CLI::App& app, Arguments& arguments, const std::string& name,
@@ -105,7 +95,7 @@ CLI::App& add_command(CLI::App& app, Arguments& arguments, const std::string& na
   command.add_option("MODEL", arguments.model, "A model, engine or config file, or hf:OWNER/NAME")
       ->required()
       ->type_name("");
-  add_model_flags(command, arguments);
+  add_settings(command, arguments, {kModel});
   return command;
 }
 
@@ -169,15 +159,8 @@ void add_serve(CLI::App& app, Arguments& arguments) {
   add_number(
       "--queue-limit", 1, 2000, [&server](int n) { server.queue_limit = n; },
       "Requests that are accepted and not yet answered. Default: 64");
-  add_number(
-      "--instances", 1, limits::kThreads, [&server](int n) { server.serving.instances = n; },
-      "Runs of one model at once, on each device. Default: 1");
-  add_number(
-      "--batch-delay-us", 0, 10'000'000,
-      [&server](int n) { server.serving.batch_delay = std::chrono::microseconds(n); },
-      "How long an image may wait for its batch to fill. Default: 0");
-  add_model_flags(command, arguments);
-  add_settings(command, arguments, {kDevice, kPreprocess, kHead, kSelection, kTiling, kPictures});
+  add_settings(command, arguments,
+               {kModel, kServing, kDevice, kPreprocess, kHead, kSelection, kTiling, kPictures});
   command.footer("Here --device may be a list, such as cuda:0,cuda:1.");
 }
 
@@ -204,7 +187,8 @@ void add_inspect(CLI::App& app, Arguments& arguments) {
       .add_option("--write-config", arguments.config_file,
                   "Writes what was found, and these flags, as a new config file")
       ->type_name("FILE");
-  add_settings(command, arguments, {kPreprocess, kHead, kOutputs});
+  add_report_format(command, arguments);
+  add_settings(command, arguments, {kPreprocess, kHead, kSelection, kTiling, kPictures, kOutputs});
 }
 
 void add_bench(CLI::App& app, Arguments& arguments) {
@@ -218,50 +202,17 @@ void add_bench(CLI::App& app, Arguments& arguments) {
   add_settings(command, arguments, {kDevice, kPreprocess, kHead, kSelection, kTiling, kPictures});
 }
 
-/// A flag whose value is a list such as "1,4-8".
-template <class T>
-void add_ranges(CLI::App& command, const std::string& flag, std::vector<Range<T>>& target,
-                T (*parse)(std::string_view), const std::string& form, const std::string& help) {
-  const auto read = [=, &target](const std::string& text) { target = parse_ranges(text, parse); };
-  command.add_option_function<std::string>(flag, as_flag_reader(flag, read), help)->type_name(form);
-}
-
 void add_output(CLI::App& command, Arguments& arguments, const std::string& help) {
   command.add_option("-o,--output", arguments.output, help)->required()->type_name("FILE");
-}
-
-void add_calibration(CLI::App& command, Calibration& calibration) {
-  const char* group = "With --precision int8";
-  command.add_option("--calibration", calibration.images, "A folder of pictures, or a .txt list")
-      ->type_name("DIR")
-      ->allow_extra_args(false)
-      ->group(group);
-  command.add_option("--calibration-table", calibration.table, "Read if it exists, else written")
-      ->type_name("FILE")
-      ->group(group);
-  static const std::vector<std::string> methods{"percentile", "minmax", "entropy"};
-  const auto choose = [&calibration](const std::string& word) {
-    calibration.method =
-        static_cast<CalibrationMethod>(std::ranges::find(methods, word) - methods.begin());
-  };
-  command.add_option_function<std::string>("--calibration-method", choose, "Default: percentile")
-      ->transform(CLI::IsMember(methods, CLI::ignore_case))
-      ->type_name("")
-      ->group(group);
 }
 
 void add_build(CLI::App& app, Arguments& arguments) {
   CLI::App& command = add_command(app, arguments, "build", build,
                                   "Writes an engine file, with these flags as its defaults");
   add_output(command, arguments, "The engine; --key-file encrypts it");
-  AllowedShapes& allowed = arguments.build.allowed;
-  add_ranges<int>(command, "--allow-batches", allowed.batches, parse_batch, "N,N-N,...",
-                  "Refuses other batches");
-  add_ranges(command, "--allow-sizes", allowed.sizes, parse_size, "WxH,WxH-WxH,...",
-             "Refuses other input sizes");
-  add_calibration(command, arguments.build.calibration);
   add_settings(command, arguments,
-               {kDevice, kPreprocess, kHead, kSelection, kTiling, kPictures, kFolders, kOutputs});
+               {kBuild, kCalibration, kDevice, kPreprocess, kHead, kSelection, kTiling, kPictures,
+                kFolders, kOutputs});
 }
 
 void add_export(CLI::App& app, Arguments& arguments) {
@@ -288,7 +239,10 @@ void add_encrypt(CLI::App& app, Arguments& arguments) {
   command.add_option("FILE", arguments.model, "A network, its weights, or an engine")
       ->required()
       ->type_name("");
-  add_key_file(command, arguments, "At least 16 random bytes")->required();
+  for (const Setting& setting : private_settings_of(arguments.options)) {
+    if (setting.name == "key-file")
+      add_setting(command, setting)->description("At least 16 random bytes")->required();
+  }
   add_output(command, arguments, "The encrypted file");
   add_settings(command, arguments, {kOutputs});
 }

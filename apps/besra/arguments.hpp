@@ -36,7 +36,6 @@ struct Arguments {
   std::filesystem::path model;
   std::vector<std::string> inputs;
   Options options;
-  DetectOptions selection;
   Format format = Format::kTable;
   std::filesystem::path output_folder;
   std::filesystem::path draw_folder;

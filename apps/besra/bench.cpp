@@ -6,7 +6,6 @@
 #include "formats/open.hpp"
 #include "heads/heads.hpp"
 #include "made_up.hpp"
-#include "resolve/resolve.hpp"
 #include "runtime/hand_over.hpp"
 #include "runtime/image_runner.hpp"
 #include "runtime/network_runner.hpp"
@@ -72,7 +71,7 @@ double time_detector(const Arguments& arguments, ImageRunner& runner, const Imag
   const std::vector<ImageView> images(arguments.options.batch.opt, image);
   return measure(arguments, [&] {
     const Stopwatch stopwatch;
-    runner.detect(images, arguments.selection);
+    runner.detect(images, {});
     return stopwatch.milliseconds();
   });
 }
@@ -121,8 +120,7 @@ ExitStatus bench(const Arguments& given) {
   choose_runtime(opened);
   Arguments arguments = given;
   arguments.options = opened.config.options;
-  const std::string head_problem =
-      with_context(opened.name, [&] { return settle(opened.model, arguments.options); });
+  const std::string head_problem = resolve_opened(opened);
   std::optional<ImageRunner> detector;
   if (head_problem.empty()) detector.emplace(opened);
   const double load_ms = loading.milliseconds();

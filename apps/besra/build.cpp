@@ -19,9 +19,7 @@ ExitStatus report_written(const fs::path& path) {
 }  // namespace
 
 ExitStatus build(const Arguments& arguments) {
-  BuildOptions build = arguments.build;
-  build.defaults = arguments.selection;
-  write_engine(arguments.output, arguments.model, arguments.options, build);
+  write_engine(arguments.output, arguments.model, arguments.options, arguments.build);
   return report_written(arguments.output);
 }
 
@@ -32,7 +30,7 @@ ExitStatus export_model(const Arguments& arguments) {
   guard_outputs(opened).check(arguments.output, [&](const Bytes& old) {
     return old.size() == 0 || is_onnx(old) || (is_encrypted(old) && key_of(options));
   });
-  const std::string onnx = export_onnx(opened, arguments.selection, arguments.additions);
+  const std::string onnx = export_onnx(opened, arguments.additions);
   if (const std::optional<Key> key = key_of(options)) {
     file.write(key->encrypt(bytes_of(onnx)));
   } else {

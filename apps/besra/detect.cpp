@@ -3,6 +3,7 @@
 #include "core/error.hpp"
 #include "detect_job.hpp"
 #include "interrupt.hpp"
+#include "resolve/explain.hpp"
 
 namespace besra::cli {
 namespace {
@@ -63,8 +64,8 @@ ExitStatus detect(const Arguments& arguments) {
   if (has_videos || arguments.track) opened.config.every = 1;  // It is applied here.
 
   ImageRunner detector(std::move(opened));
-  // Wrong thresholds are wrong usage, whatever the images are.
-  detector.detect(std::span<const ImageView>(), arguments.selection);
+  if (const std::string assumed = assumptions(detector.model()); !assumed.empty())
+    print_message("note: ", fmt::format("assumed {}; `besra inspect` says why", assumed));
   ResultWriter writer(arguments, inputs, detector.model().labels, std::move(guard));
   const DetectJob job{arguments, config, inputs, detector, writer};
   catch_interrupts();

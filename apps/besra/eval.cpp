@@ -12,8 +12,9 @@ ExitStatus eval(const Arguments& arguments) {
   const Detector detector(arguments.model, arguments.options);
   std::optional<ProgressBar> bar;
   const auto advance = [&](std::size_t total) { (bar ? *bar : bar.emplace(total)).advance(); };
+  // Only the flags take the place of the thresholds that suit a measurement, not a file's.
   const Evaluation evaluation =
-      evaluate(detector, {arguments.annotations, arguments.images, arguments.selection,
+      evaluate(detector, {arguments.annotations, arguments.images, arguments.options.detect,
                           arguments.options.batch.opt, arguments.output, advance, arguments.plot});
   print(arguments.format == Format::kJson ? as_json(evaluation) : as_table(evaluation));
   return kSuccess;

@@ -9,7 +9,7 @@
 #include "core/text.hpp"
 #include "detect/allowed_shapes.hpp"
 #include "detect/tiling.hpp"
-#include "formats/config/settings.hpp"
+#include "evidence_report.hpp"
 #include "formats/open.hpp"
 #include "lower/lower.hpp"
 #include "runtime/compatibility.hpp"
@@ -128,14 +128,13 @@ std::vector<std::string> describe(const Head& head) {
 }
 
 /// What an engine or a config file says of where and how to run.
-std::vector<std::string> describe(Config config) {
+std::vector<std::string> describe(const Config& config) {
   using enum Setting::Group;
   std::vector<std::string> items;
-  for (const Setting& setting : settings_of(config.options, config.detect)) {
-    const std::string value = setting.field.written();
-    if (!value.empty() &&
+  for (const SettingText& setting : written_settings(config.options)) {
+    if (!setting.value.empty() &&
         std::ranges::count(std::array{kDevice, kPictures, kFolders, kOutputs}, setting.group) > 0)
-      items.push_back(setting.name + ' ' + value);
+      items.push_back(setting.name + ' ' + setting.value);
   }
   if (config.every > 1) items.push_back(fmt::format("every {}", config.every));
   return wrapped(items);
@@ -242,6 +241,11 @@ ExitStatus inspect(const Arguments& arguments) {
                               config.options, kTypicalPhoto);
   if (!arguments.config_file.empty()) write_config(arguments.config_file, opened, found);
   const Model& model = found.model;
+  const std::vector<Explained> settings = explain(model, config.options);
+  if (arguments.format == Format::kJson) {
+    print(as_json(found, settings));
+    return kSuccess;
+  }
   print_section("Model", {fmt::format("{} ({})", arguments.model.string(), model.format)});
   print_section("Inputs", describe(model.network.inputs));
   print_section("Outputs", describe(model.network.outputs));
@@ -268,6 +272,7 @@ ExitStatus inspect(const Arguments& arguments) {
     print_section("Batches", {besra::describe(model.allowed.batches)});
   if (!model.allowed.sizes.empty()) print_section("Sizes", {besra::describe(model.allowed.sizes)});
   print_section("Options", describe(config));
+  print_section("Evidence", describe_evidence(settings));
   print_section("Notes", model.notes);
   print_section("Back ends", describe_backends(opened, obstacle));
   return kSuccess;

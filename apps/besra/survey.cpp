@@ -6,9 +6,9 @@
 namespace besra::cli {
 
 Survey survey(Model imported, const Options& options, Size source) {
-  Survey result{.model = imported};
+  Survey result;
   try {
-    complete_model(result.model, options);
+    result.model = resolve(imported, options);
     result.input_shapes = input_shapes(result.model, place(*result.model.preprocess, source).input);
   } catch (const Error& error) {
     if (error.code() == ErrorCode::kInvalidArgument) throw;

@@ -11,7 +11,7 @@ namespace besra::cli {
 
 /// A model as `inspect` and `bench` see it: they go on where its head cannot be told.
 struct Survey {
-  Model model;               ///< Completed, unless there is a head problem.
+  Model model;               ///< Resolved, unless there is a head problem.
   std::string head_problem;  ///< Empty if the model is a detector.
   /// For one image of size `source`, if the inputs' shapes can be known.
   std::optional<std::vector<Shape>> input_shapes;

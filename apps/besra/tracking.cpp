@@ -5,13 +5,14 @@
 namespace besra::cli {
 
 Tracking::Tracking(const Arguments& arguments, const Head& head)
-    : is_on_(arguments.track), selection_(arguments.selection), options_(arguments.tracker) {
+    : is_on_(arguments.track), options_(arguments.tracker) {
   if (!is_on_) return;
   constexpr float kWeakest = 0.1F;
   // A lower threshold would change clusters and merged tiles, and undo the thresholds of classes.
   const bool merges = head.clustering || tile_of(head, selection_);
-  if (!merges && (selection_.score || head.defaults.per_class.empty())) {
-    reported_ = selection_.score.value_or(head.defaults.score);
+  const auto has_score = [](const auto& entry) { return entry.second.score.has_value(); };
+  if (!merges && std::ranges::none_of(head.defaults.per_class, has_score)) {
+    reported_ = head.defaults.score;
     selection_.score = std::min(reported_, kWeakest);
   }
   if (options_.score == kNotGiven) options_.score = reported_;

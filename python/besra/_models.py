@@ -12,7 +12,7 @@ from . import _native
 from ._errors import Error
 from ._images import Array
 from ._info import DTYPES, Compatibility
-from ._options import Build, Load, StrPath, native_options
+from ._options import Build, DetectorLoad, StrPath, native_options
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -53,7 +53,7 @@ def write_engine(
     _native.write_engine(path, native_model(model), given)
 
 
-def check_compatibility(model: Model, **options: Unpack[Load]) -> Compatibility:
+def check_compatibility(model: Model, **options: Unpack[DetectorLoad]) -> Compatibility:
     """Whether the model would run with these options. Nothing is compiled."""
     return Compatibility(*_native.check_compatibility(native_model(model), native_options(options)))
 

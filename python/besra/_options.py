@@ -70,7 +70,11 @@ class InputOptions(Preprocess, total=False):
     crop: tuple[int, int, int, int] | None
 
 
-class Build(Load, Selection, total=False):
+class DetectorLoad(Load, Selection, total=False):
+    """Thresholds that are given at load are the defaults of every call."""
+
+
+class Build(DetectorLoad, total=False):
     allow_batches: str | Iterable[int] | None
     allow_sizes: str | Iterable[Size] | None
     inputs: Mapping[str, InputOptions] | None
@@ -80,7 +84,7 @@ class Build(Load, Selection, total=False):
     recursive: bool | None
 
 
-class Serving(Load, total=False):
+class Serving(DetectorLoad, total=False):
     instances: int | None
     batch_delay_us: int | None
 

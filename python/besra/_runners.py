@@ -15,7 +15,7 @@ from ._errors import Error
 from ._images import Array, Frame, Image, native_frame
 from ._info import DetectorInfo, Statistics, TensorInfo, Timing, model_info
 from ._models import Model, native_model
-from ._options import Load, Selection, StrPath, native_options
+from ._options import DetectorLoad, Load, Selection, StrPath, native_options
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -73,7 +73,7 @@ class _Runner(Generic[_Native]):
 class Detector(_Runner[_native.Detector]):
     """Images in, detections out. Threads that call one detector take turns; clones run at once."""
 
-    def __init__(self, model: Model, **options: Unpack[Load]) -> None:
+    def __init__(self, model: Model, **options: Unpack[DetectorLoad]) -> None:
         self._native = _native.Detector(native_model(model), native_options(options))
 
     @overload

@@ -24,7 +24,7 @@ from ._detections import Detection, Detections
 from ._errors import Error, ErrorCode
 from ._images import ImageReader
 from ._models import Model, build_engine
-from ._options import Load, Selection, StrPath
+from ._options import DetectorLoad, Selection, StrPath
 from ._runners import Detector
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ _OF_BOTH = {"plugin", "key", "key_file"}
 _MOST_IMAGES_OF_TASK = 256
 
 
-class _Options(Load, Selection, total=False):
+class _Options(DetectorLoad, total=False):
     pass
 
 

@@ -75,7 +75,7 @@ class HeldManager {
 using Name = const std::string&;
 
 const Options& served(const NamedOptions& options) {
-  return options.only({kLoad, kPictures, kPreprocess, kServing}).load();
+  return options.only({kLoad, kPictures, kPreprocess, kSelection, kServing}).load();
 }
 
 void bind_waiting_calls(nb::class_<HeldManager>& type) {

@@ -111,7 +111,8 @@ void bind_models(nb::module_& module) {
              });
   module.def("check_compatibility", [](const ModelSource& model, const NamedOptions& options) {
     const Compatibility c = without_gil([&] {
-      return check_compatibility(model, options.only({kLoad, kPictures, kPreprocess}).load());
+      return check_compatibility(model,
+                                 options.only({kLoad, kPictures, kPreprocess, kSelection}).load());
     });
     return nb::make_tuple(c.runs, to_text(c.reason), to_texts(c.plugin_operators),
                           c.has_slow_layers, to_text(c.head_problem));

@@ -30,8 +30,10 @@ nb::class_<Held<Runner>> bind_runner(nb::module_& module, const char* name) {
       .def("__init__",
            [](Self* self, const ModelSource& model, const NamedOptions& options) {
              // A session reads no picture files.
-             const auto of_files = std::is_same_v<Runner, Detector> ? kPictures : kLoad;
-             const Options& load = options.only({kLoad, kPreprocess, of_files}).load();
+             const Options& load = (std::is_same_v<Runner, Detector>
+                                        ? options.only({kLoad, kPreprocess, kPictures, kSelection})
+                                        : options.only({kLoad, kPreprocess}))
+                                       .load();
              new (self) Self(without_gil([&] { return Runner(model, load); }));
            })
       .def("clone",

@@ -29,7 +29,7 @@ besra_status detect_into(besra_detections** results, size_t count, Detect detect
 besra_status besra_detector_create(const besra_model* model, const besra_options* options,
                                    besra_detector** detector) {
   return create(detector, [&] {
-    const Options& load = options_of(options, {kLoad, kPictures, kPreprocess}).load();
+    const Options& load = options_of(options, {kLoad, kPictures, kPreprocess, kSelection}).load();
     return new besra_detector{Detector(BESRA_GIVEN(model)->value, load)};
   });
 }

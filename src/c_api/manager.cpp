@@ -50,7 +50,7 @@ besra_status submit(const besra_task* task, uint64_t* stamp, Start start) {
 }
 
 const NamedOptions& served_options(const besra_options* options) {
-  return options_of(options, {kLoad, kPictures, kPreprocess, kServing});
+  return options_of(options, {kLoad, kPictures, kPreprocess, kSelection, kServing});
 }
 
 }  // namespace

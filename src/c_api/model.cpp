@@ -95,7 +95,7 @@ besra_status besra_write_engine(const char* path, const besra_model* model,
 besra_status besra_check_compatibility(const besra_model* model, const besra_options* options,
                                        besra_compatibility** compatibility) {
   return create(compatibility, [&] {
-    const Options& load = options_of(options, {kLoad, kPictures, kPreprocess}).load();
+    const Options& load = options_of(options, {kLoad, kPictures, kPreprocess, kSelection}).load();
     return new HeldCompatibility(check_compatibility(BESRA_GIVEN(model)->value, load));
   });
 }

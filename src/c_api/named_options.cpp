@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "formats/config/ranges.hpp"
+#include "resolve/settings.hpp"
 
 namespace besra {
 namespace {
@@ -11,68 +11,51 @@ namespace {
 using Kind = NamedOptions::Kind;
 
 Kind kind_of(Setting::Group group) {
-  if (group == Setting::Group::kPreprocess) return Kind::kPreprocess;
-  if (group == Setting::Group::kPictures) return Kind::kPictures;
-  if (group == Setting::Group::kFolders) return Kind::kBuild;
-  if (group == Setting::Group::kOutputs) return Kind::kOutputs;
-  const bool is_of_call = group == Setting::Group::kSelection || group == Setting::Group::kTiling;
-  return is_of_call ? Kind::kSelection : Kind::kLoad;
-}
-
-template <class T>
-T at_least(T least, std::string_view text) {
-  return parse_number(text, least, std::numeric_limits<T>::max());
-}
-
-CalibrationMethod method_of(std::string_view text) {
-  const std::string word = lowercase(text);
-  if (word == "minmax") return CalibrationMethod::kMinMax;
-  if (word == "entropy") return CalibrationMethod::kEntropy;
-  require(word == "percentile", "expected one of percentile, minmax, entropy, not '{}'",
-          printable(text));
-  return CalibrationMethod::kPercentile;
+  using enum Setting::Group;
+  switch (group) {
+    case kPreprocess:
+      return Kind::kPreprocess;
+    case kSelection:
+    case kTiling:
+      return Kind::kSelection;
+    case kPictures:
+      return Kind::kPictures;
+    case kFolders:
+    case kBuild:
+    case kCalibration:
+      return Kind::kBuild;
+    case kOutputs:
+      return Kind::kOutputs;
+    case kServing:
+      return Kind::kServing;
+    case kVideo:
+      return Kind::kVideo;
+    case kTracker:
+      return Kind::kTracker;
+    default:
+      return Kind::kLoad;
+  }
 }
 
 }  // namespace
 
 Kind NamedOptions::read(std::string_view name, std::string_view value) {
-  const auto read_from = [&](const std::vector<Setting>& settings) {
-    const auto found = std::ranges::find(settings, name, &Setting::name);
-    if (found == settings.end()) return std::optional<Setting::Group>();
-    found->field.read(value);
-    return std::optional(found->group);
-  };
-  if (const auto group = read_from(settings_of(load_, build_.defaults))) return kind_of(*group);
-  if (read_from(settings_of(video_))) return Kind::kVideo;
-  if (read_from(settings_of(tracker_))) return Kind::kTracker;
-  const struct {
-    std::string_view name;
-    Kind kind;
-    std::function<void()> read;
-  } others[] = {
-      {"plugin", Kind::kLoad, [&] { load_.plugins.emplace_back(value); }},
-      {"key-file", Kind::kLoad, [&] { load_.key_file = parse_key_file(value); }},
-      {"workspace-limit", Kind::kLoad,
-       [&] { load_.workspace_limit = at_least<std::size_t>(0, value); }},
-      {"allow-batches", Kind::kBuild,
-       [&] { build_.allowed.batches = parse_ranges(value, parse_batch); }},
-      {"allow-sizes", Kind::kBuild,
-       [&] { build_.allowed.sizes = parse_ranges(value, parse_size); }},
-      {"calibration", Kind::kBuild, [&] { build_.calibration.images.emplace_back(value); }},
-      {"calibration-table", Kind::kBuild, [&] { build_.calibration.table = value; }},
-      {"calibration-method", Kind::kBuild, [&] { build_.calibration.method = method_of(value); }},
-      {"instances", Kind::kServing, [&] { serving_.instances = at_least(1, value); }},
-      {"batch-delay-us", Kind::kServing,
-       [&] { serving_.batch_delay = std::chrono::microseconds(at_least(0, value)); }},
-      {"source-name", Kind::kVideo, [&] { video_.names.emplace_back(value); }},
-      {"queue-limit", Kind::kManager, [&] { queue_limit_ = at_least(1, value); }},
-  };
-  for (const auto& other : others) {
-    if (other.name != name) continue;
-    other.read();
-    return other.kind;
+  for (const std::vector<Setting>& table :
+       {settings_of(load_), private_settings_of(load_), settings_of(build_), settings_of(serving_),
+        settings_of(video_), settings_of(tracker_)}) {
+    const auto row = std::ranges::find(table, name, &Setting::name);
+    if (row == table.end()) continue;
+    row->field.read(value);
+    return kind_of(row->group);
   }
-  fail(ErrorCode::kInvalidArgument, "there is no such option");
+  // The command line says these two in other ways.
+  if (name == "source-name") {
+    video_.names.emplace_back(value);
+    return Kind::kVideo;
+  }
+  require(name == "queue-limit", ErrorCode::kInvalidArgument, "there is no such option");
+  queue_limit_ = parse_number(value, 1, std::numeric_limits<int>::max());
+  return Kind::kManager;
 }
 
 void NamedOptions::set(std::string_view name, std::string_view value) {
@@ -103,11 +86,16 @@ void NamedOptions::set_input(const std::string& name, std::optional<Rect> crop,
 }
 
 const NamedOptions& NamedOptions::only(std::initializer_list<Kind> kinds) const {
-  constexpr const char* kUses[] = {"loading a model",     "loading a model, or one frame",
-                                   "a call that detects", "building an engine",
-                                   "a manager's model",   "making a manager",
-                                   "reading video",       "making a tracker",
-                                   "writing a file",      "reading picture files"};
+  constexpr const char* kUses[] = {"loading a model",
+                                   "loading a model, or one frame",
+                                   "a detector, or a call that detects",
+                                   "building an engine",
+                                   "a manager's model",
+                                   "making a manager",
+                                   "reading video",
+                                   "making a tracker",
+                                   "writing a file",
+                                   "reading picture files"};
   for (const auto& [kind, name] : examples_) {
     require(std::ranges::count(kinds, kind) > 0, ErrorCode::kInvalidArgument,
             "option '{}' has no use here: it is for {}", name, kUses[static_cast<int>(kind)]);

@@ -37,7 +37,7 @@ class NamedOptions {
   const NamedOptions& only(std::initializer_list<Kind> kinds) const;
 
   const Options& load() const { return load_; }
-  const DetectOptions& selection() const { return build_.defaults; }
+  const DetectOptions& selection() const { return load_.detect; }
   const BuildOptions& build() const { return build_; }
   const ServingOptions& serving() const { return serving_; }
   int queue_limit() const { return queue_limit_; }

@@ -54,6 +54,13 @@ Selection selection_of(const Head& head, const DetectOptions& options) {
   return selection;
 }
 
+void check_classes(const Head& head, const DetectOptions& options) {
+  for (const int id : options.classes) {
+    require(head.classes == 0 || id < head.classes, ErrorCode::kInvalidArgument,
+            "there is no class {}: the model has {} classes, counted from 0", id, head.classes);
+  }
+}
+
 bool suppresses(const Head& head) {
   return head.defaults.nms != NmsMode::kNone ||
          (head.clustering && head.clustering->mode != Clustering::Mode::kAsIs);

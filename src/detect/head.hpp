@@ -85,11 +85,13 @@ struct Head {
   std::string family;  ///< A name from docs/models.md; empty while it is not known.
   int classes = 0;
   std::vector<AnchorGrid> grids;
-  /// complete_model() sets these to the family's, with `stated` on top, but keeps `per_class`. With
+  /// resolve() sets these to the family's, with `stated` on top, but keeps `per_class`. With
   /// `grids`, the importer's own stand in for the family's.
   Selection defaults;
   std::optional<Clustering> clustering;  ///< Follows the selection.
-  DetectOptions stated;                  ///< What the model's files say.
+  /// What the model's files say. resolve() leaves only what `defaults` cannot hold: the tiles, and
+  /// the user's limit on detections, which holds for all of them together.
+  DetectOptions stated;
   /// Width and height in input pixels, finest level first, for raw heads.
   std::vector<std::array<float, 2>> anchors;
   NamedNms named_nms;
@@ -98,6 +100,8 @@ struct Head {
 
 /// The head's defaults with what a call set. An IoU gives NMS to a model that has none.
 Selection selection_of(const Head& head, const DetectOptions& options);
+/// Throws kInvalidArgument if the options name a class that the head lacks.
+void check_classes(const Head& head, const DetectOptions& options);
 /// Whether it has NMS, or clustering in its place.
 bool suppresses(const Head& head);
 /// The call's tile size, or else the stored one.

@@ -53,7 +53,9 @@ void report(Model& model, std::string message) {
 
 void use(Model& model, const LabelFile& file, Names names) {
   model.labels = std::move(names);
-  model.notes.push_back(fmt::format("labels: from {}", file.path));
+  const bool is_given =
+      file.origin == LabelFile::Origin::kGiven || file.origin == LabelFile::Origin::kRequired;
+  model.evidence["labels"] = {is_given ? Evidence::kGiven : Evidence::kStated, "from " + file.path};
 }
 
 void check_own_labels(Model& model, Classes classes) {
@@ -61,7 +63,7 @@ void check_own_labels(Model& model, Classes classes) {
   const Names own = std::exchange(model.labels, {});
   model.labels = names_for(own, classes).value_or(Names{});
   if (!model.labels.empty()) return;
-  std::erase_if(model.notes, [](const std::string& note) { return note.starts_with("labels: "); });
+  model.evidence.erase("labels");
   report(model, "labels not used: the model's own list " + misfit(own, classes));
 }
 
@@ -178,6 +180,7 @@ void settle_labels(Model& model) {
       return use(model, files[0], *std::move(names));
     const std::string cause = fmt::format("{}: {}", files[0].path, misfit(files[0].lines, classes));
     require(!is_required, "{}", cause);
+    model.evidence.erase("labels");
     report(model, "labels not used: " + cause);
   }
   check_own_labels(model, classes);

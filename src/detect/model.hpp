@@ -35,8 +35,10 @@ struct LabelFile {
 /// The entry of the metadata in which an importer says why no head may be guessed.
 constexpr const char* kNoHead = "besra.no_head";
 
+struct StoredReading;
+
 /// A trained model as plain data. An importer fills in what its files state, and
-/// complete_model() works out the rest. Nothing after that knows where the model came from.
+/// resolve() works out the rest. Nothing after that knows where the model came from.
 struct Model {
   std::string format;  ///< For people: "ONNX", "Darknet".
   Network network;
@@ -51,10 +53,13 @@ struct Model {
   std::shared_ptr<const CustomOperator> custom_head;
   std::vector<std::string> labels;
   std::vector<LabelFile> label_files;  ///< For settle_labels() to choose from.
-  /// The head and the pre-processing are an engine's, so they are not worked out again.
+  /// It has been through resolve(), here or when its engine was built, so its head is not read
+  /// again.
   bool settled = false;
   AllowedShapes allowed;
   EvidenceBySetting evidence;
+  /// An engine's, one for each input size that it was built for. They hold for `network` as it is.
+  std::vector<std::shared_ptr<const StoredReading>> readings;
   /// What was found where, and what was assumed, for `besra inspect`.
   std::vector<std::string> notes;
 };

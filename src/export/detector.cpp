@@ -154,7 +154,8 @@ Model as_whole_detector(const Model& given, const ExportOptions& with) {
                    .stated = head.stated,
                    .score_calibration = head.score_calibration},
           .labels = model.labels,
-          .settled = true};
+          .settled = true,
+          .evidence = model.evidence};
 }
 
 }  // namespace besra

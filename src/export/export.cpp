@@ -1,14 +1,13 @@
 #include "export/export.hpp"
 
 #include "core/log.hpp"
-#include "detect/stored_options.hpp"
 #include "export/detector.hpp"
 #include "formats/onnx/description.hpp"
 #include "formats/onnx/onnx.hpp"
 #include "heads/heads.hpp"
-#include "image/placed_image.hpp"
 #include "lower/lower.hpp"
 #include "network/order.hpp"
+#include "resolve/explain.hpp"
 #include "resolve/resolve.hpp"
 
 namespace besra {
@@ -56,22 +55,19 @@ void warn_of_other_domains(const Network& network) {
 
 }  // namespace
 
-std::string export_onnx(const OpenedModel& opened, const DetectOptions& defaults,
-                        const ExportOptions& with) {
+std::string export_onnx(const OpenedModel& opened, const ExportOptions& with) {
   return with_context(opened.name, [&] {
     const Options& options = opened.config.options;
-    Engine engine{.model = opened.model,
-                  .inputs = opened.inputs,
-                  .precision = options.precision,
-                  .levels = options.levels};
+    check_operators(opened.model.network);
+    Resolved resolved = resolve_if_detector(opened.model, options);
+    const std::string& head_problem = resolved.head_problem;
+    Engine engine{.model = std::move(resolved.model), .inputs = opened.inputs, .options = options};
+    engine.options.batch = {};
     Model& model = engine.model;
-    check_operators(model.network);
-    const std::string head_problem = settle(model, options);
     const bool adds = with.decoding || with.nms || with.preprocess;
     if (head_problem.empty()) {
       const InputOptions fixed = opened.image_options(model);
       model.preprocess = overridden(*model.preprocess, fixed.preprocess);
-      store(defaults, model.head);
       require(!with.preprocess || !fixed.crop, ErrorCode::kUnsupported,
               "the engine's crop cannot go into the graph: leave out --with-preprocess");
       require(!with.preprocess || !options.levels, ErrorCode::kUnsupported,
@@ -82,11 +78,8 @@ std::string export_onnx(const OpenedModel& opened, const DetectOptions& defaults
       const auto image = std::ranges::min_element(model.input_roles) - model.input_roles.begin();
       if (fixed.crop) engine.inputs[model.network.inputs[image].name].crop = fixed.crop;
     } else {
-      require(!adds && !is_any_set(defaults), ErrorCode::kUnsupported, "{}", head_problem);
+      require(!adds && !has_callers_thresholds(model), ErrorCode::kUnsupported, "{}", head_problem);
       warn("the export will give bare tensors only: {}", head_problem);
-      model.stated_preprocess =
-          with_defaults({.preprocess = options.preprocess}, {.preprocess = model.stated_preprocess})
-              .preprocess;
     }
     model.network = without_unused(std::move(model.network));
     state_output_shapes(model);

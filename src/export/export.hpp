@@ -5,9 +5,8 @@
 
 namespace besra {
 
-/// The content of an ONNX file, which Besra reopens with its pre-processing, head and labels, and
-/// with `defaults` in place of the model's own.
-std::string export_onnx(const OpenedModel& opened, const DetectOptions& defaults,
-                        const ExportOptions& with);
+/// The content of an ONNX file, which Besra reopens with its pre-processing, head, labels and
+/// thresholds.
+std::string export_onnx(const OpenedModel& opened, const ExportOptions& with);
 
 }  // namespace besra

@@ -1,11 +1,8 @@
 #include "formats/open.hpp"
 
-#include "core/device.hpp"
 #include "core/error.hpp"
-#include "core/isa.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
-#include "formats/config/settings.hpp"
 #include "formats/deepstream/deepstream.hpp"
 #include "formats/engine/engine.hpp"
 #include "formats/hub/hub.hpp"
@@ -13,7 +10,8 @@
 #include "formats/load.hpp"
 #include "formats/onnx/description.hpp"
 #include "formats/plugins/plugins.hpp"
-#include "image/placed_image.hpp"
+#include "resolve/explain.hpp"
+#include "resolve/resolve.hpp"
 
 namespace besra {
 namespace {
@@ -30,23 +28,14 @@ std::optional<Config> read_any_config(const ModelFiles& files, const Options& op
   });
 }
 
-/// A precision that the device lacks is left to the device, so that an engine runs anywhere.
-bool suits(Precision precision, const Options& options) {
-  const bool on_gpu = parse_device(options.device).has_value();
-  if (precision == Precision::kBf16) return !on_gpu && has_bf16(active_isa());
-  return on_gpu || precision != Precision::kFp16;
-}
-
 OpenedModel read_model(const ModelFiles& files, Config config, bool requires_labels = true) {
   OpenedModel opened{.config = std::move(config), .name = files.model().name};
   Options& options = opened.config.options;
   const auto adopt = [&](Engine& engine) {
-    opened.inputs = std::move(engine.inputs);
-    for (auto& [name, fixed] : opened.inputs)
-      fixed.preprocess = with_defaults({.preprocess = options.preprocess}, fixed).preprocess;
-    if (options.precision == Precision::kAuto && suits(engine.precision, options))
-      options.precision = engine.precision;
-    if (!options.levels) options.levels = engine.levels;
+    for (const auto& [name, fixed] : engine.inputs)
+      opened.inputs[name] = over_engine(options, fixed);
+    record(engine.options, {Evidence::kGiven, kStoredWithTheModel}, opened.model.evidence);
+    options = over_engine(options, engine.options);
   };
   if (files.kind() == FileKind::kEngine) {
     require(!files.has_weights(), ErrorCode::kInvalidArgument, "{}: an engine has its own weights",
@@ -55,7 +44,6 @@ OpenedModel read_model(const ModelFiles& files, Config config, bool requires_lab
     opened.model = std::move(engine.model);
     opened.model.notes.push_back("engine: built by Besra " + engine.built_by);
     opened.caches = std::move(engine.caches);
-    if (options.batch.max == 0 && options.batch.opt == 1) options.batch = engine.batch;
     adopt(engine);
   } else {
     opened.model = import_model(files, options);
@@ -68,35 +56,6 @@ OpenedModel read_model(const ModelFiles& files, Config config, bool requires_lab
   if (!options.labels.empty())
     opened.model.label_files = read_given_labels(options.labels, requires_labels);
   return opened;
-}
-
-void apply(const Config& config, const fs::path& source, Model& model) {
-  Head& head = model.head;
-  const auto state = [](auto& target, const auto& value) {
-    if (value) target = value;
-  };
-  state(head.stated.score, config.detect.score);
-  state(head.stated.iou, config.detect.iou);
-  state(head.stated.top_k, config.detect.top_k);
-  state(head.stated.max_detections, config.detect.max_detections);
-  state(head.stated.nms, config.detect.nms);
-  state(head.stated.multi_label, config.detect.multi_label);
-  state(head.stated.tile, config.detect.tile);
-  state(head.stated.tile_overlap, config.detect.tile_overlap);
-  if (!config.detect.classes.empty()) head.stated.classes = config.detect.classes;
-  if (config.clustering) {
-    head.clustering = config.clustering;
-    head.defaults.per_class = config.per_class;
-    head.defaults.overlap = Overlap::kIou;  // DeepStream ignores a cfg's nms_kind.
-  }
-  if (!config.labels.empty()) {
-    model.label_files = {{source.string(), config.labels, LabelFile::Origin::kGiven}};
-  }
-  model.notes.push_back("model: from " + config.model.string());
-  std::ranges::copy(config.notes, std::back_inserter(model.notes));
-  for (const std::string& warning : config.warnings) {
-    warn("{}", model.notes.emplace_back(source.string() + ": " + warning));
-  }
 }
 
 OpenedModel open_files(const ModelSource& source, const Options& options) {
@@ -114,19 +73,15 @@ OpenedModel open_files(const ModelSource& source, const Options& options) {
   require(config->options.overwrite != true || extension == ".yaml" || extension == ".yml",
           ErrorCode::kUnsupported,
           "{}: is a config file that allows overwriting. If you trust it, name it .yaml", name);
-  Options flags = options;
-  // A bare "cuda" leaves the choice of GPU to the file.
-  if (lowercase(trim(flags.device)) == "cuda" && parse_device(config->options.device)) {
-    flags.device = config->options.device;
-  }
-  config->options = merged(flags, config->options);
-  if (!flags.labels.empty()) config->labels.clear();
+  if (!options.labels.empty()) config->labels.clear();
+  Config chosen = *config;
+  chosen.options = over_config(options, config->options);
   OpenedModel opened = with_context(name, [&] {
-    const ModelFiles named = find_model(config->model, config->options);
-    require(!read_any_config(named, flags), "{}: is another config file, not a model",
+    const ModelFiles named = find_model(config->model, chosen.options);
+    require(!read_any_config(named, options), "{}: is another config file, not a model",
             named.model().name);
-    return read_model(named, *config,
-                      !flags.labels.empty() || files.kind() != FileKind::kBesraConfig);
+    return read_model(named, chosen,
+                      !options.labels.empty() || files.kind() != FileKind::kBesraConfig);
   });
   const auto takes_colour = [](const TensorInfo& input) {
     return input.shape.size() == 4 && (input.shape[1] == 3 || input.shape[3] == 3);
@@ -134,7 +89,7 @@ OpenedModel open_files(const ModelSource& source, const Options& options) {
   require(!config->is_gray || std::ranges::none_of(opened.model.network.inputs, takes_colour),
           "{}: model-color-format=2 is grey, but the model takes colour", name);
   opened.name = name;
-  apply(*config, name, opened.model);
+  adopt_config(*config, name, opened.model);
   return opened;
 }
 
@@ -160,9 +115,17 @@ OpenedModel open_without_plugins(const ModelSource& source, const Options& optio
     if (error.code() != ErrorCode::kIo) doubt_downloads(log.files());
     throw;
   }
+  record(options, {Evidence::kGiven, kFromTheCaller}, opened.model.evidence);
   opened.files = log.files();
   std::ranges::copy(options.plugins, std::back_inserter(opened.files));
   return opened;
+}
+
+std::string resolve_opened(OpenedModel& opened) {
+  Resolved resolved = with_context(
+      opened.name, [&] { return resolve_if_detector(opened.model, opened.config.options); });
+  opened.model = std::move(resolved.model);
+  return resolved.head_problem;
 }
 
 OutputGuard guard_outputs(const OpenedModel& opened) {

@@ -29,6 +29,9 @@ struct OpenedModel {
 /// gives its layers the operators of the plug-ins in `options`.
 OpenedModel open_model(const ModelSource& source, const Options& options);
 
+/// Puts resolve_if_detector()'s model in place of the imported one, and returns its head problem.
+std::string resolve_opened(OpenedModel& opened);
+
 /// A guard that protects the model's files, and overwrites as its options say.
 OutputGuard guard_outputs(const OpenedModel& opened);
 

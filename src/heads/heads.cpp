@@ -5,6 +5,7 @@
 #include "heads/families/families.hpp"
 #include "heads/first_image.hpp"
 #include "heads/inputs.hpp"
+#include "heads/stored.hpp"
 #include "passes/passes.hpp"
 
 namespace besra {
@@ -99,6 +100,15 @@ void expose_fields(Graph& graph, Decoding& decoding) {
   graph.set_outputs(std::move(outputs));
 }
 
+DetectionGraph with_decoding(Graph graph, Decoding decoding, const Model& model, Size input_size) {
+  add_host_stages(decoding, model.head);
+  return {.graph = std::move(graph),
+          .input_roles = model.input_roles,
+          .preprocess = *model.preprocess,
+          .input_size = input_size,
+          .decoding = std::move(decoding)};
+}
+
 }  // namespace
 
 Reading read_head(const Model& model, Size size) {
@@ -125,19 +135,23 @@ DetectionGraph make_detection_graph(const Model& model, Size input_size) {
 
 DetectionGraph read_detection_graph(const Model& model, Size input_size,
                                     const OpenNetwork& open_tail) {
+  for (const auto& stored : model.readings) {
+    if (stored->size == input_size)
+      return with_decoding(lower_as_stored(model, *stored), stored->decoding, model, input_size);
+  }
   Subject subject = make_subject(model, input_size, true);
   subject.open_tail = open_tail;
   Decoding decoding = read_as(model.head.family, subject).decoding;
   require(decoding.classes == model.head.classes, ErrorCode::kUnsupported,
           "at the size {}x{} the head seems to have {} classes, not {}", input_size.width,
           input_size.height, decoding.classes, model.head.classes);
+  require(model.readings.empty() || are_of_one_kind(decoding, model.readings.front()->decoding),
+          ErrorCode::kUnsupported,
+          "at the size {}x{} the head reads otherwise than when the engine was built: build the "
+          "engine from its source model again, for that size",
+          input_size.width, input_size.height);
   expose_fields(subject.graph, decoding);
-  add_host_stages(decoding, model.head);
-  return {.graph = std::move(subject.graph),
-          .input_roles = model.input_roles,
-          .preprocess = *model.preprocess,
-          .input_size = input_size,
-          .decoding = std::move(decoding)};
+  return with_decoding(std::move(subject.graph), std::move(decoding), model, input_size);
 }
 
 }  // namespace besra

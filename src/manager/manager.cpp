@@ -1,8 +1,6 @@
 #include "besra/manager.hpp"
 
-#include "heads/heads.hpp"
 #include "manager/scheduler.hpp"
-#include "resolve/resolve.hpp"
 #include "runtime/image_runner.hpp"
 #include "runtime/network_runner.hpp"
 
@@ -15,13 +13,10 @@ using namespace manager;
 class Runners final : public Instance {
  public:
   explicit Runners(OpenedModel opened) : network_(opened) {
-    Model& model = opened.model;
+    const Model& model = opened.model;
     info_ = {model.network.inputs, model.network.outputs, model.allowed};
-    head_problem_ = with_context(opened.name, [&] { return settle(model, opened.config.options); });
+    head_problem_ = resolve_opened(opened);
     if (!head_problem_.empty()) return;
-    // They are in the model now.
-    opened.config.options.head = {};
-    opened.config.options.anchors = {};
     images_.emplace(std::move(opened));
     info_.detector = images_->info();
     info_.labels = images_->model().labels;

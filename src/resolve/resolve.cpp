@@ -1,10 +1,14 @@
 #include "resolve/resolve.hpp"
 
 #include "core/text.hpp"
+#include "detect/cluster.hpp"
 #include "detect/labels.hpp"
+#include "detect/tiling.hpp"
 #include "heads/heads.hpp"
 #include "heads/inputs.hpp"
 #include "heads/metadata.hpp"
+#include "resolve/choices.hpp"
+#include "resolve/explain.hpp"
 
 namespace besra {
 namespace {
@@ -33,13 +37,139 @@ std::optional<Size> known_size(const Model& model, const ImageInput& image,
   return size;
 }
 
-void settle_preprocess(Model& model, Preprocess own, std::optional<Size> size,
-                       const PreprocessOptions& user) {
+/// Adds evidence for the settings that `options` sets and that have none yet.
+void record_missing(const Options& options, const Evidence& why, Model& model) {
+  EvidenceBySetting more;
+  record(options, why, more);
+  model.evidence.merge(more);
+}
+
+bool is_given(const Model& model, const std::string& name) {
+  const auto found = model.evidence.find(name);
+  return found != model.evidence.end() && found->second.source == Evidence::kGiven;
+}
+
+/// Whether a config file set it, and no flag or option did.
+bool is_from_config(const Model& model, const std::string& name) {
+  return model.evidence.at(name).reason != kFromTheCaller;
+}
+
+/// Records what the user and the model's files say, where opening the model has not.
+void record_sources(Model& model, const Options& options) {
+  EvidenceBySetting given;
+  record(options, {Evidence::kGiven, kFromTheCaller}, given);
+  for (const auto& [name, why] : given) {
+    if (!is_given(model, name)) model.evidence[name] = why;
+  }
+  const Evidence stated{Evidence::kStated, "from the model's files"};
+  record_missing({.head = model.head.family,
+                  .anchors = model.head.anchors,
+                  .preprocess = model.stated_preprocess,
+                  .detect = model.head.stated},
+                 stated, model);
+  if (!model.preprocess) return;
+  // An engine of format 1 has no evidence.
+  const Options own = options_of(model);
+  record_missing(model.settled ? own : Options{.preprocess = own.preprocess}, stated, model);
+}
+
+/// Ultralytics and YOLOv5 write both, and pre-process all their detectors alike.
+bool names_its_framework(const Model& model) {
+  return model.metadata.contains("stride") && model.metadata.contains("names");
+}
+
+/// Whatever has no evidence by now is from the family's profile.
+void record_profile(Model& model) {
+  const Options own = options_of(model);
+  record_missing({.head = own.head}, {Evidence::kProved, "from what the graph computes"}, model);
+  if (names_its_framework(model)) {
+    PreprocessOptions fixed = own.preprocess;
+    fixed.size.reset();
+    record_missing({.preprocess = fixed},
+                   {Evidence::kStated, "as in the framework that the metadata names"}, model);
+  }
+  record_missing(own, {Evidence::kAssumed, fmt::format("usual for {}", own.head)}, model);
+}
+
+/// Another family brings its own thresholds, so what was known of the last one's no longer holds.
+void forget_thresholds(Model& model, const Options& options) {
+  for (const SettingText& row : written_settings(options)) {
+    if (row.group == Setting::Group::kSelection && row.value.empty())
+      model.evidence.erase(row.name);
+  }
+  model.head.stated.max_detections.reset();
+}
+
+/// Takes the head, and whatever the files leave open, from the graph and the family's profile.
+/// Returns the family's names of classes.
+std::vector<std::string> adopt_reading(Model& model, const Options& options,
+                                       std::optional<Size> size) {
+  Head& head = model.head;
+  if (model.settled) forget_thresholds(model, options);
+  model.readings.clear();
+  if (!options.head.empty())
+    head.family = model.custom_head ? options.head : lowercase(options.head);
+  if (model.custom_head) head.family = model.custom_head->name();
+  if (!options.anchors.empty()) {
+    require(head.grids.empty(), "a Darknet model has its anchors in its cfg, and takes no others");
+    head.anchors = options.anchors;
+  }
   const ImageInput image = image_input(model);
-  if (model.preprocess) own = *model.preprocess;
-  own.channels = image.channels;
-  model.preprocess = overridden(overridden(own, model.stated_preprocess), user);
+  Reading reading = read_head(model, size.value_or(Size{640, 640}));
+  head.family = reading.family;
+  require(options.anchors.empty() || reading.takes_anchors, ErrorCode::kInvalidArgument,
+          "anchors are for raw heads that need them, and this {} head takes none", head.family);
+
+  head.classes = reading.decoding.classes;
+  reading.defaults.per_class = std::move(head.defaults.per_class);
+  head.defaults = std::move(reading.defaults);
+  if (!model.preprocess) model.preprocess = reading.preprocess;
+  model.preprocess->channels = image.channels;
+  if (image.size != Size{} && !is_given(model, "size"))
+    model.evidence["size"] = {Evidence::kProved, "the network's input is fixed"};
+  model.evidence.merge(reading.evidence);
+  std::ranges::move(reading.notes, std::back_inserter(model.notes));
+  return std::move(reading.labels);
+}
+
+void resolve_preprocess(Model& model, const PreprocessOptions& given, std::optional<Size> size) {
+  model.preprocess = overridden(overridden(*model.preprocess, model.stated_preprocess), given);
   if (size) model.preprocess->size = *size;
+  model.stated_preprocess = {};
+}
+
+void resolve_selection(Model& model, const DetectOptions& given) {
+  Head& head = model.head;
+  Selection& selection = head.defaults;
+  // A file's thresholds are for its own measure of overlap, and leave those of its classes alone.
+  const Selection own = selection;
+  selection = selection_of({.defaults = own}, head.stated);
+  selection.overlap = own.overlap;
+  selection.per_class = own.per_class;
+
+  const Selection stated = selection;
+  selection = selection_of(head, given);
+  // A drafted config repeats the model's own threshold, which must not turn its NMS into a plain
+  // one.
+  if (given.iou == stated.iou && is_from_config(model, "iou")) {
+    selection.overlap = stated.overlap;
+    selection.matrix = stated.matrix;
+  }
+  if (head.clustering) head.clustering = overridden(*head.clustering, given);
+  check_classes(head, given);
+}
+
+void resolve_tiles(Model& model, const DetectOptions& given) {
+  Head& head = model.head;
+  DetectOptions tiles{
+      .tile = tile_of(head, given),
+      .tile_overlap = given.tile_overlap ? given.tile_overlap : head.stated.tile_overlap};
+  if (is_given(model, "max-detections")) tiles.max_detections = head.defaults.max_detections;
+  // A config file's overlap may wait for a flag's size.
+  require(tiles.tile || !given.tile_overlap || is_from_config(model, "tile-overlap"),
+          ErrorCode::kInvalidArgument, "a tile overlap needs a tile size");
+  if (tiles.tile) check_tiles(*tiles.tile, tiles.tile_overlap.value_or(kTileOverlap));
+  head.stated = tiles;
 }
 
 }  // namespace
@@ -48,69 +178,48 @@ void check_input_size(const Model& model, Size size) {
   known_size(model, image_input(model), {.size = size});
 }
 
-void complete_model(Model& model, const Options& options) {
-  Head& head = model.head;
-  const bool keeps_head = options.head.empty() || lowercase(options.head) == lowercase(head.family);
-  if (model.settled && keeps_head && options.anchors.empty()) {
-    if (options.preprocess.size) check_input_size(model, *options.preprocess.size);
-    model.preprocess =
-        overridden(overridden(*model.preprocess, model.stated_preprocess), options.preprocess);
-    head.defaults = selection_of(head, head.stated);
-    return settle_labels(model);
-  }
+Model resolve(Model model, const Options& options) {
+  const Head& head = model.head;
+  const bool keeps_head =
+      model.settled &&
+      (options.head.empty() || lowercase(options.head) == lowercase(head.family)) &&
+      (options.anchors.empty() || options.anchors == head.anchors);
   if (model.input_roles.empty()) model.input_roles = find_input_roles(model.network);
-  if (!options.head.empty())
-    head.family = model.custom_head ? options.head : lowercase(options.head);
-  if (model.custom_head) head.family = model.custom_head->name();
-  if (!options.anchors.empty()) {
-    require(head.grids.empty(), "a Darknet model has its anchors in its cfg, and takes no others");
-    head.anchors = options.anchors;
-  }
-  adopt_metadata(model);
+  if (!keeps_head) adopt_metadata(model);
+  record_sources(model, options);
+  std::vector<std::string> usual_labels;
+  std::optional<Size> size;
+  if (!keeps_head || options.preprocess.size)
+    size = known_size(model, image_input(model), options.preprocess);
+  if (!keeps_head) usual_labels = adopt_reading(model, options, size);
 
-  const std::optional<Size> size = known_size(model, image_input(model), options.preprocess);
-  Reading reading = read_head(model, size.value_or(Size{640, 640}));
-  head.family = reading.family;
-  model.evidence.merge(reading.evidence);
-
-  require(options.anchors.empty() || reading.takes_anchors, ErrorCode::kInvalidArgument,
-          "anchors are for raw heads that need them, and this {} head takes none", head.family);
-
-  head.classes = reading.decoding.classes;
-  const Overlap own_measure = reading.defaults.overlap;
-  reading.defaults = selection_of({.defaults = reading.defaults}, head.stated);
-  reading.defaults.overlap = own_measure;
-  reading.defaults.per_class = std::move(head.defaults.per_class);
-  head.defaults = std::move(reading.defaults);
-  std::ranges::move(reading.notes, std::back_inserter(model.notes));
-  settle_preprocess(model, reading.preprocess, size, options.preprocess);
+  resolve_preprocess(model, options.preprocess, size);
+  resolve_selection(model, options.detect);
+  resolve_tiles(model, options.detect);
   settle_labels(model);
-  if (model.labels.empty() && std::ssize(reading.labels) == head.classes) {
-    model.labels = std::move(reading.labels);
+  if (model.labels.empty() && !usual_labels.empty() && std::ssize(usual_labels) == head.classes) {
+    model.labels = std::move(usual_labels);
+    model.evidence["labels"] = {Evidence::kAssumed, fmt::format("usual for {}", head.family)};
   }
-}
-
-std::string complete_if_detector(Model& model, const Options& options) {
-  Model completed = model;
-  try {
-    complete_model(completed, options);
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::kUnsupported || !options.head.empty() || model.settled) throw;
-    return error.what();
-  }
-  model = std::move(completed);
-  return {};
-}
-
-std::string settle(Model& model, const Options& options) {
-  std::string head_problem = complete_if_detector(model, options);
-  if (!head_problem.empty()) return head_problem;
+  if (!model.labels.empty())
+    model.evidence.try_emplace("labels", Evidence{Evidence::kStated, "from the model's files"});
+  record_profile(model);
   model.settled = true;
-  model.stated_preprocess = {};
-  // All else that was stated is in the head's defaults now.
-  model.head.stated = {.tile = model.head.stated.tile,
-                       .tile_overlap = model.head.stated.tile_overlap};
-  return {};
+  return model;
+}
+
+Resolved resolve_if_detector(const Model& imported, const Options& options) {
+  try {
+    return {resolve(imported, options)};
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kUnsupported || !options.head.empty() || imported.settled) throw;
+    Model model = imported;
+    const Options kept =
+        merged(options, {.preprocess = model.stated_preprocess, .detect = model.head.stated});
+    model.stated_preprocess = kept.preprocess;
+    model.head.stated = kept.detect;
+    return {std::move(model), error.what()};
+  }
 }
 
 }  // namespace besra

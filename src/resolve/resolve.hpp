@@ -5,15 +5,20 @@
 
 namespace besra {
 
-/// Works out whatever the importer left open (the head, the inputs' roles, pre-processing, labels)
-/// from the metadata and from what the graph computes, and applies the user's choices. Where the
-/// head cannot be told, the error shows the outputs and the flags to choose from.
-void complete_model(Model& model, const Options& options);
+/// Gives every setting of a model its final value and its evidence: the options over an engine's
+/// settings, over what the model's files state, over what its graph proves, over its family's
+/// profile. Doing so again with the same options changes nothing. Where the head cannot be told,
+/// the error shows the outputs and the flags to choose from.
+Model resolve(Model imported, const Options& options);
 
-/// The same, but a model whose head cannot be told stays as it is. Returns why, or nothing.
-std::string complete_if_detector(Model& model, const Options& options);
-/// The same, and makes the result final, as an engine holds it.
-std::string settle(Model& model, const Options& options);
+struct Resolved {
+  /// With a head problem it is not settled, and holds the options as if its files stated them.
+  Model model;
+  std::string head_problem;  ///< Why it gives bare tensors only. Empty for a detector.
+};
+
+/// The same for a model that need not be a detector.
+Resolved resolve_if_detector(const Model& imported, const Options& options);
 
 /// Throws if the network's input is fixed at another size.
 void check_input_size(const Model& model, Size size);

@@ -4,7 +4,6 @@
 #include "besra/version.hpp"
 #include "core/device.hpp"
 #include "core/log.hpp"
-#include "detect/stored_options.hpp"
 #include "formats/encryption.hpp"
 #include "formats/engine/container.hpp"
 #include "formats/engine/engine.hpp"
@@ -14,10 +13,12 @@
 #include "lower/lower.hpp"
 #include "quantize/quantize.hpp"
 #include "quantize/samples.hpp"
+#include "resolve/explain.hpp"
 #include "resolve/resolve.hpp"
 #include "runtime/compatibility.hpp"
 #include "runtime/image_runner.hpp"
 #include "runtime/network_runner.hpp"
+#include "runtime/store_readings.hpp"
 
 namespace besra {
 namespace {
@@ -35,12 +36,20 @@ void check_allowed(const Model& model) {
             "sizes apply only to a model that takes images");
     for (const Size size : {min, max}) {
       with_context(fmt::format("size {}x{}", size.width, size.height), [&] {
-        Model sized = model;
-        complete_model(sized, {.preprocess = {.size = size}});
-        make_detection_graph(sized, size);
+        make_detection_graph(resolve(model, {.preprocess = {.size = size}}), size);
       });
     }
   }
+}
+
+/// The input sizes that an engine is built for. One that follows the image stands for a square's.
+std::vector<Size> sizes_to_store(const OpenedModel& opened) {
+  const Model& model = opened.model;
+  const Preprocess preprocess =
+      overridden(*model.preprocess, opened.image_options(model).preprocess);
+  std::vector sizes{place(preprocess, {640, 640}).input};
+  for (const auto [min, max] : model.allowed.sizes) sizes.insert(sizes.end(), {min, max});
+  return sizes;
 }
 
 void quantize_if_asked(OpenedModel& opened, const Calibration& calibration) {
@@ -57,7 +66,8 @@ void quantize_if_asked(OpenedModel& opened, const Calibration& calibration) {
   }
   require(model.settled, ErrorCode::kUnsupported,
           "calibration needs to know the model's head and pre-processing");
-  make_backend(options);  // A missing GPU shows now, and not after the calibration.
+  make_backend(options);   // A missing GPU shows now, and not after the calibration.
+  model.readings.clear();  // They name values that quantisation changes.
   Calibration listed = calibration;
   listed.images = quantize::list_samples(calibration.images, options.recursive.value_or(false));
   quantize_model(model, opened.image_options(model), listed, {options.levels},
@@ -67,14 +77,14 @@ void quantize_if_asked(OpenedModel& opened, const Calibration& calibration) {
 std::vector<std::byte> engine_of(OpenedModel opened, const BuildOptions& build) {
   const Options options = opened.config.options;
   Model& model = opened.model;
+  with_context(opened.name, [&] { check_operators(model.network); });
+  const std::string head_problem = resolve_opened(opened);
   with_context(opened.name, [&] {
-    check_operators(model.network);
     if (!build.allowed.batches.empty()) model.allowed.batches = build.allowed.batches;
     if (!build.allowed.sizes.empty()) model.allowed.sizes = build.allowed.sizes;
-    const std::string head_problem = settle(model, options);
     if (!head_problem.empty()) {
       has_slow_layers(model.network);  // Throws if it cannot even give those.
-      require(!is_any_set(build.defaults), ErrorCode::kUnsupported,
+      require(!has_callers_thresholds(model), ErrorCode::kUnsupported,
               "thresholds and tiles need a model that gives detections: {}", head_problem);
       warn("the engine will give bare tensors only: {}", head_problem);
     }
@@ -84,18 +94,15 @@ std::vector<std::byte> engine_of(OpenedModel opened, const BuildOptions& build) 
       overridden(Preprocess{}, fixed.preprocess);  // Throws if they make no sense.
       opened.inputs[name] = fixed;
     }
-    if (model.settled) store(build.defaults, model.head);
     check_allowed(model);
     quantize_if_asked(opened, build.calibration);
+    if (model.settled) store_readings(model, sizes_to_store(opened));
   });
 
   // Compiling proves that the engine runs, and has the device work out what the file is to keep.
-  Engine engine{std::string(version()), model, opened.inputs, options.batch, options.precision};
-  engine.levels = options.levels;
+  Engine engine{std::string(version()), model, opened.inputs, options};
   if (model.settled) {
-    ImageRunner runner(std::move(opened));
-    runner.detect(std::span<const Frame>(), build.defaults);  // Checks the class ids.
-    engine.caches = runner.backend().caches();
+    engine.caches = ImageRunner(std::move(opened)).backend().caches();
   } else {
     const NetworkRunner runner(std::move(opened));
   }
@@ -104,9 +111,10 @@ std::vector<std::byte> engine_of(OpenedModel opened, const BuildOptions& build) 
   return bytes;
 }
 
-OpenedModel open_for(const ModelSource& model, const Options& options, const BuildOptions& build) {
+OpenedModel open_for(const ModelSource& model, Options options, const BuildOptions& build) {
   require(options.recursive != true || !build.calibration.images.empty(),
           ErrorCode::kInvalidArgument, "recursive is for the folders of --calibration");
+  options.detect = merged({.detect = build.defaults}, options).detect;
   return open_model(model, options);
 }
 

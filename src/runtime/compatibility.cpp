@@ -34,11 +34,11 @@ void list_plugin_operators(const Model& model, std::vector<std::string>& names) 
 /// Throws if the model cannot run.
 void examine(OpenedModel& opened, Compatibility& result) {
   const OpenNetwork& other = opened.other_runtime;
-  Model& model = opened.model;
   const Options& options = opened.config.options;
-  check_precision(model.network, options.precision);
-  if (options.batch.max > 0) check_batch(model.allowed, options.batch.opt);
-  result.head_problem = complete_if_detector(model, options);
+  check_precision(opened.model.network, options.precision);
+  if (options.batch.max > 0) check_batch(opened.model.allowed, options.batch.opt);
+  const auto [model, head_problem] = resolve_if_detector(opened.model, options);
+  result.head_problem = head_problem;
   if (!result.head_problem.empty()) {
     if (other) other(model.network);
     result.has_slow_layers = !other && has_slow_layers(model.network);

@@ -11,10 +11,8 @@ bool is_channel_count(int64_t extent) { return extent == 1 || extent == 3; }
 
 /// A detector's own pre-processing, or else the usual one.
 Preprocess usual_preprocess(const OpenedModel& opened) {
-  Model model = opened.model;
-  if (complete_if_detector(model, opened.config.options).empty()) return *model.preprocess;
-  return overridden(overridden(model.preprocess.value_or(Preprocess{}), model.stated_preprocess),
-                    opened.config.options.preprocess);
+  const Model model = resolve_if_detector(opened.model, opened.config.options).model;
+  return overridden(model.preprocess.value_or(Preprocess{}), model.stated_preprocess);
 }
 
 }  // namespace

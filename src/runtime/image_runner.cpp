@@ -66,7 +66,7 @@ ImageRunner::ImageRunner(OpenedModel opened) : shared_(std::make_shared<Shared>(
   backend_ = make_backend(options);
   with_context(opened.name, [&] {
     check_precision(model.network, options.precision);
-    complete_model(model, options);
+    model = resolve(std::move(model), options);
     if (options.batch.max > 0) check_batch(model.allowed, options.batch.opt);
   });
   if (model.labels.empty() || counts_its_classes(model.head.family, model.head.classes)) {
@@ -185,7 +185,8 @@ Detections ImageRunner::detect_in_tiles(const Frame& frame, Size tile, float ove
   std::vector<Frame> parts;
   for (const Rect& view : tiling.views()) parts.push_back({frame.image, view, frame.preprocess});
   const bool by_class = selection_for(options).nms != NmsMode::kAgnostic;
-  return tiling.merge(detect_whole(parts, options), by_class, options.max_detections.value_or(0));
+  const int limit = options.max_detections.value_or(model().head.stated.max_detections.value_or(0));
+  return tiling.merge(detect_whole(parts, options), by_class, limit);
 }
 
 std::vector<Detections> ImageRunner::detect_whole(std::span<const Frame> frames,
@@ -273,11 +274,7 @@ ImageRunner::Plan& ImageRunner::plan_for(Key key) {
 }
 
 Selection ImageRunner::selection_for(const DetectOptions& options) const {
-  const int classes = model().head.classes;
-  for (const int id : options.classes) {
-    require(classes == 0 || id < classes, ErrorCode::kInvalidArgument,
-            "there is no class {}: the model has {} classes, counted from 0", id, classes);
-  }
+  check_classes(model().head, options);
   return selection_of(model().head, options);
 }
 

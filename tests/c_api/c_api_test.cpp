@@ -236,6 +236,14 @@ TEST_F(CApi, StructsFromALaterHeaderWorkUntilTheySetALaterField) {
   EXPECT_THAT(found, ElementsAre(nullptr, nullptr));
 }
 
+TEST_F(CApi, ThresholdsGivenAtLoadAreTheDefaultsOfCalls) {
+  ASSERT_OK(besra_options_set(options_, "classes", "1"));
+  ASSERT_OK(besra_detector_create(model_, options_, detector_.place()));
+  EXPECT_THAT(detect(frame_), ElementsAre("green 0 0 100 200"));
+  ASSERT_OK(besra_options_set(options_, "classes", "all"));
+  EXPECT_THAT(detect(frame_, options_), kBothCells);
+}
+
 TEST_F(CApi, MistakesGiveAStatusAndAMessage) {
   constexpr besra_status kWrong = BESRA_INVALID_ARGUMENT;
   OWNED(detections) found;

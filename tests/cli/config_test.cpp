@@ -1,8 +1,8 @@
 #include "cli/program.hpp"
 #include "core/text.hpp"
-#include "formats/config/settings.hpp"
 #include "formats/onnx/onnx.hpp"
 #include "network/builder.hpp"
+#include "resolve/settings.hpp"
 #include "support/cell_detector.hpp"
 #include "support/tensors.hpp"
 
@@ -122,8 +122,7 @@ TEST_F(ConfigFile, ADraftGivesWhatItsFlagsGave) {
   const std::string draft = read_text(folder_ / "configs/draft.yaml");
   EXPECT_THAT(draft, HasSubstr("model: ../cells.cfg\n"));
   Options options;
-  DetectOptions selection;
-  for (const Setting& setting : settings_of(options, selection)) {
+  for (const Setting& setting : settings_of(options)) {
     EXPECT_THAT(draft, HasSubstr(setting.name + ": "));
   }
   EXPECT_EQ(besra("inspect cells.cfg --write-config configs/draft.yaml").status, 1);

@@ -86,7 +86,7 @@ TEST_F(Engines, AVersionOneFileStillOpens) {
   const Engine engine = read_engine(map_file(file));
   EXPECT_EQ(engine.model.head.defaults.score, 0.3F);
   EXPECT_EQ(engine.model.allowed.batches.at(1).max, 8);
-  EXPECT_EQ(engine.batch.max, 8);
+  EXPECT_EQ(engine.options.batch.max, 8);
   const fs::path encrypted = test::source_folder() / "tests/engine/version1-encrypted.besra";
   EXPECT_EQ(found_by(encrypted, {.key = kKey}), found_by(file));
 }
@@ -172,7 +172,7 @@ TEST_F(Engines, ALaterFormatOrAnotherFileSaysWhatItIs) {
 TEST_F(Engines, AnEngineForAGpuRunsOnTheCpu) {
   const std::vector<std::byte> built = build_engine(model_);
   Engine engine = read_engine({built});
-  engine.precision = Precision::kFp16;
+  engine.options.precision = Precision::kFp16;
   engine.caches["another device's"] = {bytes_of("choices")};
   EXPECT_EQ(found_by(ModelSource::from_memory(encode_engine(engine))), found_by(model_));
 }

@@ -34,7 +34,7 @@ TEST(LocalPaths, ReachNoEngineAndNoExport) {
     for (const Options& options :
          {Options{}, Options{.labels = folder / "secret client/cells.names"}}) {
       EXPECT_THAT(text_of(build_engine(model, options)), Not(HasSubstr("secret")));
-      const fs::path onnx = folder.write("m.onnx", export_onnx(open_model(model, options), {}, {}));
+      const fs::path onnx = folder.write("m.onnx", export_onnx(open_model(model, options), {}));
       EXPECT_THAT(std::string(map_file(onnx).text()), Not(HasSubstr("secret")));
       for (const LabelFile& file : open_model(onnx, {}).model.label_files)
         EXPECT_THAT(file.path, Not(HasSubstr("secret")));

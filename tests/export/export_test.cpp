@@ -33,9 +33,10 @@ class Export : public testing::Test {
     test::paint_cell(picture_, 1, 1, 0, 225);
   }
 
-  fs::path exported(const ExportOptions& with, const Options& options = {},
+  fs::path exported(const ExportOptions& with, Options options = {},
                     const DetectOptions& defaults = {}) const {
-    return folder_.write("out/m.onnx", export_onnx(open_model(source_, options), defaults, with));
+    options.detect = defaults;
+    return folder_.write("out/m.onnx", export_onnx(open_model(source_, options), with));
   }
 
   Detections run_whole(const fs::path& file) const { return test::run_whole(file, picture_); }

@@ -27,7 +27,9 @@ constexpr std::array kWays{ExportOptions{}, ExportOptions{.decoding = true},
 class SameResults : public testing::Test {
  protected:
   fs::path exported(const ExportOptions& with, const DetectOptions& defaults = {}) const {
-    return folder_.write("m.onnx", export_onnx(open_model(source_, options_), defaults, with));
+    Options options = options_;
+    options.detect = defaults;
+    return folder_.write("m.onnx", export_onnx(open_model(source_, options), with));
   }
 
   Detections expected(const DetectOptions& defaults = {}) const {

@@ -126,7 +126,7 @@ Model MadeModel::with_outputs(const std::vector<std::string>& outputs) {
 
 Detections detect_at(Model& model, int x, int y, const Options& options, Size source) {
   expect_nothing_in_the_dark(model, options);
-  complete_model(model, options);
+  model = resolve(model, options);
   const Size size = model.preprocess->size;
   const DetectionGraph made = make_detection_graph(model, size);
   const Placement placement = place(made.preprocess, source == Size{} ? size : source);

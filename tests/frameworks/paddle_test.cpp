@@ -138,7 +138,7 @@ class PaddleNms : public testing::Test {
     fs::path onnx;
     for (const ExportOptions& with :
          {ExportOptions{}, {.decoding = true}, {.nms = true, .preprocess = true}}) {
-      onnx = folder_.write("out/m.onnx", export_onnx(open_model(model_, {}), low, with));
+      onnx = folder_.write("out/m.onnx", export_onnx(open_model(model_, {.detect = low}), with));
       EXPECT_THAT(numbers_of(Detector(onnx).detect(picture_)), same);
     }
     EXPECT_THAT(numbers_of(run_whole(onnx, picture_)), same);
@@ -187,7 +187,7 @@ TEST_F(PaddleNms, MatrixNmsKeepsItsLimits) {
 TEST_F(PaddleNms, UnnormalisedBoxesCountThePicturesLastPixelIn) {
   write("matrix_nms", integer("normalized", 0));
   expect_scores({0.9F, 0.7F * 16 / 29, 0.35F, 0.8F * 8 / 25});
-  EXPECT_THAT([&] { export_onnx(open_model(model_, {}), {}, {.nms = true}); },
+  EXPECT_THAT([&] { export_onnx(open_model(model_, {}), {.nms = true}); },
               fails_with("give --with-preprocess"));
   // 17/25 is above the first threshold, and below the second. The input's pixels would make it
   // 9/13.
@@ -209,12 +209,12 @@ TEST_F(PaddleNms, AnExportGetsTheSideInputsOfThePicture) {
   const Detections found = Detector(model_).detect(picture_);
   EXPECT_EQ(found.items.at(0).box.x2, 10.5F);
   const fs::path onnx = folder_.write(
-      "out/m.onnx", export_onnx(open_model(model_, {}), {}, {.nms = true, .preprocess = true}));
+      "out/m.onnx", export_onnx(open_model(model_, {}), {.nms = true, .preprocess = true}));
   const auto same = testing::Pointwise(testing::FloatNear(1e-3F), numbers_of(found));
   EXPECT_THAT(numbers_of(Detector(onnx).detect(picture_)), same);
   EXPECT_THAT(numbers_of(run_whole(onnx, picture_)), same);
   const Options padded{.preprocess = {.resize = ResizeMode::kTopLeft}};
-  EXPECT_THAT([&] { export_onnx(open_model(model_, padded), {}, {.decoding = true}); },
+  EXPECT_THAT([&] { export_onnx(open_model(model_, padded), {.decoding = true}); },
               fails_with("--resize stretch"));
 }
 

@@ -232,7 +232,7 @@ std::vector<float> calibrated(const std::string& model, const std::vector<std::u
   };
   std::vector<float> found = found_by(in_memory(model));
   EXPECT_EQ(found_by(ModelSource::from_memory(build_engine(in_memory(model)))), found);
-  EXPECT_EQ(found_by(in_memory(export_onnx(open_model(in_memory(model), {}), {}, {}))), found);
+  EXPECT_EQ(found_by(in_memory(export_onnx(open_model(in_memory(model), {}), {}))), found);
   return found;
 }
 

@@ -129,7 +129,7 @@ std::vector<std::pair<Detection, Row>> check_rows(const Model& model, bool has_o
 
 /// Checks the family, and that nothing is left of the head's arithmetic.
 void expect_lifted(Model model, std::string_view family) {
-  complete_model(model, {});
+  model = resolve(model, {});
   EXPECT_EQ(model.head.family, family);
   EXPECT_EQ(model.head.classes, kClasses);
   const DetectionGraph made = make_detection_graph(model, {96, 64});
@@ -289,7 +289,7 @@ TEST(Yolo, YoloxIsTheSameWithAndWithoutItsGridAtAnySize) {
     expect_same(detect(raw, {}, mosaic(size)), detect(decoded, {}, mosaic(size)));
   }
   Model model = yolox(false);
-  complete_model(model, {});
+  model = resolve(model, {});
   const Preprocess preprocess = model.preprocess.value_or(Preprocess{});
   EXPECT_EQ(preprocess.color, ColorOrder::kBgr);
   EXPECT_EQ(preprocess.resize, ResizeMode::kTopLeft);
@@ -561,7 +561,7 @@ TEST(Heads, AnOpenSizeThatDoesNotFitNamesTheFlag) {
 TEST(Heads, ReadsNamesAsPythonWritesThem) {
   Model model = yolov8();
   model.metadata = {{"names", R"({0: '5\' 3"', 1: 'a\\b', 2: 'c\td'})"}};
-  complete_model(model, {});
+  model = resolve(model, {});
   EXPECT_THAT(model.labels, testing::ElementsAre("5' 3\"", "a\\b", "c\td"));
 }
 
@@ -569,7 +569,7 @@ TEST(Heads, ReadsLabelsAndSizeFromMetadata) {
   Model model = yolov8();
   model.network.inputs[0].shape = {-1, 3, -1, -1};
   model.metadata = {{"names", R"({0: 'a, b', 2: "o'clock", 1: 'null'})"}, {"imgsz", "[64, 96]"}};
-  complete_model(model, {});
+  model = resolve(model, {});
   EXPECT_THAT(model.labels, testing::ElementsAre("a, b", "null", "o'clock"));
   EXPECT_EQ(model.preprocess.value_or(Preprocess{}).size, (Size{96, 64}));
 }

@@ -62,7 +62,7 @@ def test_options_apply_to_each_call(detector, picture):
     ("options", "words"),
     [
         ({"scroe": 1}, "no such option"),
-        ({"score": 0.5}, "no use here"),
+        ({"instances": 2}, "no use here"),
         ({"threads": -1}, "from 0"),
     ],
 )

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import besra
 import numpy as np
 import PIL.Image
@@ -29,3 +31,17 @@ def test_an_engine_replaces_the_users_file_only_when_asked(model, tmp_path):
     assert path.read_text() == "the user's"
     besra.write_engine(path, model, overwrite=True)
     assert besra.Detector(path).labels == ["red", "green"]
+
+
+def test_thresholds_given_at_load_are_the_defaults_of_calls(
+    model: Path, picture: np.ndarray
+) -> None:
+    everything = len(besra.Detector(model).detect(picture))
+    assert everything > 1
+    detector = besra.Detector(model, max_detections=1)
+    assert len(detector.detect(picture)) == 1
+    assert len(detector.detect(picture, max_detections=0)) == everything
+    with besra.Manager() as manager:
+        manager.load("m", model, max_detections=1)
+        assert len(manager.detect("m", picture)) == 1
+        assert len(manager.detect("m", picture, max_detections=0)) == everything

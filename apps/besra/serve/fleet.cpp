@@ -48,9 +48,9 @@ void Fleet::load(const std::string& name, const fs::path& path, const cli::Argum
   model.unpacked.emplace(at_once + std::max(at_once, available_cores()));
   find_output_ranks(name);
   if (!model.info.detector) return;
-  // Wrong flags show now, and no request waits for the first run.
+  // No request waits for the first run.
   const Image blank(64, 64);
-  for (const Copy& copy : model.copies) manager_.detect(copy.name, blank, arguments.selection);
+  for (const Copy& copy : model.copies) manager_.detect(copy.name, blank);
 }
 
 /// Some formats state no shapes for outputs, and the protocol would read that as scalars.

@@ -9,8 +9,8 @@
 #include "core/log.hpp"
 #include "core/numbers.hpp"
 #include "core/stopwatch.hpp"
-#include "formats/config/settings.hpp"
 #include "kserve.hpp"
+#include "resolve/settings.hpp"
 #include "responses.hpp"
 
 namespace besra::serve {
@@ -71,11 +71,10 @@ std::string read_token(const fs::path& file) {
 }
 
 /// Only thresholds: no setting that names a file is within a request's reach.
-DetectOptions with_query(const DetectOptions& given, const Request& request,
-                         const DetectorInfo& info) {
-  DetectOptions options = given;
-  Options unused;
-  const std::vector<Setting> settings = settings_of(unused, options);
+DetectOptions with_query(const Request& request, const DetectorInfo& info) {
+  Options all;
+  DetectOptions& options = all.detect;
+  const std::vector<Setting> settings = settings_of(all);
   for (const auto& [name, value] : request.query) {
     if (name == "source" || name == "page") continue;
     std::string flag = name;
@@ -89,14 +88,13 @@ DetectOptions with_query(const DetectOptions& given, const Request& request,
     return options;
   // A low score without these limits could keep the model busy for hours.
   constexpr int kMostBoxes = 10'000;
-  const auto hold_to = [](const char* name, std::optional<int>& asked, std::optional<int> flag,
-                          int own) {
-    const int most = flag.value_or(own) > 0 ? flag.value_or(own) : kMostBoxes;
-    if (asked == flag || asked == 0) asked = most;
+  const auto hold_to = [](const char* name, std::optional<int>& asked, int own) {
+    const int most = own > 0 ? own : kMostBoxes;
+    if (asked.value_or(0) == 0) asked = most;
     require(asked <= most, "{}: a request may ask for at most {}, not {}", name, most, *asked);
   };
-  hold_to("top-k", options.top_k, given.top_k, info.top_k);
-  hold_to("max-detections", options.max_detections, given.max_detections, info.max_detections);
+  hold_to("top-k", options.top_k, info.top_k);
+  hold_to("max-detections", options.max_detections, info.max_detections);
   return options;
 }
 
@@ -275,7 +273,7 @@ Response Service::detect(const std::string& model, const Request& request, std::
   require(!lowercase(request.header("content-type")).starts_with("multipart/"),
           "the body must be the image file itself, not a form: use curl's --data-binary @FILE");
   const DetectorInfo info = fleet_.find(model)->detector.value_or(DetectorInfo{});
-  const DetectOptions options = with_query(arguments_.selection, request, info);
+  const DetectOptions options = with_query(request, info);
   ImageReader reader(bytes_of(body), {info.levels});
   const auto asked = request.query.find("page");
   const int page = asked == request.query.end() ? 1 : with_context("page", [&] {

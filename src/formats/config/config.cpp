@@ -7,7 +7,7 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
-#include "formats/config/settings.hpp"
+#include "resolve/settings.hpp"
 
 namespace besra {
 namespace {
@@ -39,9 +39,9 @@ std::vector<std::string> items_of(const YAML::Node& value) {
 void read_setting(Config& config, const std::string& key, const YAML::Node& value,
                   const fs::path& folder) {
   std::vector<std::string> keys{"version", "model"};
-  for (const Setting& setting : settings_of(config.options, config.detect)) {
+  for (const Setting& setting : settings_of(config.options)) {
     if (setting.name == key) {
-      const Setting::Field& field = setting.field;
+      const OptionValue& field = setting.field;
       field.read(field.is_path ? (folder / scalar(value)).string()
                                : fmt::to_string(fmt::join(items_of(value), ",")));
       return;

@@ -1,7 +1,7 @@
 #include <yaml-cpp/yaml.h>
 
 #include "formats/config/config.hpp"
-#include "formats/config/settings.hpp"
+#include "resolve/explain.hpp"
 
 namespace besra {
 namespace {
@@ -23,39 +23,15 @@ std::string seen_from(const fs::path& folder, const fs::path& path) {
   return (parent / path.filename()).lexically_normal().string();
 }
 
-/// Sets what `config` leaves open as the model was found to have it.
-void complete(Config& config, const Model& found) {
-  const Preprocess& p = *found.preprocess;
-  Options own{
-      .head = found.head.family,
-      .preprocess = {
-          .interpolation = p.interpolation, .color = p.color, .mean = p.mean, .std = p.std}};
-  if (p.size != Size{}) {
-    own.preprocess.size = p.size;
-    if (!p.center_crop) own.preprocess.resize = p.resize;  // Stating one would end the crop.
-    const bool pads_with_grey =
-        p.resize != ResizeMode::kStretch && std::ranges::count(p.pad, p.pad[0]) == 3;
-    if (pads_with_grey) own.preprocess.pad_value = p.pad[0];
-  }
-  config.options = merged(config.options, own);
-  const Selection& s = found.head.defaults;
-  config.detect = {s.score,
-                   s.iou,
-                   s.top_k,
-                   s.max_detections,
-                   s.nms,
-                   s.classes,
-                   s.multi_label,
-                   config.detect.tile,
-                   config.detect.tile_overlap};
-}
-
 }  // namespace
 
 std::string draft_config(Config config, const Model* found, const fs::path& folder) {
   std::string text = "# Name this file wherever Besra takes a model. Flags override it.\n";
   if (found != nullptr) {
-    complete(config, *found);
+    Options own = options_of(*found);
+    own.detect.max_detections
+        .reset();  // The model's own holds for each tile, and a given one for all.
+    config.options = merged(config.options, own);
   } else {
     text += "# The head could not be told. Choose one from docs/models.md, and check the input.\n";
   }
@@ -63,8 +39,8 @@ std::string draft_config(Config config, const Model* found, const fs::path& fold
   text += fmt::format("version: 1\nmodel: {}\n", as_yaml(seen_from(folder, config.model)));
 
   auto group = Setting::Group::kModel;
-  for (const Setting& setting : settings_of(config.options, config.detect)) {
-    const Setting::Field& field = setting.field;
+  for (const Setting& setting : settings_of(config.options)) {
+    const OptionValue& field = setting.field;
     const std::string value = field.written();
     if (std::exchange(group, setting.group) != setting.group) text += '\n';
     std::string entry = setting.name + ": ";

@@ -15,7 +15,7 @@ Reader::Reader(const Container& container) : container_(&container) {
               flexbuffers::Verifier(data, size, nullptr, true, kDepth).VerifyBuffer(),
           "the engine file's manifest is damaged");
   at_ = flexbuffers::GetRoot(data, size);
-  bytes_left_ = std::make_shared<int64_t>(kMostGrowth * size);
+  bytes_left_ = std::make_shared<int64_t>(kMostGrowth * size + container.size());
 }
 
 Reader::Reader(const Reader& parent, flexbuffers::Reference at)

@@ -30,6 +30,10 @@ struct Fields;
 template <class Enum>
 struct Names;
 
+/// Specialised for vectors of plain numbers that are kept as one block, not as a list.
+template <class T>
+constexpr bool kIsPacked = false;
+
 /// What is made where a pointer to T is read.
 template <class T>
 struct Concrete : std::type_identity<T> {};
@@ -50,6 +54,8 @@ class Writer {
       builder_.String(value);
     } else if constexpr (std::is_same_v<T, Bytes>) {
       write(std::pair(container_.add(value.span), value.size()));
+    } else if constexpr (kIsPacked<T>) {
+      write(Bytes{std::as_bytes(std::span(value))});
     } else if constexpr (kIsA<T, std::optional> || kIsA<T, std::shared_ptr>) {
       value ? write(*value) : builder_.Null();
     } else if constexpr (kIsA<T, std::variant>) {
@@ -113,6 +119,12 @@ class Reader {
     } else if constexpr (std::is_same_v<T, Bytes>) {
       const auto [offset, size] = as<std::pair<std::uint64_t, std::uint64_t>>();
       value = container_->block(offset, size);
+    } else if constexpr (kIsPacked<T>) {
+      const auto block = as<Bytes>();
+      spend(block.size());
+      value.resize(block.size() / sizeof value[0]);
+      expect(block.size() % sizeof value[0] == 0, "a whole number of items");
+      std::ranges::copy(block.span, std::as_writable_bytes(std::span(value)).begin());
     } else if constexpr (kIsA<T, std::optional>) {
       value = at_.IsNull() ? std::nullopt : T(as<typename T::value_type>());
     } else if constexpr (kIsA<T, std::shared_ptr>) {

@@ -20,6 +20,7 @@ class Container {
   explicit Container(Bytes file);
 
   std::span<const std::byte> manifest() const { return manifest_; }
+  std::size_t size() const { return file_.size(); }
   Bytes block(std::uint64_t offset, std::uint64_t size) const;
 
  private:

@@ -4,10 +4,12 @@
 
 #include "core/limits.hpp"
 #include "core/text.hpp"
+#include "detect/stored_reading.hpp"
 #include "formats/engine/archive.hpp"
 #include "formats/engine/local_paths.hpp"
 #include "formats/plugins/saved_operator.hpp"
 #include "network/order.hpp"
+#include "resolve/settings.hpp"
 
 namespace besra {
 namespace engine {
@@ -22,10 +24,10 @@ namespace engine {
 #define BESRA_KEYS(Struct, ...)                                              \
   template <>                                                                \
   struct Fields<Struct> {                                                    \
-    static void visit(std::type_identity_t<Struct>& value, auto& field) {    \
+    static void visit(std::type_identity_t<Struct>& value, auto& archive) {  \
       static const std::vector<std::string> keys = split_keys(#__VA_ARGS__); \
       auto& [__VA_ARGS__] = value;                                           \
-      visit_members(field, keys.data(), __VA_ARGS__);                        \
+      visit_members(archive, keys.data(), __VA_ARGS__);                      \
     }                                                                        \
   }
 
@@ -59,8 +61,22 @@ BESRA_NAMES(ScoreCalibration::Transform, "identity", "log", "inverse-logistic");
 BESRA_NAMES(AnchorGrid::Kind, "exponential", "squared", "squared-activated", "region", "gaussian");
 BESRA_NAMES(AnchorGrid::Point, "center", "left-top", "right-bottom");
 BESRA_NAMES(Clustering::Mode, "as-is", "group-rectangles", "dbscan", "dbscan-then-nms");
+BESRA_NAMES(Field::Squash, "as-is", "sigmoid", "softmax");
+BESRA_NAMES(BoxCoding::Form, "corners", "distances", "center-size");
+BESRA_NAMES(BoxCoding::Growth, "linear", "square", "exponential");
+BESRA_NAMES(Decoding::Space, "input-pixels", "source-pixels", "source-fractions");
 // Names that were required are read back as given, so that they cannot keep an engine shut.
 BESRA_NAMES(LabelFile::Origin, "given", "same-stem", "same-folder", "given");
+
+// Some heads have a prior for each of 200,000 boxes.
+static_assert(sizeof(Prior) == 6 * sizeof(float), "a prior's members are part of the format");
+template <>
+constexpr bool kIsPacked<std::vector<Prior>> = true;
+
+template <>
+struct Fields<Decoding::HostDecoder> {
+  static void visit(Decoding::HostDecoder&, auto&) {}
+};
 
 BESRA_KEYS(Size, width, height);
 BESRA_KEYS(Range<int>, min, max);
@@ -90,14 +106,56 @@ BESRA_KEYS(ScoreCalibration, transform, default_score, curves, least_raw_score,
            most_raw_detections);
 BESRA_KEYS(Head, family, classes, grids, defaults, clustering, stated, anchors, named_nms,
            score_calibration);
+BESRA_KEYS(Field, output, offset, anchor_stride, cell_stride, channel_stride, squash);
+BESRA_KEYS(BoxCoding, form, growth, bins, y_first, exponent_scale, exponent_limit, pivot, far_inset,
+           clip_x, clip_y);
+BESRA_KEYS(AngleCoding, sine_cosine, scale, shift);
+BESRA_KEYS(KeypointCoding, count, values, scale, shift);
+BESRA_KEYS(Level, anchors, rows, columns, stride_x, stride_y, first_prior, classes, class_channels,
+           background, objectness, uncertainties, root_score, class_ids, count, boxes, box_coding,
+           angles, angle_coding, keypoints, keypoint_coding, mask_weights, mask_channels);
+BESRA_KEYS(Prototypes, field, rows, columns);
+BESRA_KEYS(Decoding, classes, levels, priors, prototypes, space, calibration, on_host);
+BESRA_KEYS(StoredReading, size, adapter, decoding);
 BESRA_KEYS(Evidence, source, reason);
 BESRA_KEYS(LabelFile, path, lines, origin);
 BESRA_KEYS(Model, format, network, metadata, input_roles, preprocess, stated_preprocess, head,
-           plugin_head, labels, label_files, settled, allowed, evidence, notes);
+           plugin_head, labels, label_files, settled, allowed, evidence, readings, notes);
 BESRA_KEYS(Rect, left, top, width, height);
 BESRA_KEYS(InputOptions, crop, preprocess);
-BESRA_KEYS(Levels, low, high);
-BESRA_KEYS(Engine, built_by, model, inputs, batch, precision, caches, levels);
+
+/// The stored options that have no key of their own, as the text of their flags.
+std::map<std::string, std::string> stored_settings(const Options& options) {
+  std::map<std::string, std::string> settings;
+  for (const SettingText& row : written_settings(options)) {
+    if (row.is_stored && !row.value.empty() && row.name != "batch" && row.name != "precision")
+      settings[row.name] = row.value;
+  }
+  return settings;
+}
+
+template <>
+struct Fields<Engine> {
+  template <class Archive>
+  static void visit(Engine& engine, Archive& field) {
+    auto& [built_by, model, inputs, options, caches] = engine;
+    std::map<std::string, std::string> settings = stored_settings(options);
+    field("built_by", built_by);
+    field("model", model);
+    field("inputs", inputs);
+    field("batch", options.batch);
+    field("precision", options.precision);
+    field("caches", caches);
+    field("settings", settings);
+    if constexpr (kReads<Archive>) {
+      for (const Setting& row : settings_of(options)) {
+        const auto text = settings.find(row.name);
+        if (row.is_stored && text != settings.end())
+          with_context(row.name, [&] { row.field.read(text->second); });
+      }
+    }
+  }
+};
 
 template <>
 struct Concrete<CustomOperator> : std::type_identity<SavedOperator> {};
@@ -167,6 +225,15 @@ void check_model(Model& model) {
                 !grid.anchors.empty(),
             "its head does not fit its outputs");
   }
+  for (auto& stored : model.readings) {
+    with_context("readings", [&] {
+      require(model.settled, "it has no head");
+      StoredReading checked = *stored;
+      check_network(checked.adapter);
+      check_stored(checked, model.head);
+      stored = std::make_shared<StoredReading>(std::move(checked));
+    });
+  }
 }
 
 /// A reader of an earlier version would pass over these keys, and give other results.
@@ -181,8 +248,9 @@ std::uint32_t version_for(const Engine& engine) {
     return 3;
   }
   const bool is_new =
-      head.defaults.matrix || head.named_nms.matrix || head.named_nms.counts_last_pixel ||
-      head.score_calibration || engine.levels ||
+      !engine.model.readings.empty() || head.defaults.matrix || head.named_nms.matrix ||
+      head.named_nms.counts_last_pixel || head.score_calibration ||
+      !stored_settings(engine.options).empty() ||
       (clustering && (has_margins(*clustering) ||
                       (clustering->classes > 0 && clustering->classes < head.classes))) ||
       (preprocess && preprocess->interpolation == Interpolation::kAntialiasBicubic);

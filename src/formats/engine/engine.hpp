@@ -11,11 +11,9 @@ struct Engine {
   std::string built_by;  ///< Besra's version.
   Model model;           ///< Plug-ins' operators are SavedOperators.
   std::map<std::string, InputOptions> inputs;
-  BatchRange batch;
-  Precision precision = Precision::kAuto;
+  Options options;  ///< The file keeps those whose rows are marked Setting::is_stored.
   /// What a device worked out for the model, by keys that name the device and the release.
   std::map<std::string, Bytes> caches;
-  std::optional<Levels> levels;
 };
 
 /// The weights stay in `bytes`.

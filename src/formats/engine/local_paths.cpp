@@ -7,6 +7,7 @@
 #include "core/file.hpp"
 #include "core/python_literal.hpp"
 #include "detect/exported_values.hpp"
+#include "resolve/explain.hpp"
 
 namespace besra {
 namespace {
@@ -42,6 +43,11 @@ std::string switches_in(const std::string& arguments) {
 
 void forget_local_paths(Model& model) {
   std::erase_if(model.notes, [](const std::string& note) { return note.find('/') != note.npos; });
+  for (auto& [name, evidence] : model.evidence) {
+    if (evidence.source == Evidence::kGiven) evidence.reason = kStoredWithTheModel;
+    if (evidence.reason.find('/') != std::string::npos)
+      evidence.reason = "from the source model's files";
+  }
   for (LabelFile& file : model.label_files) file.path = fs::path(file.path).filename().string();
   std::erase_if(model.metadata, [](const auto& entry) { return !is_kept(entry.first); });
   if (const auto arguments = model.metadata.find("args"); arguments != model.metadata.end())

@@ -56,6 +56,7 @@ std::map<std::string, std::string> with_description(Engine engine) {
   engine.model.network.layers.clear();
   engine.model.network.weights.clear();
   engine.model.notes.clear();
+  engine.model.readings.clear();  // Other tools may edit the network around the description.
   forget_local_paths(engine.model);
   std::map<std::string, std::string> metadata = std::exchange(engine.model.metadata, {});
   // The releases that read up to version 1 take only the model from a description.
@@ -81,6 +82,7 @@ bool adopt_description(Model& model) {
   described.network = std::move(model.network);
   described.metadata = std::move(model.metadata);
   described.notes = std::move(model.notes);
+  described.readings.clear();
   model = std::move(described);
   return model.settled;
 }

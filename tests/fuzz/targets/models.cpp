@@ -47,8 +47,8 @@ void run_network(const OpenedModel& opened) {
 }
 
 void run_detector(const OpenedModel& opened) {
-  Model model = opened.model;
-  if (!complete_if_detector(model, opened.config.options).empty()) return;
+  const auto [model, head_problem] = resolve_if_detector(opened.model, opened.config.options);
+  if (!head_problem.empty()) return;
   const Size size = place(*model.preprocess, kPicture).input;
   if (!is_small(make_detection_graph(model, size).graph)) return;
   const Image picture(kPicture.width, kPicture.height);

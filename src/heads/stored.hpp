@@ -1,0 +1,11 @@
+#pragma once
+
+#include "detect/stored_reading.hpp"
+
+namespace besra {
+
+/// Lowers as much of the model's network as the reading needs, with the decoding's outputs. Nothing
+/// is recognised or proved.
+Graph lower_as_stored(const Model& model, const StoredReading& stored);
+
+}  // namespace besra
