@@ -1,12 +1,12 @@
 #include <nlohmann/json.hpp>
 
+#include "backends/registry/registry.hpp"
 #include "commands.hpp"
 #include "console.hpp"
 #include "core/text.hpp"
 #include "formats/open.hpp"
 #include "heads/heads.hpp"
 #include "made_up.hpp"
-#include "runtime/hand_over.hpp"
 #include "runtime/image_runner.hpp"
 #include "runtime/network_runner.hpp"
 #include "survey.hpp"
@@ -117,7 +117,7 @@ ExitStatus bench(const Arguments& given) {
   // First, while the process is as cold as a user's.
   const Stopwatch loading;
   OpenedModel opened = open_model(given.model, given.options);
-  choose_runtime(opened);
+  choose_backend(opened);
   Arguments arguments = given;
   arguments.options = opened.config.options;
   const std::string head_problem = resolve_opened(opened);

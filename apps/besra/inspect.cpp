@@ -1,11 +1,9 @@
 #include <map>
 #include <ranges>
 
-#include "backends/registry/other_runtime.hpp"
 #include "backends/registry/registry.hpp"
 #include "commands.hpp"
 #include "console.hpp"
-#include "core/log.hpp"
 #include "core/text.hpp"
 #include "detect/allowed_shapes.hpp"
 #include "detect/tiling.hpp"
@@ -13,8 +11,6 @@
 #include "formats/open.hpp"
 #include "lower/lower.hpp"
 #include "runtime/compatibility.hpp"
-#include "runtime/hand_over.hpp"
-#include "runtime/stand_ins.hpp"
 #include "survey.hpp"
 
 namespace besra::cli {
@@ -179,43 +175,12 @@ std::vector<std::string> describe_cost(const Survey& found) {
   return lines;
 }
 
-/// `obstacle` is what keeps Besra's own back ends from the model, if anything.
-std::vector<std::string> describe_backends(OpenedModel opened, const std::string& obstacle) {
-  std::vector<std::string> lines;
-  for (const BackendStatus& status : list_backends()) {
-    const char* verdict = !status.available  ? "unavailable: "
-                          : obstacle.empty() ? ""
-                                             : "cannot run it: ";
-    lines.push_back(fmt::format("{}: {}{}", status.flags, verdict,
-                                status.available && !obstacle.empty() ? obstacle : status.detail));
-  }
-  Options& options = opened.config.options;
-  options.device.clear();
-  for (const std::string_view name : kOtherRuntimes) {
-    options.backend = name;
-    std::string verdict;
-    try {
-      verdict = OtherRuntime(options).describe();
-      if (const Compatibility found = check_opened(opened); !found.runs)
-        verdict = "cannot run it: " + found.reason;
-    } catch (const Error& error) {
-      verdict = fmt::format("unavailable: {}", error.what());
-    }
-    lines.push_back(fmt::format("--backend {}: {}", name, verdict));
-  }
-  return lines;
-}
-
-/// The model with ONNX Runtime's stand-ins for what Besra lacks, or else as it is.
-Model with_stand_ins(OpenedModel opened) {
-  opened.config.options.backend = kOnnxRuntime;
+std::vector<std::string> describe_backends_for(OpenedModel opened) {
   opened.config.options.device.clear();
-  try {
-    choose_runtime(opened);
-  } catch (const Error& error) {
-    log_at(LogLevel::kDebug, "{}", error.what());  // The list of back ends says it.
-  }
-  return std::move(opened.model);
+  return describe_backends(opened, [opened](std::string_view backend) mutable {
+    opened.config.options.backend = backend;
+    return check_opened(opened).reason;
+  });
 }
 
 void write_config(const fs::path& path, const OpenedModel& opened, const Survey& found) {
@@ -236,9 +201,7 @@ void write_config(const fs::path& path, const OpenedModel& opened, const Survey&
 ExitStatus inspect(const Arguments& arguments) {
   const OpenedModel opened = open_model(arguments.model, arguments.options);
   const Config& config = opened.config;
-  const std::string obstacle = find_obstacle(opened.model, config.options);
-  const Survey found = survey(obstacle.empty() ? opened.model : with_stand_ins(opened),
-                              config.options, kTypicalPhoto);
+  const Survey found = survey(for_description(opened), config.options, kTypicalPhoto);
   if (!arguments.config_file.empty()) write_config(arguments.config_file, opened, found);
   const Model& model = found.model;
   const std::vector<Explained> settings = explain(model, config.options);
@@ -274,7 +237,7 @@ ExitStatus inspect(const Arguments& arguments) {
   print_section("Options", describe(config));
   print_section("Evidence", describe_evidence(settings));
   print_section("Notes", model.notes);
-  print_section("Back ends", describe_backends(opened, obstacle));
+  print_section("Back ends", describe_backends_for(opened));
   return kSuccess;
 }
 

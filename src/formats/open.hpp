@@ -4,7 +4,6 @@
 #include "besra/model_source.hpp"
 #include "core/output_guard.hpp"
 #include "formats/config/config.hpp"
-#include "network/run_whole.hpp"
 
 namespace besra {
 
@@ -17,7 +16,6 @@ struct OpenedModel {
   std::map<std::string, Bytes> caches;         ///< An engine's.
   std::map<std::string, InputOptions> inputs;  ///< An engine's.
   std::vector<fs::path> files;                 ///< All that were read to open it.
-  OpenNetwork other_runtime;                   ///< See choose_runtime().
 
   /// For the errors of calls, which a server passes on to strangers: it has no folder.
   std::string short_name() const;

@@ -54,6 +54,15 @@ class Program {
                        void* stream);
 };
 
+/// A source network made ready to run at any shapes. So run() is given no outputs.
+class NetworkProgram : public Program {
+ public:
+  /// The outputs of the last run.
+  virtual std::vector<Tensor> take_results() = 0;
+  /// One that shares the compiled network, and runs at the same time.
+  virtual std::unique_ptr<NetworkProgram> clone() const = 0;
+};
+
 /// A DetectionGraph made ready to run: pixels in, detections out.
 class Pipeline {
  public:
@@ -78,6 +87,11 @@ class Backend {
   /// A program that does `parts` runs of the graph at once, on tensors that hold that many parts
   /// one after another. Null where it would be no faster than the runs in turn.
   virtual std::unique_ptr<Program> compile_batch(const Graph& graph, int64_t parts);
+  /// Null, unless the back end runs source networks as they are, in place of their graphs.
+  virtual std::unique_ptr<NetworkProgram> compile_network(const Network&) { return nullptr; }
+  /// Such a back end puts one node of its own in place of the network's part of a detector's graph,
+  /// which is as it was lowered.
+  virtual Graph take_over(Graph graph, const Model&) const { return graph; }
   /// From now on a caller waits for each new pipeline, so compiling one must not tune it.
   virtual void finish_loading() {}
   /// Holds later runs until the work that is now on a GPU's default stream has ended.

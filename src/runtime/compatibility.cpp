@@ -6,7 +6,6 @@
 #include "lower/lower.hpp"
 #include "quantize/quantize.hpp"
 #include "resolve/resolve.hpp"
-#include "runtime/hand_over.hpp"
 
 namespace besra {
 namespace {
@@ -32,24 +31,22 @@ void list_plugin_operators(const Model& model, std::vector<std::string>& names) 
 }
 
 /// Throws if the model cannot run.
-void examine(OpenedModel& opened, Compatibility& result) {
-  const OpenNetwork& other = opened.other_runtime;
+void examine(const OpenedModel& opened, Backend& backend, Compatibility& result) {
   const Options& options = opened.config.options;
   check_precision(opened.model.network, options.precision);
   if (options.batch.max > 0) check_batch(opened.model.allowed, options.batch.opt);
   const auto [model, head_problem] = resolve_if_detector(opened.model, options);
   result.head_problem = head_problem;
   if (!result.head_problem.empty()) {
-    if (other) other(model.network);
-    result.has_slow_layers = !other && has_slow_layers(model.network);
+    result.has_slow_layers =
+        !backend.compile_network(model.network) && has_slow_layers(model.network);
     return;
   }
   const Preprocess preprocess =
       overridden(*model.preprocess, opened.image_options(model).preprocess);
   const Size size = place(preprocess, {640, 480}).input;
   if (preprocess.size != Size{}) check_size(model.allowed, size.width, size.height);
-  result.has_slow_layers =
-      make_detection_graph(model, size, other).decoding.levels.empty() && !other;
+  result.has_slow_layers = detection_graph_for(backend, model, size).decoding.levels.empty();
 }
 
 }  // namespace
@@ -65,9 +62,8 @@ Compatibility check_opened(OpenedModel opened) {
   Compatibility result;
   list_plugin_operators(opened.model, result.plugin_operators);
   try {
-    choose_runtime(opened);
-    make_backend(opened.config.options);
-    with_context(opened.name, [&] { examine(opened, result); });
+    const std::unique_ptr<Backend> backend = choose_backend(opened);
+    with_context(opened.name, [&] { examine(opened, *backend, result); });
     result.runs = true;
   } catch (const Error& error) {
     result.reason = error.what();

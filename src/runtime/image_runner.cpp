@@ -13,10 +13,8 @@
 #include "detect/labels.hpp"
 #include "detect/move_into.hpp"
 #include "detect/tiling.hpp"
-#include "heads/heads.hpp"
 #include "quantize/quantize.hpp"
 #include "resolve/resolve.hpp"
-#include "runtime/hand_over.hpp"
 
 namespace besra {
 namespace {
@@ -57,13 +55,11 @@ std::vector<Image> decode_the_rest(std::span<const std::span<const std::byte>> f
 ImageRunner::ImageRunner(OpenedModel opened) : shared_(std::make_shared<Shared>()) {
   const Options& options = opened.config.options;
   Model& model = opened.model;
-  choose_runtime(opened);
-  shared_->other_runtime = opened.other_runtime;
   if (opened.config.every > 1) {
     warn("{}: its interval counts only where `besra detect` takes this file and a video",
          opened.name);
   }
-  backend_ = make_backend(options);
+  backend_ = choose_backend(opened);
   with_context(opened.name, [&] {
     check_precision(model.network, options.precision);
     model = resolve(std::move(model), options);
@@ -258,7 +254,7 @@ DetectorInfo ImageRunner::info() const {
 std::shared_ptr<const DetectionGraph> ImageRunner::graph_for(Key key) const {
   return shared_->graphs.get(key, [&] {
     check_input_size(model(), key.first);
-    DetectionGraph graph = make_detection_graph(model(), key.first, shared_->other_runtime);
+    DetectionGraph graph = detection_graph_for(*backend_, model(), key.first);
     graph.preprocess.interpolation = key.second;
     return graph;
   });

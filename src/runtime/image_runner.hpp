@@ -5,7 +5,6 @@
 #include <set>
 
 #include "formats/open.hpp"
-#include "network/run_whole.hpp"
 #include "plan/backend.hpp"
 #include "runtime/call_times.hpp"
 #include "runtime/graph_cache.hpp"
@@ -48,7 +47,6 @@ class ImageRunner {
     int threads = 1;
     std::optional<Levels> levels;
     OutputGuard guard;
-    OpenNetwork other_runtime;
     GraphCache<Key, DetectionGraph> graphs;
   };
   struct Plan {

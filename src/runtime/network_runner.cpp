@@ -6,7 +6,6 @@
 #include "detect/allowed_shapes.hpp"
 #include "quantize/quantize.hpp"
 #include "reference/reference.hpp"
-#include "runtime/hand_over.hpp"
 
 namespace besra {
 namespace {
@@ -73,23 +72,6 @@ void deliver(const Tensor& result, Tensor& output, const TensorInfo& info) {
   }
 }
 
-/// Another runtime as a program. It keeps its results, whose shapes are not known beforehand.
-class WholeProgram : public Program {
- public:
-  explicit WholeProgram(const RunWhole& run) : run_(run) {}
-  void run(std::span<const Tensor> inputs, std::span<const Tensor>) override {
-    results = run_(inputs);
-  }
-  std::vector<StepTime> profile(std::span<const Tensor>, std::span<const Tensor>) override {
-    fail(ErrorCode::kInvalidArgument, "only Besra's own back ends can time each layer");
-  }
-
-  std::vector<Tensor> results;
-
- private:
-  const RunWhole& run_;
-};
-
 }  // namespace
 
 NetworkRunner::NetworkRunner(std::string name, Network network, const Options& options)
@@ -97,12 +79,11 @@ NetworkRunner::NetworkRunner(std::string name, Network network, const Options& o
           OpenedModel{{.network = std::move(network)}, {.options = options}, std::move(name)}) {}
 
 NetworkRunner::NetworkRunner(OpenedModel opened) : shared_(std::make_shared<Shared>()) {
-  choose_runtime(opened);
+  backend_ = choose_backend(opened);
   with_context(opened.name, [&] {
     check_precision(opened.model.network, opened.config.options.precision);
-    if (opened.other_runtime) shared_->other_runtime = opened.other_runtime(opened.model.network);
+    as_network_ = backend_->compile_network(opened.model.network);
   });
-  backend_ = make_backend(opened.config.options);
   backend_->adopt(opened.caches);
   // As the oracle, the reference checks the passes too.
   shared_->optimizes = opened.config.options.backend != kReferenceBackend;
@@ -111,7 +92,9 @@ NetworkRunner::NetworkRunner(OpenedModel opened) : shared_(std::make_shared<Shar
 }
 
 NetworkRunner::NetworkRunner(const NetworkRunner& other)
-    : shared_(other.shared_), backend_(other.backend_->clone()) {}
+    : shared_(other.shared_),
+      backend_(other.backend_->clone()),
+      as_network_(other.as_network_ ? other.as_network_->clone() : nullptr) {}
 
 void NetworkRunner::run(std::span<const Tensor> inputs, std::vector<Tensor>& outputs) {
   const std::lock_guard lock(mutex_);
@@ -183,7 +166,7 @@ void NetworkRunner::enqueue(std::span<const Tensor> inputs, std::span<const Tens
   with_context(shared_->opened.name, [&] {
     const int64_t parts = count_parts(network(), inputs);
     check_allowed(shared_->opened.model, inputs);
-    require(!shared_->other_runtime, kWrong, "enqueue() needs Besra's own CUDA back end");
+    require(!as_network_, kWrong, "enqueue() needs Besra's own CUDA back end");
     const Plan& plan = plan_for(inputs, parts);
     require(plan.lowered->has_fixed_outputs(), ErrorCode::kUnsupported,
             "the shapes of the outputs depend on the data, so enqueue() cannot fill them");
@@ -215,11 +198,11 @@ void NetworkRunner::call(std::span<const Tensor> inputs, std::vector<Tensor>& ou
             "the model has {} outputs, but {} were given", network().outputs.size(),
             outputs.size());
     outputs.resize(network().outputs.size());
-    if (!shared_->other_runtime) {
+    if (!as_network_) {
       const Plan& plan = plan_for(inputs, parts);
       if (plan.program) return call_whole(plan, inputs, outputs, execute);
     } else if (parts == 1) {
-      const std::vector<Tensor> results = call_other_runtime(inputs, execute);
+      const std::vector<Tensor> results = call_as_network(inputs, execute);
       for (std::size_t i = 0; i < outputs.size(); ++i)
         deliver(results[i], outputs[i], network().outputs[i]);
       return;
@@ -230,8 +213,8 @@ void NetworkRunner::call(std::span<const Tensor> inputs, std::vector<Tensor>& ou
       std::vector<Tensor> some_inputs;
       for (const Tensor& input : inputs) some_inputs.push_back(part_of(input, part, parts));
       std::vector<Tensor> results(outputs.size());
-      if (shared_->other_runtime) {
-        results = call_other_runtime(some_inputs, execute);
+      if (as_network_) {
+        results = call_as_network(some_inputs, execute);
       } else {
         call_whole(plan_for(some_inputs, 1), some_inputs, results, execute);
       }
@@ -271,14 +254,13 @@ void NetworkRunner::call_whole(const Plan& plan, std::span<const Tensor> inputs,
   }
 }
 
-std::vector<Tensor> NetworkRunner::call_other_runtime(std::span<const Tensor> inputs,
-                                                      const Execute& execute) const {
+std::vector<Tensor> NetworkRunner::call_as_network(std::span<const Tensor> inputs,
+                                                   const Execute& execute) const {
   std::vector<Tensor> converted;
   for (const TensorInfo& info : network().inputs)
     converted.push_back(inputs[converted.size()].to(info.dtype));
-  WholeProgram program(shared_->other_runtime);
-  execute(program, converted, {});
-  return std::move(program.results);
+  execute(*as_network_, converted, {});
+  return as_network_->take_results();
 }
 
 NetworkRunner::Plan& NetworkRunner::plan_for(std::span<const Tensor> inputs, int64_t parts) {

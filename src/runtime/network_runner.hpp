@@ -5,7 +5,6 @@
 
 #include "formats/open.hpp"
 #include "lower/lower.hpp"
-#include "network/run_whole.hpp"
 #include "plan/backend.hpp"
 #include "runtime/call_times.hpp"
 #include "runtime/graph_cache.hpp"
@@ -37,7 +36,6 @@ class NetworkRunner {
   struct Shared {
     OpenedModel opened;
     bool optimizes = true;
-    RunWhole other_runtime;  ///< Takes the place of all plans.
     GraphCache<std::vector<Shape>, Lowered> graphs;
   };
   struct Plan {
@@ -55,13 +53,13 @@ class NetworkRunner {
   void call(std::span<const Tensor> inputs, std::vector<Tensor>& outputs, const Execute& execute);
   void call_whole(const Plan& plan, std::span<const Tensor> inputs, std::vector<Tensor>& outputs,
                   const Execute& execute) const;
-  std::vector<Tensor> call_other_runtime(std::span<const Tensor> inputs,
-                                         const Execute& execute) const;
+  std::vector<Tensor> call_as_network(std::span<const Tensor> inputs, const Execute& execute) const;
   Plan& plan_for(std::span<const Tensor> inputs, int64_t parts);
 
   std::shared_ptr<Shared> shared_;
   std::mutex mutex_;
   std::unique_ptr<Backend> backend_;
+  std::unique_ptr<NetworkProgram> as_network_;  ///< If the back end has one, it needs no plans.
   RecentCache<std::vector<Shape>, Plan> plans_;
   bool met_new_plan_ = false;
   CallTimes times_;

@@ -1,5 +1,5 @@
 // ONNX Runtime and OpenVINO as back ends.
-#include "backends/registry/other_runtime.hpp"
+#include "backends/delegate/other_runtime.hpp"
 #include "besra/detector.hpp"
 #include "besra/log.hpp"
 #include "besra/session.hpp"

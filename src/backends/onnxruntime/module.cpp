@@ -3,7 +3,7 @@
 #define ORT_API_MANUAL_INIT
 #include <onnxruntime_cxx_api.h>
 
-#include "backends/registry/runtime_module.hpp"
+#include "backends/delegate/runtime_module.hpp"
 #include "besra/version.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"

@@ -2,7 +2,7 @@
 #include <openvino/core/version.hpp>
 #include <openvino/runtime/core.hpp>
 
-#include "backends/registry/runtime_module.hpp"
+#include "backends/delegate/runtime_module.hpp"
 #include "besra/version.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"

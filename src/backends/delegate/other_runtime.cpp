@@ -1,4 +1,4 @@
-#include "backends/registry/other_runtime.hpp"
+#include "backends/delegate/other_runtime.hpp"
 
 #include "core/device.hpp"
 #include "core/module.hpp"

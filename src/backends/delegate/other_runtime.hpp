@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "backends/registry/runtime_module.hpp"
+#include "backends/delegate/runtime_module.hpp"
 
 namespace besra {
 

@@ -1,10 +1,10 @@
-#include "runtime/stand_ins.hpp"
+#include "backends/delegate/stand_ins.hpp"
 
+#include "backends/delegate/outside_operator.hpp"
 #include "heads/heads.hpp"
 #include "heads/inputs.hpp"
 #include "lower/lower.hpp"
 #include "network/order.hpp"
-#include "runtime/outside_operator.hpp"
 
 namespace besra {
 namespace {
@@ -68,6 +68,7 @@ void stand_in_for_unknown(Network& network, const OpenNetwork& open) {
       stand_in_for_unknown(body, open);
       attribute = std::make_shared<const Network>(std::move(body));
     }
+    if (dynamic_cast<const StandIn*>(layer.custom.get()) != nullptr) continue;
     require(!layer.custom, ErrorCode::kUnsupported,
             "{}: a plug-in's operator runs only on Besra's own back ends", describe(layer));
     if (!is_known(layer)) layer.custom = std::make_shared<StandIn>(network, layer, open);

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "detect/model.hpp"
+#include "graph/graph.hpp"
+#include "network/run_whole.hpp"
+
+namespace besra {
+
+/// A detector's graph, with one node that another runtime runs in place of the network's layers.
+Graph handed_over(const Graph& graph, const Model& model, const OpenNetwork& open);
+
+}  // namespace besra
