@@ -10,7 +10,7 @@
 namespace besra::engine {
 
 /// The latest. A file has the lowest version whose readers understand all of it.
-constexpr std::uint32_t kFormatVersion = 3;
+constexpr std::uint32_t kFormatVersion = 2;
 
 bool is_engine(const Bytes& bytes);
 

@@ -236,24 +236,26 @@ void check_model(Model& model) {
   }
 }
 
-/// A reader of an earlier version would pass over these keys, and give other results.
+/// Whether it needs a rule or a filter that version 1 lacks.
+bool is_past_version_1(const Preprocess& p) {
+  return p.fit_within != Size{} || p.side_multiple > 1 || p.stretch_to != Size{} ||
+         p.pads_to_size || p.pad_stride > 0 || p.graph_size != Size{} ||
+         p.interpolation >= Interpolation::kAntialiasBicubic;
+}
+
+/// A reader of version 1 would pass over these keys, and give other results.
 std::uint32_t version_for(const Engine& engine) {
-  const Head& head = engine.model.head;
+  const Model& model = engine.model;
+  const Head& head = model.head;
   const auto& clustering = head.clustering;
-  const auto& preprocess = engine.model.preprocess;
-  if (preprocess && (preprocess->fit_within != Size{} || preprocess->side_multiple > 1 ||
-                     preprocess->stretch_to != Size{} || preprocess->pads_to_size ||
-                     preprocess->pad_stride > 0 || preprocess->graph_size != Size{} ||
-                     preprocess->interpolation > Interpolation::kAntialiasBicubic)) {
-    return 3;
-  }
   const bool is_new =
-      !engine.model.readings.empty() || head.defaults.matrix || head.named_nms.matrix ||
+      !model.readings.empty() || head.defaults.matrix || head.named_nms.matrix ||
       head.named_nms.counts_last_pixel || head.score_calibration ||
+      (head.stated.tile && head.stated.max_detections) ||
       !stored_settings(engine.options).empty() ||
       (clustering && (has_margins(*clustering) ||
                       (clustering->classes > 0 && clustering->classes < head.classes))) ||
-      (preprocess && preprocess->interpolation == Interpolation::kAntialiasBicubic);
+      (model.preprocess && is_past_version_1(*model.preprocess));
   return is_new ? 2 : 1;
 }
 
