@@ -27,6 +27,7 @@ bool is_within(int64_t value, int64_t least, int64_t most) {
 }
 
 constexpr int64_t kMostClasses = 1 << 24;
+constexpr float kMostDensity = 64;
 
 /// Throws unless the field has an element of its own for each place within these extents. Strides
 /// of 0 could otherwise make a small file a long search.
@@ -49,8 +50,12 @@ void check_level(const Level& level, const Decoding& decoding, std::span<const i
   if (level.box_coding.bins != 1) check(level.boxes, level.box_coding.bins, 4);
   if (points.count != 0) check(level.keypoints, points.count, points.values);
   if (level.mask_channels != 0) check(level.mask_weights, level.mask_channels);
-  if (const Prototypes& maps = decoding.prototypes; maps.field.exists() || level.mask_channels != 0)
+  if (const Prototypes& maps = decoding.prototypes; maps.field.exists())
     check_room(maps.field, {maps.rows, maps.columns, level.mask_channels}, sizes);
+  const RoiMaps& own = decoding.roi_maps;
+  require(own.kind == RoiMaps::kNone || (level.mask_channels > 0 && own.density_x <= kMostDensity &&
+                                         own.density_y <= kMostDensity),
+          "its maps are out of range");
   require(is_within(level.first_prior, 0, std::ssize(decoding.priors) - level.anchors),
           "a level lacks its priors");
   const int classes = level.class_channels - (level.background >= 0 ? 1 : 0);
@@ -85,7 +90,8 @@ void check_stored(const StoredReading& stored, const Head& head) {
 }
 
 bool are_of_one_kind(const Decoding& a, const Decoding& b) {
-  if (a.classes != b.classes || a.space != b.space || a.levels.empty() || b.levels.empty())
+  if (a.classes != b.classes || a.space != b.space || a.roi_maps.kind != b.roi_maps.kind ||
+      a.levels.empty() || b.levels.empty())
     return false;
   if (results_of(a.levels.front()) != results_of(b.levels.front())) return false;
   // Decoding may be lifted out of the graph at one size and left in it at another.

@@ -64,6 +64,7 @@ BESRA_NAMES(Clustering::Mode, "as-is", "group-rectangles", "dbscan", "dbscan-the
 BESRA_NAMES(Field::Squash, "as-is", "sigmoid", "softmax");
 BESRA_NAMES(BoxCoding::Form, "corners", "distances", "center-size");
 BESRA_NAMES(BoxCoding::Growth, "linear", "square", "exponential");
+BESRA_NAMES(RoiMaps::Kind, "none", "resized-mask", "sampled-mask", "input-mask", "heat-maps");
 BESRA_NAMES(Decoding::Space, "input-pixels", "source-pixels", "source-fractions");
 // Names that were required are read back as given, so that they cannot keep an engine shut.
 BESRA_NAMES(LabelFile::Origin, "given", "same-stem", "same-folder", "given");
@@ -115,7 +116,8 @@ BESRA_KEYS(Level, anchors, rows, columns, stride_x, stride_y, first_prior, class
            background, objectness, uncertainties, root_score, class_ids, count, boxes, box_coding,
            angles, angle_coding, keypoints, keypoint_coding, mask_weights, mask_channels);
 BESRA_KEYS(Prototypes, field, rows, columns);
-BESRA_KEYS(Decoding, classes, levels, priors, prototypes, space, calibration, on_host);
+BESRA_KEYS(RoiMaps, kind, rows, columns, density_x, density_y);
+BESRA_KEYS(Decoding, classes, levels, priors, prototypes, roi_maps, space, calibration, on_host);
 BESRA_KEYS(StoredReading, size, adapter, decoding);
 BESRA_KEYS(Evidence, source, reason);
 BESRA_KEYS(LabelFile, path, lines, origin);
