@@ -15,7 +15,7 @@ Names names_that_fit(const Model& model) {
   for (const heads::Family& family : heads::families()) {
     try {
       Model copy = model;
-      complete_model(copy, {.head = std::string(family.name)});
+      copy = resolve(copy, {.head = std::string(family.name)});
       names.emplace_back(family.name);
     } catch (const Error& error) {
       EXPECT_EQ(error.code(), ErrorCode::kUnsupported) << family.name << ": " << error.what();

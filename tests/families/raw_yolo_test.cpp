@@ -183,7 +183,7 @@ Model yolox_with_gain(float gain) {
 TEST(RawYolo, TheFirstLayerShowsWhichInputAYoloxWasTrainedOn) {
   for (const auto& [gain, deviation] : {std::pair(0.03F, 1.0F), {1, 58.395F}}) {
     Model model = yolox_with_gain(gain);
-    complete_model(model, {});
+    model = resolve(model, {});
     const Preprocess preprocess = model.preprocess.value_or(Preprocess{});
     EXPECT_FLOAT_EQ(preprocess.std[0], deviation);
     EXPECT_EQ(preprocess.color, deviation == 1 ? ColorOrder::kBgr : ColorOrder::kRgb);

@@ -52,8 +52,8 @@ TEST(RfDetrMetadata, WhatCannotBeFollowedIsRefusedUntilAHeadIsNamed) {
       {kStatistics + R"("num_select": 1, "class_id_to_name": {"-1": "a"})", "the id '-1'"}};
   for (const auto& [members, message] : faults) {
     Model model = rf_detr_with(members);
-    EXPECT_THAT([&] { complete_model(model, {}); }, fails_with(message));
-    EXPECT_NO_THROW(complete_model(model, {.head = "rf-detr"}));
+    EXPECT_THAT([&] { resolve(model, {}); }, fails_with(message));
+    EXPECT_NO_THROW(resolve(model, {.head = "rf-detr"}));
   }
 }
 
