@@ -16,11 +16,10 @@ constexpr int64_t kMostMaskElements = int64_t{1} << 28;
 
 /// Without the passes that only Besra's own kernels gain from.
 Graph tidied(Graph graph) {
-  for (const auto pass : {simplify, sink_transposes, recognize_activations, recognize_layer_norm,
-                          fuse_epilogues, simplify}) {
+  for (const auto pass : {simplify, sink_transposes, recognize_activations, recognize_layer_norm}) {
     graph = pass(graph);
   }
-  return graph;
+  return simplify(fuse_epilogues(graph));
 }
 
 Names write_network(Writer& w, const DetectionGraph& source, const Picture& picture) {
