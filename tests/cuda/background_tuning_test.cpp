@@ -62,12 +62,21 @@ class Retunings : public test::GpuTest {
     return found;
   }
 
-  /// Calls until the tuner has begun to compile.
-  void call_until_tuning(Pipeline& pipeline) const {
+  /// Gives a pipeline whose tuner has begun to compile.
+  std::unique_ptr<Pipeline> in_mid_tuning(Backend& backend) const {
+    {
+      const test::ScopedVariable no_time("BESRA_TUNING_SECONDS", "0");
+      backend.compile(source_);  // So that all further kernels are the tuner's.
+    }
     const auto kernels = [&] {
       return std::distance(fs::directory_iterator(cache_ / "cuda" / "kernels"), {});
     };
-    for (const auto before = kernels(); kernels() == before;) detect(pipeline);
+    const auto before = kernels();
+    const test::ScopedVariable endless("BESRA_TUNING_SECONDS", "86400");
+    std::unique_ptr<Pipeline> pipeline = backend.compile(source_);
+    while (kernels() == before && ended_ == 0 && !HasFailure()) detect(*pipeline);
+    EXPECT_EQ(ended_, 0);
+    return pipeline;
   }
 
   const std::thread::id caller_ = std::this_thread::get_id();
@@ -100,11 +109,7 @@ TEST_F(Retunings, LeaveEveryCallOfEveryCloneRightAndAreCached) {
 }
 
 TEST_F(Retunings, StopWithTheirPlanAndLeaveTheSearchOpen) {
-  const test::ScopedVariable endless("BESRA_TUNING_SECONDS", "86400");
-  {
-    const auto backend = loaded(make_backend({.device = "cuda"}));
-    call_until_tuning(*backend->compile(source_));
-  }
+  in_mid_tuning(*loaded(make_backend({.device = "cuda"})));
   const auto next = loaded(make_backend({.device = "cuda"}));
   EXPECT_EQ(detect(*next->compile(source_)).size(), 12);
   EXPECT_TRUE(next->caches().empty());
@@ -116,9 +121,9 @@ TEST_F(RetuningsDeathTest, StopAtExit) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   const auto exit_while_tuning = [&] {
     const auto backend = loaded(make_backend({.device = "cuda"}));
-    const auto pipeline = backend->compile(source_);
-    call_until_tuning(*pipeline);
-    fs::remove_all(cache_.path());
+    const auto pipeline = in_mid_tuning(*backend);
+    std::error_code ignored;
+    fs::remove_all(cache_.path(), ignored);
     std::exit(0);
   };
   EXPECT_EXIT(exit_while_tuning(), testing::ExitedWithCode(0), "");

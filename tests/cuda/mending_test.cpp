@@ -99,6 +99,11 @@ const std::vector<test::Sample> kOverflows{
                     1, {Unary::kRelu}));
      }},
     {"maximum", [](Sketch& s) { s.show(op::Reduce{op::Reduce::kMax, {1, 2}}, {large(s)}); }},
+    {"map_that_takes_several_blocks_to_survey",
+     [](Sketch& s) {
+       s.show(layer(s, s.add(op::Upsample{{4, 4}}, {large(s)}), 0.01F, {Unary::kRelu}));
+       s.show(s.input({3}));
+     }},
     {"one_of_two_outputs",
      [](Sketch& s) {
        s.show(layer(s, small(s), 1));

@@ -111,11 +111,16 @@ class CudaProgram : public Program {
                                      : network().address(id, part);
       };
       order_.add(stream_, [&] {
-        for (const ValueId id : graph().inputs())
-          stream_.copy(wide.address(id), own(id), bytes(id));
+        // The two graphs have their inputs and outputs in the same order, but under other ids.
+        for (std::size_t i = 0; i < graph().inputs().size(); ++i) {
+          const ValueId id = graph().inputs()[i];
+          stream_.copy(wide.address(wide.graph().inputs()[i]), own(id), bytes(id));
+        }
         survey_->in_arena().run(stream_);
-        for (const ValueId id : graph().outputs())
-          stream_.copy(own(id), wide.address(id), bytes(id));
+        for (std::size_t i = 0; i < graph().outputs().size(); ++i) {
+          const ValueId id = graph().outputs()[i];
+          stream_.copy(own(id), wide.address(wide.graph().outputs()[i]), bytes(id));
+        }
       });
       learn_from(gpu_, wide, network().plan(), stream_);
     }
