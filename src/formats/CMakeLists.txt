@@ -1,6 +1,6 @@
 besra_library(formats RECURSE PUBLIC besra_detect besra_resolve)
-include(onnx/schema.cmake)
-target_link_libraries(besra_formats PRIVATE besra_onnx_schema)
+include(schemas.cmake)
+target_link_libraries(besra_formats PRIVATE besra_schemas)
 
 # libcurl is loaded on the first download, so only its headers are needed here.
 find_package(CURL 7.85 REQUIRED)

@@ -81,6 +81,26 @@ TEST(Caffe, ErrorsNameTheLineAndTheLayer) {
   EXPECT_THAT(changed("stride: 2 }", "stride: 2"), fails_with("line 6: the block"));
 }
 
+TEST(Caffe, TheLibrarysErrorsNameTheLineWhateverTheLineEnds) {
+  for (const char* end : {"\n", "\r\n", "\r"}) {
+    std::string text;
+    for (const char c : std::string_view(kScaler)) text += c == '\n' ? end : std::string{c};
+    expect_scaled(in_memory(text, scaler_weights()));
+    EXPECT_THAT(
+        [&] { Session(in_memory(replaced(text, "stride: 2", "stride: two"), scaler_weights())); },
+        fails_with("line 7: Expected integer"));
+  }
+}
+
+TEST(Caffe, LayersMayComeAsAList) {
+  expect_scaled(in_memory(R"(fork { speed: 3 }
+    layer { type: "Input" top: "data" input_param { shape { dim: [1, 1, 3, 3] } } }
+    layer [{ name: "conv" type: "Convolution" bottom: "data" top: "x"
+             convolution_param < num_output: 1 kernel_size: 1 > },
+           { type: "Pooling" bottom: "x" top: "y" pooling_param { kernel_size: 2 stride: 2 } }])",
+                          scaler_weights()));
+}
+
 // One cell, whose two priors are squares of 4 and 6 pixels. Only the first one's class 1 is likely.
 constexpr const char* kSsd = R"(
 layer { type: "Input" top: "data" input_param { shape { dim: [1, 3, 8, 8] } } }

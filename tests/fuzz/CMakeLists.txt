@@ -7,5 +7,5 @@ besra_test(fuzz besra_fuzz_targets)
 
 # Only Clang has libFuzzer, so scripts/fuzz builds this.
 add_executable(besra_fuzz EXCLUDE_FROM_ALL targets/libfuzzer.cpp targets/mutator.cpp)
-target_link_libraries(besra_fuzz PRIVATE besra_fuzz_targets protobuf)
+target_link_libraries(besra_fuzz PRIVATE besra_fuzz_targets besra_schemas)
 target_link_options(besra_fuzz PRIVATE -fsanitize=fuzzer)

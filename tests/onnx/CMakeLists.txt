@@ -1,1 +1,1 @@
-besra_test(onnx besra_formats besra_lower besra_onnx_schema)
+besra_test(onnx besra_formats besra_lower besra_schemas)

@@ -8,23 +8,30 @@
 #include "formats/caffe/losses.hpp"
 #include "formats/caffe/weights.hpp"
 #include "formats/damage.hpp"
+#include "formats/protobuf/text.hpp"
 #include "formats/ssd/pixels.hpp"
+#include "prototxt.text.h"
 
 namespace besra {
 namespace caffe {
 namespace {
 
-using protobuf::Message;
+using google::protobuf::RepeatedPtrField;
+using protobuf::Block;
+using namespace std::string_view_literals;
+using Texts = RepeatedPtrField<std::string>;
 
-constexpr std::size_t kMostKindsOfField = 100;
+std::string_view last_of(const Texts& texts) {
+  return texts.empty() ? std::string_view() : *texts.rbegin();
+}
 
-std::string type_of(const Message& layer) {
-  std::string type = lowercase(layer.text("type"));
+std::string type_of(const schema::Layer& layer) {
+  std::string type = lowercase(last_of(layer.type()));
   std::erase(type, '_');
   return type;
 }
 
-const LayerKind& kind_of(const Message& layer) {
+const LayerKind& kind_of(const schema::Layer& layer) {
   const std::string type = type_of(layer);
   for (const auto kinds : {learned_layers(), plain_layers(), ssd_layers()}) {
     const auto kind = std::ranges::find(kinds, type, &LayerKind::type);
@@ -37,13 +44,14 @@ const LayerKind& kind_of(const Message& layer) {
 }
 
 /// Whether the layer is part of the network in the phase TEST, with no stages.
-bool is_deployed(const Message& layer) {
-  const auto holds = [](const Message& rule) {
-    return rule.choice("phase", {"TRAIN", "TEST"}, 1) == 1 && !rule.has("stage") &&
-           rule.integer("min_level") <= 0 && rule.integer("max_level") >= 0;
+bool is_deployed(const schema::Layer& layer) {
+  const auto holds = [](const schema::Rule& rule) {
+    return rule.phase() == schema::Rule::TEST && rule.stage().empty() && rule.min_level() <= 0 &&
+           rule.max_level() >= 0;
   };
-  return std::ranges::none_of(layer.messages("exclude"), holds) &&
-         (!layer.has("include") || std::ranges::any_of(layer.messages("include"), holds));
+  return std::none_of(layer.exclude().begin(), layer.exclude().end(), holds) &&
+         (layer.include().empty() ||
+          std::any_of(layer.include().begin(), layer.include().end(), holds));
 }
 
 /// Whether a field is about training, drawing or the choice of a kernel, or follows from the blobs.
@@ -57,32 +65,38 @@ bool is_idle(std::string_view field) {
   return field.ends_with("filler") || field.starts_with("cudnn") || kIdle.contains(field);
 }
 
-/// Forks add fields, so only one that is nearly a `known` one is taken for damage.
-void refuse_misspelt(const Message& message, std::initializer_list<std::string_view> known) {
-  for (const std::string_view field : message.unread()) {
-    for (const std::string_view name : known)
-      require(!is_misspelling(field, name), "it has '{}' in place of '{}'", field, name);
+/// Forks add fields to a layer, so only one that is nearly a known one is taken for damage. But any
+/// field among its parameters may change what it computes.
+void refuse_unknown(const Block& block, std::string_view param) {
+  for (const auto& [group, field] : block.unknown) {
+    if (group.empty()) {
+      for (const std::string_view name : {"bottom"sv, "top"sv, "include"sv, "exclude"sv, param})
+        require(!is_misspelling(field, name), "it has '{}' in place of '{}'", field, name);
+    } else if (group == param) {
+      require(is_idle(field), ErrorCode::kUnsupported,
+              "Besra lacks '{}' in its {}, which is damaged or comes from a fork of Caffe. If it "
+              "does not change the layer's result, take it out",
+              printable(field), param);
+    }
   }
 }
 
-/// Throws for a layer under any other name, which would be passed over as a fork's field.
-std::vector<Message> layers_of(const Message& net) {
-  const std::vector<std::string_view> fields = net.unread();
-  const std::string own = std::ranges::count(fields, "layer") > 0 ? "layer" : "layers";
-  const std::set<std::string> others(fields.begin(), fields.end());
-  require(others.size() <= kMostKindsOfField, "it has {} kinds of field", others.size());
-  for (const std::string& field : others) {
-    if (field == own || !net.has_block(field.c_str())) continue;
-    const Message block = net.message(field.c_str());
-    require(!block.has("top"), "line {}: it has '{}' in place of '{}'", block.line(), field, own);
+/// Throws for a layer under any other name than `own`, which would be passed over as a fork's
+/// field.
+void refuse_stray_layers(const std::vector<Block>& blocks, std::string_view own) {
+  for (const Block& block : blocks) {
+    const bool is_layer =
+        block.name == "layers" ||
+        std::ranges::count(block.unknown, "top", &protobuf::UnknownField::name) > 0;
+    require(block.name == own || !is_layer, "line {}: it has '{}' in place of '{}'", block.line,
+            block.name, own);
   }
-  return net.messages(own.c_str());
 }
 
-std::vector<Shape> shapes_in(const std::vector<Message>& messages) {
+std::vector<Shape> shapes_in(const RepeatedPtrField<schema::Shape>& messages) {
   std::vector<Shape> shapes;
   shapes.reserve(messages.size());
-  for (const Message& shape : messages) shapes.push_back(shape.integers("dim"));
+  for (const schema::Shape& shape : messages) shapes.push_back(vector_of(shape.dim()));
   return shapes;
 }
 
@@ -90,20 +104,25 @@ class Importer {
  public:
   explicit Importer(const Weights& weights) : weights_(weights) {}
 
-  Model run(const Message& net) && {
-    const std::vector<Message> layers = layers_of(net);
-    std::vector<Shape> shapes = shapes_in(net.messages("input_shape"));
-    const Ints extents = net.integers("input_dim");
+  Model run(const schema::Net& net, const std::vector<Block>& all_blocks) && {
+    const bool is_old = net.layer().empty();
+    const auto& layers = is_old ? net.layers() : net.layer();
+    refuse_stray_layers(all_blocks, is_old ? "layers" : "layer");
+    const auto blocks = protobuf::blocks_named(all_blocks, is_old ? "layers" : "layer");
+    std::vector<Shape> shapes = shapes_in(net.input_shape());
+    const Ints extents = vector_of(net.input_dim());
     for (auto at = extents.begin(); extents.end() - at >= 4; at += 4)
       shapes.emplace_back(at, at + 4);
-    add_inputs(net.texts("input"), shapes);
+    add_inputs(vector_of(net.input()), shapes);
 
-    for (const Message& layer : layers) {
-      with_context(fmt::format("line {}", layer.line()), [&] {
-        const std::string name(layer.text("name"));
+    for (int i = 0; i < layers.size(); ++i) {
+      const schema::Layer& layer = layers[i];
+      with_context(fmt::format("line {}", blocks.at(i).line), [&] {
+        const std::string name(last_of(layer.name()));
         writer_.set_scope(name);
-        with_context(fmt::format("layer '{}' ({})", printable(name), printable(layer.text("type"))),
-                     [&] { add_layer(layer, name); });
+        with_context(
+            fmt::format("layer '{}' ({})", printable(name), printable(last_of(layer.type()))),
+            [&] { add_layer(layer, name, blocks[i]); });
       });
     }
     require(!writer_.network().inputs.empty(), "declares no input");
@@ -115,31 +134,30 @@ class Importer {
   }
 
  private:
-  void add_inputs(const std::vector<std::string_view>& names, const std::vector<Shape>& shapes) {
+  void add_inputs(const Names& names, const std::vector<Shape>& shapes) {
     require(shapes.size() == names.size() || (shapes.size() == 1 && !names.empty()),
             "{} inputs have {} shapes", names.size(), shapes.size());
     for (std::size_t i = 0; i < names.size(); ++i) {
       const Shape& shape = shapes[std::min(i, shapes.size() - 1)];
       require(std::ssize(shape) <= limits::kTensorRank && element_count(shape) > 0,
               "an input cannot have the shape {}", shape);
-      const std::string name(names[i]);
+      const std::string& name = names[i];
       blobs_[name] = {writer_.input({name, DType::kF32, shape}), static_cast<int>(shape.size())};
     }
   }
 
-  void add_layer(const Message& layer, const std::string& name) {
-    require(layer.texts("type").size() == 1 && layer.texts("name").size() <= 1,
-            "a layer has one type and one name");
+  void add_layer(const schema::Layer& layer, const std::string& name, const Block& block) {
+    require(layer.type_size() == 1 && layer.name_size() <= 1, "a layer has one type and one name");
     if (!is_deployed(layer)) return;
-    const std::vector<std::string_view> tops = layer.texts("top");
+    const Names tops = vector_of(layer.top());
     if (type_of(layer) == "input") {
-      return add_inputs(tops, shapes_in(layer.message("input_param").messages("shape")));
+      return add_inputs(tops, shapes_in(layer.input_param().shape()));
     }
     const LayerKind& kind = kind_of(layer);
-    refuse_misspelt(layer, {"bottom", "top", "include", "exclude", kind.param});
-    LayerContext context{writer_, model_.head, layer.message(kind.param)};
+    refuse_unknown(block, kind.param);
+    LayerContext context{writer_, model_.head, layer};
     context.tops = static_cast<int>(tops.size());
-    for (const std::string_view bottom : layer.texts("bottom")) {
+    for (const std::string_view bottom : layer.bottom()) {
       const auto blob = blobs_.find(bottom);
       require(blob != blobs_.end(), "no earlier layer makes its bottom '{}'", printable(bottom));
       context.bottoms.push_back(blob->second);
@@ -158,21 +176,15 @@ class Importer {
     for (std::size_t i = 0; i < tops.size(); ++i) {
       blobs_[unused_.emplace_back(tops[i])] = made[i];
     }
-    for (const std::string_view field : context.param.unread()) {
-      require(is_idle(field), ErrorCode::kUnsupported,
-              "Besra lacks '{}' in its {}, which is damaged or comes from a fork of Caffe. If it "
-              "does not change the layer's result, take it out",
-              printable(field), kind.param);
-    }
   }
 
   /// Caffe passes over the caffemodel's other layers, as those of training must be. A prototxt may
   /// also end early on purpose, to give features; but then it is no detector.
-  void find_losses(const std::vector<Message>& layers) {
+  void find_losses(const RepeatedPtrField<schema::Layer>& layers) {
     std::map<std::string_view, std::string_view> tops;
     bool has_priors = false;
-    for (const Message& layer : layers) {
-      tops[layer.text("name")] = layer.texts("top").size() == 1 ? layer.text("top") : "";
+    for (const schema::Layer& layer : layers) {
+      tops[last_of(layer.name())] = layer.top_size() == 1 ? last_of(layer.top()) : "";
       has_priors |= type_of(layer) == "priorbox";
     }
     const std::set<std::string_view> results(unused_.begin(), unused_.end());
@@ -225,12 +237,12 @@ class Importer {
 };
 
 /// Returns false unless the caffemodel kept how its training images were scaled.
-bool adopt_transform(Model& model, const Message& transform) {
-  constexpr protobuf::Key kScale{"scale", 1};
-  std::vector<float> mean = transform.reals({"mean_value", 5});
-  if (transform.has({"mean_file", 4}) || (mean.empty() && !transform.has(kScale))) return false;
+bool adopt_transform(Model& model, const std::optional<trained::Transform>& transform) {
+  if (!transform) return false;
+  std::vector<float> mean = vector_of(transform->mean_value());
+  if (transform->has_mean_file() || (mean.empty() && !transform->has_scale())) return false;
   mean.resize(3, mean.empty() ? 0 : mean[0]);
-  ssd::state_bgr_pixels(model, {mean[0], mean[1], mean[2]}, 1 / transform.real(kScale, 1),
+  ssd::state_bgr_pixels(model, {mean[0], mean[1], mean[2]}, 1 / transform->scale(),
                         "from the data layer in the caffemodel");
   return true;
 }
@@ -241,15 +253,16 @@ bool adopt_transform(Model& model, const Message& transform) {
 Model read_caffe(const ModelFile& prototxt, const ModelFile& caffemodel) {
   const caffe::Weights weights = with_context(caffemodel.name, [&] {
     refuse_placeholder(caffemodel.bytes);
-    return caffe::read_weights(caffemodel.bytes.text());
+    return caffe::read_weights(caffemodel.bytes);
   });
   Model model = with_context(prototxt.name, [&] {
     refuse_placeholder(prototxt.bytes);
-    const auto net = as_damage("this Caffe prototxt is damaged", [&] {
-      return protobuf::Message::from_text(as_text(prototxt.bytes));
+    caffe::schema::Net net;
+    const auto blocks = as_damage("this Caffe prototxt is damaged", [&] {
+      return protobuf::parse_text(as_text(prototxt.bytes), descriptors::prototxt, net);
     });
     return as_damage("this Caffe prototxt is damaged, or is another caffemodel's",
-                     [&] { return caffe::Importer(weights).run(net); });
+                     [&] { return caffe::Importer(weights).run(net, blocks); });
   });
   with_context(caffemodel.name, [&] {
     if (!ssd::is_opencv_face_detector(model.network) &&

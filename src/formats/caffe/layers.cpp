@@ -8,11 +8,10 @@ Names LayerContext::values() const {
   return names;
 }
 
-int LayerContext::axis(protobuf::Key key, int fallback) const {
-  const int64_t axis = param.integer(key, fallback);
-  require(axis >= -rank() && axis < rank(), "{} is {}, but the input has {} axes", key.name, axis,
+int LayerContext::axis(int64_t stated) const {
+  require(stated >= -rank() && stated < rank(), "its axis is {}, but the input has {} axes", stated,
           rank());
-  return static_cast<int>(axis < 0 ? axis + rank() : axis);
+  return static_cast<int>(stated < 0 ? stated + rank() : stated);
 }
 
 Tensor LayerContext::weight(std::size_t index, Shape shape) const {
@@ -32,27 +31,11 @@ Tensor LayerContext::weight(std::size_t index, Shape shape) const {
   return blob.reshaped(shape);
 }
 
-void LayerContext::refuse(std::initializer_list<protobuf::Key> keys) const {
-  for (const protobuf::Key key : keys) {
-    require(!param.has(key), ErrorCode::kUnsupported, "Besra lacks '{}'", key.name);
-  }
-}
-
-Ints read_pair(const protobuf::Message& param, protobuf::Key both, protobuf::Key y, protobuf::Key x,
+Ints read_pair(std::string_view name, Ints both, std::optional<int64_t> y, std::optional<int64_t> x,
                int64_t fallback) {
-  Ints pair = param.integers(both);
-  require(pair.size() <= 2, ErrorCode::kUnsupported, "'{}' has more than two axes", both.name);
-  pair.resize(2, pair.empty() ? fallback : pair[0]);
-  return {param.integer(y, pair[0]), param.integer(x, pair[1])};
-}
-
-Attributes read_window(const protobuf::Message& param) {
-  const Ints kernel = read_pair(param, "kernel_size", "kernel_h", "kernel_w", 0);
-  require(kernel[0] > 0 && kernel[1] > 0, "needs a kernel_size");
-  const Ints pad = read_pair(param, "pad", "pad_h", "pad_w", 0);
-  return {{"kernel_shape", kernel},
-          {"strides", read_pair(param, "stride", "stride_h", "stride_w", 1)},
-          {"pads", Ints{pad[0], pad[1], pad[0], pad[1]}}};
+  require(both.size() <= 2, ErrorCode::kUnsupported, "'{}' has more than two axes", name);
+  both.resize(2, both.empty() ? fallback : both[0]);
+  return {y.value_or(both[0]), x.value_or(both[1])};
 }
 
 }  // namespace besra::caffe

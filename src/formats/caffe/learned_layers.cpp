@@ -6,34 +6,33 @@
 namespace besra::caffe {
 namespace {
 
-int64_t positive(const LayerContext& c, protobuf::Key key, int64_t fallback = 0) {
-  const int64_t value = c.param.integer(key, fallback);
-  require(value > 0, "needs a {} above 0", key.name);
+int64_t positive(std::string_view name, int64_t value) {
+  require(value > 0, "needs a {} above 0", name);
   return value;
 }
 
 /// Caffe refuses surplus blobs too: a bias that is left out would go unnoticed.
-bool has_bias(const LayerContext& c, bool fallback, std::size_t other_blobs = 1) {
-  const bool bias = c.param.flag("bias_term", fallback);
+bool has_bias(const LayerContext& c, bool bias, std::size_t other_blobs = 1) {
   require(bias || c.weights.size() <= other_blobs,
           "the caffemodel has a bias for it, but it has none");
   return bias;
 }
 
 Blobs convolve(LayerContext& c, bool transposed, bool depthwise) {
-  require(c.param.integer("axis", 1) == 1, ErrorCode::kUnsupported, "its axis must be 1");
-  const int64_t outputs = positive(c, "num_output");
-  const int64_t groups = positive(c, "group", depthwise ? outputs : 1);
-  Attributes attributes = read_window(c.param);
+  const auto& p = c.layer.convolution_param();
+  require(p.axis() == 1, ErrorCode::kUnsupported, "its axis must be 1");
+  const int64_t outputs = positive("num_output", p.num_output());
+  const int64_t groups = p.has_group() ? positive("group", p.group()) : depthwise ? outputs : 1;
+  Attributes attributes = read_window(p);
   attributes["group"] = groups;
-  // "hole" is DeepLab's name for it.
   attributes["dilations"] =
-      read_pair(c.param, "dilation", "dilation_h", "dilation_w", c.param.integer("hole", 1));
+      read_pair("dilation", vector_of(p.dilation()), if_stated(p.has_dilation_h(), p.dilation_h()),
+                if_stated(p.has_dilation_w(), p.dilation_w()), p.hole());
   const Ints kernel = std::get<Ints>(attributes["kernel_shape"]);
   Names inputs{
       "", c.w.weight(c.weight(0, {transposed ? -1 : outputs, transposed ? outputs / groups : -1,
                                   kernel[0], kernel[1]}))};
-  if (has_bias(c, true)) inputs.push_back(c.w.weight(c.weight(1, {outputs})));
+  if (has_bias(c, p.bias_term())) inputs.push_back(c.w.weight(c.weight(1, {outputs})));
   Blobs tops;
   for (const Blob& bottom : c.bottoms) {
     inputs[0] = bottom.value;
@@ -44,21 +43,23 @@ Blobs convolve(LayerContext& c, bool transposed, bool depthwise) {
 
 Blobs inner_product(LayerContext& c) {
   Writer& w = c.w;
-  const int axis = c.axis("axis", 1);
-  const int64_t outputs = positive(c, "num_output");
-  const std::string matrix = c.param.flag("transpose")
+  const auto& p = c.layer.inner_product_param();
+  const int axis = c.axis(p.axis());
+  const int64_t outputs = positive("num_output", p.num_output());
+  const std::string matrix = p.transpose()
                                  ? w.weight(c.weight(0, {-1, outputs}))
                                  : w.transpose(w.weight(c.weight(0, {outputs, -1})), {1, 0});
   Ints flat(axis, 0);
   flat.push_back(-1);
   std::string y = w.add("MatMul", {w.reshape(c.x(), flat), matrix});
-  if (has_bias(c, true)) y = w.add("Add", {y, w.weight(c.weight(1, {outputs}))});
+  if (has_bias(c, p.bias_term())) y = w.add("Add", {y, w.weight(c.weight(1, {outputs}))});
   return {{y, axis + 1}};
 }
 
 Blobs batch_norm(LayerContext& c) {
   Writer& w = c.w;
-  require(c.param.flag("use_global_stats", true), ErrorCode::kUnsupported,
+  const auto& p = c.layer.batch_norm_param();
+  require(p.use_global_stats(), ErrorCode::kUnsupported,
           "use_global_stats is false, which is for training");
   const int64_t channels = c.weight(0, {-1}).size();
   // The statistics are sums, and the third blob is their weight. NVIDIA's fork keeps means, and
@@ -76,7 +77,7 @@ Blobs batch_norm(LayerContext& c) {
   };
   return c.like_input(w.add("BatchNormalization",
                             {c.x(), learned(3, 1), learned(4, 0), statistic(0), statistic(1)},
-                            {{"epsilon", c.param.real("eps", 1e-5F)}}));
+                            {{"epsilon", p.eps()}}));
 }
 
 /// `operand` with axes of 1 after it, so that it starts at `axis` of the input.
@@ -93,9 +94,9 @@ std::string per_channel(const LayerContext& c, std::size_t index) {
 }
 
 /// The operand of Scale or Bias: the second bottom if `index` is negative, else that blob.
-std::string operand_of(const LayerContext& c, int index) {
-  const int axis = c.axis("axis", 1);
-  const bool one_axis = c.param.integer("num_axes", 1) == 1 && c.bottoms.size() == 1;
+std::string operand_of(const LayerContext& c, const auto& p, int index) {
+  const int axis = c.axis(p.axis());
+  const bool one_axis = p.num_axes() == 1 && c.bottoms.size() == 1;
   if (index < 0) return aligned(c, c.bottoms[1], axis);
   const Tensor flat = c.weight(index, {-1});
   const Tensor& blob = one_axis ? flat : c.weights[index];
@@ -103,20 +104,23 @@ std::string operand_of(const LayerContext& c, int index) {
 }
 
 Blobs scale(LayerContext& c) {
+  const auto& p = c.layer.scale_param();
   const int first = c.bottoms.size() > 1 ? -1 : 0;
-  std::string y = c.w.add("Mul", {c.x(), operand_of(c, first)});
-  if (has_bias(c, false, first + 1)) y = c.w.add("Add", {y, operand_of(c, first + 1)});
+  std::string y = c.w.add("Mul", {c.x(), operand_of(c, p, first)});
+  if (has_bias(c, p.bias_term(), first + 1)) y = c.w.add("Add", {y, operand_of(c, p, first + 1)});
   return c.like_input(y);
 }
 
 Blobs bias(LayerContext& c) {
-  return c.like_input(c.w.add("Add", {c.x(), operand_of(c, c.bottoms.size() > 1 ? -1 : 0)}));
+  const std::string operand = operand_of(c, c.layer.bias_param(), c.bottoms.size() > 1 ? -1 : 0);
+  return c.like_input(c.w.add("Add", {c.x(), operand}));
 }
 
 Blobs normalize(LayerContext& c) {
-  Ints axes(c.param.flag("across_spatial", true) ? std::max(c.rank() - 1, 1) : 1);
+  const auto& p = c.layer.norm_param();
+  Ints axes(p.across_spatial() ? std::max(c.rank() - 1, 1) : 1);
   std::iota(axes.begin(), axes.end(), 1);
-  const std::string unit = c.w.unit_length(c.x(), axes, c.param.real("eps", 1e-10F));
+  const std::string unit = c.w.unit_length(c.x(), axes, p.eps());
   return c.like_input(c.w.add("Mul", {unit, per_channel(c, 0)}));
 }
 

@@ -12,56 +12,63 @@ Blobs unary(LayerContext& c, std::string type, Attributes attributes = {}) {
 }
 
 Blobs relu(LayerContext& c) {
-  const float slope = c.param.real("negative_slope");
+  const float slope = c.layer.relu_param().negative_slope();
   return slope == 0 ? unary(c, "Relu") : unary(c, "LeakyRelu", {{"alpha", slope}});
 }
 
-std::string scaled_input(LayerContext& c) {
-  return c.w.affine(c.x(), c.param.real("scale", 1), c.param.real("shift"));
-}
-
 Blobs power(LayerContext& c) {
-  const float exponent = c.param.real("power", 1);
-  const std::string x = scaled_input(c);
+  const auto& p = c.layer.power_param();
+  const float exponent = p.power();
+  const std::string x = c.w.affine(c.x(), p.scale(), p.shift());
   return c.like_input(exponent == 1 ? x : c.w.add("Pow", {x, c.w.scalar(exponent)}));
 }
 
-float log_of_base(const LayerContext& c) {
-  const float base = c.param.real("base", -1);
-  return base == -1 ? 1 : std::log(base);
+float log_of_base(const schema::Exp& p) { return p.base() == -1 ? 1 : std::log(p.base()); }
+
+Blobs exponential(LayerContext& c) {
+  const auto& p = c.layer.exp_param();
+  const std::string x = c.w.affine(c.x(), p.scale(), p.shift());
+  return c.like_input(c.w.add("Exp", {c.w.affine(x, log_of_base(p))}));
+}
+
+Blobs logarithm(LayerContext& c) {
+  const auto& p = c.layer.log_param();
+  const std::string x = c.w.affine(c.x(), p.scale(), p.shift());
+  return c.like_input(c.w.affine(c.w.add("Log", {x}), 1 / log_of_base(p)));
 }
 
 Blobs dropout(LayerContext& c) {
   // Faster R-CNN's fork can scale at test time instead.
-  const float kept = 1 - c.param.real("dropout_ratio", 0.5F);
-  return c.like_input(c.w.affine(c.x(), c.param.flag("scale_train", true) ? 1 : kept));
+  const auto& p = c.layer.dropout_param();
+  return c.like_input(c.w.affine(c.x(), p.scale_train() ? 1 : 1 - p.dropout_ratio()));
 }
 
 Blobs pooling(LayerContext& c) {
-  const bool mean = c.param.choice("pool", {"MAX", "AVE"}) == 1;
-  const std::array rounds_down{c.param.choice("round_mode", {"CEIL", "FLOOR"}) == 1,
-                               !c.param.flag("ceil_mode", true), c.param.flag("torch_pooling")};
-  if (c.param.flag("global_pooling")) {
+  const auto& p = c.layer.pooling_param();
+  require(p.pool() != schema::Pooling::STOCHASTIC, ErrorCode::kUnsupported,
+          "Besra lacks stochastic pooling");
+  const bool mean = p.pool() == schema::Pooling::AVE;
+  if (p.global_pooling()) {
     // The window is the whole map, whatever else is said of it.
-    read_pair(c.param, "kernel_size", "kernel_h", "kernel_w", 0);
-    read_pair(c.param, "stride", "stride_h", "stride_w", 1);
-    require(read_pair(c.param, "pad", "pad_h", "pad_w", 0) == Ints{0, 0},
-            "global pooling takes no pad");
+    require(read_pad(p) == Ints{0, 0}, "global pooling takes no pad");
     return unary(c, mean ? "GlobalAveragePool" : "GlobalMaxPool");
   }
-  Attributes attributes = read_window(c.param);
-  attributes["ceil_mode"] = std::ranges::count(rounds_down, true) > 0 ? 0 : 1;
+  Attributes attributes = read_window(p);
+  const bool rounds_up =
+      p.round_mode() == schema::Pooling::CEIL && p.ceil_mode() && !p.torch_pooling();
+  attributes["ceil_mode"] = rounds_up ? 1 : 0;
   if (mean) attributes["count_include_pad"] = 1;
   return unary(c, mean ? "AveragePool" : "MaxPool", std::move(attributes));
 }
 
 Blobs local_response(LayerContext& c) {
   Writer& w = c.w;
-  const int64_t size = c.param.integer("local_size", 5);
-  const float alpha = c.param.real("alpha", 1);
-  const float beta = c.param.real("beta", 0.75F);
-  const float bias = c.param.real("k", 1);  // Caffe uses it only across channels.
-  if (c.param.choice("norm_region", {"ACROSS_CHANNELS", "WITHIN_CHANNEL"}) == 0) {
+  const auto& p = c.layer.lrn_param();
+  const int64_t size = p.local_size();
+  const float alpha = p.alpha();
+  const float beta = p.beta();
+  const float bias = p.k();  // Caffe uses it only across channels.
+  if (p.norm_region() == schema::Lrn::ACROSS_CHANNELS) {
     return unary(c, "LRN", {{"size", size}, {"alpha", alpha}, {"beta", beta}, {"bias", bias}});
   }
   const std::string mean = w.add(
@@ -74,8 +81,8 @@ Blobs local_response(LayerContext& c) {
 Blobs eltwise(LayerContext& c) {
   require(c.bottoms.size() > 1, "needs two bottoms or more");
   constexpr const char* kTypes[] = {"Mul", "Add", "Max"};
-  const char* type = kTypes[c.param.choice("operation", {"PROD", "SUM", "MAX"}, 1)];
-  std::vector<float> factors = c.param.reals("coeff");
+  const char* type = kTypes[c.layer.eltwise_param().operation()];
+  std::vector<float> factors = vector_of(c.layer.eltwise_param().coeff());
   if (factors.empty()) factors.assign(c.bottoms.size(), 1);
   require(factors.size() == c.bottoms.size(), "needs a coeff for each bottom, or none");
   std::string y = c.w.affine(c.x(), factors[0]);
@@ -93,13 +100,15 @@ Blobs axpy(LayerContext& c) {
 }
 
 Blobs concat(LayerContext& c) {
-  const int axis = c.axis(c.param.has("concat_dim") ? "concat_dim" : "axis", 1);
+  const auto& p = c.layer.concat_param();
+  const int axis = c.axis(p.has_concat_dim() ? p.concat_dim() : p.axis());
   return c.like_input(c.w.concat(c.values(), axis));
 }
 
 Blobs slice(LayerContext& c) {
-  const int axis = c.axis(c.param.has("slice_dim") ? "slice_dim" : "axis", 1);
-  Ints ends = c.param.integers("slice_point");
+  const auto& p = c.layer.slice_param();
+  const int axis = c.axis(p.has_slice_dim() ? p.slice_dim() : p.axis());
+  Ints ends = vector_of(p.slice_point());
   Blobs tops;
   if (ends.empty()) {
     for (const std::string& part : c.w.add_many("Split", {c.x()}, c.tops, {{"axis", axis}})) {
@@ -127,16 +136,21 @@ Blobs replace_axes(LayerContext& c, int64_t first, int64_t last, const Ints& mid
   return {{c.w.add("Reshape", {c.x(), shape}), static_cast<int>(rank)}};
 }
 
+Blobs flatten(LayerContext& c) {
+  const auto& p = c.layer.flatten_param();
+  return replace_axes(c, c.axis(p.axis()), c.axis(p.end_axis()) + 1, {-1});
+}
+
 Blobs reshape(LayerContext& c) {
-  const int64_t axis = std::clamp<int64_t>(c.param.integer("axis"), -99, 99);
+  const auto& p = c.layer.reshape_param();
+  const int64_t axis = std::clamp<int64_t>(p.axis(), -99, 99);
   const int64_t first = axis < 0 ? axis + c.rank() + 1 : axis;
-  const int64_t count = std::min<int64_t>(c.param.integer("num_axes", -1), 99);
-  return replace_axes(c, first, count < 0 ? c.rank() : first + count,
-                      c.param.message("shape").integers("dim"));
+  const int64_t count = std::min<int64_t>(p.num_axes(), 99);
+  return replace_axes(c, first, count < 0 ? c.rank() : first + count, vector_of(p.shape().dim()));
 }
 
 Blobs permute(LayerContext& c) {
-  Ints order = c.param.integers("order");
+  Ints order = vector_of(c.layer.permute_param().order());
   for (int axis = 0; axis < c.rank(); ++axis) {
     if (std::ranges::count(order, axis) == 0) order.push_back(axis);
   }
@@ -146,11 +160,11 @@ Blobs permute(LayerContext& c) {
 Blobs crop(LayerContext& c) {
   Writer& w = c.w;
   require(c.bottoms.size() == 2, "needs two bottoms");
-  const int first = c.axis("axis", 2);
+  const int first = c.axis(c.layer.crop_param().axis());
   Ints axes(c.rank() - first);
   std::iota(axes.begin(), axes.end(), first);
-  Ints offsets = c.param.integers("offset");
-  if (offsets.size() <= 1) offsets.resize(axes.size(), c.param.integer("offset"));
+  Ints offsets = vector_of(c.layer.crop_param().offset());
+  if (offsets.size() <= 1) offsets.resize(axes.size(), offsets.empty() ? 0 : offsets[0]);
   const std::string starts = w.ints(offsets);
   const std::string ends = w.add("Add", {starts, w.extents(c.bottoms[1].value, first)});
   return c.like_input(w.add("Slice", {c.x(), starts, ends, w.ints(axes)}));
@@ -158,22 +172,20 @@ Blobs crop(LayerContext& c) {
 
 Blobs tile(LayerContext& c) {
   Ints repeats(c.rank(), 1);
-  const int axis = c.axis("axis", 1);
-  repeats[axis] = c.param.integer("tiles");
+  repeats[c.axis(c.layer.tile_param().axis())] = c.layer.tile_param().tiles();
   return c.like_input(c.w.add("Tile", {c.x(), c.w.ints(repeats)}));
 }
 
 Blobs shuffle_channels(LayerContext& c) {
   Writer& w = c.w;
   const std::string channels = w.add("Range", {w.integer(0), w.extent(c.x(), 1), w.integer(1)});
-  const std::string groups = w.reshape(channels, {c.param.integer("group", 1), -1});
+  const std::string groups = w.reshape(channels, {c.layer.shuffle_channel_param().group(), -1});
   return c.like_input(w.gather(c.x(), w.reshape(w.transpose(groups, {1, 0}), {-1}), 1));
 }
 
 Blobs upsample(LayerContext& c) {
   require(c.bottoms.size() == 1, ErrorCode::kUnsupported, "Besra lacks unpooling by a mask");
-  c.refuse({"upsample_h", "upsample_w", "scale_h", "scale_w"});
-  const float factor = c.param.real("scale", 2);
+  const float factor = c.layer.upsample_param().scale();
   return c.like_input(
       c.w.add("Resize", {c.x(), "", c.w.floats({1, 1, factor, factor})},
               {{"coordinate_transformation_mode", "asymmetric"}, {"nearest_mode", "floor"}}));
@@ -188,23 +200,19 @@ std::span<const LayerKind> plain_layers() {
       {"axpy", "", axpy},
       {"bnll", "", [](C c) { return unary(c, "Softplus"); }},
       {"clip", "clip_param",
-       [](C c) { return c.like_input(c.w.clip(c.x(), c.param.real("min"), c.param.real("max"))); }},
+       [](C c) {
+         const auto& p = c.layer.clip_param();
+         return c.like_input(c.w.clip(c.x(), p.min(), p.max()));
+       }},
       {"concat", "concat_param", concat},
       {"crop", "crop_param", crop},
       {"dropout", "dropout_param", dropout},
       {"eltwise", "eltwise_param", eltwise},
       {"elu", "elu_param",
-       [](C c) { return unary(c, "Elu", {{"alpha", c.param.real("alpha", 1)}}); }},
-      {"exp", "exp_param",
-       [](C c) {
-         return c.like_input(c.w.add("Exp", {c.w.affine(scaled_input(c), log_of_base(c))}));
-       }},
-      {"flatten", "flatten_param",
-       [](C c) { return replace_axes(c, c.axis("axis", 1), c.axis("end_axis", -1) + 1, {-1}); }},
-      {"log", "log_param",
-       [](C c) {
-         return c.like_input(c.w.affine(c.w.add("Log", {scaled_input(c)}), 1 / log_of_base(c)));
-       }},
+       [](C c) { return unary(c, "Elu", {{"alpha", c.layer.elu_param().alpha()}}); }},
+      {"exp", "exp_param", exponential},
+      {"flatten", "flatten_param", flatten},
+      {"log", "log_param", logarithm},
       {"lrn", "lrn_param", local_response},
       {"permute", "permute_param", permute},
       {"pooling", "pooling_param", pooling},
@@ -217,7 +225,9 @@ std::span<const LayerKind> plain_layers() {
       {"silence", "", [](C) { return Blobs{}; }},
       {"slice", "slice_param", slice},
       {"softmax", "softmax_param",
-       [](C c) { return c.like_input(c.w.softmax(c.x(), c.axis("axis", 1))); }},
+       [](C c) {
+         return c.like_input(c.w.softmax(c.x(), c.axis(c.layer.softmax_param().axis())));
+       }},
       {"split", "", [](C c) { return Blobs(c.tops, c.bottoms[0]); }},
       {"tanh", "", [](C c) { return unary(c, "Tanh"); }},
       {"tile", "tile_param", tile},

@@ -5,47 +5,42 @@
 namespace besra::caffe {
 namespace {
 
-using protobuf::Message;
-
 Blobs prior_box(LayerContext& c) {
   require(c.bottoms.size() == 2, "needs a feature map and the image");
-  c.refuse({"fixed_size", "fixed_ratio", "density", "offset_h", "offset_w", "scale_all_sizes"});
-  const Message& p = c.param;
-  const float step = p.real("step");
-  const float side = p.real("img_size");
-  const ssd::PriorBox layer{.min_sizes = p.reals("min_size"),
-                            .max_sizes = p.reals("max_size"),
-                            .aspect_ratios = p.reals("aspect_ratio"),
-                            .flip = p.flag("flip", true),
-                            .widths = p.reals("width"),
-                            .heights = p.reals("height"),
-                            .clip = p.flag("clip"),
-                            .variances = p.reals("variance"),
-                            .step = {p.real("step_w", step), p.real("step_h", step)},
-                            .image = {p.real("img_w", side), p.real("img_h", side)},
-                            .offset = p.real("offset", 0.5F)};
+  const auto& p = c.layer.prior_box_param();
+  const ssd::PriorBox layer{
+      .min_sizes = vector_of(p.min_size()),
+      .max_sizes = vector_of(p.max_size()),
+      .aspect_ratios = vector_of(p.aspect_ratio()),
+      .flip = p.flip(),
+      .widths = vector_of(p.width()),
+      .heights = vector_of(p.height()),
+      .clip = p.clip(),
+      .variances = vector_of(p.variance()),
+      .step = {p.has_step_w() ? p.step_w() : p.step(), p.has_step_h() ? p.step_h() : p.step()},
+      .image = {p.has_img_w() ? p.img_w() : p.img_size(), p.has_img_h() ? p.img_h() : p.img_size()},
+      .offset = p.offset()};
   return {{ssd::write_priors(c.w, layer, c.x(), c.bottoms[1].value, 2), 3}};
 }
 
 Blobs detection_output(LayerContext& c) {
-  const Message& p = c.param;
-  const Message nms = p.message("nms_param");
-  require(p.flag("share_location", true), ErrorCode::kUnsupported,
+  const auto& p = c.layer.detection_output_param();
+  const auto& nms = p.nms_param();
+  require(p.share_location(), ErrorCode::kUnsupported,
           "Besra lacks a box for each class (share_location: false)");
-  require(p.flag("normalized_bbox", true), ErrorCode::kUnsupported,
+  require(p.normalized_bbox(), ErrorCode::kUnsupported,
           "Besra lacks boxes in pixels (normalized_bbox: false)");
-  require(nms.real("eta", 1) == 1, ErrorCode::kUnsupported, "Besra lacks adaptive NMS (eta)");
-  const int coding = p.choice("code_type", {"", "CORNER", "CENTER_SIZE", "CORNER_SIZE"}, 1);
-  const ssd::DetectionOutput layer{
-      .classes = p.integer("num_classes"),
-      .background = p.integer("background_label_id"),
-      .coding = static_cast<ssd::DetectionOutput::Coding>(std::max(coding - 1, 0)),
-      .variance_in_target = p.flag("variance_encoded_in_target"),
-      .clip = p.flag("clip"),
-      .suppression = {.score = p.real("confidence_threshold"),
-                      .iou = nms.real("nms_threshold", 0.3F),
-                      .total = p.integer("keep_top_k"),
-                      .top_k = nms.integer("top_k")}};
+  require(nms.eta() == 1, ErrorCode::kUnsupported, "Besra lacks adaptive NMS (eta)");
+  const ssd::DetectionOutput layer{.classes = p.num_classes(),
+                                   .background = p.background_label_id(),
+                                   .coding = static_cast<ssd::DetectionOutput::Coding>(
+                                       p.code_type() - schema::DetectionOutput::CORNER),
+                                   .variance_in_target = p.variance_encoded_in_target(),
+                                   .clip = p.clip(),
+                                   .suppression = {.score = p.confidence_threshold(),
+                                                   .iou = nms.nms_threshold(),
+                                                   .total = p.keep_top_k(),
+                                                   .top_k = nms.top_k()}};
   Names inputs = c.values();
   require(inputs.size() >= 3, "needs offsets, scores and priors as its bottoms");
   // A fourth bottom is the image, for drawing on.

@@ -1,44 +1,38 @@
 #include "formats/caffe/weights.hpp"
 
 #include "core/text.hpp"
+#include "formats/protobuf/binary.hpp"
 #include "network/writer.hpp"
 
 namespace besra::caffe {
 namespace {
 
-using protobuf::Key;
-using protobuf::Message;
-
-/// Where a layer has its parts: they moved when `layers` became `layer`.
-struct Syntax {
-  Key layers, name, top, blobs, transform;
-};
-constexpr Syntax kSyntaxes[] = {
-    {{"layer", 100}, {"name", 1}, {"top", 4}, {"blobs", 7}, {"transform_param", 100}},
-    {{"layers", 2}, {"name", 4}, {"top", 3}, {"blobs", 6}, {"transform_param", 36}},
-};
-
-Shape shape_of(const Message& blob) {
-  if (blob.has({"shape", 7})) return blob.message({"shape", 7}).integers({"dim", 1});
-  if (!blob.has({"num", 1})) return {};
-  return {blob.integer({"num", 1}), blob.integer({"channels", 2}), blob.integer({"height", 3}),
-          blob.integer({"width", 4})};
+Shape shape_of(const trained::Blob& blob) {
+  if (blob.has_shape()) return protobuf::vector_of(blob.shape().dim());
+  if (!blob.has_num()) return {};
+  return {blob.num(), blob.channels(), blob.height(), blob.width()};
 }
 
-Tensor values_of(const Message& blob) {
-  if (blob.has({"data", 5})) return make_vector(blob.reals({"data", 5}));
-  if (blob.has({"double_data", 8})) return make_vector(blob.reals<double>({"double_data", 8}));
-  // NVIDIA's fork, and OpenCV's half-size models.
-  constexpr Key kRaw{"raw_data", 12};
-  require(blob.has(kRaw), ErrorCode::kUnsupported,
+/// Takes them out of `blob`, so that there is one copy.
+Tensor values_of(trained::Blob& blob) {
+  if (!blob.data().empty()) {
+    const auto owner =
+        std::make_shared<google::protobuf::RepeatedField<float>>(std::move(*blob.mutable_data()));
+    return Tensor::borrow(DType::kF32, {owner->size()}, owner->mutable_data(), owner);
+  }
+  if (!blob.double_data().empty()) return make_vector(protobuf::vector_of(blob.double_data()));
+  require(blob.has_raw_data(), ErrorCode::kUnsupported,
           "a blob has no floating-point data. Quantised blobs need their vendor's tools");
   constexpr DType kTypes[] = {DType::kF64, DType::kF32, DType::kF16};
-  const DType dtype = kTypes[blob.choice({"raw_data_type", 10}, {"DOUBLE", "FLOAT", "FLOAT16"})];
-  const std::string_view bytes = blob.text(kRaw);
-  return tensor_from_bytes({dtype, {static_cast<int64_t>(bytes.size() / size_of(dtype))}}, bytes);
+  const int code = blob.raw_data_type();
+  require(code >= 0 && code < std::ssize(kTypes), ErrorCode::kUnsupported,
+          "'raw_data_type' cannot be {}. Is the file damaged?", code);
+  const std::string& bytes = blob.raw_data();
+  const auto count = static_cast<int64_t>(bytes.size() / size_of(kTypes[code]));
+  return tensor_from_bytes({kTypes[code], {count}}, bytes);
 }
 
-Tensor read_blob(const Message& blob) {
+Tensor read_blob(trained::Blob& blob) {
   const Shape shape = shape_of(blob);
   if (element_count(shape) == 0) return {DType::kF32, shape};
   const Tensor values = values_of(blob).to(DType::kF32);
@@ -47,32 +41,40 @@ Tensor read_blob(const Message& blob) {
   return values.reshaped(shape);
 }
 
+template <class Layer>
+void add_trained(protobuf::Encoded encoded, Weights& weights) {
+  Layer layer;
+  protobuf::parse(encoded, layer);
+  const std::string& name = layer.name();
+  if (layer.has_transform_param() && !weights.transform)
+    weights.transform = layer.transform_param();
+  if (!name.empty()) {
+    weights.layers[name] = {layer.top().empty() ? "" : layer.top(0), layer.convolution_param(),
+                            layer.pooling_param()};
+  }
+  if (layer.blobs().empty()) return;
+  std::vector<Tensor> blobs;
+  with_context(fmt::format("layer '{}'", printable(name)), [&] {
+    for (trained::Blob& blob : *layer.mutable_blobs()) blobs.push_back(read_blob(blob));
+  });
+  weights.blobs[name] = std::move(blobs);
+  weights.last_trained = name;
+}
+
 }  // namespace
 
-Weights read_weights(std::string_view bytes) {
+Weights read_weights(const Bytes& bytes) {
+  using trained::Net;
+  Net net;
+  // One layer is parsed at a time, so that what Besra does not keep of it is soon freed.
+  protobuf::Fields layers =
+      protobuf::parse(bytes.span, net, {Net::kLayerFieldNumber, Net::kLayersFieldNumber});
+  require(!layers.empty(), "holds no Caffe layers");
   Weights weights;
-  const Message net = Message::from_binary(bytes);
-  bool has_layers = false;
-  bool has_transform = false;
-  for (const Syntax& syntax : kSyntaxes) {
-    for (const Message& layer : net.messages(syntax.layers)) {
-      has_layers = true;
-      const std::string name(layer.text(syntax.name));
-      with_context(fmt::format("layer '{}'", printable(name)), [&] {
-        if (layer.has(syntax.transform) && !std::exchange(has_transform, true)) {
-          weights.transform = layer.message(syntax.transform);
-        }
-        std::vector<Tensor> blobs;
-        for (const Message& blob : layer.messages(syntax.blobs)) blobs.push_back(read_blob(blob));
-        const std::string top(layer.has(syntax.top) ? layer.texts(syntax.top).front() : "");
-        if (!name.empty()) weights.layers[name] = {layer, top, syntax.layers.name == "layers"};
-        if (blobs.empty()) return;
-        weights.blobs[name] = std::move(blobs);
-        weights.last_trained = name;
-      });
-    }
-  }
-  require(has_layers, "holds no Caffe layers");
+  for (const auto layer : layers[Net::kLayerFieldNumber])
+    add_trained<trained::Layer>(layer, weights);
+  for (const auto layer : layers[Net::kLayersFieldNumber])
+    add_trained<trained::OldLayer>(layer, weights);
   return weights;
 }
 

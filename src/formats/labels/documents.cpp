@@ -7,7 +7,8 @@
 #include "core/text.hpp"
 #include "formats/labels/ids.hpp"
 #include "formats/labels/names.hpp"
-#include "formats/protobuf/message.hpp"
+#include "formats/protobuf/text.hpp"
+#include "label_map.text.h"
 
 namespace besra::labels {
 namespace {
@@ -146,13 +147,16 @@ Names names_in_document(const json& document) {
 
 Names names_in_label_map(std::string_view text) {
   Names names;
-  for (const protobuf::Message& item : protobuf::Message::from_text(text).messages("item")) {
-    with_context(fmt::format("line {}", item.line()), [&] {
-      // Caffe's SSD calls the id a label.
-      require(item.has("id") || item.has("label"), "the item has no id");
-      require(item.has("name") || item.has("display_name"), "the item has no name");
-      add_name(names, item.integer("id", item.integer("label")),
-               item.text("display_name", item.text("name")));
+  schema::LabelMap map;
+  const auto blocks =
+      protobuf::blocks_named(protobuf::parse_text(text, descriptors::label_map, map), "item");
+  for (int i = 0; i < map.item_size(); ++i) {
+    const schema::LabelMap::Item& item = map.item(i);
+    with_context(fmt::format("line {}", blocks.at(i).line), [&] {
+      require(item.has_id() || item.has_label(), "the item has no id");
+      require(item.has_name() || item.has_display_name(), "the item has no name");
+      add_name(names, item.has_id() ? item.id() : item.label(),
+               item.has_display_name() ? item.display_name() : item.name());
     });
   }
   return names;

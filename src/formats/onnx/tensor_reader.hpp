@@ -5,14 +5,18 @@
 
 #include "core/file.hpp"
 #include "core/tensor.hpp"
-#include "formats/onnx/message.hpp"
 #include "formats/onnx/onnx.hpp"
+#include "formats/protobuf/binary.hpp"
 
 namespace onnx {
 class TensorProto;
 }
 
 namespace besra::onnx_format {
+
+using protobuf::Encoded;
+using protobuf::Fields;
+using protobuf::parse;
 
 struct NamedTensor {
   std::string name;

@@ -2,32 +2,32 @@
 
 #include "core/limits.hpp"
 #include "core/text.hpp"
+#include "formats/protobuf/binary.hpp"
+#include "program.pb.h"
 
 namespace besra::paddle {
 namespace {
 
-using protobuf::Message;
-
 constexpr int64_t kDenseTensor = 7;
 
-TensorType type_in(const Message& description) {
+TensorType type_in(const schema::TensorDesc& description) {
   using enum DType;
   static const std::map<int64_t, DType> kTypes{{0, kBool}, {1, kI16},  {2, kI32}, {3, kI64},
                                                {4, kF16},  {5, kF32},  {6, kF64}, {20, kU8},
                                                {21, kI8},  {22, kBf16}};
-  const int64_t code = description.integer({"data_type", 1});
+  const int64_t code = description.data_type();
   require(kTypes.contains(code), ErrorCode::kUnsupported, "Besra lacks Paddle's type {}", code);
-  TensorType type{kTypes.at(code), description.integers({"dims", 2})};
+  TensorType type{kTypes.at(code), protobuf::vector_of(description.dims())};
   require(type.rank() <= limits::kTensorRank, ErrorCode::kLimitExceeded,
           "a tensor is past the limit of {} axes", limits::kTensorRank);
   return type;
 }
 
-Slots slots_in(const std::vector<Message>& entries) {
+Slots slots_in(const google::protobuf::RepeatedPtrField<schema::OpDesc::Slot>& entries) {
   Slots slots;
-  for (const Message& entry : entries) {
-    const auto names = entry.texts({"arguments", 2});
-    if (!names.empty()) slots[entry.text({"parameter", 1})] = names;
+  for (const auto& entry : entries) {
+    const auto& names = entry.arguments();
+    if (!names.empty()) slots[entry.parameter()].assign(names.begin(), names.end());
   }
   return slots;
 }
@@ -37,18 +37,15 @@ Slots slots_in(const std::vector<Message>& entries) {
 std::vector<double> OpDesc::numbers(std::string_view name) const {
   const auto found = attributes.find(name);
   if (found == attributes.end()) return {};
-  const Message& value = found->second;
-  require(
-      !value.has({"var_name", 17}) && !value.has({"vars_name", 18}) && !value.has({"scalar", 20}),
-      ErrorCode::kUnsupported, "Besra needs the attribute '{}' as plain numbers", name);
-  std::vector<double> all = value.reals<double>({"float64s", 16});
-  const auto append = [&](const auto& more) { all.insert(all.end(), more.begin(), more.end()); };
-  append(value.reals<double>({"float64", 19}));
-  for (const protobuf::Key key : {protobuf::Key{"f", 4}, {"floats", 7}}) append(value.reals(key));
-  for (const protobuf::Key key :
-       {protobuf::Key{"i", 3}, {"ints", 6}, {"b", 10}, {"bools", 11}, {"l", 13}, {"longs", 15}}) {
-    append(value.integers(key));
-  }
+  const schema::Attr& value = *found->second;
+  require(!value.has_var_name() && !value.has_vars_name() && !value.has_scalar(),
+          ErrorCode::kUnsupported, "Besra needs the attribute '{}' as plain numbers", name);
+  std::vector<double> all;
+  const auto append = [&](const auto&... lists) {
+    (all.insert(all.end(), lists.begin(), lists.end()), ...);
+  };
+  append(value.float64s(), value.float64(), value.f(), value.floats(), value.i(), value.ints(),
+         value.b(), value.bools(), value.l(), value.longs());
   return all;
 }
 
@@ -64,27 +61,29 @@ int64_t OpDesc::integer(std::string_view name, int64_t fallback) const {
 
 std::string_view OpDesc::text(std::string_view name, std::string_view fallback) const {
   const auto found = attributes.find(name);
-  return found == attributes.end() ? fallback : found->second.text({"s", 5});
+  return found == attributes.end() ? fallback : std::string_view(found->second->s());
 }
 
 Program read_program(std::string_view bytes) {
-  const std::vector<Message> blocks = Message::from_binary(bytes).messages({"blocks", 1});
+  const auto source = std::make_shared<schema::ProgramDesc>();
+  const auto blocks = protobuf::parse(std::as_bytes(std::span(bytes)), *source,
+                                      {schema::ProgramDesc::kBlocksFieldNumber});
   require(!blocks.empty(), "holds no Paddle program");
-  Program program;
-  for (const Message& variable : blocks[0].messages({"vars", 3})) {
-    const Message type = variable.message({"type", 2});
-    if (type.integer({"type", 1}) != kDenseTensor) continue;
-    const std::string_view name = variable.text({"name", 1});
-    program.variables[name] = type_in(type.message({"lod_tensor", 3}).message({"tensor", 1}));
-    if (variable.flag({"persistable", 3})) program.parameters.push_back(name);
+  // The other blocks are the bodies of loops and branches, which Besra lacks.
+  schema::BlockDesc& block = *source->add_blocks();
+  protobuf::parse(blocks.begin()->second.front(), block);
+  Program program{.source = source};
+  for (const schema::VarDesc& variable : block.vars()) {
+    if (variable.type().type() != kDenseTensor) continue;
+    program.variables[variable.name()] = type_in(variable.type().lod_tensor().tensor());
+    if (variable.persistable()) program.parameters.emplace_back(variable.name());
   }
   std::ranges::sort(program.parameters);
-  for (const Message& entry : blocks[0].messages({"ops", 4})) {
-    OpDesc& op = program.operators.emplace_back(OpDesc{entry.text({"type", 3}),
-                                                       slots_in(entry.messages({"inputs", 1})),
-                                                       slots_in(entry.messages({"outputs", 2}))});
-    for (const Message& attribute : entry.messages({"attrs", 4}))
-      op.attributes[attribute.text({"name", 1})] = attribute;
+  for (const schema::OpDesc& entry : block.ops()) {
+    OpDesc& op = program.operators.emplace_back(
+        OpDesc{entry.type(), slots_in(entry.inputs()), slots_in(entry.outputs())});
+    for (const schema::Attr& attribute : entry.attrs())
+      op.attributes[attribute.name()] = &attribute;
   }
   return program;
 }
@@ -101,7 +100,9 @@ std::vector<Tensor> read_parameters(std::string_view bytes, const Program& progr
       require(take(16).find_first_not_of('\0') == std::string_view::npos,
               "this is no Paddle tensor");
       const auto size = tensor_from_bytes({DType::kU32, {}}, take(4)).values<std::uint32_t>()[0];
-      const TensorType type = type_in(Message::from_binary(take(size)));
+      schema::TensorDesc description;
+      protobuf::parse(std::as_bytes(std::span(take(size))), description);
+      const TensorType type = type_in(description);
       const Shape& declared = program.variables.at(name).shape;
       require(type.shape == declared || std::ranges::count(declared, -1) > 0,
               "has the shape {}, but the program's has {}. Do the two files belong together?",

@@ -3,11 +3,16 @@
 // Paddle's ProgramDesc, and the file of its parameters.
 
 #include <map>
+#include <memory>
 
-#include "formats/protobuf/message.hpp"
 #include "network/writer.hpp"
 
 namespace besra::paddle {
+
+namespace schema {
+class Attr;
+class ProgramDesc;
+}  // namespace schema
 
 /// By slot, such as "X" or "Filter", the variables in it.
 using Slots = std::map<std::string_view, std::vector<std::string_view>>;
@@ -16,7 +21,7 @@ struct OpDesc {
   std::string_view type;
   Slots inputs;
   Slots outputs;
-  std::map<std::string_view, protobuf::Message> attributes;
+  std::map<std::string_view, const schema::Attr*> attributes;
 
   /// Whatever the attribute's numeric type; none if it is missing.
   std::vector<double> numbers(std::string_view name) const;
@@ -32,8 +37,9 @@ struct OpDesc {
 };
 
 struct Program {
-  std::map<std::string_view, TensorType> variables;  ///< -1 marks an extent that is not fixed.
-  std::vector<std::string_view> parameters;          ///< In the order in which they are saved.
+  std::shared_ptr<const schema::ProgramDesc> source;  ///< Holds the names and the attributes.
+  std::map<std::string_view, TensorType> variables;   ///< -1 marks an extent that is not fixed.
+  std::vector<std::string_view> parameters;           ///< In the order in which they are saved.
   std::vector<OpDesc> operators;
 };
 

@@ -3,97 +3,99 @@
 #include "core/limits.hpp"
 #include "core/numbers.hpp"
 #include "core/text.hpp"
+#include "formats/protobuf/text.hpp"
+#include "graph_def.text.h"
 
 namespace besra::tensorflow {
 namespace {
 
-using protobuf::Key;
-using protobuf::Message;
+using schema::AttrValue;
+using Owner = std::shared_ptr<const schema::NodeDef>;
 
-constexpr Key kAttributes{"attr", 5};
-constexpr Key kKey{"key", 1};
-constexpr Key kValue{"value", 2};
-// The fields of an AttrValue. Its list has the first three too.
-constexpr Key kString{"s", 2};
-constexpr Key kInteger{"i", 3};
-constexpr Key kReal{"f", 4};
-constexpr Key kFlag{"b", 5};
-constexpr Key kType{"type", 6};
-constexpr Key kShape{"shape", 7};
-constexpr Key kTensor{"tensor", 8};
-constexpr Key kList{"list", 1};
-
-DType dtype_in(const Message& message, Key key) {
+DType dtype_of_code(schema::DataType type) {
   using enum DType;
   static const std::map<int, DType> kTypes{
       {1, kF32},   {2, kF64}, {3, kI32}, {4, kU8},   {5, kI16},   {6, kI8},   {9, kI64},
       {10, kBool}, {11, kI8}, {12, kU8}, {13, kI32}, {14, kBf16}, {17, kU16}, {19, kF16}};
-  const int code =
-      message.choice(key, {"DT_INVALID", "DT_FLOAT",   "DT_DOUBLE", "DT_INT32",      "DT_UINT8",
-                           "DT_INT16",   "DT_INT8",    "DT_STRING", "DT_COMPLEX64",  "DT_INT64",
-                           "DT_BOOL",    "DT_QINT8",   "DT_QUINT8", "DT_QINT32",     "DT_BFLOAT16",
-                           "DT_QINT16",  "DT_QUINT16", "DT_UINT16", "DT_COMPLEX128", "DT_HALF"},
-                     1);
+  const int code = type == schema::DT_INVALID ? schema::DT_FLOAT : type;
   require(kTypes.contains(code), ErrorCode::kUnsupported, "Besra lacks TensorFlow's type {}{}",
           code, code == 7 ? " (strings). Export the model with an image tensor as its input" : "");
   return kTypes.at(code);
 }
 
-Shape shape_in(const Message& shape) {
+Shape shape_in(const schema::TensorShapeProto& shape) {
   Shape extents;
-  for (const Message& axis : shape.messages({"dim", 2}))
-    extents.push_back(axis.integer({"size", 1}));
+  for (const auto& axis : shape.dim()) extents.push_back(axis.size());
   require(std::ssize(extents) <= limits::kTensorRank, ErrorCode::kLimitExceeded,
           "a shape is past the limit of {} axes", limits::kTensorRank);
   return extents;
 }
 
 /// The last of the values repeats, and none stands for zeros.
-template <class T>
-Tensor repeated(std::vector<T> values, const Shape& shape) {
+template <class T, class Field>
+Tensor repeated(const Field& field, const Shape& shape) {
+  std::vector<T> values(field.begin(), field.end());
   require(std::ssize(values) <= element_count(shape), "{} values do not fit the shape {}",
           values.size(), shape);
   values.resize(element_count(shape), values.empty() ? 0 : values.back());
   return make_tensor(shape, values);
 }
 
-Tensor tensor_in(const Message& tensor) {
-  const TensorType type{dtype_in(tensor, {"dtype", 1}),
-                        shape_in(tensor.message({"tensor_shape", 2}))};
-  const std::string_view content = tensor.text({"tensor_content", 4});
+Tensor tensor_in(const schema::TensorProto& tensor, const Owner& owner) {
+  const TensorType type{dtype_of_code(tensor.dtype()), shape_in(tensor.tensor_shape())};
+  const std::string& content = tensor.tensor_content();
+  if (type.dtype != DType::kBool && !content.empty() && content.size() == type.byte_size()) {
+    return Tensor::borrow(type.dtype, type.shape, const_cast<char*>(content.data()), owner);
+  }
   if (!content.empty()) return tensor_from_bytes(type, content);
   require(type.size() <= limits::kDerivedBytes / 16, ErrorCode::kLimitExceeded,
           "a tensor of the shape {} is too large to be given value by value", type.shape);
   switch (type.dtype) {
     case DType::kF32:
-      return repeated(tensor.reals({"float_val", 5}), type.shape);
+      return repeated<float>(tensor.float_val(), type.shape);
     case DType::kF64:
-      return repeated(tensor.reals<double>({"double_val", 6}), type.shape);
+      return repeated<double>(tensor.double_val(), type.shape);
     case DType::kI64:
-      return repeated(tensor.integers({"int64_val", 10}), type.shape);
+      return repeated<int64_t>(tensor.int64_val(), type.shape);
     case DType::kBool:
-      return repeated(tensor.integers({"bool_val", 11}), type.shape).to(type.dtype);
+      return repeated<int64_t>(tensor.bool_val(), type.shape).to(type.dtype);
     case DType::kF16:
     case DType::kBf16: {
-      const Tensor bits = repeated(tensor.integers({"half_val", 13}), type.shape).to(DType::kU16);
+      const Tensor bits = repeated<int64_t>(tensor.half_val(), type.shape).to(DType::kU16);
       return Tensor::borrow(type.dtype, type.shape, bits.data()).clone();
     }
     default:
-      return repeated(tensor.integers({"int_val", 7}), type.shape).to(type.dtype);
+      return repeated<int64_t>(tensor.int_val(), type.shape).to(type.dtype);
   }
 }
 
 /// Nothing for the kinds that no operation here reads.
-std::optional<Attribute> attribute_in(const Message& value) {
-  if (value.has(kString)) return std::string(value.text(kString));
-  if (value.has(kInteger)) return value.integer(kInteger);
-  if (value.has(kFlag)) return value.integer(kFlag);
-  if (value.has(kReal)) return value.real(kReal);
-  if (value.has(kTensor)) return tensor_in(value.message(kTensor));
-  if (!value.has(kList)) return std::nullopt;
-  const Message list = value.message(kList);
-  if (list.has(kReal)) return make_vector(list.reals(kReal));
-  return list.integers(kInteger);
+std::optional<Attribute> attribute_in(const AttrValue& value, const Owner& owner) {
+  switch (value.value_case()) {
+    case AttrValue::kS:
+      return value.s();
+    case AttrValue::kI:
+      return value.i();
+    case AttrValue::kB:
+      return int64_t{value.b()};
+    case AttrValue::kF:
+      return value.f();
+    case AttrValue::kTensor:
+      return tensor_in(value.tensor(), owner);
+    case AttrValue::kList:
+      if (value.list().f().empty()) return protobuf::vector_of(value.list().i());
+      return make_vector(protobuf::vector_of(value.list().f()));
+    default:
+      return std::nullopt;
+  }
+}
+
+/// An empty one if the node lacks it.
+const AttrValue& attribute_named(const schema::NodeDef& node, std::string_view key) {
+  for (const auto& entry : node.attr()) {
+    if (entry.key() == key) return entry.value();
+  }
+  return AttrValue::default_instance();
 }
 
 Edge edge_named(std::string_view input) {
@@ -105,28 +107,20 @@ Edge edge_named(std::string_view input) {
 
 }  // namespace
 
-Message Node::attribute(std::string_view key) const {
-  for (const Message& entry : message.messages(kAttributes)) {
-    if (entry.text(kKey) == key) return entry.message(kValue);
-  }
-  return {};
-}
-
 Operation Node::operation() const {
   Operation operation{std::string(type)};
-  std::map<std::string_view, Message> types;
-  for (const Message& entry : message.messages(kAttributes)) {
-    const Message value = entry.message(kValue);
-    if (value.has(kType)) types[entry.text(kKey)] = value;
-    if (auto known = attribute_in(value))
-      operation.attributes.emplace(entry.text(kKey), *std::move(known));
+  std::map<std::string_view, schema::DataType> types;
+  for (const auto& entry : source->attr()) {
+    if (entry.value().value_case() == AttrValue::kType) types[entry.key()] = entry.value().type();
+    if (auto known = attribute_in(entry.value(), source))
+      operation.attributes.emplace(entry.key(), *std::move(known));
   }
   if (type == "Shape" || type == "Size" || type == "Rank") operation.dtype = DType::kI32;
   if (type == "ArgMax" || type == "ArgMin") operation.dtype = DType::kI64;
   if (operation.dtype != DType::kF32) types.erase("T");
   for (const char* key : {"T", "Tparams", "Tidx", "dtype", "DstT", "out_type", "output_type"}) {
     const bool of_an_input = key == std::string_view("Tidx") && type != "Range";
-    if (types.contains(key) && !of_an_input) operation.dtype = dtype_in(types[key], kType);
+    if (types.contains(key) && !of_an_input) operation.dtype = dtype_of_code(types[key]);
   }
   for (const std::string_view test : {"Less", "Greater", "Equal", "Logical"}) {
     if (type.find(test) != std::string_view::npos) operation.dtype = DType::kBool;
@@ -136,26 +130,42 @@ Operation Node::operation() const {
 }
 
 TensorInfo Node::input_info() const {
-  Shape shape = shape_in(attribute("shape").message(kShape));
+  Shape shape = shape_in(attribute_named(*source, "shape").shape());
   if (shape.empty()) shape = {-1, -1, -1, 3};
-  return {std::string(name), dtype_in(attribute("dtype"), kType), shape};
+  return {std::string(name), dtype_of_code(attribute_named(*source, "dtype").type()), shape};
 }
 
 Tensor Node::value() const {
-  const Message value = attribute("value");
-  require(value.has(kTensor), "'{}' is no constant", printable(name));
-  const Tensor tensor = tensor_in(value.message(kTensor));
+  const AttrValue& value = attribute_named(*source, "value");
+  require(value.has_tensor(), "'{}' is no constant", printable(name));
+  const Tensor tensor = tensor_in(value.tensor(), source);
   return is_float(tensor.dtype()) ? tensor.to(DType::kF32) : tensor;
 }
 
-GraphDef::GraphDef(const Message& graph) : message_(graph) {
-  for (const Message& entry : graph.messages({"node", 1})) {
-    require(std::ssize(nodes_) < limits::kNodes, ErrorCode::kLimitExceeded,
-            "the graph is past the limit of {} nodes", limits::kNodes);
-    Node& node =
-        nodes_.emplace_back(Node{entry.text({"name", 1}), entry.text({"op", 2}), {}, entry});
-    for (const std::string_view input : entry.texts({"input", 3})) {
-      if (!input.starts_with('^')) node.inputs.push_back(edge_named(input));
+void GraphDef::add(const Owner& source, int line) {
+  require(std::ssize(nodes_) < limits::kNodes, ErrorCode::kLimitExceeded,
+          "the graph is past the limit of {} nodes", limits::kNodes);
+  Node& node = nodes_.emplace_back(Node{source->name(), source->op(), {}, source, line});
+  for (const std::string& input : source->input()) {
+    if (!input.starts_with('^')) node.inputs.push_back(edge_named(input));
+  }
+}
+
+GraphDef::GraphDef(const Bytes& file, bool is_text) {
+  // Each node is a message of its own, so that a weight keeps no more than itself in memory.
+  schema::GraphDef graph;
+  if (is_text) {
+    const auto blocks = protobuf::blocks_named(
+        protobuf::parse_text(as_text(file), descriptors::graph_def, graph), "node");
+    for (int i = 0; i < graph.node_size(); ++i)
+      add(std::make_shared<schema::NodeDef>(std::move(*graph.mutable_node(i))), blocks.at(i).line);
+  } else {
+    constexpr int kNode = schema::GraphDef::kNodeFieldNumber;
+    protobuf::Fields fields = protobuf::parse(file.span, graph, {kNode});
+    for (const protobuf::Encoded encoded : fields[kNode]) {
+      const auto node = std::make_shared<schema::NodeDef>();
+      protobuf::parse(encoded, *node);
+      add(node, 0);
     }
   }
   for (const Node& node : nodes_) {

@@ -4,10 +4,14 @@
 
 #include <unordered_map>
 
-#include "formats/protobuf/message.hpp"
+#include "core/file.hpp"
 #include "formats/tensorflow/operation.hpp"
 
 namespace besra::tensorflow {
+
+namespace schema {
+class NodeDef;
+}
 
 /// One result of a node.
 struct Edge {
@@ -18,11 +22,10 @@ struct Edge {
 struct Node {
   std::string_view name;
   std::string_view type;
-  std::vector<Edge> inputs;  ///< Without those that only order the nodes.
-  protobuf::Message message;
+  std::vector<Edge> inputs;                       ///< Without those that only order the nodes.
+  std::shared_ptr<const schema::NodeDef> source;  ///< Holds the names and the weights.
+  int line = 0;                                   ///< In a text file.
 
-  /// An AttrValue; an empty one if the node lacks it.
-  protobuf::Message attribute(std::string_view key) const;
   /// With its attributes, but no inputs yet.
   Operation operation() const;
   /// A Placeholder's type and shape. One of unknown rank is taken for a batch of images.
@@ -33,7 +36,7 @@ struct Node {
 
 class GraphDef {
  public:
-  explicit GraphDef(const protobuf::Message& graph);
+  GraphDef(const Bytes& file, bool is_text);
 
   /// Adds the nodes of `other` whose names are not taken, for find() alone.
   void fall_back_on(const GraphDef& other);
@@ -46,7 +49,8 @@ class GraphDef {
   const Node* first(std::string_view type_prefix, std::string_view name_prefix = {}) const;
 
  private:
-  protobuf::Message message_;
+  void add(const std::shared_ptr<const schema::NodeDef>& source, int line);
+
   std::vector<Node> nodes_;
   std::unordered_map<std::string_view, const Node*> by_name_;
 };

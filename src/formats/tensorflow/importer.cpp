@@ -9,7 +9,7 @@ namespace besra::tensorflow {
 namespace {
 
 std::string place_of(const Node& node) {
-  const int line = node.message.line();
+  const int line = node.line;
   return fmt::format("{}node '{}' ({})", line > 0 ? fmt::format("line {}: ", line) : "",
                      printable(node.name), printable(node.type));
 }

@@ -12,13 +12,10 @@ namespace besra {
 namespace tensorflow {
 namespace {
 
-using protobuf::Message;
-
 GraphDef parse(const ModelFile& file, bool text) {
   return with_context(file.name, [&] {
     refuse_placeholder(file.bytes);
-    return GraphDef(text ? Message::from_text(as_text(file.bytes))
-                         : Message::from_binary(file.bytes.text()));
+    return GraphDef(file.bytes, text);
   });
 }
 

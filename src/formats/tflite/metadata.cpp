@@ -8,22 +8,13 @@
 #include "formats/tflite/packed_files.hpp"
 #include "formats/tflite/score_curves.hpp"
 #include "formats/tflite/tensors.hpp"
+#include "tflite_metadata_generated.h"
 
 namespace besra::tflite {
 namespace {
 
-// Slots, from TFLite's schema and from that of its metadata.
-enum { kModelBuffers = 4, kModelMetadata = 6 };
-enum { kEntryName, kEntryBuffer };
-enum { kSubgraphMetadata = 3, kInputMetadata = 2, kOutputMetadata = 3 };
-enum { kProcessUnits = 4, kAssociatedFiles = 6 };
-enum { kFileName = 0, kFileType = 2 };
+// The types of associated files.
 enum { kAxisLabels = 2, kValueLabels, kScoreCalibration };
-enum { kUnitType, kUnitOptions };
-enum { kMean, kDeviation };
-enum { kTransformation, kDefaultScore };
-enum { kGlobalThreshold };
-enum { kNormalization = 1, kCalibration, kThresholding };
 
 using Files = std::vector<PackedFile>;
 
@@ -33,16 +24,15 @@ std::array<float, 3> per_channel(const std::vector<float>& values) {
   return {values[0], values[values.size() / 2], values.back()};
 }
 
-void adopt_normalization(Model& model, const FlatTable& metadata) {
-  const std::vector<FlatTable> subgraphs = metadata.tables(kSubgraphMetadata);
-  const auto inputs = subgraphs.empty() ? subgraphs : subgraphs[0].tables(kInputMetadata);
+void adopt_normalization(Model& model, const described::SubGraph& metadata) {
+  const auto inputs = tables_of(metadata.inputs());
   // A model that takes bytes takes the pixels as they are, whatever they stand for within it.
   if (inputs.size() != 1 || model.network.inputs[0].dtype == DType::kU8) return;
-  for (const FlatTable& unit : inputs[0].tables(kProcessUnits)) {
-    if (unit.scalar<std::uint8_t>(kUnitType) != kNormalization) continue;
-    const FlatTable options = unit.table(kUnitOptions);
-    model.stated_preprocess.mean = per_channel(options.scalars<float>(kMean));
-    model.stated_preprocess.std = per_channel(options.scalars<float>(kDeviation));
+  for (const auto* unit : tables_of(inputs[0]->process_units())) {
+    const auto* options = unit->options_as_Normalization();
+    if (options == nullptr) continue;
+    model.stated_preprocess.mean = per_channel(numbers_of(options->mean()));
+    model.stated_preprocess.std = per_channel(numbers_of(options->std()));
     model.notes.emplace_back("pre-processing: mean and deviation from the metadata");
   }
 }
@@ -54,11 +44,11 @@ auto read_packed(const PackedFile& file, const auto& read) {
 }
 
 /// The first of the files that a tensor's metadata names with one of these types.
-const PackedFile* associated_file(const FlatTable& tensor, std::initializer_list<int> types,
+const PackedFile* associated_file(const described::Tensor& tensor, std::initializer_list<int> types,
                                   const Files& files) {
-  for (const FlatTable& entry : tensor.tables(kAssociatedFiles)) {
-    if (std::ranges::count(types, entry.scalar<std::uint8_t>(kFileType)) == 0) continue;
-    const std::string_view name = entry.bytes(kFileName);
+  for (const auto* entry : tables_of(tensor.associated_files())) {
+    if (std::ranges::count(types, entry->type()) == 0) continue;
+    const std::string_view name = view_of(entry->name());
     const auto file = std::ranges::find(files, name, &PackedFile::name);
     require(
         file != files.end(),
@@ -69,15 +59,15 @@ const PackedFile* associated_file(const FlatTable& tensor, std::initializer_list
   return nullptr;
 }
 
-void adopt_calibration(Head& head, const FlatTable& options, const PackedFile* file,
-                       const std::optional<ssd::Suppression>& own_nms) {
+void adopt_calibration(Head& head, const described::ScoreCalibration& options,
+                       const PackedFile* file, const std::optional<ssd::Suppression>& own_nms) {
   require(file != nullptr, "the metadata asks to calibrate the scores, but names no file for it");
   require(!head.score_calibration, ErrorCode::kUnsupported,
           "Besra lacks a calibration of scores for more than one output");
-  const auto transform = options.scalar<std::uint8_t>(kTransformation);
+  const auto transform = options.transformation();
   require(transform <= static_cast<int>(ScoreCalibration::Transform::kInverseLogistic),
           ErrorCode::kUnsupported, "Besra lacks the transformation {} of scores", transform);
-  const auto default_score = options.scalar<float>(kDefaultScore);
+  const auto default_score = options.default_score();
   require(std::isfinite(default_score), "the metadata's default score is {}", default_score);
   head.score_calibration = {
       .transform = static_cast<ScoreCalibration::Transform>(transform),
@@ -93,21 +83,20 @@ void adopt_calibration(Head& head, const FlatTable& options, const PackedFile* f
 }
 
 /// Takes what the outputs' metadata says of the scores, and returns the file of labels, if any.
-const PackedFile* adopt_outputs(Model& model, const FlatTable& metadata, const Files& files,
+const PackedFile* adopt_outputs(Model& model, const described::SubGraph& metadata,
+                                const Files& files,
                                 const std::optional<ssd::Suppression>& own_nms) {
-  const std::vector<FlatTable> subgraphs = metadata.tables(kSubgraphMetadata);
   const PackedFile* labels = nullptr;
   std::optional<float> threshold;
-  for (const FlatTable& output :
-       subgraphs.empty() ? subgraphs : subgraphs[0].tables(kOutputMetadata)) {
-    if (labels == nullptr) labels = associated_file(output, {kAxisLabels, kValueLabels}, files);
-    for (const FlatTable& unit : output.tables(kProcessUnits)) {
-      const auto type = unit.scalar<std::uint8_t>(kUnitType);
-      if (type == kThresholding)
-        threshold = unit.table(kUnitOptions).scalar<float>(kGlobalThreshold);
-      if (type != kCalibration) continue;
-      adopt_calibration(model.head, unit.table(kUnitOptions),
-                        associated_file(output, {kScoreCalibration}, files), own_nms);
+  for (const auto* output : tables_of(metadata.outputs())) {
+    if (labels == nullptr) labels = associated_file(*output, {kAxisLabels, kValueLabels}, files);
+    for (const auto* unit : tables_of(output->process_units())) {
+      if (const auto* options = unit->options_as_ScoreThresholding())
+        threshold = options->threshold();
+      const auto* calibration = unit->options_as_ScoreCalibration();
+      if (calibration == nullptr) continue;
+      adopt_calibration(model.head, *calibration,
+                        associated_file(*output, {kScoreCalibration}, files), own_nms);
       model.notes.emplace_back("scores: calibrated as the metadata says");
     }
   }
@@ -126,17 +115,19 @@ void adopt_settings(Model& model, const std::string& text) {
 
 }  // namespace
 
-void adopt_metadata(Model& model, const FlatTable& root, std::string_view file,
+void adopt_metadata(Model& model, const schema::Model& root, std::string_view file,
                     const std::optional<ssd::Suppression>& own_nms) {
   const Files files = packed_files(file);
   const PackedFile* labels = nullptr;
   bool is_described = false;
-  for (const FlatTable& entry : root.tables(kModelMetadata)) {
-    if (entry.bytes(kEntryName) != "TFLITE_METADATA") continue;
-    const auto buffer = entry.scalar<std::uint32_t>(kEntryBuffer);
-    const std::string aligned(buffer_of(root.tables(kModelBuffers), buffer, file));
-    adopt_normalization(model, FlatTable::root(aligned));
-    labels = adopt_outputs(model, FlatTable::root(aligned), files, own_nms);
+  for (const auto* entry : tables_of(root.metadata())) {
+    if (view_of(entry->name()) != "TFLITE_METADATA") continue;
+    const std::string aligned(buffer_of(root, entry->buffer(), file));
+    const auto subgraphs = tables_of(verified_root<described::Model>(aligned).subgraphs());
+    if (!subgraphs.empty()) {
+      adopt_normalization(model, *subgraphs[0]);
+      labels = adopt_outputs(model, *subgraphs[0], files, own_nms);
+    }
     is_described = true;
     break;
   }

@@ -6,14 +6,8 @@
 namespace besra::tflite {
 namespace {
 
-// Slots, from TFLite's schema.
-enum { kModelBuffers = 4, kSubgraphTensors = 0 };
-enum { kShape, kType, kBuffer, kName, kQuantization, kIsVariable, kSparsity, kShapeSignature };
-enum { kScale = 2, kZeroPoint, kDetailsType, kQuantizedDimension = 6 };
-enum { kData, kDataOffset, kDataSize };
-
-Shape extents_in(const FlatTable& table, int slot) {
-  const std::vector<int> extents = table.scalars<int>(slot);
+Shape extents_in(const flatbuffers::Vector<int>* list) {
+  const std::vector<int> extents = numbers_of(list);
   require(std::ssize(extents) <= limits::kTensorRank, ErrorCode::kLimitExceeded,
           "a tensor is past the limit of {} axes", limits::kTensorRank);
   return {extents.begin(), extents.end()};
@@ -21,37 +15,37 @@ Shape extents_in(const FlatTable& table, int slot) {
 
 }  // namespace
 
-std::string_view buffer_of(const std::vector<FlatTable>& buffers, std::size_t index,
-                           std::string_view file) {
-  if (index == 0 && buffers.empty()) return {};
-  require(index < buffers.size(), "there is no buffer {}", index);
-  const auto offset = buffers[index].scalar<std::uint64_t>(kDataOffset);
-  if (offset <= 1) return buffers[index].bytes(kData);
-  require(offset <= file.size(), "buffer {} lies outside the file", index);
-  return file.substr(offset, buffers[index].scalar<std::uint64_t>(kDataSize));
+std::string_view buffer_of(const schema::Model& model, std::size_t index, std::string_view file) {
+  const std::size_t count = model.buffers() == nullptr ? 0 : model.buffers()->size();
+  if (index == 0 && count == 0) return {};
+  require(index < count, "there is no buffer {}", index);
+  const schema::Buffer& buffer = *model.buffers()->Get(static_cast<flatbuffers::uoffset_t>(index));
+  if (buffer.offset() <= 1) return view_of(buffer.data());
+  require(buffer.offset() <= file.size(), "buffer {} lies outside the file", index);
+  return file.substr(buffer.offset(), buffer.size());
 }
 
-Tensors::Tensors(Writer& writer, std::string_view file, const FlatTable& model,
-                 const FlatTable& subgraph)
+Tensors::Tensors(Writer& writer, std::string_view file, const schema::Model& model,
+                 const schema::SubGraph& subgraph)
     : writer_(writer),
       file_(file),
-      buffers_(model.tables(kModelBuffers)),
-      tables_(subgraph.tables(kSubgraphTensors)),
+      model_(model),
+      tables_(tables_of(subgraph.tensors())),
       stored_(tables_.size()),
       real_(tables_.size()) {}
 
-const FlatTable& Tensors::table(int index) const {
+const schema::Tensor& Tensors::table(int index) const {
   require(index >= 0 && index < std::ssize(tables_), "there is no tensor {}", index);
-  return tables_[index];
+  return *tables_[index];
 }
 
 std::string Tensors::name(int index) const {
   // A converter joins the names of all that it fused.
-  const std::string_view all = table(index).bytes(kName).substr(0, 200);
+  const std::string_view all = view_of(table(index).name()).substr(0, 200);
   return all.empty() ? fmt::format("tensor {}", index) : std::string(all.substr(0, all.find(';')));
 }
 
-Shape Tensors::shape(int index) const { return extents_in(table(index), kShape); }
+Shape Tensors::shape(int index) const { return extents_in(table(index).shape()); }
 
 DType Tensors::dtype(int index) const {
   using enum DType;
@@ -59,14 +53,14 @@ DType Tensors::dtype(int index) const {
       {0, kF32}, {1, kF16},  {2, kI32},  {3, kU8},   {4, kI64},  {6, kBool}, {7, kI16},
       {9, kI8},  {10, kF64}, {12, kU64}, {15, kU32}, {16, kU16}, {18, kBf16}};
   if (signed_filters_.contains(index)) return kI8;
-  const int code = table(index).scalar<std::uint8_t>(kType);
+  const int code = table(index).type();
   require(kTypes.contains(code), ErrorCode::kUnsupported,
           "tensor '{}' has TFLite's type {}, which Besra lacks", printable(name(index)), code);
   return kTypes.at(code);
 }
 
 TensorInfo Tensors::info(int index) const {
-  const Shape signature = extents_in(table(index), kShapeSignature);
+  const Shape signature = extents_in(table(index).shape_signature());
   Shape extents = shape(index);
   // An open side has 1 in the shape, unless the converter was given a size to start with.
   for (std::size_t axis = 0; axis < std::min(signature.size(), extents.size()); ++axis) {
@@ -76,16 +70,17 @@ TensorInfo Tensors::info(int index) const {
 }
 
 Tensors::Coding Tensors::coding(int index) const {
-  const FlatTable parameters = table(index).table(kQuantization);
-  require(parameters.scalar<std::uint8_t>(kDetailsType) == 0, ErrorCode::kUnsupported,
+  const schema::Quantization* parameters = table(index).quantization();
+  if (parameters == nullptr) return {};
+  require(parameters->details_type() == 0, ErrorCode::kUnsupported,
           "tensor '{}' is quantised in blocks, which Besra lacks", printable(name(index)));
-  Coding coding{parameters.scalars<float>(kScale), parameters.scalars<int64_t>(kZeroPoint)};
+  Coding coding{numbers_of(parameters->scale()), numbers_of(parameters->zero_point())};
   // Old converters wrote a scale of 0 for a tensor that is not quantised.
   if (is_float(dtype(index)) || coding.scales.empty() || coding.scales == std::vector{0.0F})
     return {};
   coding.zeros.resize(coding.scales.size(), coding.zeros.empty() ? 0 : coding.zeros[0]);
   // Some converters give a bias its filter's axis.
-  if (shape(index).size() > 1) coding.axis = parameters.scalar<int>(kQuantizedDimension);
+  if (shape(index).size() > 1) coding.axis = parameters->quantized_dimension();
   return coding;
 }
 
@@ -104,17 +99,17 @@ std::string Tensors::convert(const char* type, const std::string& value, int ind
 }
 
 std::string Tensors::stored(int index) {
-  const FlatTable& tensor = table(index);
+  const schema::Tensor& tensor = table(index);
   std::string& value = stored_[index];
   if (!value.empty()) return value;
   if (!real_[index].empty()) {
     return value = convert("QuantizeLinear", real_[index], index, coding(index).axis);
   }
   return value = with_context(fmt::format("tensor '{}'", printable(name(index))), [&] {
-           require(!tensor.table(kSparsity), ErrorCode::kUnsupported, "Besra lacks sparse tensors");
+           require(tensor.sparsity() == nullptr, ErrorCode::kUnsupported,
+                   "Besra lacks sparse tensors");
            const TensorType type{dtype(index), shape(index)};
-           const std::string_view bytes =
-               buffer_of(buffers_, tensor.scalar<std::uint32_t>(kBuffer), file_);
+           const std::string_view bytes = buffer_of(model_, tensor.buffer(), file_);
            require(!bytes.empty() || type.size() == 0,
                    "has no data, and no earlier operator makes it");
            copied_ += bytes.size();

@@ -2,20 +2,21 @@
 
 #include <set>
 
-#include "formats/tflite/flat_table.hpp"
+#include "formats/tflite/flatbuffer.hpp"
 #include "network/writer.hpp"
+#include "tflite_model_generated.h"
 
 namespace besra::tflite {
 
 /// The content of the model's buffer `index`.
-std::string_view buffer_of(const std::vector<FlatTable>& buffers, std::size_t index,
-                           std::string_view file);
+std::string_view buffer_of(const schema::Model& model, std::size_t index, std::string_view file);
 
 /// A subgraph's tensors as values of a network. Operators see real numbers: a quantised tensor is
 /// rounded where it is made, and dequantised for those that read it.
 class Tensors {
  public:
-  Tensors(Writer& writer, std::string_view file, const FlatTable& model, const FlatTable& subgraph);
+  Tensors(Writer& writer, std::string_view file, const schema::Model& model,
+          const schema::SubGraph& subgraph);
 
   std::string name(int index) const;
   /// As it is stored, with -1 for the extents that the model leaves open.
@@ -47,7 +48,7 @@ class Tensors {
     bool operator==(const Coding&) const = default;
   };
 
-  const FlatTable& table(int index) const;
+  const schema::Tensor& table(int index) const;
   DType dtype(int index) const;
   Coding coding(int index) const;
   std::string stored(int index);
@@ -56,8 +57,8 @@ class Tensors {
 
   Writer& writer_;
   std::string_view file_;
-  std::vector<FlatTable> buffers_;
-  std::vector<FlatTable> tables_;
+  const schema::Model& model_;
+  std::vector<const schema::Tensor*> tables_;
   Names stored_;
   Names real_;
   std::set<int> signed_filters_;

@@ -12,29 +12,24 @@ namespace {
 using tensorflow::Operation;
 using Indices = std::vector<int>;
 
-// Slots, from TFLite's schema.
-enum { kVersion, kOperatorCodes, kSubgraphs };
-enum { kSubgraphInputs = 1, kSubgraphOutputs, kOperators };
-enum { kShortCode, kCustomCode, kCode = 3 };
-enum { kCodeIndex, kInputs, kOutputs, kOptions = 4, kCustomOptions };
 constexpr int kCustom = 32;
 
 class Importer {
  public:
-  Importer(std::string_view file, const FlatTable& root, const FlatTable& subgraph)
+  Importer(std::string_view file, const schema::Model& root, const schema::SubGraph& subgraph)
       : file_(file),
         root_(root),
         subgraph_(subgraph),
-        codes_(root.tables(kOperatorCodes)),
+        codes_(tables_of(root.operator_codes())),
         tensors_(w_, file, root, subgraph) {}
 
   Model run() && {
-    for (const int input : subgraph_.scalars<int>(kSubgraphInputs)) tensors_.add_input(input);
+    for (const int input : numbers_of(subgraph_.inputs())) tensors_.add_input(input);
     int index = 0;
-    for (const FlatTable& entry : subgraph_.tables(kOperators)) {
-      with_context(fmt::format("operator {}", index++), [&] { add_operator(entry); });
+    for (const schema::Operator* entry : tables_of(subgraph_.operators())) {
+      with_context(fmt::format("operator {}", index++), [&] { add_operator(*entry); });
     }
-    for (const int output : subgraph_.scalars<int>(kSubgraphOutputs)) tensors_.add_output(output);
+    for (const int output : numbers_of(subgraph_.outputs())) tensors_.add_output(output);
     model_.network = std::move(w_).finish();
     require(!model_.network.inputs.empty() && !model_.network.outputs.empty(),
             "has no input or no output");
@@ -47,30 +42,28 @@ class Importer {
   }
 
  private:
-  void add_operator(const FlatTable& entry) {
-    const auto index = entry.scalar<std::uint32_t>(kCodeIndex);
+  void add_operator(const schema::Operator& entry) {
+    const std::size_t index = entry.code_index();
     require(index < codes_.size(), "there is no operator code {}", index);
-    const FlatTable& codes = codes_[index];
-    const int code =
-        std::max<int>(codes.scalar<std::uint8_t>(kShortCode), codes.scalar<int>(kCode));
-    const Indices inputs = entry.scalars<int>(kInputs);
-    const Indices outputs = entry.scalars<int>(kOutputs);
+    const schema::OperatorCode& codes = *codes_[index];
+    const int code = std::max<int>(codes.short_code(), codes.code());
+    const Indices inputs = numbers_of(entry.inputs());
+    const Indices outputs = numbers_of(entry.outputs());
     require(!inputs.empty() && !outputs.empty(), ErrorCode::kUnsupported,
             "has no input or no output");
     w_.set_scope(tensors_.name(outputs[0]));
     if (code != kCustom) {
       const Builtin& builtin = builtin_of(code);
-      return with_context(builtin.type,
-                          [&] { add_builtin(builtin, entry.table(kOptions), inputs, outputs); });
+      return with_context(builtin.type, [&] { add_builtin(builtin, entry, inputs, outputs); });
     }
-    const std::string_view name = codes.bytes(kCustomCode);
+    const std::string_view name = view_of(codes.custom_code());
     require(name != "edgetpu-custom-op", ErrorCode::kUnsupported,
             "the model is compiled for an Edge TPU. Name the file that it was compiled from");
     require(name == "TFLite_Detection_PostProcess", ErrorCode::kUnsupported,
             "Besra lacks the custom operator '{}'", printable(name));
     with_context(name, [&] {
       const auto [results, rule] =
-          write_post_process(w_, model_.head, tensors_, inputs, entry.bytes(kCustomOptions));
+          write_post_process(w_, model_.head, tensors_, inputs, view_of(entry.custom_options()));
       define(outputs, results, false);
       own_nms_ = rule;
     });
@@ -84,16 +77,14 @@ class Importer {
     }
   }
 
-  void add_builtin(const Builtin& builtin, const FlatTable& options, const Indices& inputs,
+  void add_builtin(const Builtin& builtin, const schema::Operator& entry, const Indices& inputs,
                    const Indices& outputs) {
     if (builtin.type == "Cast" &&
         (tensors_.is_quantised(inputs[0]) || tensors_.is_quantised(outputs[0]))) {
       return tensors_.cast(inputs[0], outputs[0]);
     }
-    Operation operation{std::string(builtin.type),
-                        {},
-                        attributes_of(builtin, options),
-                        tensors_.real_dtype(outputs[0])};
+    Operation operation{
+        std::string(builtin.type), {}, attributes_of(entry), tensors_.real_dtype(outputs[0])};
     const int64_t activation = operation.integer("activation");
     const bool filtered = builtin.type.find("Conv") != std::string_view::npos;
     if ((filtered || builtin.type == "FullyConnected") && inputs.size() >= 2) {
@@ -121,6 +112,7 @@ class Importer {
 
   std::string convolve(const Operation& op, const Indices& inputs) {
     require(inputs.size() >= 2, "needs a filter");
+    require(op.has("strides"), "lacks its options");
     const bool transposed = op.type == "TransposeConv";
     const std::size_t bias_input = transposed ? 3 : 2;
     const std::string bias = bias_input < inputs.size() ? op.inputs[bias_input] : "";
@@ -159,9 +151,9 @@ class Importer {
   }
 
   std::string_view file_;
-  FlatTable root_;
-  FlatTable subgraph_;
-  std::vector<FlatTable> codes_;
+  const schema::Model& root_;
+  const schema::SubGraph& subgraph_;
+  std::vector<const schema::OperatorCode*> codes_;
   Model model_{.format = "TFLite"};
   std::optional<ssd::Suppression> own_nms_;
   Writer w_;
@@ -174,13 +166,13 @@ class Importer {
 
 Model read_tflite(const Bytes& bytes) {
   using namespace tflite;
-  const FlatTable root = FlatTable::root(bytes.text());
-  const auto version = root.scalar<std::uint32_t>(kVersion);
+  const auto& root = verified_root<schema::Model>(bytes.text());
+  const auto version = root.version();
   require(version == 3, ErrorCode::kUnsupported, "has version {} of TFLite's schema, not 3",
           version);
-  const std::vector<FlatTable> subgraphs = root.tables(kSubgraphs);
+  const auto subgraphs = tables_of(root.subgraphs());
   require(!subgraphs.empty(), "holds no graph");
-  return Importer(bytes.text(), root, subgraphs[0]).run();
+  return Importer(bytes.text(), root, *subgraphs[0]).run();
 }
 
 }  // namespace besra

@@ -8,7 +8,10 @@
 #include <span>
 #include <vector>
 
-namespace besra::onnx_format {
+namespace besra::protobuf {
+
+/// The most fields that one binary message, or a whole text file, may have.
+constexpr std::size_t kMostFields = std::size_t{1} << 22;
 
 /// A message or a string as it lies in the file.
 using Encoded = std::span<const std::byte>;
@@ -20,4 +23,10 @@ using Fields = std::map<int, std::vector<Encoded>>;
 Fields parse(Encoded encoded, google::protobuf::MessageLite& message,
              std::initializer_list<int> withheld = {});
 
-}  // namespace besra::onnx_format
+/// A repeated field as a vector.
+template <class Repeated>
+auto vector_of(const Repeated& field) {
+  return std::vector(field.begin(), field.end());
+}
+
+}  // namespace besra::protobuf
