@@ -6,7 +6,6 @@ The detections of each side must have a partner on the other. See docs/models.md
 import argparse
 import itertools
 import json
-import lzma
 import math
 import re
 import shutil
@@ -69,12 +68,11 @@ def unmatched(ours: list[Detection], theirs: list[Detection], size: Size) -> lis
     return left
 
 
-def unpack(folder: Path, work: Path) -> None:
-    """A stored case has its model compressed, and shares its picture with the others."""
-    shutil.copytree(folder, work, dirs_exist_ok=True)
-    (work / "model.onnx").write_bytes(lzma.decompress((folder / "model.onnx.xz").read_bytes()))
-    name = json.loads((folder / "expected.json").read_text())["picture"]
-    shutil.copy(folder.parent / name, work / "picture.png")
+def unpack(stored: Path, work: Path) -> None:
+    """A stored case is an archive, and shares its picture with the others."""
+    shutil.unpack_archive(stored, work)
+    name = json.loads((work / "expected.json").read_text())["picture"]
+    shutil.copy(stored.parent / name, work / "picture.png")
 
 
 def check(folder: Path, besra: str, extra_flags: list[str]) -> tuple[bool, str]:
@@ -90,9 +88,11 @@ def check(folder: Path, besra: str, extra_flags: list[str]) -> tuple[bool, str]:
     actual = record["detections"]
     size = (record["width"], record["height"])
     # A score this near the threshold may fall on either side of it.
-    sure = case["threshold"] + min(SCORE_TOLERANCE, 0.1 * case["threshold"])
-    missing = [one for one in unmatched(expected, actual, size) if one["score"] > sure]
-    surplus = [one for one in unmatched(actual, expected, size) if one["score"] > sure]
+    near = min(SCORE_TOLERANCE, 0.1 * case["threshold"])
+    missing, surplus = (
+        [one for one in unmatched(*sides, size) if abs(one["score"] - case["threshold"]) > near]
+        for sides in ((expected, actual), (actual, expected))
+    )
     summary = f"{len(missing)} of {len(expected)} missing, {len(surplus)} of {len(actual)} surplus"
     described = subprocess.run(
         [besra, "inspect", model], capture_output=True, text=True, check=True
@@ -104,17 +104,17 @@ def check(folder: Path, besra: str, extra_flags: list[str]) -> tuple[bool, str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to besra detect.")
-    parser.add_argument("cases", type=Path, nargs="+", help="case folders, fresh or stored")
+    parser.add_argument("cases", type=Path, nargs="+", help="folders, or stored archives")
     parser.add_argument("--besra", default="build/release/bin/besra")
     arguments, extra_flags = parser.parse_known_args()
     failures = 0
-    for folder in arguments.cases:
+    for case in arguments.cases:
         with tempfile.TemporaryDirectory() as work:
-            stored = (folder / "model.onnx.xz").exists()
-            if stored:
-                unpack(folder, Path(work))
-            passed, summary = check(Path(work) if stored else folder, arguments.besra, extra_flags)
-        print(f"{'ok  ' if passed else 'FAIL'} {folder.name}: {summary}", flush=True)
+            if case.is_file():
+                unpack(case, Path(work))
+            folder = Path(work) if case.is_file() else case
+            passed, summary = check(folder, arguments.besra, extra_flags)
+        print(f"{'ok  ' if passed else 'FAIL'} {case.name}: {summary}", flush=True)
         failures += not passed
     return 1 if failures else 0
 

@@ -24,7 +24,6 @@ from ppdet.engine import Trainer
 
 SIDE = 192
 CLASSES = 5
-THRESHOLD = 0.5  # What PaddleDetection's inference keeps.
 IMAGENET = {"is_scale": True, "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 UNIT_RANGE = {"mean": [0.0, 0.0, 0.0], "std": [1.0, 1.0, 1.0], "norm_type": "none"}
 NMS = {"name": "MultiClassNMS", "nms_top_k": 1000, "keep_top_k": 100, "score_threshold": 0.025}
@@ -93,7 +92,8 @@ def calibrate(model: Any, batch: dict[str, Any], threshold: float) -> None:
             layer.bias.set_value(paddle.zeros_like(layer.bias))
         output = layer.forward(*inputs)
         centre = output.mean([0, 2, 3], keepdim=True) * float(is_class_layer)
-        gain = (1.5 if is_class_layer else 0.7) / (output - centre).square().mean().sqrt()
+        # By the largest value, as a few cells of these networks far outweigh the rest.
+        gain = (5.0 if is_class_layer else 2.0) / (output - centre).abs().max()
         layer.weight.set_value(layer.weight * gain)
         if is_class_layer:
             layer.bias.set_value(-5 - gain * centre.flatten())
@@ -134,6 +134,8 @@ def export(
     side_file: bool = False,
 ) -> None:
     """`variant` holds the settings that leave NMS, or all post-processing, out of the export."""
+    # An export without its NMS holds no threshold, and is compared above the documented default.
+    threshold = 0.3 if variant else 0.025
     pixels = cases.picture()
     cv2.imwrite(str(folder / "picture.png"), pixels[..., ::-1])
     reader = {"inputs_def": {"image_shape": [3, SIDE, SIDE]}, "sample_transforms": steps(normalize)}
@@ -152,9 +154,9 @@ def export(
         work = Path(temporary)
         paddle.seed(0)
         whole = make_trainer(work, settings).model
-        calibrate(whole, batch, THRESHOLD)
+        calibrate(whole, batch, threshold)
         rows = whole(batch)["bbox"].numpy()
-        rows = rows[rows[:, 1] > THRESHOLD]
+        rows = rows[rows[:, 1] > threshold]
         trainer = make_trainer(work, settings | (variant or {}))
         trainer.model.set_state_dict(whole.state_dict())
         trainer.export(str(work))
@@ -169,7 +171,7 @@ def export(
         if side_file:
             shutil.copy(saved / "infer_cfg.yml", folder)
     expected = cases.detections(rows[:, 2:], rows[:, 1], rows[:, 0])
-    cases.write_case(folder, pixels, family, expected, THRESHOLD)
+    cases.write_case(folder, pixels, family, expected, threshold)
 
 
 if __name__ == "__main__":

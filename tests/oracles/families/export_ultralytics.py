@@ -75,7 +75,10 @@ def seed(model: Any, example: torch.Tensor, threshold: float, end_to_end: bool) 
     else:
         classes = last_layers(head, "cv3")
         heads = {last: BRANCHES[name] for name in BRANCHES for last in last_layers(head, name)}
-    calibrate(model, lambda: model(example), heads, keep=[getattr(head, "dfl", nn.Identity())])
+        if head.reg_max == 1:  # These are distances, not bins, and must stay above zero.
+            heads |= dict.fromkeys(last_layers(head, "cv2"), (3.0, 0.15))
+    fixed, masks = (getattr(head, name, nn.Identity()) for name in ("dfl", "proto"))
+    calibrate(model, lambda: model(example), heads, keep=[fixed], smooth=[masks])
 
     logits: list[torch.Tensor] = []
     used = classes

@@ -33,7 +33,11 @@ def export(folder: Path, design: str) -> None:
     pixels = cases.picture()
     image = torch.from_numpy(cases.planar(letterbox(pixels, SIDE, auto=False)[0])) / 255
     levels = model.model[-1].m
-    calibrate(model, lambda: model(image), dict.fromkeys(levels, (0.0, 1.2)))
+    masks = [model.model[-1].proto] if segments else []
+    calibrate(model, lambda: model(image), dict.fromkeys(levels, (0.0, 1.2)), smooth=masks)
+    for level in levels:  # Boxes of two or three times their anchors' size, and none a sliver.
+        level.weight.view(3, -1, level.in_channels)[:, 2:4] *= 0.125
+        level.bias.view(3, -1)[:, 2:4] = 2
 
     def shift(by: float) -> None:
         for level in levels:

@@ -14,14 +14,16 @@ def calibrate(
     run: Callable[[], Any],
     heads: Mapping[nn.Module, tuple[float, float]],
     keep: Sequence[nn.Module] = (),
+    smooth: Sequence[nn.Module] = (),
     compressible: bool = True,
 ) -> None:
     """Scales each layer, in the order that `run` reaches them, to a steady spread of outputs.
 
     `heads` gives the last layers a mean and a standard deviation of their own. The layers in
-    `keep` have fixed weights.
+    `keep` have fixed weights. The filters in `smooth` only blur, so that masks are not mere noise.
     """
     done = {layer for module in keep for layer in module.modules()}
+    blurring = {layer for module in smooth for layer in module.modules()}
     random = np.random.RandomState(0)
 
     def fill(weights: Tensor, spread: float = 1.0) -> None:
@@ -35,6 +37,8 @@ def calibrate(
         done.add(layer)
         mean, spread = heads.get(layer, (0.0, 0.7))
         fill(layer.weight)
+        if layer in blurring:
+            layer.weight.copy_(layer.weight[..., :1, :1].clone())
         if layer.bias is not None:
             layer.bias.zero_()
         output = layer.forward(*inputs)
