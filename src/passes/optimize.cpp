@@ -15,6 +15,7 @@ Graph optimize(const Graph& graph) {
   // Before constants are folded, which would spell out the zeros that a pyramid's crops start from.
   Graph result =
       has_node<op::RoiAlign>(graph) ? simplify(merge_roi_aligns(graph)) : simplify(graph);
+  if (has_node<op::Nms>(result)) result = limit_nms(result);
   if (has_node<op::Counted>(result)) result = hoist_counted(result);
   for (const auto pass :
        {fold_dynamic_scales, sink_transposes, recognize_activations, recognize_layer_norm}) {

@@ -9,6 +9,9 @@ namespace besra {
 /// Turns a feature pyramid's RoiAligns, and the nodes that pick and join their rows, into one.
 Graph merge_roi_aligns(const Graph& graph);
 
+/// Lowers the limit of each op::Nms to the number of its boxes that are read.
+Graph limit_nms(const Graph& graph);
+
 /// Moves each op::Counted up past the nodes that only make its rows, so that they can skip rows too
 /// and it stands between no two nodes that would fuse.
 Graph hoist_counted(const Graph& graph);

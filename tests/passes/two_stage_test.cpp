@@ -155,6 +155,38 @@ TEST_F(TwoStage, NodesThatMixOrMaskRowsComputeAllOfThem) {
   EXPECT_THAT(counted_operators(graph_), ElementsAre("Counted", "Add", "Concat", "Softmax"));
 }
 
+TEST_F(TwoStage, AnNmsStopsAtWhatIsReadOfIt) {
+  constexpr int64_t kCandidates = 40;
+  const ValueId corners = random_input({1, kCandidates, 2}, 0, 30);
+  const ValueId ends = add(op::Binary{op::Binary::kAdd}, {corners, random_input({1, 1, 2}, 4, 5)});
+  const ValueId boxes = add(op::Concat{2}, {corners, ends});
+  // As ONNX has it: a row of image, class and place for each box.
+  const auto first_rows = [&](op::Slice slice, std::optional<int64_t> most) {
+    const ValueId kept =
+        add(op::Nms{-2, 0.5F, kCandidates}, {boxes, random_input({1, 1, kCandidates})});
+    const ValueId rows =
+        add(op::Concat{1}, {graph_.add_constant(Tensor(DType::kI64, {kCandidates, 2})),
+                            add(op::Reshape{{kCandidates, 1}}, {kept})});
+    const ValueId places = add(op::Gather{1}, {rows, graph_.add_constant(make_scalar<int64_t>(2))});
+    ValueId count = add(op::Reshape{}, {kept + 1});
+    if (most)
+      count = add(op::Binary{op::Binary::kMin}, {count, graph_.add_constant(make_scalar(*most))});
+    return std::vector{add(std::move(slice), {places}), count};
+  };
+  std::vector<ValueId> outputs;
+  for (const auto& pair : {first_rows({{0}, {1}, {5}}, 5), first_rows({{2}, {3}, {4}}, 5),
+                           first_rows({{0}, {1}, {5}}, 9), first_rows({{0}, {1}, {5}}, {}),
+                           first_rows({{30}, {-1}, {5}}, 5)}) {
+    outputs.insert(outputs.end(), pair.begin(), pair.end());
+  }
+  const Graph result = optimized(outputs);
+  std::vector<int64_t> limits;
+  for (const Node& node : result.nodes()) {
+    if (const auto* nms = node.as<op::Nms>()) limits.push_back(nms->limit);
+  }
+  EXPECT_THAT(limits, ElementsAre(5, 12, 9, kCandidates, kCandidates));
+}
+
 TEST_F(TwoStage, ADeclinedFusionHasItsReason) {
   const ValueId shared = conv(random_input({1, 3, 2, 2}), 4);
   const ValueId twice = add(op::Unary{op::Unary::kRelu}, {conv(random_input({1, 3, 2, 2}), 4)});
