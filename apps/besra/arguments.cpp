@@ -187,6 +187,8 @@ void add_inspect(CLI::App& app, Arguments& arguments) {
       .add_option("--write-config", arguments.config_file,
                   "Writes what was found, and these flags, as a new config file")
       ->type_name("FILE");
+  command.add_flag("--graph", arguments.graph,
+                   "Prints the optimised graph, and why nodes were not fused or lifted");
   add_report_format(command, arguments);
   add_settings(command, arguments, {kPreprocess, kHead, kSelection, kTiling, kPictures, kOutputs});
 }

@@ -59,6 +59,7 @@ struct Arguments {
   std::filesystem::path image;
   std::optional<int> runs;
   bool profile = false;
+  bool graph = false;
 };
 
 /// An input as given: LOCATION, or NAME=LOCATION unless a file or a folder has such a name.

@@ -9,6 +9,7 @@
 #include "detect/tiling.hpp"
 #include "evidence_report.hpp"
 #include "formats/open.hpp"
+#include "graph_report.hpp"
 #include "lower/lower.hpp"
 #include "runtime/compatibility.hpp"
 #include "survey.hpp"
@@ -203,6 +204,11 @@ ExitStatus inspect(const Arguments& arguments) {
   const Config& config = opened.config;
   const Survey found = survey(for_description(opened), config.options, kTypicalPhoto);
   if (!arguments.config_file.empty()) write_config(arguments.config_file, opened, found);
+  if (arguments.graph) {
+    print(with_context(arguments.model.string(),
+                       [&] { return describe_graph(found, kTypicalPhoto); }));
+    return kSuccess;
+  }
   const Model& model = found.model;
   const std::vector<Explained> settings = explain(model, config.options);
   if (arguments.format == Format::kJson) {

@@ -122,6 +122,12 @@ TEST_F(Commands, InspectSaysWhatWasFound) {
                     HasSubstr("red, green"), HasSubstr("GFLOPs"), HasSubstr("--device cpu")));
 }
 
+TEST_F(Commands, InspectPrintsTheOptimisedGraph) {
+  EXPECT_THAT(besra("inspect cells.cfg --graph").out,
+              AllOf(HasSubstr("As a detector"), HasSubstr("f32[1,64,96,3]"), HasSubstr(" = Conv("),
+                    HasSubstr("\noutputs %")));
+}
+
 TEST_F(Commands, BenchReportsMediansAndLayers) {
   const json report =
       json::parse(besra("bench cells.cfg --image a.png --runs 2 --profile --format json").out);
