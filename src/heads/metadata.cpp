@@ -49,12 +49,13 @@ void adopt_metadata(Model& model) {
   adopt("names", [&](const YAML::Node& node) {
     if (!model.labels.empty()) return;
     model.labels = names_in(node);
-    model.notes.emplace_back("labels: from the metadata");
+    model.evidence.try_emplace("labels", Evidence{Evidence::kStated, "from the metadata"});
   });
   adopt("imgsz", [&](const YAML::Node& node) {
     if (model.stated_preprocess.size) return;
     const auto sides = node.IsScalar() ? std::vector{node.as<int>()} : node.as<std::vector<int>>();
     model.stated_preprocess.size = {sides.at(sides.size() - 1), sides.front()};
+    model.evidence.try_emplace("size", Evidence{Evidence::kStated, "from the metadata"});
   });
 }
 

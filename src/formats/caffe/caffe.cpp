@@ -243,7 +243,7 @@ bool adopt_transform(Model& model, const std::optional<trained::Transform>& tran
   if (transform->has_mean_file() || (mean.empty() && !transform->has_scale())) return false;
   mean.resize(3, mean.empty() ? 0 : mean[0]);
   ssd::state_bgr_pixels(model, {mean[0], mean[1], mean[2]}, 1 / transform->scale(),
-                        "from the data layer in the caffemodel");
+                        {Evidence::kStated, "from the data layer in the caffemodel"});
   return true;
 }
 

@@ -171,7 +171,12 @@ void apply_infer_config(Model& model, const fs::path& folder, std::optional<Inte
     if (!fs::is_regular_file(path, ignored)) continue;
     const std::string text = read_text(path);
     with_context(path.string(), [&] { apply(model, YAML::Load(text), filter); });
-    model.notes.push_back(fmt::format("pre-processing and labels from {}", name));
+    const Evidence stated{Evidence::kStated, fmt::format("from {}", name)};
+    if (!model.labels.empty()) model.evidence["labels"] = stated;
+    if (model.preprocess) {
+      for (const char* setting : {"size", "resize", "interpolation", "color", "mean", "std"})
+        model.evidence.try_emplace(setting, stated);
+    }
     return;
   }
 }

@@ -38,35 +38,36 @@ bool is_opencv_face_detector(const Network& network) {
 }
 
 void state_bgr_pixels(Model& model, std::array<float, 3> mean, float deviation,
-                      std::string_view source) {
+                      const Evidence& why) {
   PreprocessOptions& stated = model.stated_preprocess;
   stated.color = ColorOrder::kBgr;
   stated.mean = mean;
   stated.std = {deviation, deviation, deviation};
-  model.notes.push_back(fmt::format("pre-processing: {}", source));
+  for (const char* name : {"color", "mean", "std"}) model.evidence[name] = why;
 }
 
 void assume_caffe_pixels(Model& model) {
   if (is_opencv_face_detector(model.network)) {
     // It was trained with 117, but OpenCV has always documented and used 177.
-    state_bgr_pixels(model, {104, 177, 123}, 1, "as OpenCV gives it for its face detector");
+    state_bgr_pixels(model, {104, 177, 123}, 1,
+                     {Evidence::kProved, "the layers are those of OpenCV's face detector"});
   } else if (const auto statistics = input_statistics(model.network)) {
     const auto [mean, deviation] = *statistics;
     const bool centred = mean < deviation;
-    constexpr std::string_view kSource = "told from the statistics of the input's batch norm";
+    const Evidence why{Evidence::kProved, "the statistics of the input's batch norm"};
     if (deviation > 5) {
-      state_bgr_pixels(model, centred ? kImageNetMean : std::array<float, 3>{}, 1, kSource);
+      state_bgr_pixels(model, centred ? kImageNetMean : std::array<float, 3>{}, 1, why);
     } else {
       state_bgr_pixels(model, centred ? kMiddle : std::array<float, 3>{}, centred ? 127.5F : 255,
-                       kSource);
+                       why);
     }
   } else if (const Shape& shape = model.network.inputs[0].shape;
              shape.size() == 4 && shape[1] == 1) {
-    state_bgr_pixels(model, {}, 255, "assumed to be grey from 0 to 1; see --mean and --std");
+    state_bgr_pixels(model, {}, 255, {Evidence::kAssumed, "usual for a grey network"});
   } else if (has_depthwise_layers(model.network)) {
-    state_bgr_pixels(model, kMiddle, 127.5F, "assumed to be MobileNet-SSD's; see --mean and --std");
+    state_bgr_pixels(model, kMiddle, 127.5F, {Evidence::kAssumed, "usual for MobileNet-SSD"});
   } else {
-    state_bgr_pixels(model, kImageNetMean, 1, "assumed to be VGG-SSD's; see --mean and --std");
+    state_bgr_pixels(model, kImageNetMean, 1, {Evidence::kAssumed, "usual for VGG-SSD"});
   }
 }
 
