@@ -87,7 +87,7 @@ class Settings : public CellsTest {
     NetworkBuilder net;
     const std::string image = net.input({"x", DType::kF32, {1, 3, 32, 32}});
     net.output(net.add("GlobalAveragePool", {image}), {"y", DType::kF32, {1, 3, 1, 1}});
-    folder_.write("means.onnx", write_onnx(std::move(net).finish()));
+    folder_.write("silent/means.onnx", write_onnx(std::move(net).finish()));
   }
 };
 
@@ -116,7 +116,7 @@ TEST_F(Settings, EachMeansTheSameFromAFlagAConfigAndAnEngine) {
       {"max-detections", {"1", "--tile 64x64"}},
       {"classes", {"1"}},
       {"nms", {"agnostic", "--multi-label"}},
-      {"multi-label", {"false"}},
+      {"multi-label", {"true"}},
       {"tile", {"64x64"}},
       {"tile-overlap", {"0.6", "--tile 64x64"}},
       {"device", {"cpu", "", false}},
@@ -198,12 +198,12 @@ TEST_F(Settings, FlagsGoOverAConfigOverAnEngineOverTheModelsFiles) {
 
 TEST_F(Settings, DetectSaysOnceWhatWasOnlyAssumed) {
   write_silent_model();
-  const std::string said = besra("detect means.onnx a.png b.png").errors;
+  const std::string said = besra("detect silent/means.onnx a.png b.png").errors;
   EXPECT_EQ(std::ranges::count(said, '\n'), 1) << said;
   EXPECT_THAT(said, testing::AllOf(HasSubstr("assumed"), HasSubstr("color rgb")));
-  EXPECT_EQ(setting("means.onnx", "color")["evidence"], "assumed");
-  EXPECT_EQ(setting("means.onnx", "size")["evidence"], "proved");
-  EXPECT_THAT(besra("detect means.onnx a.png --color rgb").errors, Not(HasSubstr("color")));
+  EXPECT_EQ(setting("silent/means.onnx", "color")["evidence"], "assumed");
+  EXPECT_EQ(setting("silent/means.onnx", "size")["evidence"], "proved");
+  EXPECT_THAT(besra("detect silent/means.onnx a.png --color rgb").errors, Not(HasSubstr("color")));
   EXPECT_EQ(besra("detect cells.cfg a.png").errors, "");
 }
 

@@ -69,12 +69,14 @@ TEST(EngineVersion, IsTwoOnlyWhereAReaderOfOneWouldGiveOtherResults) {
   constexpr std::size_t kVersionAt = 8;
   const test::TempFolder folder;
   const std::vector<std::byte> plain = build_engine(test::write_cell_detector(folder));
-  EXPECT_EQ(plain[kVersionAt], std::byte{1});
+  EXPECT_EQ(plain[kVersionAt], std::byte{2});  // It stores its decoding.
   const auto version_with = [&](const std::function<void(Head&)>& change) {
     Engine engine = read_engine(copy_of(plain));
+    engine.model.readings.clear();
     change(engine.model.head);
     return encode_engine(engine)[kVersionAt];
   };
+  EXPECT_EQ(version_with([](Head&) {}), std::byte{1});
   EXPECT_EQ(version_with([](Head& head) { head.defaults.matrix = MatrixNms{}; }), std::byte{2});
   EXPECT_EQ(version_with([](Head& head) { head.named_nms.counts_last_pixel = true; }),
             std::byte{2});
