@@ -110,6 +110,7 @@ Graph hoist_counted(const Graph& graph) {
     std::vector<const Node*> chain;
     ValueId start = node.inputs[0];
     while (const Node* producer = graph.producer(start)) {
+      if (producer->inputs.empty()) break;
       const Shape& shape = graph.shape(producer->inputs[0]);
       if (rewriter.uses(start) != 1 || producer->outputs.size() != 1 || shape.empty() ||
           shape[0] != capacity || graph.constant(producer->inputs[0]) ||

@@ -25,22 +25,69 @@ ValueId unexpanded(const Graph& graph, ValueId id) {
   return id;
 }
 
-bool is_all_zeros(const Graph& graph, ValueId id) {
-  const Tensor& constant = graph.constant(unexpanded(graph, id));
-  return constant && std::ranges::all_of(constant.values<float>(), [](float x) { return x == 0; });
+bool is_identity(const Graph& graph, const Node& node) {
+  const bool may_be = node.op == Op(op::Unary{}) || node.as<op::Reshape>() != nullptr ||
+                      node.as<op::Expand>() != nullptr || node.as<op::Cast>() != nullptr;
+  return may_be && graph.type(node.inputs[0]) == graph.type(node.output());
+}
+
+/// By value: whether it is floats that are known to be all zeros.
+std::vector<bool> find_zeros(const Graph& graph) {
+  std::vector<bool> is_zeros;
+  for (const Value& value : graph.values()) {
+    is_zeros.push_back(value.constant && value.type.dtype == DType::kF32 &&
+                       std::ranges::all_of(value.constant.values<float>(), std::logical_not()));
+  }
+  for (const Node& node : graph.nodes()) {
+    const auto* pad = node.as<op::Pad>();
+    const bool only_copies = is_identity(graph, node) || node.as<op::Expand>() != nullptr ||
+                             node.as<op::Concat>() != nullptr || node.as<op::Slice>() != nullptr ||
+                             node.as<op::Reshape>() != nullptr ||
+                             (pad != nullptr && pad->value == 0);
+    is_zeros[node.output()] = only_copies && std::ranges::all_of(node.inputs, [&](ValueId id) {
+                                return bool{is_zeros[id]};
+                              });
+  }
+  return is_zeros;
 }
 
 class RoiAlignMerger {
  public:
-  RoiAlignMerger(Rewriter& rewriter, const Node& node)
-      : rewriter_(rewriter), target_(rewriter.target()), node_(node) {}
+  RoiAlignMerger(Rewriter& rewriter, const Node& node, const std::vector<bool>& is_zeros)
+      : rewriter_(rewriter), target_(rewriter.target()), node_(node), is_zeros_(is_zeros) {}
 
-  ValueId gather() {
-    const ValueId indices = rewriter_(node_.inputs[1]);
+  /// The node's output as one RoiAlign, or kNoValue.
+  ValueId merge() {
+    if (node_.inputs.empty()) return kNoValue;
+    if (node_.as<op::Select>() != nullptr) return select();
+    return node_.op == Op(op::Concat{0}) ? concat() : pick_rows();
+  }
+
+ private:
+  ValueId pick_rows() {
     std::optional<Crops> crops = match_crops(node_.inputs[0]);
-    if (!crops || target_.type(indices).rank() != 1) return kNoValue;
-    crops->boxes = add(op::Gather{0}, {crops->boxes, indices});
-    crops->sources = add(op::Gather{0}, {crops->sources, indices});
+    if (!crops) return kNoValue;
+    const Graph& source = rewriter_.source();
+    const Shape& out = source.shape(node_.output());
+    if (!std::equal(out.begin() + 1, out.end(), source.shape(node_.inputs[0]).begin() + 1)) {
+      return kNoValue;
+    }
+    const auto* slice = node_.as<op::Slice>();
+    const auto* pad = node_.as<op::Pad>();
+    if (node_.op == Op(op::Gather{0})) {
+      crops->boxes = add(op::Gather{0}, {crops->boxes, rewriter_(node_.inputs[1])});
+      crops->sources = add(op::Gather{0}, {crops->sources, rewriter_(node_.inputs[1])});
+    } else if (slice != nullptr && slice->start == Shape{slice->start[0], 0, 0, 0}) {
+      crops->boxes =
+          add(op::Slice{{slice->start[0], 0}, {slice->step[0], 1}, {out[0], 4}}, {crops->boxes});
+      crops->sources =
+          add(op::Slice{{slice->start[0]}, {slice->step[0]}, {out[0]}}, {crops->sources});
+    } else if (pad != nullptr && pad->value == 0) {
+      crops->boxes = add(op::Pad{{pad->before[0], 0}, {pad->after[0], 0}}, {crops->boxes});
+      crops->sources = add(op::Pad{{pad->before[0]}, {pad->after[0]}, -1}, {crops->sources});
+    } else if (!is_identity(source, node_)) {
+      return kNoValue;
+    }
     return emit(*crops);
   }
 
@@ -80,7 +127,6 @@ class RoiAlignMerger {
     return emit(all);
   }
 
- private:
   ValueId add(const Op& op, std::vector<ValueId> inputs) {
     return reference::add_or_fold(target_, op, std::move(inputs), node_.name);
   }
@@ -90,6 +136,7 @@ class RoiAlignMerger {
   /// Only where nothing else reads the crops, which would then be made twice.
   std::optional<Crops> match_crops(ValueId source_value) {
     const Graph& source = rewriter_.source();
+    if (source.type(source_value).rank() != 4) return std::nullopt;
     for (ValueId id = source_value;; id = source.producer(id)->inputs[0]) {
       if (rewriter_.uses(id) != 1) return std::nullopt;
       if (source.produced_by<op::Transpose>(id) == nullptr) break;
@@ -129,7 +176,7 @@ class RoiAlignMerger {
     }
     if (!first) return std::nullopt;
     for (std::size_t i = 0; i < parts.size(); ++i) {
-      if (!parts[i].align && !is_all_zeros(source, source_values[i])) return std::nullopt;
+      if (!parts[i].align && !is_zeros_[source_values[i]]) return std::nullopt;
     }
     return parts;
   }
@@ -177,20 +224,17 @@ class RoiAlignMerger {
   Rewriter& rewriter_;
   Graph& target_;
   const Node& node_;
+  const std::vector<bool>& is_zeros_;
 };
 
 }  // namespace
 
 Graph merge_roi_aligns(const Graph& graph) {
+  const std::vector<bool> is_zeros = find_zeros(graph);
   return rewrite(graph, [&](Rewriter& rewriter, const Node& node) {
     const TensorType& type = graph.type(node.output());
     if (type.dtype != DType::kF32 || type.rank() != 4 || type.size() == 0) return kNoValue;
-    RoiAlignMerger merger(rewriter, node);
-    if (node.op == Op(op::Gather{0}) && graph.type(node.inputs[0]).rank() == 4) {
-      return merger.gather();
-    }
-    if (node.op == Op(op::Concat{0})) return merger.concat();
-    return node.as<op::Select>() != nullptr ? merger.select() : kNoValue;
+    return RoiAlignMerger(rewriter, node, is_zeros).merge();
   });
 }
 

@@ -108,6 +108,18 @@ TEST_F(TwoStage, LevelsThatAreJoinedShareOneRoiAlign) {
               ElementsAre("Transpose", "Transpose", "RoiAlign", "Transpose"));
 }
 
+// MMDeploy puts spare rows before the boxes, so that no level is empty, and then cuts them off.
+TEST_F(TwoStage, SpareRowsDoNotKeepLevelsApart) {
+  const ValueId spare = graph_.add_constant(Tensor(DType::kF32, {2, 3, 2, 2}));
+  ValueId result = add(op::Concat{0}, {spare, zeros({kBoxes - 2, 3, 2, 2})});
+  result = add(op::Select{}, {row_flags(0b011010), add(op::Unary{}, {crops(16)}), result});
+  result = add(op::Select{}, {row_flags(0b100001), crops(8), result});
+  result = add(op::Slice{{5, 0, 0, 0}, {-1, 1, 1, 1}, {4, 3, 2, 2}}, {result});
+  result = add(op::Pad{{1, 0, 0, 0}, {2, 0, 0, 0}}, {result});
+  EXPECT_THAT(operators(optimized({result}), 4),
+              ElementsAre("Transpose", "Transpose", "RoiAlign", "Transpose"));
+}
+
 TEST_F(TwoStage, CropsThatDifferOrAreReadElsewhereStayApart) {
   const ValueId shared = crops(8);
   const Graph result = optimized(
