@@ -83,6 +83,28 @@ Neighbours find_neighbours(const op::GridSample& sample, double grid, int64_t ex
   return found;
 }
 
+/// Along the last axis, where there is nothing to vectorise over: a picture in planes, for one.
+Step resample_rows(int64_t rows, int64_t in_length, int64_t length, int64_t taps) {
+  const auto run = [=](const Frame& frame) {
+    frame.parallel_ranges(frame.counted(rows), length * taps,
+                          [&](int64_t first, int64_t end, Worker&) {
+                            float* out = frame.output() + first * length;
+                            for (int64_t row = first; row < end; ++row) {
+                              const float* in = frame.input(0) + row * in_length;
+                              const auto* indices = frame.input<std::int32_t>(1);
+                              const float* weights = frame.input(2);
+                              for (int64_t i = 0; i < length; ++i) {
+                                float sum = 0;
+                                for (int64_t t = 0; t < taps; ++t)
+                                  sum += *weights++ * in[*indices++];
+                                *out++ = sum;
+                              }
+                            }
+                          });
+  };
+  return {"resample", run};
+}
+
 }  // namespace
 
 Step make_step(const StepContext& context, const op::Resample& resample) {
@@ -92,6 +114,7 @@ Step make_step(const StepContext& context, const op::Resample& resample) {
   const int64_t in_length = shape[resample.axis];
   const int64_t length = context.input(1).shape[0];
   const int64_t taps = context.input(1).shape[1];
+  if (inner == 1) return resample_rows(outer, in_length, length, taps);
   const auto blend = context.machine.rows.blend;
   const auto run = [=](const Frame& frame) {
     frame.parallel_ranges(frame.counted(outer * length), inner * taps,
