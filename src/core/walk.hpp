@@ -22,9 +22,18 @@ void walk(const Shape& shape, const std::array<Shape, N>& strides, Visitor&& vis
   const int64_t count = element_count(shape);
   Shape position(shape.size());
   std::array<int64_t, N> offsets{};
-  for (int64_t index = 0; index < count; ++index) {
-    visit(index, offsets);
-    for (std::size_t axis = shape.size(); axis-- > 0;) {
+  // The last axis has a loop of its own, which is where the time goes.
+  const std::size_t outer = std::max<std::size_t>(shape.size(), 1) - 1;
+  const int64_t length = shape.empty() ? 1 : shape.back();
+  std::array<int64_t, N> steps{};
+  for (std::size_t k = 0; k < N && !shape.empty(); ++k) steps[k] = strides[k][outer];
+  for (int64_t index = 0; index < count; index += length) {
+    std::array<int64_t, N> at = offsets;
+    for (int64_t i = 0; i < length; ++i) {
+      visit(index + i, at);
+      for (std::size_t k = 0; k < N; ++k) at[k] += steps[k];
+    }
+    for (std::size_t axis = outer; axis-- > 0;) {
       for (std::size_t k = 0; k < N; ++k) offsets[k] += strides[k][axis];
       if (++position[axis] < shape[axis]) break;
       for (std::size_t k = 0; k < N; ++k) offsets[k] -= strides[k][axis] * shape[axis];

@@ -2,6 +2,18 @@
 
 namespace besra::heads {
 
+std::vector<ValueId> Subject::outputs() const {
+  if (tail) return {};
+  return {graph.outputs().begin(), graph.outputs().begin() + std::ssize(model.network.outputs)};
+}
+
+ValueId Subject::count_of(ValueId output) const {
+  for (const OutputCount& counted : counts) {
+    if (graph.outputs()[counted.output] == output) return graph.outputs()[counted.count];
+  }
+  return kNoValue;
+}
+
 ValueId Subject::find(std::string_view name) const {
   const auto found = std::ranges::find(graph.values(), name, &Value::name);
   return found == graph.values().end() ? kNoValue
@@ -11,6 +23,19 @@ ValueId Subject::find(std::string_view name) const {
 std::string_view Subject::metadata(const std::string& key) const {
   const auto found = model.metadata.find(key);
   return found == model.metadata.end() ? std::string_view() : found->second;
+}
+
+bool holds_a_size(InputRole role) {
+  return role == InputRole::kScaleHw || role == InputRole::kResizedSizeHw ||
+         role == InputRole::kSourceSizeWh;
+}
+
+Placement made_up_placement(Size input) {
+  return {.source = {3 * input.width, 5 * input.height},
+          .input = input,
+          .resized = input,
+          .scale_x = 1.0F / 3,
+          .scale_y = 1.0F / 5};
 }
 
 float stride_of(int input, int64_t cells) {

@@ -12,6 +12,8 @@
 
 namespace besra::heads {
 
+struct Outputs;
+
 /// A model lowered for one image at one size, but not yet optimised.
 struct Subject {
   const Model& model;
@@ -20,11 +22,17 @@ struct Subject {
   bool named = false;
   /// A family may add nodes. Where there is a tail, the outputs are the tail's inputs.
   Graph graph;
+  std::vector<OutputCount> counts;
   std::optional<Network> tail;
   OpenNetwork open_tail;  ///< Set where another runtime is to run a tail that cannot be lifted.
+  /// The model's defaults were settled for a list that the graph itself suppresses.
+  bool keeps_own_selection = false;
+  std::shared_ptr<const Outputs> outputs_read;  ///< Kept by read_outputs().
 
-  /// The network's outputs; none if there is a tail.
-  std::vector<ValueId> outputs() const { return tail ? std::vector<ValueId>{} : graph.outputs(); }
+  /// The network's outputs, without their counts; none if there is a tail.
+  std::vector<ValueId> outputs() const;
+  /// The value that says how many rows of an output mean anything, or kNoValue if all do.
+  ValueId count_of(ValueId output) const;
   bool takes(InputRole role) const { return std::ranges::count(model.input_roles, role) > 0; }
   /// The value of the graph that has this name in the network, or kNoValue.
   ValueId find(std::string_view name) const;
@@ -34,13 +42,18 @@ struct Subject {
 
 /// What a family makes of a subject.
 struct Reading {
-  /// Here Field::output is any value of the subject's graph, of any type. Those values become the
+  /// Here Field::output is a value of the subject's graph, of any type. Those values become the
   /// outputs, and what none of them needs is never computed. With `on_host`, the outputs stay.
+  /// A family reads the network's outputs as they are, and lift() reads further back.
   Decoding decoding;
+  /// Set where `decoding` reads the candidates before the graph's own selection, or has no levels
+  /// since those were not found: the outputs as they are. lift() keeps one of the two.
+  std::optional<Decoding> outputs;
   Selection defaults;
   /// Its size counts only where the network leaves the size open, and its channels never.
   Preprocess preprocess{.size = {640, 640}};
   std::vector<std::string> notes;
+  std::vector<std::string> declined;  ///< What lift() left in the graph, and why.
   std::string family;  ///< Where several names share the function: which of them it is.
   /// For a model that brings no names of its own, if it has this many classes.
   std::vector<std::string> labels;
@@ -57,6 +70,17 @@ struct Family {
 
 /// In the order in which they are asked.
 std::span<const Family> families();
+
+constexpr std::array kLevelFields{&Level::classes,   &Level::objectness, &Level::uncertainties,
+                                  &Level::class_ids, &Level::count,      &Level::boxes,
+                                  &Level::angles,    &Level::keypoints,  &Level::mask_weights};
+
+/// Whether an input is a pair of numbers that tell the picture's size or scale.
+bool holds_a_size(InputRole role);
+
+/// A source image that is larger than the input by another factor along each axis, so that what a
+/// graph makes of its side inputs shows.
+Placement made_up_placement(Size input);
 
 /// The distance between the cells of a grid. Layers round odd sizes, so it is not input / cells.
 float stride_of(int input, int64_t cells);

@@ -20,6 +20,26 @@ std::optional<Atom> Formula::as_atom() const {
   return product.front();
 }
 
+std::vector<Atom> Formula::atoms() const {
+  std::vector<Atom> all;
+  for (const auto& [product, coefficient] : terms_) {
+    all.insert(all.end(), product.begin(), product.end());
+  }
+  return all;
+}
+
+double Formula::weight() const {
+  double sum = -constant();
+  for (const auto& [product, coefficient] : terms_) sum += coefficient;
+  return sum;
+}
+
+bool Formula::is_squashed() const {
+  return !is_constant() && std::ranges::all_of(atoms(), [](const Atom& atom) {
+    return atom.kind == Atom::kSigmoid || atom.kind == Atom::kSoftmax;
+  });
+}
+
 void Formula::add(const Product& product, double coefficient) {
   const double sum = terms_[product] += coefficient;
   // Terms that cancel leave the rounding of their f32 constants behind.

@@ -5,6 +5,8 @@
 #include "heads/families/families.hpp"
 #include "heads/first_image.hpp"
 #include "heads/inputs.hpp"
+#include "heads/lift.hpp"
+#include "heads/read.hpp"
 #include "heads/stored.hpp"
 #include "passes/passes.hpp"
 
@@ -13,13 +15,14 @@ namespace {
 
 using namespace heads;
 
-constexpr std::array kFields{&Level::classes,   &Level::objectness, &Level::uncertainties,
-                             &Level::class_ids, &Level::count,      &Level::boxes,
-                             &Level::angles,    &Level::keypoints,  &Level::mask_weights};
-
 Subject make_subject(const Model& model, Size size, bool named) {
   Lowered lowered = lower_for_one_image(model, size);
-  return {model, size, named, std::move(lowered.graph), std::move(lowered.tail)};
+  return {model,
+          size,
+          named,
+          std::move(lowered.graph),
+          std::move(lowered.counts),
+          std::move(lowered.tail)};
 }
 
 std::string family_names() {
@@ -71,6 +74,10 @@ Reading recognize(Subject& subject, Head& head) {
       return *std::move(reading);
     }
   }
+  const std::string& problem = read_outputs(subject).problem;
+  require(problem.empty(), ErrorCode::kUnsupported,
+          "cannot tell what the outputs mean ({}): {}. `besra run` gives the bare tensors",
+          describe_outputs(subject), problem);
   fail(ErrorCode::kUnsupported,
        "cannot tell what the outputs mean: {}. Name the family with --head ({}), and set its input "
        "with --size, --resize, --color, --mean and --std. `besra run` gives the bare tensors",
@@ -87,7 +94,7 @@ void expose_fields(Graph& graph, Decoding& decoding) {
     field.output = static_cast<int>(index);
   };
   for (Level& level : decoding.levels) {
-    for (const auto member : kFields) expose(level.*member);
+    for (const auto member : kLevelFields) expose(level.*member);
   }
   expose(decoding.prototypes.field);
 
@@ -115,6 +122,7 @@ Reading read_head(const Model& model, Size size) {
   Head head = model.head;
   Subject subject = make_subject(model, size, !head.family.empty());
   Reading reading = subject.named ? read_as(head.family, subject) : recognize(subject, head);
+  lift(subject, reading);
   if (subject.named) check_fit(head.family, reading.decoding);
   reading.family = head.family;
   if (!model.preprocess && scales_pixels_itself(subject.graph, image_input(model))) {
@@ -141,7 +149,10 @@ DetectionGraph read_detection_graph(const Model& model, Size input_size,
   }
   Subject subject = make_subject(model, input_size, true);
   subject.open_tail = open_tail;
-  Decoding decoding = read_as(model.head.family, subject).decoding;
+  subject.keeps_own_selection = leaves_suppression_to_graph(model.head.defaults);
+  Reading reading = read_as(model.head.family, subject);
+  lift(subject, reading);
+  Decoding& decoding = reading.decoding;
   require(decoding.classes == model.head.classes, ErrorCode::kUnsupported,
           "at the size {}x{} the head seems to have {} classes, not {}", input_size.width,
           input_size.height, decoding.classes, model.head.classes);

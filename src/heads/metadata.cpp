@@ -78,10 +78,4 @@ UltralyticsHead ultralytics_head(const Model& model) {
   return head;
 }
 
-std::string export_argument(const Model& model, const std::string& name) {
-  std::string value;
-  read_entry(model, "args", [&](const YAML::Node& node) { value = node[name].as<std::string>(); });
-  return value;
-}
-
 }  // namespace besra::heads

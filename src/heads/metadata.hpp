@@ -25,7 +25,4 @@ struct UltralyticsHead {
 
 UltralyticsHead ultralytics_head(const Model& model);
 
-/// One of the arguments of an Ultralytics export, as Python prints it; empty if it is not there.
-std::string export_argument(const Model& model, const std::string& name);
-
 }  // namespace besra::heads

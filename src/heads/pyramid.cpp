@@ -63,12 +63,12 @@ bool has_one_grid(const Tier& tier) {
 
 }  // namespace
 
-Level Tier::level(const Tracer& tracer, const Map& classes) const {
+Level Tier::level(const Map& classes) const {
   return {.rows = grid().rows,
           .columns = grid().columns,
           .stride_x = stride,
           .stride_y = stride,
-          .classes = classes.field(tracer),
+          .classes = classes.field(),
           .class_channels = classes.channels()};
 }
 

@@ -2,7 +2,8 @@
 
 // Outputs that are feature maps with nothing decoded, however an exporter has cut and joined them.
 
-#include "heads/lift.hpp"
+#include "heads/family.hpp"
+#include "heads/table.hpp"
 
 namespace besra::heads {
 
@@ -13,7 +14,7 @@ struct Map {
   bool is_linear = false;  ///< It is a convolution's result, with no activation or decoding.
 
   int channels() const { return static_cast<int>(table.columns); }
-  Field field(const Tracer& tracer) const { return lifted_field(tracer, table, grid); }
+  Field field() const { return table.field(grid); }
 };
 
 /// The maps of one size, in the order of the outputs.
@@ -25,7 +26,7 @@ struct Tier {
   bool is_linear() const { return std::ranges::all_of(others, &Map::is_linear); }
   const Grid& grid() const { return (scores.empty() ? others : scores).front().grid; }
   /// A level with the tier's size and stride, whose class scores are `classes`.
-  Level level(const Tracer& tracer, const Map& classes) const;
+  Level level(const Map& classes) const;
   /// A point `offset` cells into the first cell, from which lengths are measured in strides.
   Prior point(float offset) const;
 };

@@ -9,6 +9,21 @@
 
 namespace besra::heads {
 
+/// Rows of a table that come from one feature map.
+struct Grid {
+  int64_t first_row = 0;
+  int anchors = 1;
+  int rows = 1;
+  int columns = 1;
+  bool anchor_outermost = false;
+
+  int cells() const { return rows * columns; }
+  int64_t row_of(int anchor, int cell) const {
+    return first_row +
+           (anchor_outermost ? int64_t{anchor} * cells() + cell : int64_t{cell} * anchors + anchor);
+  }
+};
+
 /// Part of a value, seen as a row for each candidate.
 struct Table {
   ValueId value = kNoValue;
@@ -27,39 +42,33 @@ struct Table {
   Table transposed() const { return {value, offset, columns, column_stride, rows, row_stride}; }
   /// For a level of one anchor and one row of `rows` cells, which reads the value as it is.
   Field field(Field::Squash squash = Field::kAsIs) const;
+  /// For the level of a grid, which reads its rows as they are. lift() may read them further back.
+  Field field(const Grid& grid) const;
 };
 
 /// A value of the shape [1..., rows, columns], or [1..., rows, 1..., columns].
 std::optional<Table> as_table(const Graph& graph, ValueId value);
-
-/// Rows of a table that come from one feature map.
-struct Grid {
-  int64_t first_row = 0;
-  int anchors = 1;
-  int rows = 1;
-  int columns = 1;
-  bool anchor_outermost = false;
-
-  int cells() const { return rows * columns; }
-  int64_t row_of(int anchor, int cell) const {
-    return first_row +
-           (anchor_outermost ? int64_t{anchor} * cells() + cell : int64_t{cell} * anchors + anchor);
-  }
-  /// The cells on which a pattern is checked: the corners, and some spread between them.
-  std::vector<int> sample_cells() const;
-};
+/// The value as a table with this many rows, either way round; else one that does not exist.
+Table with_rows(const Graph& graph, ValueId value, int64_t rows);
 
 /// The feature maps that the table's first column comes from, in turn; none unless all rows do.
 std::vector<Grid> find_grids(const Tracer& tracer, const Table& table);
 
-/// Where a grid's share of the table comes from, if each entry is a copy, a sigmoid or a softmax
-/// of elements that lie evenly in one value. Scores read from there are compared as logits.
+/// Where a level's field comes from, if each entry is proved to be a copy, a sigmoid or a softmax
+/// of elements that lie evenly in one value.
+std::optional<Field> find_field(const Tracer& tracer, const Level& level, const Field& own,
+                                int channels);
+/// The same for a grid's share of a table.
 std::optional<Field> find_field(const Tracer& tracer, const Table& table, const Grid& grid);
 
-/// The same for any atoms, such as those that a box is made of. It has no squash.
+/// The field that holds the first of these elements and its neighbours. It is a guess, with no
+/// squash.
 std::optional<Field> fit_field(
-    const Grid& grid, int64_t channels,
-    const std::function<std::optional<Element>(int64_t row, int64_t channel)>& element_at);
+    const Level& level, int channels,
+    const std::function<std::optional<Element>(int anchor, int cell, int channel)>& element_at);
+
+/// The cell of a feature map that a formula is made from.
+std::optional<std::pair<ValueId, Pixel>> source_pixel(const Tracer& tracer, const Formula& formula);
 
 /// Whether the element is a sigmoid, a softmax or a product of those.
 bool is_probability(const Tracer& tracer, Element element);

@@ -51,6 +51,12 @@ class Formula {
   const std::pair<const Product, double>* only_term() const;
   /// The atom, if the formula is nothing else.
   std::optional<Atom> as_atom() const;
+  /// Those of all terms, in the terms' order.
+  std::vector<Atom> atoms() const;
+  /// The sum of the coefficients, without the constant.
+  double weight() const;
+  /// Whether it is made of sigmoids and softmaxes alone.
+  bool is_squashed() const;
 
   Formula operator+(const Formula& other) const;
   Formula operator-(const Formula& other) const { return *this + other * -1; }
@@ -70,9 +76,26 @@ struct Pixel {
   int64_t cell = 0;  ///< row * columns + column.
 };
 
+/// A step in which the data chooses one of `extent` elements that lie `stride` apart.
+struct Pick {
+  Element source;
+  int64_t extent = 0;
+  int64_t stride = 0;
+  bool best = false;  ///< It takes the largest, and not a row that a top-k or an NMS has kept.
+};
+
+/// Makes a tracer tell what kind of thing an element is, in place of its exact value. It then sees
+/// through what leaves a score a score and a coordinate a coordinate: masks, clips, rounding, and
+/// the picking of rows.
+struct Loosely {
+  double share = 0;  ///< Each pick takes the row that lies this far down its list.
+  std::map<ValueId, Tensor> side_inputs;
+};
+
 class Tracer {
  public:
-  explicit Tracer(const Graph& graph) : graph_(graph) {}
+  explicit Tracer(const Graph& graph, std::optional<Loosely> loosely = {})
+      : graph_(graph), loosely_(std::move(loosely)) {}
 
   const Graph& graph() const { return graph_; }
 
@@ -83,30 +106,55 @@ class Tracer {
   Formula formula(Element element) const;
   /// Nothing unless the value is a convolution's result, at most scaled, shifted or activated.
   std::optional<Pixel> pixel(Element element) const;
-  /// Whether the value is a convolution's result, at most scaled, shifted or rounded.
+  /// For a loose tracer: the picks on the way to the element's origin, the nearest first.
+  std::vector<Pick> picks(Element element) const;
+  /// Whether the formula is made of integers, such as the places that a top-k gives.
+  bool is_index(const Formula& formula) const;
+
+  /// One step of origin().
+  std::optional<Element> copied_from(Element element) const;
+  /// The element of an input that broadcasts to element `index` of the node's result.
+  Element operand(const Node& node, int input, int64_t index) const;
+  /// Which update lands on each element, or -1. Empty unless the indices are simple and constant.
+  const std::vector<int>& updates_of(const Node& scatter) const;
+  /// Whether the value is a convolution's result, with its own scales, shifts and rounding.
   bool is_layer_result(ValueId value) const;
 
  private:
-  std::optional<Element> copied_from(Element element) const;
-  std::optional<Element> scattered_from(const Node& node, int64_t index) const;
-  Element operand(const Node& node, int input, int64_t index) const;
   /// The order in which a convolution's N, H, W and C stand in `value`.
   std::optional<std::vector<int>> image_axes(ValueId value) const;
   /// Whether a convolution may be the fixed one that turns a distribution into its mean.
   bool averages_bins(const Node& conv) const;
 
-  std::optional<Formula> expand(Element element) const;
+  std::optional<Formula> expand(const Node* node, Element element) const;
   std::optional<Formula> unary(const op::Unary& unary, Element input) const;
   std::optional<Formula> binary(const Node& node, int64_t index) const;
   std::optional<Formula> weighted_sum(const Node& node, int64_t index) const;
+  /// A product with a constant matrix, such as the one that turns centres into corners.
+  std::optional<Formula> mixed_columns(const Node& product, int64_t index) const;
+
+  std::optional<Pick> picked_from(Element element) const;
+  std::optional<Element> loosely_copied_from(Element element) const;
+  std::optional<Formula> expand_loosely(const Node& node, int64_t index) const;
+  std::optional<Formula> loose_binary(const Node& node, int64_t index) const;
 
   const Graph& graph_;
-  /// For each scatter, which update lands on each element.
+  std::optional<Loosely> loosely_;
   mutable std::map<ValueId, std::vector<int>> updates_;
   /// The sums over bins are most of the work, and each is asked for many times.
   mutable std::map<Element, Formula> sums_;
+  mutable bool sums_bins_ = false;
   mutable int depth_ = 0;
   mutable int steps_left_ = 0;
 };
+
+double number_at(const Tensor& tensor, int64_t index);
+
+/// The distance between neighbours along an axis.
+inline int64_t stride_along(const Shape& shape, int axis) {
+  int64_t stride = 1;
+  for (std::size_t inner = axis + 1; inner < shape.size(); ++inner) stride *= shape[inner];
+  return stride;
+}
 
 }  // namespace besra::heads

@@ -11,11 +11,6 @@ constexpr int kMostSteps = 2000;
 constexpr std::size_t kMostTerms = 16;
 constexpr int64_t kMostBins = 64;
 
-double number_at(const Tensor& tensor, int64_t index) {
-  auto* address = static_cast<std::byte*>(tensor.data()) + index * size_of(tensor.dtype());
-  return to_vector<double>(Tensor::borrow(tensor.dtype(), {}, address)).front();
-}
-
 bool is_small(const Formula& formula) {
   return formula.terms().size() <= kMostTerms &&
          std::ranges::all_of(formula.terms(), [](const auto& term) {
@@ -46,32 +41,46 @@ std::optional<Formula> as_mean_index(const Formula& sum) {
 
 }  // namespace
 
+double number_at(const Tensor& tensor, int64_t index) {
+  if (tensor.dtype() == DType::kF32) return tensor.values<float>()[index];
+  auto* address = static_cast<std::byte*>(tensor.data()) + index * size_of(tensor.dtype());
+  return to_vector<double>(Tensor::borrow(tensor.dtype(), {}, address)).front();
+}
+
 Formula Tracer::formula(Element element) const {
   element = origin(element);
   if (const Tensor& constant = graph_.constant(element.value)) {
     return Formula(number_at(constant, element.index));
   }
+  if (loosely_ && loosely_->side_inputs.contains(element.value)) {
+    return Formula(number_at(loosely_->side_inputs.at(element.value), element.index));
+  }
   if (depth_ == 0) steps_left_ = kMostSteps;
   std::optional<Formula> expanded;
-  if (depth_ < kMostDepth && steps_left_-- > 0 && !is_layer_result(element.value)) {
+  const Node* node = graph_.producer(element.value);
+  if (node != nullptr && depth_ < kMostDepth && steps_left_-- > 0 &&
+      !is_layer_result(element.value)) {
     ++depth_;
-    expanded = expand(element);
+    expanded = expand(node, element);
+    if (!expanded && loosely_) expanded = expand_loosely(*node, element.index);
     --depth_;
   }
   return expanded && is_small(*expanded) ? *expanded : Formula(Atom{.element = element});
 }
 
-std::optional<Formula> Tracer::expand(Element element) const {
-  const Node* node = graph_.producer(element.value);
-  if (node == nullptr) return std::nullopt;
+std::optional<Formula> Tracer::expand(const Node* node, Element element) const {
   const Element input{node->inputs[0], element.index};
   if (const auto* op = node->as<op::Unary>()) return unary(*op, input);
-  if (node->as<op::Binary>() != nullptr) return binary(*node, element.index);
-  if (node->as<op::Cast>() != nullptr && is_float(node->as<op::Cast>()->to)) return formula(input);
+  if (node->as<op::Binary>() != nullptr) {
+    return loosely_ ? loose_binary(*node, element.index) : binary(*node, element.index);
+  }
+  if (node->as<op::Cast>() != nullptr && is_float(node->as<op::Cast>()->to) && !loosely_) {
+    return formula(input);
+  }
   if (const auto* softmax = node->as<op::Softmax>()) {
     const Shape& shape = graph_.shape(input.value);
     const int64_t count = shape[softmax->axis];
-    const int64_t inner = dense_strides(shape)[softmax->axis];
+    const int64_t inner = stride_along(shape, softmax->axis);
     const int64_t position = input.index / inner % count;
     const Element first = origin({input.value, input.index - position * inner});
     const Element last = origin({input.value, input.index + (count - 1 - position) * inner});
@@ -83,7 +92,10 @@ std::optional<Formula> Tracer::expand(Element element) const {
     return Formula(Atom{Atom::kSoftmax, own, count, step});
   }
   if (const auto known = sums_.find(element); known != sums_.end()) return known->second;
+  const bool nested = std::exchange(sums_bins_, true);
   std::optional<Formula> sum = weighted_sum(*node, element.index);
+  sums_bins_ = nested;
+  if (!sum && node->as<op::MatMul>() != nullptr) sum = mixed_columns(*node, element.index);
   if (sum) sums_.emplace(element, *sum);
   return sum;
 }
@@ -146,13 +158,33 @@ std::optional<Formula> Tracer::weighted_sum(const Node& node, int64_t index) con
   } else if (const auto* reduce = node.as<op::Reduce>()) {
     if (reduce->kind != op::Reduce::kSum || reduce->axes.size() != 1) return std::nullopt;
     const int64_t bins = from[reduce->axes[0]];
-    const int64_t inner = dense_strides(from)[reduce->axes[0]];
+    const int64_t inner = stride_along(from, reduce->axes[0]);
     if (bins > kMostBins) return std::nullopt;
     for (int64_t i = 0; i < bins; ++i) {
       sum = sum + formula({input, (index / inner * bins + i) * inner + index % inner});
     }
   }
   return as_mean_index(sum);
+}
+
+std::optional<Formula> Tracer::mixed_columns(const Node& product, int64_t index) const {
+  const Tensor& matrix = graph_.constant(product.inputs[1]);
+  const int64_t depth = graph_.shape(product.inputs[0]).back();
+  const int64_t columns = graph_.shape(product.output()).back();
+  if (!matrix || matrix.size() != depth * columns) return std::nullopt;
+  Formula sum;
+  for (int64_t i = 0; i < depth; ++i) {
+    const double factor = number_at(matrix, i * columns + index % columns);
+    if (factor == 0) continue;
+    const Formula term = formula({product.inputs[0], index / columns * depth + i});
+    // A product with features is a layer, and no part of the head's arithmetic.
+    const bool is_feature = std::ranges::any_of(term.atoms(), [&](const Atom& atom) {
+      return atom.kind == Atom::kPlain && (depth > 4 || !pixel(atom.element));
+    });
+    if (is_feature) return std::nullopt;
+    if (sum.terms().size() < kMostTerms || !loosely_) sum = sum + term * factor;
+  }
+  return sum;
 }
 
 }  // namespace besra::heads

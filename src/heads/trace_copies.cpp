@@ -5,21 +5,14 @@
 namespace besra::heads {
 namespace {
 
-Shape coordinates(int64_t index, const Shape& shape) {
-  Shape at(shape.size());
-  for (std::size_t axis = shape.size(); axis-- > 0; index /= shape[axis]) {
-    at[axis] = index % shape[axis];
+/// The sum of place(axis, coordinate) over the coordinates of element `index`.
+template <class Place>
+int64_t moved(int64_t index, const Shape& shape, const Place& place) {
+  int64_t sum = 0;
+  for (int axis = static_cast<int>(shape.size()); axis-- > 0; index /= shape[axis]) {
+    sum += place(axis, index % shape[axis]);
   }
-  return at;
-}
-
-/// Extents of 1 broadcast.
-int64_t index_at(const Shape& at, const Shape& shape) {
-  int64_t index = 0;
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    index = index * shape[axis] + (shape[axis] == 1 ? 0 : at[axis]);
-  }
-  return index;
+  return sum;
 }
 
 int64_t position_named(const Tensor& indices, int64_t which, int64_t extent) {
@@ -37,28 +30,27 @@ bool same_scale(const Graph& graph, const Node& quantize, const Node& dequantize
 
 Element Tracer::operand(const Node& node, int input, int64_t index) const {
   const ValueId value = node.inputs[input];
-  return {value, index_at(coordinates(index, graph_.shape(node.output())), graph_.shape(value))};
+  const Shape& from = graph_.shape(value);
+  return {value, moved(index, graph_.shape(node.output()), [&](int axis, int64_t at) {
+            return from[axis] == 1 ? 0 : at * stride_along(from, axis);
+          })};
 }
 
-std::optional<Element> Tracer::scattered_from(const Node& node, int64_t index) const {
-  const Tensor& indices = graph_.constant(node.inputs[1]);
-  if (!indices) return std::nullopt;
-  const Shape& shape = graph_.shape(node.output());
-  const int axis = node.as<op::ScatterElements>()->axis;
-  const int rank = indices.rank();
-  const int64_t inner = extent_between(shape, axis + 1, rank);
-  if (extent_between(indices.shape(), axis + 1, rank) != inner) return std::nullopt;
-  if (extent_between(shape, 0, axis) != 1) return std::nullopt;
-
-  std::vector<int>& updates = updates_[node.output()];
-  if (updates.empty()) {
-    updates.assign(element_count(shape), -1);
-    for (int i = 0; i < indices.size(); ++i) {
-      updates[position_named(indices, i, shape[axis]) * inner + i % inner] = i;
-    }
+const std::vector<int>& Tracer::updates_of(const Node& scatter) const {
+  std::vector<int>& updates = updates_[scatter.output()];
+  const Tensor& indices = graph_.constant(scatter.inputs[1]);
+  if (!updates.empty() || !indices) return updates;
+  const Shape& shape = graph_.shape(scatter.output());
+  const int axis = scatter.as<op::ScatterElements>()->axis;
+  const int64_t inner = stride_along(shape, axis);
+  if (stride_along(indices.shape(), axis) != inner || extent_between(shape, 0, axis) != 1) {
+    return updates;
   }
-  if (updates[index] < 0) return Element{node.inputs[0], index};
-  return Element{node.inputs[2], updates[index]};
+  updates.assign(element_count(shape), -1);
+  for (int i = 0; i < indices.size(); ++i) {
+    updates[position_named(indices, i, shape[axis]) * inner + i % inner] = i;
+  }
+  return updates;
 }
 
 std::optional<Element> Tracer::copied_from(Element element) const {
@@ -68,7 +60,7 @@ std::optional<Element> Tracer::copied_from(Element element) const {
   const Shape& from = graph_.shape(input);
   const Shape& shape = graph_.shape(element.value);
   const auto* unary = node->as<op::Unary>();
-  if (node->as<op::Reshape>() != nullptr ||
+  if (node->as<op::Reshape>() != nullptr || node->as<op::Counted>() != nullptr ||
       (unary != nullptr && unary->kind == op::Unary::kIdentity) ||
       (node->as<op::Cast>() != nullptr && graph_.type(input).dtype == node->as<op::Cast>()->to)) {
     return Element{input, element.index};
@@ -82,45 +74,53 @@ std::optional<Element> Tracer::copied_from(Element element) const {
     return Element{quantize->inputs[0], stored.index};
   }
   if (node->as<op::Expand>() != nullptr) return operand(*node, 0, element.index);
-  if (node->as<op::ScatterElements>() != nullptr) return scattered_from(*node, element.index);
+  if (node->as<op::ScatterElements>() != nullptr) {
+    const std::vector<int>& updates = updates_of(*node);
+    if (updates.empty()) return std::nullopt;
+    const int update = updates[element.index];
+    return update < 0 ? Element{input, element.index} : Element{node->inputs[2], update};
+  }
   if (const auto* gather = node->as<op::Gather>()) {
     const Tensor& indices = graph_.constant(node->inputs[1]);
     if (!indices) return std::nullopt;
-    const int64_t inner = extent_between(from, gather->axis + 1, static_cast<int>(from.size()));
+    const int64_t inner = stride_along(from, gather->axis);
     const int64_t extent = from[gather->axis];
-    const Shape at = coordinates(element.index, {element_count(shape), indices.size(), inner});
+    const int64_t line = element.index / inner;
+    const int64_t position = position_named(indices, line % indices.size(), extent);
     return Element{input,
-                   (at[0] * extent + position_named(indices, at[1], extent)) * inner + at[2]};
+                   (line / indices.size() * extent + position) * inner + element.index % inner};
   }
-
-  if (node->as<op::Transpose>() == nullptr && node->as<op::Slice>() == nullptr &&
-      node->as<op::Concat>() == nullptr)
-    return std::nullopt;
-  Shape at = coordinates(element.index, shape);
   if (const auto* transpose = node->as<op::Transpose>()) {
-    Shape source(at.size());
-    for (std::size_t axis = 0; axis < at.size(); ++axis) source[transpose->order[axis]] = at[axis];
-    return Element{input, index_at(source, from)};
+    return Element{input, moved(element.index, shape, [&](int axis, int64_t at) {
+                     return at * stride_along(from, transpose->order[axis]);
+                   })};
   }
   if (const auto* slice = node->as<op::Slice>()) {
-    for (std::size_t axis = 0; axis < at.size(); ++axis) {
-      at[axis] = slice->start[axis] + at[axis] * slice->step[axis];
-    }
-    return Element{input, index_at(at, from)};
+    return Element{input, moved(element.index, shape, [&](int axis, int64_t at) {
+                     return (slice->start[axis] + at * slice->step[axis]) *
+                            stride_along(from, axis);
+                   })};
   }
   if (const auto* concat = node->as<op::Concat>()) {
+    const int64_t inner = stride_along(shape, concat->axis);
+    const int64_t line = shape[concat->axis] * inner;
+    int64_t at = element.index % line;
     for (const ValueId part : node->inputs) {
-      const int64_t extent = graph_.shape(part)[concat->axis];
-      if (at[concat->axis] < extent) return Element{part, index_at(at, graph_.shape(part))};
-      at[concat->axis] -= extent;
+      const int64_t length = graph_.shape(part)[concat->axis] * inner;
+      if (at < length) return Element{part, element.index / line * length + at};
+      at -= length;
     }
   }
   return std::nullopt;
 }
 
 Element Tracer::origin(Element element) const {
-  while (const auto earlier = copied_from(element)) element = *earlier;
-  return element;
+  while (true) {
+    auto earlier = copied_from(element);
+    if (!earlier && loosely_) earlier = loosely_copied_from(element);
+    if (!earlier) return element;
+    element = *earlier;
+  }
 }
 
 std::optional<std::vector<int>> Tracer::image_axes(ValueId value) const {
@@ -175,10 +175,10 @@ std::optional<Pixel> Tracer::pixel(Element element) const {
   const auto axes = image_axes(element.value);
   if (!axes) return std::nullopt;
   const Shape& shape = graph_.shape(element.value);
-  const Shape at = coordinates(element.index, shape);
-  const auto row = std::ranges::find(*axes, 1) - axes->begin();
-  const auto column = std::ranges::find(*axes, 2) - axes->begin();
-  return Pixel{shape[row], shape[column], at[row] * shape[column] + at[column]};
+  const auto row = static_cast<int>(std::ranges::find(*axes, 1) - axes->begin());
+  const auto column = static_cast<int>(std::ranges::find(*axes, 2) - axes->begin());
+  const auto at = [&](int axis) { return element.index / stride_along(shape, axis) % shape[axis]; };
+  return Pixel{shape[row], shape[column], at(row) * shape[column] + at(column)};
 }
 
 }  // namespace besra::heads

@@ -153,6 +153,8 @@ double apply(const op::Unary& unary, double x) {
   return x;
 }
 
+double apply(const op::Binary& binary, double a, double b) { return combine(binary.kind, a, b); }
+
 Tensor compute(const op::Unary& unary, Inputs in, const TensorType& out) {
   if (is_float(out.dtype)) {
     Tensor y = in[0].to(DType::kF32).clone();

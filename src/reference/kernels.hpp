@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "graph/ops.hpp"
+#include "reference/reference.hpp"
 
 // One overload an operator. The inputs have been checked, and `out` is the inferred type.
 namespace besra::reference {
@@ -45,8 +45,6 @@ Tensor compute(const op::Counted& counted, Inputs in, const TensorType& out);
 // These give the places and the counts.
 std::vector<Tensor> compute(const op::Compact& compact, Inputs in);
 std::vector<Tensor> compute(const op::Nms& nms, Inputs in);
-
-double apply(const op::Unary& unary, double x);
 
 /// A shape seen as [outer, length, inner] around one axis.
 struct Lines {

@@ -16,7 +16,12 @@ class Mover {
         size_(size_of(to.dtype())) {}
 
   void operator()(int64_t from, int64_t to, int64_t count = 1) const {
-    std::memcpy(to_ + to * size_, from_ + from * size_, count * size_);
+    // A copy of a size that the compiler knows is one instruction.
+    if (count * size_ == sizeof(float)) {
+      std::memcpy(to_ + to * size_, from_ + from * size_, sizeof(float));
+    } else {
+      std::memcpy(to_ + to * size_, from_ + from * size_, count * size_);
+    }
   }
 
  private:

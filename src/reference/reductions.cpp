@@ -145,9 +145,11 @@ Tensor compute(const op::TopK& top, Inputs in, const TensorType& out) {
     const auto y = result.values<int64_t>();
     std::vector<std::pair<T, int64_t>> order(from.length);
     for (int64_t line = 0; line < from.count(); ++line) {
-      for (int64_t i = 0; i < from.length; ++i) order[i] = {x[from.at(line, i)], i};
-      std::ranges::stable_sort(order, [&](const auto& a, const auto& b) {
-        return top.largest ? less(b.first, a.first) : less(a.first, b.first);
+      const int64_t start = from.at(line, 0);
+      for (int64_t i = 0; i < from.length; ++i) order[i] = {x[start + i * from.inner], i};
+      std::ranges::partial_sort(order, order.begin() + top.k, [&](const auto& a, const auto& b) {
+        if (less(a.first, b.first)) return !top.largest;
+        return less(b.first, a.first) ? top.largest : a.second < b.second;
       });
       for (int64_t i = 0; i < top.k; ++i) y[to.at(line, i)] = order[i].second;
     }

@@ -13,6 +13,10 @@ namespace besra::reference {
 /// Outputs may share memory with inputs.
 std::vector<Tensor> evaluate(const Op& op, std::span<const Tensor> inputs);
 
+/// The same for single numbers.
+double apply(const op::Unary& unary, double x);
+double apply(const op::Binary& binary, double a, double b);
+
 /// Sees each value as soon as it has been computed.
 using Observer = std::function<void(ValueId, const Tensor&)>;
 

@@ -15,6 +15,8 @@ namespace {
 
 using namespace heads;
 
+constexpr const char* kFromTheGraph = "from what the graph computes";
+
 /// The input's size as far as it is known before the family is.
 std::optional<Size> known_size(const Model& model, const ImageInput& image,
                                const PreprocessOptions& user) {
@@ -81,7 +83,7 @@ bool names_its_framework(const Model& model) {
 /// Whatever has no evidence by now is from the family's profile.
 void record_profile(Model& model) {
   const Options own = options_of(model);
-  record_missing({.head = own.head}, {Evidence::kProved, "from what the graph computes"}, model);
+  record_missing({.head = own.head}, {Evidence::kProved, kFromTheGraph}, model);
   if (names_its_framework(model)) {
     PreprocessOptions fixed = own.preprocess;
     fixed.size.reset();
@@ -121,6 +123,7 @@ std::vector<std::string> adopt_reading(Model& model, const Options& options,
           "anchors are for raw heads that need them, and this {} head takes none", head.family);
 
   head.classes = reading.decoding.classes;
+  head.defaults.per_class.merge(reading.defaults.per_class);
   reading.defaults.per_class = std::move(head.defaults.per_class);
   head.defaults = std::move(reading.defaults);
   if (!model.preprocess) model.preprocess = reading.preprocess;
@@ -128,6 +131,8 @@ std::vector<std::string> adopt_reading(Model& model, const Options& options,
   if (image.size != Size{} && !is_given(model, "size"))
     model.evidence["size"] = {Evidence::kProved, "the network's input is fixed"};
   model.evidence.merge(reading.evidence);
+  record_missing({.head = head.family}, {Evidence::kProved, kFromTheGraph}, model);
+  for (const std::string& reason : reading.declined) model.evidence["head"].reason += "; " + reason;
   std::ranges::move(reading.notes, std::back_inserter(model.notes));
   return std::move(reading.labels);
 }

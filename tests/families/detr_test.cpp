@@ -115,15 +115,19 @@ TEST(Detr, TheSameOutputsAreSigmoidsAfterOtherLayers) {
   check(ultralytics, {ultralytics.concat({ultralytics.boxes(), scores}, 2)}, "rt-detr", false);
 }
 
-TEST(RtDetr, GivesTheSourcesWidthAndHeightAndKeepsOnlyEachBoxsBestClass) {
+TEST(RtDetr, GivesTheSourcesWidthAndHeightAndKeepsThePairsOfItsTopK) {
   Transformer made;
   const std::string size = made.input({"orig_target_sizes", DType::kI64, {1, 2}});
   const std::string sides = made.add("Cast", {made.concat({size, size}, 1)}, {{"to", int64_t{1}}});
+  const Values to_corners{1, 0, 1, 0, 0, 1, 0, 1, -0.5F, 0, 0.5F, 0, 0, -0.5F, 0, 0.5F};
   const std::string corners =
-      made.add("Add", {made.boxes(), made.weight(make_vector(Values{-0.25F, 0, 0.25F, 0.5F}))});
+      made.add("MatMul", {made.boxes(), made.weight(make_tensor({4, 4}, to_corners))});
   const auto [scores, labels, boxes] = made.best(made.add("Mul", {corners, sides}));
   Model model = made.with_outputs({labels, boxes, scores});
-  EXPECT_THAT(detect_at(model, 0, 0, {}, {400, 200}), is_only(1, kSigmoid, {100, 50, 200, 150}));
+  const Detections found = detect_at(model, 0, 0, {}, {400, 200});
+  ASSERT_EQ(found.size(), 2);
+  EXPECT_THAT(Detections{{found[0]}}, is_only(1, kSigmoid, {150, 25, 250, 75}));
+  EXPECT_EQ(found[1].class_id, 2);
   EXPECT_EQ(model.head.family, "rt-detr");
   EXPECT_EQ(model.head.defaults.max_detections, 3);
 }
@@ -137,7 +141,7 @@ TEST(RtDetr, IsNotTakenForAYoloWhenUltralyticsAddsItsTopK) {
                     {made.add("Cast", {values}, {{"to", int64_t{1}}}), made.ints({1, 3, 1})});
   };
   Model model = made.with_outputs({made.concat({boxes, column(scores), column(labels)}, 2)});
-  EXPECT_THAT(detect_at(model, 0, 0), is_only(1, kSigmoid, kBox));
+  EXPECT_THAT(Detections{{detect_at(model, 0, 0).items.at(0)}}, is_only(1, kSigmoid, kBox));
   EXPECT_EQ(model.head.family, "rt-detr");
 }
 

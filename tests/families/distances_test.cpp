@@ -64,7 +64,7 @@ Model paddle_export(MadeModel made, bool with_nms) {
       made.add("Gather", {factor, made.ints({1, 0, 1, 0})}, {{"axis", int64_t{1}}});
   const std::string boxes = made.add("Div", {made.decoded_boxes(kSides, 17, 0.5F), divisor});
   const std::string scores = made.class_scores();
-  if (with_nms) return made.with_outputs({made.suppress(boxes, scores, 0.55F)});
+  if (with_nms) return made.with_outputs(made.suppress(boxes, scores, 0.55F));
   return made.with_outputs({made.add("Transpose", {scores}, {{"perm", Ints{0, 2, 1}}}), boxes});
 }
 
@@ -133,10 +133,11 @@ TEST(RtmDet, ReadsRawDistancesInPixelsOrInStrides) {
 TEST(MmDeploy, ExportsDifferInTheirPreprocessing) {
   for (const bool rtmdet : {false, true}) {
     MadeModel made = rtmdet ? marked({"HardSigmoid", "Silu"}) : marked({});
-    const std::string kept =
+    const std::vector<std::string> kept =
         made.suppress(made.decoded_boxes(kSides, 1, 0), made.class_scores(), 0.65F);
-    made.output(kept, {.name = "dets"});
-    made.output(kept, {.name = "labels"});
+    made.output(made.concat({kept[0], made.add("Reshape", {kept[1], made.ints({-1, 1})})}, 1),
+                {.name = "dets"});
+    made.output(kept[2], {.name = "labels"});
     Model model = made.with_outputs({});
     EXPECT_THAT(detect(model), is_only(2, 0.9F, kFromCorner));
     EXPECT_EQ(model.head.family, rtmdet ? "rtmdet" : "mmdetection");

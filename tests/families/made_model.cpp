@@ -69,9 +69,16 @@ std::array<std::string, 2> MadeModel::top_k(const std::string& values, int64_t k
   return {best, best + " indices"};
 }
 
-std::string MadeModel::suppress(const std::string& boxes, const std::string& scores, float iou) {
+std::vector<std::string> MadeModel::suppress(const std::string& boxes, const std::string& scores,
+                                             float iou) {
   const std::string by_class = add("Transpose", {scores}, {{"perm", Ints{0, 2, 1}}});
-  return add("NonMaxSuppression", {boxes, by_class, ints({100}), scalar(iou), scalar(0.01F)});
+  const std::string kept =
+      add("NonMaxSuppression", {boxes, by_class, ints({100}), scalar(iou), scalar(0.01F)});
+  const auto columns = [&](const Ints& which) {
+    return add("Gather", {kept, ints(which)}, {{"axis", int64_t{1}}});
+  };
+  return {add("GatherND", {boxes, columns({0, 2})}), add("GatherND", {by_class, kept}),
+          add("Reshape", {columns({1}), ints({-1})})};
 }
 
 std::string MadeModel::decoded_boxes(const std::array<int, 4>& distances, int bins, float offset) {

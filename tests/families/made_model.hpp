@@ -33,8 +33,9 @@ class MadeModel : public NetworkBuilder {
   std::string concat(std::vector<std::string> parts, int64_t axis);
   /// The values and their indices, along the last axis.
   std::array<std::string, 2> top_k(const std::string& values, int64_t k);
-  /// The indices that NonMaxSuppression keeps of boxes [1, N, 4] with scores [1, N, C].
-  std::string suppress(const std::string& boxes, const std::string& scores, float iou);
+  /// The boxes [K, 4], scores [K] and classes [K] that NonMaxSuppression keeps of boxes [1, N, 4]
+  /// with scores [1, N, C].
+  std::vector<std::string> suppress(const std::string& boxes, const std::string& scores, float iou);
   /// Corners [1, N, 4] for strides 8 to 32, each side `distances` strides from a point `offset`
   /// cells into its cell. With more bins than one, they come from distributions.
   std::string decoded_boxes(const std::array<int, 4>& distances, int bins, float offset);

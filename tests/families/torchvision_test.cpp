@@ -44,7 +44,8 @@ Model one_stage(bool fcos) {
   const std::string boxes =
       made.add("Add", {made.add("Gather", {offsets, kept}), made.add("Gather", {anchors, kept})});
   const std::string best = made.add("Gather", {scores, kept});
-  const std::string chosen = made.suppress(boxes, best, 0.55F);
+  const std::string chosen =
+      made.add("NonMaxSuppression", {boxes, best, made.ints({100}), made.scalar(0.55F)});
   std::vector<std::string> columns;
   for (const float factor : {2.0F, 3.0F, 2.0F, 3.0F}) {
     columns.push_back(

@@ -156,10 +156,34 @@ Value TinyYolo::keypoints(int count) {
                  {batch_, 3 * int64_t{count}, -1});
 }
 
+Value TinyYolo::suppressed(const Value& boxes, const Value& scores,
+                           const std::vector<Value>& settings, bool centers) {
+  std::vector inputs{boxes, transpose(scores)};
+  inputs.insert(inputs.end(), settings.begin(), settings.end());
+  const Value kept = add("NonMaxSuppression", inputs, {{"center_point_box", int64_t{centers}}});
+  return concat(
+      {add("GatherND", {boxes, gather(kept, 1, net.ints({0, 2}))}),
+       reshape(add("GatherND", {inputs[1], kept}), {-1, 1}), as_floats(slice(kept, 1, 1, 2))},
+      1);
+}
+
+Value TinyYolo::best_pairs(const Value& boxes, const Value& scores, int64_t classes, int64_t k) {
+  const Value rows = further(add("TopK", {reshape(largest(scores), {-1}), net.ints({k})}), 1);
+  const Value best = add("TopK", {reshape(gather(scores, 1, rows), {-1}), net.ints({k})});
+  const Value row = gather(rows, 0, add("Div", {further(best, 1), net.ints({classes})}));
+  const Value ids = as_floats(add("Mod", {further(best, 1), net.ints({classes})}));
+  return concat({gather(boxes, 1, row), reshape(best, {1, k, 1}), reshape(ids, {1, k, 1})}, 2);
+}
+
 Model TinyYolo::finish(const std::vector<Value>& outputs) {
   int count = 0;
   for (const Value& value : outputs) net.output(value, {.name = fmt::format("output{}", count++)});
-  return {.format = "test", .network = std::move(net).finish()};
+  Model model{.format = "test", .network = std::move(net).finish()};
+  for (Layer& layer : model.network.layers) {
+    const int outputs = layer.type == "TopK" ? 2 : layer.type == "EfficientNMS_TRT" ? 4 : 1;
+    for (int i = 1; i < outputs; ++i) layer.outputs.push_back(further(layer.outputs[0], i));
+  }
+  return model;
 }
 
 }  // namespace besra::test

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "detect/model.hpp"
 #include "network/builder.hpp"
 
@@ -51,6 +53,26 @@ class TinyYolo {
   Value transpose(const Value& x, Ints order = {0, 2, 1});
   Value slice(const Value& x, int64_t axis, int64_t first, int64_t end);
   Value concat(std::vector<Value> parts, int64_t axis);
+
+  Value gather(const Value& x, int64_t axis, const Value& places) {
+    return add("Gather", {x, places}, {{"axis", axis}});
+  }
+  Value as_floats(const Value& x) { return add("Cast", {x}, {{"to", int64_t{1}}}); }
+  /// The largest along the last axis of three, which stays.
+  Value largest(const Value& x) { return add("ReduceMax", {x}, {{"axes", Ints{2}}}); }
+  /// A later output of the TopK or the EfficientNMS_TRT that gave `first`.
+  static Value further(const Value& first, int which) { return fmt::format("{}#{}", first, which); }
+  /// [K, 6] of box, score and class: what NonMaxSuppression keeps of boxes [1, N, 4] with scores
+  /// [1, N, classes]. `settings` are its limit and its thresholds.
+  Value suppressed(const Value& boxes, const Value& scores, const std::vector<Value>& settings,
+                   bool centers);
+  /// [1, k, 6]: the best k of all classes of the best k boxes, as YOLOv10 has it.
+  Value best_pairs(const Value& boxes, const Value& scores, int64_t classes, int64_t k);
+
+  /// Puts `change` between the image and the branches that follow.
+  void change_features(const std::function<Value(const Value&)>& change) {
+    image_ = change(image_);
+  }
 
   Model finish(const std::vector<Value>& outputs);
 

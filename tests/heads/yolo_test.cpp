@@ -131,7 +131,7 @@ std::vector<std::pair<Detection, Row>> check_rows(const Model& model, bool has_o
 void expect_lifted(Model model, std::string_view family) {
   model = resolve(model, {});
   EXPECT_EQ(model.head.family, family);
-  EXPECT_EQ(model.head.classes, kClasses);
+  ASSERT_EQ(model.head.classes, kClasses) << model.evidence["head"].reason;
   const DetectionGraph made = make_detection_graph(model, {96, 64});
   for (const Node& node : made.graph.nodes()) {
     EXPECT_THAT(name_of(node.op), testing::AnyOf("Conv", "Mean", "Pool", "Transpose"));
@@ -158,24 +158,18 @@ Model raw_yolov5() {
   return make([](TinyYolo& y) { return std::vector{y.anchored_logits(16), y.anchored_logits(8)}; });
 }
 
-/// The best 20 of all classes of the best 20 boxes, as YOLOv10 has it. Only the scores come out.
 Model end_to_end(int bins) {
   TinyYolo y;
-  const Value scores = y.slice(y.transpose(y.yolov8(bins, true)), 2, 4, 99);
-  const Value best =
-      y.add("ReduceMax", {scores}, {{"axes", TinyYolo::Ints{2}}, {"keepdims", int64_t{0}}});
-  const Value boxes = y.slice(y.transpose(y.yolov8(bins, true)), 2, 0, 4);
-  return y.finish({y.add("TopK", {best, y.net.ints({20})}),
-                   y.add("TopK", {y.reshape(scores, {1, -1}), y.net.ints({20})}), boxes});
+  const Value rows = y.transpose(y.yolov8(bins, true));
+  return y.finish({y.best_pairs(y.slice(rows, 2, 0, 4), y.slice(rows, 2, 4, 99), kClasses, 20)});
 }
 
 Model with_onnx_nms() {
   TinyYolo y;
-  const Value table = y.yolov8();
-  return y.finish({y.add("NonMaxSuppression",
-                         {y.transpose(y.slice(table, 1, 0, 4)), y.slice(table, 1, 4, 99),
-                          y.net.ints({1000}), y.net.scalar(0.6F), y.net.scalar(0.4F)},
-                         {{"center_point_box", int64_t{1}}})});
+  const Value rows = y.transpose(y.yolov8());
+  return y.finish(
+      {y.suppressed(y.slice(rows, 2, 0, 4), y.slice(rows, 2, 4, 99),
+                    {y.net.ints({1000}), y.net.scalar(0.6F), y.net.scalar(0.4F)}, true)});
 }
 
 TEST(Yolo, DecodedHeadsAreLiftedAndGiveTheGraphsOwnBoxes) {
@@ -237,6 +231,17 @@ TEST(Yolo, AnExportForAFixedBatchTakesOneImage) {
   TinyYolo y({96, 64}, 2);
   const Model mixed = y.finish({y.add("Softmax", {y.yolov8()}, {{"axis", int64_t{0}}})});
   EXPECT_THAT([&] { open(mixed); }, test::fails_with("export it with a batch of 1"));
+}
+
+TEST(Yolo, AnExportForAFixedBatchMaySuppressEachImage) {
+  TinyYolo y({96, 64}, 2);
+  const Value table = y.transpose(y.yolov8());
+  const Model model =
+      y.finish({y.suppressed(y.slice(table, 2, 0, 4), y.slice(table, 2, 4, 99),
+                             {y.net.ints({1000}), y.net.scalar(0.6F), y.net.scalar(0.4F)}, true)});
+  ImageRunner batched = open(model);
+  ImageRunner single = open(with_onnx_nms());
+  expect_same(detect(batched, {}), detect(single, {}));
 }
 
 TEST(Yolo, AnOutputThatSharesOneQuantisationKeepsItsScores) {
@@ -432,8 +437,8 @@ TEST(Yolo, EndToEndHeadsNeedNoNms) {
     ImageRunner runner = open(end_to_end(bins));
     Row scores;
     for (const Detection& found : detect(runner, {.score = 0})) scores.push_back(found.score);
-    EXPECT_THAT(scores, testing::Pointwise(testing::FloatNear(1e-5F),
-                                           to_vector<float>(run_network(end_to_end(bins))[1])));
+    const Row own = rows_of(run_network(end_to_end(bins))[0], true)[4];
+    EXPECT_THAT(scores, testing::Pointwise(testing::FloatNear(1e-5F), own));
     EXPECT_EQ(detect(runner, {.score = 0, .max_detections = 50}).size(), 50);
   }
 }
@@ -459,32 +464,44 @@ TEST(Yolo, NmsKeepsClassesApartOnlyIfTheGraphMovesTheirBoxes) {
     const Value shift = y.add("Mul", {ids, y.net.weight(make_vector<float>({1, 1, 0, 0}))});
     const Value boxes =
         y.add("Add", {y.slice(table, 2, 0, 4), y.times(shift, mode == NmsMode::kClass ? 640 : 0)});
-    const Model model = y.finish({y.add(
+    const Value kept = y.add(
         "NonMaxSuppression",
         {boxes, y.transpose(best), y.net.ints({1000}), y.net.scalar(0.3F), y.net.scalar(0.35F)},
-        {{"center_point_box", int64_t{1}}})});
+        {{"center_point_box", int64_t{1}}});
+    const Value rows = y.concat({y.slice(table, 2, 0, 4), ids, best}, 2);
+    const Model model =
+        y.finish({y.add("GatherND", {rows, y.gather(kept, 1, y.net.ints({0, 2}))})});
     ImageRunner runner = open(model);
     EXPECT_EQ(runner.model().head.defaults.nms, mode);
     EXPECT_EQ(std::ssize(detect(runner, {})), run_network(model)[0].shape()[0]);
   }
 }
 
-TEST(Yolo, UltralyticsNmsShowsWhetherItMixesClassesBehindItsFilter) {
+TEST(Yolo, UltralyticsNmsGivesItsFilterItsLimitAndItsClassRule) {
   for (const NmsMode mode : {NmsMode::kClass, NmsMode::kAgnostic}) {
     TinyYolo y;
-    const Value rows = y.reshape(y.transpose(y.yolov8(16, true)), {-1, 4 + kClasses});
-    const Value scores = y.reshape(y.slice(rows, 1, 4, 5), {-1});
-    const Value kept =
-        y.transpose(y.add("NonZero", {y.add("Greater", {scores, y.net.scalar(kScore)})}), {1, 0});
-    Value boxes = y.times(y.add("GatherND", {y.slice(rows, 1, 0, 4), kept}), 0.01F);
-    if (mode == NmsMode::kClass)
-      boxes = y.add("Add", {boxes, y.add("Cast", {kept}, {{"to", int64_t{1}}})});
-    Model model = y.finish(
-        {y.add("NonMaxSuppression", {y.add("Unsqueeze", {boxes, y.net.ints({0})}),
-                                     y.reshape(y.add("GatherND", {scores, kept}), {1, 1, -1}),
-                                     y.net.ints({1000}), y.net.scalar(0.3F)})});
-    model.metadata = {{"args", "{'nms': True}"}};
-    EXPECT_EQ(open(model).model().head.defaults.nms, mode);
+    const Value table = y.transpose(y.yolov8(16, true));
+    const Value classes = y.slice(table, 2, 4, 99);
+    const Value ids = y.as_floats(y.add("ArgMax", {classes}, {{"axis", int64_t{2}}}));
+    const Value all =
+        y.reshape(y.concat({y.slice(table, 2, 0, 4), y.largest(classes), ids}, 2), {-1, 6});
+    const Value passed =
+        y.add("Greater", {y.reshape(y.slice(all, 1, 4, 5), {-1}), y.net.scalar(0.35F)});
+    const Value rows = y.add("GatherND", {all, y.transpose(y.add("NonZero", {passed}), {1, 0})});
+    Value boxes = y.times(y.slice(rows, 1, 0, 4), 0.001F);
+    if (mode == NmsMode::kClass) boxes = y.add("Add", {boxes, y.slice(rows, 1, 5, 6)});
+    const Value kept = y.add("NonMaxSuppression", {y.reshape(boxes, {1, -1, 4}),
+                                                   y.reshape(y.slice(rows, 1, 4, 5), {1, 1, -1}),
+                                                   y.net.ints({1000}), y.net.scalar(0.3F)});
+    const Model model =
+        y.finish({y.gather(rows, 0, y.slice(y.reshape(y.slice(kept, 1, 2, 3), {-1}), 0, 0, 17))});
+    expect_lifted(model, "yolov8");
+    const Selection defaults = open(model).model().head.defaults;
+    EXPECT_EQ(defaults.nms, mode);
+    EXPECT_EQ(defaults.score, 0.35F);
+    EXPECT_EQ(defaults.iou, 0.3F);
+    EXPECT_EQ(defaults.max_detections, 17);
+    EXPECT_FALSE(defaults.multi_label);
   }
 }
 
@@ -497,7 +514,8 @@ TEST(Yolo, EfficientNms) {
                              {"iou_threshold", 0.5F},
                              {"max_output_boxes", int64_t{1000}},
                              {"box_coding", int64_t{1}}});
-  const Model model = y.finish({count});
+  const Model model =
+      y.finish({count, y.further(count, 1), y.further(count, 2), y.further(count, 3)});
   expect_lifted(model, "yolov5");
   ImageRunner runner = open(model);
   EXPECT_EQ(detect(runner, {}).size(), to_vector<int>(run_network(model)[0]).front());

@@ -26,12 +26,6 @@ void state_head(Head& head, const Suppression& rule) {
   require(rule.total <= kMostDetections, ErrorCode::kLimitExceeded,
           "{} detections are past the limit of {}", rule.total, kMostDetections);
   head.family = "ssd";
-  // A low threshold is there for measuring mAP, not to choose what is worth showing.
-  head.stated = {.score = std::min(std::max(Selection().score, rule.score), 1.0F),
-                 .iou = rule.iou,
-                 .max_detections = static_cast<int>(std::max<int64_t>(rule.total, 0)),
-                 .nms = rule.across_classes ? NmsMode::kAgnostic : NmsMode::kClass,
-                 .multi_label = !rule.across_classes};
 }
 
 /// Suppresses, and shows the head "ssd" what enters.

@@ -1,7 +1,7 @@
 // Detection transformers: for each of a few hundred queries, class scores and a box. No NMS.
 
 #include "heads/families/families.hpp"
-#include "heads/table.hpp"
+#include "heads/read.hpp"
 #include "heads/traits.hpp"
 
 namespace besra::heads {
@@ -9,14 +9,6 @@ namespace {
 
 enum class Kind { kDetr, kDeformable, kRealTime, kRoboflow };
 constexpr std::array<std::string_view, 4> kNames{"detr", "deformable-detr", "rt-detr", "rf-detr"};
-
-struct Queries {
-  Table scores;
-  Table boxes;
-  /// The boxes are corners in the source image, not centres and sizes in fractions of the input.
-  bool in_source = false;
-  int kept = 0;  ///< By the network's own top-k, which is left out.
-};
 
 /// Whether deformable attention samples the feature maps once for each of this many queries.
 bool samples_for(const Graph& graph, int64_t queries) {
@@ -26,109 +18,90 @@ bool samples_for(const Graph& graph, int64_t queries) {
 }
 
 /// Logits and boxes as outputs of their own. Any others, such as hidden states, come later.
-std::optional<Queries> find_separate(const Subject& subject, const Tracer& tracer) {
+Outputs find_logits(const Subject& subject, const Sampler& sampler) {
+  const Tracer& tracer = sampler.tracer();
   const std::vector<ValueId> outputs = subject.outputs();
-  if (outputs.size() < 2) return std::nullopt;
+  if (outputs.size() < 2) return {};
   const auto first = as_table(subject.graph, outputs[0]);
   const auto second = as_table(subject.graph, outputs[1]);
-  if (!first || !second || first->rows != second->rows) return std::nullopt;
+  if (!first || !second || first->rows != second->rows) return {};
   // With four classes both have one shape, but only logits come straight from one layer.
   const auto holds_boxes = [&](const Table& table) {
-    return is_probability(tracer, table.at(0, 0)) ||
+    return tracer.formula(table.at(0, 0)).is_squashed() ||
            tracer.origin(table.at(0, 0)).value != tracer.origin(table.at(0, 3)).value;
   };
   const bool boxes_first = second->columns != 4 || (first->columns == 4 && !holds_boxes(*second));
-  const Queries queries{boxes_first ? *second : *first, boxes_first ? *first : *second};
-  if (queries.boxes.columns != 4 || !find_grids(tracer, queries.scores).empty()) {
-    return std::nullopt;
+  Layout layout{.boxes = boxes_first ? *first : *second, .classes = boxes_first ? *second : *first};
+  if (layout.boxes.columns != 4 || !find_grids(tracer, layout.classes).empty()) return {};
+  const auto is_activated = [&](const Atom& atom) {
+    return atom.kind != Atom::kPlain ||
+           subject.graph.produced_by<op::Unary>(atom.element.value) != nullptr;
+  };
+  if (std::ranges::any_of(tracer.formula(layout.classes.at(0, 0)).atoms(), is_activated)) return {};
+
+  layout.form = find_box_form(sampler, layout.boxes);
+  if (layout.form.source == BoxForm::kUnknown) {
+    // D-FINE and RF-DETR refine boxes in more steps than can be followed. They stay fractions.
+    const Formula x = tracer.formula(layout.boxes.at(0, 0));
+    const bool is_scaled =
+        std::ranges::any_of(x.terms(), [](const auto& term) { return std::abs(term.second) > 8; });
+    const bool is_plain =
+        std::ranges::count(x.atoms(), Atom::kSigmoid, &Atom::kind) == std::ssize(x.atoms());
+    if (is_scaled || is_plain || !(subject.named || samples_for(subject.graph, layout.boxes.rows)))
+      return {};
+    if (!layout.form.seems_corners) layout.form.coding.form = BoxCoding::kCenterSize;
+    layout.form.units = fractions_in(subject.input);
   }
-  // Beside finished scores, anything but sigmoids may be finished corners.
-  const bool raw = !is_probability(tracer, queries.scores.at(0, 0)) &&
-                   samples_for(subject.graph, queries.boxes.rows);
-  const bool known = raw || subject.named || is_probability(tracer, queries.boxes.at(0, 0));
-  return known ? std::optional(queries) : std::nullopt;
+  return layout.form.source == BoxForm::kCells ? Outputs{} : Outputs{.layouts = {layout}};
 }
 
-/// The queries from which a top-k over all pairs of query and class picked this score and this box.
-std::optional<Queries> before_top_k(const Tracer& tracer, Element score, Element box) {
-  const Graph& graph = tracer.graph();
-  const Node* top = graph.produced_by<op::TopK>(tracer.origin(score).value);
-  const Node* pick = graph.producer(tracer.origin(box).value);
-  if (top == nullptr || pick == nullptr ||
-      (pick->as<op::GatherElements>() == nullptr && pick->as<op::Gather>() == nullptr)) {
-    return std::nullopt;
-  }
-  const auto boxes = as_table(graph, pick->inputs[0]);
-  const int64_t pairs = graph.type(top->inputs[0]).size();
-  if (!boxes || boxes->columns != 4 || pairs % boxes->rows != 0 ||
-      !is_probability(tracer, {top->inputs[0], 0})) {
-    return std::nullopt;
-  }
-  const int64_t classes = pairs / boxes->rows;
-  return Queries{.scores = {top->inputs[0], 0, boxes->rows, classes, classes},
-                 .boxes = *boxes,
-                 .kept = static_cast<int>(top->as<op::TopK>()->k)};
+bool takes_source_size(const Subject& subject) {
+  return subject.takes(InputRole::kSourceSizeWh) || subject.takes(InputRole::kScaleHw);
 }
 
-/// Exports that take the source's size, and give labels, scores and boxes in its pixels.
-std::optional<Queries> find_finished(const Subject& subject, const Tracer& tracer) {
-  std::vector<Element> starts;
-  for (const ValueId output : subject.outputs()) {
-    const TensorType& type = subject.graph.type(output);
-    const bool paddle_rows = type.rank() == 2 && type.shape[1] >= 6;  // Class, score and box.
-    for (int64_t i = 0; i < std::min<int64_t>(paddle_rows ? 3 : 1, type.size()); ++i) {
-      if (type.dtype == DType::kF32) starts.push_back({output, i});
-    }
+/// Outputs whose scores are finished. A guess takes a named head's boxes for fractions.
+Outputs find_scores(Subject& subject, bool may_guess) {
+  Outputs outputs = read_outputs(subject);
+  if (!outputs.hold_boxes() || outputs.follow_cells()) return {};
+  const Layout& layout = outputs.layout();
+  if (layout.form.source == BoxForm::kQueries) return outputs;
+  // An export that takes the source's size, and picks its best pairs of query and class, gives
+  // corners in the source's pixels. A convolutional detector would have feature maps behind them.
+  const Layout& queries = outputs.candidates.value_or(layout);
+  if (layout.picked && !outputs.suppressed && takes_source_size(subject) && queries.grids.empty()) {
+    outputs.set_units({Decoding::Space::kSourcePixels});
+    return outputs;
   }
-  for (const Element score : starts) {
-    for (const Element box : starts) {
-      std::optional<Queries> queries = before_top_k(tracer, score, box);
-      if (!queries) continue;
-      queries->in_source = true;
-      return queries;
-    }
-  }
-  return std::nullopt;
-}
-
-/// Ultralytics joins the box to all of the scores, or to the best one and its class.
-std::optional<Queries> find_joined(const Subject& subject, const Tracer& tracer) {
-  if (subject.outputs().size() != 1 || !contains<op::GridSample>(subject.graph)) return {};
-  const auto rows = as_table(subject.graph, subject.outputs()[0]);
-  if (!rows || rows->columns <= 4) return std::nullopt;
-  const Queries queries =
-      before_top_k(tracer, rows->at(0, 4), rows->at(0, 0))
-          .value_or(Queries{rows->part(4, rows->columns - 4), rows->part(0, 4)});
-  const bool known = is_probability(tracer, queries.boxes.at(0, 0)) &&
-                     is_probability(tracer, queries.scores.at(0, queries.scores.columns - 1));
-  return known ? std::optional(queries) : std::nullopt;
-}
-
-std::optional<Queries> find_queries(const Subject& subject, const Tracer& tracer) {
-  if (subject.takes(InputRole::kSourceSizeWh) || subject.takes(InputRole::kScaleHw)) {
-    if (auto finished = find_finished(subject, tracer)) return finished;
-  }
-  return subject.outputs().size() == 1 ? find_joined(subject, tracer)
-                                       : find_separate(subject, tracer);
+  if (!subject.named || !may_guess || layout.classes.value == layout.boxes.value || layout.picked)
+    return {};
+  if (!layout.form.seems_corners) outputs.layouts.front().form.coding.form = BoxCoding::kCenterSize;
+  outputs.set_units(fractions_in(subject.input));
+  return outputs;
 }
 
 /// Whether each query's box is an offset from a point of its own. DETR's are not, and it alone
 /// scores by a softmax.
-bool has_reference_points(const Tracer& tracer, const Table& boxes) {
+bool has_reference_points(const Tracer& tracer, const Layout& layout) {
+  if (layout.form.source != BoxForm::kQueries) return true;
   const Graph& graph = tracer.graph();
-  const auto x = tracer.formula(boxes.at(0, 0)).as_atom();
-  const auto width = tracer.formula(boxes.at(0, 2)).as_atom();
-  if (!x || !width || x->element.value != width->element.value) return true;
-  const Node* sum = graph.produced_by<op::Binary>(x->element.value);
+  const std::vector<Atom> atoms =
+      (tracer.formula(layout.boxes.at(0, 0)) + tracer.formula(layout.boxes.at(0, 2)) * 3).atoms();
+  if (atoms.front().element.value != atoms.back().element.value) return true;
+  const Node* sum = graph.produced_by<op::Binary>(atoms.front().element.value);
   return sum != nullptr &&
          std::ranges::all_of(sum->inputs, [&](ValueId id) { return graph.type(id).size() > 4; });
 }
 
-Kind kind_of(const Tracer& tracer, const Queries& queries) {
-  const Graph& graph = tracer.graph();
+Kind kind_of(const Subject& subject, const Tracer& tracer, const Outputs& outputs) {
+  const Graph& graph = subject.graph;
+  const Layout& queries = outputs.candidates ? *outputs.candidates : outputs.layout();
   const int64_t rows = queries.boxes.rows;
-  if (queries.kept > 0 || queries.scores.value == queries.boxes.value) return Kind::kRealTime;
-  if (!samples_for(graph, rows) && !has_reference_points(tracer, queries.boxes)) return Kind::kDetr;
+  const Formula score = tracer.formula(queries.classes.at(0, 0));
+  if (score.is_squashed() ? score.atoms().front().kind == Atom::kSoftmax
+                          : !samples_for(graph, rows) && !has_reference_points(tracer, queries)) {
+    return Kind::kDetr;
+  }
+  if (outputs.layout().picked && takes_source_size(subject)) return Kind::kRealTime;
   // The rest are read alike, so what follows only chooses the profile. The real-time kinds pick
   // their queries by a top-k and sample for those alone. The others sample for every cell too.
   int samples_for_cells = 0;
@@ -158,34 +131,40 @@ Preprocess preprocess_of(Kind kind, const Subject& subject) {
 }  // namespace
 
 std::optional<Reading> read_detr(Subject& subject) {
-  const Tracer tracer(subject.graph);
-  const std::optional<Queries> queries = find_queries(subject, tracer);
-  if (!queries) return std::nullopt;
+  const Sampler sampler(subject);
+  Outputs outputs = find_scores(subject, false);
+  Outputs logits = outputs.layouts.empty() ? find_logits(subject, sampler) : Outputs{};
+  const bool has_logits = !logits.layouts.empty();
+  if (outputs.layouts.empty())
+    outputs = has_logits ? std::move(logits) : find_scores(subject, true);
+  if (outputs.layouts.empty()) return std::nullopt;
   const auto named = std::ranges::find(kNames, subject.model.head.family) - kNames.begin();
-  const Kind kind = subject.named ? static_cast<Kind>(named) : kind_of(tracer, *queries);
-
-  const Table& scores = queries->scores;
-  const Grid list{.columns = static_cast<int>(scores.rows)};
-  Level level{.columns = list.columns,
-              .classes = find_field(tracer, scores, list).value_or(scores.field()),
-              .class_channels = static_cast<int>(scores.columns),
-              .boxes = queries->boxes.field()};
-  if (!is_probability(tracer, scores.at(0, 0))) {
-    level.classes = scores.field(kind == Kind::kDetr ? Field::kSoftmax : Field::kSigmoid);
-  }
-  if (kind == Kind::kDetr) level.background = level.class_channels - 1;
-  if (level.background == 0) return std::nullopt;
+  const Kind kind =
+      subject.named ? static_cast<Kind>(named) : kind_of(subject, sampler.tracer(), outputs);
 
   Reading reading = reading_of(kNames.at(static_cast<int>(kind)));
   reading.preprocess = preprocess_of(kind, subject);
-  reading.defaults.max_detections = queries->kept > 0 ? queries->kept : list.columns;
-  reading.decoding.classes = kind == Kind::kDetr ? level.background : level.class_channels;
-  if (queries->in_source) {
-    reading.decoding.space = Decoding::Space::kSourcePixels;
-    reading.decoding.add(level);
-  } else {
-    level.box_coding.form = BoxCoding::kCenterSize;
-    reading.decoding.add(level, fractions_of(subject.input));
+  const Layout& layout = outputs.layout();
+  reading.defaults.max_detections = static_cast<int>(layout.boxes.rows);
+  adopt_outputs(subject, outputs, reading);
+  if (layout.class_ids.exists()) return reading;
+
+  // The last class of DETR's softmax is "no object", unless the graph has cut that off.
+  const Table& scores = layout.classes;
+  const std::vector<Atom> atoms =
+      sampler.tracer().formula(scores.at(0, scores.columns - 1)).atoms();
+  const bool has_background =
+      kind == Kind::kDetr &&
+      (has_logits ||
+       (!atoms.empty() &&
+        atoms[0].element.index / std::max<int64_t>(atoms[0].step, 1) % atoms[0].count ==
+            atoms[0].count - 1));
+  if (has_background && scores.columns == 1) return std::nullopt;
+  for (Decoding* decoding : {&reading.decoding, reading.outputs ? &*reading.outputs : nullptr}) {
+    if (decoding == nullptr || decoding->levels.empty()) continue;
+    Level& level = decoding->levels.front();
+    if (has_logits) level.classes.squash = kind == Kind::kDetr ? Field::kSoftmax : Field::kSigmoid;
+    if (has_background) level.background = --decoding->classes;
   }
   return reading;
 }

@@ -18,14 +18,14 @@ bool has_box_and_points(const Tier& tier) {
          std::ranges::all_of(tier.others, holds_pairs);
 }
 
-Level level_with_points(const Tracer& tracer, const Tier& tier, const BoxCoding& coding) {
-  Level level = tier.level(tracer, tier.scores[0]);
+Level level_with_points(const Tier& tier, const BoxCoding& coding) {
+  Level level = tier.level(tier.scores[0]);
   const Map* boxes = with_channels(tier.others, 4);
-  level.boxes = boxes->field(tracer);
+  level.boxes = boxes->field();
   level.box_coding = coding;
   for (const Map& points : tier.others) {
     if (&points == boxes) continue;
-    level.keypoints = points.field(tracer);
+    level.keypoints = points.field();
     level.keypoint_coding.count = points.channels() / 2;
   }
   return level;
@@ -70,8 +70,8 @@ std::optional<Reading> read_yunet(Subject& subject) {
   reading.decoding.classes = tiers[0].scores[0].channels();
   for (const Tier& tier : tiers) {
     Level level = level_with_points(
-        tracer, tier, {.form = BoxCoding::kCenterSize, .growth = BoxCoding::kExponential});
-    level.objectness = tier.scores[1].field(tracer);
+        tier, {.form = BoxCoding::kCenterSize, .growth = BoxCoding::kExponential});
+    level.objectness = tier.scores[1].field();
     level.root_score = true;
     reading.decoding.add(level, tier.point(0));
   }
@@ -94,7 +94,7 @@ std::optional<Reading> read_scrfd(Subject& subject) {
   Reading reading = reading_of("scrfd");
   reading.decoding.classes = classes;
   for (const Tier& tier : tiers) {
-    reading.decoding.add(level_with_points(tracer, tier, {.form = BoxCoding::kDistances}),
+    reading.decoding.add(level_with_points(tier, {.form = BoxCoding::kDistances}),
                          std::vector(tier.grid().anchors, tier.point(0)));
   }
   return reading;
@@ -132,10 +132,10 @@ std::optional<Reading> read_ultraface(Subject& subject) {
         .columns = grid.columns,
         .stride_x = static_cast<float>(subject.input.width) / static_cast<float>(grid.columns),
         .stride_y = static_cast<float>(subject.input.height) / static_cast<float>(grid.rows),
-        .classes = lifted_field(tracer, *scores, grid),
+        .classes = scores->field(grid),
         .class_channels = classes,
         .background = 0,
-        .boxes = lifted_field(tracer, *boxes, grid),
+        .boxes = boxes->field(grid),
         .box_coding = {.form = BoxCoding::kCenterSize,
                        .growth = BoxCoding::kExponential,
                        .exponent_scale = 0.2F}};

@@ -26,7 +26,7 @@ std::optional<Reading> read_boxes(Subject& subject);
 
 /// Outputs that are corners with scores for each class, or with a score and a class id, either
 /// apart or as rows of six.
-std::optional<Decoding> read_box_list(const Subject& subject);
+std::optional<Decoding> read_box_list(Subject& subject);
 
 /// For a model with a `custom_head`.
 Reading read_plugin_head(Subject& subject);

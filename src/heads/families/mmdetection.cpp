@@ -3,7 +3,7 @@
 #include "heads/families/families.hpp"
 #include "heads/layer_names.hpp"
 #include "heads/pyramid.hpp"
-#include "heads/scored_boxes.hpp"
+#include "heads/read.hpp"
 #include "heads/traits.hpp"
 
 namespace besra::heads {
@@ -43,9 +43,9 @@ std::optional<Decoding> decode_raw(const Subject& subject, const Tracer& tracer)
   for (const Tier& tier : tiers) {
     const bool logits = tier.scores.empty();
     const Map& distances = tier.others.back();
-    Level level = tier.level(tracer, logits ? tier.others[0] : tier.scores[0]);
+    Level level = tier.level(logits ? tier.others[0] : tier.scores[0]);
     if (logits) level.classes.squash = Field::kSigmoid;
-    level.boxes = distances.field(tracer);
+    level.boxes = distances.field();
     level.box_coding.form = BoxCoding::kDistances;
     decoding.classes = level.class_channels;
     decoding.add(level, is_in_pixels(tracer, distances, tier.stride) ? Prior{} : tier.point(0));
@@ -74,14 +74,13 @@ std::optional<Reading> read_rtmdet(Subject& subject) {
     if (!contains(graph, op::Unary::kHardSigmoid) || !mostly(graph, op::Unary::kSilu)) return {};
     reading.evidence["head"] = {Evidence::kAssumed, "the backbone is like RTMDet's"};
   }
-  const auto found = find_scored_boxes(subject, tracer, reading.defaults);
-  if (!found) return std::nullopt;
-  const auto layout = find_layout(tracer, *found, subject.input);
-  const bool known = layout ? layout->form.bins == 1 && measures_from_corner(tracer, *layout)
-                            : has_mmdeploy_outputs(subject.model.network);
+  const Outputs& outputs = read_outputs(subject);
+  if (!outputs.hold_boxes()) return std::nullopt;
+  const BoxForm& form = outputs.layout().form;
+  const bool known = outputs.follow_cells() ? form.bins == 1 && form.from_corner
+                                            : has_mmdeploy_outputs(subject.model.network);
   if (!known && !subject.named) return std::nullopt;
-  reading.decoding = decode_scored_boxes(tracer, *found, subject.input);
-  reading.defaults = found->selection;
+  adopt_outputs(subject, outputs, reading);
   return reading;
 }
 
@@ -91,12 +90,10 @@ std::optional<Reading> read_mmdetection(Subject& subject) {
       (!has_mmdeploy_outputs(subject.model.network) || mostly(subject.graph, op::Unary::kSilu))) {
     return std::nullopt;
   }
-  const Tracer tracer(subject.graph);
+  const Outputs& outputs = read_outputs(subject);
+  if (!outputs.hold_boxes()) return std::nullopt;
   Reading reading = reading_of("mmdetection");
-  const auto found = find_scored_boxes(subject, tracer, reading.defaults);
-  if (!found) return std::nullopt;
-  reading.decoding = decode_scored_boxes(tracer, *found, subject.input);
-  reading.defaults = found->selection;
+  adopt_outputs(subject, outputs, reading);
   reading.evidence["mean"] = {Evidence::kAssumed, "MMDetection's usual, which is ImageNet's"};
   return reading;
 }

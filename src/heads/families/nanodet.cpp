@@ -25,7 +25,7 @@ std::optional<Reading> read(Subject& subject, bool plus) {
   // The input's name is only a hint, which the user may overrule.
   if (subject.named ? has_paddle_names(subject) : is_from_paddle(subject, tiers)) return {};
   Reading reading = reading_of(profile.name);
-  reading.decoding = decode_distributions(tracer, tiers, subject.input, profile.point);
+  reading.decoding = decode_distributions(tiers, subject.input, profile.point);
   return reading;
 }
 
@@ -49,12 +49,11 @@ bool is_from_paddle(const Subject& subject, const std::vector<Tier>& tiers) {
          (subject.outputs().size() == 2 * tiers.size() && network.inputs[0].name == "image");
 }
 
-Decoding decode_distributions(const Tracer& tracer, const std::vector<Tier>& tiers, Size input,
-                              float offset) {
+Decoding decode_distributions(const std::vector<Tier>& tiers, Size input, float offset) {
   Decoding decoding{.classes = tiers[0].scores[0].channels()};
   for (const Tier& tier : tiers) {
-    Level level = tier.level(tracer, tier.scores[0]);
-    level.boxes = tier.others[0].field(tracer);
+    Level level = tier.level(tier.scores[0]);
+    level.boxes = tier.others[0].field();
     level.box_coding = {.form = BoxCoding::kDistances,
                         .bins = distribution_bins(tiers),
                         .clip_x = static_cast<float>(input.width),

@@ -36,11 +36,11 @@ std::vector<Prior> priors_of(const Anchors& anchors, int count, float stride, bo
   return priors;
 }
 
-Level level_of(const Tracer& tracer, const Tier& tier, int anchors, bool rotated) {
-  Level level = tier.level(tracer, tier.scores[0]);
+Level level_of(const Tier& tier, int anchors, bool rotated) {
+  Level level = tier.level(tier.scores[0]);
   level.class_channels /= anchors;
   level.classes.anchor_stride = level.class_channels * level.classes.channel_stride;
-  level.boxes = tier.others[0].field(tracer);
+  level.boxes = tier.others[0].field();
   level.boxes.anchor_stride = (rotated ? 6 : 4) * level.boxes.channel_stride;
   level.box_coding = {.form = BoxCoding::kCenterSize,
                       .growth = BoxCoding::kExponential,
@@ -92,7 +92,7 @@ std::optional<Reading> read(Subject& subject, bool rotated) {
     const Anchors own =
         given.empty() ? default_anchors(tier.stride, rotated) : Anchors(next, next + sizes);
     next += sizes;
-    reading.decoding.add(level_of(tracer, tier, anchors, rotated),
+    reading.decoding.add(level_of(tier, anchors, rotated),
                          priors_of(own, anchors, tier.stride, rotated));
   }
   return reading;

@@ -1,10 +1,12 @@
 // PaddleDetection's exports: with NMS, without it, or with nothing decoded.
 
+#include "detect/nms_values.hpp"
 #include "heads/families/distributions.hpp"
 #include "heads/families/families.hpp"
 #include "heads/first_layer.hpp"
 #include "heads/layer_names.hpp"
-#include "heads/scored_boxes.hpp"
+#include "heads/picks.hpp"
+#include "heads/read.hpp"
 #include "heads/traits.hpp"
 
 namespace besra::heads {
@@ -13,33 +15,27 @@ namespace {
 constexpr int kPicoDetBins = 8;
 constexpr int kPpYoloeBins = 17;
 
-int last_softmax_extent(const Graph& graph) {
-  int64_t extent = 0;
-  for (const Node& node : graph.nodes()) {
-    if (const auto* softmax = node.as<op::Softmax>()) {
-      extent = graph.shape(node.output())[softmax->axis];
-    }
-  }
-  return static_cast<int>(extent);
+/// Matrix NMS is a loop that the importer wrote, so the importer names what enters it.
+Outputs entering_matrix_nms(const Subject& subject) {
+  const ValueId boxes = subject.find(nms::kBoxes);
+  const ValueId scores = subject.find(nms::kScores);
+  if (boxes == kNoValue || scores == kNoValue) return {};
+  Layout layout{.boxes = as_table(subject.graph, boxes).value_or(Table{}),
+                .classes = as_table(subject.graph, scores).value_or(Table{}).transposed()};
+  if (layout.boxes.columns != 4 || layout.boxes.rows != layout.classes.rows) return {};
+  const Sampler sampler(subject);
+  layout.form = find_box_form(sampler, layout.boxes);
+  layout.grids = find_grids(sampler.tracer(), layout.classes);
+  return {.layouts = {layout}, .candidates = find_candidates_of(sampler, layout)};
 }
 
-/// The boxes as they were before the division by `scale_factor`.
-std::optional<Table> before_rescaling(const Tracer& tracer, const Table& boxes) {
-  const Graph& graph = tracer.graph();
-  const Node* node = graph.produced_by<op::Binary>(tracer.origin(boxes.at(0, 0)).value);
-  if (node == nullptr || node->as<op::Binary>()->kind != op::Binary::kDiv) return std::nullopt;
-  const ValueId divisor = tracer.origin({node->inputs[1], 0}).value;
-  const auto before = as_table(graph, node->inputs[0]);
-  const bool fits = before && before->rows == boxes.rows && before->columns == 4;
-  return fits && std::ranges::count(graph.inputs(), divisor) > 0 ? before : std::nullopt;
-}
-
-std::string family_of(const Subject& subject, const std::vector<Tier>& tiers) {
+std::string family_of(const Subject& subject, const std::vector<Tier>& tiers,
+                      const Outputs& outputs) {
   if (subject.named) return subject.model.head.family;
   if (!is_from_paddle(subject, tiers)) return "";
   // All three are read alike, so what follows only chooses the profile.
   const int raw_bins = distribution_bins(tiers);
-  const int bins = raw_bins > 0 ? raw_bins : last_softmax_extent(subject.graph);
+  const int bins = outputs.follow_cells() ? outputs.layout().form.bins : raw_bins;
   if (bins == kPicoDetBins) return "picodet";
   // GFL has as many bins, but no attention over channels.
   if (bins == kPpYoloeBins && contains(subject.graph, op::Unary::kHardSigmoid)) return "pp-yoloe";
@@ -67,7 +63,9 @@ std::optional<Reading> read_paddle(Subject& subject) {
   const Tracer tracer(subject.graph);
   const std::vector<Tier> tiers = find_pyramid(subject, tracer);
   const int raw_bins = distribution_bins(tiers);
-  const std::string family = family_of(subject, tiers);
+  const NamedNms& named = subject.model.head.named_nms;
+  Outputs outputs = named.matrix ? entering_matrix_nms(subject) : read_outputs(subject);
+  const std::string family = family_of(subject, tiers, outputs);
   if (family.empty()) return std::nullopt;
 
   const bool yoloe = family == "pp-yoloe";
@@ -79,18 +77,17 @@ std::optional<Reading> read_paddle(Subject& subject) {
     if (has_convolution_named(network, "gfl_cls") || has_ultralytics_names(network)) return {};
     constexpr std::size_t kMostLevels = 4;  // Of PicoDet and PP-YOLOE. GFL has five.
     if (family != "paddle" && tiers.size() > kMostLevels) return std::nullopt;
-    reading.decoding = decode_distributions(tracer, tiers, subject.input, 0.5F);
-  } else if (auto found = find_scored_boxes(subject, tracer, reading.defaults)) {
-    const auto in_input = before_rescaling(tracer, found->boxes);
-    found->boxes = in_input.value_or(found->boxes);
-    reading.defaults = found->selection;
-    if (in_input && reading.defaults.overlap == Overlap::kIouInclusive)
-      reading.defaults.overlap = Overlap::kIouInclusiveInSource;
-    reading.decoding = decode_scored_boxes(tracer, *found, subject.input);
-    // An export may keep the input and yet leave its boxes in the input's pixels.
-    if (!in_input && subject.takes(InputRole::kScaleHw) &&
-        !find_layout(tracer, *found, subject.input)) {
-      reading.decoding.space = Decoding::Space::kSourcePixels;
+    reading.decoding = decode_distributions(tiers, subject.input, 0.5F);
+  } else if (outputs.hold_boxes()) {
+    // An export that takes the scale gives its boxes in the source image, unless it shows
+    // otherwise.
+    if (!outputs.follow_cells() && subject.takes(InputRole::kScaleHw))
+      outputs.set_units({Decoding::Space::kSourcePixels});
+    adopt_outputs(subject, outputs, reading);
+    reading.defaults.matrix = named.matrix;
+    if (named.matrix && named.counts_last_pixel) {
+      reading.defaults.overlap =
+          outputs.candidates ? Overlap::kIouInclusiveInSource : Overlap::kIouInclusive;
     }
   } else {
     return std::nullopt;

@@ -1,6 +1,6 @@
 #include "heads/families/torchvision_heads.hpp"
 
-#include "heads/lift.hpp"
+#include "heads/table.hpp"
 
 namespace besra::heads {
 namespace {
@@ -123,9 +123,9 @@ bool add_level(Decoding& decoding, const Subject& subject, const Tracer& tracer,
                 .columns = grid.columns,
                 .stride_x = grid.columns > 1 ? prior(0, 1).x - priors[0].x : 0,
                 .stride_y = grid.rows > 1 ? prior(0, grid.columns).y - priors[0].y : 0,
-                .classes = lifted_field(tracer, scores, grid),
+                .classes = scores.field(grid),
                 .class_channels = decoding.classes,
-                .boxes = lifted_field(tracer, offsets, grid),
+                .boxes = offsets.field(grid),
                 .box_coding = {.form = fcos ? BoxCoding::kDistances : BoxCoding::kCenterSize,
                                .growth = BoxCoding::kExponential,
                                .exponent_limit = std::log(1000.0F / 16),

@@ -58,7 +58,7 @@ bool add_maps(const Subject& subject, const Tracer& tracer, ValueId output, Maps
   return false;
 }
 
-RawOutputs read_outputs(const Subject& subject, const Tracer& tracer) {
+RawOutputs sort_outputs(const Subject& subject, const Tracer& tracer) {
   MapsByCells by_cells;
   ValueId other = kNoValue;
   for (const ValueId output : subject.outputs()) {
@@ -103,7 +103,7 @@ Level FeatureMap::level(Size input, int classes) const {
 }
 
 RawOutputs find_feature_maps(const Subject& subject, const Tracer& tracer) {
-  RawOutputs raw = read_outputs(subject, tracer);
+  RawOutputs raw = sort_outputs(subject, tracer);
   const auto is_alike = [&](const FeatureMap& map) {
     return widths_of(map) == widths_of(raw.maps[0]);
   };

@@ -1,8 +1,6 @@
 #include "heads/families/yolo/yolo.hpp"
 
 #include "heads/families/families.hpp"
-#include "heads/metadata.hpp"
-#include "heads/selection.hpp"
 
 namespace besra::heads {
 namespace {
@@ -29,7 +27,7 @@ std::string_view member_by_metadata(const Subject& subject) {
 }
 
 /// For a list of rows whose making cannot be followed.
-std::optional<Found> find_by_shape(const Subject& subject, const Tracer& tracer,
+std::optional<Found> find_by_shape(Subject& subject, const Tracer& tracer,
                                    std::string_view member) {
   const std::vector<ValueId> outputs = subject.outputs();
   if (outputs.size() != 1 || member.empty()) return std::nullopt;
@@ -47,6 +45,12 @@ std::optional<Found> find_by_shape(const Subject& subject, const Tracer& tracer,
       is_probability(tracer, table->at(0, 0))) {
     return std::nullopt;
   }
+  // Metadata describes the model as it was exported. Where its scores can be followed but its boxes
+  // cannot, it has been changed since.
+  if (!subject.named && (!read_outputs(subject).problem.empty() ||
+                         !find_grids(tracer, table->part(table->columns - 1, 1)).empty())) {
+    return std::nullopt;
+  }
   Found found{.member = member, .note = "head: taken to hold centres and sizes in pixels"};
   found.decoding.classes = static_cast<int>(table->columns) - first_class;
   found.decoding.add({.columns = static_cast<int>(table->rows),
@@ -58,82 +62,98 @@ std::optional<Found> find_by_shape(const Subject& subject, const Tracer& tracer,
   return found;
 }
 
-/// The sizes of the graph's top-k layers, without those that only pick a best class.
-std::vector<int> top_k_sizes(const Graph& graph) {
-  std::vector<int> sizes;
-  for (const Node& node : graph.nodes()) {
-    const auto* top = node.as<op::TopK>();
-    if (top != nullptr && top->k > 1) sizes.push_back(static_cast<int>(top->k));
+/// YOLOX's offsets from their cells, beside scores that the graph has changed.
+std::optional<Found> find_offsets(Subject& subject) {
+  const Outputs& outputs = read_outputs(subject);
+  if (outputs.layouts.size() != 1) return std::nullopt;
+  const Layout& layout = outputs.layout();
+  if (!layout.form.is_raw || !layout.objectness.exists() || layout.grids.size() < 2 ||
+      layout.form.anchored || layout.classes.value != layout.boxes.value) {
+    return std::nullopt;
   }
-  return sizes;
+  Found found{.member = "yolox",
+              .decoding = decoding_of(subject, outputs.layouts),
+              .note = "head: the grid is not applied in the graph"};
+  for (Level& level : found.decoding.levels) {
+    const float x = level.stride_x = stride_of(subject.input.width, level.columns);
+    const float y = level.stride_y = stride_of(subject.input.height, level.rows);
+    level.box_coding = {.form = BoxCoding::kCenterSize, .growth = BoxCoding::kExponential};
+    found.decoding.priors[level.first_prior] = {0, 0, x, y, x, y};
+  }
+  return found;
 }
 
-/// Whether the tail only picks and scales the boxes on their way to its NMS.
-bool leaves_boxes_in_place(const Network& tail) {
-  std::string boxes;
-  for (auto layer = tail.layers.rbegin(); layer != tail.layers.rend(); ++layer) {
-    if (layer->type != "NonMaxSuppression") {
-      if (boxes.empty() || std::ranges::count(layer->outputs, boxes) == 0) continue;
-      if (!is_one_of(layer->type, {"Gather", "GatherND", "Mul", "Div", "Unsqueeze"})) return false;
-    }
-    boxes = layer->inputs.front();
+/// The member that decodes in this way. Empty where detectors with another pre-processing do too.
+std::string_view member_for(const Subject& subject, const Outputs& outputs) {
+  const Layout& layout = outputs.layout();
+  const BoxForm& form = (outputs.candidates ? *outputs.candidates : layout).form;
+  const bool joined = layout.classes.value == layout.boxes.value;
+  switch (form.sizing) {
+    case Sizing::kSquared:
+      return layout.keypoints.exists() ? "yolov5" : yolo::anchored_member(subject);
+    case Sizing::kExponential:
+      return form.anchored ? "yolov3" : "yolox";
+    case Sizing::kDistances:
+      if (layout.constant_objectness) return "yolov6";
+      if (form.bins == 16 || !subject.metadata("task").empty()) return "yolov8";
+      if (form.from_corner) return "";
+      if (form.bins == 17 && (layout.picked || (!joined && layout.classes.column_stride == 1)))
+        return "yolo-nas";
+      return joined || (layout.picked && form.bins == 1) ? "yolov8" : "";
+    default:
+      if (!joined) return "";
+      if (form.anchored) return "yolov5";
+      return layout.objectness.exists() ? "" : "yolov8";
   }
-  return std::ranges::count(tail.inputs, boxes, &TensorInfo::name) > 0;
 }
 
-/// A graph makes NMS keep classes apart by moving each class's boxes somewhere else.
-bool mixes_classes(const Subject& subject, const Tracer& tracer, const GraphNms& nms) {
-  // Ultralytics first drops the low scores, which hides the boxes from the tracer.
-  if (!nms.boxes.exists() && export_argument(subject.model, "nms") == "True") {
-    return subject.tail && leaves_boxes_in_place(*subject.tail);
-  }
-  if (nms.scores.columns != 1) return false;
-  return std::ranges::all_of(tracer.formula(nms.boxes.at(0, 0)).terms(), [&](const auto& term) {
-    return term.first.empty() ||
-           tracer.graph().type(term.first.front().element.value).dtype == DType::kF32;
-  });
-}
-
-void choose_selection(const Subject& subject, const Tracer& tracer, Reading& reading) {
-  Selection& selection = reading.defaults;
-  if (reading.decoding.levels.front().angles.exists()) selection.overlap = Overlap::kProbabilistic;
-  if (const auto nms = find_nms(subject, selection)) {
-    selection = nms->selection;
-    if (mixes_classes(subject, tracer, *nms)) selection.nms = NmsMode::kAgnostic;
-    reading.notes.emplace_back("head: the network's NMS is left out, and gives the defaults");
-    return;
-  }
-  // Ultralytics spells the NMS of rotated boxes with a top-k and a matrix.
-  if (has_objectness(reading.family) || export_argument(subject.model, "nms") == "True") return;
-  const std::vector<int> sizes = top_k_sizes(subject.graph);
-  if (sizes.empty() && !yolo::is_one_to_one(subject, reading.family)) return;
-  selection.nms = NmsMode::kNone;
-  // The second top-k is over every class of the boxes that the first has kept.
-  selection.multi_label = sizes.size() != 1;
-  if (!sizes.empty()) selection.max_detections = sizes.back();
-  if (!subject.named) {
-    reading.family = reading.decoding.levels.front().box_coding.bins > 1 ? "yolov10" : "yolo26";
-  }
+/// Whether the head gives one box for each object, and so needs no NMS.
+bool is_end_to_end(Subject& subject, std::string_view member) {
+  const Outputs& outputs = read_outputs(subject);
+  if (has_objectness(member) || outputs.suppressed) return false;
+  // Such a head's export picks the best boxes, and then the best of all their classes.
+  return yolo::is_one_to_one(subject, member) ||
+         (outputs.by_pairs && outputs.layout().class_ids.exists() &&
+          subject.metadata("end2end") != "False");
 }
 
 }  // namespace
 
 std::optional<Reading> read_yolo(Subject& subject) {
-  const Tracer tracer(subject.graph);
-  std::optional<Found> found = yolo::find_decoded(subject, tracer);
-  if (!found) found = yolo::find_raw(subject, tracer);
-  if (!found)
-    found = find_by_shape(
-        subject, tracer,
-        subject.named ? std::string_view(subject.model.head.family) : member_by_metadata(subject));
-  if (!found) return std::nullopt;
+  const Outputs& outputs = read_outputs(subject);
+  const std::string_view named = subject.model.head.family;
+  std::optional<Found> found;
+  if (!outputs.follow_cells()) {
+    const Tracer tracer(subject.graph);
+    found = yolo::find_raw(subject, tracer);
+    if (!found) found = find_offsets(subject);
+    if (!found)
+      found = find_by_shape(subject, tracer, subject.named ? named : member_by_metadata(subject));
+    if (!found) return std::nullopt;
+  }
+  const std::string_view member = subject.named ? named
+                                  : found       ? found->member
+                                                : member_for(subject, outputs);
+  if (member.empty()) return std::nullopt;
 
-  Reading reading = reading_of(subject.named ? subject.model.head.family : found->member);
-  reading.decoding = std::move(found->decoding);
-  reading.notes = {std::move(found->note)};
-  reading.takes_anchors = found->takes_anchors;
-  reading.evidence = std::move(found->evidence);
-  choose_selection(subject, tracer, reading);
+  Reading reading = reading_of(member);
+  if (found) {
+    reading.decoding = std::move(found->decoding);
+    reading.notes = {std::move(found->note)};
+    reading.takes_anchors = found->takes_anchors;
+    reading.evidence = std::move(found->evidence);
+    if (reading.decoding.levels.front().angles.exists())
+      reading.defaults.overlap = Overlap::kProbabilistic;
+  } else {
+    adopt_outputs(subject, outputs, reading);
+  }
+  if (is_end_to_end(subject, member)) {
+    reading.defaults.nms = NmsMode::kNone;
+    reading.defaults.multi_label = true;
+    const int bins =
+        found ? reading.decoding.levels.front().box_coding.bins : outputs.layout().form.bins;
+    if (!subject.named) reading.family = bins > 1 ? "yolov10" : "yolo26";
+  }
   yolo::apply_member_rules(subject, reading);
   return reading;
 }

@@ -4,7 +4,7 @@
 // pre-processing and thresholds, which follow from that.
 
 #include "heads/families/yolo/members.hpp"
-#include "heads/lift.hpp"
+#include "heads/read.hpp"
 
 namespace besra::heads::yolo {
 
@@ -17,13 +17,7 @@ struct Found {
   EvidenceBySetting evidence;
 };
 
-/// Boxes that the graph decodes, whether they are outputs or go on into a top-k or an NMS.
-std::optional<Found> find_decoded(const Subject& subject, const Tracer& tracer);
-
 /// Outputs that are the last convolutions' results, at most joined and squashed.
 std::optional<Found> find_raw(const Subject& subject, const Tracer& tracer);
-
-/// The output that has `channels` maps for masks to be made of.
-std::optional<Prototypes> find_prototypes(const Subject& subject, int64_t channels);
 
 }  // namespace besra::heads::yolo
