@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "detect/head.hpp"
 #include "formats/protobuf/binary.hpp"
 #include "network/writer.hpp"

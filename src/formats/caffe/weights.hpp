@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 
 #include "caffemodel.pb.h"
 #include "core/file.hpp"
