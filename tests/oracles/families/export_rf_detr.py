@@ -24,7 +24,15 @@ def export(folder: Path, kind: Any, side: int) -> None:
     pixels = cases.picture()
     photo = Image.fromarray(pixels)
     example = torch.from_numpy(cases.planar(cases.picture(side, side))) / 64 - 2
-    calibrate(model, lambda: model(example), {model.class_embed: (-3.0, 2.0)})
+    boxes = [
+        steps.layers[-1] for steps in (model.bbox_embed, *model.transformer.enc_out_bbox_embed)
+    ]
+    heads = {model.class_embed: (-3.0, 2.0)} | dict.fromkeys(boxes, (0.3, 0.15))
+    calibrate(model, lambda: model(example), heads)
+    # Each query has an embedding of its own and takes the proposal of its rank. With random ones,
+    # two proposals that change places over half a grey level would give quite other boxes.
+    model.query_feat.weight.copy_(model.query_feat.weight[:1].clone())
+    model.refpoint_embed.weight.zero_()
     aim([model.class_embed], lambda: len(detector.predict(photo)), wanted=15)
     found = detector.predict(photo)
     expected = cases.detections(found.xyxy, found.confidence, found.class_id)

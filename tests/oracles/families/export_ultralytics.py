@@ -64,7 +64,9 @@ def last_layers(head: nn.Module, branch: str) -> list[nn.Module]:
     return [[*level.modules()][-1] for levels in named for level in levels.children()]
 
 
-def seed(model: Any, example: torch.Tensor, threshold: float, end_to_end: bool) -> None:
+def seed(
+    model: Any, example: torch.Tensor, threshold: float, end_to_end: bool, mask_bias: float
+) -> None:
     head = model.model[-1]
     if hasattr(head, "linear"):
         calibrate(model, lambda: model(example), {head.linear: (0.0, 2.0)})
@@ -77,6 +79,8 @@ def seed(model: Any, example: torch.Tensor, threshold: float, end_to_end: bool) 
         heads = {last: BRANCHES[name] for name in BRANCHES for last in last_layers(head, name)}
         if head.reg_max == 1:  # These are distances, not bins, and must stay above zero.
             heads |= dict.fromkeys(last_layers(head, "cv2"), (3.0, 0.15))
+        if hasattr(head, "proto"):
+            heads |= dict.fromkeys(last_layers(head, "cv4"), (mask_bias, 1.0))
     fixed, masks = (getattr(head, name, nn.Identity()) for name in ("dfl", "proto"))
     calibrate(model, lambda: model(example), heads, keep=[fixed], smooth=[masks])
 
@@ -97,8 +101,15 @@ def seed(model: Any, example: torch.Tensor, threshold: float, end_to_end: bool) 
 
 
 def export(
-    folder: Path, design: str, family: str, size: Any = SIZE, tall: bool = False, **arguments: Any
+    folder: Path,
+    design: str,
+    family: str,
+    size: Any = SIZE,
+    tall: bool = False,
+    mask_bias: float = 2.0,
+    **arguments: Any,
 ) -> None:
+    """`mask_bias` makes masks fuller, as slivers change too much when they are resized."""
     kind = RTDETR if "rtdetr" in design else YOLO
     detector = narrow(folder, kind, design)
     pixels = cases.picture(187, 301) if tall else cases.picture()
@@ -107,7 +118,7 @@ def export(
     detector.predict(bgr, imgsz=size, verbose=False)
     example = detector.predictor.preprocess([bgr]).clone()
     detector = narrow(folder, kind, design)  # A predictor fuses the layers of its model.
-    seed(detector.model, example, threshold, end_to_end=arguments.get("nms") is False)
+    seed(detector.model, example, threshold, arguments.get("nms") is False, mask_bias)
     exported = detector.export(format="onnx", imgsz=size, **arguments)
     result = kind(exported)(bgr)[0]
     threshold = 0 if family == "classifier" else threshold
@@ -122,12 +133,13 @@ def makers() -> dict[str, Any]:
 
     for task in ("", "-seg", "-pose", "-obb"):
         add(f"yolov8n{task}", "yolov8", "-nms", nms=True)
-        add(f"yolo26n{task}", "yolo26", "-end-to-end", nms=False)
+        add(f"yolo26n{task}", "yolo26", "-end-to-end", nms=False, mask_bias=0.3)
         add(f"yolo11n{task}", "yolov8")
     add("yolo11n", "yolov8", "-dynamic", size=640, dynamic=True)
     add("yolov8n-seg", "yolov8", "-dynamic", size=640, tall=True, dynamic=True, simplify=False)
     add("yolov8n", "yolov8", "-dynamic-nms", size=640, dynamic=True, nms=True)
     add("yolov8n", "yolov8", "-agnostic", nms=True, agnostic_nms=True, iou=0.4, conf=0.4)
+    add("yolov8n-seg", "yolov8", "-empty-masks", mask_bias=0.0)  # Ultralytics drops those.
     add("yolov10n", "yolov10", nms=False)
     add("yolov8n-rtdetr", "rt-detr", size=160)
     add("yolo11n-cls", "classifier", size=96)
@@ -135,7 +147,7 @@ def makers() -> dict[str, Any]:
         add(design, "yolov8")
     add("yolov9t", "yolov8", tall=True)
     for task in ("-seg", "-pose", "-obb"):
-        add(f"yolo26n{task}", "yolov8")
+        add(f"yolo26n{task}", "yolov8", mask_bias=0.8)
     return made
 
 

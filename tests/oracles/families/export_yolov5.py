@@ -38,6 +38,10 @@ def export(folder: Path, design: str) -> None:
     for level in levels:  # Boxes of two or three times their anchors' size, and none a sliver.
         level.weight.view(3, -1, level.in_channels)[:, 2:4] *= 0.125
         level.bias.view(3, -1)[:, 2:4] = 2
+    if segments:
+        # YOLOv5 cuts a mask to its box on the prototypes' coarse grid, and Besra on the picture's.
+        # The difference would be much of a small box, so the finest level gives none.
+        levels[0].bias.view(3, -1)[:, 4] -= 20
 
     def shift(by: float) -> None:
         for level in levels:
