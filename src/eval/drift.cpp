@@ -48,13 +48,22 @@ std::vector<Tensor> run_on(Backend& backend, const Graph& graph,
       rewriter.bind(node.output(), rewriter.target().add(node.op, operands, node.name));
       continue;
     }
+    if (node.as<op::Counted>() != nullptr) {
+      // All rows are compared, so the back end must not skip those past the count.
+      rewriter.bind(node.output(), rewriter(node.inputs[0]));
+      continue;
+    }
     rewriter.copy(node);
-    if (node.as<op::TopK>() == nullptr) continue;
-    // Rounding may swap two nearly equal scores, after which nothing would line up. So the back end
-    // goes on with the reference's order.
-    const ValueId order = node.outputs[1];
-    rewriter.bind(order, rewriter.target().add_input(node.name, graph.type(order)));
-    inputs.push_back(expected[order]);
+    if (node.as<op::TopK>() == nullptr && node.as<op::Nms>() == nullptr &&
+        node.as<op::Compact>() == nullptr) {
+      continue;
+    }
+    // Rounding may swap two nearly equal scores, or move one across a threshold, after which
+    // nothing would line up. So the back end goes on with the reference's choices.
+    for (const ValueId choice : std::span(node.outputs).subspan(node.as<op::TopK>() ? 1 : 0)) {
+      rewriter.bind(choice, rewriter.target().add_input(node.name, graph.type(choice)));
+      inputs.push_back(expected[choice]);
+    }
   }
   std::vector<Tensor> outputs = allocate(graph.types(graph.outputs()));
   Graph fed = std::move(rewriter).finish();

@@ -47,5 +47,21 @@ TEST(Drift, StartsAtTheFaultyLayer) {
   EXPECT_GT(worst.back().error, 1e-3);
 }
 
+TEST(Drift, RowsPastACountAreNoError) {
+  Graph graph;
+  const ValueId x = graph.add_input("x", {DType::kF32, {40}});
+  const ValueId zero = graph.add_constant(Tensor(DType::kF32, {1}));
+  const ValueId places =
+      graph.add(op::Compact{}, {graph.add(op::Binary{op::Binary::kLess}, {zero, x})});
+  const ValueId table = graph.add_constant(test::random_tensor({40, 1000}, 2));
+  const ValueId rows =
+      graph.add(op::Counted{}, {graph.add(op::Gather{0}, {table, places}), places + 1});
+  graph.set_outputs({graph.add(op::Unary{op::Unary::kSigmoid}, {rows}, "counted")});
+  const std::vector inputs{test::random_tensor({40}, 1)};
+  const std::vector<Drift> drifts = measure_drift(graph, inputs, *make_backend({}));
+  ASSERT_EQ(drifts.back().layer, "counted");
+  for (const Drift& drift : drifts) EXPECT_LT(drift.error, 1e-6) << drift.layer;
+}
+
 }  // namespace
 }  // namespace besra
