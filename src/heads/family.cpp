@@ -4,7 +4,11 @@ namespace besra::heads {
 
 std::vector<ValueId> Subject::outputs() const {
   if (tail) return {};
-  return {graph.outputs().begin(), graph.outputs().begin() + std::ssize(model.network.outputs)};
+  return {graph.outputs().begin(), graph.outputs().begin() + output_count()};
+}
+
+int Subject::output_count() const {
+  return counts.empty() ? static_cast<int>(graph.outputs().size()) : counts.front().count;
 }
 
 ValueId Subject::count_of(ValueId output) const {

@@ -8,11 +8,18 @@
 
 #include "detect/detection_graph.hpp"
 #include "lower/lower.hpp"
-#include "network/run_whole.hpp"
 
 namespace besra::heads {
 
 struct Outputs;
+
+/// The maps that the network gives for each box of its list.
+struct RoiOutput {
+  RoiMaps maps;
+  Field field;
+  int64_t boxes = 0;
+  int channels = 0;
+};
 
 /// A model lowered for one image at one size, but not yet optimised.
 struct Subject {
@@ -24,13 +31,15 @@ struct Subject {
   Graph graph;
   std::vector<OutputCount> counts;
   std::optional<Network> tail;
-  OpenNetwork open_tail;  ///< Set where another runtime is to run a tail that cannot be lifted.
+  std::optional<RoiOutput> roi_output;  ///< It is no longer among the outputs.
   /// The model's defaults were settled for a list that the graph itself suppresses.
   bool keeps_own_selection = false;
   std::shared_ptr<const Outputs> outputs_read;  ///< Kept by read_outputs().
 
   /// The network's outputs, without their counts; none if there is a tail.
   std::vector<ValueId> outputs() const;
+  /// How many of the graph's outputs come before the counts.
+  int output_count() const;
   /// The value that says how many rows of an output mean anything, or kNoValue if all do.
   ValueId count_of(ValueId output) const;
   bool takes(InputRole role) const { return std::ranges::count(model.input_roles, role) > 0; }

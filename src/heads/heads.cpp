@@ -7,7 +7,9 @@
 #include "heads/inputs.hpp"
 #include "heads/lift.hpp"
 #include "heads/read.hpp"
+#include "heads/second_stage.hpp"
 #include "heads/stored.hpp"
+#include "network/order.hpp"
 #include "passes/passes.hpp"
 
 namespace besra {
@@ -17,12 +19,14 @@ using namespace heads;
 
 Subject make_subject(const Model& model, Size size, bool named) {
   Lowered lowered = lower_for_one_image(model, size);
-  return {model,
-          size,
-          named,
-          std::move(lowered.graph),
-          std::move(lowered.counts),
-          std::move(lowered.tail)};
+  Subject subject{model,
+                  size,
+                  named,
+                  std::move(lowered.graph),
+                  std::move(lowered.counts),
+                  std::move(lowered.tail)};
+  if (!model.custom_head) take_roi_maps(subject);
+  return subject;
 }
 
 std::string family_names() {
@@ -32,7 +36,8 @@ std::string family_names() {
 }
 
 std::string describe_outputs(const Subject& subject) {
-  const std::vector<ValueId> values = subject.outputs();
+  const std::vector<ValueId> values =
+      subject.roi_output ? std::vector<ValueId>{} : subject.outputs();
   std::vector<std::string> parts;
   for (const TensorInfo& output : subject.model.network.outputs) {
     const Shape& shape = values.empty() ? output.shape : subject.graph.shape(values[parts.size()]);
@@ -73,6 +78,12 @@ Reading recognize(Subject& subject, Head& head) {
       head.family = reading->family.empty() ? family.name : reading->family;
       return *std::move(reading);
     }
+  }
+  if (subject.tail) {
+    fail(ErrorCode::kUnsupported,
+         "{}: its work depends on data in a way that cannot be planned, so only `besra run` and a "
+         "Session can run it",
+         describe(subject.tail->layers.front()));
   }
   const std::string& problem = read_outputs(subject).problem;
   require(problem.empty(), ErrorCode::kUnsupported,
@@ -141,14 +152,12 @@ DetectionGraph make_detection_graph(const Model& model, Size input_size) {
   return result;
 }
 
-DetectionGraph read_detection_graph(const Model& model, Size input_size,
-                                    const OpenNetwork& open_tail) {
+DetectionGraph read_detection_graph(const Model& model, Size input_size) {
   for (const auto& stored : model.readings) {
     if (stored->size == input_size)
       return with_decoding(lower_as_stored(model, *stored), stored->decoding, model, input_size);
   }
   Subject subject = make_subject(model, input_size, true);
-  subject.open_tail = open_tail;
   subject.keeps_own_selection = leaves_suppression_to_graph(model.head.defaults);
   Reading reading = read_as(model.head.family, subject);
   lift(subject, reading);

@@ -24,9 +24,7 @@ std::optional<std::vector<Shape>> declared_shapes(const Network& network, std::o
 DetectionGraph make_detection_graph(const Model& model, Size input_size);
 
 /// The first step of that. The graph is as it was lowered, with the network's own inputs.
-/// `open_tail` takes the place of the reference kernels for an ending that cannot be lifted.
-DetectionGraph read_detection_graph(const Model& model, Size input_size,
-                                    const OpenNetwork& open_tail = {});
+DetectionGraph read_detection_graph(const Model& model, Size input_size);
 /// The second: it changes the image input to what pre-processing writes. optimize() is the last.
 Graph taking_pixels(const Graph& graph, const Model& model);
 

@@ -120,6 +120,10 @@ std::vector<Profile> make_profiles() {
        .defaults = {.score = 0.3F, .iou = 0.5F, .max_detections = 100}},
       {.name = "odtk", .preprocess = odtk, .defaults = odtk_with(Overlap::kIou)},
       {.name = "odtk-rotated", .preprocess = odtk, .defaults = odtk_with(Overlap::kPolygon)},
+      // The network resizes and normalises, so the picture keeps its size where it can.
+      {.name = "torchvision",
+       .preprocess = {.resize = kTopLeft, .pad = with_imagenet_statistics({}).mean},
+       .defaults = {.score = 0.05F, .iou = 0.5F}},
       {.name = "ssd",
        .preprocess = {.size = {300, 300},
                       .resize = kStretch,

@@ -3,6 +3,7 @@
 #include "detect/labels.hpp"
 #include "heads/dropped.hpp"
 #include "heads/picks.hpp"
+#include "heads/second_stage.hpp"
 
 namespace besra::heads {
 namespace {
@@ -159,6 +160,22 @@ Decoding decoding_of(Subject& subject, std::span<const Layout> layouts) {
 void adopt_outputs(Subject& subject, const Outputs& outputs, Reading& reading) {
   reading.decoding = decoding_of(subject, outputs.layouts);
   if (outputs.layout().angles.exists()) reading.defaults.overlap = Overlap::kProbabilistic;
+  if (const std::optional<RoiOutput>& roi = subject.roi_output) {
+    Level& level = reading.decoding.levels.front();
+    require(level.size() == roi->boxes && level.anchors == 1 && !level.mask_weights.exists(),
+            ErrorCode::kUnsupported, "the network gives maps for {} boxes, but lists {}",
+            roi->boxes, level.size());
+    level.mask_weights = roi->field;
+    level.mask_channels = roi->channels;
+    reading.decoding.roi_maps = roi->maps;
+  }
+  if (subject.roi_output || has_second_stage(subject)) {
+    // Layers follow the graph's selection, so it stays, and all that it lists has passed.
+    reading.defaults = {.score = 0, .iou = 1, .nms = NmsMode::kNone};
+    for (const char* setting : {"score", "iou", "nms", "max-detections"})
+      reading.evidence[setting] = {Evidence::kStated, "the graph's own selection runs"};
+    return;
+  }
   if (!outputs.layout().picked && !outputs.candidates) return;
   reading.outputs = std::exchange(reading.decoding, {});
   if (outputs.candidates) reading.decoding = decoding_of(subject, {&*outputs.candidates, 1});

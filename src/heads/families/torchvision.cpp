@@ -1,33 +1,120 @@
 // torchvision's detectors, exported whole: they resize, normalise, decode and suppress by
-// themselves, in layers whose shapes depend on data.
+// themselves. The one-stage ones decode only the boxes that they have picked, so their candidates
+// are put together here. That is a guess until prove_selection() agrees.
 
 #include "heads/families/families.hpp"
-#include "heads/families/torchvision_heads.hpp"
+#include "heads/read.hpp"
+#include "heads/second_stage.hpp"
 #include "heads/traits.hpp"
 
 namespace besra::heads {
 namespace {
 
-/// Which of the network's outputs is which.
-struct Lists {
-  int boxes = -1;
-  int scores = -1;
-  int labels = -1;
-  int masks = -1;      ///< Mask R-CNN's [N, 1, H, W], over the whole input.
-  int keypoints = -1;  ///< Keypoint R-CNN's [N, K, 3].
-};
+/// The graph's last step scales each coordinate from its resized picture back to its input.
+Prior final_scale(const Tracer& tracer, const Table& boxes) {
+  const auto factor = [&](int axis) {
+    const Graph& graph = tracer.graph();
+    const Node* node = graph.produced_by<op::Binary>(tracer.origin(boxes.at(0, axis)).value);
+    if (node == nullptr || node->as<op::Binary>()->kind != op::Binary::kMul) return 1.0F;
+    const Tensor& constant = graph.constant(node->inputs[1]);
+    return constant && constant.size() == 1 ? constant.values<float>()[0] : 1.0F;
+  };
+  return {.unit_x = factor(0), .unit_y = factor(1)};
+}
 
-std::optional<Lists> find_lists(const Network& network) {
-  Lists lists;
-  for (int i = static_cast<int>(network.outputs.size()); i-- > 0;) {
-    const TensorInfo& output = network.outputs[i];
-    if (output.shape.size() == 1) (is_float(output.dtype) ? lists.scores : lists.labels) = i;
-    if (output.shape.size() == 3) lists.keypoints = i;
-    if (output.shape.size() == 4) lists.masks = i;
-    if (output.shape.size() == 2 && (output.shape[1] == 4 || output.shape[1] < 0)) lists.boxes = i;
+/// The tables of four columns from which rows are picked, in the graph's order.
+std::vector<Table> picked_box_tables(const Graph& graph, bool constant) {
+  std::vector<Table> tables;
+  for (const Node& node : graph.nodes()) {
+    if (node.as<op::Gather>() == nullptr || graph.constant(node.inputs[1])) continue;
+    const ValueId id = node.inputs[0];
+    const TensorType& type = graph.type(id);
+    if (type.dtype == DType::kF32 && type.rank() == 2 && type.shape[1] == 4 &&
+        !!graph.constant(id) == constant && std::ranges::count(tables, id, &Table::value) == 0) {
+      tables.push_back({id, 0, type.shape[0], 4, 4});
+    }
   }
-  return std::min({lists.boxes, lists.scores, lists.labels}) < 0 ? std::nullopt
-                                                                 : std::optional(lists);
+  return tables;
+}
+
+/// SSD decodes all of its boxes before it looks at a score.
+Decoding ssd_candidates(const Graph& graph, const Node& softmax, const Prior& scale) {
+  const std::vector<Table> boxes = picked_box_tables(graph, false);
+  const auto scores = as_table(graph, softmax.inputs[0]);
+  if (boxes.empty() || !scores || scores->rows != boxes[0].rows) return {};
+  Decoding decoding{.classes = static_cast<int>(scores->columns)};
+  decoding.add({.columns = static_cast<int>(scores->rows),
+                .classes = scores->field(Field::kSoftmax),
+                .class_channels = decoding.classes,
+                .background = 0,
+                .boxes = boxes[0].field()},
+               scale);
+  return decoding;
+}
+
+/// Each level's scores, which are one long row when they meet the threshold.
+std::vector<ValueId> thresholded_scores(const Tracer& tracer) {
+  const Graph& graph = tracer.graph();
+  std::vector<ValueId> scores;
+  for (const Node& node : graph.nodes()) {
+    if (node.op != Op(op::Binary{op::Binary::kLess}) || !graph.constant(node.inputs[0])) continue;
+    const ValueId id = node.inputs[1];
+    const TensorType& type = graph.type(id);
+    if (type.dtype == DType::kF32 && type.rank() == 1 && type.size() > 0 &&
+        is_score(tracer, {id, 0}))
+      scores.push_back(id);
+  }
+  return scores;
+}
+
+/// RetinaNet and FCOS choose each level's best scores first, and decode only those.
+Decoding pyramid_candidates(const Tracer& tracer, Size input, const Prior& scale) {
+  const Graph& graph = tracer.graph();
+  const std::vector<ValueId> scores = thresholded_scores(tracer);
+  const std::vector<Table> anchors = picked_box_tables(graph, true);
+  if (anchors.size() != scores.size()) return {};
+  Decoding decoding;
+  for (const Table& offsets : picked_box_tables(graph, false)) {
+    const std::size_t index = decoding.levels.size();
+    const std::vector<Grid> grids = find_grids(tracer, offsets);
+    if (index == scores.size() || grids.size() != 1 || anchors[index].rows != offsets.rows)
+      continue;
+    const Grid& grid = grids[0];
+    const int64_t classes = graph.type(scores[index]).size() / offsets.rows;
+    if (classes == 0 || (index > 0 && decoding.classes != classes)) return {};
+    decoding.classes = static_cast<int>(classes);
+
+    const auto prior = [&](int anchor, int cell) {
+      const float* box =
+          &graph.constant(anchors[index].value).values<float>()[4 * grid.row_of(anchor, cell)];
+      const float width = (box[2] - box[0]) * scale.unit_x;
+      const float height = (box[3] - box[1]) * scale.unit_y;
+      return Prior{box[0] * scale.unit_x + width / 2,
+                   box[1] * scale.unit_y + height / 2,
+                   width,
+                   height,
+                   width,
+                   height};
+    };
+    std::vector<Prior> priors(grid.anchors);
+    for (int anchor = 0; anchor < grid.anchors; ++anchor) priors[anchor] = prior(anchor, 0);
+    // FCOS's score is a root, and its boxes are distances.
+    const bool fcos = !is_probability(tracer, {scores[index], 0});
+    decoding.add({.rows = grid.rows,
+                  .columns = grid.columns,
+                  .stride_x = grid.columns > 1 ? prior(0, 1).x - priors[0].x : 0,
+                  .stride_y = grid.rows > 1 ? prior(0, grid.columns).y - priors[0].y : 0,
+                  .classes = Table{scores[index], 0, offsets.rows, classes, classes}.field(grid),
+                  .class_channels = decoding.classes,
+                  .boxes = offsets.field(grid),
+                  .box_coding = {.form = fcos ? BoxCoding::kDistances : BoxCoding::kCenterSize,
+                                 .growth = BoxCoding::kExponential,
+                                 .exponent_limit = std::log(1000.0F / 16),
+                                 .clip_x = static_cast<float>(input.width),
+                                 .clip_y = static_cast<float>(input.height)}},
+                 priors);
+  }
+  return decoding.levels.size() == scores.size() ? decoding : Decoding{};
 }
 
 bool normalizes_itself(const Graph& graph) {
@@ -37,102 +124,40 @@ bool normalizes_itself(const Graph& graph) {
   return first != graph.nodes().end() && first->as<op::Binary>() != nullptr;
 }
 
-Detections decode_lists(const std::vector<Tensor>& results, const Lists& lists,
-                        const Placement& placement, const Selection& selection) {
-  std::vector<std::vector<float>> values{to_vector<float>(results[lists.boxes]),
-                                         to_vector<float>(results[lists.scores]),
-                                         to_vector<float>(results[lists.labels])};
-  const auto count = static_cast<int>(values[1].size());
-  require(values[0].size() == 4 * values[1].size() && values[2].size() == values[1].size(),
-          "the network gave {} coordinates and {} labels for {} scores", values[0].size(),
-          values[2].size(), count);
-  constexpr int kMostClasses = 1 << 16;  // The lists do not say how many there are.
-  Decoding decoding{.classes = kMostClasses};
-  Level level{.columns = count,
-              .classes = {.output = 1, .cell_stride = 1},
-              .class_ids = {.output = 2, .cell_stride = 1},
-              .boxes = {.output = 0, .cell_stride = 4}};
-  const auto append = [&](std::vector<float> more) {
-    values.push_back(std::move(more));
-    return static_cast<int>(values.size() - 1);
-  };
-  const auto rows_of = [&](int output, int rank) {
-    const bool fits = output >= 0 && count > 0 && results[output].rank() == rank &&
-                      results[output].shape()[0] == count;
-    return fits ? results[output] : Tensor();
-  };
-  if (const Tensor points = rows_of(lists.keypoints, 3); points && points.shape()[2] == 3) {
-    level.keypoint_coding = {.count = static_cast<int>(points.shape()[1]), .values = 3};
-    level.keypoints = {.output = append(to_vector<float>(points)),
-                       .cell_stride = 3 * level.keypoint_coding.count};
-  }
-  if (const Tensor masks = rows_of(lists.masks, 4); masks && masks.shape()[1] == 1) {
-    // Each mask is a prototype, which only its own detection gives any weight.
-    std::vector<float> maps = to_vector<float>(masks);
-    for (float& probability : maps) probability -= 0.5F;
-    std::vector<float> weights(static_cast<std::size_t>(count) * count);
-    for (std::size_t i = 0; i < weights.size(); i += count + 1) weights[i] = 1;
-    const auto rows = static_cast<int>(masks.shape()[2]);
-    const auto columns = static_cast<int>(masks.shape()[3]);
-    decoding.prototypes = {
-        {.output = append(std::move(maps)), .cell_stride = 1, .channel_stride = rows * columns},
-        rows,
-        columns};
-    level.mask_weights = {.output = append(std::move(weights)), .cell_stride = count};
-    level.mask_channels = count;
-  }
-  decoding.add(level);
-  std::vector<const float*> outputs;
-  outputs.reserve(values.size());
-  for (const std::vector<float>& output : values) outputs.push_back(output.data());
-  return decode(decoding, outputs, placement, selection);
-}
-
-/// For an ending that cannot be lifted: runs it as it is.
-Reading run_tail(const Subject& subject, const Lists& lists) {
-  Reading reading;
-  reading.notes.emplace_back("head: the network's own threshold and NMS apply");
-  const RunWhole run =
-      subject.open_tail ? subject.open_tail(*subject.tail)
-                        : [tail = *subject.tail](auto inputs) { return interpret(tail, inputs); };
-  reading.decoding.on_host = [run, lists, types = subject.graph.types(subject.graph.outputs())](
-                                 std::span<const float* const> outputs, const Placement& placement,
-                                 const Selection& selection) {
-    std::vector<Tensor> inputs;
-    for (const TensorType& type : types) {
-      Tensor copy(DType::kF32, type.shape);
-      std::copy_n(outputs[inputs.size()], copy.size(), copy.values<float>().begin());
-      inputs.push_back(copy.to(type.dtype));
-    }
-    return decode_lists(run(inputs), lists, placement, selection);
-  };
-  return reading;
+/// Boxes, scores and classes, each a list of its own with no axis for the batch.
+bool has_separate_lists(const Subject& subject, const Layout& list) {
+  return list.count != kNoValue && subject.graph.type(list.boxes.value).rank() == 2 &&
+         list.class_ids.exists() && list.classes.value != list.boxes.value;
 }
 
 }  // namespace
 
 std::optional<Reading> read_torchvision(Subject& subject) {
-  const Network& network = subject.model.network;
-  const std::optional<Lists> lists = find_lists(network);
-  if (!subject.tail || !lists || !(subject.named || normalizes_itself(subject.graph))) {
-    return std::nullopt;
+  if (subject.counts.empty() || !(subject.named || normalizes_itself(subject.graph))) return {};
+  const Outputs& outputs = read_outputs(subject);
+  if (!outputs.hold_boxes() || !has_separate_lists(subject, outputs.layout())) return std::nullopt;
+  Reading reading = reading_of("torchvision");
+  adopt_outputs(subject, outputs, reading);
+  if (has_second_stage(subject)) return reading;
+
+  const Graph& graph = subject.graph;
+  const Tracer tracer(graph);
+  const Prior scale = final_scale(tracer, outputs.layout().boxes);
+  const auto softmax =
+      std::find_if(graph.nodes().rbegin(), graph.nodes().rend(),
+                   [](const Node& node) { return node.as<op::Softmax>() != nullptr; });
+  reading.decoding = pyramid_candidates(tracer, subject.input, scale);
+  // Their top-k is for each level, and SSD's for each class, which leaves its NMS nearly all.
+  reading.defaults.top_k_per_level = true;
+  if (!reading.decoding.levels.empty()) {
+    for (const Node& node : graph.nodes()) {
+      if (const auto* top = node.as<op::TopK>())
+        reading.defaults.top_k = std::max(reading.defaults.top_k, static_cast<int>(top->k));
+    }
+  } else if (softmax != graph.nodes().rend()) {
+    reading.decoding = ssd_candidates(graph, *softmax, scale);
+    reading.preprocess.resize = ResizeMode::kStretch;
   }
-  // An R-CNN's first stage looks like a whole detector, but only makes proposals.
-  const bool has_two_stages =
-      std::ranges::count(subject.tail->layers, "RoiAlign", &Layer::type) > 0;
-  const std::optional<float> iou =
-      has_two_stages ? std::nullopt : find_torchvision_iou(*subject.tail);
-  std::optional<Reading> reading;
-  if (iou) reading = lift_torchvision_head(subject, network.outputs[lists->boxes].name);
-  if (!reading) reading = run_tail(subject, *lists);
-  // One input size may be lifted and another not. The same NMS a second time changes nothing.
-  reading->defaults.nms = iou ? NmsMode::kClass : NmsMode::kNone;
-  reading->defaults.iou = iou.value_or(1);
-  reading->defaults.score = 0.5F;
-  // SSD, the one with a softmax, stretches; the others keep the picture's proportions.
-  const bool stretches = contains<op::Softmax>(subject.graph);
-  reading->preprocess = {.resize = stretches ? ResizeMode::kStretch : ResizeMode::kTopLeft,
-                         .pad = with_imagenet_statistics({}).mean};
   return reading;
 }
 
