@@ -169,7 +169,13 @@ void adopt_outputs(Subject& subject, const Outputs& outputs, Reading& reading) {
     level.mask_channels = roi->channels;
     reading.decoding.roi_maps = roi->maps;
   }
-  if (subject.roi_output || has_second_stage(subject)) {
+  const bool is_two_stage = has_second_stage(subject);
+  require(!is_two_stage || subject.named || are_clipped_corners(subject, outputs.layout().boxes),
+          ErrorCode::kUnsupported,
+          "cannot tell what the outputs mean: the second stage's boxes are not seen to be corners "
+          "that are clipped to the input. If they are corners in its pixels, name the family with "
+          "--head");
+  if (subject.roi_output || is_two_stage) {
     // Layers follow the graph's selection, so it stays, and all that it lists has passed.
     reading.defaults = {.score = 0, .iou = 1, .nms = NmsMode::kNone};
     for (const char* setting : {"score", "iou", "nms", "max-detections"})

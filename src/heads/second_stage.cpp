@@ -2,9 +2,9 @@
 
 #include <random>
 
-#include "heads/dropped.hpp"
 #include "heads/table.hpp"
 #include "heads/traits.hpp"
+#include "reference/reference.hpp"
 
 namespace besra::heads {
 namespace {
@@ -51,7 +51,8 @@ void take_mask_output(Subject& subject) {
       continue;
     }
     const bool covers_input = shape[2] == subject.input.height && shape[3] == subject.input.width;
-    const bool covers_box = has_second_stage(subject) && is_probability(Tracer(graph), {id, 0});
+    const bool covers_box =
+        has_second_stage(subject) && is_probability(Tracer(graph, Loosely{}), {id, 0});
     if (!covers_input && !covers_box) continue;
     subject.roi_output = roi_output_of(
         graph, id, covers_input ? RoiMaps::kInputMask : RoiMaps::kSampledMask, shape[1]);
@@ -67,27 +68,42 @@ class LoopTrial {
 
   LoopTrial(const Subject& subject, ValueId maps, ValueId boxes) : input_(subject.input) {
     const Graph& graph = subject.graph;
-    // What only passes through the loop's network stays out of the trial.
-    std::vector<ValueId> read{maps, boxes};
-    std::vector<ValueId> needed;
-    for (int i = 0; i < std::ssize(graph.outputs()); ++i) {
-      const bool is_count = i >= subject.output_count();
-      if (is_count || !passes_through(subject, i)) needed.push_back(graph.outputs()[i]);
-      if (is_count) read.push_back(graph.outputs()[i]);
+    const std::vector<ValueId>& fed = graph.outputs();
+    // The cut is at the maps, the counts, and the rows that the graph's selection has picked.
+    std::vector<bool> needed(graph.values().size());
+    needed[boxes] = true;
+    for (int i = 0; i < std::ssize(fed); ++i)
+      needed[fed[i]] = needed[fed[i]] || i >= subject.output_count() || !passes_through(subject, i);
+    std::vector<Tensor> values(needed.size());
+    std::vector<const Node*> dropped;
+    for (auto id = static_cast<ValueId>(needed.size()); id-- > 0;) {
+      if (!needed[id]) continue;
+      const Node* node = graph.producer(id);
+      const bool is_count =
+          std::find(fed.begin() + subject.output_count(), fed.end(), id) != fed.end();
+      if (graph.constant(id)) {
+        values[id] = graph.constant(id);
+      } else if (id == maps || is_count || node == nullptr || node->outputs.size() > 1 ||
+                 node->as<op::Conv>() != nullptr ||
+                 (node->as<op::Gather>() != nullptr && !graph.constant(node->inputs[1]))) {
+        values[id] = seed(graph.type(id));
+      } else {
+        dropped.push_back(node);
+        for (const ValueId input : node->inputs) needed[input] = true;
+      }
     }
-    const DroppedNodes dropped(graph, read, needed);
-    std::map<ValueId, Tensor> seeded;
-    for (const ValueId id : dropped.cut()) seeded[id] = seed(graph.type(id));
-    const std::map<ValueId, Tensor> values = dropped.run(seeded);
-    maps_ = values.at(maps);
-    boxes_ = values.at(boxes);
-    std::vector<Tensor> results;
-    for (const ValueId id : graph.outputs()) {
-      const TensorType& type = graph.type(id);
-      results.push_back(values.contains(id) ? values.at(id).to(type.dtype)
-                                            : Tensor(type.dtype, type.shape));
-    }
-    outputs_ = Lowered{.counts = subject.counts, .tail = subject.tail}.finish(std::move(results));
+    const auto tensors = [&](const std::vector<ValueId>& ids) {
+      std::vector<Tensor> found;
+      for (const ValueId id : ids)
+        found.push_back(values[id] ? values[id] : Tensor(graph.type(id).dtype, graph.shape(id)));
+      return found;
+    };
+    for (auto node = dropped.rbegin(); node != dropped.rend(); ++node)
+      values[(*node)->output()] =
+          reference::evaluate((*node)->op, tensors((*node)->inputs)).front();
+    maps_ = values[maps];
+    boxes_ = values[boxes];
+    outputs_ = Lowered{.counts = subject.counts, .tail = subject.tail}.finish(tensors(fed));
   }
 
   /// Whether the graph's output is one of the network's too.
@@ -137,7 +153,8 @@ class LoopTrial {
         values[i] = (i % 4 < 2 ? 0 : values[i - 2] + 2) + side * share();
       seeded_boxes_ = tensor;
     } else {
-      std::ranges::generate(values.first(values.size() / type.shape[0] * kBoxes), share);
+      std::ranges::generate(values.first(values.size() / std::max(type.shape[0], kBoxes) * kBoxes),
+                            share);
     }
     return tensor.to(type.dtype);
   }
@@ -210,7 +227,55 @@ void lift_roi_loop(Subject& subject) {
   }
 }
 
+struct Clipped {
+  Element element;   ///< The clip's result.
+  double limit = 0;  ///< Its upper bound, in the units that the coordinate is given in.
+};
+
+/// Follows a coordinate back through picks and scaling, to where it is clipped.
+std::optional<Clipped> find_clip(const Tracer& loose, Element element) {
+  const Graph& graph = loose.graph();
+  double scale = 1;
+  while (const Node* node = graph.producer((element = loose.origin(element)).value)) {
+    if (const auto* unary = node->as<op::Unary>();
+        unary != nullptr && unary->kind == op::Unary::kClip) {
+      if (std::isfinite(unary->beta)) return Clipped{element, scale * unary->beta};
+      element.value = node->inputs[0];
+      continue;
+    }
+    const auto* binary = node->as<op::Binary>();
+    if (binary == nullptr) break;
+    const int fixed = graph.constant(node->inputs[1]) ? 1 : 0;
+    const Tensor& constant = graph.constant(node->inputs[fixed]);
+    if (!constant) break;
+    const double number = number_at(constant, loose.operand(*node, fixed, element.index).index);
+    if (binary->kind == op::Binary::kMin) return Clipped{element, scale * number};
+    if (binary->kind == op::Binary::kMul) {
+      scale *= number;
+    } else if (binary->kind == op::Binary::kDiv && fixed == 1) {
+      scale /= number;
+    } else if (binary->kind != op::Binary::kMax) {
+      break;
+    }
+    element = loose.operand(*node, 1 - fixed, element.index);
+  }
+  return std::nullopt;
+}
+
 }  // namespace
+
+bool are_clipped_corners(const Subject& subject, const Table& boxes) {
+  const Tracer loose(subject.graph, Loosely{});
+  std::array<Element, 4> clips;
+  for (int column = 0; column < 4; ++column) {
+    const auto clipped = find_clip(loose, boxes.at(0, column));
+    const int side = column % 2 == 0 ? subject.input.width : subject.input.height;
+    // Some heads count the last pixel in.
+    if (!clipped || !(std::abs(clipped->limit - side) <= 1.01)) return false;
+    clips[column] = clipped->element;
+  }
+  return clips[0] < clips[1] && clips[0] < clips[2] && clips[1] < clips[3] && clips[2] < clips[3];
+}
 
 bool has_second_stage(const Subject& subject) { return contains<op::RoiAlign>(subject.graph); }
 

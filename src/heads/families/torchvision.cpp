@@ -125,24 +125,42 @@ bool normalizes_itself(const Graph& graph) {
 }
 
 /// Boxes, scores and classes, each a list of its own with no axis for the batch.
-bool has_separate_lists(const Subject& subject, const Layout& list) {
-  return list.count != kNoValue && subject.graph.type(list.boxes.value).rank() == 2 &&
-         list.class_ids.exists() && list.classes.value != list.boxes.value;
+std::optional<Layout> find_lists(const Subject& subject) {
+  const Graph& graph = subject.graph;
+  Layout list{.picked = true};
+  for (const ValueId id : subject.outputs()) {
+    const TensorType& type = graph.type(id);
+    const bool is_boxes = type.rank() == 2 && type.shape[1] == 4;
+    Table& table = is_boxes ? list.boxes : is_float(type.dtype) ? list.classes : list.class_ids;
+    if ((!is_boxes && type.rank() != 1) || table.exists()) return std::nullopt;
+    table = {id, 0, type.shape[0], is_boxes ? 4 : 1, is_boxes ? 4 : 1};
+  }
+  const int64_t rows = list.boxes.rows;
+  if (rows == 0 || list.classes.rows != rows || list.class_ids.rows != rows) return std::nullopt;
+  list.count = subject.count_of(list.boxes.value);
+  return list;
 }
 
 }  // namespace
 
 std::optional<Reading> read_torchvision(Subject& subject) {
   if (subject.counts.empty() || !(subject.named || normalizes_itself(subject.graph))) return {};
-  const Outputs& outputs = read_outputs(subject);
-  if (!outputs.hold_boxes() || !has_separate_lists(subject, outputs.layout())) return std::nullopt;
+  const std::optional<Layout> list = find_lists(subject);
+  if (!list) return std::nullopt;
+  require(
+      subject.named || are_clipped_corners(subject, list->boxes), ErrorCode::kUnsupported,
+      "cannot tell what the outputs mean: they are lists as torchvision's, but the boxes are not "
+      "corners that are clipped to the input. If they are corners in its pixels, give --head "
+      "torchvision");
   Reading reading = reading_of("torchvision");
-  adopt_outputs(subject, outputs, reading);
+  for (const char* setting : {"resize", "interpolation", "color", "mean", "std"})
+    reading.evidence[setting] = {Evidence::kProved, "the network has torchvision's own transform"};
+  adopt_outputs(subject, {.layouts = {*list}}, reading);
   if (has_second_stage(subject)) return reading;
 
   const Graph& graph = subject.graph;
   const Tracer tracer(graph);
-  const Prior scale = final_scale(tracer, outputs.layout().boxes);
+  const Prior scale = final_scale(tracer, list->boxes);
   const auto softmax =
       std::find_if(graph.nodes().rbegin(), graph.nodes().rend(),
                    [](const Node& node) { return node.as<op::Softmax>() != nullptr; });
