@@ -160,6 +160,7 @@ void resolve_selection(Model& model, const DetectOptions& given) {
     selection.overlap = stated.overlap;
     selection.matrix = stated.matrix;
   }
+  if (selection.nms != stated.nms && !given.nms) model.evidence["nms"] = model.evidence.at("iou");
   if (head.clustering) head.clustering = overridden(*head.clustering, given);
   check_classes(head, given);
 }
