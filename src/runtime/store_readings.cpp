@@ -1,5 +1,6 @@
 #include "runtime/store_readings.hpp"
 
+#include "core/log.hpp"
 #include "detect/exported_values.hpp"
 #include "export/raise.hpp"
 #include "heads/cut.hpp"
@@ -31,15 +32,23 @@ std::optional<StoredReading> reading_at(const Model& model, Size size) {
   DetectionGraph read = read_detection_graph(model, size);
   if (read.decoding.on_host) return std::nullopt;
   const Graph rest = after_source_values(read.graph, model.network);
-  // A plug-in's head is its own record. An adapter that holds layers would store them twice.
-  const auto is_custom = [](const Node& node) { return node.as<op::Custom>() != nullptr; };
-  if (std::ranges::any_of(rest.nodes(), is_custom) || count_flops(rest) > 0) return std::nullopt;
+  // Plug-ins' operators have no form in ONNX, and counted tensors no names in the network.
+  const auto is_opaque = [](const Node& node) {
+    return node.as<op::Custom>() != nullptr || node.as<op::Nms>() != nullptr ||
+           node.as<op::Compact>() != nullptr;
+  };
+  if (std::ranges::any_of(rest.nodes(), is_opaque)) return std::nullopt;
   read.decoding.calibration.reset();  // The head has it.
-  StoredReading stored{size, as_adapter(rest), std::move(read.decoding)};
-  // Whatever could keep the engine from opening shows now.
-  check_stored(stored, model.head);
-  lower_as_stored(model, stored);
-  return stored;
+  try {
+    StoredReading stored{size, as_adapter(rest), std::move(read.decoding)};
+    check_stored(stored, model.head);
+    lower_as_stored(model, stored);
+    return stored;
+  } catch (const Error& error) {
+    warn("the engine will read its head again on loading, since that cannot be stored: {}",
+         error.what());
+    return std::nullopt;
+  }
 }
 
 }  // namespace
