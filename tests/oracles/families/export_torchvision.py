@@ -28,7 +28,8 @@ from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
 CLASSES = 5
 WIDTH = 32
-SIZE = {"min_size": 256, "max_size": 448}
+# The model works its size out in doubles and its export in floats. At 256 they differ by a pixel.
+SIZE = {"min_size": 258, "max_size": 448}
 
 
 def stages(count: int) -> nn.Sequential:
