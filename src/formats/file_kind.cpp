@@ -124,9 +124,9 @@ FileKind identify_text(std::string_view text) {
   };
   if (lines.empty()) return FileKind::kOtherText;
   if (has_line("[net]") || has_line("[network]")) return FileKind::kDarknetCfg;
-  if (has_line("[property]")) return FileKind::kDeepStreamConfig;
+  if (has_line("[property]") || has_line("property:")) return FileKind::kDeepStreamConfig;
   if (has_line("[conv")) return FileKind::kDarknetCfg;
-  if (has_line("[application]")) {
+  if (has_line("[application]") || has_line("application:")) {
     refuse("configures a whole DeepStream application. Name the config-file of its [primary-gie]");
   }
   if (lines[0].starts_with('{')) return FileKind::kJson;

@@ -2,6 +2,7 @@
 
 #include "besra/engine.hpp"
 #include "model_files.hpp"
+#include "runtime/image_runner.hpp"
 #include "support/cell_detector.hpp"
 
 namespace besra::test {
@@ -99,6 +100,51 @@ TEST_F(DeepStream, NmsAndNoClustering) {
   EXPECT_EQ(found("cluster-mode=2\n[class-attrs-0]\nnms-iou-threshold=0.7"), "r98 r75 g67");
   EXPECT_EQ(found("cluster-mode=4"), "r98 r75 g67");
   EXPECT_EQ(found("cluster-mode=4", {.nms = NmsMode::kClass}), "r98 g67");
+}
+
+TEST_F(DeepStream, DefaultsAreThoseOfNvinfer) {
+  const auto head_of = [&](const std::string& keys) {
+    const Model model = ImageRunner::of(Detector(config(keys))).model();
+    return std::tuple(model.head.defaults.nms, model.head.defaults.iou,
+                      model.head.clustering->rules.top_k, model.head.clustering->mode);
+  };
+  using enum Clustering::Mode;
+  EXPECT_EQ(head_of(""), std::tuple(NmsMode::kClass, 0.5F, 20, kAsIs));
+  EXPECT_EQ(head_of("cluster-mode=0"), std::tuple(NmsMode::kClass, 0.5F, 20, kAsIs));
+  EXPECT_EQ(head_of("cluster-mode=2"), std::tuple(NmsMode::kClass, 0.3F, -1, kAsIs));
+  EXPECT_EQ(head_of("[class-attrs-1]\ngroup-threshold=1"),
+            std::tuple(NmsMode::kNone, 0.3F, -1, kGroupRectangles));
+
+  // Of each 2x2 pixels, the nearest is the first.
+  Image large(192, 128);
+  large.pixels()[0] = 255;
+  EXPECT_EQ(Detector(config("")).detect(large).size(), 1);
+  EXPECT_EQ(Detector(config("scaling-filter=1")).detect(large).size(), 0);
+}
+
+TEST_F(DeepStream, TakesYamlAndWordsForBooleans) {
+  const auto yaml = [&](const std::string& rest) {
+    return folder_.write("config.yml",
+                         "# nvinfer\nproperty:\n  net-scale-factor: 0.0039215697906911373\n"
+                         "  custom-network-config: cells.cfg\n  model-file: \"cells.weights\"\n"
+                         "  labelfile-path: names/labels.txt\n  cluster-mode: 2 # NMS\n" +
+                             rest);
+  };
+  EXPECT_EQ(summary(Detector(yaml("  offsets: 92;0;0\nclass-attrs-all:\nclass-attrs-1:\n"
+                                  "  pre-cluster-threshold: 0.9\n"))
+                        .detect(picture_)),
+            std::vector<std::string>{"r 0.75 0.0 0.0 32.0 32.0"});
+  Image strip(96, 32);
+  strip.pixels()[0] = 255;
+  const auto bottom = [&](const fs::path& file) {
+    return Detector(file).detect(strip).items.at(0).box.y2;
+  };
+  EXPECT_EQ(bottom(yaml("  maintain-aspect-ratio: 1\n")), 32);
+  EXPECT_EQ(bottom(config("maintain-aspect-ratio=true\nsymmetric-padding=false")), 32);
+  EXPECT_EQ(bottom(config("maintain-aspect-ratio=false")), 16);
+  EXPECT_THAT([&] { found("symmetric-padding=2"); }, fails_with("expected 1, 0, true or false"));
+  EXPECT_THAT([&] { Detector(yaml("  ofsets: 1\n")); }, fails_with("line 8: ofsets"));
+  EXPECT_THAT([&] { Detector(yaml("  offsets: [1, 2, 3]\n")); }, fails_with("line 8: offsets"));
 }
 
 TEST_F(DeepStream, ConfigNmsGoesWithClusterModeFour) {

@@ -40,7 +40,7 @@ TEST(LocalPaths, ReachNoEngineAndNoExport) {
         EXPECT_THAT(file.path, Not(HasSubstr("secret")));
     }
   }
-  EXPECT_THAT(text_of(build_engine(deepstream)), HasSubstr("no cluster-mode, so NMS is assumed"));
+  EXPECT_THAT(text_of(build_engine(deepstream)), HasSubstr("DeepStream's default clustering"));
 }
 
 TEST(LocalPaths, StayBehindWithAllButTheWellKnownMetadata) {

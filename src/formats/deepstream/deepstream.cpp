@@ -21,6 +21,8 @@ constexpr std::string_view kWithoutEffect =
     " tensor-meta-pool-size scaling-compute-hw network-input-order output-instance-mask"
     " disable-output-host-copy auto-inc-mem max-gpu-mem-per classifier-async-mode classifier-type"
     " workspace-size border-color bg-color unique-id parse-func"
+    " parse-segmentation-func-name dump-input-tensor dump-output-tensor raw-output-file-write"
+    " warmup-engine stabilize-buffer-count"
     // DeepStream itself passes over these for such a model, or on whole frames.
     " model-file proto-file uff-file uff-input-dims uff-input-order uff-input-blob-name"
     " tlt-encoded-model tlt-model-key classifier-threshold segmentation-threshold "
@@ -44,14 +46,14 @@ void read_files(Group& property, const fs::path& folder, Config& config) {
 }
 
 void read_filter(Group& property, const Options& flags, Config& config) {
-  const std::optional<int> filter = property.integer("scaling-filter", 0, 6);
-  if (!filter || flags.preprocess.interpolation) return;
   constexpr int kDefault = 6;  // NVIDIA's name for the nearest pixel.
-  require(*filter <= 2 || *filter == kDefault, ErrorCode::kUnsupported,
-          "scaling-filter={} is not supported: choose another with --interpolation", *filter);
+  const int filter = property.integer("scaling-filter", 0, kDefault).value_or(kDefault);
+  if (flags.preprocess.interpolation) return;
+  require(filter <= 2 || filter == kDefault, ErrorCode::kUnsupported,
+          "scaling-filter={} is not supported: choose another with --interpolation", filter);
   config.options.preprocess.interpolation =
       std::array{Interpolation::kNearest, Interpolation::kBilinear,
-                 Interpolation::kBicubic}[*filter % kDefault];
+                 Interpolation::kBicubic}[filter % kDefault];
 }
 
 void read_preprocess(Group& property, Config& config) {
@@ -70,9 +72,9 @@ void read_preprocess(Group& property, Config& config) {
             "offsets must have one number a channel, not {}", offsets.size());
     for (std::size_t c = 0; c < 3; ++c) (*p.mean)[c] = offsets[c % offsets.size()];
   }
-  const bool centred = property.integer("symmetric-padding", 0, 1) == 1;
+  const bool centred = property.flag("symmetric-padding");
   p.resize = ResizeMode::kStretch;
-  if (property.integer("maintain-aspect-ratio", 0, 1) == 1) {
+  if (property.flag("maintain-aspect-ratio")) {
     p.resize = centred ? ResizeMode::kLetterbox : ResizeMode::kTopLeft;
     p.pad_value = 0;
   }
@@ -94,7 +96,7 @@ void read_device(Group& property, std::string_view device, Config& config) {
   const int mode = property.integer("network-mode", 0, 3).value_or(0);
   if (const auto size = property.integer("batch-size", 1, limits::kBatch))
     options.batch = {1, *size, *size};
-  const bool wants_dla = property.integer("enable-dla", 0, 1) == 1;
+  const bool wants_dla = property.flag("enable-dla");
   if (!parse_device(device)) {
     config.notes.emplace_back("config: gpu-id and network-mode apply only with --device cuda");
     if (wants_dla)
@@ -115,7 +117,7 @@ void read_pipeline(Group& property, Config& config) {
           "process-mode=2, on another model's boxes, is not supported: set it to 1 to run on whole "
           "images, such as crops");
   require(
-      property.integer("input-tensor-from-meta", 0, 1) != 1, ErrorCode::kUnsupported,
+      !property.flag("input-tensor-from-meta"), ErrorCode::kUnsupported,
       "input-tensor-from-meta=1 leaves the pre-processing to another file: give it in this one");
 }
 
@@ -185,22 +187,33 @@ std::optional<int> class_of(std::string_view group) {
   return id >= 0 ? id : std::nullopt;
 }
 
+/// Whether any class has a group-threshold, without which that mode merges nothing.
+bool groups_rectangles(KeyFile file) {
+  return std::ranges::any_of(
+      file, [](auto& group) { return group.second.integer("group-threshold", 0, kLargest) > 0; });
+}
+
 void read_detection(KeyFile& file, const fs::path& folder, Config& config) {
   Group& property = file["property"];
-  const bool dbscan = property.integer("enable-dbscan", 0, 1) == 1;
-  const std::optional<int> stated_mode = property.integer("cluster-mode", 0, 4);
-  const int mode = stated_mode.value_or(dbscan ? 1 : 2);
-  if (!stated_mode && !dbscan)
-    config.notes.emplace_back("config: no cluster-mode, so NMS is assumed");
+  const bool dbscan = property.flag("enable-dbscan");
+  int mode = property.integer("cluster-mode", 0, 4).value_or(dbscan ? 1 : 0);
+  ClassAttributes defaults;
+  if (mode == 0 && !groups_rectangles(file)) {
+    // DeepStream no longer comes with OpenCV, and has this NMS in place of groupRectangles.
+    mode = 2;
+    defaults.iou = 0.5F;
+    defaults.rules.top_k = 20;
+    config.notes.emplace_back("config: DeepStream's default clustering, which is NMS");
+  }
 
   using Mode = Clustering::Mode;
-  const ClassAttributes all = read_attributes(file["class-attrs-all"], {}, mode);
+  const ClassAttributes all = read_attributes(file["class-attrs-all"], defaults, mode);
   Clustering& clustering = config.clustering.emplace();
   clustering.mode = std::array{Mode::kGroupRectangles, Mode::kDbscan, Mode::kAsIs,
                                Mode::kDbscanThenNms, Mode::kAsIs}[mode];
   clustering.rules = all.rules;
   clustering.classes = property.integer("num-detected-classes", 0, kLargest).value_or(0);
-  clustering.cuts_to_margins = property.integer("crop-objects-to-roi-boundary", 0, 1) == 1;
+  clustering.cuts_to_margins = property.flag("crop-objects-to-roi-boundary");
   config.detect = {.score = all.score, .iou = all.iou, .top_k = 0, .max_detections = 0};
   for (auto& [name, group] : file) {
     const std::optional<int> id = class_of(name);
@@ -247,7 +260,7 @@ Config read_deepstream_config(const Bytes& bytes, const fs::path& folder, const 
   read_device(property, flags.device, config);
   read_pipeline(property, config);
 
-  const bool is_classifier = property.integer("is-classifier", 0, 1) == 1;
+  const bool is_classifier = property.flag("is-classifier");
   const int type = property.integer("network-type", 0, 100).value_or(is_classifier ? 1 : 0);
   require(type != 2, ErrorCode::kUnsupported,
           "network-type=2, semantic segmentation, is not supported");

@@ -1,6 +1,7 @@
 #include "formats/deepstream/key_file.hpp"
 
 #include <ini.h>
+#include <yaml-cpp/yaml.h>
 
 #include "core/numbers.hpp"
 
@@ -29,6 +30,38 @@ int add_entry(void* state, const char* group, const char* key, const char*) {
   value = trim(value.substr(0, std::min(value.find(" #"), value.find("\t#"))));
   parser.file[lowercase(trim(group))].entries[lowercase(key)] = {std::string(value), parser.count};
   return 1;
+}
+
+KeyFile parse_ini(std::vector<std::string_view> lines) {
+  Parser parser{std::move(lines)};
+  const int failed = ini_parse_stream(read_line, &parser, add_entry, &parser);
+  require(failed == 0, "line {}: expected [group] or key=value", failed);
+  return std::move(parser.file);
+}
+
+KeyFile parse_maps(const std::string& text) {
+  KeyFile file;
+  // Aliases can repeat a group, so the file's size is no bound.
+  std::int64_t budget = 4 * std::ssize(text) + 65536;
+  const YAML::Node root = YAML::Load(text);
+  require(root.IsMap(), "expected groups such as 'property:'");
+  for (const auto& group : root) {
+    require(group.second.IsMap() || group.second.IsNull(),
+            "line {}: expected indented lines of 'key: value' under {}",
+            group.first.Mark().line + 1, printable(group.first.Scalar()));
+    auto& entries = file[lowercase(group.first.Scalar())].entries;
+    for (const auto& entry : group.second) {
+      const int line = entry.first.Mark().line + 1;
+      const std::string& key = entry.first.Scalar();
+      require(entry.second.IsScalar() || entry.second.IsNull(),
+              "line {}: {}: expected one value, with semicolons between a list's items", line,
+              printable(key));
+      budget -= 1 + std::ssize(key) + std::ssize(entry.second.Scalar());
+      require(budget >= 0, ErrorCode::kLimitExceeded, "line {}: is repeated too often", line);
+      entries[lowercase(key)] = {std::string(trim(entry.second.Scalar())), line};
+    }
+  }
+  return file;
 }
 
 /// Removes a key, and parses its value.
@@ -64,11 +97,27 @@ std::optional<int> Group::integer(std::string_view key, int least, int most) {
   return take(*this, key, [&](std::string_view text) { return parse_number(text, least, most); });
 }
 
+bool Group::flag(std::string_view key) {
+  const auto parse = [](std::string_view text) {
+    const std::string word = lowercase(text);
+    require(word == "1" || word == "true" || word == "0" || word == "false",
+            "expected 1, 0, true or false, not '{}'", printable(text));
+    return word == "1" || word == "true";
+  };
+  return take(*this, key, parse).value_or(false);
+}
+
 KeyFile parse_key_file(const Bytes& bytes) {
-  Parser parser{split_lines(as_text(bytes))};
-  const int failed = ini_parse_stream(read_line, &parser, add_entry, &parser);
-  require(failed == 0, "line {}: expected [group] or key=value", failed);
-  return std::move(parser.file);
+  const auto text = as_text(bytes);
+  const std::vector<std::string_view> lines = split_lines(text);
+  if (std::ranges::any_of(lines, [](std::string_view line) { return trim(line).starts_with('['); }))
+    return parse_ini(lines);
+  try {
+    // The library takes a lone CR for part of a line.
+    return parse_maps(fmt::format("{}\n", fmt::join(lines, "\n")));
+  } catch (const YAML::Exception& error) {
+    fail(ErrorCode::kInvalidData, "line {}: {}", error.mark.line + 1, printable(error.msg));
+  }
 }
 
 }  // namespace besra::deepstream
