@@ -5,6 +5,7 @@
 #include "besra/engine.hpp"
 #include "export/export.hpp"
 #include "formats/open.hpp"
+#include "heads/metadata.hpp"
 #include "lower/lower.hpp"
 #include "network/writer.hpp"
 #include "passes/passes.hpp"
@@ -279,6 +280,15 @@ TEST(TfLite, AClassifiersScoresAreCalibratedBeforeTheBestAreChosen) {
   EXPECT_THAT(calibrated(model + curves, {50, 250, 200}, {.max_detections = 1}),
               are_near({0, first}));
   EXPECT_THAT(calibrated(model + curves, {0, 0, 0}, {.score = 0.1F}), are_near({1, 0.3F, 2, 0.3F}));
+}
+
+TEST(TfLite, JsonsBooleansCountAsPythons) {
+  const std::string settings = R"({"end2end": true, "args": {"nms": true, "half": false}})";
+  const std::string file = classifier({}) + zipped("metadata.json", settings);
+  const Model model = open_model(in_memory(file), {}).model;
+  EXPECT_EQ(model.metadata.at("end2end"), "True");
+  EXPECT_EQ(heads::export_argument(model, "nms"), "True");
+  EXPECT_EQ(heads::export_argument(model, "half"), "False");
 }
 
 TEST(TfLite, APackedFileThatCannotBeReadIsAnError) {
