@@ -35,8 +35,16 @@ std::vector<float> constant_input(const GraphDef& graph, const Node* node, std::
   return source.type == "Const" ? to_vector<float>(source.value()) : std::vector<float>{};
 }
 
-/// Puts one resize of the whole batch in place of the loop, and returns the size that it gives.
-Size replace_resizing(const GraphDef& graph, Importer& importer) {
+Interpolation filter_of(const Operation& resize) {
+  using enum Interpolation;
+  const bool centres = resize.flag("half_pixel_centers");
+  if (resize.type == "ResizeNearestNeighbor") return centres ? kNearestExact : kNearest;
+  if (resize.flag("align_corners")) return kAlignCorners;
+  return centres ? kBilinear : kAsymmetric;
+}
+
+/// Puts one resize of the whole batch in place of the loop, and returns how it resizes.
+PreprocessOptions replace_resizing(const GraphDef& graph, Importer& importer) {
   const Node* resize = graph.first("Resize", kResizing);
   std::vector<float> size = constant_input(graph, resize, 1);
   require(size.size() == 2 && std::ranges::all_of(size, [](float n) { return n >= 1 && n < 1e6; }),
@@ -48,7 +56,8 @@ Size replace_resizing(const GraphDef& graph, Importer& importer) {
       graph.first("TensorArrayGather", fmt::format("{}TensorArrayStack/", kResizing));
   importer.replace(expected(stack, "loop over images"),
                    Translator(importer.writer, importer.model.head).translate(operation)[0]);
-  return {static_cast<int>(size[1]), static_cast<int>(size[0])};
+  return {.size = Size{static_cast<int>(size[1]), static_cast<int>(size[0])},
+          .interpolation = filter_of(operation)};
 }
 
 /// Early exports clip the boxes to the image before NMS, and later ones after it.
@@ -100,7 +109,7 @@ Model read_detection_api_export(const GraphDef& graph) {
           "is a two-stage detector. Of the Object Detection API's models Besra reads only SSD");
   Importer importer(graph);
   Writer& w = importer.writer;
-  const Size size = replace_resizing(graph, importer);
+  const PreprocessOptions resizing = replace_resizing(graph, importer);
 
   const std::string loop = fmt::format("{}map/", kSuppressing);
   std::string boxes =
@@ -122,7 +131,7 @@ Model read_detection_api_export(const GraphDef& graph) {
 
   Model model = std::move(importer).finish();
   model.network.inputs[0].shape[0] = 1;
-  model.stated_preprocess.size = size;
+  model.stated_preprocess = resizing;
   model.notes.emplace_back("model: the Object Detection API's loops are lifted out");
   return model;
 }
