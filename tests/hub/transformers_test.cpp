@@ -1,6 +1,6 @@
 #include "formats/transformers/transformers.hpp"
 
-#include "besra/session.hpp"
+#include "besra/besra.hpp"
 #include "formats/open.hpp"
 #include "formats/transformers/image_processor.hpp"
 #include "formats/transformers/safetensors.hpp"
@@ -53,6 +53,35 @@ TEST_F(TinyDetr, GivesWhatTransformersGives) {
     const Tensor batch = session.run(std::vector{waves({2, 3, 45, 70})})[0];
     EXPECT_TRUE(all_close(Tensor::borrow(DType::kF32, {1, 5, 4}, batch.data()), logits, 2e-5));
   }
+}
+
+TEST_F(TinyDetr, GivesFractionsOfThePictureAndLooksPastItsPadding) {
+  const Tensor pixels = waves({1, 3, 45, 70});
+  const std::vector<Tensor> unpadded = Session(folder_.path()).run(std::vector{pixels});
+  folder_.write("preprocessor_config.json",
+                R"({"size": {"max_height": 64, "max_width": 64}, "do_normalize": false,
+                    "pad_size": {"height": 64, "width": 64}})");
+  const Session session(folder_.path());
+  const auto mask = [](int height, int width, int rows) {
+    const Tensor ones(DType::kI64, {1, height, width});
+    std::ranges::fill(ones.values<int64_t>().first(rows * width), 1);
+    return ones;
+  };
+  EXPECT_TRUE(all_close(session.run(std::vector{pixels, mask(45, 70, 45)})[0], unpadded[0]));
+
+  // White, in the upper half of the input.
+  Image picture(200, 100);
+  std::ranges::fill(picture.pixels(), 255);
+  const Tensor input(DType::kF32, {1, 3, 64, 64});
+  for (int i = 0; i < input.size(); ++i) input.values<float>()[i] = i % 4096 < 2048 ? 1 : 0;
+  const std::vector<Tensor> masked = session.run(std::vector{input, mask(64, 64, 32)});
+  EXPECT_FALSE(all_close(session.run(std::vector{input, mask(64, 64, 64)})[0], masked[0], 1e-3));
+  const std::span<const float> box = masked[1].values<float>();
+  const Detections found = Detector(folder_.path()).detect(picture, {.score = 0});
+  EXPECT_TRUE(std::ranges::any_of(found.items, [&](const Detection& d) {
+    return std::abs(d.box.x1 - 200 * (box[0] - box[2] / 2)) < 0.01 &&
+           std::abs(d.box.y2 - 100 * (box[1] + box[3] / 2)) < 0.01;
+  }));
 }
 
 TEST_F(TinyDetr, OpensByItsFolderOrItsWeightsWithAnyLineEnds) {
@@ -120,6 +149,33 @@ TEST(ImageProcessor, ReadsEachWayOfGivingASize) {
   const Preprocess crop = read(R"({"size": 256, "do_center_crop": true, "crop_size": 224})");
   EXPECT_EQ(place(crop, {256, 256}).left, -16);
   EXPECT_THAT([&] { read(R"({"image_std": [1, 0, 1]})"); }, fails_with("must be positive"));
+}
+
+// The sizes are those that transformers 5.27 gives for a picture of 500x333.
+TEST(ImageProcessor, ResizesAndPadsAsEachModelsProcessorDoes) {
+  const auto sizes = [](const std::string& keys, std::string_view type = "detr") {
+    const Placement at =
+        place(read_image_processor(Json::parse("{" + keys + "}"), type), {500, 333});
+    return fmt::format("{}x{} in {}x{}", at.resized.width, at.resized.height, at.input.width,
+                       at.input.height);
+  };
+  const std::string bounds = R"("size": {"max_height": 400, "max_width": 400})";
+  const std::string padded = R"(, "pad_size": {"height": 400, "width": 448})";
+  EXPECT_EQ(sizes(""), "1201x800 in 1201x800");
+  EXPECT_EQ(sizes("", "yolos"), "1200x800 in 1200x800");
+  EXPECT_EQ(sizes(R"("feature_extractor_type": "YolosFeatureExtractor", "size": 512)"),
+            "768x512 in 768x512");
+  EXPECT_EQ(sizes("", "d_fine"), "640x640 in 640x640");
+  EXPECT_EQ(sizes(R"("size": 1000)"), "1333x888 in 1333x888");
+  EXPECT_EQ(sizes(R"("do_resize": false)"), "500x333 in 500x333");
+  EXPECT_EQ(sizes(bounds), "400x266 in 400x266");
+  EXPECT_EQ(sizes(bounds + padded), "400x266 in 448x400");
+  EXPECT_EQ(sizes(bounds + padded + R"(, "do_pad": false)"), "400x266 in 400x266");
+  EXPECT_EQ(sizes(bounds + padded, "rt_detr"), "400x266 in 400x266");
+  EXPECT_EQ(sizes(R"("size": [100, 200])" + padded), "200x100 in 448x400");
+  EXPECT_EQ(sizes(R"("size": {"shortest_edge": 200, "longest_edge": 448})" + padded),
+            "300x200 in 448x400");
+  EXPECT_THAT(read_image_processor(Json::parse("{}"), "rt_detr").std, testing::Each(255));
 }
 
 TEST(TransformersFiles, DescribeTheirOwnExportAlone) {

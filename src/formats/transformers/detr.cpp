@@ -39,7 +39,7 @@ class Detr {
     expect("activation_function", "relu");
   }
 
-  Network build(int classes) && {
+  Network build(int classes, bool takes_mask) && {
     const int64_t queries = size("num_queries", 100);
     const Value image = builder_.input({"pixel_values", DType::kF32, {-1, 3, -1, -1}});
     const Features features = add_resnet(builder_, config_, weights_, image);
@@ -48,7 +48,13 @@ class Detr {
         add("Conv", {features.value,
                      weight("model.input_projection.weight", {width_, features.channels, 1, 1}),
                      weight("model.input_projection.bias", {width_})});
-    const Value positions = position_code(grid);
+    const Value mask = cells_on_picture(grid, takes_mask);
+    if (takes_mask) {
+      // Low enough to count for nothing in a softmax, and within the range of FP16.
+      const Value off = add("Sub", {reshape(mask, {0, 1, 1, -1}), builder_.scalar(1)});
+      padding_bias_ = add("Mul", {off, builder_.scalar(1e4F)});
+    }
+    const Value positions = position_code(mask);
     const Value cells = reshape(permute(grid, {0, 2, 3, 1}), {0, -1, width_});
     const Value objects = decode(encode(cells, positions), positions, queries);
 
@@ -99,16 +105,41 @@ class Detr {
                {x, weight(name + ".weight", {width_}), weight(name + ".bias", {width_})});
   }
 
-  /// Each cell's place along an axis of `grid`, counted from one, as a share of the whole.
-  Value shares_along(const Value& grid, int64_t axis) {
-    const Value extent = add("Shape", {grid}, {{"start", axis}, {"end", axis + 1}});
-    const Value count = add("Cast", {add("Squeeze", {extent})}, {{"to", int64_t{1}}});
-    const Value one = builder_.scalar(1);
-    return add("Div", {add("Range", {one, add("Add", {count, one}), one}), count});
+  Value extent_of(const Value& x, int64_t axis) {
+    return add("Shape", {x}, {{"start", axis}, {"end", axis + 1}});
   }
 
-  /// [1, cells, width]: sines and cosines in turn, first of the row and then of the column.
-  Value position_code(const Value& grid) {
+  /// [N, rows, columns, 1]: 1 for the cells of `grid` whose first pixel shows the picture.
+  Value cells_on_picture(const Value& grid, bool takes_mask) {
+    builder_.set_scope("pixel_mask");
+    if (!takes_mask) {
+      const Value shape =
+          add("Concat",
+              {builder_.ints({1}), extent_of(grid, 2), extent_of(grid, 3), builder_.ints({1})},
+              {{"axis", int64_t{0}}});
+      return add("Expand", {builder_.scalar(1), shape});
+    }
+    Value mask = builder_.input({"pixel_mask", DType::kI64, {-1, -1, -1}});
+    mask = add("Cast", {mask}, {{"to", int64_t{1}}});
+    const auto number = [&](int64_t value) { return builder_.weight(make_scalar(value)); };
+    for (const int64_t axis : {1, 2}) {
+      const Value cells = add("Squeeze", {extent_of(grid, axis + 1)});
+      const Value all = add("Range", {number(0), cells, number(1)});
+      const Value pixels = add("Div", {add("Mul", {all, extent_of(mask, axis)}), cells});
+      mask = add("Gather", {mask, pixels}, {{"axis", axis}});
+    }
+    return reshape(mask, {0, 0, 0, 1});
+  }
+
+  /// Each cell's place along an axis, counted from one, as a share of the picture.
+  Value shares_along(const Value& mask, int64_t axis) {
+    const Value places = add("CumSum", {mask, builder_.weight(make_scalar(axis))});
+    const Value count = add("ReduceSum", {mask, builder_.ints({axis})});
+    return add("Div", {places, add("Max", {count, builder_.scalar(1)})});
+  }
+
+  /// [N, cells, width]: sines and cosines in turn, first of the row and then of the column.
+  Value position_code(const Value& mask) {
     builder_.set_scope("position_embedding");
     const int64_t half = width_ / 2;
     std::vector<float> by_row(width_), by_column(width_), phases(width_);
@@ -119,16 +150,15 @@ class Detr {
       phases[i] = phases[half + i] = i % 2 == 0 ? 0 : std::numbers::pi_v<float> / 2;
     }
     const auto constant = [&](const auto& values) { return builder_.weight(make_vector(values)); };
-    const Value rows = add("Mul", {reshape(shares_along(grid, 2), {-1, 1, 1}), constant(by_row)});
-    const Value columns =
-        add("Mul", {reshape(shares_along(grid, 3), {1, -1, 1}), constant(by_column)});
+    const Value rows = add("Mul", {shares_along(mask, 1), constant(by_row)});
+    const Value columns = add("Mul", {shares_along(mask, 2), constant(by_column)});
     const Value angles = add("Add", {add("Add", {rows, constant(phases)}), columns});
-    return reshape(add("Sin", {angles}), {1, -1, width_});
+    return reshape(add("Sin", {angles}), {0, -1, width_});
   }
 
   /// Attention from `x`, placed by `queries`, with its residual and its normalisation.
   Value attend(const Value& x, const Value& queries, const Value& keys, const Value& values,
-               const std::string& name, int64_t heads) {
+               const std::string& name, int64_t heads, const Value& bias = {}) {
     require(width_ % heads == 0, "d_model, {}, is not a multiple of {} heads", width_, heads);
     const int64_t depth = width_ / heads;
     const auto by_head = [&](const Value& projected, const Ints& order) {
@@ -140,7 +170,9 @@ class Detr {
     const Value k = by_head(linear(keys, name + ".k_proj", width_, width_), {0, 2, 3, 1});
     const Value v = by_head(linear(values, name + ".v_proj", width_, width_), {0, 2, 1, 3});
     builder_.set_scope(name);
-    const Value mixed = add("MatMul", {add("Softmax", {add("MatMul", {q, k})}), v});
+    Value scores = add("MatMul", {q, k});
+    if (!bias.empty()) scores = add("Add", {scores, bias});
+    const Value mixed = add("MatMul", {add("Softmax", {scores}), v});
     const Value joined = reshape(permute(mixed, {0, 2, 1, 3}), {0, 0, width_});
     const Value update = linear(joined, name + ".out_proj", width_, width_);
     return normalize(add("Add", {update, x}), name + "_layer_norm");
@@ -157,7 +189,7 @@ class Detr {
       const std::string layer = fmt::format("model.encoder.layers.{}", i);
       const Value placed = add("Add", {x, positions});
       const std::string own = layer + ".self_attn";
-      x = attend(x, placed, placed, x, own, size("encoder_attention_heads", 8));
+      x = attend(x, placed, placed, x, own, size("encoder_attention_heads", 8), padding_bias_);
       x = feed_forward(x, layer, size("encoder_ffn_dim", 2048));
     }
     return x;
@@ -174,7 +206,7 @@ class Detr {
       const std::string own = layer + ".self_attn";
       const std::string crossed = layer + ".encoder_attn";
       x = attend(x, placed, placed, x, own, heads);
-      x = attend(x, add("Add", {x, slots}), keys, memory, crossed, heads);
+      x = attend(x, add("Add", {x, slots}), keys, memory, crossed, heads, padding_bias_);
       x = feed_forward(x, layer, size("decoder_ffn_dim", 2048));
     }
     return normalize(x, "model.decoder.layernorm");
@@ -183,13 +215,14 @@ class Detr {
   const Json& config_;
   const WeightSource& weights_;
   int64_t width_;
+  Value padding_bias_;  ///< Keeps attention off the cells of padding. Empty without a mask.
   NetworkBuilder builder_;
 };
 
 }  // namespace
 
-Network make_detr(const Json& config, int classes, const WeightSource& weights) {
-  return Detr(config, weights).build(classes);
+Network make_detr(const Json& config, int classes, const WeightSource& weights, bool takes_mask) {
+  return Detr(config, weights).build(classes, takes_mask);
 }
 
 }  // namespace besra

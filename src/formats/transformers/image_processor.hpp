@@ -5,7 +5,8 @@
 
 namespace besra {
 
-/// What a preprocessor_config.json describes. What it leaves out is as for DETR.
-Preprocess read_image_processor(const Json& config);
+/// What a preprocessor_config.json describes. What it leaves out is as in the processor that it
+/// names, or else in that of config.json's `model_type`, or else in DETR's.
+Preprocess read_image_processor(const Json& config, std::string_view model_type = {});
 
 }  // namespace besra

@@ -31,9 +31,10 @@ std::vector<std::string> read_labels(const Json& config) {
   return labels;
 }
 
-void apply_preprocessor(Model& model, const fs::path& file) {
+void apply_preprocessor(Model& model, const fs::path& file, std::string_view type) {
   const Json config = Json::read(file);
-  model.preprocess = with_context(file.string(), [&] { return read_image_processor(config); });
+  model.preprocess =
+      with_context(file.string(), [&] { return read_image_processor(config, type); });
   model.notes.push_back(fmt::format("pre-processing: from {}", kPreprocessorName));
 }
 
@@ -95,23 +96,26 @@ Model read_transformers(const fs::path& weights, const Bytes& bytes) {
   };
 
   Model model{.format = "Transformers DETR", .input_roles = {InputRole::kImage}};
+  if (const fs::path file = weights.parent_path() / kPreprocessorName; fs::exists(file)) {
+    apply_preprocessor(model, file, "detr");
+  } else {
+    model.preprocess = read_image_processor(Json::parse("{}"));
+    model.notes.push_back(fmt::format("pre-processing: DETR's, for want of {}", kPreprocessorName));
+  }
+  const bool pads =
+      model.preprocess->pads_to_size || model.preprocess->resize != ResizeMode::kStretch;
+  if (pads) model.input_roles.push_back(InputRole::kPixelMask);
   const Json config = Json::read(config_file);
   with_context(config_file.string(), [&] {
     model.labels = read_labels(config);
     model.head.family = "detr";
     model.head.classes = static_cast<int>(model.labels.size());
-    model.network = make_detr(config, model.head.classes, stored);
+    model.network = make_detr(config, model.head.classes, stored, pads);
     for (const auto& entry : tensors) {
       require(!entry.first.starts_with("model.") || entry.first.ends_with("num_batches_tracked"),
               "has no place for {}, which {} holds", printable(entry.first), weights.string());
     }
   });
-  if (const fs::path file = weights.parent_path() / kPreprocessorName; fs::exists(file)) {
-    apply_preprocessor(model, file);
-  } else {
-    model.preprocess = read_image_processor(Json::parse("{}"));
-    model.notes.push_back(fmt::format("pre-processing: DETR's, for want of {}", kPreprocessorName));
-  }
   return model;
 }
 
@@ -123,16 +127,16 @@ void apply_transformers_files(Model& model, const fs::path& onnx_file) {
   const auto takes_pixels = [](const TensorInfo& input) { return input.name == "pixel_values"; };
   if (!fs::exists(folder / kPreprocessorName)) return;
   if (std::ranges::none_of(model.network.inputs, takes_pixels)) return;  // Another model's files.
-  apply_preprocessor(model, folder / kPreprocessorName);
-
   const fs::path config_file = folder / kConfigName;
+  const std::string type = fs::exists(config_file) ? model_type(config_file) : "";
+  apply_preprocessor(model, folder / kPreprocessorName, type);
+
   if (!fs::exists(config_file)) return;
   const Json config = Json::read(config_file);
   with_context(config_file.string(), [&] {
     if (config["id2label"]) model.labels = read_labels(config);
   });
   // Their outputs look like RT-DETR's, but are a softmax whose last class is "no object".
-  const std::string type = model_type(config_file);
   if (type == "detr" || type == "yolos" || type == "table-transformer") model.head.family = "detr";
 }
 
