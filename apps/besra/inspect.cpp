@@ -58,13 +58,22 @@ std::vector<std::string> describe(const Preprocess& p) {
   constexpr std::array kInterpolation = {"bilinear",   "bicubic",           "nearest",
                                          "antialias",  "antialias-bicubic", "align-corners",
                                          "asymmetric", "nearest-exact"};
-  std::string geometry = p.size == Size{} ? fmt::format("short side {}, long side at most {}",
-                                                        p.short_side, p.long_side_limit)
-                                          : fmt::format("{}x{}, {}", p.size.width, p.size.height,
-                                                        kResize[static_cast<int>(p.resize)]);
+  const auto spelled = [](Size size) { return fmt::format("{}x{}", size.width, size.height); };
+  std::string geometry =
+      fmt::format("{}, {}", spelled(p.size), kResize[static_cast<int>(p.resize)]);
+  if (p.size == Size{} || p.pads_to_size) {
+    geometry = p.stretch_to != Size{}   ? "stretched to " + spelled(p.stretch_to)
+               : p.fit_within != Size{} ? "within " + spelled(p.fit_within)
+                                        : fmt::format("short side {}, long side at most {}",
+                                                      p.short_side, p.long_side_limit);
+    if (p.side_multiple > 1) geometry += fmt::format(", cut to multiples of {}", p.side_multiple);
+    if (p.pads_to_size) geometry += ", padded to " + spelled(p.size);
+  }
   if (p.size != Size{} && p.resize != ResizeMode::kStretch) {
     geometry += fmt::format(", padded with {:g}", fmt::join(p.pad, ","));
   }
+  if (p.pad_stride > 0) geometry += fmt::format(" to a multiple of {}", p.pad_stride);
+  if (p.graph_size != Size{}) geometry += ", in place of the graph's own resizing";
   const char* color = p.color == ColorOrder::kRgb ? "rgb" : "bgr";
   return {fmt::format("{}, {}", geometry, kInterpolation[static_cast<int>(p.interpolation)]),
           fmt::format("{}, mean {:g}, std {:g}", p.channels == 1 ? "grey" : color,

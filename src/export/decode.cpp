@@ -242,7 +242,7 @@ class LevelWriter {
 }  // namespace
 
 Decoded write_decoding(Writer& writer, const DetectionGraph& source, const Names& outputs,
-                       bool names_levels) {
+                       bool names_levels, const Term& source_size) {
   const Decoding& decoding = source.decoding;
   require(!decoding.levels.empty(), ErrorCode::kUnsupported,
           "the network has its own decoding and NMS already: export it without --with-decoding, "
@@ -256,7 +256,7 @@ Decoded write_decoding(Writer& writer, const DetectionGraph& source, const Names
   require(decoding.roi_maps.kind == RoiMaps::kNone, ErrorCode::kUnsupported,
           "the masks and keypoints of a two-stage detector cannot be exported");
   Decoded result{.classes = decoding.classes,
-                 .in_source = decoding.space == Decoding::Space::kSourcePixels,
+                 .in_source = decoding.space == Decoding::Space::kSourcePixels || source_size,
                  .keypoint_count = first.keypoint_coding.count,
                  .mask_channels = first.mask_channels};
 
@@ -287,7 +287,11 @@ Decoded write_decoding(Writer& writer, const DetectionGraph& source, const Names
   const auto whole = [&](const char* name, const std::vector<float>& to_pixels = {}) {
     if (!parts.contains(name)) return Term{};
     Term term = join(parts[name], 1);
-    if (in_fractions && !to_pixels.empty()) term = term * term.constant(to_pixels);
+    if (source_size && name == boxes) {
+      term = term * join({source_size, source_size}, -1);
+    } else if (in_fractions && !to_pixels.empty()) {
+      term = term * term.constant(to_pixels);
+    }
     return term.with(writer.named(term.name, name));
   };
   result.boxes = whole(boxes, {width, height, width, height});

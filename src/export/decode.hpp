@@ -25,7 +25,8 @@ struct Decoded {
 
 /// The arithmetic of detect/candidate.hpp in ONNX's operators, on the graph's written `outputs`.
 /// `names_levels` lets a head find each level's scores.
+/// Boxes in fractions of a padded picture need `source_size`, a [1, 1, 2] of width and height.
 Decoded write_decoding(Writer& writer, const DetectionGraph& source, const Names& outputs,
-                       bool names_levels);
+                       bool names_levels, const Term& source_size);
 
 }  // namespace besra

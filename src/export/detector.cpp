@@ -115,7 +115,10 @@ Preprocess for_rgb_bytes(Preprocess preprocess) {
 
 Model as_whole_detector(const Model& given, const ExportOptions& with) {
   const Model model = exported::fed_past_placement(given);
-  const Preprocess& preprocess = *model.preprocess;
+  // The export has one size, and takes the image as its first layer does.
+  Preprocess preprocess = *model.preprocess;
+  preprocess.pad_stride = 0;
+  preprocess.graph_size = {};
   const Size size = preprocess.size;
   require(size != Size{}, ErrorCode::kUnsupported,
           "the input follows each image's size, but decoding is written for one: give --size");
@@ -130,8 +133,14 @@ Model as_whole_detector(const Model& given, const ExportOptions& with) {
           ? write_preprocess({&w, w.input({"image", DType::kU8, {1, -1, -1, 3}})}, preprocess)
           : filling_picture({&w, w.input({"images", DType::kF32, planes})}, size);
   const Head& head = model.head;
+  const Names outputs = write_network(w, source, picture);
+  const bool needs_size = source.decoding.space == Decoding::Space::kSourceFractions &&
+                          preprocess.resize != ResizeMode::kStretch;
+  const Term source_size = needs_size ? write_side_input(InputRole::kSourceSizeWh,
+                                                         {DType::kF32, {1, 1, 2}}, picture, size)
+                                      : Term{};
   const Decoded decoded =
-      write_decoding(w, source, write_network(w, source, picture), head.defaults.top_k_per_level);
+      write_decoding(w, source, outputs, head.defaults.top_k_per_level, source_size);
   w.set_scope("results");
   const Decoded reported = with.nms || with.preprocess ? in_source(decoded, picture) : decoded;
   if (with.nms) {

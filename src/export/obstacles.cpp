@@ -28,6 +28,8 @@ bool is_rotated(const Decoding& decoding) {
 void check_preprocess(const Preprocess& preprocess, const Decoding& decoding) {
   refuse_if(preprocess.center_crop, "cutting out the picture's middle cannot go into the graph",
             "give --resize, or leave out --with-preprocess");
+  refuse_if(preprocess.pads_to_size, "padding to a pad_size cannot go into the graph",
+            "give --resize, or leave out --with-preprocess");
   refuse_if(is_rotated(decoding) && preprocess.resize == ResizeMode::kStretch,
             "stretching would shear the rotated boxes", "give another --resize");
 }
@@ -52,7 +54,8 @@ void check_selection(const Head& head, const Decoding& decoding) {
 
 /// Only --with-preprocess tells the graph how large the source is, and where the padding lies.
 void check_blind_graph(const Model& model, const DetectionGraph& source, bool selects) {
-  const bool pads = model.preprocess->resize != ResizeMode::kStretch;
+  const bool pads =
+      model.preprocess->resize != ResizeMode::kStretch || model.preprocess->pads_to_size;
   const bool in_source = source.decoding.space != Decoding::Space::kInputPixels;
   refuse_if(pads && (in_source || reads_side_inputs(source)),
             "the network must be told where the picture ends and the padding starts",

@@ -3,7 +3,7 @@
 #include "core/text.hpp"
 #include "graph/rewrite.hpp"
 #include "heads/heads.hpp"
-#include "heads/inputs.hpp"
+#include "heads/input_path.hpp"
 
 namespace besra::heads {
 namespace {
@@ -187,6 +187,11 @@ Lowered lower_for_one_image(const Model& model, Size size) {
   Lowered lowered = lower_at(model, size);
   const int64_t batch = image_input(model).batch;
   if (batch > 1) lowered.graph = for_first_image(lowered, batch);
+  if (model.preprocess && model.preprocess->graph_size != Size{}) {
+    const InputPath path = follow_input(lowered.graph, model);
+    require(path.seen.geometry.size == size, "its pre-processing does not fit its network");
+    lowered.graph = without_resizing(lowered.graph, model, path);
+  }
   return lowered;
 }
 

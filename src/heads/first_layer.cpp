@@ -1,7 +1,5 @@
 #include "heads/first_layer.hpp"
 
-#include "heads/trace.hpp"
-
 namespace besra::heads {
 namespace {
 
@@ -10,13 +8,6 @@ Tensor constant_input(const Network& network, const Layer& layer, std::size_t in
   if (index >= layer.inputs.size()) return {};
   const auto found = network.weights.find(layer.inputs[index]);
   return found == network.weights.end() ? Tensor() : found->second;
-}
-
-bool convolves_the_image(const Graph& graph) {
-  const auto conv = std::ranges::find_if(
-      graph.nodes(), [](const Node& node) { return node.as<op::Conv>() != nullptr; });
-  if (conv == graph.nodes().end() || graph.type(conv->inputs[0]).size() == 0) return false;
-  return std::ranges::count(graph.inputs(), Tracer(graph).origin({conv->inputs[0], 0}).value) > 0;
 }
 
 struct Filter {
@@ -46,7 +37,7 @@ Filter measure_filter(std::span<const float> weights, std::size_t taps) {
 std::optional<FirstLayer> read_first_layer(const Subject& subject) {
   const Network& network = subject.model.network;
   const auto conv = std::ranges::find(network.layers, "Conv", &Layer::type);
-  if (conv == network.layers.end() || !convolves_the_image(subject.graph)) return std::nullopt;
+  if (conv == network.layers.end()) return std::nullopt;
   const Tensor tensor = constant_input(network, *conv, 1);
   constexpr int64_t kFewestFilters = 8;
   if (!tensor || tensor.rank() != 4 || tensor.size() == 0 || tensor.shape()[0] < kFewestFilters ||

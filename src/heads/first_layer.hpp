@@ -16,7 +16,7 @@ struct FirstLayer {
   std::optional<float> input_mean;
 };
 
-/// Nothing unless a convolution with trained weights takes the image's three colours as they are.
+/// Nothing unless the first convolution has trained weights for three colours.
 std::optional<FirstLayer> read_first_layer(const Subject& subject);
 
 }  // namespace besra::heads

@@ -4,6 +4,7 @@
 #include "detect/exported_values.hpp"
 #include "heads/families/families.hpp"
 #include "heads/first_image.hpp"
+#include "heads/input_reading.hpp"
 #include "heads/inputs.hpp"
 #include "heads/lift.hpp"
 #include "heads/read.hpp"
@@ -129,20 +130,18 @@ DetectionGraph with_decoding(Graph graph, Decoding decoding, const Model& model,
 
 }  // namespace
 
-Reading read_head(const Model& model, Size size) {
-  Head head = model.head;
-  Subject subject = make_subject(model, size, !head.family.empty());
-  Reading reading = subject.named ? read_as(head.family, subject) : recognize(subject, head);
-  lift(subject, reading);
-  if (subject.named) check_fit(head.family, reading.decoding);
-  reading.family = head.family;
-  if (!model.preprocess && scales_pixels_itself(subject.graph, image_input(model))) {
-    reading.preprocess.mean.fill(0);
-    reading.preprocess.std.fill(1);
-    for (const char* name : {"mean", "std"})
-      reading.evidence[name] = {Evidence::kProved, "the network scales the pixels itself"};
-  }
-  return reading;
+Reading read_head(const Model& model, Size size, const PreprocessOptions& chosen) {
+  const auto lower_at = [&](Size at) {
+    return make_subject(model, at, !model.head.family.empty());
+  };
+  return read_with_input(model, size, chosen, lower_at, [&](Subject& subject) {
+    Head head = model.head;
+    Reading reading = subject.named ? read_as(head.family, subject) : recognize(subject, head);
+    lift(subject, reading);
+    if (subject.named) check_fit(head.family, reading.decoding);
+    reading.family = head.family;
+    return reading;
+  });
 }
 
 DetectionGraph make_detection_graph(const Model& model, Size input_size) {
@@ -170,6 +169,7 @@ DetectionGraph read_detection_graph(const Model& model, Size input_size) {
           "at the size {}x{} the head reads otherwise than when the engine was built: build the "
           "engine from its source model again, for that size",
           input_size.width, input_size.height);
+  follow_pixel_mask(subject, decoding);
   expose_fields(subject.graph, decoding);
   return with_decoding(std::move(subject.graph), std::move(decoding), model, input_size);
 }

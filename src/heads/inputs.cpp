@@ -4,7 +4,6 @@
 #include "core/text.hpp"
 #include "graph/rewrite.hpp"
 #include "heads/heads.hpp"
-#include "heads/trace.hpp"
 
 namespace besra {
 namespace heads {
@@ -28,18 +27,6 @@ std::optional<InputRole> role_of(const TensorInfo& input) {
   if (first == 3 || (first == 1 && shape.size() == 4)) return InputRole::kImage;
   if (shape.back() == 3 || shape.back() == 1) return InputRole::kImageChannelsLast;
   return first < 0 && shape.size() == 4 ? std::optional(InputRole::kImage) : std::nullopt;
-}
-
-/// An input of signed bytes is no pixels, but codes for the numbers that this node gives.
-const Node* signed_coding(const Graph& graph, ValueId input) {
-  if (graph.type(input).dtype != DType::kI8) return nullptr;
-  for (const Node& node : graph.nodes()) {
-    if (node.as<op::Dequantize>() != nullptr && node.inputs[0] == input &&
-        graph.constant(node.inputs[1]) && graph.constant(node.inputs[2])) {
-      return &node;
-    }
-  }
-  return nullptr;
 }
 
 }  // namespace
@@ -109,16 +96,15 @@ Graph with_pixel_input(const Graph& graph, const ImageInput& image) {
   return std::move(rewriter).finish();
 }
 
-bool scales_pixels_itself(const Graph& graph, const ImageInput& image) {
-  const ValueId input = graph.inputs()[image.index];
-  if (graph.type(input).dtype == DType::kU8) return true;
-  const auto conv = std::ranges::find_if(
-      graph.nodes(), [](const Node& node) { return node.as<op::Conv>() != nullptr; });
-  if (conv == graph.nodes().end()) return false;
-  const Formula seen = Tracer(graph).formula({conv->inputs[0], 0});
-  const auto* term = seen.only_term();
-  return term != nullptr && term->first.front().element.value == input &&
-         std::abs(term->second) < 0.05;
+const Node* signed_coding(const Graph& graph, ValueId input) {
+  if (graph.type(input).dtype != DType::kI8) return nullptr;
+  for (const Node& node : graph.nodes()) {
+    if (node.as<op::Dequantize>() != nullptr && node.inputs[0] == input &&
+        graph.constant(node.inputs[1]) && graph.constant(node.inputs[2])) {
+      return &node;
+    }
+  }
+  return nullptr;
 }
 
 }  // namespace heads
@@ -145,6 +131,8 @@ Graph taking_pixels(const Graph& graph, const Model& model) {
 
 std::vector<Shape> input_shapes(const Model& model, Size input_size) {
   const heads::ImageInput image = heads::image_input(model);
+  if (model.preprocess && model.preprocess->graph_size != Size{})
+    input_size = model.preprocess->graph_size;
   std::vector<Shape> shapes;
   for (const TensorInfo& input : model.network.inputs) {
     const InputRole role = model.input_roles[shapes.size()];

@@ -22,7 +22,7 @@ ImageInput image_input(const Model& model);
 /// Changes the image input to what pre-processing writes: f32 [1, H, W, C].
 Graph with_pixel_input(const Graph& graph, const ImageInput& image);
 
-/// Whether the graph wants pixels from 0 to 255, because it takes bytes or scales them down itself.
-bool scales_pixels_itself(const Graph& graph, const ImageInput& image);
+/// An input of signed bytes is no pixels, but codes for the numbers that this node gives.
+const Node* signed_coding(const Graph& graph, ValueId input);
 
 }  // namespace besra::heads

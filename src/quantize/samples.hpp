@@ -23,13 +23,15 @@ class SampleRunner {
 
   SampleRunner(const Preprocess& preprocess, const InputOptions& fixed, const ImageOptions& reading,
                Backend& backend, ThreadPool& pool)
-      : preprocess_(preprocess), fixed_(fixed), reading_(reading), backend_(backend), pool_(pool) {}
+      : preprocess_(preprocess), fixed_(fixed), reading_(reading), backend_(backend), pool_(pool) {
+    preprocess_.pad_stride = 0;  // One size for all pictures, and so one plan.
+  }
 
   void run(const std::vector<fs::path>& paths, const MakeGraph& make, const Visit& visit) const;
   std::vector<ImageDetections> detect(const std::vector<fs::path>& paths, const Model& model) const;
 
  private:
-  const Preprocess& preprocess_;
+  Preprocess preprocess_;
   InputOptions fixed_;
   ImageOptions reading_;
   Backend& backend_;

@@ -5,6 +5,7 @@
 #include "detect/labels.hpp"
 #include "detect/tiling.hpp"
 #include "heads/heads.hpp"
+#include "heads/input_reading.hpp"
 #include "heads/inputs.hpp"
 #include "heads/metadata.hpp"
 #include "resolve/choices.hpp"
@@ -23,7 +24,9 @@ std::optional<Size> known_size(const Model& model, const ImageInput& image,
   std::optional<Size> size = user.size ? user.size : model.stated_preprocess.size;
   // An export may take any size, but resizes it to the one that its boxes are measured in.
   const bool is_export = model.head.family == "besra" && model.preprocess;
-  const Size fixed = is_export ? model.preprocess->size : image.size;
+  const Size graph_size = model.preprocess ? model.preprocess->graph_size : Size{};
+  const Size fixed = is_export || graph_size != Size{} ? model.preprocess->size : image.size;
+  if (graph_size != Size{} && size == graph_size) size = fixed;
   if (user.size) {
     require((fixed.width == 0 || fixed.width == size->width) &&
                 (fixed.height == 0 || fixed.height == size->height),
@@ -36,7 +39,7 @@ std::optional<Size> known_size(const Model& model, const ImageInput& image,
   }
   if (!size && model.preprocess && model.preprocess->size != Size{}) size = model.preprocess->size;
   if (size) overridden(Preprocess{}, {.size = size});  // Throws if it is out of range.
-  return size;
+  return size && fixed == Size{} ? as_ultralytics_rounds(model, *size) : size;
 }
 
 /// Adds evidence for the settings that `options` sets and that have none yet.
@@ -117,7 +120,7 @@ std::vector<std::string> adopt_reading(Model& model, const Options& options,
     head.anchors = options.anchors;
   }
   const ImageInput image = image_input(model);
-  Reading reading = read_head(model, size.value_or(Size{640, 640}));
+  Reading reading = read_head(model, size.value_or(Size{640, 640}), options.preprocess);
   head.family = reading.family;
   require(options.anchors.empty() || reading.takes_anchors, ErrorCode::kInvalidArgument,
           "anchors are for raw heads that need them, and this {} head takes none", head.family);
@@ -126,10 +129,17 @@ std::vector<std::string> adopt_reading(Model& model, const Options& options,
   head.defaults.per_class.merge(reading.defaults.per_class);
   reading.defaults.per_class = std::move(head.defaults.per_class);
   head.defaults = std::move(reading.defaults);
-  if (!model.preprocess) model.preprocess = reading.preprocess;
-  model.preprocess->channels = image.channels;
   if (image.size != Size{} && !is_given(model, "size"))
     model.evidence["size"] = {Evidence::kProved, "the network's input is fixed"};
+  // A side file describes the network without the nodes that were put before it.
+  for (const char* name : {"size", "color", "mean", "std"}) {
+    const auto own = reading.evidence.find(name);
+    if (own != reading.evidence.end() && own->second.source == Evidence::kProved &&
+        (model.preprocess || own->first == "size") && !is_given(model, name)) {
+      model.evidence.erase(name);
+    }
+  }
+  model.preprocess = reading.preprocess;
   model.evidence.merge(reading.evidence);
   record_missing({.head = head.family}, {Evidence::kProved, kFromTheGraph}, model);
   for (const std::string& reason : reading.declined) model.evidence["head"].reason += "; " + reason;
@@ -138,6 +148,7 @@ std::vector<std::string> adopt_reading(Model& model, const Options& options,
 }
 
 void resolve_preprocess(Model& model, const PreprocessOptions& given, std::optional<Size> size) {
+  if (model.preprocess->graph_size != Size{}) size = model.preprocess->size;
   model.preprocess = overridden(overridden(*model.preprocess, model.stated_preprocess), given);
   if (size) model.preprocess->size = *size;
   model.stated_preprocess = {};

@@ -94,6 +94,8 @@ std::vector<std::byte> engine_of(OpenedModel opened, const BuildOptions& build) 
       overridden(Preprocess{}, fixed.preprocess);  // Throws if they make no sense.
       opened.inputs[name] = fixed;
     }
+    // A letterbox that follows each picture's shape would leave the allowed sizes.
+    if (model.settled && !model.allowed.sizes.empty()) model.preprocess->pad_stride = 0;
     check_allowed(model);
     quantize_if_asked(opened, build.calibration);
     if (model.settled) store_readings(model, sizes_to_store(opened));

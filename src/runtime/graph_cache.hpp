@@ -25,6 +25,11 @@ class GraphCache {
     });
   }
 
+  void reserve(std::size_t capacity) {
+    const std::lock_guard lock(mutex_);
+    cache_.reserve(capacity);
+  }
+
  private:
   std::mutex mutex_;
   RecentCache<Key, std::shared_ptr<const Specialized>> cache_;

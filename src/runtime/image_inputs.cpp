@@ -30,10 +30,13 @@ ImageInputs::ImageInputs(const OpenedModel& opened)
     if (shape.size() != 4 || (!is_channel_count(shape[1]) && !is_channel_count(shape[3]))) continue;
     input.is_planar = is_channel_count(shape[1]);
     Preprocess& preprocess = input.preprocess.emplace(usual);
+    preprocess.pad_stride = 0;  // The frames of a batch must come to one size.
     preprocess.channels = static_cast<int>(shape[input.is_planar ? 1 : 3]);
     const int64_t* sides = &shape[input.is_planar ? 2 : 1];
     if (sides[0] > 0 && sides[1] > 0)
       preprocess.size = {static_cast<int>(sides[1]), static_cast<int>(sides[0])};
+    // A Session runs the whole graph, which resizes from its own size.
+    if (preprocess.graph_size != Size{}) preprocess.size = preprocess.graph_size;
     // Bytes are pixels as they are.
     if (!is_float(info.dtype))
       preprocess = overridden(preprocess, {.mean = {{0, 0, 0}}, .std = {{1, 1, 1}}});

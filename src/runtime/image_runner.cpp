@@ -1,6 +1,7 @@
 #include "runtime/image_runner.hpp"
 
 #include <future>
+#include <numeric>
 
 #include "backends/registry/registry.hpp"
 #include "core/device.hpp"
@@ -24,6 +25,16 @@ std::vector<Frame> as_frames(std::span<const ImageView> images) {
   frames.reserve(images.size());
   for (const ImageView& image : images) frames.push_back({image});
   return frames;
+}
+
+/// Brings images of one input size together, so that they run as one batch.
+std::vector<std::size_t> order_by_input_size(std::span<const PlacedImage> images) {
+  std::vector<std::size_t> order(images.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](std::size_t i) {
+    return std::tuple(images[i].placement.input.width, images[i].placement.input.height, i);
+  });
+  return order;
 }
 
 /// Decodes the files whose views are empty, side by side, and points those at the result. Errors
@@ -88,6 +99,13 @@ ImageRunner::ImageRunner(const ImageRunner& other)
 void ImageRunner::prepare() {
   with_context(shared_->name, [&] {
     const Preprocess preprocess = overridden(*model().preprocess, shared_->fixed.preprocess);
+    if (const int stride = preprocess.pad_stride; stride > 0) {
+      // Each step of either side is a shape. Making its graph takes most of the time, and its plan
+      // most of the memory, so all graphs are kept, and the plans of the commonest.
+      constexpr std::size_t kPlans = 16;
+      shared_->graphs.reserve((preprocess.size.width + preprocess.size.height) / stride);
+      plans_.reserve(kPlans);
+    }
     if (preprocess.size != Size{}) plan_for({preprocess.size, preprocess.interpolation});
   });
   backend_->finish_loading();
@@ -193,14 +211,19 @@ std::vector<Detections> ImageRunner::detect_whole(std::span<const Frame> frames,
   // Clustering needs every box, so it applies the limit itself.
   const int limit = clustering ? std::exchange(selection.max_detections, 0) : 0;
   const std::vector<PlacedImage> images = placed(frames);
-  std::vector<Detections> results(images.size());
+  const std::vector<std::size_t> order = order_by_input_size(images);
+  std::vector<PlacedImage> sorted;
+  sorted.reserve(images.size());
+  for (const std::size_t i : order) sorted.push_back(images[i]);
+  std::vector<Detections> found(images.size());
   StageTimes stages;
   bool is_warm = !images.empty();
-  for_each_group(images, [&](Plan& plan, auto group, std::size_t first) {
-    plan.pipeline->detect(group, selection, std::span(results).subspan(first, group.size()),
-                          stages);
+  for_each_group(sorted, [&](Plan& plan, auto group, std::size_t first) {
+    plan.pipeline->detect(group, selection, std::span(found).subspan(first, group.size()), stages);
     if (plan.warm_batches.insert(group.size()).second) is_warm = false;
   });
+  std::vector<Detections> results(images.size());
+  for (std::size_t i = 0; i < order.size(); ++i) results[order[i]] = std::move(found[i]);
   for (std::size_t i = 0; i < results.size(); ++i) {
     if (clustering)
       cluster(results[i], overridden(*clustering, options), selection, images[i].placement, limit);

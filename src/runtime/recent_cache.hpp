@@ -10,7 +10,8 @@ namespace besra {
 template <class Key, class Entry>
 class RecentCache {
  public:
-  static constexpr std::size_t kCapacity = 8;
+  /// Makes room for at least this many.
+  void reserve(std::size_t capacity) { capacity_ = std::max(capacity_, capacity); }
 
   /// The entry for `key`, from `make` if there is none. It is valid until the next call.
   template <class Make>
@@ -19,7 +20,7 @@ class RecentCache {
     if (found != entries_.end()) {
       entries_.splice(entries_.begin(), entries_, found);
     } else {
-      if (entries_.size() == kCapacity) entries_.pop_back();
+      if (entries_.size() == capacity_) entries_.pop_back();
       entries_.emplace_front(key, make());
     }
     return entries_.front().second;
@@ -32,6 +33,7 @@ class RecentCache {
 
  private:
   std::list<std::pair<Key, Entry>> entries_;
+  std::size_t capacity_ = 8;
 };
 
 }  // namespace besra

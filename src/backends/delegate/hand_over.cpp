@@ -55,9 +55,14 @@ Graph handed_over(const Graph& graph, const Model& model, const OpenNetwork& ope
   const Graph rest = after_source_values(graph, model.network);
   const Graph whole = prune(graph);
   const auto is_custom = [](const Node& node) { return node.as<op::Custom>() != nullptr; };
-  // The source network does not match a graph that was cut down to one image, and it has no names
-  // for counted tensors, such as those of a second stage. So the graph itself is written out.
-  if (heads::image_input(model).batch > 1 ||
+  // The source network does not match a graph that was cut down to one image or has lost its
+  // resizing, and it has no names for counted tensors, such as those of a second stage. So the
+  // graph itself is written out.
+  const heads::ImageInput image = heads::image_input(model);
+  const Preprocess& preprocess = *model.preprocess;
+  const bool lost_resizing = preprocess.graph_size != Size{} &&
+                             (preprocess.graph_size != preprocess.size || image.size != Size{});
+  if (image.batch > 1 || lost_resizing ||
       (count_flops(rest) > 0 && std::ranges::none_of(whole.nodes(), is_custom))) {
     const Graph simple = simplify(whole);
     return around(raise(simple), simple, simple.types(simple.outputs()), open);

@@ -1,0 +1,173 @@
+#include "heads/input_reading.hpp"
+
+#include "core/numbers.hpp"
+#include "core/text.hpp"
+#include "heads/input_colors.hpp"
+
+namespace besra::heads {
+namespace {
+
+bool is_kept(const InputPath& path) { return path.seen.geometry.kind == Geometry::kKept; }
+
+/// Whether the decoding shows that its boxes are in pixels of an image of this size. A plain list
+/// does not: a graph that resizes may have scaled it back, or not.
+bool is_measured_in(const Decoding& decoding, Size size) {
+  if (decoding.space != Decoding::Space::kInputPixels) return true;
+  const auto spans = [](float origin, float stride, int cells, int side) {
+    return std::abs(stride * static_cast<float>(cells) - static_cast<float>(side)) < stride &&
+           std::abs(origin) < 0.65F * stride;
+  };
+  return !decoding.levels.empty() && std::ranges::all_of(decoding.levels, [&](const Level& level) {
+    const Prior& prior = decoding.priors[level.first_prior];
+    const Prior whole = fractions_of(size);
+    if (!level.boxes.exists() || (prior.unit_x == whole.unit_x && prior.unit_y == whole.unit_y))
+      return true;
+    return level.rows * level.columns == 1
+               ? decoding.levels.size() > 1
+               : (level.columns == 1 ||
+                  spans(prior.x, level.stride_x, level.columns, size.width)) &&
+                     (level.rows == 1 || spans(prior.y, level.stride_y, level.rows, size.height));
+  });
+}
+
+/// These normalise, resize and pad by themselves, and give boxes in pixels of their input.
+bool transforms_itself(const Reading& reading) {
+  return reading.family == "torchvision" || reading.family == "besra";
+}
+
+std::optional<Reading> try_to(const ReadHead& read, Subject subject) {
+  try {
+    return read(subject);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kUnsupported) throw;
+    return std::nullopt;
+  }
+}
+
+struct Framed {
+  Reading reading;
+  std::optional<Size> seen;  ///< Set where the image is to be placed for the first layer.
+};
+
+Framed read_resizing(const Subject& subject, const InputPath& path, bool is_size_chosen,
+                     const ReadHead& read) {
+  const Size outer = subject.input;
+  const Size inner = path.seen.geometry.size;
+  std::optional<Reading> whole = try_to(read, subject);
+  if (whole && transforms_itself(*whole)) {
+    // Their own resizing comes after they have normalised.
+    if (path.seen.when_normalized == Geometry::kKept) return {*std::move(whole)};
+  } else {
+    Subject bare = subject;
+    bare.graph = without_resizing(subject.graph, subject.model, path);
+    bare.input = inner;
+    std::optional<Reading> reading = whole ? try_to(read, bare) : read(bare);
+    if (reading && is_measured_in(reading->decoding, inner)) return {*std::move(reading), inner};
+  }
+  const double distortion = 1.0 * inner.width * outer.height / inner.height / outer.width;
+  const bool scales_back =
+      whole && !transforms_itself(*whole) && path.seen.geometry.kind == Geometry::kScaled &&
+      std::abs(distortion - 1) < 0.02 && is_measured_in(whole->decoding, outer);
+  require(scales_back || (whole && subject.named && is_size_chosen), ErrorCode::kUnsupported,
+          "the network turns its input of {}x{} into {}x{}, and does not show which of them its "
+          "boxes are measured in. If it is the input, give --head and --size",
+          outer.width, outer.height, inner.width, inner.height);
+  return {*std::move(whole)};
+}
+
+/// That of a dynamic export; 0 for any other model.
+int ultralytics_stride(const Model& model) {
+  constexpr int kLargest = 1024;
+  const auto entry = model.metadata.find("stride");
+  // YOLOv5's own repository writes no task, and pads its exports to the full size.
+  if (entry == model.metadata.end() || !model.metadata.contains("task") ||
+      image_input(model).size != Size{}) {
+    return 0;
+  }
+  const int stride = to_number<int>(trim(entry->second)).value_or(0);
+  return stride > 0 && stride <= kLargest ? stride : 0;
+}
+
+void fix_size(Preprocess& preprocess, Size graph_size, Size seen, EvidenceBySetting& evidence) {
+  preprocess = overridden(preprocess, {.size = seen});
+  preprocess.graph_size = graph_size;
+  evidence["size"] = {Evidence::kProved, "what the graph makes of its input"};
+}
+
+void feed_colors(Reading& reading, const InputPath& path, bool is_chosen) {
+  try {
+    reading.preprocess =
+        fed_through(path, reading.preprocess, transforms_itself(reading), reading.evidence);
+  } catch (const Error&) {
+    if (!is_chosen) throw;
+  }
+}
+
+}  // namespace
+
+Reading read_with_input(const Model& model, Size size, const PreprocessOptions& chosen,
+                        const LowerAt& lower_at, const ReadHead& read) {
+  if (model.settled) {
+    Subject subject = lower_at(size);
+    Reading reading = read(subject);
+    reading.preprocess = *model.preprocess;
+    return reading;
+  }
+  const ImageInput image = image_input(model);
+  std::optional<Subject> subject(lower_at(size));
+  InputPath path = follow_input(subject->graph, model);
+  const bool may_resize = image.size == Size{} &&
+                          precedes_layers(model.network, {"Resize", "Upsample", "CenterCropPad"});
+  if (may_resize && path.seen.geometry.kind == Geometry::kScaled) {
+    // An input of the size that it resizes to leaves no doubt about the boxes.
+    Subject same = lower_at(path.seen.geometry.size);
+    if (InputPath direct = follow_input(same.graph, model); is_kept(direct)) {
+      subject.emplace(std::move(same));
+      path = std::move(direct);
+    }
+  }
+  const Size graph_size = subject->input;
+  auto [reading, seen] = is_kept(path)
+                             ? Framed{read(*subject)}
+                             : read_resizing(*subject, path, chosen.size.has_value(), read);
+  if (is_kept(path) && path.obstacle.empty() && may_resize && !transforms_itself(reading))
+    seen = graph_size;
+
+  Preprocess& preprocess = reading.preprocess;
+  if (model.preprocess) preprocess = *model.preprocess;
+  preprocess.channels = image.channels;
+  feed_colors(reading, path, chosen.std || model.stated_preprocess.std);
+  if (seen) {
+    fix_size(preprocess, graph_size, *seen, reading.evidence);
+  } else if (!is_kept(path) && !transforms_itself(reading)) {
+    preprocess.size = graph_size;
+  } else if (!model.preprocess && preprocess.resize == ResizeMode::kLetterbox &&
+             !precedes_layers(model.network, {"Pad"})) {
+    preprocess.pad_stride = ultralytics_stride(model);
+  }
+  return std::move(reading);
+}
+
+void follow_pixel_mask(const Subject& subject, Decoding& decoding) {
+  const auto& roles = subject.model.input_roles;
+  const auto mask = std::ranges::find(roles, InputRole::kPixelMask);
+  if (mask == roles.end() || decoding.space != Decoding::Space::kInputPixels) return;
+  const Prior whole = fractions_of(subject.input);
+  const auto is_whole = [&](const Prior& prior) {
+    return prior.unit_x == whole.unit_x && prior.unit_y == whole.unit_y;
+  };
+  if (subject.graph.use_counts()[subject.graph.inputs()[mask - roles.begin()]] == 0 ||
+      !std::ranges::all_of(decoding.priors, is_whole)) {
+    return;
+  }
+  std::ranges::fill(decoding.priors, Prior{});
+  decoding.space = Decoding::Space::kSourceFractions;
+}
+
+Size as_ultralytics_rounds(const Model& model, Size size) {
+  const int stride = std::max(ultralytics_stride(model), 1);
+  return {static_cast<int>(round_up(size.width, stride)),
+          static_cast<int>(round_up(size.height, stride))};
+}
+
+}  // namespace besra::heads
