@@ -10,21 +10,20 @@ constexpr std::array kShares{0.0, 0.113, 0.371, 0.659, 0.803, 0.907, 0.969, 0.99
 struct Along {
   Formula center;
   Formula size;
+  std::optional<std::pair<ValueId, Pixel>> source;
 };
 using Axes = std::array<std::vector<Along>, 2>;
 
 /// How far the centres move along an axis when their cells move by one pixel of the input. Nothing
 /// unless all of them keep to that.
-std::optional<double> slope_of(const Tracer& tracer, const std::vector<Along>& samples, int axis,
-                               int side) {
+std::optional<double> slope_of(const std::vector<Along>& samples, int axis, int side) {
   struct Point {
     ValueId map;
     double stride, pixels, center;
   };
   std::vector<Point> points;
   for (const Along& sample : samples) {
-    const auto source =
-        source_pixel(tracer, sample.size.is_constant() ? sample.center : sample.size);
+    const auto& source = sample.source;
     if (!source) return std::nullopt;
     const Pixel& pixel = source->second;
     const double stride = stride_of(side, axis == 0 ? pixel.columns : pixel.rows);
@@ -108,14 +107,18 @@ std::optional<Axes> fit_coding(const Axes& columns, BoxCoding& coding) {
       for (auto& samples : axes) std::ranges::transform(samples, samples.begin(), changed);
     };
     if (corners) {
-      change([](const Along& a) { return Along{(a.center + a.size) * 0.5, a.size - a.center}; });
+      change([](const Along& a) {
+        return Along{(a.center + a.size) * 0.5, a.size - a.center, a.source};
+      });
     }
     if (!are_sizes(axes[0]) || !are_sizes(axes[1])) continue;
     if (corners) return axes;
     const auto pivot = pivot_of(axes[0].front());
     if (!pivot || pivot != pivot_of(axes[1].front())) break;
     coding = {.form = BoxCoding::kCenterSize, .pivot = *pivot};
-    change([&](const Along& a) { return Along{a.center + a.size * (0.5 - *pivot), a.size}; });
+    change([&](const Along& a) {
+      return Along{a.center + a.size * (0.5 - *pivot), a.size, a.source};
+    });
     return axes;
   }
   return std::nullopt;
@@ -160,7 +163,7 @@ bool is_query(const Tracer& tracer, const Along& along) {
 
 }  // namespace
 
-Sampler::Sampler(const Subject& subject) : input_(subject.input) {
+Sampler::Sampler(const Subject& subject) : input_(subject.input), outputs_(subject.outputs()) {
   std::map<ValueId, Tensor> side_inputs;
   for (std::size_t i = 0; i < subject.model.input_roles.size(); ++i) {
     const InputRole role = subject.model.input_roles[i];
@@ -187,6 +190,25 @@ bool Sampler::is_picked(const Table& table) const {
   return tracer().formula(table.at(0, 0)).terms() != tracers_[3].formula(table.at(0, 0)).terms();
 }
 
+std::optional<std::pair<ValueId, Pixel>> Sampler::cell_of(const Sample& sample, const Table& table,
+                                                          int64_t column) const {
+  // A convolution that averages bins has a row for each side of a box, and is no map of the input.
+  const auto own = source_pixel(tracer(), sample.at(table, column));
+  if (own &&
+      (own->second.rows != 4 || own->second.columns * input_.height < int64_t{8} * input_.width))
+    return own;
+  for (const ValueId output : outputs_) {
+    const Table other = with_rows(tracer().graph(), output, table.rows);
+    for (const int64_t at : {int64_t{0}, int64_t{1}, int64_t{4}, int64_t{5}, other.columns - 1}) {
+      if (at < 0 || at >= other.columns) continue;
+      const Formula score = sample.at(other, at);
+      if (auto source = score.is_squashed() ? source_pixel(tracer(), score) : std::nullopt)
+        return source;
+    }
+  }
+  return own;
+}
+
 BoxForm find_box_form(const Sampler& sampler, const Table& boxes) {
   const Tracer& tracer = sampler.tracer();
   const Size input = sampler.input();
@@ -194,8 +216,9 @@ BoxForm find_box_form(const Sampler& sampler, const Table& boxes) {
   for (const Sample& sample : sampler.samples(boxes)) {
     // Padding, and rows that a mask has cleared, show nothing.
     if (sample.at(boxes, 0).is_constant()) continue;
+    const auto source = sampler.cell_of(sample, boxes, 2);
     for (const int axis : {0, 1})
-      columns[axis].push_back({sample.at(boxes, axis), sample.at(boxes, axis + 2)});
+      columns[axis].push_back({sample.at(boxes, axis), sample.at(boxes, axis + 2), source});
   }
   BoxForm form;
   if (columns[0].size() < 2) return form;
@@ -214,15 +237,15 @@ BoxForm find_box_form(const Sampler& sampler, const Table& boxes) {
     y = unit((*axes)[1][0]) / input.height;
     form.source = BoxForm::kQueries;
   } else if (axes) {
-    form.coding.y_first = !slope_of(tracer, (*axes)[0], 0, input.width);
+    form.coding.y_first = !slope_of((*axes)[0], 0, input.width);
     if (form.coding.y_first) std::swap((*axes)[0], (*axes)[1]);
-    x = slope_of(tracer, (*axes)[0], 0, input.width);
-    y = slope_of(tracer, (*axes)[1], 1, input.height);
+    x = slope_of((*axes)[0], 0, input.width);
+    y = slope_of((*axes)[1], 1, input.height);
     form.source = BoxForm::kCells;
   }
   if (!x || !y || !pairs_up((*axes)[0][0], (*axes)[1][0])) {
-    const bool follows_cells = slope_of(tracer, columns[0], 0, input.width) ||
-                               slope_of(tracer, columns[0], 1, input.height);
+    const bool follows_cells =
+        slope_of(columns[0], 0, input.width) || slope_of(columns[0], 1, input.height);
     return {.is_raw = are_channels(tracer, {columns[0][0].center, columns[1][0].center,
                                             columns[0][0].size, columns[1][0].size}),
             .seems_corners = axes && form.coding.form == BoxCoding::kCorners,
@@ -244,8 +267,7 @@ BoxForm find_box_form(const Sampler& sampler, const Table& boxes) {
   if (form.source != BoxForm::kCells) return form;
   form.from_corner = form.sizing == Sizing::kDistances;
   for (const Along& along : (*axes)[0]) {
-    const auto [map, pixel] =
-        source_pixel(tracer, along.size).value_or(std::pair<ValueId, Pixel>{});
+    const auto [map, pixel] = along.source.value_or(std::pair<ValueId, Pixel>{});
     const double cells = along.center.constant() / *x / stride_of(input.width, pixel.columns);
     form.from_corner &= std::abs(cells - static_cast<double>(pixel.cell % pixel.columns)) < 0.1;
     form.anchored = form.sizing != Sizing::kDistances &&
@@ -258,10 +280,12 @@ std::optional<Units> find_point_units(const Sampler& sampler, const Table& point
   Axes axes;
   for (const Sample& sample : sampler.samples(points)) {
     if (sample.at(points, 0).is_constant()) continue;
-    for (const int axis : {0, 1}) axes[axis].push_back({.center = sample.at(points, axis)});
+    const auto source = sampler.cell_of(sample, points, 0);
+    for (const int axis : {0, 1})
+      axes[axis].push_back({.center = sample.at(points, axis), .source = source});
   }
-  const auto x = slope_of(sampler.tracer(), axes[0], 0, sampler.input().width);
-  const auto y = slope_of(sampler.tracer(), axes[1], 1, sampler.input().height);
+  const auto x = slope_of(axes[0], 0, sampler.input().width);
+  const auto y = slope_of(axes[1], 1, sampler.input().height);
   return x && y ? units_of(*x, *y, sampler.input()) : std::nullopt;
 }
 

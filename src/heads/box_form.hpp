@@ -30,8 +30,14 @@ class Sampler {
   /// Whether the data decides which candidate a row of the table holds.
   bool is_picked(const Table& table) const;
 
+  /// The cell that a sample of the table stands for. Where the table's own making hides that, as a
+  /// dynamically quantised layer does, the scores of the same row show it.
+  std::optional<std::pair<ValueId, Pixel>> cell_of(const Sample& sample, const Table& table,
+                                                   int64_t column) const;
+
  private:
   Size input_;
+  std::vector<ValueId> outputs_;
   std::vector<Tracer> tracers_;
 };
 

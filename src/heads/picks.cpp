@@ -62,10 +62,9 @@ Table all_classes(const Tracer& tracer, const Table& scores, int64_t rows) {
   for (Table source : sources_of(tracer, scores)) {
     if (source.rows == rows) {
       // Whole rows may have been picked, and one of their classes after that.
-      const Table whole = with_rows(graph, source.value, rows);
-      if (!whole.exists()) return source;
-      const int64_t left = whole.columns - source.offset / whole.column_stride;
-      source.column_stride = whole.column_stride;
+      source.column_stride = source.row_stride == 1 ? rows : 1;
+      const int64_t left =
+          graph.type(source.value).size() / rows - source.offset / source.column_stride;
       while (source.columns < left && is_score(tracer.formula(source.at(0, source.columns))))
         ++source.columns;
       return source;

@@ -134,6 +134,10 @@ class Tracer {
   std::optional<Formula> mixed_columns(const Node& product, int64_t index) const;
 
   std::optional<Pick> picked_from(Element element) const;
+  /// For a gather from a flattened table: the column that an element is picked from.
+  std::optional<Pick> picked_from_column(const Node& gather, int64_t index) const;
+  /// The value of an integer if every search finds its first candidate, or its `last`.
+  std::optional<double> place(Element element, bool last) const;
   std::optional<Element> loosely_copied_from(Element element) const;
   std::optional<Formula> expand_loosely(const Node& node, int64_t index) const;
   std::optional<Formula> loose_binary(const Node& node, int64_t index) const;
@@ -143,6 +147,7 @@ class Tracer {
   mutable std::map<ValueId, std::vector<int>> updates_;
   /// The sums over bins are most of the work, and each is asked for many times.
   mutable std::map<Element, Formula> sums_;
+  mutable std::map<std::pair<Element, bool>, std::optional<double>> places_;
   mutable bool sums_bins_ = false;
   mutable int depth_ = 0;
   mutable int steps_left_ = 0;

@@ -2,6 +2,8 @@
 
 #include "heads/trace.hpp"
 
+#include "reference/reference.hpp"
+
 namespace besra::heads {
 namespace {
 
@@ -19,6 +21,69 @@ bool Tracer::is_index(const Formula& formula) const {
     return !is_float(graph_.type(atom.element.value).dtype) &&
            graph_.produced_by<op::Quantize>(atom.element.value) == nullptr;
   });
+}
+
+std::optional<double> Tracer::place(Element element, bool last) const {
+  constexpr int kMostDepth = 200;
+  while (const auto earlier = copied_from(element)) element = *earlier;
+  if (const Tensor& constant = graph_.constant(element.value))
+    return number_at(constant, element.index);
+  const Node* node = graph_.producer(element.value);
+  const auto [known, is_new] = places_.try_emplace({element, last});
+  if (!is_new || node == nullptr || depth_ > kMostDepth) return known->second;
+
+  const ValueId input = node->inputs[0];
+  const Shape& from = graph_.shape(input);
+  const auto found = [&](int64_t extent) { return static_cast<double>(last ? extent - 1 : 0); };
+  const auto of = [&](int which) { return place(operand(*node, which, element.index), last); };
+  std::optional<double>& value = known->second;
+  ++depth_;
+  if (const auto* top = node->as<op::TopK>()) {
+    if (element.value != node->output()) value = found(from[top->axis]);
+  } else if (node->as<op::Nms>() != nullptr || node->as<op::Compact>() != nullptr) {
+    if (element.value == node->output()) value = found(from[from.size() / 2]);
+  } else if (const auto* binary = node->as<op::Binary>()) {
+    const auto a = of(0);
+    const auto b = of(1);
+    if (a && b) value = reference::apply(*binary, *a, *b);
+    if (value && !is_float(graph_.type(input).dtype)) value = std::trunc(*value);
+  } else if (node->as<op::Select>() != nullptr) {
+    value = of(of(0).value_or(graph_.constant(node->inputs[1]) ? 0 : 1) != 0 ? 1 : 2);
+  } else if (node->as<op::Cast>() != nullptr) {
+    value = of(0);
+  } else if (const auto* gather = node->as<op::Gather>()) {
+    const int64_t inner = stride_along(from, gather->axis);
+    const int64_t taken = graph_.type(node->inputs[1]).size();
+    const double row = place({node->inputs[1], element.index / inner % taken}, last).value_or(-1);
+    if (row >= 0 && row < static_cast<double>(from[gather->axis])) {
+      const int64_t line =
+          element.index / inner / taken * from[gather->axis] + static_cast<int64_t>(row);
+      value = place({input, line * inner + element.index % inner}, last);
+    }
+  } else if (node->as<op::GatherElements>() != nullptr && element_count(from) == from.back()) {
+    const double at = place({node->inputs[1], element.index}, last).value_or(-1);
+    if (at >= 0 && at < static_cast<double>(from.back()))
+      value = place({input, static_cast<int64_t>(at)}, last);
+  }
+  --depth_;
+  return value;
+}
+
+std::optional<Pick> Tracer::picked_from_column(const Node& gather, int64_t index) const {
+  const ValueId input = gather.inputs[0];
+  const int64_t size = graph_.type(input).size();
+  if (graph_.shape(input)[gather.as<op::Gather>()->axis] != size) return std::nullopt;
+  const double low = place({gather.inputs[1], index}, false).value_or(-1);
+  const double high = place({gather.inputs[1], index}, true).value_or(-1);
+  if (!(low >= 0 && low < high && high < static_cast<double>(size))) return std::nullopt;
+  const auto first = static_cast<int64_t>(low);
+  const auto span = static_cast<int64_t>(high - low);
+  // The table lies row by row, or else column by column.
+  const int64_t stride = size % (size - span) == 0 ? size - span : 1;
+  const int64_t rows = span / stride + 1;
+  if (size % rows != 0) return std::nullopt;
+  const auto row = static_cast<int64_t>(loosely_->share * static_cast<double>(rows));
+  return Pick{{input, first + row * stride}, rows, stride};
 }
 
 std::optional<Pick> Tracer::picked_from(Element element) const {
@@ -47,6 +112,7 @@ std::optional<Pick> Tracer::picked_from(Element element) const {
   const Tensor& table = graph_.constant(input);
   const auto looks_up = [&] { return table && !is_float(table.dtype()) && !is_uniform(table); };
   if (const auto* gather = node->as<op::Gather>(); gather != nullptr && !looks_up()) {
+    if (auto pick = picked_from_column(*node, element.index)) return pick;
     return along(gather->axis, graph_.type(node->inputs[1]).size(), false);
   }
   if (const auto* gather = node->as<op::GatherElements>(); gather != nullptr && !looks_up()) {

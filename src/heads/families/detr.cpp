@@ -37,7 +37,8 @@ Outputs find_logits(const Subject& subject, const Sampler& sampler) {
     return atom.kind != Atom::kPlain ||
            subject.graph.produced_by<op::Unary>(atom.element.value) != nullptr;
   };
-  if (std::ranges::any_of(tracer.formula(layout.classes.at(0, 0)).atoms(), is_activated)) return {};
+  const std::vector<Atom> logit = tracer.formula(layout.classes.at(0, 0)).atoms();
+  if (!logit.empty() && std::ranges::all_of(logit, is_activated)) return {};
 
   layout.form = find_box_form(sampler, layout.boxes);
   if (layout.form.source == BoxForm::kUnknown) {
