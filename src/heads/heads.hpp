@@ -4,7 +4,6 @@
 #include "detect/detection_graph.hpp"
 #include "detect/model.hpp"
 #include "heads/family.hpp"
-#include "network/run_whole.hpp"
 
 namespace besra {
 

@@ -4,9 +4,9 @@
 
 #include <string_view>
 
+#include "backends/delegate/run_whole.hpp"
 #include "besra/log.hpp"
 #include "besra/options.hpp"
-#include "network/run_whole.hpp"
 
 namespace besra {
 

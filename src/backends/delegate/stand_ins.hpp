@@ -1,8 +1,8 @@
 #pragma once
 
+#include "backends/delegate/run_whole.hpp"
 #include "besra/options.hpp"
 #include "detect/model.hpp"
-#include "network/run_whole.hpp"
 
 namespace besra {
 
