@@ -87,6 +87,8 @@ def seed(model: Any, bgr: cases.Array, threshold: float) -> None:
         heads = dict.fromkeys(classes, (0.0, 2.0)) | {model.rpn_head.rpn_reg: (0.0, 0.3)}
         if model.roi_head.with_mask:
             heads[model.roi_head.mask_head.conv_logits] = (1.0, 2.0)
+            # A box that is clipped to a line gets a stripe across the whole picture as its mask.
+            heads[model.rpn_head.rpn_reg] = (0.0, 0.1)
     elif hasattr(head := model.bbox_head, "rtm_cls"):
         classes = list(head.rtm_cls)
         heads = dict.fromkeys(classes, (-12.0, 3.0)) | dict.fromkeys(head.rtm_reg, (1.2, 0.3))
