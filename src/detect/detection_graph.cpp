@@ -99,11 +99,9 @@ void check_bounds(const Decoding& decoding, std::span<const int64_t> output_size
   }
 }
 
-void add_host_stages(Decoding& decoding, const Head& head) {
+void add_calibration(Decoding& decoding, const Head& head) {
   const auto& calibration = head.score_calibration;
   if (!calibration) return;
-  require(!decoding.on_host, ErrorCode::kUnsupported,
-          "Besra cannot calibrate the scores of a {} head", head.family);
   const auto& curves = calibration->curves;
   const auto exists = [](const auto& curve) { return curve.has_value(); };
   require(std::ssize(curves) >= decoding.classes &&
@@ -124,7 +122,6 @@ Tensor side_input(InputRole role, const TensorType& type, const Placement& place
 
 Detections decode(const Decoding& decoding, std::span<const float* const> outputs,
                   const Placement& placement, const Selection& selection) {
-  if (decoding.on_host) return decoding.on_host(outputs, placement, selection);
   const auto select = [&](const Selection& rule) {
     return suppress(find_candidates(decoding, outputs, rule), rule, overlap_rule(rule, placement));
   };

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <span>
 #include <vector>
 
@@ -23,8 +22,6 @@ struct Prototypes {
 struct Decoding {
   /// What decoded coordinates are measured in.
   enum class Space { kInputPixels, kSourcePixels, kSourceFractions };
-  using HostDecoder = std::function<Detections(std::span<const float* const> outputs,
-                                               const Placement&, const Selection&)>;
 
   int classes = 0;  ///< Class ids are below this.
   /// All have the same kinds of field, and the same number of extras.
@@ -34,9 +31,6 @@ struct Decoding {
   RoiMaps roi_maps;  ///< They take the place of prototypes.
   Space space = Space::kInputPixels;
   std::optional<ScoreCalibration> calibration;
-  /// Takes the place of the levels where the network ends in layers whose shapes depend on data, or
-  /// where only the host knows the selection. A device then copies all outputs and calls decode().
-  HostDecoder on_host;
 
   /// Appends a level with one anchor for each of `level_priors`.
   void add(Level level, std::span<const Prior> level_priors);
@@ -46,8 +40,8 @@ struct Decoding {
 /// Throws unless every field lies within its output, given the outputs' numbers of elements.
 void check_bounds(const Decoding& decoding, std::span<const int64_t> output_sizes);
 
-/// Gives the decoding the head's calibration, and keeps to the host what no device implements.
-void add_host_stages(Decoding& decoding, const Head& head);
+/// Gives the decoding the head's calibration of scores, which must fit its classes.
+void add_calibration(Decoding& decoding, const Head& head);
 
 /// All that a back end needs to go from pixels to detections, for one image at one input size.
 struct DetectionGraph {

@@ -52,7 +52,7 @@ struct Subject {
 /// What a family makes of a subject.
 struct Reading {
   /// Here Field::output is a value of the subject's graph, of any type. Those values become the
-  /// outputs, and what none of them needs is never computed. With `on_host`, the outputs stay.
+  /// outputs, and what none of them needs is never computed.
   /// A family reads the network's outputs as they are, and lift() reads further back.
   Decoding decoding;
   /// Set where `decoding` reads the candidates before the graph's own selection, or has no levels

@@ -98,7 +98,7 @@ Reading recognize(Subject& subject, Head& head) {
 
 /// Makes the values that the decoding reads the graph's outputs, and points the fields at those.
 void expose_fields(Graph& graph, Decoding& decoding) {
-  std::vector<ValueId> outputs = decoding.on_host ? graph.outputs() : std::vector<ValueId>{};
+  std::vector<ValueId> outputs;
   const auto expose = [&](Field& field) {
     if (!field.exists()) return;
     const auto index = std::ranges::find(outputs, field.output) - outputs.begin();
@@ -120,7 +120,7 @@ void expose_fields(Graph& graph, Decoding& decoding) {
 }
 
 DetectionGraph with_decoding(Graph graph, Decoding decoding, const Model& model, Size input_size) {
-  add_host_stages(decoding, model.head);
+  add_calibration(decoding, model.head);
   return {.graph = std::move(graph),
           .input_roles = model.input_roles,
           .preprocess = *model.preprocess,

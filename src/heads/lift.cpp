@@ -202,7 +202,6 @@ bool leaves_suppression_to_graph(const Selection& defaults) {
 }
 
 void lift(const Subject& subject, Reading& reading) {
-  if (reading.decoding.on_host) return;
   const std::string selection = reading.outputs ? lift_selection(subject, reading) : "";
   reading.declined =
       selection.empty() ? lift_levels(subject.graph, reading.decoding) : std::vector{selection};

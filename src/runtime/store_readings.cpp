@@ -30,7 +30,6 @@ Network as_adapter(const Graph& rest) {
 
 std::optional<StoredReading> reading_at(const Model& model, Size size) {
   DetectionGraph read = read_detection_graph(model, size);
-  if (read.decoding.on_host) return std::nullopt;
   const Graph rest = after_source_values(read.graph, model.network);
   // Plug-ins' operators have no form in ONNX, and counted tensors no names in the network.
   const auto is_opaque = [](const Node& node) {

@@ -35,7 +35,6 @@ bool lies_in_pixels(const Level& level, const Field& field, int channels, const 
 /// By node: the convolutions that only the details of candidates depend on.
 std::vector<bool> find_lazy_nodes(const Graph& graph, const Decoding& decoding) {
   std::vector<bool> is_lazy(graph.nodes().size());
-  if (decoding.on_host) return is_lazy;
   std::vector<bool> is_needed_whole(graph.values().size());
   const auto need = [&](const Field& field) {
     if (field.exists()) is_needed_whole[graph.outputs()[field.output]] = true;
@@ -87,7 +86,7 @@ void separate_objectness(Graph& graph, Decoding& decoding) {
   constexpr int64_t kLeastFilters = 24;
   for (Level& level : decoding.levels) {
     Field& field = level.objectness;
-    if (!field.exists() || decoding.on_host) continue;
+    if (!field.exists()) continue;
     const Node* producer = graph.produced_by<op::Conv>(graph.outputs()[field.output]);
     if (producer == nullptr || producer->inputs.size() != 3 ||
         producer->as<op::Conv>()->groups != 1 || field.cell_stride < kLeastFilters ||

@@ -74,11 +74,6 @@ static_assert(sizeof(Prior) == 6 * sizeof(float), "a prior's members are part of
 template <>
 constexpr bool kIsPacked<std::vector<Prior>> = true;
 
-template <>
-struct Fields<Decoding::HostDecoder> {
-  static void visit(Decoding::HostDecoder&, auto&) {}
-};
-
 BESRA_KEYS(Size, width, height);
 BESRA_KEYS(Range<int>, min, max);
 BESRA_KEYS(Range<Size>, min, max);
@@ -117,7 +112,7 @@ BESRA_KEYS(Level, anchors, rows, columns, stride_x, stride_y, first_prior, class
            angles, angle_coding, keypoints, keypoint_coding, mask_weights, mask_channels);
 BESRA_KEYS(Prototypes, field, rows, columns);
 BESRA_KEYS(RoiMaps, kind, rows, columns, density_x, density_y);
-BESRA_KEYS(Decoding, classes, levels, priors, prototypes, roi_maps, space, calibration, on_host);
+BESRA_KEYS(Decoding, classes, levels, priors, prototypes, roi_maps, space, calibration);
 BESRA_KEYS(StoredReading, size, adapter, decoding);
 BESRA_KEYS(Evidence, source, reason);
 BESRA_KEYS(LabelFile, path, lines, origin);

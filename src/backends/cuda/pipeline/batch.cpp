@@ -58,9 +58,6 @@ LaunchGraph Batch::make_graph(const Selection& selection) {
   }
   order.add(network_.launches(), plan.after);
   order.add_in_turn(decoder_.launches(selection));
-  if (source_.decoding.on_host && network_.may_overflow()) {
-    order.add_in_turn(network_.alarms().report_launches(network_.alarms().to_host()));
-  }
 
   // All at once, so that they compile side by side.
   std::vector<KernelSource> sources{deliver_kernel()};
@@ -99,26 +96,19 @@ void Batch::write_side_inputs(int image, const Placement& placement, const Strea
   }
 }
 
-bool Batch::read(const Selection& selection, std::span<Detections> results, const Stream& stream) {
+bool Batch::read(std::span<Detections> results, const Stream& stream) {
+  if (decoder_.grow_if_full()) return false;
   const Decoding& decoding = source_.decoding;
-  if (!decoding.on_host && decoder_.grow_if_full()) return false;
+  const Field& field = decoding.prototypes.field;
   for (int image = 0; image < std::ssize(results); ++image) {
     if (network_.alarms().is_reported(image)) continue;
-    std::vector<Tensor> copies;
-    const auto on_host = [&](int output) {
-      return copies.emplace_back(network_.download(output, image, stream)).values<float>().data();
-    };
-    if (decoding.on_host) {
-      std::vector<const float*> outputs(source_.graph.outputs().size());
-      for (int i = 0; i < std::ssize(outputs); ++i) outputs[i] = on_host(i);
-      results[image] = decode(decoding, outputs, placements_[image], selection);
-      continue;
-    }
     const Candidates kept = decoder_.read(image);
-    const Field& maps = decoding.prototypes.field;
-    results[image] = to_detections(
-        decoding, kept, decoder_.read_extras(image),
-        maps.exists() && !kept.items.empty() ? on_host(maps.output) : nullptr, placements_[image]);
+    Tensor prototypes;
+    if (field.exists() && !kept.items.empty())
+      prototypes = network_.download(field.output, image, stream);
+    results[image] =
+        to_detections(decoding, kept, decoder_.read_extras(image),
+                      prototypes ? prototypes.values<float>().data() : nullptr, placements_[image]);
   }
   return true;
 }

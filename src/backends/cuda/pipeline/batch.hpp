@@ -24,7 +24,7 @@ class Batch {
                const Stream& stream);
   /// Once the run has ended. Returns false if it must be repeated, with the room that was made.
   /// It leaves out the images whose alarms were reported.
-  bool read(const Selection& selection, std::span<Detections> results, const Stream& stream);
+  bool read(std::span<Detections> results, const Stream& stream);
 
  private:
   const LaunchGraph& graph_for(const Selection& selection);

@@ -115,7 +115,6 @@ void Decoder::reserve_passes(std::size_t count) {
 }
 
 std::vector<Launch> Decoder::launches(const Selection& selection) {
-  if (decoding_.on_host) return {};
   const std::vector<SelectionPass> wanted = selection_passes(decoding_, selection);
   reserve_passes(wanted.size());
   std::vector<Launch> result;

@@ -53,7 +53,7 @@ class CudaPipeline : public Pipeline {
         do {
           run_checked(runner, std::span(views).subspan(start, count), selection, {}, stream_);
           times.network += stopwatch.lap();
-        } while (!runner.read(selection, results.subspan(first + start, count), stream_));
+        } while (!runner.read(results.subspan(first + start, count), stream_));
         times.postprocess += stopwatch.lap();
       };
       run(batch, 0, views.size());
@@ -63,8 +63,6 @@ class CudaPipeline : public Pipeline {
 
   void enqueue(std::span<const PlacedImage> images, const Selection& selection,
                const DeviceDetections& results, void* stream) override {
-    require(!source_.decoding.on_host, ErrorCode::kUnsupported,
-            "this model's last layers run on the CPU, so it needs detect() and not enqueue()");
     const Device::Scope scope(*gpu_.device);
     for (const PlacedImage& image : images) {
       require(image.view.on_device, ErrorCode::kInvalidArgument,

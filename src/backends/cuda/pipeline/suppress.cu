@@ -292,7 +292,7 @@ class Suppression {
 /// Takes back the detections of an image whose FP16 values have overflowed.
 inline void withdraw(const CallParameters& call) {
   __syncthreads();
-  if (threadIdx.x == 0) call.alarms.on_host[blockIdx.x * call.alarms.step] = 1;
+  if (threadIdx.x == 0) call.alarms.reported[blockIdx.x * call.alarms.step] = 1;
   if (call.kept != nullptr) {
     if (threadIdx.x == 0) call.tallies[blockIdx.x] = {};
     return;

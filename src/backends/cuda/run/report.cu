@@ -16,7 +16,7 @@ extern "C" __global__ void report(const __grid_constant__ ReportArguments argume
   }
   __syncthreads();
   if (threadIdx.x != 0 || !arguments.is_last) return;
-  alarms.on_host[blockIdx.x * alarms.step] = 1;
+  alarms.reported[blockIdx.x * alarms.step] = 1;
   alarms.raised[blockIdx.x] = 0;
 }
 

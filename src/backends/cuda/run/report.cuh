@@ -5,9 +5,9 @@
 namespace besra::cuda {
 
 struct AlarmReport {
-  int* raised;   ///< On the device, by image. They are zero between runs.
-  int* on_host;  ///< Set for each image whose alarm was raised.
-  int step;      ///< From one image's place in `on_host` to the next; 0 if they share one.
+  int* raised;    ///< On the device, by image. They are zero between runs.
+  int* reported;  ///< On the host: set for each image whose alarm was raised.
+  int step;       ///< From one image's place in `reported` to the next; 0 if they share one.
 };
 
 /// The argument of report.cu.
