@@ -43,7 +43,7 @@ std::string describe_nodes(const Graph& graph) {
     if (const std::string fused = conv != nullptr ? describe_fused(*conv) : ""; !fused.empty()) {
       text += fmt::format("    fused: {}\n", fused);
     }
-    if (counted[i])
+    if (counted[i] && node.as<op::Reshape>() == nullptr)
       text += fmt::format("    counted: %{} of {} rows\n", counted[i].count, counted[i].capacity);
     if (const auto reason = declined.find(node.output()); reason != declined.end()) {
       text += fmt::format("    declined: {}\n", reason->second);
