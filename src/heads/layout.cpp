@@ -271,7 +271,7 @@ std::optional<int64_t> find_boxes(const Sampler& sampler, const Table& table, La
   std::optional<int64_t> unknown;
   // An image's number, a class and a score may come first, or all of the scores.
   for (const int64_t first : {int64_t{0}, int64_t{1}, int64_t{2}, int64_t{3}, table.columns - 4}) {
-    if (first + 4 > table.columns) continue;
+    if (first < 0 || first + 4 > table.columns) continue;
     const Formula x = tracer.formula(table.at(0, first));
     if (tracer.is_index(x)) continue;
     BoxForm form = find_box_form(sampler, table.part(first, 4));
