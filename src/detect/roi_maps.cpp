@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "core/limits.hpp"
+#include "core/tensor.hpp"
 
 namespace besra {
 namespace {
@@ -113,11 +115,11 @@ Mask paste_mask(const RoiMaps& maps, std::span<const float> values, const Outlin
   if (across.places.empty() || down.places.empty()) return {};
   Mask mask{across.first_pixel, down.first_pixel, static_cast<int>(across.places.size()),
             static_cast<int>(down.places.size())};
-  mask.pixels.resize(across.places.size() * down.places.size());
 
   // Each row of cells is widened to the mask's width first. A place on the far border also reads
   // one cell beyond it, with no weight.
-  const std::size_t stride = across.places.size();
+  constexpr int kBlock = 16;  // Loops of this fixed length become vector code on every target.
+  const std::size_t stride = round_up(mask.width, kBlock);
   std::vector<float> widened((maps.rows + 3) * stride);
   std::vector<float> bordered(maps.columns + 3);
   for (int row = 0; row < maps.rows; ++row) {
@@ -126,20 +128,28 @@ Mask paste_mask(const RoiMaps& maps, std::span<const float> values, const Outlin
     float* line = &widened[(row + 1) * stride];
     for (const float place : across.places) {
       const auto before = static_cast<int>(place);
-      *line++ =
-          std::lerp(bordered[before], bordered[before + 1], place - static_cast<float>(before));
+      const float share = place - static_cast<float>(before);
+      *line++ = bordered[before] + share * (bordered[before + 1] - bordered[before]);
     }
   }
+  // A row's last block runs over into the next row, or into spare bytes after the last.
+  const std::size_t size = across.places.size() * down.places.size();
+  mask.pixels.resize(size + kBlock);
   std::uint8_t* pixel = mask.pixels.data();
   for (const float place : down.places) {
     const auto before = static_cast<int>(place);
     const float share = place - static_cast<float>(before);
     const float* above = &widened[before * stride];
     const float* below = above + stride;
-    for (std::size_t x = 0; x < stride; ++x)
-      pixel[x] = above[x] + share * (below[x] - above[x]) > 0.5F ? 1 : 0;
-    pixel += stride;
+    for (std::size_t x = 0; x < stride; x += kBlock) {
+      std::array<std::uint8_t, kBlock> block;
+      for (int i = 0; i < kBlock; ++i)
+        block[i] = above[x + i] + share * (below[x + i] - above[x + i]) > 0.5F ? 1 : 0;
+      std::memcpy(pixel + x, block.data(), kBlock);
+    }
+    pixel += mask.width;
   }
+  mask.pixels.resize(size);
   return mask;
 }
 
