@@ -21,6 +21,30 @@ std::vector<std::vector<Address>> output_addresses(const LoadedNetwork& network)
   return addresses;
 }
 
+/// to_detections(), a candidate at a time. On one thread, the masks would take longer than the
+/// network does.
+Detections draw_masks(ThreadPool& pool, const Decoding& decoding, const Candidates& kept,
+                      std::span<const float> extras, const float* prototypes,
+                      const Placement& placement) {
+  Detections result = to_detections(decoding, {{}, kept.truncated}, {}, nullptr, placement);
+  result.items.resize(kept.items.size());
+  std::vector<std::exception_ptr> errors(pool.size());
+  const int each = decoding.levels.front().extras();
+  pool.parallel_for(std::ssize(kept.items), [&](int64_t i, int worker) {
+    try {
+      Detections one = to_detections(decoding, {{kept.items[i]}}, extras.subspan(i * each, each),
+                                     prototypes, placement);
+      result.items[i] = std::move(one.items.front());
+    } catch (...) {
+      errors[worker] = std::current_exception();
+    }
+  });
+  for (const std::exception_ptr& error : errors) {
+    if (error) std::rethrow_exception(error);
+  }
+  return result;
+}
+
 }  // namespace
 
 NetworkPlan plan_detection(const DetectionGraph& source, PlanOptions options) {
@@ -96,19 +120,21 @@ void Batch::write_side_inputs(int image, const Placement& placement, const Strea
   }
 }
 
-bool Batch::read(std::span<Detections> results, const Stream& stream) {
+bool Batch::read(std::span<Detections> results, Staging& staging, const Stream& stream) {
   if (decoder_.grow_if_full()) return false;
   const Decoding& decoding = source_.decoding;
   const Field& field = decoding.prototypes.field;
   for (int image = 0; image < std::ssize(results); ++image) {
     if (network_.alarms().is_reported(image)) continue;
     const Candidates kept = decoder_.read(image);
-    Tensor prototypes;
-    if (field.exists() && !kept.items.empty())
-      prototypes = network_.download(field.output, image, stream);
-    results[image] =
-        to_detections(decoding, kept, decoder_.read_extras(image),
-                      prototypes ? prototypes.values<float>().data() : nullptr, placements_[image]);
+    const std::span<const float> extras = decoder_.read_extras(image);
+    if (kept.items.empty() || decoding.levels.front().mask_channels == 0) {
+      results[image] = to_detections(decoding, kept, extras, nullptr, placements_[image]);
+      continue;
+    }
+    const Tensor maps = field.exists() ? network_.download(field.output, image, stream) : Tensor();
+    results[image] = draw_masks(staging.pool(), decoding, kept, extras,
+                                maps ? maps.values<float>().data() : nullptr, placements_[image]);
   }
   return true;
 }

@@ -2,6 +2,7 @@
 
 #include "backends/cuda/pipeline/decoder.hpp"
 #include "backends/cuda/pipeline/preprocess.hpp"
+#include "backends/cuda/pipeline/staging.hpp"
 #include "backends/cuda/run/network.hpp"
 #include "image/placed_image.hpp"
 
@@ -24,7 +25,7 @@ class Batch {
                const Stream& stream);
   /// Once the run has ended. Returns false if it must be repeated, with the room that was made.
   /// It leaves out the images whose alarms were reported.
-  bool read(std::span<Detections> results, const Stream& stream);
+  bool read(std::span<Detections> results, Staging& staging, const Stream& stream);
 
  private:
   const LaunchGraph& graph_for(const Selection& selection);

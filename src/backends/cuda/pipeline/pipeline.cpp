@@ -53,7 +53,7 @@ class CudaPipeline : public Pipeline {
         do {
           run_checked(runner, std::span(views).subspan(start, count), selection, {}, stream_);
           times.network += stopwatch.lap();
-        } while (!runner.read(results.subspan(first + start, count), stream_));
+        } while (!runner.read(results.subspan(first + start, count), staging_, stream_));
         times.postprocess += stopwatch.lap();
       };
       run(batch, 0, views.size());

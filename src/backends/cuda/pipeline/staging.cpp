@@ -74,12 +74,16 @@ std::vector<DeviceImage> Staging::upload(std::span<const PlacedImage> images,
   return result;
 }
 
-void Staging::reserve(std::size_t bytes) {
-  if (bytes <= on_device_.size()) return;
+ThreadPool& Staging::pool() {
   if (!pool_) {
     pool_ = std::make_unique<ThreadPool>(
         std::min(threads_ > 0 ? threads_ : available_cores(), kMostThreads));
   }
+  return *pool_;
+}
+
+void Staging::reserve(std::size_t bytes) {
+  if (bytes <= on_device_.size()) return;
   on_device_ = {};
   on_host_ = {};
   on_host_ = PinnedMemory(bytes + bytes / 4);
@@ -91,8 +95,8 @@ void Staging::upload_rows(const Rows& rows, std::size_t offset, const Stream& st
   for (std::size_t first = 0; first < rows.numbers.size(); first += step) {
     const std::size_t count = std::min(step, rows.numbers.size() - first);
     const std::size_t at = offset + first * rows.row_bytes;
-    const int bands = pool_->size();
-    pool_->parallel_for(bands, [&](int64_t band, int) {
+    const int bands = pool().size();
+    pool().parallel_for(bands, [&](int64_t band, int) {
       for (std::size_t i = count * band / bands; i < count * (band + 1) / bands; ++i) {
         std::memcpy(on_host_.data() + at + i * rows.row_bytes,
                     rows.plane->data + rows.numbers[first + i] * rows.plane->pitch, rows.row_bytes);

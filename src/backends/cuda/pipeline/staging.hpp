@@ -17,6 +17,8 @@ class Staging {
   /// The resolved() images as they will be on the device once `stream` gets there. Work that reads
   /// those of the last call must have ended.
   std::vector<DeviceImage> upload(std::span<const PlacedImage> images, const Stream& stream);
+  /// The few threads that copy, which are free once upload() has returned.
+  ThreadPool& pool();
 
  private:
   /// Some rows of a plane on the host, in the order that they take on the device.
