@@ -62,12 +62,15 @@ class Retunings : public test::GpuTest {
     return found;
   }
 
+  /// After this, plans load at once, and all further kernels are the tuner's.
+  void compile_guesses(Backend& backend) const {
+    const test::ScopedVariable no_time("BESRA_TUNING_SECONDS", "0");
+    backend.compile(source_);
+  }
+
   /// Gives a pipeline whose tuner has begun to compile.
   std::unique_ptr<Pipeline> in_mid_tuning(Backend& backend) const {
-    {
-      const test::ScopedVariable no_time("BESRA_TUNING_SECONDS", "0");
-      backend.compile(source_);  // So that all further kernels are the tuner's.
-    }
+    compile_guesses(backend);
     const auto kernels = [&] {
       return std::distance(fs::directory_iterator(cache_ / "cuda" / "kernels"), {});
     };
@@ -91,10 +94,13 @@ class Retunings : public test::GpuTest {
 TEST_F(Retunings, LeaveEveryCallOfEveryCloneRightAndAreCached) {
   const auto backend = loaded(make_backend({.device = "cuda"}));
   const auto clone = loaded(backend->clone());
+  compile_guesses(*backend);
   const std::array pipelines{backend->compile(source_), clone->compile(source_)};
+  // On a busy machine, the clone may have come so late that it found the tuning done.
+  const int tunings = backend->caches().empty() ? 2 : 1;
   const Detections first = detect(*pipelines[0]);
   ASSERT_EQ(first.size(), 12);
-  while (ended_ < 2 && !HasFailure()) {
+  while (ended_ < tunings && !HasFailure()) {
     for (const auto& pipeline : pipelines)
       test::expect_same(detect(*pipeline), first, 0.01F, 2e-3F);
   }
