@@ -4,6 +4,7 @@
 #include "detect/exported_values.hpp"
 #include "heads/families/families.hpp"
 #include "heads/first_image.hpp"
+#include "heads/fit.hpp"
 #include "heads/input_reading.hpp"
 #include "heads/inputs.hpp"
 #include "heads/lift.hpp"
@@ -137,8 +138,8 @@ Reading read_head(const Model& model, Size size, const PreprocessOptions& chosen
   return read_with_input(model, size, chosen, lower_at, [&](Subject& subject) {
     Head head = model.head;
     Reading reading = subject.named ? read_as(head.family, subject) : recognize(subject, head);
+    check_fit(subject, reading);
     lift(subject, reading);
-    if (subject.named) check_fit(head.family, reading.decoding);
     reading.family = head.family;
     return reading;
   });

@@ -47,16 +47,23 @@ std::vector<Profile> make_profiles() {
                                                                      .rounding = kDown,
                                                                      .interpolation = kAntialias}));
 
+  // Most toolboxes select among all pairs of box and class, so a box may have two classes.
+  const auto by_pairs = [](Selection selection) {
+    selection.multi_label = true;
+    return selection;
+  };
   const Selection queries{.score = 0.5F, .nms = NmsMode::kNone};
-  const Selection picodet{.score = 0.3F, .iou = 0.6F, .top_k = 1000, .max_detections = 100};
-  const Selection nanodet{.score = 0.35F, .iou = 0.6F, .max_detections = 100};
+  const Selection picodet =
+      by_pairs({.score = 0.3F, .iou = 0.6F, .top_k = 1000, .max_detections = 100});
+  const Selection nanodet = by_pairs({.score = 0.35F, .iou = 0.6F, .max_detections = 100});
   const auto odtk_with = [](Overlap overlap) {
     return Selection{.score = 0.05F,
                      .iou = 0.5F,
                      .top_k = 1000,
                      .top_k_per_level = true,
                      .max_detections = 100,
-                     .overlap = overlap};
+                     .overlap = overlap,
+                     .multi_label = true};
   };
 
   return {
@@ -80,14 +87,14 @@ std::vector<Profile> make_profiles() {
        .boxes = kCell},
       {.name = "damo-yolo",
        .preprocess = {.size = {640, 640}, .resize = kStretch, .std = {1, 1, 1}},
-       .defaults = {.score = 0.3F, .iou = 0.7F},
+       .defaults = by_pairs({.score = 0.3F, .iou = 0.7F}),
        .boxes = kDistances,
        .point = 0,
        .bins = {8, 17}},
 
       {.name = "pp-yoloe",
        .preprocess = paddle,
-       .defaults = {.score = 0.3F, .iou = 0.7F, .top_k = 1000, .max_detections = 100},
+       .defaults = by_pairs({.score = 0.3F, .iou = 0.7F, .top_k = 1000, .max_detections = 100}),
        .boxes = kDistances,
        .bins = {17}},
       {.name = "picodet",
@@ -110,14 +117,14 @@ std::vector<Profile> make_profiles() {
        .bins = {8, 11}},
       {.name = "rtmdet",
        .preprocess = with_bgr_imagenet_statistics({.size = {640, 640}, .resize = kTopLeft}),
-       .defaults = {.score = 0.3F, .iou = 0.65F, .max_detections = 300},
+       .defaults = by_pairs({.score = 0.3F, .iou = 0.65F, .max_detections = 300}),
        .boxes = kDistances,
        .point = 0,
        .bins = {1}},
       {.name = "mmdetection",
        .preprocess = padded_with_mean(with_imagenet_statistics(
            {.short_side = 800, .long_side_limit = 1333, .size_multiple = 32, .resize = kTopLeft})),
-       .defaults = {.score = 0.3F, .iou = 0.5F, .max_detections = 100}},
+       .defaults = by_pairs({.score = 0.3F, .iou = 0.5F, .max_detections = 100})},
       {.name = "odtk", .preprocess = odtk, .defaults = odtk_with(Overlap::kIou)},
       {.name = "odtk-rotated", .preprocess = odtk, .defaults = odtk_with(Overlap::kPolygon)},
       // The network resizes and normalises, so the picture keeps its size where it can.
@@ -166,10 +173,19 @@ std::vector<Profile> make_profiles() {
                         {{64, 64}, {96, 96}},
                         {{128, 128}, {192, 192}, {256, 256}}}}},
 
-      {.name = "detr", .preprocess = detr, .defaults = queries},
-      {.name = "deformable-detr", .preprocess = detr, .defaults = queries},
-      {.name = "rt-detr", .preprocess = rt_detr, .defaults = queries},
-      {.name = "rf-detr", .preprocess = with_imagenet_statistics(rt_detr), .defaults = queries},
+      {.name = "detr", .preprocess = detr, .defaults = queries, .boxes = kSoftmaxQueries},
+      {.name = "deformable-detr",
+       .preprocess = detr,
+       .defaults = by_pairs(queries),
+       .boxes = kSigmoidQueries},
+      {.name = "rt-detr",
+       .preprocess = rt_detr,
+       .defaults = by_pairs(queries),
+       .boxes = kSigmoidQueries},
+      {.name = "rf-detr",
+       .preprocess = with_imagenet_statistics(rt_detr),
+       .defaults = by_pairs(queries),
+       .boxes = kSigmoidQueries},
 
       {.name = "classifier",
        .preprocess = with_imagenet_statistics({.size = {224, 224},
@@ -182,29 +198,6 @@ std::vector<Profile> make_profiles() {
   };
 }
 
-const std::vector<Profile>& all_profiles() {
-  static const std::vector<Profile> profiles = make_profiles();
-  return profiles;
-}
-
-/// kAny where the graph's own boxes are read, and the scores do not tell.
-Profile::Boxes boxes_shown_by(const Level& level) {
-  const BoxCoding& coding = level.box_coding;
-  if (coding.form == BoxCoding::kDistances) return Profile::kDistances;
-  if (level.anchors > 1 || coding.growth == BoxCoding::kSquare) return Profile::kAnchors;
-  if (coding.growth == BoxCoding::kExponential) return Profile::kCell;
-  return level.rows > 1 && !level.objectness.exists() ? Profile::kDistances : Profile::kAny;
-}
-
-/// A model may be trained with any number of bins, so only another family's number counts against
-/// a name.
-bool has_bins_of_another(const Profile& profile, int bins) {
-  constexpr int kUltralyticsBins = 16;
-  const auto has_them = [&](const Profile& any) { return std::ranges::count(any.bins, bins) > 0; };
-  return !profile.bins.empty() && !has_them(profile) &&
-         (bins == kUltralyticsBins || std::ranges::any_of(all_profiles(), has_them));
-}
-
 }  // namespace
 
 std::vector<Anchors> Profile::anchors(std::size_t levels) const {
@@ -212,6 +205,11 @@ std::vector<Anchors> Profile::anchors(std::size_t levels) const {
     if (set.size() == levels) return set;
   }
   return {};
+}
+
+const std::vector<Profile>& all_profiles() {
+  static const std::vector<Profile> profiles = make_profiles();
+  return profiles;
 }
 
 const Profile& profile_of(std::string_view family) {
@@ -226,32 +224,6 @@ Reading reading_of(std::string_view family) {
           .preprocess = profile.preprocess,
           .family = std::string(family),
           .labels = profile.labels};
-}
-
-void check_fit(std::string_view family, const Decoding& decoding) {
-  const Profile& profile = profile_of(family);
-  if (profile.boxes == Profile::kAny || decoding.levels.empty()) return;
-  const auto expect = [&](bool fits, std::string_view shown) {
-    require(fits, ErrorCode::kUnsupported, "the outputs are not those of a {} head: {}", family,
-            shown);
-  };
-  const Level& level = decoding.levels.front();
-  const Profile::Boxes shown = boxes_shown_by(level);
-  constexpr std::array kDescriptions{"", "its boxes are distances from a point",
-                                     "its boxes come from anchors",
-                                     "its boxes are offsets from a cell"};
-  expect(shown == Profile::kAny || shown == profile.boxes, kDescriptions.at(shown));
-  expect(profile.boxes != Profile::kDistances || !level.objectness.exists(),
-         "its scores have an objectness");
-  if (level.box_coding.form != BoxCoding::kDistances) return;
-
-  const int bins = level.box_coding.bins;
-  expect(!has_bins_of_another(profile, bins),
-         bins > 1 ? fmt::format("each distance has {} bins", bins) : "its distances have no bins");
-  const float point = decoding.priors.at(level.first_prior).x / level.stride_x;
-  expect(std::abs(point - profile.point) < 0.25F, point < 0.25F
-                                                      ? "its distances start at a cell's corner"
-                                                      : "its distances start at a cell's centre");
 }
 
 Preprocess with_imagenet_statistics(Preprocess preprocess) noexcept {

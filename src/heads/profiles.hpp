@@ -11,12 +11,14 @@ namespace besra::heads {
 using Anchors = std::vector<std::array<float, 2>>;
 
 struct Profile {
-  /// What a family's dense head predicts for a box.
+  /// What a family's head predicts for a box.
   enum Boxes {
     kAny,
-    kDistances,  ///< The four sides' distances from a point in the cell.
-    kAnchors,    ///< Changes to each of the cell's anchors.
-    kCell,       ///< Changes to the cell itself.
+    kDistances,       ///< The four sides' distances from a point in the cell.
+    kAnchors,         ///< Changes to each of the cell's anchors.
+    kCell,            ///< Changes to the cell itself.
+    kSoftmaxQueries,  ///< A box for each query, whose last class is "no object".
+    kSigmoidQueries,  ///< A box for each query, whose classes are scored apart.
   };
 
   std::string_view name;
@@ -37,14 +39,13 @@ struct Profile {
   std::vector<Anchors> anchors(std::size_t levels) const;
 };
 
+const std::vector<Profile>& all_profiles();
+
 /// A name without a row has the defaults above.
 const Profile& profile_of(std::string_view family);
 
 /// A reading that has the family's name and profile, and no decoding yet.
 Reading reading_of(std::string_view family);
-
-/// Throws kUnsupported if the decoding shows a head that the named family does not have.
-void check_fit(std::string_view family, const Decoding& decoding);
 
 /// Sets the mean and deviation that networks trained on ImageNet expect.
 Preprocess with_imagenet_statistics(Preprocess preprocess) noexcept;

@@ -77,13 +77,19 @@ TEST(Detr, ScoresByASoftmaxWhoseLastClassIsNothing) {
   EXPECT_THAT(detect_at(model, 0, 0), is_only(1, softmax, kBox));
   EXPECT_EQ(model.head.family, "detr");
   EXPECT_EQ(model.head.classes, 3);
+  EXPECT_THAT([&] { detect_at(model, 0, 0, {.head = "rt-detr"}); }, fails_with("but of a detr"));
 }
 
 TEST(Detr, TheSameOutputsAreSigmoidsAfterOtherLayers) {
   const auto check = [](Transformer& made, const std::vector<std::string>& outputs,
                         const std::string& family, bool normalizes) {
     Model model = made.with_outputs(outputs);
-    EXPECT_THAT(detect_at(model, 0, 0), is_only(1, kSigmoid, kBox)) << family;
+    Model misnamed = model;
+    EXPECT_THAT([&] { detect_at(misnamed, 0, 0, {.head = "detr"}); }, fails_with("not those of"));
+    const Detections found = detect_at(model, 0, 0);
+    // The query's second class passes too, but Ultralytics keeps only the best.
+    ASSERT_EQ(found.size(), outputs.size() == 1 ? 1 : 2) << family;
+    EXPECT_THAT(Detections{{found[0]}}, is_only(1, kSigmoid, kBox)) << family;
     EXPECT_EQ(model.head.family, family);
     EXPECT_EQ(model.head.classes, 4);
     EXPECT_EQ(model.preprocess->mean[0] > 0, normalizes) << family;

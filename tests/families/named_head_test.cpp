@@ -78,13 +78,13 @@ TEST(NamedHead, FitsRawMapsByTheirChannels) {
     }));
   };
   EXPECT_THAT(with_channels(3, {64, -3}),
-              are({"yolov6", "yolov8", "yolov9", "yolov10", "yolo11", "yolo12", "paddle"}));
+              are({"yolov6", "yolov8", "yolov9", "yolov10", "yolo11", "yolo12"}));
   EXPECT_THAT(with_channels(3, {4, -1, -3}), are({"yolox"}));
   EXPECT_THAT(with_channels(3, {24}), are({"yolov3", "yolov5", "yolov7"}));
   EXPECT_THAT(with_channels(3, {3, 4}), are({"rtmdet"}));
   EXPECT_THAT(with_channels(3, {-3, 68}), are({"pp-yoloe", "paddle"}));
   EXPECT_THAT(with_channels(4, {-3, 32}), are({"nanodet-plus", "picodet", "paddle"}));
-  EXPECT_THAT(with_channels(5, {-18, 36}), are({"odtk", "paddle"}));
+  EXPECT_THAT(with_channels(5, {-18, 36}), are({"odtk"}));
 }
 
 TEST(NamedHead, FitsDecodedBoxesByTheirPointAndBins) {
@@ -93,9 +93,13 @@ TEST(NamedHead, FitsDecodedBoxesByTheirPointAndBins) {
     return names_that_fit(
         made.with_outputs({made.class_scores(), made.decoded_boxes({1, 2, 3, 1}, bins, point)}));
   };
-  // The last three names stand for whole toolboxes, and read any finished boxes.
-  EXPECT_THAT(decoded(17, 0), are({"damo-yolo", "mmdetection", "paddle", "boxes"}));
+  EXPECT_THAT(decoded(17, 0), are({"damo-yolo"}));
+  // Nothing tells this one's input, and the last three names read any finished boxes.
   EXPECT_THAT(decoded(1, 0), are({"rtmdet", "mmdetection", "paddle", "boxes"}));
+
+  MadeModel made({128, 128});
+  Model damo = made.with_outputs({made.class_scores(), made.decoded_boxes({1, 2, 3, 1}, 17, 0)});
+  EXPECT_NO_THROW(resolve(damo, {.head = "mmdetection", .preprocess = {.std = {{58, 57, 57}}}}));
 }
 
 }  // namespace

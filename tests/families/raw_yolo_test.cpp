@@ -3,7 +3,6 @@
 #include <numbers>
 
 #include "made_model.hpp"
-#include "resolve/resolve.hpp"
 
 namespace besra::test {
 namespace {
@@ -156,37 +155,6 @@ TEST(RawYolo, OnlyYolov7ScoresOneClassByItsObjectness) {
     Model model = anchored_model(1, weights);
     const Options options{.anchors = std::vector(9, std::array{32.0F, 32.0F})};
     EXPECT_THAT(detect_at(model, 50, 42, options), is_only(0, score, kAroundCell));
-  }
-}
-
-/// A YOLOX whose first filters respond to brightness, as trained ones do, with this gain.
-Model yolox_with_gain(float gain) {
-  MadeModel made({64, 64});
-  Tensor filters = random_tensor({8, 3, 3, 3}, 1);
-  const Tensor shared = random_tensor({8, 9}, 2);
-  for (int i = 0; i < filters.size(); ++i) {
-    float& weight = filters.values<float>()[i];
-    weight = (weight + shared.values<float>()[i / 27 * 9 + i % 9]) * gain / 4.2F;
-  }
-  const std::string stem =
-      made.add("Conv", {made.image(), made.weight(filters)}, {{"pads", Ints(4, 1)}});
-  std::vector<std::string> outputs;
-  for (const int64_t stride : {8, 16}) {
-    for (const int64_t channels : {4, 1, 2}) {
-      outputs.push_back(made.add("Conv", {stem, made.weight(random_tensor({channels, 8, 1, 1}, 3))},
-                                 {{"strides", Ints{stride, stride}}}));
-    }
-  }
-  return made.with_outputs(outputs);
-}
-
-TEST(RawYolo, TheFirstLayerShowsWhichInputAYoloxWasTrainedOn) {
-  for (const auto& [gain, deviation] : {std::pair(0.03F, 1.0F), {1, 58.395F}}) {
-    Model model = yolox_with_gain(gain);
-    model = resolve(model, {});
-    const Preprocess preprocess = model.preprocess.value_or(Preprocess{});
-    EXPECT_FLOAT_EQ(preprocess.std[0], deviation);
-    EXPECT_EQ(preprocess.color, deviation == 1 ? ColorOrder::kBgr : ColorOrder::kRgb);
   }
 }
 

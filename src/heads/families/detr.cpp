@@ -147,6 +147,13 @@ std::optional<Reading> read_detr(Subject& subject) {
   reading.preprocess = preprocess_of(kind, subject);
   const Layout& layout = outputs.layout();
   reading.defaults.max_detections = static_cast<int>(layout.boxes.rows);
+  // Ultralytics keeps each box's best class, unless the export picks pairs.
+  if (layout.classes.value == layout.boxes.value && !layout.picked)
+    reading.defaults.multi_label = false;
+  if (!subject.named && kind != Kind::kDetr && !subject.model.preprocess &&
+      subject.metadata("task").empty()) {
+    reading.evidence["head"] = {Evidence::kAssumed, "by its attention and its backbone"};
+  }
   adopt_outputs(subject, outputs, reading);
   if (layout.class_ids.exists()) return reading;
 

@@ -1,6 +1,7 @@
 // RTMDet, raw or decoded, and MMDeploy's exports of MMDetection's other one-stage detectors.
 
 #include "heads/families/families.hpp"
+#include "heads/first_layer.hpp"
 #include "heads/layer_names.hpp"
 #include "heads/pyramid.hpp"
 #include "heads/read.hpp"
@@ -64,6 +65,9 @@ std::optional<Reading> read_rtmdet(Subject& subject) {
   const Graph& graph = subject.graph;
   const Tracer tracer(graph);
   Reading reading = reading_of("rtmdet");
+  // MMYOLO keeps its layers in a `head_module`, and centres the picture.
+  if (has_convolution_named(subject.model.network, "head_module"))
+    reading.preprocess.resize = ResizeMode::kLetterbox;
   if (auto raw = decode_raw(subject, tracer)) {
     reading.decoding = *std::move(raw);
     return reading;
@@ -95,6 +99,19 @@ std::optional<Reading> read_mmdetection(Subject& subject) {
   Reading reading = reading_of("mmdetection");
   adopt_outputs(subject, outputs, reading);
   reading.evidence["mean"] = {Evidence::kAssumed, "MMDetection's usual, which is ImageNet's"};
+  // A backbone in Caffe's style takes BGR and is not divided by the deviation of 58, so its first
+  // layer has a gain that much below a ResNet's usual 0.27.
+  if (const auto layer = read_first_layer(subject); layer && layer->gain < 0.035F) {
+    Preprocess& preprocess = reading.preprocess;
+    preprocess.color = ColorOrder::kBgr;
+    std::ranges::reverse(preprocess.mean);
+    preprocess.pad = preprocess.mean;
+    preprocess.std.fill(1);
+    for (const char* setting : {"color", "mean", "std"}) {
+      reading.evidence[setting] = {Evidence::kAssumed,
+                                   "the first layer's weights are in Caffe's style"};
+    }
+  }
   return reading;
 }
 

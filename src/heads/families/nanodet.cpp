@@ -20,11 +20,13 @@ std::optional<Reading> read(Subject& subject, bool plus) {
   if (bins == 0) return std::nullopt;
   const Profile& profile = profile_of(plus ? "nanodet-plus" : "nanodet");
   const bool known = std::ranges::count(profile.bins, bins) > 0 && tiers.size() == (plus ? 4 : 3);
-  // Three levels may be either's.
   if (!known && (!subject.named || tiers.size() > (plus ? 4 : 3))) return std::nullopt;
+  // Three levels may be either's, but only NanoDet's own exporter kept them apart.
+  if (plus && tiers.size() < 4 && subject.outputs().size() > 1 && !subject.model.settled) return {};
   // The input's name is only a hint, which the user may overrule.
   if (subject.named ? has_paddle_names(subject) : is_from_paddle(subject, tiers)) return {};
   Reading reading = reading_of(profile.name);
+  if (!subject.named) reading.evidence["head"] = {Evidence::kAssumed, "by its levels and bins"};
   reading.decoding = decode_distributions(tiers, subject.input, profile.point);
   return reading;
 }

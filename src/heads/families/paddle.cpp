@@ -77,6 +77,7 @@ std::optional<Reading> read_paddle(Subject& subject) {
     if (has_convolution_named(network, "gfl_cls") || has_ultralytics_names(network)) return {};
     constexpr std::size_t kMostLevels = 4;  // Of PicoDet and PP-YOLOE. GFL has five.
     if (family != "paddle" && tiers.size() > kMostLevels) return std::nullopt;
+    if (!subject.named) reading.evidence["head"] = {Evidence::kAssumed, "by its bins and names"};
     reading.decoding = decode_distributions(tiers, subject.input, 0.5F);
   } else if (outputs.hold_boxes()) {
     // An export that takes the scale gives its boxes in the source image, unless it shows

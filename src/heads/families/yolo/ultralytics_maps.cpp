@@ -94,6 +94,7 @@ std::optional<Found> read_ultralytics_maps(const Subject& subject, const RawOutp
   }
 
   Found found{.member = "yolov8", .note = "head: raw distances and classes"};
+  if (stated.exists()) found.evidence["head"] = {Evidence::kStated, "the metadata's task and head"};
   found.decoding.classes = first[roles->classes].channels;
   for (const FeatureMap& map : raw.maps) {
     Level level = map.level(subject.input, found.decoding.classes);

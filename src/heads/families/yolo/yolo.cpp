@@ -112,7 +112,10 @@ bool is_end_to_end(Subject& subject, std::string_view member) {
   const Outputs& outputs = read_outputs(subject);
   if (has_objectness(member) || outputs.suppressed) return false;
   // Such a head's export picks the best boxes, and then the best of all their classes.
-  return yolo::is_one_to_one(subject, member) ||
+  // It gives corners, so beside centres and sizes the name alone does not turn NMS off.
+  const bool has_centres =
+      outputs.follow_cells() && outputs.layout().form.coding.form == BoxCoding::kCenterSize;
+  return yolo::is_one_to_one(subject, has_centres ? "" : member) ||
          (outputs.by_pairs && outputs.layout().class_ids.exists() &&
           subject.metadata("end2end") != "False");
 }
