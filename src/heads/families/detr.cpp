@@ -147,7 +147,10 @@ std::optional<Reading> read_detr(Subject& subject) {
   reading.preprocess = preprocess_of(kind, subject);
   const Layout& layout = outputs.layout();
   reading.defaults.max_detections = static_cast<int>(layout.boxes.rows);
-  // Ultralytics keeps each box's best class, unless the export picks pairs.
+  // Ultralytics has one threshold for all its models, and keeps each box's best class unless the
+  // export picks pairs.
+  if (!subject.metadata("task").empty())
+    reading.defaults.score = profile_of("yolov8").defaults.score;
   if (layout.classes.value == layout.boxes.value && !layout.picked)
     reading.defaults.multi_label = false;
   if (!subject.named && kind != Kind::kDetr && !subject.model.preprocess &&

@@ -14,6 +14,6 @@ int distribution_bins(const std::vector<Tier>& tiers);
 bool is_from_paddle(const Subject& subject, const std::vector<Tier>& tiers);
 
 /// Distances are measured from a point `offset` cells into each cell.
-Decoding decode_distributions(const std::vector<Tier>& tiers, Size input, float offset);
+Decoding decode_distributions(const std::vector<Tier>& tiers, float offset);
 
 }  // namespace besra::heads

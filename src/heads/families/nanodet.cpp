@@ -27,7 +27,12 @@ std::optional<Reading> read(Subject& subject, bool plus) {
   if (subject.named ? has_paddle_names(subject) : is_from_paddle(subject, tiers)) return {};
   Reading reading = reading_of(profile.name);
   if (!subject.named) reading.evidence["head"] = {Evidence::kAssumed, "by its levels and bins"};
-  reading.decoding = decode_distributions(tiers, subject.input, profile.point);
+  reading.decoding = decode_distributions(tiers, profile.point);
+  // NanoDet clips its boxes before NMS, and Paddle does not.
+  for (Level& level : reading.decoding.levels) {
+    level.box_coding.clip_x = static_cast<float>(subject.input.width);
+    level.box_coding.clip_y = static_cast<float>(subject.input.height);
+  }
   return reading;
 }
 
@@ -51,15 +56,12 @@ bool is_from_paddle(const Subject& subject, const std::vector<Tier>& tiers) {
          (subject.outputs().size() == 2 * tiers.size() && network.inputs[0].name == "image");
 }
 
-Decoding decode_distributions(const std::vector<Tier>& tiers, Size input, float offset) {
+Decoding decode_distributions(const std::vector<Tier>& tiers, float offset) {
   Decoding decoding{.classes = tiers[0].scores[0].channels()};
   for (const Tier& tier : tiers) {
     Level level = tier.level(tier.scores[0]);
     level.boxes = tier.others[0].field();
-    level.box_coding = {.form = BoxCoding::kDistances,
-                        .bins = distribution_bins(tiers),
-                        .clip_x = static_cast<float>(input.width),
-                        .clip_y = static_cast<float>(input.height)};
+    level.box_coding = {.form = BoxCoding::kDistances, .bins = distribution_bins(tiers)};
     decoding.add(level, tier.point(offset));
   }
   return decoding;

@@ -78,7 +78,7 @@ std::optional<Reading> read_paddle(Subject& subject) {
     constexpr std::size_t kMostLevels = 4;  // Of PicoDet and PP-YOLOE. GFL has five.
     if (family != "paddle" && tiers.size() > kMostLevels) return std::nullopt;
     if (!subject.named) reading.evidence["head"] = {Evidence::kAssumed, "by its bins and names"};
-    reading.decoding = decode_distributions(tiers, subject.input, 0.5F);
+    reading.decoding = decode_distributions(tiers, profile_of(family).point);
   } else if (outputs.hold_boxes()) {
     // An export that takes the scale gives its boxes in the source image, unless it shows
     // otherwise.
