@@ -108,7 +108,11 @@ class Raiser {
   }
   Raised write(const op::Select&) {
     const Order order = best_order();
-    return {w_.add("Where", all_inputs(order)), order};
+    const Names inputs = all_inputs(order);
+    if (type(1).dtype != DType::kBool) return {w_.add("Where", inputs), order};
+    // Few runtimes have a Where for booleans.
+    const std::string otherwise = w_.add("And", {w_.add("Not", {inputs[0]}), inputs[2]});
+    return {w_.add("Or", {w_.add("And", {inputs[0], inputs[1]}), otherwise}), order};
   }
   Raised write(const op::Cast& op) {
     const Order order = best_order();

@@ -12,3 +12,13 @@ foreach(archive ${archives})
                    --besra $<TARGET_FILE:besra_cli> ${archive})
   set_tests_properties(exports.${name} PROPERTIES TIMEOUT 600)
 endforeach()
+
+# Two-stage detectors reach another runtime by a way of their own: see docs/runtimes.md.
+if(TARGET besra_onnxruntime_module)
+  foreach(name torchvision-faster-r-cnn torchvision-mask-r-cnn)
+    add_test(NAME exports.${name}.onnxruntime
+             COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/tests/oracles/families/compare.py
+                     --besra $<TARGET_FILE:besra_cli> ${CMAKE_CURRENT_SOURCE_DIR}/${name}.tar.xz
+                     --backend=onnxruntime)
+  endforeach()
+endif()
