@@ -152,12 +152,13 @@ void check_limit(const Limit& limit, const Recipe& fed) {
 
 }  // namespace
 
-Preprocess fed_through(const InputPath& path, Preprocess expected, bool is_whole,
+Preprocess fed_through(const InputPath& path, Preprocess expected, Expectation kind,
                        EvidenceBySetting& evidence) {
   if (!path.obstacle.empty())
     refuse_colors(
         fmt::format("Besra cannot follow them through node '{}'", printable(path.obstacle)));
   const Route route = route_of(path.seen.channels, expected.channels);
+  const bool is_whole = kind == Expectation::kOfOwnTransform;
   const Recipe wanted{expected.mean, expected.std};
   const bool rises = std::ranges::all_of(route.gain, [](float gain) { return gain > 0; });
   const bool scales = !rises || !is_close(seen_of(route, kFractions), kFractions);
@@ -174,6 +175,8 @@ Preprocess fed_through(const InputPath& path, Preprocess expected, bool is_whole
     reason = "the graph takes bytes";
   } else if (!scales || (usual && !(own && is_whole))) {
     fed = usual.value_or(fed);
+  } else if (kind == Expectation::kStated) {
+    return expected;
   } else if (own) {
     fed = *own;
     reason = "the graph normalises its input";

@@ -94,12 +94,17 @@ void fix_size(Preprocess& preprocess, Size graph_size, Size seen, EvidenceBySett
   evidence["size"] = {Evidence::kProved, "what the graph makes of its input"};
 }
 
-void feed_colors(Reading& reading, const InputPath& path, bool is_chosen) {
+void feed_colors(Reading& reading, const InputPath& path, const PreprocessOptions& stated,
+                 bool is_chosen) {
+  reading.preprocess = overridden(reading.preprocess,
+                                  {.color = stated.color, .mean = stated.mean, .std = stated.std});
+  const Expectation kind = stated.std                   ? Expectation::kStated
+                           : transforms_itself(reading) ? Expectation::kOfOwnTransform
+                                                        : Expectation::kOfFirstLayer;
   try {
-    reading.preprocess =
-        fed_through(path, reading.preprocess, transforms_itself(reading), reading.evidence);
+    reading.preprocess = fed_through(path, reading.preprocess, kind, reading.evidence);
   } catch (const Error&) {
-    if (!is_chosen) throw;
+    if (!is_chosen && !stated.std) throw;
   }
 }
 
@@ -136,7 +141,7 @@ Reading read_with_input(const Model& model, Size size, const PreprocessOptions& 
   Preprocess& preprocess = reading.preprocess;
   if (model.preprocess) preprocess = *model.preprocess;
   preprocess.channels = image.channels;
-  feed_colors(reading, path, chosen.std || model.stated_preprocess.std);
+  feed_colors(reading, path, model.stated_preprocess, chosen.std.has_value());
   if (seen) {
     fix_size(preprocess, graph_size, *seen, reading.evidence);
   } else if (!is_kept(path) && !transforms_itself(reading)) {

@@ -37,6 +37,7 @@ std::vector<Profile> make_profiles() {
   const Preprocess detr = with_imagenet_statistics({.short_side = 800,
                                                     .long_side_limit = 1333,
                                                     .resize = kStretch,
+                                                    .rounding = kDown,
                                                     .interpolation = kAntialias});
   const Preprocess rt_detr{.size = {640, 640}, .resize = kStretch, .interpolation = kAntialias};
   const Preprocess paddle{.size = {640, 640}, .resize = kStretch, .interpolation = kBicubic};

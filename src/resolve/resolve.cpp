@@ -131,15 +131,19 @@ std::vector<std::string> adopt_reading(Model& model, const Options& options,
   head.defaults = std::move(reading.defaults);
   if (image.size != Size{} && !is_given(model, "size"))
     model.evidence["size"] = {Evidence::kProved, "the network's input is fixed"};
-  // A side file describes the network without the nodes that were put before it.
+  // The files describe the network without the nodes that were put before it.
   for (const char* name : {"size", "color", "mean", "std"}) {
     const auto own = reading.evidence.find(name);
     if (own != reading.evidence.end() && own->second.source == Evidence::kProved &&
-        (model.preprocess || own->first == "size") && !is_given(model, name)) {
+        !is_given(model, name)) {
       model.evidence.erase(name);
     }
   }
   model.preprocess = reading.preprocess;
+  // The reading has taken these through the graph's own nodes.
+  PreprocessOptions& stated = model.stated_preprocess;
+  stated.color.reset();
+  stated.mean = stated.std = std::nullopt;
   model.evidence.merge(reading.evidence);
   record_missing({.head = head.family}, {Evidence::kProved, kFromTheGraph}, model);
   for (const std::string& reason : reading.declined) model.evidence["head"].reason += "; " + reason;

@@ -233,6 +233,16 @@ TEST(InputPath, AGraphWithAWholeRecipeOfItsOwnGetsPlainPixels) {
     EXPECT_EQ(model.evidence.at(name).source, Evidence::kProved) << name;
 }
 
+TEST(InputPath, WhatTheFileStatesGoesThroughTheGraphToo) {
+  Model stock = yolov8();
+  stock.stated_preprocess = {.color = ColorOrder::kRgb, .mean = kMiddle, .std = kMiddle};
+  InputEdit edit({.size = kSize, .color = ColorOrder::kBgr});
+  edit.swap_colors(0);
+  edit.normalize(kMiddle, kMiddle, 0);
+  EXPECT_TRUE(
+      same_boxes(found_by(runner_of(std::move(edit).before(stock))), found_by(runner_of(stock))));
+}
+
 TEST(InputPath, ALayersOwnPaddingIsNoResize) {
   TinyYolo yolo;
   InputEdit edit(kFractions);
