@@ -5,7 +5,6 @@
 #include "besra/engine.hpp"
 #include "export/export.hpp"
 #include "formats/open.hpp"
-#include "heads/metadata.hpp"
 #include "lower/lower.hpp"
 #include "network/writer.hpp"
 #include "passes/passes.hpp"
@@ -283,12 +282,11 @@ TEST(TfLite, AClassifiersScoresAreCalibratedBeforeTheBestAreChosen) {
 }
 
 TEST(TfLite, JsonsBooleansCountAsPythons) {
-  const std::string settings = R"({"end2end": true, "args": {"nms": true, "half": false}})";
+  const std::string settings = R"({"end2end": true, "dynamic": false})";
   const std::string file = classifier({}) + zipped("metadata.json", settings);
   const Model model = open_model(in_memory(file), {}).model;
   EXPECT_EQ(model.metadata.at("end2end"), "True");
-  EXPECT_EQ(heads::export_argument(model, "nms"), "True");
-  EXPECT_EQ(heads::export_argument(model, "half"), "False");
+  EXPECT_EQ(model.metadata.at("dynamic"), "False");
 }
 
 TEST(TfLite, APackedFileThatCannotBeReadIsAnError) {

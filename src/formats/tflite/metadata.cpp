@@ -105,23 +105,14 @@ const PackedFile* adopt_outputs(Model& model, const described::SubGraph& metadat
   return labels;
 }
 
-/// Other formats' metadata has Python's words for these, so JSON's become those.
-void capitalize_booleans(const YAML::Node& settings) {
-  if (!settings.IsMap()) return;
-  for (auto entry : settings) {
-    if (entry.second.Scalar() == "true") entry.second = "True";
-    if (entry.second.Scalar() == "false") entry.second = "False";
-  }
-}
-
 /// Ultralytics packs JSON or a Python dictionary.
 void adopt_settings(Model& model, const std::string& text) {
-  const YAML::Node settings = YAML::Load(python_as_yaml(text));
-  capitalize_booleans(settings);
-  for (const auto& entry : settings) {
-    if (entry.first.Scalar() == "args") capitalize_booleans(entry.second);
-    model.metadata[entry.first.Scalar()] =
-        entry.second.IsScalar() ? entry.second.Scalar() : YAML::Dump(entry.second);
+  for (const auto& entry : YAML::Load(python_as_yaml(text))) {
+    std::string& value = model.metadata[entry.first.Scalar()];
+    value = entry.second.IsScalar() ? entry.second.Scalar() : YAML::Dump(entry.second);
+    // Other formats' metadata has Python's words for these.
+    if (value == "true") value = "True";
+    if (value == "false") value = "False";
   }
 }
 
