@@ -6,6 +6,7 @@
 #include "console.hpp"
 #include "core/text.hpp"
 #include "detect/allowed_shapes.hpp"
+#include "detect/labels.hpp"
 #include "detect/tiling.hpp"
 #include "evidence_report.hpp"
 #include "formats/open.hpp"
@@ -108,7 +109,10 @@ std::vector<std::string> describe(const Head& head) {
   const Selection& s = head.defaults;
   const auto limit = [](int count) { return count == 0 ? "all" : std::to_string(count); };
   std::vector lines{
-      fmt::format("{}, {} {}", head.family, head.classes, head.classes == 1 ? "class" : "classes"),
+      counts_its_classes(head.family, head.classes)
+          ? fmt::format("{}, {} {}", head.family, head.classes,
+                        head.classes == 1 ? "class" : "classes")
+          : head.family + ", whose graph does not show how many classes it has",
       fmt::format("score {:g}, iou {:g}, nms {}, top-k {}, max-detections {}", s.score, s.iou,
                   kNms[static_cast<int>(s.nms)], limit(s.top_k), limit(s.max_detections))};
   if (s.multi_label) lines.back() += ", multi-label";

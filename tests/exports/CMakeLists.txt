@@ -1,4 +1,14 @@
-# One test for each stored export. CONTRIBUTING.md says how they are made.
+# CONTRIBUTING.md says how the stored exports are made.
+besra_test(exports besra_runtime)
+target_compile_definitions(exports_test PRIVATE BESRA_UNPACKED_EXPORTS="${CMAKE_CURRENT_BINARY_DIR}")
+file(GLOB edited torchvision-*.tar.xz mmdeploy-faster-r-cnn.tar.xz)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${edited})
+foreach(archive ${edited})
+  cmake_path(GET archive STEM name)
+  file(ARCHIVE_EXTRACT INPUT ${archive} DESTINATION ${CMAKE_CURRENT_BINARY_DIR}/${name})
+endforeach()
+
+# One test for each export, against its framework's results.
 find_package(Python COMPONENTS Interpreter)
 if(NOT Python_FOUND)
   message(STATUS "The tests of stored exports are left out, for want of Python")

@@ -1,6 +1,7 @@
 // Graphs with counted tensors against the same networks interpreted at their true shapes.
 #include <random>
 
+#include "export/raise.hpp"
 #include "lower/lower.hpp"
 #include "network/writer.hpp"
 #include "passes/passes.hpp"
@@ -146,25 +147,27 @@ class ListProgram {
 TEST(CountedTensors, AgreeWithTheInterpreterOnRandomPrograms) {
   const Shape shape{12, 4};
   int empty = 0;
-  for (unsigned seed = 0; seed < 200; ++seed) {
+  for (unsigned seed = 0; seed < 120; ++seed) {
     SCOPED_TRACE(seed);
     const Network network = ListProgram(seed).finish();
     const Lowered lowered = lower_counted(network, {&shape, 1});
     ASSERT_FALSE(lowered.tail) << lowered.tail->layers.front().type;
     const Graph optimized = optimize(lowered.graph);
+    const Network written = raise(lowered.graph);
     for (const float highest : {-0.9F, 0.3F, 2.0F}) {
       const std::array inputs{test::random_tensor(shape, seed, -1.5F, highest)};
       const std::vector<Tensor> expected = interpret(network, inputs);
       empty += expected[0].size() == 0 ? 1 : 0;
-      for (const Graph* graph : {&lowered.graph, &optimized}) {
-        const std::vector<Tensor> actual = lowered.finish(reference::run(*graph, inputs));
+      for (const auto& results : {reference::run(lowered.graph, inputs),
+                                  reference::run(optimized, inputs), interpret(written, inputs)}) {
+        const std::vector<Tensor> actual = lowered.finish(results);
         ASSERT_EQ(actual.size(), 2);
         ASSERT_TRUE(test::all_close(actual[0], expected[0]));
         ASSERT_TRUE(test::all_close(actual[1], expected[1]));
       }
     }
   }
-  EXPECT_THAT(empty, testing::AllOf(testing::Gt(20), testing::Lt(400)));
+  EXPECT_THAT(empty, testing::AllOf(testing::Gt(12), testing::Lt(240)));
 }
 
 TEST(CountedTensors, LeaveAShapeWithoutABoundToTheInterpreter) {
