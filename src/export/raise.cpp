@@ -188,7 +188,10 @@ class Raiser {
     return plain(w_.add("CumSum", {in(0), w_.integer(op.axis)}));
   }
 
-  Raised write(const op::Reshape& op) { return plain(w_.reshape(in(0), op.shape)); }
+  Raised write(const op::Reshape& op) {
+    if (element_count(op.shape) > 0) return plain(w_.reshape(in(0), op.shape));
+    return plain(w_.add("Reshape", {in(0), w_.ints(op.shape)}, {{"allowzero", int64_t{1}}}));
+  }
   Raised write(const op::Transpose& op) {
     Order order = best_order();
     const std::string name = in(0, order);
