@@ -43,6 +43,7 @@ class Raiser {
     for (std::size_t i = 0; i < inputs.size(); ++i) values_[graph_.inputs()[i]] = inputs[i];
     for (const Node& node : graph_.nodes()) {
       node_ = &node;
+      has_counts_ |= node.as<op::Compact>() != nullptr || node.as<op::Nms>() != nullptr;
       w_.set_scope(node.name);
       values_[node.output()] = with_context(node.name, [&] {
         return std::visit([&](const auto& op) { return write(op); }, node.op);
@@ -232,13 +233,19 @@ class Raiser {
     const std::string value = w_.weight(make_scalar(op.value).to(type(0).dtype));
     return {w_.add("Pad", {in(0, order), w_.ints(pads), value}), order};
   }
-  Raised write(const op::Gather& op) { return plainly("Gather", {{"axis", int64_t{op.axis}}}); }
-  Raised write(const op::GatherElements& op) {
-    return plainly("GatherElements", {{"axis", int64_t{op.axis}}});
+  /// ONNX does not clamp indices, and those in the rows past a count may be anything.
+  Raised indexed(std::string operator_name, int axis) {
+    Names inputs;
+    for (int i = 0; i < std::ssize(node_->inputs); ++i) inputs.push_back(in(i));
+    if (has_counts_ && !graph_.constant(node_->inputs[1])) {
+      const int64_t extent = type(0).shape[axis];
+      inputs[1] = w_.add("Clip", {inputs[1], w_.integer(-extent), w_.integer(extent - 1)});
+    }
+    return plain(w_.add(std::move(operator_name), inputs, {{"axis", int64_t{axis}}}));
   }
-  Raised write(const op::ScatterElements& op) {
-    return plainly("ScatterElements", {{"axis", int64_t{op.axis}}});
-  }
+  Raised write(const op::Gather& op) { return indexed("Gather", op.axis); }
+  Raised write(const op::GatherElements& op) { return indexed("GatherElements", op.axis); }
+  Raised write(const op::ScatterElements& op) { return indexed("ScatterElements", op.axis); }
 
   Raised both(const Names& results) {
     values_[node_->outputs[1]] = {results[1], plain_order(node_->outputs[1])};
@@ -297,6 +304,7 @@ class Raiser {
   Writer& w_;
   const Graph& graph_;
   const Node* node_ = nullptr;
+  bool has_counts_ = false;
   std::map<ValueId, Raised> values_;
   std::map<std::pair<ValueId, Order>, std::string> turned_;
 };

@@ -58,7 +58,7 @@ Operand packed(const Operand& x) {
   Operand places = like(rest, 0);
   const Shape strides = dense_strides(x.shape());
   for (int axis = x.rank() - 1; axis >= 0; --axis) {
-    const Operand extent = extents[axis].value(emitter);
+    const Operand extent = max(extents[axis], 1).value(emitter);
     places = places + binary(op::Binary::kMod, rest, extent) * static_cast<double>(strides[axis]);
     rest = rest / extent;
   }
