@@ -2,6 +2,7 @@
 
 // The kinds of value that an option can have, each with its text form.
 
+#include <algorithm>
 #include <functional>
 #include <string>
 #include <vector>

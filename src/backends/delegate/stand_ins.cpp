@@ -9,7 +9,7 @@
 namespace besra {
 namespace {
 
-using Body = std::shared_ptr<const Network>;
+using Subgraph = std::shared_ptr<const Network>;
 
 /// One layer, which the other runtime runs as a network of its own.
 class StandIn : public OutsideOperator<StandIn> {
@@ -63,8 +63,8 @@ class StandIn : public OutsideOperator<StandIn> {
 void stand_in_for_unknown(Network& network, const OpenNetwork& open) {
   for (Layer& layer : network.layers) {
     for (auto& [name, attribute] : layer.attributes) {
-      if (!std::holds_alternative<Body>(attribute)) continue;
-      Network body = *std::get<Body>(attribute);
+      if (!std::holds_alternative<Subgraph>(attribute)) continue;
+      Network body = *std::get<Subgraph>(attribute);
       stand_in_for_unknown(body, open);
       attribute = std::make_shared<const Network>(std::move(body));
     }
