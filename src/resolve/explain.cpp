@@ -10,6 +10,12 @@ void record(const Options& options, const Evidence& why, EvidenceBySetting& evid
   }
 }
 
+void record_preprocess(Model& model, const Evidence& why) {
+  if (!model.preprocess) return;
+  record({.preprocess = options_of(model).preprocess}, why, model.evidence);
+  model.evidence["size"] = model.evidence["resize"] = why;  // Even by a rule that no flag can say.
+}
+
 bool has_callers_thresholds(const Model& model) {
   using enum Setting::Group;
   return std::ranges::any_of(written_settings({}), [&](const SettingText& row) {

@@ -15,6 +15,9 @@ constexpr const char* kStoredWithTheModel = "stored with the model";
 /// Makes `why` the evidence of each setting that `options` sets.
 void record(const Options& options, const Evidence& why, EvidenceBySetting& evidence);
 
+/// The same for the whole pre-processing, where an importer has set one.
+void record_preprocess(Model& model, const Evidence& why);
+
 /// Whether a flag or an option, not a config file, set a threshold or tiles for an opened model.
 bool has_callers_thresholds(const Model& model);
 

@@ -5,6 +5,7 @@
 #include "core/limits.hpp"
 #include "core/numbers.hpp"
 #include "core/text.hpp"
+#include "resolve/explain.hpp"
 
 namespace besra {
 namespace {
@@ -173,10 +174,7 @@ void apply_infer_config(Model& model, const fs::path& folder, std::optional<Inte
     with_context(path.string(), [&] { apply(model, YAML::Load(text), filter); });
     const Evidence stated{Evidence::kStated, fmt::format("from {}", name)};
     if (!model.labels.empty()) model.evidence["labels"] = stated;
-    if (model.preprocess) {
-      for (const char* setting : {"size", "resize", "interpolation", "color", "mean", "std"})
-        model.evidence.try_emplace(setting, stated);
-    }
+    record_preprocess(model, stated);
     return;
   }
 }

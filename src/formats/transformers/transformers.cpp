@@ -7,6 +7,7 @@
 #include "formats/transformers/detr.hpp"
 #include "formats/transformers/image_processor.hpp"
 #include "formats/transformers/safetensors.hpp"
+#include "resolve/explain.hpp"
 
 namespace besra {
 namespace {
@@ -35,7 +36,7 @@ void apply_preprocessor(Model& model, const fs::path& file, std::string_view typ
   const Json config = Json::read(file);
   model.preprocess =
       with_context(file.string(), [&] { return read_image_processor(config, type); });
-  model.notes.push_back(fmt::format("pre-processing: from {}", kPreprocessorName));
+  record_preprocess(model, {Evidence::kStated, fmt::format("from {}", kPreprocessorName)});
 }
 
 }  // namespace
@@ -100,7 +101,8 @@ Model read_transformers(const fs::path& weights, const Bytes& bytes) {
     apply_preprocessor(model, file, "detr");
   } else {
     model.preprocess = read_image_processor(Json::parse("{}"));
-    model.notes.push_back(fmt::format("pre-processing: DETR's, for want of {}", kPreprocessorName));
+    record_preprocess(
+        model, {Evidence::kAssumed, fmt::format("DETR's, for want of {}", kPreprocessorName)});
   }
   const bool pads =
       model.preprocess->pads_to_size || model.preprocess->resize != ResizeMode::kStretch;

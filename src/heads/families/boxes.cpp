@@ -49,9 +49,6 @@ std::optional<Decoding> read_box_list(Subject& subject) {
 std::optional<Reading> read_boxes(Subject& subject) {
   if (!subject.named && !is_for_deepstream(subject)) return std::nullopt;
   Reading reading;
-  if (!subject.model.stated_preprocess.std) {
-    reading.notes.emplace_back("pre-processing: assumed to be a letterbox of RGB from 0 to 1");
-  }
   if (const Outputs& outputs = read_outputs(subject);
       outputs.follow_cells() || (outputs.hold_boxes() && outputs.layout().class_ids.exists())) {
     adopt_outputs(subject, outputs, reading);

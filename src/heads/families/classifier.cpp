@@ -27,9 +27,6 @@ std::optional<Reading> read_classifier(Subject& subject) {
     preprocess.mean.fill(0);
     preprocess.std.fill(255);
   }
-  if (!ultralytics && !subject.model.preprocess) {
-    reading.notes.emplace_back("pre-processing: assumed to be torchvision's for ImageNet");
-  }
   // A calibration takes the output as it is, even where that holds logits.
   const bool finished = subject.model.head.score_calibration ||
                         is_probability(Tracer(subject.graph), {outputs[0], 0});
