@@ -13,13 +13,15 @@ auto results_of(const Level& level) {
                     level.keypoint_coding.count, level.mask_weights.exists(), level.mask_channels);
 }
 
-/// How it computes that.
-auto formulas_of(const Level& level) {
-  const BoxCoding& box = level.box_coding;
-  return std::tuple(level.classes.squash, level.class_channels, level.background, level.root_score,
-                    level.objectness.exists(), level.objectness.squash, level.class_ids.exists(),
-                    level.boxes.squash, box.form, box.growth, box.bins, box.y_first, box.pivot,
-                    level.angle_coding.sine_cosine, level.keypoint_coding.values);
+/// Whether two levels can be of one head. A step may be lifted out of the graph at one size and
+/// left in it at another, so only steps that both decoders take must agree.
+bool agree_in_formulas(const Level& a, const Level& b) {
+  const auto agree = [](auto one, auto other, auto no_step) {
+    return one == other || one == no_step || other == no_step;
+  };
+  return agree(a.classes.squash, b.classes.squash, Field::kAsIs) &&
+         agree(a.box_coding.growth, b.box_coding.growth, BoxCoding::kLinear) &&
+         agree(a.box_coding.bins, b.box_coding.bins, 1);
 }
 
 bool is_within(int64_t value, int64_t least, int64_t most) {
@@ -90,13 +92,12 @@ void check_stored(const StoredReading& stored, const Head& head) {
 }
 
 bool are_of_one_kind(const Decoding& a, const Decoding& b) {
-  if (a.classes != b.classes || a.space != b.space || a.roi_maps.kind != b.roi_maps.kind ||
-      a.levels.empty() || b.levels.empty())
+  if (a.classes != b.classes || a.roi_maps.kind != b.roi_maps.kind || a.levels.empty() ||
+      b.levels.empty())
     return false;
   if (results_of(a.levels.front()) != results_of(b.levels.front())) return false;
-  // Decoding may be lifted out of the graph at one size and left in it at another.
   return a.levels.size() != b.levels.size() ||
-         std::ranges::equal(a.levels, b.levels, {}, formulas_of, formulas_of);
+         std::ranges::equal(a.levels, b.levels, agree_in_formulas);
 }
 
 }  // namespace besra

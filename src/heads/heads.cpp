@@ -165,12 +165,12 @@ DetectionGraph read_detection_graph(const Model& model, Size input_size) {
   require(decoding.classes == model.head.classes, ErrorCode::kUnsupported,
           "at the size {}x{} the head seems to have {} classes, not {}", input_size.width,
           input_size.height, decoding.classes, model.head.classes);
+  follow_pixel_mask(subject, decoding);
   require(model.readings.empty() || are_of_one_kind(decoding, model.readings.front()->decoding),
           ErrorCode::kUnsupported,
           "at the size {}x{} the head reads otherwise than when the engine was built: build the "
           "engine from its source model again, for that size",
           input_size.width, input_size.height);
-  follow_pixel_mask(subject, decoding);
   expose_fields(subject.graph, decoding);
   return with_decoding(std::move(subject.graph), std::move(decoding), model, input_size);
 }

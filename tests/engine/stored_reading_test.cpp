@@ -64,6 +64,15 @@ TEST_F(StoredReadings, KeepAnotherSizeFromBeingReadOtherwise) {
   EXPECT_THAT([&] { Detector(engine, larger); }, fails_with("reads otherwise"));
 }
 
+TEST_F(StoredReadings, LetAStepBeLiftedAtOneSizeOnly) {
+  const ModelSource engine = edited([](StoredReading& stored) {
+    stored.decoding.levels.at(0).classes.squash = Field::kAsIs;
+    stored.decoding.space = Decoding::Space::kSourcePixels;
+  });
+  const Options larger{.preprocess = {.size = Size{128, 128}}};
+  EXPECT_EQ(only_box(engine, larger).box.x1, only_box(model_, larger).box.x1);
+}
+
 TEST_F(StoredReadings, AreRefusedIfTheyAreDamaged) {
   const auto level = [](StoredReading& stored) -> Level& { return stored.decoding.levels.at(0); };
   const std::vector<std::pair<Edit, std::string>> cases{
