@@ -61,6 +61,8 @@ struct Reading {
   Selection defaults;
   /// Its size counts only where the network leaves the size open, and its channels never.
   Preprocess preprocess{.size = {640, 640}};
+  /// The graph and the decoding that read_head() came to, unless they must be worked out again.
+  std::shared_ptr<const DetectionGraph> lifted;
   std::vector<std::string> notes;
   std::vector<std::string> declined;  ///< What lift() left in the graph, and why.
   std::string family;  ///< Where several names share the function: which of them it is.

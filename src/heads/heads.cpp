@@ -120,6 +120,14 @@ void expose_fields(Graph& graph, Decoding& decoding) {
   graph.set_outputs(std::move(outputs));
 }
 
+DetectionGraph exposed(Subject subject, Decoding decoding) {
+  follow_pixel_mask(subject, decoding);
+  expose_fields(subject.graph, decoding);
+  return {.graph = std::move(subject.graph),
+          .input_size = subject.input,
+          .decoding = std::move(decoding)};
+}
+
 DetectionGraph with_decoding(Graph graph, Decoding decoding, const Model& model, Size input_size) {
   add_calibration(decoding, model.head);
   return {.graph = std::move(graph),
@@ -135,28 +143,38 @@ Reading read_head(const Model& model, Size size, const PreprocessOptions& chosen
   const auto lower_at = [&](Size at) {
     return make_subject(model, at, !model.head.family.empty());
   };
-  return read_with_input(model, size, chosen, lower_at, [&](Subject& subject) {
+  int subjects = 0;
+  Reading result = read_with_input(model, size, chosen, lower_at, [&](Subject& subject) {
+    ++subjects;
     Head head = model.head;
     Reading reading = subject.named ? read_as(head.family, subject) : recognize(subject, head);
     check_fit(subject, reading);
     lift(subject, reading);
     reading.family = head.family;
+    reading.lifted = std::make_shared<const DetectionGraph>(exposed(subject, reading.decoding));
     return reading;
   });
+  // The graph of a second subject has been changed, and so will the network of Besra's own export.
+  if (subjects > 1 || result.family == "besra") result.lifted.reset();
+  return result;
 }
 
-DetectionGraph make_detection_graph(const Model& model, Size input_size) {
-  DetectionGraph result = read_detection_graph(model, input_size);
+DetectionGraph make_detection_graph(const Model& model, Size input_size,
+                                    const DetectionGraph* lifted) {
+  DetectionGraph result = read_detection_graph(model, input_size, lifted);
   result.graph = taking_pixels(result.graph, model);
   result.graph = optimize(result.graph);
   return result;
 }
 
-DetectionGraph read_detection_graph(const Model& model, Size input_size) {
+DetectionGraph read_detection_graph(const Model& model, Size input_size,
+                                    const DetectionGraph* lifted) {
   for (const auto& stored : model.readings) {
     if (stored->size == input_size)
       return with_decoding(lower_as_stored(model, *stored), stored->decoding, model, input_size);
   }
+  if (lifted != nullptr && lifted->input_size == input_size)
+    return with_decoding(lifted->graph, lifted->decoding, model, input_size);
   Subject subject = make_subject(model, input_size, true);
   subject.keeps_own_selection = leaves_suppression_to_graph(model.head.defaults);
   Reading reading = read_as(model.head.family, subject);

@@ -20,11 +20,14 @@ std::vector<Shape> input_shapes(const Model& model, Size input_size);
 /// all.
 std::optional<std::vector<Shape>> declared_shapes(const Network& network, std::optional<Size> size);
 
-/// Specialises a completed model for one image at `input_size`.
-DetectionGraph make_detection_graph(const Model& model, Size input_size);
+/// Specialises a completed model for one image at `input_size`. `lifted` is what resolve() came
+/// to for this network. If it has that size, nothing is lowered or proved again.
+DetectionGraph make_detection_graph(const Model& model, Size input_size,
+                                    const DetectionGraph* lifted = nullptr);
 
 /// The first step of that. The graph is as it was lowered, with the network's own inputs.
-DetectionGraph read_detection_graph(const Model& model, Size input_size);
+DetectionGraph read_detection_graph(const Model& model, Size input_size,
+                                    const DetectionGraph* lifted = nullptr);
 /// The second: it changes the image input to what pre-processing writes. optimize() is the last.
 Graph taking_pixels(const Graph& graph, const Model& model);
 

@@ -108,7 +108,8 @@ void forget_thresholds(Model& model, const Options& options) {
 /// Takes the head, and whatever the files leave open, from the graph and the family's profile.
 /// Returns the family's names of classes.
 std::vector<std::string> adopt_reading(Model& model, const Options& options,
-                                       std::optional<Size> size) {
+                                       std::optional<Size> size,
+                                       std::shared_ptr<const DetectionGraph>* lifted) {
   Head& head = model.head;
   if (model.settled) forget_thresholds(model, options);
   model.readings.clear();
@@ -125,6 +126,7 @@ std::vector<std::string> adopt_reading(Model& model, const Options& options,
   require(options.anchors.empty() || reading.takes_anchors, ErrorCode::kInvalidArgument,
           "anchors are for raw heads that need them, and this {} head takes none", head.family);
 
+  if (lifted != nullptr) *lifted = reading.lifted;
   head.classes = reading.decoding.classes;
   head.defaults.per_class.merge(reading.defaults.per_class);
   reading.defaults.per_class = std::move(head.defaults.per_class);
@@ -199,7 +201,7 @@ void check_input_size(const Model& model, Size size) {
   known_size(model, image_input(model), {.size = size});
 }
 
-Model resolve(Model model, const Options& options) {
+Model resolve(Model model, const Options& options, std::shared_ptr<const DetectionGraph>* lifted) {
   const Head& head = model.head;
   const bool keeps_head =
       model.settled &&
@@ -212,7 +214,7 @@ Model resolve(Model model, const Options& options) {
   std::optional<Size> size;
   if (!keeps_head || options.preprocess.size)
     size = known_size(model, image_input(model), options.preprocess);
-  if (!keeps_head) usual_labels = adopt_reading(model, options, size);
+  if (!keeps_head) usual_labels = adopt_reading(model, options, size, lifted);
 
   resolve_preprocess(model, options.preprocess, size);
   resolve_selection(model, options.detect);

@@ -5,11 +5,15 @@
 
 namespace besra {
 
+struct DetectionGraph;
+
 /// Gives every setting of a model its final value and its evidence: the options over an engine's
 /// settings, over what the model's files state, over what its graph proves, over its family's
 /// profile. Doing so again with the same options changes nothing. Where the head cannot be told,
 /// the error shows the outputs and the flags to choose from.
-Model resolve(Model imported, const Options& options);
+/// `lifted` receives the graph that was read, if one was, for make_detection_graph().
+Model resolve(Model imported, const Options& options,
+              std::shared_ptr<const DetectionGraph>* lifted = nullptr);
 
 struct Resolved {
   /// With a head problem it is not settled, and holds the options as if its files stated them.

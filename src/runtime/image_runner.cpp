@@ -73,7 +73,7 @@ ImageRunner::ImageRunner(OpenedModel opened) : shared_(std::make_shared<Shared>(
   backend_ = choose_backend(opened);
   with_context(opened.name, [&] {
     check_precision(model.network, options.precision);
-    model = resolve(std::move(model), options);
+    model = resolve(std::move(model), options, &shared_->lifted);
     if (options.batch.max > 0) check_batch(model.allowed, options.batch.opt);
   });
   if (model.labels.empty() || counts_its_classes(model.head.family, model.head.classes)) {
@@ -88,6 +88,7 @@ ImageRunner::ImageRunner(OpenedModel opened) : shared_(std::make_shared<Shared>(
   shared_->name = opened.name;
   shared_->model = exported::fed_past_placement(std::move(model));
   prepare();
+  shared_->lifted.reset();
   shared_->name = opened.short_name();
 }
 
@@ -277,7 +278,8 @@ DetectorInfo ImageRunner::info() const {
 std::shared_ptr<const DetectionGraph> ImageRunner::graph_for(Key key) const {
   return shared_->graphs.get(key, [&] {
     check_input_size(model(), key.first);
-    DetectionGraph graph = detection_graph_for(*backend_, model(), key.first);
+    DetectionGraph graph =
+        detection_graph_for(*backend_, model(), key.first, shared_->lifted.get());
     graph.preprocess.interpolation = key.second;
     return graph;
   });

@@ -43,6 +43,7 @@ class ImageRunner {
   struct Shared {
     std::string name;
     Model model;
+    std::shared_ptr<const DetectionGraph> lifted;  ///< From resolve(), while the model loads.
     InputOptions fixed;
     int threads = 1;
     std::optional<Levels> levels;

@@ -86,8 +86,9 @@ std::unique_ptr<Backend> choose_backend(OpenedModel& opened) {
   return make_backend(options);
 }
 
-DetectionGraph detection_graph_for(const Backend& backend, const Model& model, Size input_size) {
-  DetectionGraph result = read_detection_graph(model, input_size);
+DetectionGraph detection_graph_for(const Backend& backend, const Model& model, Size input_size,
+                                   const DetectionGraph* lifted) {
+  DetectionGraph result = read_detection_graph(model, input_size, lifted);
   result.graph = optimize(taking_pixels(backend.take_over(std::move(result.graph), model), model));
   return result;
 }

@@ -20,7 +20,8 @@ std::unique_ptr<Backend> make_backend(const Options& options);
 std::unique_ptr<Backend> choose_backend(OpenedModel& opened);
 
 /// make_detection_graph(), as this back end compiles it.
-DetectionGraph detection_graph_for(const Backend& backend, const Model& model, Size input_size);
+DetectionGraph detection_graph_for(const Backend& backend, const Model& model, Size input_size,
+                                   const DetectionGraph* lifted = nullptr);
 
 /// The model in a form that can be lowered and so described, if any back end can make it so.
 Model for_description(OpenedModel opened);

@@ -101,7 +101,8 @@ const PackedFile* adopt_outputs(Model& model, const described::SubGraph& metadat
     }
   }
   std::optional<float>& score = model.head.stated.score;
-  if (threshold > score && threshold > 0) score = std::min(*threshold, 1.0F);
+  const float least = score.value_or(own_nms ? own_nms->score : 0);
+  if (threshold > least && threshold > 0) score = std::min(*threshold, 1.0F);
   return labels;
 }
 
