@@ -6,6 +6,36 @@
 #include "heads/read.hpp"
 
 namespace besra::heads {
+namespace {
+
+/// The list as the importers write it, for boxes that are not seen to follow feature maps. Caffe
+/// gives rows of image, class, score and box. TensorFlow gives them apart, and its boxes y first.
+std::optional<Layout> find_stated_list(const Subject& subject) {
+  const Graph& graph = subject.graph;
+  Layout list{.form = {.units = fractions_in(subject.input)}, .picked = true};
+  for (const ValueId output : subject.outputs()) {
+    const Table table = as_table(graph, output).value_or(Table{});
+    if (table.columns == 7 && graph.type(output).rank() == 4) {
+      list.class_ids = table.part(1, 1);
+      list.classes = table.part(2, 1);
+      list.boxes = table.part(3, 4);
+      list.count = subject.count_of(output);
+      return list;
+    }
+    if (table.columns == 4 && graph.type(output).rank() == 3) list.boxes = table;
+  }
+  list.form.coding.y_first = true;
+  const Tracer tracer(graph, Loosely{});
+  for (const ValueId output : subject.outputs()) {
+    const Table table = with_rows(graph, output, list.boxes.rows);
+    if (table.columns != 1 || graph.type(output).rank() != 2) continue;
+    const Formula first = tracer.formula(table.at(0, 0));
+    (first.is_constant() || tracer.is_index(first) ? list.class_ids : list.classes) = table;
+  }
+  return list.boxes.exists() && list.classes.exists() ? std::optional(list) : std::nullopt;
+}
+
+}  // namespace
 
 std::optional<Reading> read_ssd(Subject& subject) {
   const auto table_named = [&](std::string_view name) -> std::optional<Table> {
@@ -18,16 +48,13 @@ std::optional<Reading> read_ssd(Subject& subject) {
   if (!boxes || !scores || boxes->columns != 4 || boxes->rows != scores->rows) return std::nullopt;
 
   Outputs outputs = read_outputs(subject);
-  if (outputs.layouts.size() != 1 || !outputs.layout().picked) return std::nullopt;
-
-  const Units fractions = fractions_in(subject.input);
-  Layout& list = outputs.layouts.front();
-  if (!outputs.follow_cells()) {
-    // Caffe gives rows, and TensorFlow its boxes apart and with y first.
-    list.form = {.coding = {.y_first = list.classes.value != list.boxes.value}, .units = fractions};
+  if (!outputs.follow_cells() || !outputs.layout().picked) {
+    const std::optional<Layout> list = find_stated_list(subject);
+    if (!list) return std::nullopt;
+    outputs.layouts = {*list};
   }
   outputs.candidates = {.grids = find_grids(Tracer(subject.graph), *scores),
-                        .form = {.units = fractions},
+                        .form = {.units = fractions_in(subject.input)},
                         .boxes = *boxes,
                         .classes = *scores};
   Reading reading = reading_of("ssd");
