@@ -1,7 +1,7 @@
 #pragma once
 
-// The values by which an importer shows any head what enters a network's own NMS, where that is
-// more than one NonMaxSuppression layer can say.
+// The values by which Paddle's importer shows what enters its NMS. Matrix NMS is a loop, so the
+// graph does not show that.
 
 namespace besra::nms {
 

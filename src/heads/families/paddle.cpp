@@ -15,8 +15,8 @@ namespace {
 constexpr int kPicoDetBins = 8;
 constexpr int kPpYoloeBins = 17;
 
-/// Matrix NMS is a loop that the importer wrote, so the importer names what enters it.
-Outputs entering_matrix_nms(const Subject& subject) {
+/// What enters an NMS that Paddle's importer wrote.
+Outputs entering_nms(const Subject& subject) {
   const ValueId boxes = subject.find(nms::kBoxes);
   const ValueId scores = subject.find(nms::kScores);
   if (boxes == kNoValue || scores == kNoValue) return {};
@@ -27,6 +27,27 @@ Outputs entering_matrix_nms(const Subject& subject) {
   layout.form = find_box_form(sampler, layout.boxes);
   layout.grids = find_grids(sampler.tracer(), layout.classes);
   return {.layouts = {layout}, .candidates = find_candidates_of(sampler, layout)};
+}
+
+/// Matrix NMS is a loop, which is left out whole. The importer's plain NMS gives rows of class,
+/// score and box, even where the boxes are not seen to follow feature maps.
+Outputs read_paddle_outputs(Subject& subject) {
+  if (subject.model.head.named_nms.matrix) return entering_nms(subject);
+  const Outputs& outputs = read_outputs(subject);
+  const Outputs entering =
+      outputs.hold_boxes() || !outputs.problem.empty() ? Outputs{} : entering_nms(subject);
+  if (entering.layouts.empty()) return outputs;
+  for (const ValueId output : subject.outputs()) {
+    const Table rows = as_table(subject.graph, output).value_or(Table{});
+    if (rows.columns != 6) continue;
+    const Layout list{.boxes = rows.part(2, 4),
+                      .classes = rows.part(1, 1),
+                      .class_ids = rows.part(0, 1),
+                      .count = subject.count_of(output),
+                      .picked = true};
+    return {.layouts = {list}, .candidates = entering.layout()};
+  }
+  return outputs;
 }
 
 std::string family_of(const Subject& subject, const std::vector<Tier>& tiers,
@@ -64,7 +85,7 @@ std::optional<Reading> read_paddle(Subject& subject) {
   const std::vector<Tier> tiers = find_pyramid(subject, tracer);
   const int raw_bins = distribution_bins(tiers);
   const NamedNms& named = subject.model.head.named_nms;
-  Outputs outputs = named.matrix ? entering_matrix_nms(subject) : read_outputs(subject);
+  Outputs outputs = read_paddle_outputs(subject);
   const std::string family = family_of(subject, tiers, outputs);
   if (family.empty()) return std::nullopt;
 
