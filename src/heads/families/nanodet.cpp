@@ -13,7 +13,7 @@ bool has_paddle_names(const Subject& subject) {
          has_convolution_named(network, ".w_0") || has_convolution_named(network, "p2o.");
 }
 
-std::optional<Reading> read(Subject& subject, bool plus) {
+std::optional<Reading> read_distances(Subject& subject, bool plus) {
   const Tracer tracer(subject.graph);
   const std::vector<Tier> tiers = find_pyramid(subject, tracer);
   const int bins = distribution_bins(tiers);
@@ -67,7 +67,7 @@ Decoding decode_distributions(const std::vector<Tier>& tiers, float offset) {
   return decoding;
 }
 
-std::optional<Reading> read_nanodet(Subject& subject) { return read(subject, false); }
-std::optional<Reading> read_nanodet_plus(Subject& subject) { return read(subject, true); }
+std::optional<Reading> read_nanodet(Subject& subject) { return read_distances(subject, false); }
+std::optional<Reading> read_nanodet_plus(Subject& subject) { return read_distances(subject, true); }
 
 }  // namespace besra::heads
