@@ -11,12 +11,16 @@ std::string integer_zeros(Writer& w, int64_t size) {
   return w.add("Expand", {w.integer(0), w.ints({size})});
 }
 
+/// The places with zeros after them, and their count.
+Names padded_places(Writer& w, const std::string& places, int64_t size) {
+  const std::string padded = w.concat({places, integer_zeros(w, size)}, 0);
+  return {w.add("Slice", {padded, w.ints({0}), w.ints({size})}), w.add("Size", {places})};
+}
+
 }  // namespace
 
 Names write_compact(Writer& w, const std::string& flags, int64_t size) {
-  const std::string places = true_places(w, flags);
-  const std::string padded = w.concat({places, integer_zeros(w, size)}, 0);
-  return {w.add("Slice", {padded, w.ints({0}), w.ints({size})}), w.add("Size", {places})};
+  return padded_places(w, true_places(w, flags), size);
 }
 
 Names write_nms(Writer& w, const op::Nms& nms, const std::string& boxes, const std::string& scores,
@@ -27,15 +31,22 @@ Names write_nms(Writer& w, const op::Nms& nms, const std::string& boxes, const s
   const std::string rows = w.add("NonMaxSuppression", {boxes, scores, w.ints({nms.limit}),
                                                        w.floats({nms.iou}), w.floats({nms.score})});
   const auto column = [&](int64_t which) { return w.gather(rows, w.integer(which), 1); };
+  if (images * classes == 1) {
+    const Names kept = padded_places(w, column(2), nms.limit);
+    return {w.reshape(kept[0], {1, 1, nms.limit}), w.reshape(kept[1], {1, 1})};
+  }
   const std::string group =
       w.add("Add", {w.add("Mul", {column(0), w.integer(classes)}), column(1)});
-  const std::string ones = w.add("Expand", {w.integer(1), w.add("Shape", {group})});
-  const std::string counts = w.add(
-      "ScatterElements", {integer_zeros(w, images * classes), group, ones}, {{"reduction", "add"}});
-  const auto sum_before = [&](const std::string& x) {
-    return w.add("CumSum", {x, w.integer(0)}, {{"exclusive", int64_t{1}}});
+  const auto numbers = [&](const std::string& count) {
+    return w.add("Range", {w.integer(0), count, w.integer(1)});
   };
-  const std::string rank = w.add("Sub", {sum_before(ones), w.gather(sum_before(counts), group, 0)});
+  const std::string belongs =
+      w.add("Equal", {w.unsqueeze(group, {1}), numbers(w.integer(images * classes))});
+  const std::string counts =
+      w.add("ReduceSum", {w.cast(belongs, DType::kI64), w.ints({0})}, {{"keepdims", int64_t{0}}});
+  const std::string firsts = w.add("CumSum", {counts, w.integer(0)}, {{"exclusive", int64_t{1}}});
+  const std::string rank =
+      w.add("Sub", {numbers(w.add("Size", {group})), w.gather(firsts, group, 0)});
   const std::string slot = w.add("Add", {w.add("Mul", {group, w.integer(nms.limit)}), rank});
   const std::string places =
       w.add("ScatterElements", {integer_zeros(w, images * classes * nms.limit), slot, column(2)});

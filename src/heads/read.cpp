@@ -86,9 +86,18 @@ int count_classes(const Subject& subject, const Layout& layout) {
   if (!layout.class_ids.exists()) return static_cast<int>(layout.classes.columns);
   const Graph& graph = subject.graph;
   const Node* best =
-      graph.produced_by<op::TopK>(Tracer(graph, Loosely{}).origin(layout.class_ids.at(0, 0)).value);
-  if (best != nullptr && best->as<op::TopK>()->k == 1) {
+      graph.producer(Tracer(graph, Loosely{}).origin(layout.class_ids.at(0, 0)).value);
+  if (best != nullptr && best->as<op::TopK>() != nullptr && best->as<op::TopK>()->k == 1) {
     return static_cast<int>(graph.shape(best->inputs[0])[best->as<op::TopK>()->axis]);
+  }
+  if (best != nullptr && has_second_stage(subject)) {
+    // The ids of a second stage are looked up in a table, or are the remainders of places.
+    const bool looks_up = best->as<op::Gather>() != nullptr;
+    const Tensor& numbers = graph.constant(best->inputs[looks_up ? 0 : best->inputs.size() - 1]);
+    if (numbers && (looks_up || best->op == Op(op::Binary{op::Binary::kMod}))) {
+      const int64_t classes = std::ranges::max(to_vector<int64_t>(numbers)) + (looks_up ? 1 : 0);
+      if (classes > 0 && classes < kUncountedClasses) return static_cast<int>(classes);
+    }
   }
   return subject.model.head.classes > 0 ? subject.model.head.classes : kUncountedClasses;
 }

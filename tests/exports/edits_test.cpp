@@ -91,6 +91,11 @@ TEST(OneStageExport, TakesLooserThresholdsThanItsOwn) {
   }
 }
 
+TEST(TwoStageExport, CountsItsClasses) {
+  EXPECT_THAT([] { EditedExport("torchvision-faster-r-cnn").detect({.classes = {5}}); },
+              fails_with("the model has 5 classes"));
+}
+
 TEST(TwoStageExport, IsRefusedWhereItsLoopIsNotProved) {
   EditedExport masks("torchvision-mask-r-cnn");
   masks.append(4, DType::kF32, "Mul", make_scalar(0.7F));

@@ -154,6 +154,7 @@ TEST(CountedTensors, AgreeWithTheInterpreterOnRandomPrograms) {
     ASSERT_FALSE(lowered.tail) << lowered.tail->layers.front().type;
     const Graph optimized = optimize(lowered.graph);
     const Network written = raise(lowered.graph);
+    ASSERT_FALSE(lower_counted(written, {&shape, 1}).tail);
     for (const float highest : {-0.9F, 0.3F, 2.0F}) {
       const std::array inputs{test::random_tensor(shape, seed, -1.5F, highest)};
       const std::vector<Tensor> expected = interpret(network, inputs);
