@@ -67,10 +67,11 @@ std::string describe_graph(const Survey& found, Size source) {
                       make_detection_graph(model, place(*model.preprocess, source).input).graph);
   }
   text = fmt::format("As bare tensors: {}\n", printable(split_lines(found.head_problem).front()));
-  const Lowered lowered = lower_counted(model.network, *found.input_shapes);
+  const Lowered lowered = lower(model.network, *found.input_shapes);
   text += describe_nodes(optimize(lowered.graph));
-  if (lowered.tail) {
-    text += fmt::format("{} more layers are interpreted on these\n", lowered.tail->layers.size());
+  if (lowered.interpreted) {
+    text += fmt::format("{} more layers are interpreted on these\n",
+                        lowered.interpreted->layers.size());
   }
   return text;
 }

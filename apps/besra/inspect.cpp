@@ -177,14 +177,14 @@ std::vector<std::string> describe_cost(const Survey& found) {
     lines.emplace_back("FLOPs depend on the input's size: give --size");
     return lines;
   }
-  const Lowered lowered = lower_counted(found.model.network, *found.input_shapes);
+  const Lowered lowered = lower(found.model.network, *found.input_shapes);
   lines.push_back(fmt::format("{:.3f} GFLOPs for {}", count_flops(lowered.graph) / 1e9,
                               fmt::join(*found.input_shapes, ", ")));
-  if (lowered.tail) {
+  if (lowered.interpreted) {
     lines.push_back(
         fmt::format("as bare tensors, the last {} layers run on the reference kernels: "
                     "their shapes depend on data",
-                    lowered.tail->layers.size()));
+                    lowered.interpreted->layers.size()));
   }
   return lines;
 }

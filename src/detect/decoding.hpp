@@ -3,12 +3,11 @@
 // How a graph's outputs become candidates, as plain data that the CPU and the GPU both read.
 // NVRTC compiles this header, candidate.hpp and overlap.hpp too, so they use no library.
 
-#ifdef __CUDACC__
-#define BESRA_ANYWHERE __host__ __device__ inline
-#else
+#ifndef __CUDACC__
 #include <cmath>
-#define BESRA_ANYWHERE inline
 #endif
+
+#include "core/anywhere.hpp"
 
 namespace besra {
 

@@ -45,7 +45,8 @@ struct Selection {
   Overlap overlap = Overlap::kIou;
   float diou_beta = 0.6F;
   bool multi_label = false;
-  std::vector<int> classes;  ///< Empty for all.
+  bool drops_empty_masks = false;  ///< A box whose mask has no pixel is then no detection.
+  std::vector<int> classes;        ///< Empty for all.
   std::map<int, ClassThresholds> per_class;
   std::optional<MatrixNms> matrix;  ///< Takes the place of `iou`. It runs on the host.
 };

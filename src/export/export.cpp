@@ -14,7 +14,7 @@ namespace besra {
 namespace {
 
 std::vector<TensorType> output_types(const Network& network, const std::vector<Shape>& inputs) {
-  const Lowered lowered = lower_counted(network, inputs);
+  const Lowered lowered = lower(network, inputs);
   std::vector<TensorType> types = lowered.graph.types(lowered.graph.outputs());
   if (lowered.has_fixed_outputs()) return types;
   std::vector<Tensor> zeros;

@@ -3,7 +3,7 @@
 namespace besra::heads {
 
 std::vector<ValueId> Subject::outputs() const {
-  if (tail) return {};
+  if (interpreted) return {};
   return {graph.outputs().begin(), graph.outputs().begin() + output_count()};
 }
 

@@ -27,16 +27,16 @@ struct Subject {
   Size input;
   /// The user or the model's files chose the family, so it need not prove what it cannot see.
   bool named = false;
-  /// A family may add nodes. Where there is a tail, the outputs are the tail's inputs.
+  /// A family may add nodes. This and the next two are as in Lowered.
   Graph graph;
   std::vector<OutputCount> counts;
-  std::optional<Network> tail;
+  std::optional<Network> interpreted;
   std::optional<RoiOutput> roi_output;  ///< It is no longer among the outputs.
   /// The model's defaults were settled for a list that the graph itself suppresses.
   bool keeps_own_selection = false;
   std::shared_ptr<const Outputs> outputs_read;  ///< Kept by read_outputs().
 
-  /// The network's outputs, without their counts; none if there is a tail.
+  /// The network's outputs, without their counts; none if some layers are interpreted.
   std::vector<ValueId> outputs() const;
   /// How many of the graph's outputs come before the counts.
   int output_count() const;

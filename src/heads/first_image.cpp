@@ -170,7 +170,7 @@ Graph for_first_image(const Lowered& lowered, int64_t batch) {
 /// Few networks that leave their size open take every size, and some only that of their export.
 Lowered lower_at(const Model& model, Size size) {
   try {
-    return lower_counted(model.network, input_shapes(model, size));
+    return lower(model.network, input_shapes(model, size));
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kInvalidData || image_input(model).size == size) throw;
     fail(error.code(),

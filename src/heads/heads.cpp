@@ -26,7 +26,7 @@ Subject make_subject(const Model& model, Size size, bool named) {
                   named,
                   std::move(lowered.graph),
                   std::move(lowered.counts),
-                  std::move(lowered.tail)};
+                  std::move(lowered.interpreted)};
   if (!model.custom_head) take_roi_maps(subject);
   return subject;
 }
@@ -81,11 +81,11 @@ Reading recognize(Subject& subject, Head& head) {
       return *std::move(reading);
     }
   }
-  if (subject.tail) {
+  if (subject.interpreted) {
     fail(ErrorCode::kUnsupported,
          "{}: its work depends on data in a way that cannot be planned, so only `besra run` and a "
          "Session can run it",
-         describe(subject.tail->layers.front()));
+         describe(subject.interpreted->layers.front()));
   }
   const std::string& problem = read_outputs(subject).problem;
   require(problem.empty(), ErrorCode::kUnsupported,

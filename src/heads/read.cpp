@@ -85,15 +85,17 @@ Outputs find_outputs(const Subject& subject) {
 int count_classes(const Subject& subject, const Layout& layout) {
   if (!layout.class_ids.exists()) return static_cast<int>(layout.classes.columns);
   const Graph& graph = subject.graph;
-  const Node* best =
-      graph.producer(Tracer(graph, Loosely{}).origin(layout.class_ids.at(0, 0)).value);
+  const ValueId origin = Tracer(graph, Loosely{}).origin(layout.class_ids.at(0, 0)).value;
+  const Node* best = graph.producer(origin);
   if (best != nullptr && best->as<op::TopK>() != nullptr && best->as<op::TopK>()->k == 1) {
     return static_cast<int>(graph.shape(best->inputs[0])[best->as<op::TopK>()->axis]);
   }
-  if (best != nullptr && has_second_stage(subject)) {
+  if (has_second_stage(subject)) {
     // The ids of a second stage are looked up in a table, or are the remainders of places.
-    const bool looks_up = best->as<op::Gather>() != nullptr;
-    const Tensor& numbers = graph.constant(best->inputs[looks_up ? 0 : best->inputs.size() - 1]);
+    const bool looks_up = best == nullptr || best->as<op::Gather>() != nullptr;
+    const Tensor& numbers = graph.constant(best == nullptr ? origin
+                                           : looks_up      ? best->inputs[0]
+                                                           : best->inputs.back());
     if (numbers && (looks_up || best->op == Op(op::Binary{op::Binary::kMod}))) {
       const int64_t classes = std::ranges::max(to_vector<int64_t>(numbers)) + (looks_up ? 1 : 0);
       if (classes > 0 && classes < kUncountedClasses) return static_cast<int>(classes);

@@ -103,14 +103,15 @@ class LoopTrial {
           reference::evaluate((*node)->op, tensors((*node)->inputs)).front();
     maps_ = values[maps];
     boxes_ = values[boxes];
-    outputs_ = Lowered{.counts = subject.counts, .tail = subject.tail}.finish(tensors(fed));
+    outputs_ =
+        Lowered{.counts = subject.counts, .interpreted = subject.interpreted}.finish(tensors(fed));
   }
 
   /// Whether the graph's output is one of the network's too.
   static bool passes_through(const Subject& subject, int output) {
-    const Network& tail = *subject.tail;
-    const std::string& name = tail.inputs[output].name;
-    return std::ranges::count(tail.outputs, name, &TensorInfo::name) > 0;
+    const Network& interpreted = *subject.interpreted;
+    const std::string& name = interpreted.inputs[output].name;
+    return std::ranges::count(interpreted.outputs, name, &TensorInfo::name) > 0;
   }
 
   /// How many of the pixels in which the boxes were seeded make one of their final units.
@@ -222,7 +223,7 @@ void lift_roi_loop(Subject& subject) {
     if (!(roi.maps.density_x > 0 && roi.maps.density_y > 0) || !trial.gives(roi)) continue;
     subject.roi_output = roi;
     keep_outputs(subject, [&](int i) { return LoopTrial::passes_through(subject, i); });
-    subject.tail.reset();
+    subject.interpreted.reset();
     return;
   }
 }
@@ -280,7 +281,7 @@ bool are_clipped_corners(const Subject& subject, const Table& boxes) {
 bool has_second_stage(const Subject& subject) { return contains<op::RoiAlign>(subject.graph); }
 
 void take_roi_maps(Subject& subject) {
-  if (!subject.tail) return take_mask_output(subject);
+  if (!subject.interpreted) return take_mask_output(subject);
   if (has_second_stage(subject)) lift_roi_loop(subject);
 }
 

@@ -14,9 +14,9 @@ Graph lower_as_stored(const Model& model, const StoredReading& stored) {
     const auto is_as_declared = [&](ValueId id, const TensorInfo& declared) {
       return rest.type(id) == TensorType{declared.dtype, declared.shape};
     };
-    require(
-        !adapter.tail && std::ranges::equal(rest.outputs(), stored.adapter.outputs, is_as_declared),
-        "the adapter does not give the outputs that it declares");
+    require(!adapter.interpreted &&
+                std::ranges::equal(rest.outputs(), stored.adapter.outputs, is_as_declared),
+            "the adapter does not give the outputs that it declares");
 
     std::vector<std::string> names;
     for (const ValueId id : computed_inputs(rest, model.network))
@@ -24,7 +24,7 @@ Graph lower_as_stored(const Model& model, const StoredReading& stored) {
     Model front = model;
     front.network = ending_in(std::move(front.network), names);
     Lowered lowered = heads::lower_for_one_image(front, stored.size);
-    require(!lowered.tail && lowered.graph.outputs().size() == names.size(),
+    require(!lowered.interpreted && lowered.graph.outputs().size() == names.size(),
             "the shapes of the values that it names depend on data");
     return joined(std::move(lowered.graph), rest);
   });

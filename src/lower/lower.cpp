@@ -28,7 +28,7 @@ Lowered end_with(Emitter& emitter, Operands outputs) {
   }
   lowered.graph = emitter.finish(outputs);
   // Arithmetic on counts is emitted before it is known to be needed.
-  if (emitter.makes_counts && std::ranges::any_of(lowered.graph.nodes(), [](const Node& node) {
+  if (std::ranges::any_of(lowered.graph.nodes(), [](const Node& node) {
         return is_any_of<op::Compact, op::Nms>(node.op);
       })) {
     lowered.graph = prune(lowered.graph);
@@ -36,28 +36,28 @@ Lowered end_with(Emitter& emitter, Operands outputs) {
   return lowered;
 }
 
-/// Takes the layers that cannot be lowered without their data, and what those need of the rest.
-class TailBuilder {
+/// Takes the layers that must be interpreted, and what those need of the rest.
+class InterpretedLayers {
  public:
-  TailBuilder(Scope& scope, const Network& network)
-      : scope_(scope), tail_{.opset = network.opset, .other_opsets = network.other_opsets} {}
+  InterpretedLayers(Scope& scope, const Network& network)
+      : scope_(scope), interpreted_{.opset = network.opset, .other_opsets = network.other_opsets} {}
 
-  bool empty() const { return tail_.layers.empty(); }
+  bool empty() const { return interpreted_.layers.empty(); }
   bool feeds(const Step& step) const {
     return std::ranges::any_of(step.reads, [&](auto name) { return made_.contains(name); });
   }
 
   void take(const Step& step) {
     for (const std::string_view name : step.reads) import_value(name);
-    tail_.layers.push_back(*step.layer);
+    interpreted_.layers.push_back(*step.layer);
     made_.insert(step.layer->outputs.begin(), step.layer->outputs.end());
   }
 
   Lowered finish(const std::vector<TensorInfo>& outputs) {
     for (const TensorInfo& output : outputs) import_value(output.name);
-    tail_.outputs = outputs;
+    interpreted_.outputs = outputs;
     Lowered lowered = end_with(scope_.emitter(), inputs_);
-    lowered.tail = std::move(tail_);
+    lowered.interpreted = std::move(interpreted_);
     return lowered;
   }
 
@@ -74,20 +74,20 @@ class TailBuilder {
       for (const Operand& item : *items) {
         define(layer.inputs.emplace_back(fmt::format("{}#{}", name, layer.inputs.size())), item);
       }
-      tail_.layers.push_back(std::move(layer));
+      interpreted_.layers.push_back(std::move(layer));
     } else if (value.constant()) {
-      tail_.weights.emplace(name, value.constant());
+      interpreted_.weights.emplace(name, value.constant());
     } else {
       Shape shape;
       for (const Extent& extent : value.extents())
         shape.push_back(extent.is_constant() ? extent.low() : -1);
-      tail_.inputs.push_back({name, value.dtype(), shape});
+      interpreted_.inputs.push_back({name, value.dtype(), shape});
       inputs_.push_back(scope_.emitter().named(value, name));
     }
   }
 
   Scope& scope_;
-  Network tail_;
+  Network interpreted_;
   Operands inputs_;
   std::unordered_set<std::string_view> made_;
   std::unordered_set<std::string_view> imported_;
@@ -130,36 +130,26 @@ void check_operators(const Network& network) {
   }
 }
 
-static Lowered lower_with(const Network& network, std::span<const Shape> input_shapes,
-                          bool counts) {
+Lowered lower(const Network& network, std::span<const Shape> input_shapes) {
   expect_inputs(network, input_shapes.size());
   check_operators(network);
   const int64_t allowance = memory_allowance(network, {});
   Emitter emitter(allowance, static_cast<double>(limits::kFoldingOperations + allowance));
-  emitter.makes_counts = counts;
   Operands inputs;
   for (const TensorInfo& input : network.inputs) {
     inputs.push_back(emitter.input(input.name, {input.dtype, input_shapes[inputs.size()]}));
   }
 
   Scope scope(emitter, network, inputs);
-  TailBuilder tail(scope, network);
+  InterpretedLayers interpreted(scope, network);
   for (const Step& step : scope.steps()) {
-    if (tail.feeds(step) || !try_to_lower(scope, step, network)) tail.take(step);
+    if (interpreted.feeds(step) || !try_to_lower(scope, step, network)) interpreted.take(step);
     scope.release(step);
   }
-  if (!tail.empty()) return tail.finish(network.outputs);
+  if (!interpreted.empty()) return interpreted.finish(network.outputs);
   Operands outputs;
   for (const TensorInfo& output : network.outputs) outputs.push_back(scope.find(output.name));
   return end_with(emitter, outputs);
-}
-
-Lowered lower(const Network& network, std::span<const Shape> input_shapes) {
-  return lower_with(network, input_shapes, false);
-}
-
-Lowered lower_counted(const Network& network, std::span<const Shape> input_shapes) {
-  return lower_with(network, input_shapes, true);
 }
 
 std::vector<Tensor> Lowered::finish(std::vector<Tensor> results) const {
@@ -173,8 +163,8 @@ std::vector<Tensor> Lowered::finish(std::vector<Tensor> results) const {
     values = std::min<std::size_t>(values, count);
   }
   results.resize(values);
-  if (!tail) return results;
-  results = interpret(*tail, results);
+  if (!interpreted) return results;
+  results = interpret(*interpreted, results);
   // A result may be one of the model's own constants.
   for (Tensor& result : results) result = result.clone();
   return results;

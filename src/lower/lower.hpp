@@ -20,17 +20,17 @@ struct OutputCount {
 /// A network specialised for its inputs' shapes.
 struct Lowered {
   /// Has the network's inputs, in order, with every floating-point type as f32. Its values keep
-  /// the network's names, but for counted ones. Its outputs are the network's, or the tail's
-  /// inputs, each at its capacity, and then their counts.
+  /// the network's names, but for counted ones. Its outputs are the network's, or the inputs of
+  /// what is interpreted, each at its capacity, and then their counts.
   Graph graph;
   std::vector<OutputCount> counts;
   /// The layers that must be interpreted, and all that follow from them: a loop whose rounds depend
   /// on data, or a shape that has no bound. Its inputs are the graph's outputs, and its outputs
   /// the network's.
-  std::optional<Network> tail;
+  std::optional<Network> interpreted;
 
   /// Whether the graph's outputs are the network's as they are.
-  bool has_fixed_outputs() const { return counts.empty() && !tail; }
+  bool has_fixed_outputs() const { return counts.empty() && !interpreted; }
   /// The network's outputs, given the graph's.
   std::vector<Tensor> finish(std::vector<Tensor> results) const;
 };
@@ -48,8 +48,6 @@ void check_operators(const Network& network);
 
 /// Turns layers into primitives, folding whatever is constant for these input shapes.
 Lowered lower(const Network& network, std::span<const Shape> input_shapes);
-
-Lowered lower_counted(const Network& network, std::span<const Shape> input_shapes);
 
 /// Runs a network on the reference kernels, one layer at a time, so shapes may depend on data.
 std::vector<Tensor> interpret(const Network& network, std::span<const Tensor> inputs);

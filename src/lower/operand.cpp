@@ -160,7 +160,6 @@ std::vector<Operand> Emitter::emit(const Op& op, const std::vector<Operand>& inp
   std::vector<ValueId> ids;
   ids.reserve(inputs.size());
   for (const Operand& input : inputs) ids.push_back(id_of(input));
-  if (!makes_counts && is_any_of<op::Compact, op::Nms>(op)) throw NotConstant{};
   graph_.add(op, std::move(ids), layer_name_);
   std::vector<Operand> outputs;
   for (const ValueId id : graph_.nodes().back().outputs) outputs.push_back(operand(id));

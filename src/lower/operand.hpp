@@ -89,7 +89,6 @@ class Emitter {
 
   Graph finish(const std::vector<Operand>& outputs);
 
-  bool makes_counts = true;
   /// What Extent has worked out, by the operation and its operands.
   std::map<std::tuple<op::Binary::Kind, Extent, Extent>, Extent> computed_extents;
 

@@ -60,7 +60,7 @@ Operand lower_layer(const Layer& layer, Context& c) {
   static const OperatorTable kCounted =
       joined({counted_indexing_operators, counted_shape_operators});
   const std::string type = layer.custom ? "" : qualified_type(layer);
-  const auto counted = c.emitter().makes_counts ? kCounted.find(type) : kCounted.end();
+  const auto counted = kCounted.find(type);
   if (counted == kCounted.end()) {
     if (c.has_counted_input() && !takes_counted(type, c)) throw NotConstant{};
     return c.lower_plainly();

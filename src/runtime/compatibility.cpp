@@ -54,8 +54,7 @@ void examine(const OpenedModel& opened, Backend& backend, Compatibility& result)
 bool has_slow_layers(const Network& network) {
   const auto shapes = declared_shapes(network, std::nullopt);
   // An empty shape may be one that the file does not state.
-  return shapes && std::ranges::count(*shapes, Shape{}) == 0 &&
-         lower_counted(network, *shapes).tail;
+  return shapes && std::ranges::count(*shapes, Shape{}) == 0 && lower(network, *shapes).interpreted;
 }
 
 Compatibility check_opened(OpenedModel opened) {

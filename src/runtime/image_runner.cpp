@@ -226,6 +226,11 @@ std::vector<Detections> ImageRunner::detect_whole(std::span<const Frame> frames,
   std::vector<Detections> results(images.size());
   for (std::size_t i = 0; i < order.size(); ++i) results[order[i]] = std::move(found[i]);
   for (std::size_t i = 0; i < results.size(); ++i) {
+    if (selection.drops_empty_masks) {
+      std::erase_if(results[i].items, [](const Detection& found) {
+        return found.mask && std::ranges::find(found.mask->pixels, 1) == found.mask->pixels.end();
+      });
+    }
     if (clustering)
       cluster(results[i], overridden(*clustering, options), selection, images[i].placement, limit);
     if (const auto& crop = frames[i].crop ? frames[i].crop : shared_->fixed.crop) {

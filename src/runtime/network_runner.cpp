@@ -273,7 +273,7 @@ NetworkRunner::Plan& NetworkRunner::plan_for(std::span<const Tensor> inputs, int
       if (parts > 1) shape[0] /= parts;
     }
     auto lowered = shared_->graphs.get(part_shapes, [&] {
-      Lowered made = lower_counted(network(), part_shapes);
+      Lowered made = lower(network(), part_shapes);
       if (shared_->optimizes) made.graph = optimize(made.graph);
       return made;
     });

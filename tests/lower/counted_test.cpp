@@ -150,11 +150,11 @@ TEST(CountedTensors, AgreeWithTheInterpreterOnRandomPrograms) {
   for (unsigned seed = 0; seed < 120; ++seed) {
     SCOPED_TRACE(seed);
     const Network network = ListProgram(seed).finish();
-    const Lowered lowered = lower_counted(network, {&shape, 1});
-    ASSERT_FALSE(lowered.tail) << lowered.tail->layers.front().type;
+    const Lowered lowered = lower(network, {&shape, 1});
+    ASSERT_FALSE(lowered.interpreted) << lowered.interpreted->layers.front().type;
     const Graph optimized = optimize(lowered.graph);
     const Network written = raise(lowered.graph);
-    ASSERT_FALSE(lower_counted(written, {&shape, 1}).tail);
+    ASSERT_FALSE(lower(written, {&shape, 1}).interpreted);
     for (const float highest : {-0.9F, 0.3F, 2.0F}) {
       const std::array inputs{test::random_tensor(shape, seed, -1.5F, highest)};
       const std::vector<Tensor> expected = interpret(network, inputs);
@@ -176,8 +176,8 @@ TEST(CountedTensors, LeaveAShapeWithoutABoundToTheInterpreter) {
   const std::string x = w.input({"x", DType::kI64, {}});
   w.output(w.add("Range", {w.integer(0), x, w.integer(1)}), {"y"});
   const Shape scalar;
-  const Lowered lowered = lower_counted(std::move(w).finish(), {&scalar, 1});
-  ASSERT_TRUE(lowered.tail);
+  const Lowered lowered = lower(std::move(w).finish(), {&scalar, 1});
+  ASSERT_TRUE(lowered.interpreted);
   const std::array inputs{make_scalar<int64_t>(3)};
   EXPECT_THAT(to_vector<int64_t>(lowered.finish(reference::run(lowered.graph, inputs))[0]),
               testing::ElementsAre(0, 1, 2));

@@ -91,8 +91,8 @@ TEST(Lowering, FoldsShapeArithmeticForEachSize) {
                   layer("Reshape", {"x", "flat"}, "y")},
                  {{"first", make_vector(Ints{0})}, {"rest", make_vector(Ints{-1})}});
   for (const Shape& shape : {Shape{1, 3, 4}, Shape{5, 2, 7}}) {
-    const auto [graph, counts, tail] = lower_for(network, shape);
-    EXPECT_FALSE(tail);
+    const auto [graph, counts, interpreted] = lower_for(network, shape);
+    EXPECT_FALSE(interpreted);
     EXPECT_EQ(graph.nodes().size(), 1);
     EXPECT_THAT(graph.shape(graph.outputs()[0]), ElementsAre(shape[0], shape[1] * shape[2]));
   }
@@ -123,16 +123,17 @@ TEST(ControlFlow, FoldsABranchOnAShape) {
   const Network network =
       network_of({layer("Size", {"x"}, "n"), layer("Equal", {"n", "one"}, "c"), branch_on("c")},
                  {{"one", make_scalar<int64_t>(1)}});
-  EXPECT_FALSE(lower_for(network, {1}).tail);
+  EXPECT_FALSE(lower_for(network, {1}).interpreted);
   EXPECT_THAT(run(network, make_vector<float>({3})), ElementsAre(-3));
   EXPECT_THAT(run(network, make_vector<float>({3, 4})), ElementsAre(6, 8));
 }
 
-TEST(ControlFlow, LeavesABranchOnDataToTheTail) {
-  const Network network =
-      network_of({layer("Cast", {"x"}, "c", {{"to", int64_t{9}}}), branch_on("c")});
-  EXPECT_TRUE(lower_for(network, {1}).tail);
+TEST(ControlFlow, RunsBothBranchesOfAChoiceByData) {
+  const Network network = network_of({layer("Less", {"zero", "x"}, "c"), branch_on("c")},
+                                     {{"zero", make_scalar(0.0F)}});
+  EXPECT_FALSE(lower_for(network, {1}).interpreted);
   EXPECT_THAT(run(network, make_vector<float>({3})), ElementsAre(-3));
+  EXPECT_THAT(run(network, make_vector<float>({-4})), ElementsAre(-8));
 }
 
 /// Doubles x `rounds` times.
@@ -146,7 +147,7 @@ Network doubling_loop(int64_t rounds) {
 }
 
 TEST(ControlFlow, UnrollsALoopWithAConstantCount) {
-  EXPECT_FALSE(lower_for(doubling_loop(3), {1}).tail);
+  EXPECT_FALSE(lower_for(doubling_loop(3), {1}).interpreted);
   EXPECT_THAT(run(doubling_loop(3), make_vector<float>({1})), ElementsAre(8));
 }
 

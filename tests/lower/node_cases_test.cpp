@@ -60,8 +60,8 @@ NodeCase read_case(const fs::path& folder) {
   return {std::move(network), read_tensors(data, "input"), read_tensors(data, "output")};
 }
 
-/// In a real model, shapes, axes and weights are constants. That takes a layer out of the tail and
-/// on to the back end's kernels.
+/// In a real model, shapes, axes and weights are constants. That takes a layer from the interpreter
+/// and on to the back end's kernels.
 NodeCase with_one_input(NodeCase given) {
   while (given.inputs.size() > 1) {
     given.network.weights[given.network.inputs.back().name] = given.inputs.back();

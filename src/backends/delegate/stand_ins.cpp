@@ -93,13 +93,13 @@ std::string find_obstacle(const Model& model, const Options& options) {
   try {
     check_operators(model.network);
     const auto shapes = likely_shapes(model, options);
-    const std::optional<Network> tail =
-        shapes ? lower_counted(model.network, *shapes).tail : std::nullopt;
-    if (!tail) return {};
-    const auto heavy = std::ranges::find_if(tail->layers, [](const Layer& layer) {
+    const std::optional<Network> interpreted =
+        shapes ? lower(model.network, *shapes).interpreted : std::nullopt;
+    if (!interpreted) return {};
+    const auto heavy = std::ranges::find_if(interpreted->layers, [](const Layer& layer) {
       return layer.type.starts_with("Conv") || layer.type == "Gemm";
     });
-    if (heavy == tail->layers.end()) return {};
+    if (heavy == interpreted->layers.end()) return {};
     return fmt::format("{}: its shape depends on data", describe(*heavy));
   } catch (const Error& error) {
     // Any other fault is the file's or the caller's, and shows when the model is compiled.

@@ -91,7 +91,7 @@ BESRA_KEYS(DetectOptions, score, iou, top_k, max_detections, nms, classes, multi
 BESRA_KEYS(ClassThresholds, score, iou, top_k);
 BESRA_KEYS(MatrixNms, least_score, top_k, gaussian, sigma);
 BESRA_KEYS(Selection, score, iou, top_k, top_k_per_level, max_detections, nms, overlap, diou_beta,
-           multi_label, classes, per_class, matrix);
+           multi_label, drops_empty_masks, classes, per_class, matrix);
 BESRA_KEYS(AnchorGrid, output, kind, anchors, scale_xy, softmax, point);
 BESRA_KEYS(Clustering::Rules, eps, group_threshold, min_boxes, min_total_score, score, top_k, least,
            most, dropped, top_margin, bottom_margin);
@@ -246,8 +246,8 @@ std::uint32_t version_for(const Engine& engine) {
   const Head& head = model.head;
   const auto& clustering = head.clustering;
   const bool is_new =
-      !model.readings.empty() || head.defaults.matrix || head.named_nms.matrix ||
-      head.named_nms.counts_last_pixel || head.score_calibration ||
+      !model.readings.empty() || head.defaults.matrix || head.defaults.drops_empty_masks ||
+      head.named_nms.matrix || head.named_nms.counts_last_pixel || head.score_calibration ||
       (head.stated.tile && head.stated.max_detections) ||
       !stored_settings(engine.options).empty() ||
       (clustering && (has_margins(*clustering) ||

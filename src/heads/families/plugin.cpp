@@ -6,7 +6,7 @@ namespace besra::heads {
 Reading read_plugin_head(Subject& subject) {
   Graph& graph = subject.graph;
   const auto& head = subject.model.custom_head;
-  require(!subject.tail && subject.counts.empty(), ErrorCode::kUnsupported,
+  require(!subject.interpreted && subject.counts.empty(), ErrorCode::kUnsupported,
           "the head {} cannot follow layers whose shapes depend on data", head->name());
   std::vector<ValueId> inputs = graph.outputs();
   inputs.push_back(graph.add_constant(make_vector<float>(

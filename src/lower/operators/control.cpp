@@ -35,7 +35,7 @@ Operand either(const Extent& condition, const Operand& a, const Operand& b) {
 Operand branch(Context& c) {
   const Network& then_branch = c.network("then_branch");
   const Network& else_branch = c.network("else_branch");
-  if (c[0].constant() || c[0].size() != 1 || !c.emitter().makes_counts)
+  if (c[0].constant() || c[0].size() != 1)
     return c.set_outputs(c.call(is_true(c[0]) ? then_branch : else_branch, {}));
   // The data decides, so the graph has both branches.
   const Operand flag = cast(c[0], DType::kBool);

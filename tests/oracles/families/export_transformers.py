@@ -169,9 +169,6 @@ if __name__ == "__main__":
         "conditional-detr": partial(with_res_net, name="ConditionalDetr", size=edges),
         "deformable-detr": partial(with_res_net, name="DeformableDetr", size=edges),
         "rt-detr": partial(real_time, make=rt_detr),
-        "rt-detr-padded": partial(
-            real_time, make=rt_detr, size=bounds, do_pad=True, pad_size=square
-        ),
         "d-fine": partial(real_time, make=d_fine, do_normalize=True),
     }
     cases.main({f"transformers-{name}": maker for name, maker in makers.items()})

@@ -157,6 +157,10 @@ std::optional<Reading> read_yolo(Subject& subject) {
         found ? reading.decoding.levels.front().box_coding.bins : outputs.layout().form.bins;
     if (!subject.named) reading.family = bins > 1 ? "yolov10" : "yolo26";
   }
+  // Ultralytics leaves such boxes out, and the older repositories with anchors do not.
+  reading.defaults.drops_empty_masks =
+      profile_of(member).boxes == Profile::kDistances &&
+      reading.outputs.value_or(reading.decoding).prototypes.field.exists();
   yolo::apply_member_rules(subject, reading);
   return reading;
 }
