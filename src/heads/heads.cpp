@@ -2,6 +2,7 @@
 
 #include "core/text.hpp"
 #include "detect/exported_values.hpp"
+#include "detect/labels.hpp"
 #include "heads/families/families.hpp"
 #include "heads/first_image.hpp"
 #include "heads/fit.hpp"
@@ -180,9 +181,11 @@ DetectionGraph read_detection_graph(const Model& model, Size input_size,
   Reading reading = read_as(model.head.family, subject);
   lift(subject, reading);
   Decoding& decoding = reading.decoding;
-  require(decoding.classes == model.head.classes, ErrorCode::kUnsupported,
-          "at the size {}x{} the head seems to have {} classes, not {}", input_size.width,
-          input_size.height, decoding.classes, model.head.classes);
+  // An engine may have been built when the classes of its list could not be counted.
+  require(decoding.classes == model.head.classes ||
+              !counts_its_classes(model.head.family, model.head.classes),
+          ErrorCode::kUnsupported, "at the size {}x{} the head seems to have {} classes, not {}",
+          input_size.width, input_size.height, decoding.classes, model.head.classes);
   follow_pixel_mask(subject, decoding);
   require(model.readings.empty() || are_of_one_kind(decoding, model.readings.front()->decoding),
           ErrorCode::kUnsupported,

@@ -62,19 +62,29 @@ TEST_P(TorchvisionExport, FollowsWhatIsDoneToItsScoresAndClasses) {
   }
 }
 
-TEST_P(TorchvisionExport, IsRefusedWhereItsBoxesAreNoLongerCornersInPixels) {
+TEST_P(TorchvisionExport, GivesItsBoxesInAnotherFormOrIsRefused) {
+  const Detections stock = model_.detect();
   const Tensor to_centers =
       make_tensor<float>({4, 4}, {0.5F, 0, -1, 0, 0, 0.5F, 0, -1, 0.5F, 0, 1, 0, 0, 0.5F, 0, 1});
   for (const auto& [type, operand] : std::vector<std::pair<std::string, Tensor>>{
            {"Div", make_vector<float>({301, 187, 301, 187})},
-           {"Add", make_scalar(40.0F)},
+           {"Mul", make_scalar(3.0F)},
            {"MatMul", to_centers},
            {"Gather", make_vector(Ints{1, 0, 3, 2})}}) {
     SCOPED_TRACE(type);
     EditedExport edited = model_;
     edited.append(2, DType::kF32, type, operand,
                   type == "Gather" ? Attributes{{"axis", int64_t{1}}} : Attributes{});
-    EXPECT_THAT([&] { edited.detect(); }, testing::Throws<Error>());
+    try {
+      const Box box = edited.detect().items.at(0).box;
+      EXPECT_THAT(
+          (std::array{box.x1, box.y1, box.x2, box.y2}),
+          testing::Pointwise(testing::FloatNear(0.01F),
+                             {stock[0].box.x1, stock[0].box.y1, stock[0].box.x2, stock[0].box.y2}));
+    } catch (const Error& error) {
+      EXPECT_THAT(error.what(), testing::ContainsRegex(
+                                    "cannot tell what the outputs mean|its work depends on data"));
+    }
   }
 }
 

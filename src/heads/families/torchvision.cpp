@@ -147,15 +147,18 @@ std::optional<Reading> read_torchvision(Subject& subject) {
   if (subject.counts.empty() || !(subject.named || normalizes_itself(subject.graph))) return {};
   const std::optional<Layout> list = find_lists(subject);
   if (!list) return std::nullopt;
+  const bool is_stock = are_clipped_corners(subject, list->boxes);
+  const bool follows_cells = !is_stock && read_outputs(subject).follow_cells();
   require(
-      subject.named || are_clipped_corners(subject, list->boxes), ErrorCode::kUnsupported,
+      is_stock || follows_cells || subject.named, ErrorCode::kUnsupported,
       "cannot tell what the outputs mean: they are lists as torchvision's, but the boxes are not "
       "corners that are clipped to the input. If they are corners in its pixels, give --head "
       "torchvision");
   Reading reading = reading_of("torchvision");
   for (const char* setting : {"resize", "interpolation", "color", "mean", "std"})
     reading.evidence[setting] = {Evidence::kProved, "the network has torchvision's own transform"};
-  adopt_outputs(subject, {.layouts = {*list}}, reading);
+  adopt_outputs(subject, follows_cells ? read_outputs(subject) : Outputs{.layouts = {*list}},
+                reading);
   if (has_second_stage(subject)) return reading;
 
   const Graph& graph = subject.graph;
