@@ -163,16 +163,16 @@ bool is_query(const Tracer& tracer, const Along& along) {
 
 }  // namespace
 
-Sampler::Sampler(const Subject& subject) : input_(subject.input), outputs_(subject.outputs()) {
+Sampler::Sampler(const LoweredModel& lowered) : input_(lowered.input), outputs_(lowered.outputs()) {
   std::map<ValueId, Tensor> side_inputs;
-  for (std::size_t i = 0; i < subject.model.input_roles.size(); ++i) {
-    const InputRole role = subject.model.input_roles[i];
-    const ValueId id = subject.graph.inputs()[i];
+  for (std::size_t i = 0; i < lowered.model.input_roles.size(); ++i) {
+    const InputRole role = lowered.model.input_roles[i];
+    const ValueId id = lowered.graph.inputs()[i];
     if (holds_a_size(role))
-      side_inputs[id] = side_input(role, subject.graph.type(id), made_up_placement(input_));
+      side_inputs[id] = side_input(role, lowered.graph.type(id), made_up_placement(input_));
   }
   for (const double share : kShares)
-    tracers_.emplace_back(subject.graph, Loosely{share, side_inputs});
+    tracers_.emplace_back(lowered.graph, Loosely{share, side_inputs});
 }
 
 std::vector<Sample> Sampler::samples(const Table& table) const {

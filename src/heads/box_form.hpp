@@ -21,7 +21,7 @@ struct Sample {
 /// Looks at candidates from all over a table.
 class Sampler {
  public:
-  explicit Sampler(const Subject& subject);
+  explicit Sampler(const LoweredModel& lowered);
 
   Size input() const { return input_; }
   /// The one that takes the first row at each pick.

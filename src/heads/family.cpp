@@ -2,29 +2,29 @@
 
 namespace besra::heads {
 
-std::vector<ValueId> Subject::outputs() const {
+std::vector<ValueId> LoweredModel::outputs() const {
   if (interpreted) return {};
   return {graph.outputs().begin(), graph.outputs().begin() + output_count()};
 }
 
-int Subject::output_count() const {
+int LoweredModel::output_count() const {
   return counts.empty() ? static_cast<int>(graph.outputs().size()) : counts.front().count;
 }
 
-ValueId Subject::count_of(ValueId output) const {
+ValueId LoweredModel::count_of(ValueId output) const {
   for (const OutputCount& counted : counts) {
     if (graph.outputs()[counted.output] == output) return graph.outputs()[counted.count];
   }
   return kNoValue;
 }
 
-ValueId Subject::find(std::string_view name) const {
+ValueId LoweredModel::find(std::string_view name) const {
   const auto found = std::ranges::find(graph.values(), name, &Value::name);
   return found == graph.values().end() ? kNoValue
                                        : static_cast<ValueId>(found - graph.values().begin());
 }
 
-std::string_view Subject::metadata(const std::string& key) const {
+std::string_view LoweredModel::metadata(const std::string& key) const {
   const auto found = model.metadata.find(key);
   return found == model.metadata.end() ? std::string_view() : found->second;
 }

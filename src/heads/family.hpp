@@ -22,7 +22,7 @@ struct RoiOutput {
 };
 
 /// A model lowered for one image at one size, but not yet optimised.
-struct Subject {
+struct LoweredModel {
   const Model& model;
   Size input;
   /// The user or the model's files chose the family, so it need not prove what it cannot see.
@@ -49,9 +49,9 @@ struct Subject {
   std::string_view metadata(const std::string& key) const;
 };
 
-/// What a family makes of a subject.
-struct Reading {
-  /// Here Field::output is a value of the subject's graph, of any type. Those values become the
+/// What a family makes of a model.
+struct HeadSpec {
+  /// Here Field::output is a value of the model's graph, of any type. Those values become the
   /// outputs, and what none of them needs is never computed.
   /// A family reads the network's outputs as they are, and lift() reads further back.
   Decoding decoding;
@@ -76,7 +76,7 @@ struct Family {
   std::string_view name;
   /// Gives nothing for a graph of another family. It may throw kUnsupported for one of its own
   /// that it cannot decode, to say which flag would help.
-  std::optional<Reading> (*read)(Subject&);
+  std::optional<HeadSpec> (*read)(LoweredModel&);
 };
 
 /// In the order in which they are asked.

@@ -34,8 +34,8 @@ Filter measure_filter(std::span<const float> weights, std::size_t taps) {
 
 }  // namespace
 
-std::optional<FirstLayer> read_first_layer(const Subject& subject) {
-  const Network& network = subject.model.network;
+std::optional<FirstLayer> read_first_layer(const LoweredModel& lowered) {
+  const Network& network = lowered.model.network;
   const auto conv = std::ranges::find(network.layers, "Conv", &Layer::type);
   if (conv == network.layers.end()) return std::nullopt;
   const Tensor tensor = constant_input(network, *conv, 1);

@@ -17,6 +17,6 @@ struct FirstLayer {
 };
 
 /// Nothing unless the first convolution has trained weights for three colours.
-std::optional<FirstLayer> read_first_layer(const Subject& subject);
+std::optional<FirstLayer> read_first_layer(const LoweredModel& lowered);
 
 }  // namespace besra::heads

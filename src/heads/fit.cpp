@@ -71,18 +71,18 @@ std::string misfit_of(const Profile& profile, const HeadForm& shown) {
   return fmt::format("the distances start at a cell's {}", shown.from_corner ? "corner" : "centre");
 }
 
-/// What the subject would be taken for, had it no name.
-std::optional<Reading> read_without_name(Subject subject) {
-  if (!subject.metadata(kNoHead).empty()) return std::nullopt;
-  subject.named = false;
+/// What the model would be taken for, had it no name.
+std::optional<HeadSpec> read_without_name(LoweredModel lowered) {
+  if (!lowered.metadata(kNoHead).empty()) return std::nullopt;
+  lowered.named = false;
   decltype(Family::read) asked = nullptr;
   try {
     for (const Family& family : families()) {
       if (std::exchange(asked, family.read) == family.read) continue;
-      std::optional<Reading> reading = family.read(subject);
-      if (!reading) continue;
-      if (reading->family.empty()) reading->family = family.name;
-      return reading;
+      std::optional<HeadSpec> spec = family.read(lowered);
+      if (!spec) continue;
+      if (spec->family.empty()) spec->family = family.name;
+      return spec;
     }
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kUnsupported) throw;
@@ -102,20 +102,20 @@ bool has_queries(const Profile& profile) {
 
 }  // namespace
 
-void check_fit(Subject& subject, const Reading& reading) {
-  const Model& model = subject.model;
+void check_fit(LoweredModel& lowered, const HeadSpec& spec) {
+  const Model& model = lowered.model;
   if (model.custom_head || !has_source(model.evidence, "head", Evidence::kGiven)) return;
   const std::string& name = model.head.family;
   const Profile& profile = profile_of(name);
-  const Outputs& outputs = read_outputs(subject);
+  const Outputs& outputs = read_outputs(lowered);
   const std::string misfit = misfit_of(
       profile, outputs.follow_cells()
                    ? form_of_decoded(outputs.candidates ? *outputs.candidates : outputs.layout())
-                   : form_of_raw(reading.decoding));
+                   : form_of_raw(spec.decoding));
   require(misfit.empty(), ErrorCode::kUnsupported, "the outputs are not those of a {} head: {}",
           name, misfit);
 
-  const std::optional<Reading> own = read_without_name(subject);
+  const std::optional<HeadSpec> own = read_without_name(lowered);
   if (!own || own->family == name) return;
   const Profile& own_profile = profile_of(own->family);
   const bool same_boxes = own_profile.boxes == profile.boxes;
@@ -125,14 +125,14 @@ void check_fit(Subject& subject, const Reading& reading) {
   const bool queries_fit =
       same_boxes || reads_list || !(has_queries(profile) || has_queries(own_profile));
   const bool adds_nms = profile.boxes != Profile::kAny && own->defaults.nms == NmsMode::kNone &&
-                        reading.defaults.nms != NmsMode::kNone;
+                        spec.defaults.nms != NmsMode::kNone;
   // An importer has stated these two.
   const bool is_stated = own->family == "ssd" || own->family == "darknet";
   require(queries_fit && !adds_nms && !is_stated, ErrorCode::kUnsupported,
           "the outputs are not those of a {} head, but of a {} head", name, own->family);
 
   // Several families read finished boxes alike, but the name also chooses the input.
-  const Preprocess& a = reading.preprocess;
+  const Preprocess& a = spec.preprocess;
   const Preprocess& b = own->preprocess;
   const bool same_values = a.color == b.color && a.mean == b.mean && a.std == b.std;
   const bool same_shape = (a.resize == ResizeMode::kStretch) == (b.resize == ResizeMode::kStretch);

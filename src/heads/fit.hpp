@@ -4,8 +4,8 @@
 
 namespace besra::heads {
 
-/// Throws kUnsupported if the user named the subject's family, and the graph shows another.
-/// `reading` is what the named family made of it.
-void check_fit(Subject& subject, const Reading& reading);
+/// Throws kUnsupported if the user named the model's family, and the graph shows another.
+/// `spec` is what the named family made of it.
+void check_fit(LoweredModel& lowered, const HeadSpec& spec);
 
 }  // namespace besra::heads

@@ -20,16 +20,16 @@ namespace {
 
 using namespace heads;
 
-Subject make_subject(const Model& model, Size size, bool named) {
-  Lowered lowered = lower_for_one_image(model, size);
-  Subject subject{model,
-                  size,
-                  named,
-                  std::move(lowered.graph),
-                  std::move(lowered.counts),
-                  std::move(lowered.interpreted)};
-  if (!model.custom_head) take_roi_maps(subject);
-  return subject;
+LoweredModel lower_model(const Model& model, Size size, bool named) {
+  Lowered plain = lower_for_one_image(model, size);
+  LoweredModel lowered{model,
+                       size,
+                       named,
+                       std::move(plain.graph),
+                       std::move(plain.counts),
+                       std::move(plain.interpreted)};
+  if (!model.custom_head) take_roi_maps(lowered);
+  return lowered;
 }
 
 std::string family_names() {
@@ -38,12 +38,12 @@ std::string family_names() {
   return fmt::format("{}", fmt::join(names, ", "));
 }
 
-std::string describe_outputs(const Subject& subject) {
+std::string describe_outputs(const LoweredModel& lowered) {
   const std::vector<ValueId> values =
-      subject.roi_output ? std::vector<ValueId>{} : subject.outputs();
+      lowered.roi_output ? std::vector<ValueId>{} : lowered.outputs();
   std::vector<std::string> parts;
-  for (const TensorInfo& output : subject.model.network.outputs) {
-    const Shape& shape = values.empty() ? output.shape : subject.graph.shape(values[parts.size()]);
+  for (const TensorInfo& output : lowered.model.network.outputs) {
+    const Shape& shape = values.empty() ? output.shape : lowered.graph.shape(values[parts.size()]);
     parts.push_back(fmt::format("{} {}", printable(output.name), TensorType{output.dtype, shape}));
   }
   return fmt::format("{}", fmt::join(parts, ", "));
@@ -56,46 +56,46 @@ const Family& family_named(std::string_view name) {
   return *family;
 }
 
-Reading read_as(const std::string& name, Subject& subject) {
-  if (subject.model.custom_head) return read_plugin_head(subject);
-  std::optional<Reading> reading = family_named(name).read(subject);
-  require(reading.has_value(), ErrorCode::kUnsupported,
-          "the outputs are not those of a {} head: {}", name, describe_outputs(subject));
-  return *std::move(reading);
+HeadSpec read_as(const std::string& name, LoweredModel& lowered) {
+  if (lowered.model.custom_head) return read_plugin_head(lowered);
+  std::optional<HeadSpec> spec = family_named(name).read(lowered);
+  require(spec.has_value(), ErrorCode::kUnsupported, "the outputs are not those of a {} head: {}",
+          name, describe_outputs(lowered));
+  return *std::move(spec);
 }
 
-Reading recognize(Subject& subject, Head& head) {
-  require(!subject.model.metadata.contains(exported::kDescription), ErrorCode::kUnsupported,
+HeadSpec recognize(LoweredModel& lowered, Head& head) {
+  require(!lowered.model.metadata.contains(exported::kDescription), ErrorCode::kUnsupported,
           "the inputs or outputs have changed since Besra exported this model, so the head and the "
           "pre-processing that it recorded no longer hold. Name the family with --head, and set "
           "its input with --size, --resize, --color, --mean and --std");
-  require(subject.metadata(kNoHead).empty(), ErrorCode::kUnsupported,
+  require(lowered.metadata(kNoHead).empty(), ErrorCode::kUnsupported,
           "cannot tell what the outputs mean: {}. If it is meant so, name the family with --head, "
           "or take the bare tensors from "
           "`besra run`",
-          printable(subject.metadata(kNoHead)));
+          printable(lowered.metadata(kNoHead)));
   decltype(Family::read) asked = nullptr;
   for (const Family& family : families()) {
     if (std::exchange(asked, family.read) == family.read) continue;
-    if (std::optional<Reading> reading = family.read(subject)) {
-      head.family = reading->family.empty() ? family.name : reading->family;
-      return *std::move(reading);
+    if (std::optional<HeadSpec> spec = family.read(lowered)) {
+      head.family = spec->family.empty() ? family.name : spec->family;
+      return *std::move(spec);
     }
   }
-  if (subject.interpreted) {
+  if (lowered.interpreted) {
     fail(ErrorCode::kUnsupported,
          "{}: its work depends on data in a way that cannot be planned, so only `besra run` and a "
          "Session can run it",
-         describe(subject.interpreted->layers.front()));
+         describe(lowered.interpreted->layers.front()));
   }
-  const std::string& problem = read_outputs(subject).problem;
+  const std::string& problem = read_outputs(lowered).problem;
   require(problem.empty(), ErrorCode::kUnsupported,
           "cannot tell what the outputs mean ({}): {}. `besra run` gives the bare tensors",
-          describe_outputs(subject), problem);
+          describe_outputs(lowered), problem);
   fail(ErrorCode::kUnsupported,
        "cannot tell what the outputs mean: {}. Name the family with --head ({}), and set its input "
        "with --size, --resize, --color, --mean and --std. `besra run` gives the bare tensors",
-       describe_outputs(subject), family_names());
+       describe_outputs(lowered), family_names());
 }
 
 /// Makes the values that the decoding reads the graph's outputs, and points the fields at those.
@@ -121,11 +121,11 @@ void expose_fields(Graph& graph, Decoding& decoding) {
   graph.set_outputs(std::move(outputs));
 }
 
-DetectionGraph exposed(Subject subject, Decoding decoding) {
-  follow_pixel_mask(subject, decoding);
-  expose_fields(subject.graph, decoding);
-  return {.graph = std::move(subject.graph),
-          .input_size = subject.input,
+DetectionGraph exposed(LoweredModel lowered, Decoding decoding) {
+  follow_pixel_mask(lowered, decoding);
+  expose_fields(lowered.graph, decoding);
+  return {.graph = std::move(lowered.graph),
+          .input_size = lowered.input,
           .decoding = std::move(decoding)};
 }
 
@@ -140,23 +140,21 @@ DetectionGraph with_decoding(Graph graph, Decoding decoding, const Model& model,
 
 }  // namespace
 
-Reading read_head(const Model& model, Size size, const PreprocessOptions& chosen) {
-  const auto lower_at = [&](Size at) {
-    return make_subject(model, at, !model.head.family.empty());
-  };
-  int subjects = 0;
-  Reading result = read_with_input(model, size, chosen, lower_at, [&](Subject& subject) {
-    ++subjects;
+HeadSpec read_head(const Model& model, Size size, const PreprocessOptions& chosen) {
+  const auto lower_at = [&](Size at) { return lower_model(model, at, !model.head.family.empty()); };
+  int lowerings = 0;
+  HeadSpec result = read_with_input(model, size, chosen, lower_at, [&](LoweredModel& lowered) {
+    ++lowerings;
     Head head = model.head;
-    Reading reading = subject.named ? read_as(head.family, subject) : recognize(subject, head);
-    check_fit(subject, reading);
-    lift(subject, reading);
-    reading.family = head.family;
-    reading.lifted = std::make_shared<const DetectionGraph>(exposed(subject, reading.decoding));
-    return reading;
+    HeadSpec spec = lowered.named ? read_as(head.family, lowered) : recognize(lowered, head);
+    check_fit(lowered, spec);
+    lift(lowered, spec);
+    spec.family = head.family;
+    spec.lifted = std::make_shared<const DetectionGraph>(exposed(lowered, spec.decoding));
+    return spec;
   });
-  // The graph of a second subject has been changed, and so will the network of Besra's own export.
-  if (subjects > 1 || result.family == "besra") result.lifted.reset();
+  // The graph of a second lowering has been changed, and so will the network of Besra's own export.
+  if (lowerings > 1 || result.family == "besra") result.lifted.reset();
   return result;
 }
 
@@ -176,24 +174,24 @@ DetectionGraph read_detection_graph(const Model& model, Size input_size,
   }
   if (lifted != nullptr && lifted->input_size == input_size)
     return with_decoding(lifted->graph, lifted->decoding, model, input_size);
-  Subject subject = make_subject(model, input_size, true);
-  subject.keeps_own_selection = leaves_suppression_to_graph(model.head.defaults);
-  Reading reading = read_as(model.head.family, subject);
-  lift(subject, reading);
-  Decoding& decoding = reading.decoding;
+  LoweredModel lowered = lower_model(model, input_size, true);
+  lowered.keeps_own_selection = leaves_suppression_to_graph(model.head.defaults);
+  HeadSpec spec = read_as(model.head.family, lowered);
+  lift(lowered, spec);
+  Decoding& decoding = spec.decoding;
   // An engine may have been built when the classes of its list could not be counted.
   require(decoding.classes == model.head.classes ||
               !counts_its_classes(model.head.family, model.head.classes),
           ErrorCode::kUnsupported, "at the size {}x{} the head seems to have {} classes, not {}",
           input_size.width, input_size.height, decoding.classes, model.head.classes);
-  follow_pixel_mask(subject, decoding);
+  follow_pixel_mask(lowered, decoding);
   require(model.readings.empty() || are_of_one_kind(decoding, model.readings.front()->decoding),
           ErrorCode::kUnsupported,
           "at the size {}x{} the head reads otherwise than when the engine was built: build the "
           "engine from its source model again, for that size",
           input_size.width, input_size.height);
-  expose_fields(subject.graph, decoding);
-  return with_decoding(std::move(subject.graph), std::move(decoding), model, input_size);
+  expose_fields(lowered.graph, decoding);
+  return with_decoding(std::move(lowered.graph), std::move(decoding), model, input_size);
 }
 
 }  // namespace besra

@@ -8,10 +8,10 @@
 namespace besra {
 
 /// What the outputs of a model that has its roles mean at `size`, as its named family reads them,
-/// or else as the first that knows them. Reading::family says which. Where the head cannot be told,
-/// the error shows the outputs and the flags to choose from. Reading::preprocess is what to feed
-/// the graph with, before `chosen` goes on top.
-heads::Reading read_head(const Model& model, Size size, const PreprocessOptions& chosen = {});
+/// or else as the first that knows them. HeadSpec::family says which. Where the head cannot be
+/// told, the error shows the outputs and the flags to choose from. HeadSpec::preprocess is what to
+/// feed the graph with, before `chosen` goes on top.
+heads::HeadSpec read_head(const Model& model, Size size, const PreprocessOptions& chosen = {});
 
 /// The shapes of a completed model's inputs at `input_size`: for one image, or for its fixed batch.
 std::vector<Shape> input_shapes(const Model& model, Size input_size);

@@ -31,13 +31,13 @@ bool is_measured_in(const Decoding& decoding, Size size) {
 }
 
 /// These normalise, resize and pad by themselves, and give boxes in pixels of their input.
-bool transforms_itself(const Reading& reading) {
-  return reading.family == "torchvision" || reading.family == "besra";
+bool transforms_itself(const HeadSpec& spec) {
+  return spec.family == "torchvision" || spec.family == "besra";
 }
 
-std::optional<Reading> try_to(const ReadHead& read, Subject subject) {
+std::optional<HeadSpec> try_to(const ReadHead& read, LoweredModel lowered) {
   try {
-    return read(subject);
+    return read(lowered);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kUnsupported) throw;
     return std::nullopt;
@@ -45,30 +45,30 @@ std::optional<Reading> try_to(const ReadHead& read, Subject subject) {
 }
 
 struct Framed {
-  Reading reading;
+  HeadSpec spec;
   std::optional<Size> seen;  ///< Set where the image is to be placed for the first layer.
 };
 
-Framed read_resizing(const Subject& subject, const InputPath& path, bool is_size_chosen,
+Framed read_resizing(const LoweredModel& lowered, const InputPath& path, bool is_size_chosen,
                      const ReadHead& read) {
-  const Size outer = subject.input;
+  const Size outer = lowered.input;
   const Size inner = path.seen.geometry.size;
-  std::optional<Reading> whole = try_to(read, subject);
+  std::optional<HeadSpec> whole = try_to(read, lowered);
   if (whole && transforms_itself(*whole)) {
     // Their own resizing comes after they have normalised.
     if (path.seen.when_normalized == Geometry::kKept) return {*std::move(whole)};
   } else {
-    Subject bare = subject;
-    bare.graph = without_resizing(subject.graph, subject.model, path);
+    LoweredModel bare = lowered;
+    bare.graph = without_resizing(lowered.graph, lowered.model, path);
     bare.input = inner;
-    std::optional<Reading> reading = whole ? try_to(read, bare) : read(bare);
-    if (reading && is_measured_in(reading->decoding, inner)) return {*std::move(reading), inner};
+    std::optional<HeadSpec> spec = whole ? try_to(read, bare) : read(bare);
+    if (spec && is_measured_in(spec->decoding, inner)) return {*std::move(spec), inner};
   }
   const double distortion = 1.0 * inner.width * outer.height / inner.height / outer.width;
   const bool scales_back =
       whole && !transforms_itself(*whole) && path.seen.geometry.kind == Geometry::kScaled &&
       std::abs(distortion - 1) < 0.02 && is_measured_in(whole->decoding, outer);
-  require(scales_back || (whole && subject.named && is_size_chosen), ErrorCode::kUnsupported,
+  require(scales_back || (whole && lowered.named && is_size_chosen), ErrorCode::kUnsupported,
           "the network turns its input of {}x{} into {}x{}, and does not show which of them its "
           "boxes are measured in. If it is the input, give --head and --size",
           outer.width, outer.height, inner.width, inner.height);
@@ -94,15 +94,15 @@ void fix_size(Preprocess& preprocess, Size graph_size, Size seen, EvidenceBySett
   evidence["size"] = {Evidence::kProved, "what the graph makes of its input"};
 }
 
-void feed_colors(Reading& reading, const InputPath& path, const PreprocessOptions& stated,
+void feed_colors(HeadSpec& spec, const InputPath& path, const PreprocessOptions& stated,
                  bool is_chosen) {
-  reading.preprocess = overridden(reading.preprocess,
-                                  {.color = stated.color, .mean = stated.mean, .std = stated.std});
-  const Expectation kind = stated.std                   ? Expectation::kStated
-                           : transforms_itself(reading) ? Expectation::kOfOwnTransform
-                                                        : Expectation::kOfFirstLayer;
+  spec.preprocess =
+      overridden(spec.preprocess, {.color = stated.color, .mean = stated.mean, .std = stated.std});
+  const Expectation kind = stated.std                ? Expectation::kStated
+                           : transforms_itself(spec) ? Expectation::kOfOwnTransform
+                                                     : Expectation::kOfFirstLayer;
   try {
-    reading.preprocess = fed_through(path, reading.preprocess, kind, reading.evidence);
+    spec.preprocess = fed_through(path, spec.preprocess, kind, spec.evidence);
   } catch (const Error&) {
     if (!is_chosen && !stated.std) throw;
   }
@@ -110,58 +110,57 @@ void feed_colors(Reading& reading, const InputPath& path, const PreprocessOption
 
 }  // namespace
 
-Reading read_with_input(const Model& model, Size size, const PreprocessOptions& chosen,
-                        const LowerAt& lower_at, const ReadHead& read) {
+HeadSpec read_with_input(const Model& model, Size size, const PreprocessOptions& chosen,
+                         const LowerAt& lower_at, const ReadHead& read) {
   if (model.settled) {
-    Subject subject = lower_at(size);
-    Reading reading = read(subject);
-    reading.preprocess = *model.preprocess;
-    return reading;
+    LoweredModel lowered = lower_at(size);
+    HeadSpec spec = read(lowered);
+    spec.preprocess = *model.preprocess;
+    return spec;
   }
   const ImageInput image = image_input(model);
-  std::optional<Subject> subject(lower_at(size));
-  InputPath path = follow_input(subject->graph, model);
+  std::optional<LoweredModel> lowered(lower_at(size));
+  InputPath path = follow_input(lowered->graph, model);
   const bool may_resize = image.size == Size{} &&
                           precedes_layers(model.network, {"Resize", "Upsample", "CenterCropPad"});
   if (may_resize && path.seen.geometry.kind == Geometry::kScaled) {
     // An input of the size that it resizes to leaves no doubt about the boxes.
-    Subject same = lower_at(path.seen.geometry.size);
+    LoweredModel same = lower_at(path.seen.geometry.size);
     if (InputPath direct = follow_input(same.graph, model); is_kept(direct)) {
-      subject.emplace(std::move(same));
+      lowered.emplace(std::move(same));
       path = std::move(direct);
     }
   }
-  const Size graph_size = subject->input;
-  auto [reading, seen] = is_kept(path)
-                             ? Framed{read(*subject)}
-                             : read_resizing(*subject, path, chosen.size.has_value(), read);
-  if (is_kept(path) && path.obstacle.empty() && may_resize && !transforms_itself(reading))
+  const Size graph_size = lowered->input;
+  auto [spec, seen] = is_kept(path) ? Framed{read(*lowered)}
+                                    : read_resizing(*lowered, path, chosen.size.has_value(), read);
+  if (is_kept(path) && path.obstacle.empty() && may_resize && !transforms_itself(spec))
     seen = graph_size;
 
-  Preprocess& preprocess = reading.preprocess;
+  Preprocess& preprocess = spec.preprocess;
   if (model.preprocess) preprocess = *model.preprocess;
   preprocess.channels = image.channels;
-  feed_colors(reading, path, model.stated_preprocess, chosen.std.has_value());
+  feed_colors(spec, path, model.stated_preprocess, chosen.std.has_value());
   if (seen) {
-    fix_size(preprocess, graph_size, *seen, reading.evidence);
-  } else if (!is_kept(path) && !transforms_itself(reading)) {
+    fix_size(preprocess, graph_size, *seen, spec.evidence);
+  } else if (!is_kept(path) && !transforms_itself(spec)) {
     preprocess.size = graph_size;
   } else if (!model.preprocess && preprocess.resize == ResizeMode::kLetterbox &&
              !precedes_layers(model.network, {"Pad"})) {
     preprocess.pad_stride = ultralytics_stride(model);
   }
-  return std::move(reading);
+  return std::move(spec);
 }
 
-void follow_pixel_mask(const Subject& subject, Decoding& decoding) {
-  const auto& roles = subject.model.input_roles;
+void follow_pixel_mask(const LoweredModel& lowered, Decoding& decoding) {
+  const auto& roles = lowered.model.input_roles;
   const auto mask = std::ranges::find(roles, InputRole::kPixelMask);
   if (mask == roles.end() || decoding.space != Decoding::Space::kInputPixels) return;
-  const Prior whole = fractions_of(subject.input);
+  const Prior whole = fractions_of(lowered.input);
   const auto is_whole = [&](const Prior& prior) {
     return prior.unit_x == whole.unit_x && prior.unit_y == whole.unit_y;
   };
-  if (subject.graph.use_counts()[subject.graph.inputs()[mask - roles.begin()]] == 0 ||
+  if (lowered.graph.use_counts()[lowered.graph.inputs()[mask - roles.begin()]] == 0 ||
       !std::ranges::all_of(decoding.priors, is_whole)) {
     return;
   }

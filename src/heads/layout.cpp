@@ -78,8 +78,8 @@ Table joined(std::span<const Column> columns) {
 /// Gives each of a layout's tables its columns. Each step gives what stands in its way, or nothing.
 class ColumnReader {
  public:
-  ColumnReader(const Subject& subject, const Sampler& sampler, Layout& layout, Columns columns)
-      : subject_(subject),
+  ColumnReader(const LoweredModel& lowered, const Sampler& sampler, Layout& layout, Columns columns)
+      : lowered_(lowered),
         sampler_(sampler),
         samples_(sampler.samples(layout.boxes)),
         layout_(layout),
@@ -89,8 +89,8 @@ class ColumnReader {
   bool add_other_outputs() {
     const bool had_scores = has(columns_, Column::kScore);
     Columns classes;
-    for (const ValueId output : subject_.outputs()) {
-      const Table table = with_rows(subject_.graph, output, layout_.boxes.rows);
+    for (const ValueId output : lowered_.outputs()) {
+      const Table table = with_rows(lowered_.graph, output, layout_.boxes.rows);
       if (output == layout_.boxes.value || !table.exists() || (had_scores && table.columns > 1))
         continue;
       Columns more = classify_all(table, samples_);
@@ -103,7 +103,7 @@ class ColumnReader {
       if (scores && table.columns > 1) {
         if (more.size() >= classes.size()) classes = std::move(more);
       } else if (scores || (table.columns == 1 && only({Column::kClassId})) ||
-                 (only({Column::kNumber}) && find_prototypes(subject_, table.columns))) {
+                 (only({Column::kNumber}) && find_prototypes(lowered_, table.columns))) {
         columns_.insert(columns_.end(), more.begin(), more.end());
       }
     }
@@ -168,7 +168,7 @@ class ColumnReader {
     const Columns numbers = take(columns_, Column::kNumber);
     if (numbers.empty()) return "";
     layout_.mask_weights = joined(numbers);
-    const auto maps = find_prototypes(subject_, layout_.mask_weights.columns);
+    const auto maps = find_prototypes(lowered_, layout_.mask_weights.columns);
     if (!maps) return "some columns are neither scores from 0 to 1 nor the weights of masks";
     layout_.prototypes = *maps;
     return "";
@@ -257,7 +257,7 @@ class ColumnReader {
     }
   }
 
-  const Subject& subject_;
+  const LoweredModel& lowered_;
   const Sampler& sampler_;
   std::vector<Sample> samples_;
   Layout& layout_;
@@ -297,7 +297,7 @@ bool is_score(const Formula& formula) {
                              [](const auto& term) { return std::abs(term.second) <= 8; });
 }
 
-std::optional<Layout> find_layout(const Subject& subject, const Sampler& sampler,
+std::optional<Layout> find_layout(const LoweredModel& lowered, const Sampler& sampler,
                                   const Table& table, std::string& problem) {
   Layout layout;
   std::string about_boxes;
@@ -315,28 +315,28 @@ std::optional<Layout> find_layout(const Subject& subject, const Sampler& sampler
   Columns columns = classify_all(table.part(0, *first), samples);
   std::ranges::move(classify_all(table.part(*first + 4, table.columns - *first - 4), samples),
                     std::back_inserter(columns));
-  ColumnReader reader(subject, sampler, layout, std::move(columns));
+  ColumnReader reader(lowered, sampler, layout, std::move(columns));
   const std::string_view obstacle =
       reader.add_other_outputs() ? reader.read() : "the boxes have no scores from 0 to 1";
   if (!obstacle.empty()) {
     if (known) problem = obstacle;
     return std::nullopt;
   }
-  layout.count = subject.count_of(table.value);
+  layout.count = lowered.count_of(table.value);
   return layout;
 }
 
-std::optional<Prototypes> find_prototypes(const Subject& subject, int64_t channels) {
+std::optional<Prototypes> find_prototypes(const LoweredModel& lowered, int64_t channels) {
   // In a raw head, each level's mask weights are maps with as many channels.
   std::optional<Prototypes> finest;
-  for (const ValueId output : subject.outputs()) {
-    const Shape& shape = subject.graph.shape(output);
+  for (const ValueId output : lowered.outputs()) {
+    const Shape& shape = lowered.graph.shape(output);
     if (shape.size() != 4) continue;
     for (const bool last : {false, true}) {
       const auto rows = static_cast<int>(shape[last ? 1 : 2]);
       const auto columns = static_cast<int>(shape[last ? 2 : 3]);
       if (shape[last ? 3 : 1] != channels || rows * columns == 0 ||
-          stride_of(subject.input.width, columns) != stride_of(subject.input.height, rows)) {
+          stride_of(lowered.input.width, columns) != stride_of(lowered.input.height, rows)) {
         continue;
       }
       const Table maps =

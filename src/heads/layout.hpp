@@ -27,11 +27,11 @@ struct Layout {
 /// Reads the table of an output that has boxes in it. Where it holds no scores or no class ids,
 /// other outputs with as many rows supply them. Sets `problem` if there are boxes and scores, but
 /// something about them cannot be told.
-std::optional<Layout> find_layout(const Subject& subject, const Sampler& sampler,
+std::optional<Layout> find_layout(const LoweredModel& lowered, const Sampler& sampler,
                                   const Table& table, std::string& problem);
 
 /// The finest output that has `channels` maps for masks to be made of.
-std::optional<Prototypes> find_prototypes(const Subject& subject, int64_t channels);
+std::optional<Prototypes> find_prototypes(const LoweredModel& lowered, int64_t channels);
 
 /// Whether a loose formula is that of a score, which the graph may have weighted.
 bool is_score(const Formula& formula);

@@ -3,6 +3,7 @@
 #include "core/text.hpp"
 #include "detect/labels.hpp"
 #include "heads/geometry.hpp"
+#include "heads/profiles.hpp"
 #include "heads/table.hpp"
 
 namespace besra::heads {
@@ -149,25 +150,25 @@ Selection without_suppression(Selection selection) {
 }
 
 /// Has Besra select from the candidates by the graph's own rule, or else reads the outputs.
-std::string lift_selection(const Subject& subject, Reading& reading) {
-  Decoding outputs = *std::exchange(reading.outputs, std::nullopt);
-  Selection& defaults = reading.defaults;
-  SelectionProof proof = prove_selection(subject, reading.decoding, outputs, defaults);
+std::string lift_selection(const LoweredModel& lowered, HeadSpec& spec) {
+  Decoding outputs = *std::exchange(spec.outputs, std::nullopt);
+  Selection& defaults = spec.defaults;
+  SelectionProof proof = prove_selection(lowered, spec.decoding, outputs, defaults);
   const auto state = [&](const char* setting) {
-    reading.evidence[setting] = {Evidence::kStated, "the graph's own selection"};
+    spec.evidence[setting] = {Evidence::kStated, "the graph's own selection"};
   };
   const auto take_score = [&](float score, float usual) {
     defaults.score = score > 0 ? score : usual;
     if (score > 0) state("score");
   };
-  if (!proof.rule || (subject.keeps_own_selection && proof.suppresses)) {
+  if (!proof.rule || (lowered.keeps_own_selection && proof.suppresses)) {
     if (outputs.classes == kUncountedClasses && proof.classes > 0) {
-      outputs.classes = std::max(reading.decoding.classes, proof.classes);
+      outputs.classes = std::max(spec.decoding.classes, proof.classes);
     }
     take_score(proof.score, defaults.score);
     // The graph has applied its threshold, and may have changed the scores since.
-    if (proof.score > 0 && reading.decoding.levels.empty()) defaults.score = 0;
-    reading.decoding = std::move(outputs);
+    if (proof.score > 0 && spec.decoding.levels.empty()) defaults.score = 0;
+    spec.decoding = std::move(outputs);
     if (proof.suppresses) defaults = without_suppression(defaults);
     return fmt::format("the graph's own selection runs, since {}", proof.problem);
   }
@@ -201,10 +202,14 @@ bool leaves_suppression_to_graph(const Selection& defaults) {
   return defaults.nms == NmsMode::kNone && defaults.iou == 1;
 }
 
-void lift(const Subject& subject, Reading& reading) {
-  const std::string selection = reading.outputs ? lift_selection(subject, reading) : "";
-  reading.declined =
-      selection.empty() ? lift_levels(subject.graph, reading.decoding) : std::vector{selection};
+void lift(const LoweredModel& lowered, HeadSpec& spec) {
+  const std::string selection = spec.outputs ? lift_selection(lowered, spec) : "";
+  if (const float least = profile_of(spec.family).least_score; spec.defaults.score < least) {
+    spec.defaults.score = least;
+    spec.evidence["score"] = {Evidence::kAssumed, "the graph's own threshold keeps nearly all"};
+  }
+  spec.declined =
+      selection.empty() ? lift_levels(lowered.graph, spec.decoding) : std::vector{selection};
 }
 
 }  // namespace besra::heads

@@ -21,12 +21,12 @@ int classes_in(const Decoding& decoding) {
 
 }  // namespace
 
-Planter::Planter(const Subject& subject, const Decoding& candidates, const DroppedNodes& dropped,
-                 float score, float iou)
-    : subject_(subject),
+Planter::Planter(const LoweredModel& lowered, const Decoding& candidates,
+                 const DroppedNodes& dropped, float score, float iou)
+    : lowered_(lowered),
       candidates_(candidates),
       dropped_(dropped),
-      tracer_(subject.graph),
+      tracer_(lowered.graph),
       score_(score),
       iou_(iou) {}
 
@@ -40,7 +40,7 @@ float Planter::uniform(float low, float high) {
 }
 
 std::optional<Element> Planter::at_cut(Element element) const {
-  const Graph& graph = subject_.graph;
+  const Graph& graph = lowered_.graph;
   while (std::ranges::count(dropped_.cut(), element.value) == 0) {
     const Node* node = graph.producer(element.value);
     const bool rounds = node != nullptr && (node->as<op::Quantize>() != nullptr ||
@@ -107,7 +107,7 @@ void Planter::write_rest(const Place& place, const Outline& box) {
 }
 
 void Planter::clear() {
-  const Graph& graph = subject_.graph;
+  const Graph& graph = lowered_.graph;
   std::map<ValueId, float> backgrounds;
   for (const Level& level : candidates_.levels) {
     for (const auto member : kLevelFields) {
@@ -135,9 +135,9 @@ void Planter::clear() {
 
 std::map<ValueId, Tensor> Planter::plant(int first, int step, int most) {
   clear();
-  const Placement placement = made_up_placement(subject_.input);
+  const Placement placement = made_up_placement(lowered_.input);
   const Size frame =
-      candidates_.space == Decoding::Space::kSourcePixels ? placement.source : subject_.input;
+      candidates_.space == Decoding::Space::kSourcePixels ? placement.source : lowered_.input;
   const auto side = static_cast<float>(std::min(frame.width, frame.height));
   const int classes = classes_in(candidates_);
   std::set<std::pair<const Level*, int>> taken;
@@ -177,12 +177,12 @@ std::map<ValueId, Tensor> Planter::plant(int first, int step, int most) {
     write_rest(follower, box);
   }
 
-  const Graph& graph = subject_.graph;
+  const Graph& graph = lowered_.graph;
   for (auto& [id, tensor] : values_) {
     const auto input = std::ranges::find(graph.inputs(), id) - graph.inputs().begin();
     const DType dtype = graph.type(id).dtype;
-    if (input < std::ssize(graph.inputs()) && holds_a_size(subject_.model.input_roles[input])) {
-      tensor = side_input(subject_.model.input_roles[input], graph.type(id), placement);
+    if (input < std::ssize(graph.inputs()) && holds_a_size(lowered_.model.input_roles[input])) {
+      tensor = side_input(lowered_.model.input_roles[input], graph.type(id), placement);
     } else if (dtype != DType::kI8 && dtype != DType::kU8) {
       tensor = tensor.to(dtype);  // Stored values stay as they were before their rounding.
     }

@@ -14,7 +14,7 @@ namespace besra::heads {
 /// `score`, and more pairs lie below it. Half of the pairs overlap by nearly `iou`.
 class Planter {
  public:
-  Planter(const Subject& subject, const Decoding& candidates, const DroppedNodes& dropped,
+  Planter(const LoweredModel& lowered, const Decoding& candidates, const DroppedNodes& dropped,
           float score, float iou);
 
   /// False if the scores are not copies of values at the cut.
@@ -37,7 +37,7 @@ class Planter {
   void write_rest(const Place& place, const Outline& box);
   void clear();
 
-  const Subject& subject_;
+  const LoweredModel& lowered_;
   const Decoding& candidates_;
   const DroppedNodes& dropped_;
   Tracer tracer_;

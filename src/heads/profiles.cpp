@@ -136,7 +136,8 @@ std::vector<Profile> make_profiles() {
        .preprocess = {.size = {300, 300},
                       .resize = kStretch,
                       .mean = {127.5F, 127.5F, 127.5F},
-                      .std = {127.5F, 127.5F, 127.5F}}},
+                      .std = {127.5F, 127.5F, 127.5F}},
+       .least_score = 0.25F},
 
       {.name = "yunet",
        .preprocess = {.long_side_limit = 2048,
@@ -219,7 +220,7 @@ const Profile& profile_of(std::string_view family) {
   return found == all_profiles().end() ? plain : *found;
 }
 
-Reading reading_of(std::string_view family) {
+HeadSpec spec_of(std::string_view family) {
   const Profile& profile = profile_of(family);
   return {.defaults = profile.defaults,
           .preprocess = profile.preprocess,

@@ -25,6 +25,8 @@ struct Profile {
   /// Its size counts only where the network leaves the size open.
   Preprocess preprocess{.size = {640, 640}};
   Selection defaults;
+  /// A graph's own threshold below this only thins out the work of its NMS, and is not the default.
+  float least_score = 0;
   std::vector<std::string> labels;
   Boxes boxes = kAny;
   /// Where distances start, in cells from the cell's top left corner.
@@ -44,8 +46,8 @@ const std::vector<Profile>& all_profiles();
 /// A name without a row has the defaults above.
 const Profile& profile_of(std::string_view family);
 
-/// A reading that has the family's name and profile, and no decoding yet.
-Reading reading_of(std::string_view family);
+/// A spec that has the family's name and profile, and no decoding yet.
+HeadSpec spec_of(std::string_view family);
 
 /// Sets the mean and deviation that networks trained on ImageNet expect.
 Preprocess with_imagenet_statistics(Preprocess preprocess) noexcept;

@@ -43,7 +43,7 @@ struct SelectionProof {
 /// selection makes of `candidates`, which reads inner values. Overlapping boxes of every class and
 /// of all scores and sizes are planted at the cut. The rule has the graph's own thresholds, limits
 /// and treatment of classes, and the rest from `usual`.
-SelectionProof prove_selection(const Subject& subject, const Decoding& candidates,
+SelectionProof prove_selection(const LoweredModel& lowered, const Decoding& candidates,
                                const Decoding& outputs, const Selection& usual);
 
 }  // namespace besra::heads

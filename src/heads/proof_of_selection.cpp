@@ -177,9 +177,9 @@ class Results {
 
 }  // namespace
 
-SelectionProof prove_selection(const Subject& subject, const Decoding& candidates,
+SelectionProof prove_selection(const LoweredModel& lowered, const Decoding& candidates,
                                const Decoding& outputs, const Selection& usual) {
-  const Graph& graph = subject.graph;
+  const Graph& graph = lowered.graph;
   std::vector<ValueId> scores;
   for (const Level& level : candidates.levels) scores.push_back(level.classes.output);
   const DroppedNodes dropped(graph, values_read(candidates), scores, values_read(outputs));
@@ -196,7 +196,7 @@ SelectionProof prove_selection(const Subject& subject, const Decoding& candidate
     return declined(
         fmt::format("node '{}' tests more than a score", printable(criteria.other_test->name)));
   }
-  Planter planter(subject, candidates, dropped, proof.score,
+  Planter planter(lowered, candidates, dropped, proof.score,
                   proof.suppresses ? *criteria.ious.begin() : 0.5F);
   if (!planter.can_plant()) return declined("it ranks by other scores than those that it gives");
 
@@ -213,7 +213,7 @@ SelectionProof prove_selection(const Subject& subject, const Decoding& candidate
 
   Decoding listed = outputs;
   listed.classes = std::max(listed.classes, kUncountedClasses);
-  const Placement placement = made_up_placement(subject.input);
+  const Placement placement = made_up_placement(lowered.input);
   std::vector<Selection> rules = possible_rules(criteria, usual, candidates, limit);
   bool saw_any = false;
   for (int run = 0; run < runs; ++run) {

@@ -76,19 +76,19 @@ Prior Tier::point(float offset) const {
   return {offset * stride, offset * stride, stride, stride, stride, stride};
 }
 
-std::vector<Tier> find_pyramid(const Subject& subject, const Tracer& tracer) {
-  if (ultralytics_head(subject.model).exists() && !subject.model.settled) return {};
+std::vector<Tier> find_pyramid(const LoweredModel& lowered, const Tracer& tracer) {
+  if (ultralytics_head(lowered.model).exists() && !lowered.model.settled) return {};
   std::vector<Tier> tiers;
-  for (const ValueId output : subject.outputs()) {
+  for (const ValueId output : lowered.outputs()) {
     const auto added = [&](const Table& table) { return add_maps(tiers, tracer, table); };
-    if (std::ranges::none_of(possible_tables(subject.graph, output), added)) return {};
+    if (std::ranges::none_of(possible_tables(lowered.graph, output), added)) return {};
   }
   std::ranges::sort(tiers, std::greater(), [](const Tier& tier) { return tier.grid().cells(); });
   for (std::size_t i = 0; i < tiers.size(); ++i) {
     if (!has_one_grid(tiers[i]) || (i > 0 && !continues(tiers[i - 1], tiers[i]))) return {};
     // Coarse maps are rounded too often to tell their own stride.
     tiers[i].stride =
-        i > 0 ? 2 * tiers[i - 1].stride : stride_of(subject.input.width, tiers[i].grid().columns);
+        i > 0 ? 2 * tiers[i - 1].stride : stride_of(lowered.input.width, tiers[i].grid().columns);
   }
   return tiers;
 }

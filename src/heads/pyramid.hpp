@@ -34,6 +34,6 @@ struct Tier {
 /// The finest tier first, each half the size of the one before and with the same kinds of map.
 /// Empty unless all of the outputs are such maps, and no score is a softmax. Also empty if the file
 /// states that it has one of Ultralytics' heads.
-std::vector<Tier> find_pyramid(const Subject& subject, const Tracer& tracer);
+std::vector<Tier> find_pyramid(const LoweredModel& lowered, const Tracer& tracer);
 
 }  // namespace besra::heads

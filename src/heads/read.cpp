@@ -44,19 +44,19 @@ std::vector<Layout> choose(std::vector<Layout> all) {
   return chosen;
 }
 
-Outputs find_outputs(const Subject& subject) {
-  const Sampler sampler(subject);
+Outputs find_outputs(const LoweredModel& lowered) {
+  const Sampler sampler(lowered);
   Outputs outputs;
   std::vector<Layout> all;
   // From the last: YOLOv9 gives its auxiliary head before the one that it is judged by.
-  const std::vector<ValueId> values = subject.outputs();
+  const std::vector<ValueId> values = lowered.outputs();
   for (auto value = values.rbegin(); value != values.rend(); ++value) {
-    const auto table = as_table(subject.graph, *value);
+    const auto table = as_table(lowered.graph, *value);
     if (!table) continue;
     const bool is_upright = table->columns <= table->rows;
     for (const bool transposed : {!is_upright, is_upright}) {
       const Table view = transposed ? table->transposed() : *table;
-      auto layout = find_layout(subject, sampler, view, outputs.problem);
+      auto layout = find_layout(lowered, sampler, view, outputs.problem);
       if (!layout) continue;
       add_grids(sampler.tracer(), *layout);
       all.push_back(*std::move(layout));
@@ -69,7 +69,7 @@ Outputs find_outputs(const Subject& subject) {
   if (outputs.candidates) add_grids(sampler.tracer(), *outputs.candidates);
   const Layout& list = outputs.layout();
   if (!list.picked) return outputs;
-  const DroppedNodes path(subject.graph, {}, {}, {list.boxes.value});
+  const DroppedNodes path(lowered.graph, {}, {}, {list.boxes.value});
   outputs.suppressed = std::ranges::any_of(path.nodes(), [&](const Node* node) {
     // The NMS of rotated boxes is spelled out, and ends in a search for those that are left.
     return node->as<op::Nms>() != nullptr ||
@@ -82,15 +82,15 @@ Outputs find_outputs(const Subject& subject) {
 
 /// A list of ids shows how many classes there are only if each is the place of a row's best score.
 /// A file of names cannot stand in: were it too short, boxes would be lost.
-int count_classes(const Subject& subject, const Layout& layout) {
+int count_classes(const LoweredModel& lowered, const Layout& layout) {
   if (!layout.class_ids.exists()) return static_cast<int>(layout.classes.columns);
-  const Graph& graph = subject.graph;
+  const Graph& graph = lowered.graph;
   const ValueId origin = Tracer(graph, Loosely{}).origin(layout.class_ids.at(0, 0)).value;
   const Node* best = graph.producer(origin);
   if (best != nullptr && best->as<op::TopK>() != nullptr && best->as<op::TopK>()->k == 1) {
     return static_cast<int>(graph.shape(best->inputs[0])[best->as<op::TopK>()->axis]);
   }
-  if (has_second_stage(subject)) {
+  if (has_second_stage(lowered)) {
     // The ids of a second stage are looked up in a table, or are the remainders of places.
     const bool looks_up = best == nullptr || best->as<op::Gather>() != nullptr;
     const Tensor& numbers = graph.constant(best == nullptr ? origin
@@ -101,7 +101,7 @@ int count_classes(const Subject& subject, const Layout& layout) {
       if (classes > 0 && classes < kUncountedClasses) return static_cast<int>(classes);
     }
   }
-  return subject.model.head.classes > 0 ? subject.model.head.classes : kUncountedClasses;
+  return lowered.model.head.classes > 0 ? lowered.model.head.classes : kUncountedClasses;
 }
 
 /// A level has one pair of units, so keypoints in another pair are scaled by the graph.
@@ -129,19 +129,19 @@ Table in_units_of_boxes(Graph& graph, const Layout& layout) {
 
 }  // namespace
 
-const Outputs& read_outputs(Subject& subject) {
-  if (!subject.outputs_read)
-    subject.outputs_read = std::make_shared<const Outputs>(find_outputs(subject));
-  return *subject.outputs_read;
+const Outputs& read_outputs(LoweredModel& lowered) {
+  if (!lowered.outputs_read)
+    lowered.outputs_read = std::make_shared<const Outputs>(find_outputs(lowered));
+  return *lowered.outputs_read;
 }
 
-Decoding decoding_of(Subject& subject, std::span<const Layout> layouts) {
+Decoding decoding_of(LoweredModel& lowered, std::span<const Layout> layouts) {
   const Layout& first = layouts.front();
-  Decoding decoding{.classes = count_classes(subject, first),
+  Decoding decoding{.classes = count_classes(lowered, first),
                     .prototypes = first.prototypes,
                     .space = first.form.units.space};
   for (const Layout& layout : layouts) {
-    const Table points = in_units_of_boxes(subject.graph, layout);
+    const Table points = in_units_of_boxes(lowered.graph, layout);
     const Units& units = layout.form.units;
     const std::vector list{Grid{.columns = static_cast<int>(layout.boxes.rows)}};
     for (const Grid& grid : layout.grids.empty() ? list : layout.grids) {
@@ -168,34 +168,34 @@ Decoding decoding_of(Subject& subject, std::span<const Layout> layouts) {
   return decoding;
 }
 
-void adopt_outputs(Subject& subject, const Outputs& outputs, Reading& reading) {
-  reading.decoding = decoding_of(subject, outputs.layouts);
-  if (outputs.layout().angles.exists()) reading.defaults.overlap = Overlap::kProbabilistic;
-  if (const std::optional<RoiOutput>& roi = subject.roi_output) {
-    Level& level = reading.decoding.levels.front();
+void adopt_outputs(LoweredModel& lowered, const Outputs& outputs, HeadSpec& spec) {
+  spec.decoding = decoding_of(lowered, outputs.layouts);
+  if (outputs.layout().angles.exists()) spec.defaults.overlap = Overlap::kProbabilistic;
+  if (const std::optional<RoiOutput>& roi = lowered.roi_output) {
+    Level& level = spec.decoding.levels.front();
     require(level.size() == roi->boxes && level.anchors == 1 && !level.mask_weights.exists(),
             ErrorCode::kUnsupported, "the network gives maps for {} boxes, but lists {}",
             roi->boxes, level.size());
     level.mask_weights = roi->field;
     level.mask_channels = roi->channels;
-    reading.decoding.roi_maps = roi->maps;
+    spec.decoding.roi_maps = roi->maps;
   }
-  const bool is_two_stage = has_second_stage(subject);
-  require(!is_two_stage || subject.named || are_clipped_corners(subject, outputs.layout().boxes),
+  const bool is_two_stage = has_second_stage(lowered);
+  require(!is_two_stage || lowered.named || are_clipped_corners(lowered, outputs.layout().boxes),
           ErrorCode::kUnsupported,
           "cannot tell what the outputs mean: the second stage's boxes are not seen to be corners "
           "that are clipped to the input. If they are corners in its pixels, name the family with "
           "--head");
-  if (subject.roi_output || is_two_stage) {
+  if (lowered.roi_output || is_two_stage) {
     // Layers follow the graph's selection, so it stays, and all that it lists has passed.
-    reading.defaults = {.score = 0, .iou = 1, .nms = NmsMode::kNone};
+    spec.defaults = {.score = 0, .iou = 1, .nms = NmsMode::kNone};
     for (const char* setting : {"score", "iou", "nms", "max-detections"})
-      reading.evidence[setting] = {Evidence::kStated, "the graph's own selection runs"};
+      spec.evidence[setting] = {Evidence::kStated, "the graph's own selection runs"};
     return;
   }
   if (!outputs.layout().picked && !outputs.candidates) return;
-  reading.outputs = std::exchange(reading.decoding, {});
-  if (outputs.candidates) reading.decoding = decoding_of(subject, {&*outputs.candidates, 1});
+  spec.outputs = std::exchange(spec.decoding, {});
+  if (outputs.candidates) spec.decoding = decoding_of(lowered, {&*outputs.candidates, 1});
 }
 
 }  // namespace besra::heads

@@ -31,13 +31,13 @@ struct Outputs {
   }
 };
 
-/// It is worked out once for each subject.
-const Outputs& read_outputs(Subject& subject);
+/// It is worked out once for each model.
+const Outputs& read_outputs(LoweredModel& lowered);
 
-/// Gives the reading a decoding of the outputs, and of their candidates if there are any.
-void adopt_outputs(Subject& subject, const Outputs& outputs, Reading& reading);
+/// Gives the spec a decoding of the outputs, and of their candidates if there are any.
+void adopt_outputs(LoweredModel& lowered, const Outputs& outputs, HeadSpec& spec);
 
 /// The levels that read the layouts as they are.
-Decoding decoding_of(Subject& subject, std::span<const Layout> layouts);
+Decoding decoding_of(LoweredModel& lowered, std::span<const Layout> layouts);
 
 }  // namespace besra::heads

@@ -10,21 +10,21 @@ namespace besra::heads {
 namespace {
 
 /// Keeps the outputs for which `stays` holds, and their counts.
-void keep_outputs(Subject& subject, const std::function<bool(int)>& stays) {
-  const std::vector<ValueId> all = subject.graph.outputs();
+void keep_outputs(LoweredModel& lowered, const std::function<bool(int)>& stays) {
+  const std::vector<ValueId> all = lowered.graph.outputs();
   std::vector<ValueId> kept;
   std::map<int, int> places;
-  for (int i = 0; i < subject.output_count(); ++i) {
+  for (int i = 0; i < lowered.output_count(); ++i) {
     if (!stays(i)) continue;
     places[i] = static_cast<int>(kept.size());
     kept.push_back(all[i]);
   }
-  for (const OutputCount& count : std::exchange(subject.counts, {})) {
+  for (const OutputCount& count : std::exchange(lowered.counts, {})) {
     if (!places.contains(count.output)) continue;
-    subject.counts.push_back({places[count.output], count.axis, static_cast<int>(kept.size())});
+    lowered.counts.push_back({places[count.output], count.axis, static_cast<int>(kept.size())});
     kept.push_back(all[count.count]);
   }
-  subject.graph.set_outputs(std::move(kept));
+  lowered.graph.set_outputs(std::move(kept));
 }
 
 RoiOutput roi_output_of(const Graph& graph, ValueId value, RoiMaps::Kind kind, int64_t boxes) {
@@ -37,9 +37,9 @@ RoiOutput roi_output_of(const Graph& graph, ValueId value, RoiMaps::Kind kind, i
 }
 
 /// MMDeploy gives the masks as [1, boxes, rows, columns].
-void take_mask_output(Subject& subject) {
-  const Graph& graph = subject.graph;
-  for (int i = 0; i < subject.output_count(); ++i) {
+void take_mask_output(LoweredModel& lowered) {
+  const Graph& graph = lowered.graph;
+  for (int i = 0; i < lowered.output_count(); ++i) {
     const ValueId id = graph.outputs()[i];
     const Shape& shape = graph.shape(id);
     const auto lists_boxes = [&](ValueId other) {
@@ -47,16 +47,16 @@ void take_mask_output(Subject& subject) {
       return table && table->rows == shape[1] && table->columns >= 4 && table->columns <= 6;
     };
     if (shape.size() != 4 || shape[0] != 1 || graph.type(id).size() == 0 ||
-        !contains<op::Nms>(graph) || std::ranges::none_of(subject.outputs(), lists_boxes)) {
+        !contains<op::Nms>(graph) || std::ranges::none_of(lowered.outputs(), lists_boxes)) {
       continue;
     }
-    const bool covers_input = shape[2] == subject.input.height && shape[3] == subject.input.width;
+    const bool covers_input = shape[2] == lowered.input.height && shape[3] == lowered.input.width;
     const bool covers_box =
-        has_second_stage(subject) && is_probability(Tracer(graph, Loosely{}), {id, 0});
+        has_second_stage(lowered) && is_probability(Tracer(graph, Loosely{}), {id, 0});
     if (!covers_input && !covers_box) continue;
-    subject.roi_output = roi_output_of(
+    lowered.roi_output = roi_output_of(
         graph, id, covers_input ? RoiMaps::kInputMask : RoiMaps::kSampledMask, shape[1]);
-    keep_outputs(subject, [&](int other) { return other != i; });
+    keep_outputs(lowered, [&](int other) { return other != i; });
     return;
   }
 }
@@ -66,21 +66,21 @@ class LoopTrial {
  public:
   static constexpr int64_t kBoxes = 3;
 
-  LoopTrial(const Subject& subject, ValueId maps, ValueId boxes) : input_(subject.input) {
-    const Graph& graph = subject.graph;
+  LoopTrial(const LoweredModel& lowered, ValueId maps, ValueId boxes) : input_(lowered.input) {
+    const Graph& graph = lowered.graph;
     const std::vector<ValueId>& fed = graph.outputs();
     // The cut is at the maps, the counts, and the rows that the graph's selection has picked.
     std::vector<bool> needed(graph.values().size());
     needed[boxes] = true;
     for (int i = 0; i < std::ssize(fed); ++i)
-      needed[fed[i]] = needed[fed[i]] || i >= subject.output_count() || !passes_through(subject, i);
+      needed[fed[i]] = needed[fed[i]] || i >= lowered.output_count() || !passes_through(lowered, i);
     std::vector<Tensor> values(needed.size());
     std::vector<const Node*> dropped;
     for (auto id = static_cast<ValueId>(needed.size()); id-- > 0;) {
       if (!needed[id]) continue;
       const Node* node = graph.producer(id);
       const bool is_count =
-          std::find(fed.begin() + subject.output_count(), fed.end(), id) != fed.end();
+          std::find(fed.begin() + lowered.output_count(), fed.end(), id) != fed.end();
       if (graph.constant(id)) {
         values[id] = graph.constant(id);
       } else if (id == maps || is_count || node == nullptr || node->outputs.size() > 1 ||
@@ -104,12 +104,12 @@ class LoopTrial {
     maps_ = values[maps];
     boxes_ = values[boxes];
     outputs_ =
-        Lowered{.counts = subject.counts, .interpreted = subject.interpreted}.finish(tensors(fed));
+        Lowered{.counts = lowered.counts, .interpreted = lowered.interpreted}.finish(tensors(fed));
   }
 
   /// Whether the graph's output is one of the network's too.
-  static bool passes_through(const Subject& subject, int output) {
-    const Network& interpreted = *subject.interpreted;
+  static bool passes_through(const LoweredModel& lowered, int output) {
+    const Network& interpreted = *lowered.interpreted;
     const std::string& name = interpreted.inputs[output].name;
     return std::ranges::count(interpreted.outputs, name, &TensorInfo::name) > 0;
   }
@@ -200,30 +200,30 @@ ValueId before_padding(const Graph& graph, ValueId id) {
 }
 
 /// torchvision ends in a loop over the boxes, since their sizes are those of what it resizes.
-void lift_roi_loop(Subject& subject) {
-  const Graph& graph = subject.graph;
+void lift_roi_loop(LoweredModel& lowered) {
+  const Graph& graph = lowered.graph;
   ValueId boxes = kNoValue;
   std::vector<ValueId> maps;
-  for (int i = 0; i < subject.output_count(); ++i) {
+  for (int i = 0; i < lowered.output_count(); ++i) {
     const ValueId id = graph.outputs()[i];
     const TensorType& type = graph.type(id);
     if (type.dtype != DType::kF32 || type.size() == 0) continue;
-    if (LoopTrial::passes_through(subject, i) && type.rank() == 2 && type.shape[1] == 4) boxes = id;
+    if (LoopTrial::passes_through(lowered, i) && type.rank() == 2 && type.shape[1] == 4) boxes = id;
     if (type.rank() == 4) maps.push_back(before_padding(graph, id));
   }
   if (boxes == kNoValue || maps.size() != 1) return;
   const int64_t capacity = graph.shape(boxes)[0];
   if (graph.shape(maps[0])[0] != capacity || capacity < LoopTrial::kBoxes) return;
 
-  const LoopTrial trial(subject, maps[0], boxes);
+  const LoopTrial trial(lowered, maps[0], boxes);
   for (const RoiMaps::Kind kind : {RoiMaps::kResizedMask, RoiMaps::kHeatMaps}) {
     RoiOutput roi = roi_output_of(graph, maps[0], kind, capacity);
     if (kind == RoiMaps::kHeatMaps)
       std::tie(roi.maps.density_x, roi.maps.density_y) = std::tuple_cat(trial.density());
     if (!(roi.maps.density_x > 0 && roi.maps.density_y > 0) || !trial.gives(roi)) continue;
-    subject.roi_output = roi;
-    keep_outputs(subject, [&](int i) { return LoopTrial::passes_through(subject, i); });
-    subject.interpreted.reset();
+    lowered.roi_output = roi;
+    keep_outputs(lowered, [&](int i) { return LoopTrial::passes_through(lowered, i); });
+    lowered.interpreted.reset();
     return;
   }
 }
@@ -265,12 +265,12 @@ std::optional<Clipped> find_clip(const Tracer& loose, Element element) {
 
 }  // namespace
 
-bool are_clipped_corners(const Subject& subject, const Table& boxes) {
-  const Tracer loose(subject.graph, Loosely{});
+bool are_clipped_corners(const LoweredModel& lowered, const Table& boxes) {
+  const Tracer loose(lowered.graph, Loosely{});
   std::array<Element, 4> clips;
   for (int column = 0; column < 4; ++column) {
     const auto clipped = find_clip(loose, boxes.at(0, column));
-    const int side = column % 2 == 0 ? subject.input.width : subject.input.height;
+    const int side = column % 2 == 0 ? lowered.input.width : lowered.input.height;
     // Some heads count the last pixel in.
     if (!clipped || !(std::abs(clipped->limit - side) <= 1.01)) return false;
     clips[column] = clipped->element;
@@ -278,11 +278,11 @@ bool are_clipped_corners(const Subject& subject, const Table& boxes) {
   return clips[0] < clips[1] && clips[0] < clips[2] && clips[1] < clips[3] && clips[2] < clips[3];
 }
 
-bool has_second_stage(const Subject& subject) { return contains<op::RoiAlign>(subject.graph); }
+bool has_second_stage(const LoweredModel& lowered) { return contains<op::RoiAlign>(lowered.graph); }
 
-void take_roi_maps(Subject& subject) {
-  if (!subject.interpreted) return take_mask_output(subject);
-  if (has_second_stage(subject)) lift_roi_loop(subject);
+void take_roi_maps(LoweredModel& lowered) {
+  if (!lowered.interpreted) return take_mask_output(lowered);
+  if (has_second_stage(lowered)) lift_roi_loop(lowered);
 }
 
 }  // namespace besra::heads

@@ -52,14 +52,14 @@ class Quantizer {
 
   Table measure(CalibrationMethod method) {
     Table table;
-    Troughs troughs;
+    NegativeRanges negative_ranges;
     for (const auto& entry : find_ranges(images_, method != CalibrationMethod::kMinMax)) {
       const auto& [name, finder] = entry;
-      troughs[name] = finder.troughs();
+      negative_ranges[name] = finder.negative_ranges();
       table.scales[name] =
           with_context(printable(name), [&] { return entry.second.scales(method); });
     }
-    choose_zero_points(targets_, troughs, table);
+    choose_zero_points(targets_, negative_ranges, table);
     measure_drifts(table);
     return table;
   }

@@ -69,7 +69,7 @@ void RangeFinder::find_peaks(std::span<const float> values) {
     for (std::size_t c = 0; c < peaks_.size(); ++c, ++row) {
       is_finite &= std::isfinite(*row);
       peaks_[c] = std::max(peaks_[c], std::abs(*row));
-      troughs_[c] = std::max(troughs_[c], -*row);
+      negative_ranges_[c] = std::max(negative_ranges_[c], -*row);
     }
   }
   is_finite_ &= is_finite;

@@ -11,7 +11,7 @@ namespace besra::quantize {
 /// for one image, with its channels last.
 class RangeFinder {
  public:
-  explicit RangeFinder(std::size_t channels) : peaks_(channels), troughs_(channels) {}
+  explicit RangeFinder(std::size_t channels) : peaks_(channels), negative_ranges_(channels) {}
 
   void find_peaks(std::span<const float> values);
   /// The second pass, which kMinMax does not need.
@@ -19,13 +19,13 @@ class RangeFinder {
   /// Throws if a number was not finite.
   std::vector<float> scales(CalibrationMethod method) const;
   /// How far each channel reaches below zero.
-  const std::vector<float>& troughs() const { return troughs_; }
+  const std::vector<float>& negative_ranges() const { return negative_ranges_; }
 
  private:
   std::vector<float> full_ranges() const;
 
   bool is_finite_ = true;
-  std::vector<float> peaks_, troughs_;
+  std::vector<float> peaks_, negative_ranges_;
   std::vector<double> histogram_;  ///< Of magnitudes, as fractions of their channels' full ranges.
 };
 

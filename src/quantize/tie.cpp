@@ -80,7 +80,7 @@ std::vector<double> range_ratios(const Table& table, const Measured& measured,
     const std::vector<float>& old = stored->second;
     std::vector<float> now = finder.scales(method);
     for (std::size_t c = 0; c < now.size(); ++c)
-      now[c] = scale_at_zero(table.zero_of(name), now[c], finder.troughs()[c]);
+      now[c] = scale_at_zero(table.zero_of(name), now[c], finder.negative_ranges()[c]);
     if (old.size() == 1) now = {std::ranges::max(now)};
     double sum = 0;
     for (std::size_t c = 0; c < now.size(); ++c) sum += std::log(double{old.at(c)} / now[c]);

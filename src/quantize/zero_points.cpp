@@ -33,18 +33,19 @@ std::vector<Group> find_groups(const Targets& targets) {
 }
 
 /// The scale that covers a channel when `below` of the 255 steps lie below zero.
-float scale_with(int below, float symmetric_scale, float trough) {
+float scale_with(int below, float symmetric_scale, float negative_range) {
   const float range = symmetric_scale * (kSymmetricSteps - 1);
   return std::max(range / static_cast<float>(255 - below),
-                  std::min(kTroughMargin * trough, range) / static_cast<float>(below));
+                  std::min(kTroughMargin * negative_range, range) / static_cast<float>(below));
 }
 
-int best_steps_below(const Group& group, const Troughs& troughs, const Table& table) {
+int best_steps_below(const Group& group, const NegativeRanges& negative_ranges,
+                     const Table& table) {
   const auto coarseness = [&](int below) {
     double sum = 0;
     for (const std::string& name : group.names) {
       const std::vector<float>& scales = table.scales.at(name);
-      const std::vector<float>& lows = troughs.at(name);
+      const std::vector<float>& lows = negative_ranges.at(name);
       for (std::size_t c = 0; c < scales.size(); ++c) {
         sum += std::log(scale_with(below, scales[c], lows[c]));
       }
@@ -56,19 +57,21 @@ int best_steps_below(const Group& group, const Troughs& troughs, const Table& ta
 
 }  // namespace
 
-float scale_at_zero(int zero, float symmetric_scale, float trough) {
+float scale_at_zero(int zero, float symmetric_scale, float negative_range) {
   if (zero == 0) return symmetric_scale;
-  return scale_with(std::clamp(zero + kSymmetricSteps, 1, 254), symmetric_scale, trough);
+  return scale_with(std::clamp(zero + kSymmetricSteps, 1, 254), symmetric_scale, negative_range);
 }
 
-void choose_zero_points(const Targets& targets, const Troughs& troughs, Table& table) {
+void choose_zero_points(const Targets& targets, const NegativeRanges& negative_ranges,
+                        Table& table) {
   for (const Group& group : find_groups(targets)) {
-    const int below = group.is_padded ? kSymmetricSteps : best_steps_below(group, troughs, table);
+    const int below =
+        group.is_padded ? kSymmetricSteps : best_steps_below(group, negative_ranges, table);
     if (below == kSymmetricSteps) continue;
     for (const std::string& name : group.names) {
       table.zeros[name] = below - kSymmetricSteps;
       std::vector<float>& scales = table.scales.at(name);
-      std::ranges::transform(scales, troughs.at(name), scales.begin(),
+      std::ranges::transform(scales, negative_ranges.at(name), scales.begin(),
                              [&](float scale, float low) { return scale_with(below, scale, low); });
     }
   }

@@ -107,9 +107,8 @@ void forget_thresholds(Model& model, const Options& options) {
 
 /// Takes the head, and whatever the files leave open, from the graph and the family's profile.
 /// Returns the family's names of classes.
-std::vector<std::string> adopt_reading(Model& model, const Options& options,
-                                       std::optional<Size> size,
-                                       std::shared_ptr<const DetectionGraph>* lifted) {
+std::vector<std::string> adopt_head(Model& model, const Options& options, std::optional<Size> size,
+                                    std::shared_ptr<const DetectionGraph>* lifted) {
   Head& head = model.head;
   if (model.settled) forget_thresholds(model, options);
   model.readings.clear();
@@ -121,36 +120,36 @@ std::vector<std::string> adopt_reading(Model& model, const Options& options,
     head.anchors = options.anchors;
   }
   const ImageInput image = image_input(model);
-  Reading reading = read_head(model, size.value_or(Size{640, 640}), options.preprocess);
-  head.family = reading.family;
-  require(options.anchors.empty() || reading.takes_anchors, ErrorCode::kInvalidArgument,
+  HeadSpec spec = read_head(model, size.value_or(Size{640, 640}), options.preprocess);
+  head.family = spec.family;
+  require(options.anchors.empty() || spec.takes_anchors, ErrorCode::kInvalidArgument,
           "anchors are for raw heads that need them, and this {} head takes none", head.family);
 
-  if (lifted != nullptr) *lifted = reading.lifted;
-  head.classes = reading.decoding.classes;
-  head.defaults.per_class.merge(reading.defaults.per_class);
-  reading.defaults.per_class = std::move(head.defaults.per_class);
-  head.defaults = std::move(reading.defaults);
+  if (lifted != nullptr) *lifted = spec.lifted;
+  head.classes = spec.decoding.classes;
+  head.defaults.per_class.merge(spec.defaults.per_class);
+  spec.defaults.per_class = std::move(head.defaults.per_class);
+  head.defaults = std::move(spec.defaults);
   if (image.size != Size{} && !is_given(model, "size"))
     model.evidence["size"] = {Evidence::kProved, "the network's input is fixed"};
   // The files describe the network without the nodes that were put before it.
   for (const char* name : {"size", "color", "mean", "std"}) {
-    const auto own = reading.evidence.find(name);
-    if (own != reading.evidence.end() && own->second.source == Evidence::kProved &&
+    const auto own = spec.evidence.find(name);
+    if (own != spec.evidence.end() && own->second.source == Evidence::kProved &&
         !is_given(model, name)) {
       model.evidence.erase(name);
     }
   }
-  model.preprocess = reading.preprocess;
-  // The reading has taken these through the graph's own nodes.
+  model.preprocess = spec.preprocess;
+  // The spec has taken these through the graph's own nodes.
   PreprocessOptions& stated = model.stated_preprocess;
   stated.color.reset();
   stated.mean = stated.std = std::nullopt;
-  model.evidence.merge(reading.evidence);
+  model.evidence.merge(spec.evidence);
   record_missing({.head = head.family}, {Evidence::kProved, kFromTheGraph}, model);
-  for (const std::string& reason : reading.declined) model.evidence["head"].reason += "; " + reason;
-  std::ranges::move(reading.notes, std::back_inserter(model.notes));
-  return std::move(reading.labels);
+  for (const std::string& reason : spec.declined) model.evidence["head"].reason += "; " + reason;
+  std::ranges::move(spec.notes, std::back_inserter(model.notes));
+  return std::move(spec.labels);
 }
 
 void resolve_preprocess(Model& model, const PreprocessOptions& given, std::optional<Size> size) {
@@ -214,7 +213,7 @@ Model resolve(Model model, const Options& options, std::shared_ptr<const Detecti
   std::optional<Size> size;
   if (!keeps_head || options.preprocess.size)
     size = known_size(model, image_input(model), options.preprocess);
-  if (!keeps_head) usual_labels = adopt_reading(model, options, size, lifted);
+  if (!keeps_head) usual_labels = adopt_head(model, options, size, lifted);
 
   resolve_preprocess(model, options.preprocess, size);
   resolve_selection(model, options.detect);

@@ -82,8 +82,7 @@ TEST_P(TorchvisionExport, GivesItsBoxesInAnotherFormOrIsRefused) {
           testing::Pointwise(testing::FloatNear(0.01F),
                              {stock[0].box.x1, stock[0].box.y1, stock[0].box.x2, stock[0].box.y2}));
     } catch (const Error& error) {
-      EXPECT_THAT(error.what(), testing::ContainsRegex(
-                                    "cannot tell what the outputs mean|its work depends on data"));
+      EXPECT_EQ(error.code(), ErrorCode::kUnsupported) << error.what();
     }
   }
 }

@@ -104,14 +104,14 @@ TEST(ZeroPoints, AreSharedByWhatOneLayerReadsAndStayZeroUnderPadding) {
                           {.channels = {{"linear"}}},
                           {.channels = {{"padded"}}, .is_padded = true},
                           {.channels = {{"padded"}, {"joined"}}}};
-  const Troughs troughs{{"relu", {0}},     {"silu", {5}},   {"beside", {0}},
-                        {"linear", {100}}, {"padded", {0}}, {"joined", {0}}};
+  const NegativeRanges negative_ranges{{"relu", {0}},     {"silu", {5}},   {"beside", {0}},
+                                       {"linear", {100}}, {"padded", {0}}, {"joined", {0}}};
   Table table;
-  for (const auto& [name, lows] : troughs) table.scales[name] = {1};
-  choose_zero_points(targets, troughs, table);
+  for (const auto& [name, lows] : negative_ranges) table.scales[name] = {1};
+  choose_zero_points(targets, negative_ranges, table);
   EXPECT_EQ(table.zeros,
             (std::map<std::string, int>{{"relu", -127}, {"silu", -112}, {"beside", -112}}));
-  for (const auto& [name, lows] : troughs) {
+  for (const auto& [name, lows] : negative_ranges) {
     const auto zero = static_cast<float>(table.zero_of(name));
     EXPECT_FLOAT_EQ((127 - zero) * table.scales[name][0], 127) << name;
     EXPECT_GE((128 + zero) * table.scales[name][0], lows[0]) << name;

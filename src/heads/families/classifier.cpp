@@ -6,10 +6,10 @@
 
 namespace besra::heads {
 
-std::optional<Reading> read_classifier(Subject& subject) {
-  const std::vector<ValueId> outputs = subject.outputs();
+std::optional<HeadSpec> read_classifier(LoweredModel& lowered) {
+  const std::vector<ValueId> outputs = lowered.outputs();
   if (outputs.size() != 1) return std::nullopt;
-  const TensorType type = subject.graph.type(outputs[0]);
+  const TensorType type = lowered.graph.type(outputs[0]);
   const int64_t classes = type.size();
   if (type.dtype != DType::kF32 || classes < 2 || type.shape[type.rank() > 1 ? 1 : 0] != classes) {
     return std::nullopt;
@@ -17,10 +17,10 @@ std::optional<Reading> read_classifier(Subject& subject) {
 
   // Ultralytics scales to the input's size and leaves out the statistics; torchvision's recipe
   // scales to 256 for a crop of 224.
-  const bool ultralytics = subject.metadata("task") == "classify";
-  Reading reading = reading_of("classifier");
-  Preprocess& preprocess = reading.preprocess;
-  if (image_input(subject.model).size != Size{}) preprocess.size = subject.input;
+  const bool ultralytics = lowered.metadata("task") == "classify";
+  HeadSpec spec = spec_of("classifier");
+  Preprocess& preprocess = spec.preprocess;
+  if (image_input(lowered.model).size != Size{}) preprocess.size = lowered.input;
   const int side = std::max(preprocess.size.width, preprocess.size.height);
   preprocess.short_side = ultralytics ? side : side * 8 / 7;
   if (ultralytics) {
@@ -28,13 +28,13 @@ std::optional<Reading> read_classifier(Subject& subject) {
     preprocess.std.fill(255);
   }
   // A calibration takes the output as it is, even where that holds logits.
-  const bool finished = subject.model.head.score_calibration ||
-                        is_probability(Tracer(subject.graph), {outputs[0], 0});
-  reading.decoding.classes = static_cast<int>(classes);
-  reading.decoding.add(
+  const bool finished = lowered.model.head.score_calibration ||
+                        is_probability(Tracer(lowered.graph), {outputs[0], 0});
+  spec.decoding.classes = static_cast<int>(classes);
+  spec.decoding.add(
       {.classes = {.output = outputs[0], .squash = finished ? Field::kAsIs : Field::kSoftmax},
-       .class_channels = reading.decoding.classes});
-  return reading;
+       .class_channels = spec.decoding.classes});
+  return spec;
 }
 
 }  // namespace besra::heads

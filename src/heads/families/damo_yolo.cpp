@@ -5,16 +5,16 @@
 
 namespace besra::heads {
 
-std::optional<Reading> read_damo_yolo(Subject& subject) {
-  const Outputs& outputs = read_outputs(subject);
+std::optional<HeadSpec> read_damo_yolo(LoweredModel& lowered) {
+  const Outputs& outputs = read_outputs(lowered);
   if (!outputs.hold_boxes()) return std::nullopt;
   const Layout& layout = outputs.layout();
   const bool known = layout.form.bins > 1 && layout.form.from_corner &&
                      (layout.picked || layout.classes.value != layout.boxes.value);
-  if (!known && !subject.named) return std::nullopt;
-  Reading reading = reading_of("damo-yolo");
-  adopt_outputs(subject, outputs, reading);
-  return reading;
+  if (!known && !lowered.named) return std::nullopt;
+  HeadSpec spec = spec_of("damo-yolo");
+  adopt_outputs(lowered, outputs, spec);
+  return spec;
 }
 
 }  // namespace besra::heads

@@ -5,32 +5,32 @@
 
 namespace besra::heads {
 
-std::optional<Reading> read_darknet(Subject& subject) {
-  const Head& head = subject.model.head;
-  const std::vector<ValueId> outputs = subject.outputs();
+std::optional<HeadSpec> read_darknet(LoweredModel& lowered) {
+  const Head& head = lowered.model.head;
+  const std::vector<ValueId> outputs = lowered.outputs();
   if (head.grids.empty()) return std::nullopt;
-  Reading reading{.defaults = head.defaults};
+  HeadSpec spec{.defaults = head.defaults};
   for (const AnchorGrid& grid : head.grids) {
     const int fields = head.classes + (grid.kind == AnchorGrid::Kind::kGaussian ? 9 : 5);
     if (grid.output >= std::ssize(outputs)) return std::nullopt;
-    const Shape shape = subject.graph.shape(outputs[grid.output]);
+    const Shape shape = lowered.graph.shape(outputs[grid.output]);
     if (shape.size() != 4 || shape[1] != fields * std::ssize(grid.anchors)) return std::nullopt;
 
     // This undoes the transpose that follows the convolution, so neither is run.
     const ValueId channels_last =
-        subject.graph.add(op::Transpose{{0, 2, 3, 1}}, {outputs[grid.output]}, "head");
+        lowered.graph.add(op::Transpose{{0, 2, 3, 1}}, {outputs[grid.output]}, "head");
     add_anchor_level(
-        reading.decoding, grid,
+        spec.decoding, grid,
         {.output = channels_last,
          .anchor_stride = fields,
          .cell_stride = static_cast<int>(shape[1])},
         {.rows = static_cast<int>(shape[2]),
          .columns = static_cast<int>(shape[3]),
-         .stride_x = static_cast<float>(subject.input.width) / static_cast<float>(shape[3]),
-         .stride_y = static_cast<float>(subject.input.height) / static_cast<float>(shape[2]),
+         .stride_x = static_cast<float>(lowered.input.width) / static_cast<float>(shape[3]),
+         .stride_y = static_cast<float>(lowered.input.height) / static_cast<float>(shape[2]),
          .class_channels = head.classes});
   }
-  return reading;
+  return spec;
 }
 
 }  // namespace besra::heads

@@ -18,12 +18,12 @@ bool samples_for(const Graph& graph, int64_t queries) {
 }
 
 /// Logits and boxes as outputs of their own. Any others, such as hidden states, come later.
-Outputs find_logits(const Subject& subject, const Sampler& sampler) {
+Outputs find_logits(const LoweredModel& lowered, const Sampler& sampler) {
   const Tracer& tracer = sampler.tracer();
-  const std::vector<ValueId> outputs = subject.outputs();
+  const std::vector<ValueId> outputs = lowered.outputs();
   if (outputs.size() < 2) return {};
-  const auto first = as_table(subject.graph, outputs[0]);
-  const auto second = as_table(subject.graph, outputs[1]);
+  const auto first = as_table(lowered.graph, outputs[0]);
+  const auto second = as_table(lowered.graph, outputs[1]);
   if (!first || !second || first->rows != second->rows) return {};
   // With four classes both have one shape, but only logits come straight from one layer.
   const auto holds_boxes = [&](const Table& table) {
@@ -35,7 +35,7 @@ Outputs find_logits(const Subject& subject, const Sampler& sampler) {
   if (layout.boxes.columns != 4 || !find_grids(tracer, layout.classes).empty()) return {};
   const auto is_activated = [&](const Atom& atom) {
     return atom.kind != Atom::kPlain ||
-           subject.graph.produced_by<op::Unary>(atom.element.value) != nullptr;
+           lowered.graph.produced_by<op::Unary>(atom.element.value) != nullptr;
   };
   const std::vector<Atom> logit = tracer.formula(layout.classes.at(0, 0)).atoms();
   if (!logit.empty() && std::ranges::all_of(logit, is_activated)) return {};
@@ -48,35 +48,35 @@ Outputs find_logits(const Subject& subject, const Sampler& sampler) {
         std::ranges::any_of(x.terms(), [](const auto& term) { return std::abs(term.second) > 8; });
     const bool is_plain =
         std::ranges::count(x.atoms(), Atom::kSigmoid, &Atom::kind) == std::ssize(x.atoms());
-    if (is_scaled || is_plain || !(subject.named || samples_for(subject.graph, layout.boxes.rows)))
+    if (is_scaled || is_plain || !(lowered.named || samples_for(lowered.graph, layout.boxes.rows)))
       return {};
     if (!layout.form.seems_corners) layout.form.coding.form = BoxCoding::kCenterSize;
-    layout.form.units = fractions_in(subject.input);
+    layout.form.units = fractions_in(lowered.input);
   }
   return layout.form.source == BoxForm::kCells ? Outputs{} : Outputs{.layouts = {layout}};
 }
 
-bool takes_source_size(const Subject& subject) {
-  return subject.takes(InputRole::kSourceSizeWh) || subject.takes(InputRole::kScaleHw);
+bool takes_source_size(const LoweredModel& lowered) {
+  return lowered.takes(InputRole::kSourceSizeWh) || lowered.takes(InputRole::kScaleHw);
 }
 
 /// Outputs whose scores are finished. A guess takes a named head's boxes for fractions.
-Outputs find_scores(Subject& subject, bool may_guess) {
-  Outputs outputs = read_outputs(subject);
+Outputs find_scores(LoweredModel& lowered, bool may_guess) {
+  Outputs outputs = read_outputs(lowered);
   if (!outputs.hold_boxes() || outputs.follow_cells()) return {};
   const Layout& layout = outputs.layout();
   if (layout.form.source == BoxForm::kQueries) return outputs;
   // An export that takes the source's size, and picks its best pairs of query and class, gives
   // corners in the source's pixels. A convolutional detector would have feature maps behind them.
   const Layout& queries = outputs.candidates.value_or(layout);
-  if (layout.picked && !outputs.suppressed && takes_source_size(subject) && queries.grids.empty()) {
+  if (layout.picked && !outputs.suppressed && takes_source_size(lowered) && queries.grids.empty()) {
     outputs.set_units({Decoding::Space::kSourcePixels});
     return outputs;
   }
-  if (!subject.named || !may_guess || layout.classes.value == layout.boxes.value || layout.picked)
+  if (!lowered.named || !may_guess || layout.classes.value == layout.boxes.value || layout.picked)
     return {};
   if (!layout.form.seems_corners) outputs.layouts.front().form.coding.form = BoxCoding::kCenterSize;
-  outputs.set_units(fractions_in(subject.input));
+  outputs.set_units(fractions_in(lowered.input));
   return outputs;
 }
 
@@ -93,8 +93,8 @@ bool has_reference_points(const Tracer& tracer, const Layout& layout) {
          std::ranges::all_of(sum->inputs, [&](ValueId id) { return graph.type(id).size() > 4; });
 }
 
-Kind kind_of(const Subject& subject, const Tracer& tracer, const Outputs& outputs) {
-  const Graph& graph = subject.graph;
+Kind kind_of(const LoweredModel& lowered, const Tracer& tracer, const Outputs& outputs) {
+  const Graph& graph = lowered.graph;
   const Layout& queries = outputs.candidates ? *outputs.candidates : outputs.layout();
   const int64_t rows = queries.boxes.rows;
   const Formula score = tracer.formula(queries.classes.at(0, 0));
@@ -102,7 +102,7 @@ Kind kind_of(const Subject& subject, const Tracer& tracer, const Outputs& output
                           : !samples_for(graph, rows) && !has_reference_points(tracer, queries)) {
     return Kind::kDetr;
   }
-  if (outputs.layout().picked && takes_source_size(subject)) return Kind::kRealTime;
+  if (outputs.layout().picked && takes_source_size(lowered)) return Kind::kRealTime;
   // The rest are read alike, so what follows only chooses the profile. The real-time kinds pick
   // their queries by a top-k and sample for those alone. The others sample for every cell too.
   int samples_for_cells = 0;
@@ -120,45 +120,44 @@ Kind kind_of(const Subject& subject, const Tracer& tracer, const Outputs& output
   return embeds_patches(graph) ? Kind::kRoboflow : Kind::kRealTime;
 }
 
-Preprocess preprocess_of(Kind kind, const Subject& subject) {
+Preprocess preprocess_of(Kind kind, const LoweredModel& lowered) {
   Preprocess preprocess = profile_of(kNames.at(static_cast<int>(kind))).preprocess;
   if (kind != Kind::kRealTime) return preprocess;
-  if (subject.takes(InputRole::kScaleHw)) preprocess.interpolation = Interpolation::kBicubic;
-  if (subject.outputs().size() == 1) preprocess.interpolation = Interpolation::kBilinear;
+  if (lowered.takes(InputRole::kScaleHw)) preprocess.interpolation = Interpolation::kBicubic;
+  if (lowered.outputs().size() == 1) preprocess.interpolation = Interpolation::kBilinear;
   // Backbones of the DINO line keep the statistics that they were trained with.
-  return embeds_patches(subject.graph) ? with_imagenet_statistics(preprocess) : preprocess;
+  return embeds_patches(lowered.graph) ? with_imagenet_statistics(preprocess) : preprocess;
 }
 
 }  // namespace
 
-std::optional<Reading> read_detr(Subject& subject) {
-  const Sampler sampler(subject);
-  Outputs outputs = find_scores(subject, false);
-  Outputs logits = outputs.layouts.empty() ? find_logits(subject, sampler) : Outputs{};
+std::optional<HeadSpec> read_detr(LoweredModel& lowered) {
+  const Sampler sampler(lowered);
+  Outputs outputs = find_scores(lowered, false);
+  Outputs logits = outputs.layouts.empty() ? find_logits(lowered, sampler) : Outputs{};
   const bool has_logits = !logits.layouts.empty();
   if (outputs.layouts.empty())
-    outputs = has_logits ? std::move(logits) : find_scores(subject, true);
+    outputs = has_logits ? std::move(logits) : find_scores(lowered, true);
   if (outputs.layouts.empty()) return std::nullopt;
-  const auto named = std::ranges::find(kNames, subject.model.head.family) - kNames.begin();
+  const auto named = std::ranges::find(kNames, lowered.model.head.family) - kNames.begin();
   const Kind kind =
-      subject.named ? static_cast<Kind>(named) : kind_of(subject, sampler.tracer(), outputs);
+      lowered.named ? static_cast<Kind>(named) : kind_of(lowered, sampler.tracer(), outputs);
 
-  Reading reading = reading_of(kNames.at(static_cast<int>(kind)));
-  reading.preprocess = preprocess_of(kind, subject);
+  HeadSpec spec = spec_of(kNames.at(static_cast<int>(kind)));
+  spec.preprocess = preprocess_of(kind, lowered);
   const Layout& layout = outputs.layout();
-  reading.defaults.max_detections = static_cast<int>(layout.boxes.rows);
+  spec.defaults.max_detections = static_cast<int>(layout.boxes.rows);
   // Ultralytics has one threshold for all its models, and keeps each box's best class unless the
   // export picks pairs.
-  if (!subject.metadata("task").empty())
-    reading.defaults.score = profile_of("yolov8").defaults.score;
+  if (!lowered.metadata("task").empty()) spec.defaults.score = profile_of("yolov8").defaults.score;
   if (layout.classes.value == layout.boxes.value && !layout.picked)
-    reading.defaults.multi_label = false;
-  if (!subject.named && kind != Kind::kDetr && !subject.model.preprocess &&
-      subject.metadata("task").empty()) {
-    reading.evidence["head"] = {Evidence::kAssumed, "by its attention and its backbone"};
+    spec.defaults.multi_label = false;
+  if (!lowered.named && kind != Kind::kDetr && !lowered.model.preprocess &&
+      lowered.metadata("task").empty()) {
+    spec.evidence["head"] = {Evidence::kAssumed, "by its attention and its backbone"};
   }
-  adopt_outputs(subject, outputs, reading);
-  if (layout.class_ids.exists()) return reading;
+  adopt_outputs(lowered, outputs, spec);
+  if (layout.class_ids.exists()) return spec;
 
   // The last class of DETR's softmax is "no object", unless the graph has cut that off.
   const Table& scores = layout.classes;
@@ -171,13 +170,13 @@ std::optional<Reading> read_detr(Subject& subject) {
         atoms[0].element.index / std::max<int64_t>(atoms[0].step, 1) % atoms[0].count ==
             atoms[0].count - 1));
   if (has_background && scores.columns == 1) return std::nullopt;
-  for (Decoding* decoding : {&reading.decoding, reading.outputs ? &*reading.outputs : nullptr}) {
+  for (Decoding* decoding : {&spec.decoding, spec.outputs ? &*spec.outputs : nullptr}) {
     if (decoding == nullptr || decoding->levels.empty()) continue;
     Level& level = decoding->levels.front();
     if (has_logits) level.classes.squash = kind == Kind::kDetr ? Field::kSoftmax : Field::kSigmoid;
     if (has_background) level.background = --decoding->classes;
   }
-  return reading;
+  return spec;
 }
 
 }  // namespace besra::heads

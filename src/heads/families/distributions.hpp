@@ -11,7 +11,7 @@ int distribution_bins(const std::vector<Tier>& tiers);
 
 /// Whether a PaddleDetection model was exported, by its inputs, its layers' names or its head.
 /// PicoDet's raw maps are like NanoDet-Plus's, but measure from another point.
-bool is_from_paddle(const Subject& subject, const std::vector<Tier>& tiers);
+bool is_from_paddle(const LoweredModel& lowered, const std::vector<Tier>& tiers);
 
 /// Distances are measured from a point `offset` cells into each cell.
 Decoding decode_distributions(const std::vector<Tier>& tiers, float offset);

@@ -58,29 +58,29 @@ bool has_decoded_anchors(const Tracer& tracer, const Table& boxes) {
 
 }  // namespace
 
-std::optional<Reading> read_yunet(Subject& subject) {
-  const Tracer tracer(subject.graph);
-  const std::vector<Tier> tiers = find_pyramid(subject, tracer);
+std::optional<HeadSpec> read_yunet(LoweredModel& lowered) {
+  const Tracer tracer(lowered.graph);
+  const std::vector<Tier> tiers = find_pyramid(lowered, tracer);
   if (tiers.empty() || tiers[0].scores.size() != 2 || tiers[0].scores[1].channels() != 1 ||
       tiers[0].grid().anchors != 1 || tiers[0].others.size() != 2 ||
       !has_box_and_points(tiers[0])) {
     return std::nullopt;
   }
-  Reading reading = reading_of("yunet");
-  reading.decoding.classes = tiers[0].scores[0].channels();
+  HeadSpec spec = spec_of("yunet");
+  spec.decoding.classes = tiers[0].scores[0].channels();
   for (const Tier& tier : tiers) {
     Level level = level_with_points(
         tier, {.form = BoxCoding::kCenterSize, .growth = BoxCoding::kExponential});
     level.objectness = tier.scores[1].field();
     level.root_score = true;
-    reading.decoding.add(level, tier.point(0));
+    spec.decoding.add(level, tier.point(0));
   }
-  return reading;
+  return spec;
 }
 
-std::optional<Reading> read_scrfd(Subject& subject) {
-  const Tracer tracer(subject.graph);
-  const std::vector<Tier> tiers = find_pyramid(subject, tracer);
+std::optional<HeadSpec> read_scrfd(LoweredModel& lowered) {
+  const Tracer tracer(lowered.graph);
+  const std::vector<Tier> tiers = find_pyramid(lowered, tracer);
   if (tiers.empty() || tiers[0].scores.size() != 1 || !has_box_and_points(tiers[0])) {
     return std::nullopt;
   }
@@ -88,39 +88,39 @@ std::optional<Reading> read_scrfd(Subject& subject) {
   const int anchors = tiers[0].grid().anchors;
   const bool known_layout =
       tiers.size() == 3 ? anchors == 2 : tiers.size() == 5 && anchors == 1 && classes == 1;
-  const bool a_map_each = subject.outputs().size() == tiers.size() * (1 + tiers[0].others.size());
-  if (!known_layout || !(a_map_each || subject.named)) return std::nullopt;
+  const bool a_map_each = lowered.outputs().size() == tiers.size() * (1 + tiers[0].others.size());
+  if (!known_layout || !(a_map_each || lowered.named)) return std::nullopt;
 
-  Reading reading = reading_of("scrfd");
-  reading.decoding.classes = classes;
+  HeadSpec spec = spec_of("scrfd");
+  spec.decoding.classes = classes;
   for (const Tier& tier : tiers) {
-    reading.decoding.add(level_with_points(tier, {.form = BoxCoding::kDistances}),
-                         std::vector(tier.grid().anchors, tier.point(0)));
+    spec.decoding.add(level_with_points(tier, {.form = BoxCoding::kDistances}),
+                      std::vector(tier.grid().anchors, tier.point(0)));
   }
-  return reading;
+  return spec;
 }
 
-std::optional<Reading> read_ultraface(Subject& subject) {
-  const Tracer tracer(subject.graph);
-  const std::vector<ValueId> outputs = subject.outputs();
+std::optional<HeadSpec> read_ultraface(LoweredModel& lowered) {
+  const Tracer tracer(lowered.graph);
+  const std::vector<ValueId> outputs = lowered.outputs();
   if (outputs.size() != 2) return std::nullopt;
-  auto scores = as_table(subject.graph, outputs[0]);
-  auto boxes = as_table(subject.graph, outputs[1]);
+  auto scores = as_table(lowered.graph, outputs[0]);
+  auto boxes = as_table(lowered.graph, outputs[1]);
   if (!scores || !boxes || scores->rows != boxes->rows) return std::nullopt;
   if (!is_softmax(tracer, *scores)) std::swap(scores, boxes);
   if (!is_softmax(tracer, *scores) || boxes->columns != 4) return std::nullopt;
 
-  Reading reading = reading_of("ultraface");
+  HeadSpec spec = spec_of("ultraface");
   const auto classes = static_cast<int>(scores->columns);
-  reading.decoding.classes = classes;
+  spec.decoding.classes = classes;
   if (has_decoded_anchors(tracer, *boxes)) {
-    reading.decoding.add({.columns = static_cast<int>(scores->rows),
-                          .classes = scores->field(),
-                          .class_channels = classes,
-                          .background = 0,
-                          .boxes = boxes->field()},
-                         fractions_of(subject.input));
-    return reading;
+    spec.decoding.add({.columns = static_cast<int>(scores->rows),
+                       .classes = scores->field(),
+                       .class_channels = classes,
+                       .background = 0,
+                       .boxes = boxes->field()},
+                      fractions_of(lowered.input));
+    return spec;
   }
 
   const std::vector<Grid> grids = find_grids(tracer, *boxes);
@@ -130,8 +130,8 @@ std::optional<Reading> read_ultraface(Subject& subject) {
     const Level level{
         .rows = grid.rows,
         .columns = grid.columns,
-        .stride_x = static_cast<float>(subject.input.width) / static_cast<float>(grid.columns),
-        .stride_y = static_cast<float>(subject.input.height) / static_cast<float>(grid.rows),
+        .stride_x = static_cast<float>(lowered.input.width) / static_cast<float>(grid.columns),
+        .stride_y = static_cast<float>(lowered.input.height) / static_cast<float>(grid.rows),
         .classes = scores->field(grid),
         .class_channels = classes,
         .background = 0,
@@ -139,12 +139,12 @@ std::optional<Reading> read_ultraface(Subject& subject) {
         .box_coding = {.form = BoxCoding::kCenterSize,
                        .growth = BoxCoding::kExponential,
                        .exponent_scale = 0.2F}};
-    const auto priors = ultraface_priors(reading.decoding.levels.size(), level, subject.input);
+    const auto priors = ultraface_priors(spec.decoding.levels.size(), level, lowered.input);
     if (std::ssize(priors) != grid.anchors) return std::nullopt;
-    reading.decoding.add(level, priors);
+    spec.decoding.add(level, priors);
   }
-  reading.evidence["anchors"] = {Evidence::kAssumed, "UltraFace's defaults"};
-  return reading;
+  spec.evidence["anchors"] = {Evidence::kAssumed, "UltraFace's defaults"};
+  return spec;
 }
 
 }  // namespace besra::heads

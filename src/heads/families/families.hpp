@@ -4,31 +4,31 @@
 
 namespace besra::heads {
 
-std::optional<Reading> read_besra_export(Subject& subject);
-std::optional<Reading> read_darknet(Subject& subject);
-std::optional<Reading> read_ssd(Subject& subject);
-std::optional<Reading> read_detr(Subject& subject);
-std::optional<Reading> read_paddle(Subject& subject);
-std::optional<Reading> read_rtmdet(Subject& subject);
-std::optional<Reading> read_mmdetection(Subject& subject);
-std::optional<Reading> read_damo_yolo(Subject& subject);
-std::optional<Reading> read_nanodet(Subject& subject);
-std::optional<Reading> read_nanodet_plus(Subject& subject);
-std::optional<Reading> read_yunet(Subject& subject);
-std::optional<Reading> read_scrfd(Subject& subject);
-std::optional<Reading> read_odtk(Subject& subject);
-std::optional<Reading> read_odtk_rotated(Subject& subject);
-std::optional<Reading> read_ultraface(Subject& subject);
-std::optional<Reading> read_torchvision(Subject& subject);
-std::optional<Reading> read_classifier(Subject& subject);
-std::optional<Reading> read_yolo(Subject& subject);
-std::optional<Reading> read_boxes(Subject& subject);
+std::optional<HeadSpec> read_besra_export(LoweredModel& lowered);
+std::optional<HeadSpec> read_darknet(LoweredModel& lowered);
+std::optional<HeadSpec> read_ssd(LoweredModel& lowered);
+std::optional<HeadSpec> read_detr(LoweredModel& lowered);
+std::optional<HeadSpec> read_paddle(LoweredModel& lowered);
+std::optional<HeadSpec> read_rtmdet(LoweredModel& lowered);
+std::optional<HeadSpec> read_mmdetection(LoweredModel& lowered);
+std::optional<HeadSpec> read_damo_yolo(LoweredModel& lowered);
+std::optional<HeadSpec> read_nanodet(LoweredModel& lowered);
+std::optional<HeadSpec> read_nanodet_plus(LoweredModel& lowered);
+std::optional<HeadSpec> read_yunet(LoweredModel& lowered);
+std::optional<HeadSpec> read_scrfd(LoweredModel& lowered);
+std::optional<HeadSpec> read_odtk(LoweredModel& lowered);
+std::optional<HeadSpec> read_odtk_rotated(LoweredModel& lowered);
+std::optional<HeadSpec> read_ultraface(LoweredModel& lowered);
+std::optional<HeadSpec> read_torchvision(LoweredModel& lowered);
+std::optional<HeadSpec> read_classifier(LoweredModel& lowered);
+std::optional<HeadSpec> read_yolo(LoweredModel& lowered);
+std::optional<HeadSpec> read_boxes(LoweredModel& lowered);
 
 /// Outputs that are corners with scores for each class, or with a score and a class id, either
 /// apart or as rows of six.
-std::optional<Decoding> read_box_list(Subject& subject);
+std::optional<Decoding> read_box_list(LoweredModel& lowered);
 
 /// For a model with a `custom_head`.
-Reading read_plugin_head(Subject& subject);
+HeadSpec read_plugin_head(LoweredModel& lowered);
 
 }  // namespace besra::heads

@@ -21,8 +21,8 @@ bool is_in_pixels(const Tracer& tracer, const Map& distances, float stride) {
 }
 
 /// Class logits and distances for each level, in that order.
-std::optional<Decoding> decode_raw(const Subject& subject, const Tracer& tracer) {
-  const std::vector<Tier> tiers = find_pyramid(subject, tracer);
+std::optional<Decoding> decode_raw(const LoweredModel& lowered, const Tracer& tracer) {
+  const std::vector<Tier> tiers = find_pyramid(lowered, tracer);
   if (tiers.empty() || tiers[0].scores.size() + tiers[0].others.size() != 2 ||
       tiers[0].others.empty() || tiers[0].others.back().channels() != 4) {
     return std::nullopt;
@@ -37,7 +37,7 @@ std::optional<Decoding> decode_raw(const Subject& subject, const Tracer& tracer)
     return std::nullopt;
   }
   // YOLO26 and YOLOv6 give such maps too, and measure from the middle of a cell.
-  const bool known = subject.named || has_convolution_named(subject.model.network, "rtm_reg") ||
+  const bool known = lowered.named || has_convolution_named(lowered.model.network, "rtm_reg") ||
                      is_in_pixels(tracer, sides, first.stride);
   if (!known) return std::nullopt;
   Decoding decoding;
@@ -61,58 +61,58 @@ bool has_mmdeploy_outputs(const Network& network) {
 
 }  // namespace
 
-std::optional<Reading> read_rtmdet(Subject& subject) {
-  const Graph& graph = subject.graph;
+std::optional<HeadSpec> read_rtmdet(LoweredModel& lowered) {
+  const Graph& graph = lowered.graph;
   const Tracer tracer(graph);
-  Reading reading = reading_of("rtmdet");
+  HeadSpec spec = spec_of("rtmdet");
   // MMYOLO keeps its layers in a `head_module`, and centres the picture.
-  if (has_convolution_named(subject.model.network, "head_module"))
-    reading.preprocess.resize = ResizeMode::kLetterbox;
-  if (auto raw = decode_raw(subject, tracer)) {
-    reading.decoding = *std::move(raw);
-    return reading;
+  if (has_convolution_named(lowered.model.network, "head_module"))
+    spec.preprocess.resize = ResizeMode::kLetterbox;
+  if (auto raw = decode_raw(lowered, tracer)) {
+    spec.decoding = *std::move(raw);
+    return spec;
   }
   // Decoded boxes are read alike for every family, so the backbone only chooses the profile. Of the
   // detectors with SiLU and plain distances, RTMDet alone gates channels by a hard sigmoid.
-  if (!subject.named && !has_convolution_named(subject.model.network, "rtm_reg")) {
+  if (!lowered.named && !has_convolution_named(lowered.model.network, "rtm_reg")) {
     if (!contains(graph, op::Unary::kHardSigmoid) || !mostly(graph, op::Unary::kSilu)) return {};
-    reading.evidence["head"] = {Evidence::kAssumed, "the backbone is like RTMDet's"};
+    spec.evidence["head"] = {Evidence::kAssumed, "the backbone is like RTMDet's"};
   }
-  const Outputs& outputs = read_outputs(subject);
+  const Outputs& outputs = read_outputs(lowered);
   if (!outputs.hold_boxes()) return std::nullopt;
   const BoxForm& form = outputs.layout().form;
   const bool known = outputs.follow_cells() ? form.bins == 1 && form.from_corner
-                                            : has_mmdeploy_outputs(subject.model.network);
-  if (!known && !subject.named) return std::nullopt;
-  adopt_outputs(subject, outputs, reading);
-  return reading;
+                                            : has_mmdeploy_outputs(lowered.model.network);
+  if (!known && !lowered.named) return std::nullopt;
+  adopt_outputs(lowered, outputs, spec);
+  return spec;
 }
 
-std::optional<Reading> read_mmdetection(Subject& subject) {
+std::optional<HeadSpec> read_mmdetection(LoweredModel& lowered) {
   // The YOLOs that MMDeploy exports have their own pre-processing.
-  if (!subject.named &&
-      (!has_mmdeploy_outputs(subject.model.network) || mostly(subject.graph, op::Unary::kSilu))) {
+  if (!lowered.named &&
+      (!has_mmdeploy_outputs(lowered.model.network) || mostly(lowered.graph, op::Unary::kSilu))) {
     return std::nullopt;
   }
-  const Outputs& outputs = read_outputs(subject);
+  const Outputs& outputs = read_outputs(lowered);
   if (!outputs.hold_boxes()) return std::nullopt;
-  Reading reading = reading_of("mmdetection");
-  adopt_outputs(subject, outputs, reading);
-  reading.evidence["mean"] = {Evidence::kAssumed, "MMDetection's usual, which is ImageNet's"};
+  HeadSpec spec = spec_of("mmdetection");
+  adopt_outputs(lowered, outputs, spec);
+  spec.evidence["mean"] = {Evidence::kAssumed, "MMDetection's usual, which is ImageNet's"};
   // A backbone in Caffe's style takes BGR and is not divided by the deviation of 58, so its first
   // layer has a gain that much below a ResNet's usual 0.27.
-  if (const auto layer = read_first_layer(subject); layer && layer->gain < 0.035F) {
-    Preprocess& preprocess = reading.preprocess;
+  if (const auto layer = read_first_layer(lowered); layer && layer->gain < 0.035F) {
+    Preprocess& preprocess = spec.preprocess;
     preprocess.color = ColorOrder::kBgr;
     std::ranges::reverse(preprocess.mean);
     preprocess.pad = preprocess.mean;
     preprocess.std.fill(1);
     for (const char* setting : {"color", "mean", "std"}) {
-      reading.evidence[setting] = {Evidence::kAssumed,
-                                   "the first layer's weights are in Caffe's style"};
+      spec.evidence[setting] = {Evidence::kAssumed,
+                                "the first layer's weights are in Caffe's style"};
     }
   }
-  return reading;
+  return spec;
 }
 
 }  // namespace besra::heads

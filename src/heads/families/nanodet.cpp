@@ -7,33 +7,33 @@
 namespace besra::heads {
 namespace {
 
-bool has_paddle_names(const Subject& subject) {
-  const Network& network = subject.model.network;
-  return subject.takes(InputRole::kScaleHw) || subject.model.format == "Paddle" ||
+bool has_paddle_names(const LoweredModel& lowered) {
+  const Network& network = lowered.model.network;
+  return lowered.takes(InputRole::kScaleHw) || lowered.model.format == "Paddle" ||
          has_convolution_named(network, ".w_0") || has_convolution_named(network, "p2o.");
 }
 
-std::optional<Reading> read_distances(Subject& subject, bool plus) {
-  const Tracer tracer(subject.graph);
-  const std::vector<Tier> tiers = find_pyramid(subject, tracer);
+std::optional<HeadSpec> read_distances(LoweredModel& lowered, bool plus) {
+  const Tracer tracer(lowered.graph);
+  const std::vector<Tier> tiers = find_pyramid(lowered, tracer);
   const int bins = distribution_bins(tiers);
   if (bins == 0) return std::nullopt;
   const Profile& profile = profile_of(plus ? "nanodet-plus" : "nanodet");
   const bool known = std::ranges::count(profile.bins, bins) > 0 && tiers.size() == (plus ? 4 : 3);
-  if (!known && (!subject.named || tiers.size() > (plus ? 4 : 3))) return std::nullopt;
+  if (!known && (!lowered.named || tiers.size() > (plus ? 4 : 3))) return std::nullopt;
   // Three levels may be either's, but only NanoDet's own exporter kept them apart.
-  if (plus && tiers.size() < 4 && subject.outputs().size() > 1 && !subject.model.settled) return {};
+  if (plus && tiers.size() < 4 && lowered.outputs().size() > 1 && !lowered.model.settled) return {};
   // The input's name is only a hint, which the user may overrule.
-  if (subject.named ? has_paddle_names(subject) : is_from_paddle(subject, tiers)) return {};
-  Reading reading = reading_of(profile.name);
-  if (!subject.named) reading.evidence["head"] = {Evidence::kAssumed, "by its levels and bins"};
-  reading.decoding = decode_distributions(tiers, profile.point);
+  if (lowered.named ? has_paddle_names(lowered) : is_from_paddle(lowered, tiers)) return {};
+  HeadSpec spec = spec_of(profile.name);
+  if (!lowered.named) spec.evidence["head"] = {Evidence::kAssumed, "by its levels and bins"};
+  spec.decoding = decode_distributions(tiers, profile.point);
   // NanoDet clips its boxes before NMS, and Paddle does not.
-  for (Level& level : reading.decoding.levels) {
-    level.box_coding.clip_x = static_cast<float>(subject.input.width);
-    level.box_coding.clip_y = static_cast<float>(subject.input.height);
+  for (Level& level : spec.decoding.levels) {
+    level.box_coding.clip_x = static_cast<float>(lowered.input.width);
+    level.box_coding.clip_y = static_cast<float>(lowered.input.height);
   }
-  return reading;
+  return spec;
 }
 
 }  // namespace
@@ -46,14 +46,14 @@ int distribution_bins(const std::vector<Tier>& tiers) {
              : 0;
 }
 
-bool is_from_paddle(const Subject& subject, const std::vector<Tier>& tiers) {
-  const Network& network = subject.model.network;
-  if (has_paddle_names(subject)) return true;
+bool is_from_paddle(const LoweredModel& lowered, const std::vector<Tier>& tiers) {
+  const Network& network = lowered.model.network;
+  if (has_paddle_names(lowered)) return true;
   if (distribution_bins(tiers) == 0 || has_convolution_named(network, "gfl_cls")) return false;
   // PicoDet's score is the root of a product. It also keeps its levels apart, and its input's name.
-  const Tracer tracer(subject.graph);
+  const Tracer tracer(lowered.graph);
   return !is_probability(tracer, tiers[0].scores[0].table.at(0, 0)) ||
-         (subject.outputs().size() == 2 * tiers.size() && network.inputs[0].name == "image");
+         (lowered.outputs().size() == 2 * tiers.size() && network.inputs[0].name == "image");
 }
 
 Decoding decode_distributions(const std::vector<Tier>& tiers, float offset) {
@@ -67,7 +67,11 @@ Decoding decode_distributions(const std::vector<Tier>& tiers, float offset) {
   return decoding;
 }
 
-std::optional<Reading> read_nanodet(Subject& subject) { return read_distances(subject, false); }
-std::optional<Reading> read_nanodet_plus(Subject& subject) { return read_distances(subject, true); }
+std::optional<HeadSpec> read_nanodet(LoweredModel& lowered) {
+  return read_distances(lowered, false);
+}
+std::optional<HeadSpec> read_nanodet_plus(LoweredModel& lowered) {
+  return read_distances(lowered, true);
+}
 
 }  // namespace besra::heads

@@ -54,53 +54,53 @@ Level level_of(const Tier& tier, int anchors, bool rotated) {
   return level;
 }
 
-bool has_odtk_maps(const Subject& subject, const std::vector<Tier>& tiers) {
-  if (tiers.empty() || subject.outputs().size() != 2 * tiers.size()) return false;
+bool has_odtk_maps(const LoweredModel& lowered, const std::vector<Tier>& tiers) {
+  if (tiers.empty() || lowered.outputs().size() != 2 * tiers.size()) return false;
   const Tier& first = tiers[0];
   return first.scores.size() == 1 && first.others.size() == 1 && first.is_linear() &&
-         first.grid().anchors == 1 && subject.graph.type(first.scores[0].table.value).rank() == 4 &&
-         (subject.named || (tiers.size() == 5 && first.others[0].channels() > 4));
+         first.grid().anchors == 1 && lowered.graph.type(first.scores[0].table.value).rank() == 4 &&
+         (lowered.named || (tiers.size() == 5 && first.others[0].channels() > 4));
 }
 
-std::optional<Reading> read(Subject& subject, bool rotated) {
-  const Tracer tracer(subject.graph);
-  const std::vector<Tier> tiers = find_pyramid(subject, tracer);
-  if (!has_odtk_maps(subject, tiers)) return std::nullopt;
+std::optional<HeadSpec> read(LoweredModel& lowered, bool rotated) {
+  const Tracer tracer(lowered.graph);
+  const std::vector<Tier> tiers = find_pyramid(lowered, tracer);
+  if (!has_odtk_maps(lowered, tiers)) return std::nullopt;
   const int fields = rotated ? 6 : 4;
   const int channels = tiers[0].others[0].channels();
   const int anchors = channels / fields;
-  const Anchors& given = subject.model.head.anchors;
+  const Anchors& given = lowered.model.head.anchors;
   const auto sizes = static_cast<int>(given.size() / tiers.size());
   const bool counted = given.empty() ? anchors == kDefaultAnchors * (rotated ? kDefaultAngles : 1)
                                      : sizes > 0 && given.size() % tiers.size() == 0 &&
                                            (rotated ? anchors % sizes == 0 : anchors == sizes);
   const bool fits = counted && anchors > 0 && channels % fields == 0 &&
                     tiers[0].scores[0].channels() % anchors == 0;
-  if (!fits && !subject.named && !rotated) return std::nullopt;  // The other kind is asked next.
+  if (!fits && !lowered.named && !rotated) return std::nullopt;  // The other kind is asked next.
   require(fits, ErrorCode::kUnsupported,
           "this RetinaNet's {} box channels (4 for each anchor, or 6 if rotated) do not fit {}: "
           "give --anchors for each of its {} levels, the finest first",
           channels, given.empty() ? "ODTK's own anchors" : fmt::format("{} anchors", given.size()),
           tiers.size());
 
-  Reading reading = reading_of(rotated ? "odtk-rotated" : "odtk");
-  reading.takes_anchors = true;
-  if (given.empty()) reading.evidence["anchors"] = {Evidence::kAssumed, "ODTK's defaults"};
-  reading.decoding.classes = tiers[0].scores[0].channels() / anchors;
+  HeadSpec spec = spec_of(rotated ? "odtk-rotated" : "odtk");
+  spec.takes_anchors = true;
+  if (given.empty()) spec.evidence["anchors"] = {Evidence::kAssumed, "ODTK's defaults"};
+  spec.decoding.classes = tiers[0].scores[0].channels() / anchors;
   auto next = given.begin();
   for (const Tier& tier : tiers) {
     const Anchors own =
         given.empty() ? default_anchors(tier.stride, rotated) : Anchors(next, next + sizes);
     next += sizes;
-    reading.decoding.add(level_of(tier, anchors, rotated),
-                         priors_of(own, anchors, tier.stride, rotated));
+    spec.decoding.add(level_of(tier, anchors, rotated),
+                      priors_of(own, anchors, tier.stride, rotated));
   }
-  return reading;
+  return spec;
 }
 
 }  // namespace
 
-std::optional<Reading> read_odtk(Subject& subject) { return read(subject, false); }
-std::optional<Reading> read_odtk_rotated(Subject& subject) { return read(subject, true); }
+std::optional<HeadSpec> read_odtk(LoweredModel& lowered) { return read(lowered, false); }
+std::optional<HeadSpec> read_odtk_rotated(LoweredModel& lowered) { return read(lowered, true); }
 
 }  // namespace besra::heads

@@ -125,10 +125,10 @@ bool normalizes_itself(const Graph& graph) {
 }
 
 /// Boxes, scores and classes, each a list of its own with no axis for the batch.
-std::optional<Layout> find_lists(const Subject& subject) {
-  const Graph& graph = subject.graph;
+std::optional<Layout> find_lists(const LoweredModel& lowered) {
+  const Graph& graph = lowered.graph;
   Layout list{.picked = true};
-  for (const ValueId id : subject.outputs()) {
+  for (const ValueId id : lowered.outputs()) {
     const TensorType& type = graph.type(id);
     const bool is_boxes = type.rank() == 2 && type.shape[1] == 4;
     Table& table = is_boxes ? list.boxes : is_float(type.dtype) ? list.classes : list.class_ids;
@@ -137,49 +137,48 @@ std::optional<Layout> find_lists(const Subject& subject) {
   }
   const int64_t rows = list.boxes.rows;
   if (rows == 0 || list.classes.rows != rows || list.class_ids.rows != rows) return std::nullopt;
-  list.count = subject.count_of(list.boxes.value);
+  list.count = lowered.count_of(list.boxes.value);
   return list;
 }
 
 }  // namespace
 
-std::optional<Reading> read_torchvision(Subject& subject) {
-  if (subject.counts.empty() || !(subject.named || normalizes_itself(subject.graph))) return {};
-  const std::optional<Layout> list = find_lists(subject);
+std::optional<HeadSpec> read_torchvision(LoweredModel& lowered) {
+  if (lowered.counts.empty() || !(lowered.named || normalizes_itself(lowered.graph))) return {};
+  const std::optional<Layout> list = find_lists(lowered);
   if (!list) return std::nullopt;
-  const bool is_stock = are_clipped_corners(subject, list->boxes);
-  const bool follows_cells = !is_stock && read_outputs(subject).follow_cells();
+  const bool is_stock = are_clipped_corners(lowered, list->boxes);
+  const bool follows_cells = !is_stock && read_outputs(lowered).follow_cells();
   require(
-      is_stock || follows_cells || subject.named, ErrorCode::kUnsupported,
+      is_stock || follows_cells || lowered.named, ErrorCode::kUnsupported,
       "cannot tell what the outputs mean: they are lists as torchvision's, but the boxes are not "
       "corners that are clipped to the input. If they are corners in its pixels, give --head "
       "torchvision");
-  Reading reading = reading_of("torchvision");
+  HeadSpec spec = spec_of("torchvision");
   for (const char* setting : {"resize", "interpolation", "color", "mean", "std"})
-    reading.evidence[setting] = {Evidence::kProved, "the network has torchvision's own transform"};
-  adopt_outputs(subject, follows_cells ? read_outputs(subject) : Outputs{.layouts = {*list}},
-                reading);
-  if (has_second_stage(subject)) return reading;
+    spec.evidence[setting] = {Evidence::kProved, "the network has torchvision's own transform"};
+  adopt_outputs(lowered, follows_cells ? read_outputs(lowered) : Outputs{.layouts = {*list}}, spec);
+  if (has_second_stage(lowered)) return spec;
 
-  const Graph& graph = subject.graph;
+  const Graph& graph = lowered.graph;
   const Tracer tracer(graph);
   const Prior scale = final_scale(tracer, list->boxes);
   const auto softmax =
       std::find_if(graph.nodes().rbegin(), graph.nodes().rend(),
                    [](const Node& node) { return node.as<op::Softmax>() != nullptr; });
-  reading.decoding = pyramid_candidates(tracer, subject.input, scale);
+  spec.decoding = pyramid_candidates(tracer, lowered.input, scale);
   // Their top-k is for each level, and SSD's for each class, which leaves its NMS nearly all.
-  reading.defaults.top_k_per_level = true;
-  if (!reading.decoding.levels.empty()) {
+  spec.defaults.top_k_per_level = true;
+  if (!spec.decoding.levels.empty()) {
     for (const Node& node : graph.nodes()) {
       if (const auto* top = node.as<op::TopK>())
-        reading.defaults.top_k = std::max(reading.defaults.top_k, static_cast<int>(top->k));
+        spec.defaults.top_k = std::max(spec.defaults.top_k, static_cast<int>(top->k));
     }
   } else if (softmax != graph.nodes().rend()) {
-    reading.decoding = ssd_candidates(graph, *softmax, scale);
-    reading.preprocess.resize = ResizeMode::kStretch;
+    spec.decoding = ssd_candidates(graph, *softmax, scale);
+    spec.preprocess.resize = ResizeMode::kStretch;
   }
-  return reading;
+  return spec;
 }
 
 }  // namespace besra::heads

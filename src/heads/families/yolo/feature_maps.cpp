@@ -43,8 +43,9 @@ bool sums_scores(const Graph& graph, ValueId output) {
 using MapsByCells = std::map<int, FeatureMap, std::greater<>>;
 
 /// Returns false, and leaves `by_cells` alone, unless the whole output is made of feature maps.
-bool add_maps(const Subject& subject, const Tracer& tracer, ValueId output, MapsByCells& by_cells) {
-  for (const Table& table : views_of(subject.graph, output)) {
+bool add_maps(const LoweredModel& lowered, const Tracer& tracer, ValueId output,
+              MapsByCells& by_cells) {
+  for (const Table& table : views_of(lowered.graph, output)) {
     const std::vector<Grid> grids = find_grids(tracer, table);
     if (grids.empty()) continue;
     MapsByCells more = by_cells;
@@ -58,11 +59,11 @@ bool add_maps(const Subject& subject, const Tracer& tracer, ValueId output, Maps
   return false;
 }
 
-RawOutputs sort_outputs(const Subject& subject, const Tracer& tracer) {
+RawOutputs sort_outputs(const LoweredModel& lowered, const Tracer& tracer) {
   MapsByCells by_cells;
   ValueId other = kNoValue;
-  for (const ValueId output : subject.outputs()) {
-    if (sums_scores(subject.graph, output) || add_maps(subject, tracer, output, by_cells)) continue;
+  for (const ValueId output : lowered.outputs()) {
+    if (sums_scores(lowered.graph, output) || add_maps(lowered, tracer, output, by_cells)) continue;
     if (std::exchange(other, output) != kNoValue) return {};
   }
   RawOutputs raw;
@@ -76,7 +77,7 @@ RawOutputs sort_outputs(const Subject& subject, const Tracer& tracer) {
     return raw;
   }
   if (maps.empty() || maps[0].branches.size() < 3) return {};
-  raw.prototypes = find_prototypes(subject, maps[0].branches.back().channels);
+  raw.prototypes = find_prototypes(lowered, maps[0].branches.back().channels);
   return raw.prototypes && raw.prototypes->rows > maps[0].grid.rows ? raw : RawOutputs{};
 }
 
@@ -102,8 +103,8 @@ Level FeatureMap::level(Size input, int classes) const {
           .class_channels = classes};
 }
 
-RawOutputs find_feature_maps(const Subject& subject, const Tracer& tracer) {
-  RawOutputs raw = sort_outputs(subject, tracer);
+RawOutputs find_feature_maps(const LoweredModel& lowered, const Tracer& tracer) {
+  RawOutputs raw = sort_outputs(lowered, tracer);
   const auto is_alike = [&](const FeatureMap& map) {
     return widths_of(map) == widths_of(raw.maps[0]);
   };

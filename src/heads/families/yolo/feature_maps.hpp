@@ -30,10 +30,10 @@ struct RawOutputs {
 };
 
 /// No maps unless every output is made of feature maps, or is the prototypes of masks.
-RawOutputs find_feature_maps(const Subject& subject, const Tracer& tracer);
+RawOutputs find_feature_maps(const LoweredModel& lowered, const Tracer& tracer);
 
 /// Ultralytics' heads: distances and classes, and perhaps keypoints, mask weights or an angle.
 /// Throws kUnsupported where the file does not tell which, or contradicts its maps.
-std::optional<Found> read_ultralytics_maps(const Subject& subject, const RawOutputs& raw);
+std::optional<Found> read_ultralytics_maps(const LoweredModel& lowered, const RawOutputs& raw);
 
 }  // namespace besra::heads::yolo

@@ -15,31 +15,31 @@ constexpr int kFirstLargeYolov7Index = 100;
 
 /// YOLOX's first release took RGB with ImageNet's statistics, which is 58 times as narrow as the
 /// pixels of later ones. The gain of its first layer is about 1, and theirs about 0.03.
-bool is_legacy_yolox(const Subject& subject) {
-  const std::optional<FirstLayer> layer = read_first_layer(subject);
+bool is_legacy_yolox(const LoweredModel& lowered) {
+  const std::optional<FirstLayer> layer = read_first_layer(lowered);
   return layer && layer->gain > 0.25F && layer->gain < 4;
 }
 
 }  // namespace
 
-std::string_view stated_anchored_member(const Subject& subject) {
+std::string_view stated_anchored_member(const LoweredModel& lowered) {
   // YOLOv7's exporter writes no metadata.
-  if (!subject.metadata("stride").empty()) return "yolov5";
-  const std::optional<int> index = detect_module_index(subject.model.network);
+  if (!lowered.metadata("stride").empty()) return "yolov5";
+  const std::optional<int> index = detect_module_index(lowered.model.network);
   if (!index) return "";
   return *index >= kFirstYolov7Index ? "yolov7" : "yolov5";
 }
 
-std::string_view anchored_member(const Subject& subject) {
-  const std::string_view stated = stated_anchored_member(subject);
+std::string_view anchored_member(const LoweredModel& lowered) {
+  const std::string_view stated = stated_anchored_member(lowered);
   return stated.empty() ? "yolov5" : stated;
 }
 
-Anchors stock_anchors(const Subject& subject, std::string_view member, std::size_t levels) {
+Anchors stock_anchors(const LoweredModel& lowered, std::string_view member, std::size_t levels) {
   // YOLOv7-tiny, the leaky one, has the anchors of YOLOv5.
-  const std::optional<int> index = detect_module_index(subject.model.network);
+  const std::optional<int> index = detect_module_index(lowered.model.network);
   const bool tiny = member == "yolov7" && (index ? *index < kFirstLargeYolov7Index
-                                                 : mostly(subject.graph, op::Unary::kLeakyRelu));
+                                                 : mostly(lowered.graph, op::Unary::kLeakyRelu));
   Anchors all;
   for (const Anchors& level : profile_of(tiny ? "yolov5" : member).anchors(levels)) {
     all.insert(all.end(), level.begin(), level.end());
@@ -47,28 +47,28 @@ Anchors stock_anchors(const Subject& subject, std::string_view member, std::size
   return all;
 }
 
-bool is_one_to_one(const Subject& subject, std::string_view member) {
-  const std::string_view stated = subject.metadata("end2end");
-  const Network& network = subject.model.network;
+bool is_one_to_one(const LoweredModel& lowered, std::string_view member) {
+  const std::string_view stated = lowered.metadata("end2end");
+  const Network& network = lowered.model.network;
   if (stated == "False") return false;
   if (has_ultralytics_names(network)) return has_convolution_named(network, "one2one_cv");
   return stated == "True" || member == "yolov10" || member == "yolo26";
 }
 
-void apply_member_rules(const Subject& subject, Reading& reading) {
+void apply_member_rules(const LoweredModel& lowered, HeadSpec& spec) {
   // YOLOv7 does not train the class of a one-class model, and scores by objectness alone.
-  if (reading.family == "yolov7" && reading.decoding.classes == 1 &&
-      (subject.model.settled || stated_anchored_member(subject) != "yolov5")) {
-    for (Level& level : reading.decoding.levels) {
+  if (spec.family == "yolov7" && spec.decoding.classes == 1 &&
+      (lowered.model.settled || stated_anchored_member(lowered) != "yolov5")) {
+    for (Level& level : spec.decoding.levels) {
       if (level.objectness.exists()) level.classes = std::exchange(level.objectness, {});
     }
   }
-  if (reading.family == "yolox" && !subject.model.preprocess && is_legacy_yolox(subject)) {
-    reading.preprocess = with_imagenet_statistics(reading.preprocess);
-    reading.preprocess.color = ColorOrder::kRgb;
+  if (spec.family == "yolox" && !lowered.model.preprocess && is_legacy_yolox(lowered)) {
+    spec.preprocess = with_imagenet_statistics(spec.preprocess);
+    spec.preprocess.color = ColorOrder::kRgb;
     for (const char* setting : {"color", "mean", "std"}) {
-      reading.evidence[setting] = {Evidence::kAssumed,
-                                   "the first layer's weights are those of YOLOX's first release"};
+      spec.evidence[setting] = {Evidence::kAssumed,
+                                "the first layer's weights are those of YOLOX's first release"};
     }
   }
 }

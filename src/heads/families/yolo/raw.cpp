@@ -13,32 +13,32 @@ namespace {
 constexpr int kCocoClasses = 80;
 
 /// Branches of 4, 1 and more channels are YOLOX's, or those of a YOLO26 with one class and a task.
-bool are_yolox_maps(const Subject& subject, const RawOutputs& raw) {
+bool are_yolox_maps(const LoweredModel& lowered, const RawOutputs& raw) {
   const std::vector<Branch>& branches = raw.maps[0].branches;
   if (branches.size() != 3 || branches[0].channels != 4 || branches[0].is_squashed() ||
       branches[1].channels != 1 || raw.prototypes) {
     return false;
   }
-  const UltralyticsHead stated = ultralytics_head(subject.model);
+  const UltralyticsHead stated = ultralytics_head(lowered.model);
   if (stated.exists() && stated.task != "detect") return false;
   // YOLO26 squashes neither its keypoints nor its angle.
-  const Network& network = subject.model.network;
+  const Network& network = lowered.model.network;
   const int channels = branches[2].channels;
   if (branches[2].is_squashed() || has_convolution_named(network, "obj_preds")) return true;
   if (has_ultralytics_names(network)) return false;
   if (stated.exists()) return stated.classes == channels;
   if (channels != 1 && channels % 3 != 0) return true;
-  require(subject.named, ErrorCode::kUnsupported,
+  require(lowered.named, ErrorCode::kUnsupported,
           "the outputs are the raw maps of a YOLOX with {} classes, or of a YOLO26 with one class "
           "and {}: give --head yolox or --head yolo26",
           channels, channels == 1 ? "an angle" : "keypoints");
-  return subject.model.head.family == "yolox";
+  return lowered.model.head.family == "yolox";
 }
 
-Found read_yolox(const Subject& subject, const std::vector<FeatureMap>& maps) {
+Found read_yolox(const LoweredModel& lowered, const std::vector<FeatureMap>& maps) {
   Found found{.member = "yolox", .note = "head: the grid is not applied in the graph"};
   for (const FeatureMap& map : maps) {
-    Level level = map.level(subject.input, found.decoding.classes = map.branches[2].channels);
+    Level level = map.level(lowered.input, found.decoding.classes = map.branches[2].channels);
     level.boxes = map.branches[0].field;
     level.box_coding = {.form = BoxCoding::kCenterSize, .growth = BoxCoding::kExponential};
     level.objectness = map.branches[1].as_scores();
@@ -49,10 +49,11 @@ Found read_yolox(const Subject& subject, const std::vector<FeatureMap>& maps) {
   return found;
 }
 
-std::optional<Found> read_anchored(const Subject& subject, const std::vector<FeatureMap>& maps) {
-  const Head& head = subject.model.head;
+std::optional<Found> read_anchored(const LoweredModel& lowered,
+                                   const std::vector<FeatureMap>& maps) {
+  const Head& head = lowered.model.head;
   // Ultralytics states a task only for heads without anchors.
-  if (ultralytics_head(subject.model).exists()) return std::nullopt;
+  if (ultralytics_head(lowered.model).exists()) return std::nullopt;
   const Branch& branch = maps[0].branches[0];
   const bool split = maps[0].grid.anchors > 1;
   const int given = static_cast<int>(head.anchors.size() / maps.size());
@@ -61,29 +62,29 @@ std::optional<Found> read_anchored(const Subject& subject, const std::vector<Fea
   if (fields < 6 || (!split && branch.channels % each != 0)) return std::nullopt;
   if (branch.field.squash == Field::kSoftmax) return std::nullopt;
   // Darknet's YOLOs give such maps too, with another formula. Only the later ones squash it all.
-  const std::string_view stated = stated_anchored_member(subject);
+  const std::string_view stated = stated_anchored_member(lowered);
   const bool is_later = branch.is_squashed() || !stated.empty();
-  require(split || is_later || subject.named, ErrorCode::kUnsupported,
+  require(split || is_later || lowered.named, ErrorCode::kUnsupported,
           "the outputs look like raw YOLO heads with {} classes, but do not show their formula: "
           "give --head yolov3 or --head yolov5, and --anchors W,H,W,H,...",
           fields - 5);
   // YOLOv5's maps may end in mask weights or keypoints, which would pass for classes.
-  const int names = ultralytics_head(subject.model).classes;
-  require(subject.metadata("stride").empty() || names == 0 || names == fields - 5,
+  const int names = ultralytics_head(lowered.model).classes;
+  require(lowered.metadata("stride").empty() || names == 0 || names == fields - 5,
           ErrorCode::kUnsupported,
           "the raw YOLO heads have {} values for each anchor, which is not a box, an objectness "
           "and the metadata's {} classes",
           fields, names);
 
-  Found found{.member = subject.named ? std::string_view(head.family) : anchored_member(subject),
+  Found found{.member = lowered.named ? std::string_view(head.family) : anchored_member(lowered),
               .note = "head: raw maps with anchors",
               .takes_anchors = true};
   Anchors anchors = head.anchors;
   // Training on COCO keeps the stock anchors, but those of YOLOv5 are not YOLOv7's.
-  const bool may_be_either = stated.empty() && halves_by_pooling(subject.graph);
+  const bool may_be_either = stated.empty() && halves_by_pooling(lowered.graph);
   if (anchors.empty() && each == 3 &&
-      (subject.named || (fields - 5 == kCocoClasses && !may_be_either))) {
-    anchors = stock_anchors(subject, stated.empty() ? found.member : stated, maps.size());
+      (lowered.named || (fields - 5 == kCocoClasses && !may_be_either))) {
+    anchors = stock_anchors(lowered, stated.empty() ? found.member : stated, maps.size());
     found.evidence["anchors"] = {
         Evidence::kAssumed,
         fmt::format("the file has none, so they are those of the stock {}", found.member)};
@@ -104,7 +105,7 @@ std::optional<Found> read_anchored(const Subject& subject, const std::vector<Fea
                      {.kind = squared ? AnchorGrid::Kind::kSquared : AnchorGrid::Kind::kExponential,
                       .anchors = {next, next + each},
                       .scale_xy = squared ? 2.0F : 1.0F},
-                     field, map.level(subject.input, fields - 5));
+                     field, map.level(lowered.input, fields - 5));
     next += each;
   }
   return found;
@@ -112,13 +113,13 @@ std::optional<Found> read_anchored(const Subject& subject, const std::vector<Fea
 
 }  // namespace
 
-std::optional<Found> find_raw(const Subject& subject, const Tracer& tracer) {
-  const RawOutputs raw = find_feature_maps(subject, tracer);
-  if (raw.maps.empty() || (raw.maps.size() == 1 && !subject.named)) return std::nullopt;
-  if (raw.maps[0].branches.size() == 1) return read_anchored(subject, raw.maps);
+std::optional<Found> find_raw(const LoweredModel& lowered, const Tracer& tracer) {
+  const RawOutputs raw = find_feature_maps(lowered, tracer);
+  if (raw.maps.empty() || (raw.maps.size() == 1 && !lowered.named)) return std::nullopt;
+  if (raw.maps[0].branches.size() == 1) return read_anchored(lowered, raw.maps);
   if (raw.maps[0].grid.anchors != 1) return std::nullopt;
-  if (are_yolox_maps(subject, raw)) return read_yolox(subject, raw.maps);
-  return read_ultralytics_maps(subject, raw);
+  if (are_yolox_maps(lowered, raw)) return read_yolox(lowered, raw.maps);
+  return read_ultralytics_maps(lowered, raw);
 }
 
 }  // namespace besra::heads::yolo

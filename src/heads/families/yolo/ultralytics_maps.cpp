@@ -66,12 +66,12 @@ KeypointCoding keypoints_of(const Branch& extra, const UltralyticsHead& stated, 
 
 }  // namespace
 
-std::optional<Found> read_ultralytics_maps(const Subject& subject, const RawOutputs& raw) {
-  const Network& network = subject.model.network;
+std::optional<Found> read_ultralytics_maps(const LoweredModel& lowered, const RawOutputs& raw) {
+  const Network& network = lowered.model.network;
   const std::vector<Branch>& first = raw.maps[0].branches;
   if (first.size() > 3) return std::nullopt;
-  const UltralyticsHead stated = ultralytics_head(subject.model);
-  const bool is_known = subject.named || stated.exists() || has_ultralytics_names(network);
+  const UltralyticsHead stated = ultralytics_head(lowered.model);
+  const bool is_known = lowered.named || stated.exists() || has_ultralytics_names(network);
   const std::optional<Roles> roles = find_roles(first, stated, is_known);
   if (!roles) return std::nullopt;
   const int bins = first[roles->boxes].channels / 4;
@@ -97,7 +97,7 @@ std::optional<Found> read_ultralytics_maps(const Subject& subject, const RawOutp
   if (stated.exists()) found.evidence["head"] = {Evidence::kStated, "the metadata's task and head"};
   found.decoding.classes = first[roles->classes].channels;
   for (const FeatureMap& map : raw.maps) {
-    Level level = map.level(subject.input, found.decoding.classes);
+    Level level = map.level(lowered.input, found.decoding.classes);
     level.boxes = map.branches[roles->boxes].field;
     level.box_coding = {.form = BoxCoding::kDistances, .bins = bins};
     level.classes = map.branches[roles->classes].as_scores();

@@ -16,38 +16,38 @@ bool has_objectness(std::string_view member) {
 }
 
 /// The member whose exporter writes such metadata, if the one output fits its classes.
-std::string_view member_by_metadata(const Subject& subject) {
-  const std::vector<ValueId> outputs = subject.outputs();
-  if (outputs.size() != 1 || subject.metadata("stride").empty()) return "";
-  const Shape& shape = subject.graph.shape(outputs.front());
-  const auto classes = std::ssize(subject.model.labels);
+std::string_view member_by_metadata(const LoweredModel& lowered) {
+  const std::vector<ValueId> outputs = lowered.outputs();
+  if (outputs.size() != 1 || lowered.metadata("stride").empty()) return "";
+  const Shape& shape = lowered.graph.shape(outputs.front());
+  const auto classes = std::ssize(lowered.model.labels);
   if (shape.size() != 3) return "";
-  if (subject.metadata("task").empty()) return shape[2] == 5 + classes ? "yolov5" : "";
-  return subject.metadata("task") == "detect" && shape[1] == 4 + classes ? "yolov8" : "";
+  if (lowered.metadata("task").empty()) return shape[2] == 5 + classes ? "yolov5" : "";
+  return lowered.metadata("task") == "detect" && shape[1] == 4 + classes ? "yolov8" : "";
 }
 
 /// For a list of rows whose making cannot be followed.
-std::optional<Found> find_by_shape(Subject& subject, const Tracer& tracer,
+std::optional<Found> find_by_shape(LoweredModel& lowered, const Tracer& tracer,
                                    std::string_view member) {
-  const std::vector<ValueId> outputs = subject.outputs();
+  const std::vector<ValueId> outputs = lowered.outputs();
   if (outputs.size() != 1 || member.empty()) return std::nullopt;
   if (is_one_of(member, {"yolov10", "yolo26"})) {
-    if (auto rows = read_box_list(subject))
+    if (auto rows = read_box_list(lowered))
       return Found{member, *std::move(rows), "head: as named"};
   }
-  std::optional<Table> table = as_table(subject.graph, outputs.front());
+  std::optional<Table> table = as_table(lowered.graph, outputs.front());
   if (!table) return std::nullopt;
   if (table->columns > table->rows) table = table->transposed();
   const int first_class = has_objectness(member) ? 5 : 4;
   if (table->columns <= first_class) return std::nullopt;
   // What a convolution or a sigmoid gives is not yet in pixels.
-  if (subject.graph.produced_by<op::Conv>(tracer.origin(table->at(0, 0)).value) != nullptr ||
+  if (lowered.graph.produced_by<op::Conv>(tracer.origin(table->at(0, 0)).value) != nullptr ||
       is_probability(tracer, table->at(0, 0))) {
     return std::nullopt;
   }
   // Metadata describes the model as it was exported. Where its scores can be followed but its boxes
   // cannot, it has been changed since.
-  if (!subject.named && (!read_outputs(subject).problem.empty() ||
+  if (!lowered.named && (!read_outputs(lowered).problem.empty() ||
                          !find_grids(tracer, table->part(table->columns - 1, 1)).empty())) {
     return std::nullopt;
   }
@@ -63,8 +63,8 @@ std::optional<Found> find_by_shape(Subject& subject, const Tracer& tracer,
 }
 
 /// YOLOX's offsets from their cells, beside scores that the graph has changed.
-std::optional<Found> find_offsets(Subject& subject) {
-  const Outputs& outputs = read_outputs(subject);
+std::optional<Found> find_offsets(LoweredModel& lowered) {
+  const Outputs& outputs = read_outputs(lowered);
   if (outputs.layouts.size() != 1) return std::nullopt;
   const Layout& layout = outputs.layout();
   if (!layout.form.is_raw || !layout.objectness.exists() || layout.grids.size() < 2 ||
@@ -72,11 +72,11 @@ std::optional<Found> find_offsets(Subject& subject) {
     return std::nullopt;
   }
   Found found{.member = "yolox",
-              .decoding = decoding_of(subject, outputs.layouts),
+              .decoding = decoding_of(lowered, outputs.layouts),
               .note = "head: the grid is not applied in the graph"};
   for (Level& level : found.decoding.levels) {
-    const float x = level.stride_x = stride_of(subject.input.width, level.columns);
-    const float y = level.stride_y = stride_of(subject.input.height, level.rows);
+    const float x = level.stride_x = stride_of(lowered.input.width, level.columns);
+    const float y = level.stride_y = stride_of(lowered.input.height, level.rows);
     level.box_coding = {.form = BoxCoding::kCenterSize, .growth = BoxCoding::kExponential};
     found.decoding.priors[level.first_prior] = {0, 0, x, y, x, y};
   }
@@ -84,18 +84,18 @@ std::optional<Found> find_offsets(Subject& subject) {
 }
 
 /// The member that decodes in this way. Empty where detectors with another pre-processing do too.
-std::string_view member_for(const Subject& subject, const Outputs& outputs) {
+std::string_view member_for(const LoweredModel& lowered, const Outputs& outputs) {
   const Layout& layout = outputs.layout();
   const BoxForm& form = (outputs.candidates ? *outputs.candidates : layout).form;
   const bool joined = layout.classes.value == layout.boxes.value;
   switch (form.sizing) {
     case Sizing::kSquared:
-      return layout.keypoints.exists() ? "yolov5" : yolo::anchored_member(subject);
+      return layout.keypoints.exists() ? "yolov5" : yolo::anchored_member(lowered);
     case Sizing::kExponential:
       return form.anchored ? "yolov3" : "yolox";
     case Sizing::kDistances:
       if (layout.constant_objectness) return "yolov6";
-      if (form.bins == 16 || !subject.metadata("task").empty()) return "yolov8";
+      if (form.bins == 16 || !lowered.metadata("task").empty()) return "yolov8";
       if (form.from_corner) return "";
       if (form.bins == 17 && (layout.picked || (!joined && layout.classes.column_stride == 1)))
         return "yolo-nas";
@@ -108,61 +108,60 @@ std::string_view member_for(const Subject& subject, const Outputs& outputs) {
 }
 
 /// Whether the head gives one box for each object, and so needs no NMS.
-bool is_end_to_end(Subject& subject, std::string_view member) {
-  const Outputs& outputs = read_outputs(subject);
+bool is_end_to_end(LoweredModel& lowered, std::string_view member) {
+  const Outputs& outputs = read_outputs(lowered);
   if (has_objectness(member) || outputs.suppressed) return false;
   // Such a head's export picks the best boxes, and then the best of all their classes.
   // It gives corners, so beside centres and sizes the name alone does not turn NMS off.
   const bool has_centres =
       outputs.follow_cells() && outputs.layout().form.coding.form == BoxCoding::kCenterSize;
-  return yolo::is_one_to_one(subject, has_centres ? "" : member) ||
+  return yolo::is_one_to_one(lowered, has_centres ? "" : member) ||
          (outputs.by_pairs && outputs.layout().class_ids.exists() &&
-          subject.metadata("end2end") != "False");
+          lowered.metadata("end2end") != "False");
 }
 
 }  // namespace
 
-std::optional<Reading> read_yolo(Subject& subject) {
-  const Outputs& outputs = read_outputs(subject);
-  const std::string_view named = subject.model.head.family;
+std::optional<HeadSpec> read_yolo(LoweredModel& lowered) {
+  const Outputs& outputs = read_outputs(lowered);
+  const std::string_view named = lowered.model.head.family;
   std::optional<Found> found;
   if (!outputs.follow_cells()) {
-    const Tracer tracer(subject.graph);
-    found = yolo::find_raw(subject, tracer);
-    if (!found) found = find_offsets(subject);
+    const Tracer tracer(lowered.graph);
+    found = yolo::find_raw(lowered, tracer);
+    if (!found) found = find_offsets(lowered);
     if (!found)
-      found = find_by_shape(subject, tracer, subject.named ? named : member_by_metadata(subject));
+      found = find_by_shape(lowered, tracer, lowered.named ? named : member_by_metadata(lowered));
     if (!found) return std::nullopt;
   }
-  const std::string_view member = subject.named ? named
+  const std::string_view member = lowered.named ? named
                                   : found       ? found->member
-                                                : member_for(subject, outputs);
+                                                : member_for(lowered, outputs);
   if (member.empty()) return std::nullopt;
 
-  Reading reading = reading_of(member);
+  HeadSpec spec = spec_of(member);
   if (found) {
-    reading.decoding = std::move(found->decoding);
-    reading.notes = {std::move(found->note)};
-    reading.takes_anchors = found->takes_anchors;
-    reading.evidence = std::move(found->evidence);
-    if (reading.decoding.levels.front().angles.exists())
-      reading.defaults.overlap = Overlap::kProbabilistic;
+    spec.decoding = std::move(found->decoding);
+    spec.notes = {std::move(found->note)};
+    spec.takes_anchors = found->takes_anchors;
+    spec.evidence = std::move(found->evidence);
+    if (spec.decoding.levels.front().angles.exists())
+      spec.defaults.overlap = Overlap::kProbabilistic;
   } else {
-    adopt_outputs(subject, outputs, reading);
+    adopt_outputs(lowered, outputs, spec);
   }
-  if (is_end_to_end(subject, member)) {
-    reading.defaults.nms = NmsMode::kNone;
-    reading.defaults.multi_label = true;
+  if (is_end_to_end(lowered, member)) {
+    spec.defaults.nms = NmsMode::kNone;
+    spec.defaults.multi_label = true;
     const int bins =
-        found ? reading.decoding.levels.front().box_coding.bins : outputs.layout().form.bins;
-    if (!subject.named) reading.family = bins > 1 ? "yolov10" : "yolo26";
+        found ? spec.decoding.levels.front().box_coding.bins : outputs.layout().form.bins;
+    if (!lowered.named) spec.family = bins > 1 ? "yolov10" : "yolo26";
   }
   // Ultralytics leaves such boxes out, and the older repositories with anchors do not.
-  reading.defaults.drops_empty_masks =
-      profile_of(member).boxes == Profile::kDistances &&
-      reading.outputs.value_or(reading.decoding).prototypes.field.exists();
-  yolo::apply_member_rules(subject, reading);
-  return reading;
+  spec.defaults.drops_empty_masks = profile_of(member).boxes == Profile::kDistances &&
+                                    spec.outputs.value_or(spec.decoding).prototypes.field.exists();
+  yolo::apply_member_rules(lowered, spec);
+  return spec;
 }
 
 }  // namespace besra::heads

@@ -18,6 +18,6 @@ struct Found {
 };
 
 /// Outputs that are the last convolutions' results, at most joined and squashed.
-std::optional<Found> find_raw(const Subject& subject, const Tracer& tracer);
+std::optional<Found> find_raw(const LoweredModel& lowered, const Tracer& tracer);
 
 }  // namespace besra::heads::yolo
