@@ -82,9 +82,9 @@ struct Family {
 /// In the order in which they are asked.
 std::span<const Family> families();
 
-constexpr std::array kLevelFields{&Level::classes,   &Level::objectness, &Level::uncertainties,
-                                  &Level::class_ids, &Level::count,      &Level::boxes,
-                                  &Level::angles,    &Level::keypoints,  &Level::mask_weights};
+inline constexpr std::array kLevelFields{
+    &Level::classes, &Level::objectness, &Level::uncertainties, &Level::class_ids,   &Level::count,
+    &Level::boxes,   &Level::angles,     &Level::keypoints,     &Level::mask_weights};
 
 /// Whether an input is a pair of numbers that tell the picture's size or scale.
 bool holds_a_size(InputRole role);
