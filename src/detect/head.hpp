@@ -48,7 +48,7 @@ struct Selection {
   bool drops_empty_masks = false;  ///< A box whose mask has no pixel is then no detection.
   std::vector<int> classes;        ///< Empty for all.
   std::map<int, ClassThresholds> per_class;
-  std::optional<MatrixNms> matrix;  ///< Takes the place of `iou`. It runs on the host.
+  std::optional<MatrixNms> matrix;  ///< Takes the place of `iou`.
 };
 
 /// `defaults` with what the call set, which holds for every class. Throws kInvalidArgument for
