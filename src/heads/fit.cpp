@@ -14,9 +14,10 @@ struct HeadForm {
   bool from_corner = false;
 };
 
-HeadForm form_of_decoded(const Layout& layout) {
-  const BoxForm& form = layout.form;
-  HeadForm shown{.has_objectness = layout.objectness.exists()};
+HeadForm form_of_decoded(const Outputs& outputs) {
+  const BoxForm& form = (outputs.candidates ? *outputs.candidates : outputs.layout()).form;
+  // Before a selection, a mask of the low scores looks like an objectness.
+  HeadForm shown{.has_objectness = outputs.layout().objectness.exists()};
   if (form.sizing == Sizing::kDistances) {
     return {Profile::kDistances, shown.has_objectness, form.bins, form.from_corner};
   }
@@ -109,9 +110,7 @@ void check_fit(LoweredModel& lowered, const HeadSpec& spec) {
   const Profile& profile = profile_of(name);
   const Outputs& outputs = read_outputs(lowered);
   const std::string misfit = misfit_of(
-      profile, outputs.follow_cells()
-                   ? form_of_decoded(outputs.candidates ? *outputs.candidates : outputs.layout())
-                   : form_of_raw(spec.decoding));
+      profile, outputs.follow_cells() ? form_of_decoded(outputs) : form_of_raw(spec.decoding));
   require(misfit.empty(), ErrorCode::kUnsupported, "the outputs are not those of a {} head: {}",
           name, misfit);
 

@@ -2,6 +2,8 @@
 
 #include "heads/layout.hpp"
 
+#include <set>
+
 namespace besra::heads {
 namespace {
 
@@ -178,6 +180,7 @@ class ColumnReader {
     read_constants();
     Columns scores = take(columns_, Column::kScore);
     if (scores.empty()) return "no column holds a class's score";
+    if (!drop_best_score(scores)) return "one score is the best of others that are not its own";
     if (scores.size() > 1 && !layout_.objectness.exists()) read_objectness(scores);
     layout_.classes = joined(scores);
     if (!layout_.classes.exists()) return "the scores are not side by side";
@@ -191,6 +194,58 @@ class ColumnReader {
     });
     if (nearest != ids.end()) layout_.class_ids = nearest->table;
     return "";
+  }
+
+  /// The best of the classes' scores is no class. Returns false if it has a factor that they lack.
+  bool drop_best_score(Columns& scores) const {
+    // It stands at an end, at most beyond an objectness.
+    const auto size = std::ssize(scores);
+    for (const int64_t at : {int64_t{0}, int64_t{1}, size - 1}) {
+      if (size < 3) break;
+      const std::vector<Pick> picks = sampler_.tracer().picks(scores[at].table.at(0, 0));
+      const auto best = std::ranges::find(picks, true, &Pick::best);
+      if (best == picks.end()) continue;
+      const int64_t first = at == size - 1 ? at - best->extent : at + 1;
+      if (first < 0 || first + best->extent > size || scores[first].formula.is_constant()) continue;
+      if (scores[first].formula.terms() == scores[at].formula.terms()) {
+        scores.erase(scores.begin() + at);
+        return true;
+      }
+      if (std::ranges::includes(source_atoms(scores[at].formula),
+                                source_atoms(scores[first].formula)))
+        return false;
+    }
+    return true;
+  }
+
+  /// The atoms of a head's maps that a score is made of, also through a curve such as a
+  /// calibration. Those that lead to no map stay as they are.
+  std::set<Atom> source_atoms(const Formula& formula) const {
+    constexpr int kMostSteps = 64;
+    const Tracer& tracer = sampler_.tracer();
+    std::set<Atom> found;
+    for (const Atom& own : formula.atoms()) {
+      std::set<Atom> sources;
+      std::vector pending{own};
+      for (int step = 0; !pending.empty() && step < kMostSteps; ++step) {
+        const Atom atom = pending.back();
+        pending.pop_back();
+        const Element at = tracer.origin(atom.element);
+        const Node* node = tracer.graph().producer(at.value);
+        if (tracer.pixel(atom.element)) {
+          sources.insert(atom);
+        } else if (node != nullptr &&
+                   (node->as<op::Unary>() != nullptr || node->as<op::Binary>() != nullptr)) {
+          for (int input = 0; input < std::ssize(node->inputs); ++input) {
+            std::ranges::copy(tracer.formula(tracer.operand(*node, input, at.index)).atoms(),
+                              std::back_inserter(pending));
+          }
+        }
+      }
+      if (sources.empty()) sources = {own};
+      found.merge(sources);
+    }
+    return found;
   }
 
   /// A constant among scores is an objectness or a class that is switched off. In a list of best
@@ -241,14 +296,13 @@ class ColumnReader {
 
   void read_objectness(Columns& scores) {
     for (const std::size_t at : {std::size_t{0}, scores.size() - 1}) {
-      const std::vector<Atom> atoms = scores[at].formula.atoms();
+      const std::set<Atom> atoms = source_atoms(scores[at].formula);
       for (const Atom& atom : atoms) {
         if (!is_objectness(atom).value_or(at == 0 && has_priors())) continue;
         const bool in_all = std::ranges::all_of(scores, [&](const Column& column) {
-          return column.formula.is_constant() ||
-                 std::ranges::count(column.formula.atoms(), atom) > 0;
+          return column.formula.is_constant() || source_atoms(column.formula).contains(atom);
         });
-        if (in_all && std::ranges::count(atoms, atom) < std::ssize(atoms)) continue;
+        if (in_all && atoms.size() > 1) continue;
         // Where the classes have been multiplied by it already, it must not count twice.
         if (!in_all) layout_.objectness = scores[at].table;
         scores.erase(scores.begin() + static_cast<std::ptrdiff_t>(at));

@@ -166,8 +166,8 @@ std::string lift_selection(const LoweredModel& lowered, HeadSpec& spec) {
       outputs.classes = std::max(spec.decoding.classes, proof.classes);
     }
     take_score(proof.score, defaults.score);
-    // The graph has applied its threshold, and may have changed the scores since.
-    if (proof.score > 0 && spec.decoding.levels.empty()) defaults.score = 0;
+    // The graph has applied its thresholds, in whatever way, so all that it lists has passed.
+    if (proof.score > 0) defaults.score = 0;
     spec.decoding = std::move(outputs);
     if (proof.suppresses) defaults = without_suppression(defaults);
     return fmt::format("the graph's own selection runs, since {}", proof.problem);

@@ -126,10 +126,15 @@ MaybePicture expanded(MaybePicture picture, const Graph& graph, const Node& node
 }
 
 /// Constant channels, such as coordinates, are the first layer's business.
-Picture padded(const Picture& picture, const Graph& graph, const Node& node, ValueId from,
-               const Shape& details) {
+MaybePicture padded(const Picture& picture, const Graph& graph, const Node& node, ValueId from,
+                    const Shape& details) {
   const Shape& before = graph.shape(from);
   const Shape& after = graph.shape(node.output());
+  // Padding that makes up for a crop blanks a part of the picture, and does not fit it to a size.
+  const ValueId since = picture.geometry.since;
+  const Node* crop = since == kNoValue ? nullptr : graph.produced_by<op::Slice>(since);
+  if (crop != nullptr && before != after && graph.shape(crop->inputs[0]) == after)
+    return std::nullopt;
   Picture result = picture;
   for (int axis = 0; axis < std::ssize(after); ++axis) {
     if (before[axis] == after[axis]) continue;

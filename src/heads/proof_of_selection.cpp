@@ -39,6 +39,10 @@ struct Criteria {
   int per_class = 0;  ///< The most of each class that an NMS of several keeps.
   bool selects = false;
   const Node* other_test = nullptr;  ///< A comparison of anything but scores or integers.
+  bool compares_scores = false;
+  const Node* class_test = nullptr;  ///< A node that may treat one class unlike the others.
+  int64_t rows_by_class =
+      0;  ///< The room of an NMS's list that is in order of class, not of score.
 };
 
 void add_comparison(Criteria& criteria, const Tracer& tracer, const Node& node, bool rotated) {
@@ -50,6 +54,7 @@ void add_comparison(Criteria& criteria, const Tracer& tracer, const Node& node, 
   const float threshold = limit && limit.size() == 1 ? limit.values<float>()[0] : NAN;
   if (is_score(tested) && threshold < 1) {
     criteria.scores.insert(std::max(threshold, 0.0F));
+    criteria.compares_scores |= threshold > 0;
   } else if (!rotated) {
     criteria.other_test = &node;
   } else if (threshold > 0 && threshold < 1) {
@@ -58,10 +63,35 @@ void add_comparison(Criteria& criteria, const Tracer& tracer, const Node& node, 
   }
 }
 
-Criteria find_criteria(const Graph& graph, const DroppedNodes& dropped, bool rotated) {
+/// Whether the node compares an integer of each row, or looks one up in a table of the classes'
+/// size.
+bool may_test_class(const Tracer& tracer, const Node& node, int classes) {
+  const Graph& graph = tracer.graph();
+  if (node.inputs.size() != 2) return false;
+  const Tensor& first = graph.constant(node.inputs[0]);
+  const Tensor& second = graph.constant(node.inputs[1]);
+  if (const auto* gather = node.as<op::Gather>())
+    return first && first.shape()[gather->axis] <= classes + 1;
+  if (const auto* gather = node.as<op::GatherElements>())
+    return first && first.shape()[gather->axis] <= classes + 1;
+  const auto* binary = node.as<op::Binary>();
+  const ValueId tested = node.inputs[first ? 1 : 0];
+  if (binary == nullptr || binary->kind < op::Binary::kEqual || graph.type(tested).size() < 2)
+    return false;
+  if (is_float(graph.type(tested).dtype)) return tracer.is_index(tracer.formula({tested, 0}));
+  if (graph.type(tested).dtype == DType::kBool) return false;
+  // The lowering holds the numbers of rows against a count, and indices against 0 or -1.
+  const Tensor& limit = first ? first : second;
+  const bool is_lowerings = binary->kind == op::Binary::kLess && limit &&
+                            (limit.size() == 1 ? number_at(limit, 0) == (first ? -1 : 0) : !!first);
+  return !is_lowerings;
+}
+
+Criteria find_criteria(const Graph& graph, const DroppedNodes& dropped, int classes, bool rotated) {
   const Tracer tracer(graph, Loosely{});
   Criteria criteria;
   for (const Node* node : dropped.nodes()) {
+    if (may_test_class(tracer, *node, classes)) criteria.class_test = node;
     const auto* binary = node->as<op::Binary>();
     if (binary != nullptr && binary->kind >= op::Binary::kEqual &&
         graph.type(node->inputs[0]).dtype == DType::kF32 && graph.type(node->output()).size() > 0) {
@@ -72,15 +102,18 @@ Criteria find_criteria(const Graph& graph, const DroppedNodes& dropped, bool rot
         criteria.scores.insert(std::round(nms->score * 1e6F) / 1e6F);
       criteria.ious.insert(nms->iou);
       const Shape& scores = graph.shape(node->inputs[1]);
+      if (scores[1] > 1) criteria.rows_by_class = scores[1] * nms->limit;
       if (scores[1] > 1 && nms->limit < scores[2])
         criteria.per_class = static_cast<int>(nms->limit);
-    } else if (const auto* top = node->as<op::TopK>(); top != nullptr && top->k > 1) {
+    } else if (const auto* top = node->as<op::TopK>();
+               top != nullptr && (top->k > 1 || graph.type(node->output()).size() == 1)) {
       const int64_t kept = graph.type(node->output()).size();
       if (criteria.ious.empty() && criteria.top_k == 0 &&
           kept < graph.type(node->inputs[0]).size()) {
         criteria.top_k = static_cast<int>(kept);
       }
       criteria.selects = true;
+      criteria.rows_by_class = 0;
     }
     criteria.selects |= node->as<op::Compact>() != nullptr || !criteria.ious.empty();
   }
@@ -106,8 +139,8 @@ std::vector<Selection> possible_rules(const Criteria& criteria, Selection usual,
   if (criteria.per_class > 0 && criteria.per_class < limit) {
     for (int id = 0; id < candidates.classes; ++id) usual.per_class[id].top_k = criteria.per_class;
   }
+  usual.score = *criteria.scores.begin();
   rules = {usual};
-  vary(&Selection::score, criteria.scores);
   vary(&Selection::multi_label, std::array{false, true});
   if (!criteria.ious.empty()) {
     vary(&Selection::iou, criteria.ious);
@@ -183,7 +216,8 @@ SelectionProof prove_selection(const LoweredModel& lowered, const Decoding& cand
   std::vector<ValueId> scores;
   for (const Level& level : candidates.levels) scores.push_back(level.classes.output);
   const DroppedNodes dropped(graph, values_read(candidates), scores, values_read(outputs));
-  const Criteria criteria = find_criteria(graph, dropped, outputs.levels.front().angles.exists());
+  const Criteria criteria =
+      find_criteria(graph, dropped, candidates.classes, outputs.levels.front().angles.exists());
   SelectionProof proof{.selects = criteria.selects,
                        .suppresses = !criteria.ious.empty(),
                        .score = *criteria.scores.begin()};
@@ -196,16 +230,23 @@ SelectionProof prove_selection(const LoweredModel& lowered, const Decoding& cand
     return declined(
         fmt::format("node '{}' tests more than a score", printable(criteria.other_test->name)));
   }
+  if (criteria.class_test != nullptr && criteria.compares_scores) {
+    return declined(fmt::format("node '{}' may give a class a threshold of its own",
+                                printable(criteria.class_test->name)));
+  }
+  const int limit = count_candidates(outputs);
+  if (limit < criteria.rows_by_class)
+    return declined("it keeps the first classes, not the best boxes");
   Planter planter(lowered, candidates, dropped, proof.score,
                   proof.suppresses ? *criteria.ious.begin() : 0.5F);
   if (!planter.can_plant()) return declined("it ranks by other scores than those that it gives");
 
   // So few are planted at a time that the limits hide none of them, in as many runs as that takes.
   constexpr int64_t kMostElements = 1 << 22;
-  const int limit = count_candidates(outputs);
-  const int room = std::max(std::min({limit * 2 / 3, count_candidates(candidates) / 2,
-                                      criteria.top_k > 0 ? criteria.top_k / 2 : limit}),
-                            1);
+  const int room = std::max(
+      std::min({criteria.class_test != nullptr ? limit / 3 : limit * 2 / 3,
+                count_candidates(candidates) / 2, criteria.top_k > 0 ? criteria.top_k / 2 : limit}),
+      1);
   const int step = static_cast<int>(ceil_div(planter.pairs(), room));
   const int64_t elements =
       int64_t{count_candidates(candidates)} * (candidates.levels.front().class_channels + 4);
@@ -216,15 +257,25 @@ SelectionProof prove_selection(const LoweredModel& lowered, const Decoding& cand
   const Placement placement = made_up_placement(lowered.input);
   std::vector<Selection> rules = possible_rules(criteria, usual, candidates, limit);
   bool saw_any = false;
-  for (int run = 0; run < runs; ++run) {
-    const std::map<ValueId, Tensor> values = dropped.run(planter.plant(run, step, room));
+  // Where a class may be special, each must be seen to come through.
+  constexpr int kMostRuns = 24;
+  std::set<int> unseen;
+  for (int id = 0; criteria.class_test != nullptr && id < candidates.classes; ++id)
+    unseen.insert(id);
+  unseen.erase(candidates.levels.front().background);
+  for (int run = 0;
+       !rules.empty() && (run < runs || (!unseen.empty() && run < std::min(4 * step, kMostRuns)));
+       ++run) {
+    const std::map<ValueId, Tensor> values = dropped.run(planter.plant(run % step, step, room));
     Results own(listed, values, placement);
     Results lifted(candidates, values, placement);
     const std::vector<Candidate> expected =
         own.select({.score = 0, .nms = NmsMode::kNone, .multi_label = true});
     saw_any |= !expected.empty();
-    for (const Candidate& candidate : expected)
+    for (const Candidate& candidate : expected) {
       proof.classes = std::max(proof.classes, candidate.class_id + 1);
+      unseen.erase(candidate.class_id);
+    }
     std::erase_if(rules, [&](const Selection& rule) {
       return !std::ranges::equal(
           lifted.select(rule), expected, [&](const Candidate& a, const Candidate& b) {
@@ -234,8 +285,9 @@ SelectionProof prove_selection(const LoweredModel& lowered, const Decoding& cand
           });
     });
   }
-  if (runs < step) proof.classes = 0;
-  if (rules.empty() || !saw_any)
+  // A class that was not planted, or a refuted rule's early end, may hide a higher id.
+  if (runs < step || rules.empty()) proof.classes = 0;
+  if (rules.empty() || !saw_any || !unseen.empty())
     return declined("it does more than a threshold, a top-k and an NMS");
   proof.rule = rules.front();
   return proof;

@@ -3,6 +3,7 @@
 #include "heads/families/families.hpp"
 #include "heads/inputs.hpp"
 #include "heads/table.hpp"
+#include "heads/traits.hpp"
 
 namespace besra::heads {
 
@@ -14,6 +15,11 @@ std::optional<HeadSpec> read_classifier(LoweredModel& lowered) {
   if (type.dtype != DType::kF32 || classes < 2 || type.shape[type.rank() > 1 ? 1 : 0] != classes) {
     return std::nullopt;
   }
+  // A detector may end in one row, such as that of its best box.
+  const bool searches = contains<op::TopK>(lowered.graph) || contains<op::Nms>(lowered.graph) ||
+                        contains<op::Compact>(lowered.graph);
+  if (searches && !Tracer(lowered.graph, Loosely{}).picks({outputs[0], 0}).empty())
+    return std::nullopt;
 
   // Ultralytics scales to the input's size and leaves out the statistics; torchvision's recipe
   // scales to 256 for a crop of 224.
