@@ -40,7 +40,8 @@ struct Criteria {
   bool selects = false;
   const Node* other_test = nullptr;  ///< A comparison of anything but scores or integers.
   bool compares_scores = false;
-  const Node* class_test = nullptr;  ///< A node that may treat one class unlike the others.
+  const Node* class_test = nullptr;     ///< A node that may treat one class unlike the others.
+  const Node* deciding_test = nullptr;  ///< One whose result goes into a selection or a score.
   int64_t rows_by_class =
       0;  ///< The room of an NMS's list that is in order of class, not of score.
 };
@@ -78,6 +79,8 @@ bool may_test_class(const Tracer& tracer, const Node& node, int classes) {
   const ValueId tested = node.inputs[first ? 1 : 0];
   if (binary == nullptr || binary->kind < op::Binary::kEqual || graph.type(tested).size() < 2)
     return false;
+  // A sum is a count, such as that of the better boxes that overlap one.
+  if (graph.produced_by<op::Reduce>(tracer.origin({tested, 0}).value) != nullptr) return false;
   if (is_float(graph.type(tested).dtype)) return tracer.is_index(tracer.formula({tested, 0}));
   if (graph.type(tested).dtype == DType::kBool) return false;
   // The lowering holds the numbers of rows against a count, and indices against 0 or -1.
@@ -90,8 +93,22 @@ bool may_test_class(const Tracer& tracer, const Node& node, int classes) {
 Criteria find_criteria(const Graph& graph, const DroppedNodes& dropped, int classes, bool rotated) {
   const Tracer tracer(graph, Loosely{});
   Criteria criteria;
+  std::map<ValueId, const Node*> tested;  // The values that follow from a test of classes.
   for (const Node* node : dropped.nodes()) {
-    if (may_test_class(tracer, *node, classes)) criteria.class_test = node;
+    // What only serves as an index, as in a rounded division, decides no row's fate.
+    const bool indexes =
+        node->as<op::Gather>() != nullptr || node->as<op::GatherElements>() != nullptr;
+    const Node* test = may_test_class(tracer, *node, classes) ? node : nullptr;
+    if (test != nullptr) criteria.class_test = test;
+    for (const ValueId id : std::span(node->inputs).first(indexes ? 1 : node->inputs.size())) {
+      if (const auto found = tested.find(id); found != tested.end()) test = found->second;
+    }
+    if (test != nullptr) {
+      for (const ValueId id : node->outputs) tested[id] = test;
+      const bool selects = node->as<op::Compact>() != nullptr || node->as<op::Nms>() != nullptr ||
+                           node->as<op::TopK>() != nullptr;
+      if (selects || graph.type(node->output()).dtype == DType::kF32) criteria.deciding_test = test;
+    }
     const auto* binary = node->as<op::Binary>();
     if (binary != nullptr && binary->kind >= op::Binary::kEqual &&
         graph.type(node->inputs[0]).dtype == DType::kF32 && graph.type(node->output()).size() > 0) {
@@ -230,9 +247,9 @@ SelectionProof prove_selection(const LoweredModel& lowered, const Decoding& cand
     return declined(
         fmt::format("node '{}' tests more than a score", printable(criteria.other_test->name)));
   }
-  if (criteria.class_test != nullptr && criteria.compares_scores) {
+  if (criteria.deciding_test != nullptr && criteria.compares_scores) {
     return declined(fmt::format("node '{}' may give a class a threshold of its own",
-                                printable(criteria.class_test->name)));
+                                printable(criteria.deciding_test->name)));
   }
   const int limit = count_candidates(outputs);
   if (limit < criteria.rows_by_class)
