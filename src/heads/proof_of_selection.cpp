@@ -40,8 +40,7 @@ struct Criteria {
   bool selects = false;
   const Node* other_test = nullptr;  ///< A comparison of anything but scores or integers.
   bool compares_scores = false;
-  const Node* class_test = nullptr;     ///< A node that may treat one class unlike the others.
-  const Node* deciding_test = nullptr;  ///< One whose result goes into a selection or a score.
+  const Node* class_test = nullptr;  ///< A node that may treat one class unlike the others.
   int64_t rows_by_class =
       0;  ///< The room of an NMS's list that is in order of class, not of score.
 };
@@ -99,7 +98,6 @@ Criteria find_criteria(const Graph& graph, const DroppedNodes& dropped, int clas
     const bool indexes =
         node->as<op::Gather>() != nullptr || node->as<op::GatherElements>() != nullptr;
     const Node* test = may_test_class(tracer, *node, classes) ? node : nullptr;
-    if (test != nullptr) criteria.class_test = test;
     for (const ValueId id : std::span(node->inputs).first(indexes ? 1 : node->inputs.size())) {
       if (const auto found = tested.find(id); found != tested.end()) test = found->second;
     }
@@ -107,7 +105,9 @@ Criteria find_criteria(const Graph& graph, const DroppedNodes& dropped, int clas
       for (const ValueId id : node->outputs) tested[id] = test;
       const bool selects = node->as<op::Compact>() != nullptr || node->as<op::Nms>() != nullptr ||
                            node->as<op::TopK>() != nullptr;
-      if (selects || graph.type(node->output()).dtype == DType::kF32) criteria.deciding_test = test;
+      const bool is_result = std::ranges::count(graph.outputs(), node->output()) > 0;
+      if (selects || is_result || graph.type(node->output()).dtype == DType::kF32)
+        criteria.class_test = test;
     }
     const auto* binary = node->as<op::Binary>();
     if (binary != nullptr && binary->kind >= op::Binary::kEqual &&
@@ -247,9 +247,9 @@ SelectionProof prove_selection(const LoweredModel& lowered, const Decoding& cand
     return declined(
         fmt::format("node '{}' tests more than a score", printable(criteria.other_test->name)));
   }
-  if (criteria.deciding_test != nullptr && criteria.compares_scores) {
+  if (criteria.class_test != nullptr && criteria.compares_scores) {
     return declined(fmt::format("node '{}' may give a class a threshold of its own",
-                                printable(criteria.deciding_test->name)));
+                                printable(criteria.class_test->name)));
   }
   const int limit = count_candidates(outputs);
   if (limit < criteria.rows_by_class)
