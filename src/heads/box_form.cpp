@@ -178,6 +178,7 @@ Sampler::Sampler(const LoweredModel& lowered) : input_(lowered.input), outputs_(
 std::vector<Sample> Sampler::samples(const Table& table) const {
   const bool picked = is_picked(table);
   std::vector<Sample> found;
+  found.reserve(kShares.size());
   for (std::size_t i = 0; i < kShares.size(); ++i) {
     found.push_back(picked ? Sample{&tracers_[i], 0}
                            : Sample{&tracer(), static_cast<int64_t>(

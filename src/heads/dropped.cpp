@@ -83,6 +83,7 @@ std::map<ValueId, Tensor> DroppedNodes::run(std::map<ValueId, Tensor> values) co
   for (const ValueId id : wanted_) last_readers[id] = nullptr;
   for (const Node* node : nodes_) {
     std::vector<Tensor> tensors;
+    tensors.reserve(node->inputs.size());
     for (const ValueId id : node->inputs) tensors.push_back(value_of(id));
     const bool rounds =
         (node->as<op::Quantize>() != nullptr || node->as<op::Dequantize>() != nullptr) &&

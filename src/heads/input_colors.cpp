@@ -175,13 +175,11 @@ Preprocess fed_through(const InputPath& path, Preprocess expected, Expectation k
     reason = "the graph takes bytes";
   } else if (!scales || (usual && !(own && is_whole))) {
     fed = usual.value_or(fed);
-  } else if (kind == Expectation::kStated) {
-    return expected;
+  } else if (kind == Expectation::kStated || (!own && path.has_batch_norm && !flips)) {
+    return expected;  // A batch norm's numbers were learnt, so it is the first layer.
   } else if (own) {
     fed = *own;
     reason = "the graph normalises its input";
-  } else if (path.has_batch_norm && !flips) {
-    return expected;  // Its numbers were learnt, so it is the first layer.
   } else if (!rises || is_whole) {
     refuse_colors(rises ? "it scales them in an unusual way" : "it inverts them");
   }

@@ -264,6 +264,7 @@ Graph without_resizing(const Graph& graph, const Model& model, const InputPath& 
   const auto count = std::ssize(placed.channels);
   std::vector<float> weights;
   std::vector<float> biases;
+  biases.reserve(placed.channels.size());
   for (int from = 0; from < image.channels; ++from) {
     for (const Channel& to : placed.channels)
       weights.push_back(static_cast<float>(to.weights[from]));

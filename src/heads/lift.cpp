@@ -138,6 +138,7 @@ std::vector<std::string> lift_levels(const Graph& graph, Decoding& decoding) {
     decoding.add(anchored.level, anchored.priors);
   }
   std::vector<std::string> reasons;
+  reasons.reserve(declined.size());
   for (auto& [what, reason] : declined) reasons.push_back(std::move(reason));
   return reasons;
 }

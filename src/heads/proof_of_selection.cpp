@@ -231,6 +231,7 @@ SelectionProof prove_selection(const LoweredModel& lowered, const Decoding& cand
                                const Decoding& outputs, const Selection& usual) {
   const Graph& graph = lowered.graph;
   std::vector<ValueId> scores;
+  scores.reserve(candidates.levels.size());
   for (const Level& level : candidates.levels) scores.push_back(level.classes.output);
   const DroppedNodes dropped(graph, values_read(candidates), scores, values_read(outputs));
   const Criteria criteria =

@@ -94,6 +94,7 @@ class LoopTrial {
     }
     const auto tensors = [&](const std::vector<ValueId>& ids) {
       std::vector<Tensor> found;
+      found.reserve(ids.size());
       for (const ValueId id : ids)
         found.push_back(values[id] ? values[id] : Tensor(graph.type(id).dtype, graph.shape(id)));
       return found;

@@ -8,6 +8,7 @@ namespace besra {
 Graph lower_as_stored(const Model& model, const StoredReading& stored) {
   return with_context("its stored reading", [&] {
     std::vector<Shape> shapes;
+    shapes.reserve(stored.adapter.inputs.size());
     for (const TensorInfo& input : stored.adapter.inputs) shapes.push_back(input.shape);
     const Lowered adapter = lower(stored.adapter, shapes);
     const Graph& rest = adapter.graph;

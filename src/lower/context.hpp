@@ -34,7 +34,7 @@ class Context {
   Operands inputs(int first = 0) const;
 
   bool has_counted_input() const;
-  void replace(int index, Operand value) { inputs_.at(index) = std::move(value); }
+  void replace(int index, const Operand& value) { inputs_.at(index) = value; }
   /// Runs the operator's lowering for fixed shapes, on the inputs as they are now.
   Operand lower_plainly();
 

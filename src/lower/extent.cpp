@@ -1,5 +1,8 @@
 #include "lower/extent.hpp"
 
+#include <cmath>
+#include <numeric>
+
 #include "lower/algebra.hpp"
 
 namespace besra::lowering {

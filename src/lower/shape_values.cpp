@@ -1,5 +1,8 @@
 #include "lower/shape_values.hpp"
 
+#include <cmath>
+#include <numeric>
+
 #include "core/limits.hpp"
 #include "reference/reference.hpp"
 
@@ -118,7 +121,7 @@ std::optional<Extents> elements_after(const Op& op, const Operands& inputs, cons
     if (std::ranges::all_of(elements, [&](const Extent& x) { return holds(out.dtype, x); }))
       return elements;
   } catch (const NotConstant&) {
-    // The graph still computes the value. It only cannot be a shape.
+    return std::nullopt;  // The graph still computes the value. It only cannot be a shape.
   }
   return std::nullopt;
 }

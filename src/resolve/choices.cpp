@@ -60,7 +60,7 @@ void adopt_config(const Config& config, const std::string& name, Model& model) {
   model.notes.push_back("model: from " + config.model.string());
   std::ranges::copy(config.notes, std::back_inserter(model.notes));
   for (const std::string& warning : config.warnings)
-    warn("{}", model.notes.emplace_back(name + ": " + warning));
+    warn("{}", model.notes.emplace_back(fmt::format("{}: {}", name, warning)));
 }
 
 }  // namespace besra

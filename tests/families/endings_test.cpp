@@ -1,4 +1,6 @@
 // Endings that look like a plain selection or a plain table of scores, and are not.
+#include <numeric>
+
 #include "made_model.hpp"
 
 namespace besra::test {

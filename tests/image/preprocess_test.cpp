@@ -282,8 +282,8 @@ TEST(Sampling, LinesUpTheFirstPixelsOrBothEnds) {
   const auto places = [](Interpolation filter) {
     Taps taps;
     make_taps(filter, 10, 4, taps);
-    std::vector<double> all;
-    for (int i = 0; i < 4; ++i) all.push_back(taps.first[i] + taps.weights[2 * i + 1] / 2048.0);
+    std::vector<double> all(4);
+    for (int i = 0; i < 4; ++i) all[i] = taps.first[i] + taps.weights[2 * i + 1] / 2048.0;
     return all;
   };
   EXPECT_EQ(places(Interpolation::kBilinear), (std::vector{0.75, 3.25, 5.75, 8.25}));
