@@ -302,9 +302,17 @@ std::variant<Arguments, ExitStatus> parse_arguments(int count, char** words) {
   CLI::App app("Besra runs object detectors: a model and images in, boxes out.", "besra");
   app.set_version_flag("--version", "besra " + std::string(version()));
   app.require_subcommand(0, 1);
-  for (const auto add : {add_detect, add_run, add_inspect, add_bench, add_build, add_export,
-                         add_check, add_encrypt, add_eval, add_verify, add_serve}) {
-    add(app, arguments);
+  const std::vector<std::pair<std::string_view, void (*)(CLI::App&, Arguments&)>> commands{
+      {"detect", add_detect}, {"run", add_run},         {"inspect", add_inspect},
+      {"bench", add_bench},   {"build", add_build},     {"export", add_export},
+      {"check", add_check},   {"encrypt", add_encrypt}, {"eval", add_eval},
+      {"verify", add_verify}, {"serve", add_serve}};
+  // Setting up every command's flags takes a tenth of a small model's whole run.
+  const std::string_view first = count > 1 ? words[1] : "";
+  const bool is_named =
+      std::ranges::any_of(commands, [&](const auto& row) { return row.first == first; });
+  for (const auto& [name, add] : commands) {
+    if (!is_named || name == first) add(app, arguments);
   }
   try {
     app.parse(count, words);
