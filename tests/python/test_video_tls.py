@@ -354,10 +354,14 @@ def test_a_wrong_password_and_a_wrong_path_are_errors_at_once(start, handler):
 def test_a_camera_that_is_down_at_the_start_is_waited_for(start, trust, caplog, handler, kind):
     gone = start(handler, kind)
     gone.close()
+    # A socket that does not listen keeps the port from being handed to another connection.
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(gone.server_address)
     url = f"{gone.url}/camera.ts"
     assert read(url, reconnects=1, **trust)[1] and "waiting for it" in caplog.text
     caplog.clear()
-    with besra.VideoReader(url, **trust) as reader:
+    with holder, besra.VideoReader(url, **trust) as reader:
         while "waiting for it" not in caplog.text:
             assert not reader.status().ended
             time.sleep(0.01)
