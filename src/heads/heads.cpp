@@ -64,7 +64,7 @@ HeadSpec read_as(const std::string& name, LoweredModel& lowered) {
   return *std::move(spec);
 }
 
-HeadSpec recognize(LoweredModel& lowered, Head& head) {
+HeadSpec recognize(LoweredModel& lowered, std::string& name) {
   require(!lowered.model.metadata.contains(exported::kDescription), ErrorCode::kUnsupported,
           "the inputs or outputs have changed since Besra exported this model, so the head and the "
           "pre-processing that it recorded no longer hold. Name the family with --head, and set "
@@ -78,7 +78,7 @@ HeadSpec recognize(LoweredModel& lowered, Head& head) {
   for (const Family& family : families()) {
     if (std::exchange(asked, family.read) == family.read) continue;
     if (std::optional<HeadSpec> spec = family.read(lowered)) {
-      head.family = spec->family.empty() ? family.name : spec->family;
+      name = spec->family.empty() ? family.name : spec->family;
       return *std::move(spec);
     }
   }
@@ -145,11 +145,11 @@ HeadSpec read_head(const Model& model, Size size, const PreprocessOptions& chose
   int lowerings = 0;
   HeadSpec result = read_with_input(model, size, chosen, lower_at, [&](LoweredModel& lowered) {
     ++lowerings;
-    Head head = model.head;
-    HeadSpec spec = lowered.named ? read_as(head.family, lowered) : recognize(lowered, head);
+    std::string family = model.head.family;
+    HeadSpec spec = lowered.named ? read_as(family, lowered) : recognize(lowered, family);
     check_fit(lowered, spec);
     lift(lowered, spec);
-    spec.family = head.family;
+    spec.family = family;
     spec.lifted = std::make_shared<const DetectionGraph>(exposed(lowered, spec.decoding));
     return spec;
   });
@@ -178,20 +178,19 @@ DetectionGraph read_detection_graph(const Model& model, Size input_size,
   lowered.keeps_own_selection = leaves_suppression_to_graph(model.head.defaults);
   HeadSpec spec = read_as(model.head.family, lowered);
   lift(lowered, spec);
-  Decoding& decoding = spec.decoding;
+  DetectionGraph result = exposed(std::move(lowered), std::move(spec.decoding));
+  const Decoding& decoding = result.decoding;
   // An engine may have been built when the classes of its list could not be counted.
   require(decoding.classes == model.head.classes ||
               !counts_its_classes(model.head.family, model.head.classes),
           ErrorCode::kUnsupported, "at the size {}x{} the head seems to have {} classes, not {}",
           input_size.width, input_size.height, decoding.classes, model.head.classes);
-  follow_pixel_mask(lowered, decoding);
   require(model.readings.empty() || are_of_one_kind(decoding, model.readings.front()->decoding),
           ErrorCode::kUnsupported,
           "at the size {}x{} the head reads otherwise than when the engine was built: build the "
           "engine from its source model again, for that size",
           input_size.width, input_size.height);
-  expose_fields(lowered.graph, decoding);
-  return with_decoding(std::move(lowered.graph), std::move(decoding), model, input_size);
+  return with_decoding(std::move(result.graph), std::move(result.decoding), model, input_size);
 }
 
 }  // namespace besra

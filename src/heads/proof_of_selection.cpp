@@ -33,7 +33,7 @@ int count_candidates(const Decoding& decoding) {
 
 /// The numbers that the dropped nodes select by.
 struct Criteria {
-  std::set<float, std::greater<>> scores{0};
+  float score = 0;  ///< The highest threshold.
   std::set<float> ious;
   int top_k = 0;      ///< Before an NMS.
   int per_class = 0;  ///< The most of each class that an NMS of several keeps.
@@ -41,8 +41,8 @@ struct Criteria {
   const Node* other_test = nullptr;  ///< A comparison of anything but scores or integers.
   bool compares_scores = false;
   const Node* class_test = nullptr;  ///< A node that may treat one class unlike the others.
-  int64_t rows_by_class =
-      0;  ///< The room of an NMS's list that is in order of class, not of score.
+  /// The room of an NMS's list that is in order of class, not of score.
+  int64_t rows_by_class = 0;
 };
 
 void add_comparison(Criteria& criteria, const Tracer& tracer, const Node& node, bool rotated) {
@@ -53,7 +53,7 @@ void add_comparison(Criteria& criteria, const Tracer& tracer, const Node& node, 
   if (tracer.is_index(tested)) return;
   const float threshold = limit && limit.size() == 1 ? limit.values<float>()[0] : NAN;
   if (is_score(tested) && threshold < 1) {
-    criteria.scores.insert(std::max(threshold, 0.0F));
+    criteria.score = std::max(criteria.score, threshold);
     criteria.compares_scores |= threshold > 0;
   } else if (!rotated) {
     criteria.other_test = &node;
@@ -116,7 +116,7 @@ Criteria find_criteria(const Graph& graph, const DroppedNodes& dropped, int clas
     } else if (const auto* nms = node->as<op::Nms>()) {
       // The threshold of an NMS that keeps equal scores is one step below the number in the file.
       if (nms->score > 0 && nms->score < 1)
-        criteria.scores.insert(std::round(nms->score * 1e6F) / 1e6F);
+        criteria.score = std::max(criteria.score, std::round(nms->score * 1e6F) / 1e6F);
       criteria.ious.insert(nms->iou);
       const Shape& scores = graph.shape(node->inputs[1]);
       if (scores[1] > 1) criteria.rows_by_class = scores[1] * nms->limit;
@@ -134,7 +134,7 @@ Criteria find_criteria(const Graph& graph, const DroppedNodes& dropped, int clas
     }
     criteria.selects |= node->as<op::Compact>() != nullptr || !criteria.ious.empty();
   }
-  criteria.selects |= criteria.scores.size() > 1;
+  criteria.selects |= criteria.score > 0;
   return criteria;
 }
 
@@ -156,7 +156,7 @@ std::vector<Selection> possible_rules(const Criteria& criteria, Selection usual,
   if (criteria.per_class > 0 && criteria.per_class < limit) {
     for (int id = 0; id < candidates.classes; ++id) usual.per_class[id].top_k = criteria.per_class;
   }
-  usual.score = *criteria.scores.begin();
+  usual.score = criteria.score;
   rules = {usual};
   vary(&Selection::multi_label, std::array{false, true});
   if (!criteria.ious.empty()) {
@@ -236,9 +236,8 @@ SelectionProof prove_selection(const LoweredModel& lowered, const Decoding& cand
   const DroppedNodes dropped(graph, values_read(candidates), scores, values_read(outputs));
   const Criteria criteria =
       find_criteria(graph, dropped, candidates.classes, outputs.levels.front().angles.exists());
-  SelectionProof proof{.selects = criteria.selects,
-                       .suppresses = !criteria.ious.empty(),
-                       .score = *criteria.scores.begin()};
+  SelectionProof proof{
+      .selects = criteria.selects, .suppresses = !criteria.ious.empty(), .score = criteria.score};
   const auto declined = [&](std::string problem) {
     proof.problem = std::move(problem);
     return proof;

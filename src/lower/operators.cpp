@@ -24,8 +24,8 @@ bool takes_counted(const std::string& type, const Context& c) {
       joined({control_operators, elementwise_operators, reduction_operators, selection_operators});
   static const OperatorTable kAsBatch = joined(
       {convolution_operators, normalization_operators, quantized_operators, sampling_operators});
-  constexpr std::array<std::string_view, 6> kOthers{"Concat", "Gemm",      "MatMul",
-                                                    "OneHot", "Transpose", "Unsqueeze"};
+  constexpr std::array<std::string_view, 8> kOthers{"Concat", "Gemm", "MatMul",    "OneHot",
+                                                    "Shape",  "Size", "Transpose", "Unsqueeze"};
   if (type == "Hardmax") return false;
   if (kAlongAnyAxis.contains(type) || std::ranges::count(kOthers, type) > 0) return true;
   for (int i = 0; i < c.input_count(); ++i) {

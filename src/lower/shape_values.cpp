@@ -108,7 +108,11 @@ std::optional<Extents> elements_of(const Operand& x) {
 }
 
 Operand from_elements(Emitter& emitter, const Extents& elements, const Shape& shape) {
-  if (elements.empty()) return filled(emitter, DType::kI64, shape, 0);
+  if (std::ranges::all_of(elements, &Extent::is_constant)) {
+    const Tensor numbers(DType::kI64, shape);
+    std::ranges::transform(elements, numbers.values<int64_t>().begin(), &Extent::low);
+    return emitter.constant(numbers);
+  }
   Operands parts;
   for (const Extent& element : elements) parts.push_back(reshape(element.value(emitter), {1}));
   return emitter.with_elements(reshape(concat(parts, 0), shape), elements);

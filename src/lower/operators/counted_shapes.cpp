@@ -26,17 +26,6 @@ Operand entries_from(const Operand& x, int axis, const Extent& start, const Exte
   return with_extent(taken, axis, min(count, room));
 }
 
-Operand counted_shape(Context& c) {
-  const Extents extents = c[0].extents();
-  const int64_t rank = c[0].rank();
-  const auto place = [&](int64_t axis) {
-    return extents.begin() + std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
-  };
-  const auto first = place(c.integer("start", 0));
-  const auto last = std::max(first, place(c.integer("end", rank)));
-  return from_elements(c.emitter(), {first, last}, {last - first});
-}
-
 Operand counted_reshape(Context& c) {
   const Extents from = c[0].extents();
   const bool zero_copies = !c.flag("allowzero");
@@ -267,9 +256,6 @@ OperatorTable counted_shape_operators() {
       {"Range", counted_range},
       {"Reshape", counted_reshape},
       {"Resize", counted_resize},
-      {"Shape", counted_shape},
-      {"Size",
-       [](Context& c) { return from_elements(c.emitter(), {product(c[0].extents())}, {}); }},
       {"Slice", counted_slice},
       {"Split", counted_split},
       {"SplitToSequence", counted_split_to_sequence},

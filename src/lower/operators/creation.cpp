@@ -3,6 +3,7 @@
 
 #include "core/limits.hpp"
 #include "lower/operators.hpp"
+#include "lower/shape_values.hpp"
 #include "network/element_types.hpp"
 
 namespace besra::lowering {
@@ -23,14 +24,14 @@ Operand constant_of_shape(Context& c) {
 }
 
 Operand shape(Context& c) {
-  const Shape& extents = c[0].shape();
+  const Extents extents = c[0].extents();
   const int64_t rank = c[0].rank();
   const auto place = [&](int64_t axis) {
     return extents.begin() + std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
   };
   const auto first = place(c.integer("start", 0));
   const auto last = std::max(first, place(c.integer("end", rank)));
-  return c.make(make_vector(Ints(first, last)));
+  return from_elements(c.emitter(), {first, last}, {last - first});
 }
 
 Operand range(Context& c) {
@@ -81,7 +82,8 @@ OperatorTable creation_operators() {
       {"OneHot", one_hot},
       {"Range", range},
       {"Shape", shape},
-      {"Size", [](Context& c) { return c.make(make_scalar(c[0].size())); }},
+      {"Size",
+       [](Context& c) { return from_elements(c.emitter(), {product(c[0].extents())}, {}); }},
       {"Trilu", triangle},
   };
 }
