@@ -113,6 +113,9 @@ struct DetectOptions {
   std::optional<Size> tile{};
   /// The share of a tile's side that its neighbour covers too, from 0 to 0.9. Unset for 0.2.
   std::optional<float> tile_overlap{};
+  /// The classes of an open-vocabulary model, in words. A class id is its place here. Empty is
+  /// unset.
+  std::vector<std::string> prompt{};
 };
 
 /// How to load a model, and where to run it.
@@ -147,6 +150,9 @@ struct Options {
   std::optional<bool> recursive{};
   /// The thresholds of calls that set none.
   DetectOptions detect{};
+  /// For a model that takes prompts, but whose files lack the tokenizer or the text encoder: a
+  /// folder or an "hf:" name that has them.
+  std::string text_model{};
 };
 
 }  // namespace besra

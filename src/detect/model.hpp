@@ -20,6 +20,7 @@ enum class InputRole {
   kResizedSizeHw,      ///< [N, 2]
   kSourceSizeWh,       ///< [N, 2]
   kPixelMask,          ///< [N, H, W]: 1 on the picture, 0 on the padding.
+  kText,               ///< Made from the prompts: see TextModel.
 };
 
 /// A text file that may hold a model's class names.
@@ -36,6 +37,7 @@ struct LabelFile {
 constexpr const char* kNoHead = "besra.no_head";
 
 struct StoredReading;
+struct TextModel;
 
 /// A trained model as plain data. An importer fills in what its files state, and
 /// resolve() works out the rest. Nothing after that knows where the model came from.
@@ -62,6 +64,7 @@ struct Model {
   std::vector<std::shared_ptr<const StoredReading>> readings;
   /// What was found where, and what was assumed, for `besra inspect`.
   std::vector<std::string> notes;
+  std::shared_ptr<const TextModel> text;  ///< Set for an open-vocabulary model.
 };
 
 }  // namespace besra

@@ -1,5 +1,7 @@
 #include "export/raise.hpp"
 
+#include <optional>
+
 #include <numeric>
 
 #include "export/raise_counted.hpp"
@@ -253,6 +255,12 @@ class Raiser {
   }
   Raised write(const op::Compact&) { return both(write_compact(w_, in(0), type(0).size())); }
   Raised write(const op::Nms& op) { return both(write_nms(w_, op, in(0), in(1), type(1).shape)); }
+  // Only optimize() makes these two.
+  static Raised write(const op::Attention&) { fail(ErrorCode::kInternal, "cannot be raised"); }
+  static Raised write(const op::DeformableAttention&) {
+    fail(ErrorCode::kInternal, "cannot be raised");
+  }
+
   Raised write(const op::RoiAlign& op) {
     Names inputs{in(0), in(1)};
     for (int i = 2; i < std::ssize(node_->inputs); ++i) inputs.push_back(in(i, channels_first()));

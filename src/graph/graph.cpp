@@ -51,6 +51,11 @@ double count_flops(const Graph& graph, const Node& node) {
   int64_t depth = 0;
   if (node.as<op::Conv>() != nullptr) depth = extent_between(graph.shape(node.inputs[1]), 1, 4);
   if (node.as<op::MatMul>() != nullptr) depth = graph.shape(node.inputs[0]).back();
+  if (const auto* attention = node.as<op::Attention>()) {
+    const int64_t keys = graph.shape(node.inputs[1])[1] / attention->windows;
+    const int64_t elements = graph.type(node.inputs[0]).size() + graph.type(node.output()).size();
+    return 2.0 * static_cast<double>(keys) * static_cast<double>(elements);
+  }
   return 2.0 * static_cast<double>(depth) * static_cast<double>(graph.type(node.output()).size());
 }
 

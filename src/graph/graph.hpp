@@ -78,7 +78,7 @@ class Graph {
   std::vector<ValueId> outputs_;
 };
 
-/// Twice the multiply-adds of a convolution or a matrix product; 0 for other nodes.
+/// Twice the multiply-adds of a convolution, a matrix product or attention; 0 for other nodes.
 double count_flops(const Graph& graph, const Node& node);
 double count_flops(const Graph& graph);
 

@@ -294,6 +294,65 @@ TensorType infer(const op::ScatterElements& scatter, Inputs in) {
   return in[0];
 }
 
+bool is_permutation_of(const std::vector<int>& order, int64_t count) {
+  std::vector<bool> seen(count);
+  for (const int place : order) {
+    if (place < 0 || place >= count || seen[place]) return false;
+    seen[place] = true;
+  }
+  return std::ssize(order) == count;
+}
+
+TensorType infer(const op::Attention& attention, Inputs in) {
+  if (in.size() != 4) expect_count(in, 3);
+  const int64_t heads = attention.heads;
+  const int64_t windows = attention.windows;
+  require(heads > 0 && windows > 0 && attention.scale > 0,
+          "needs heads, windows and a scale above 0");
+  for (const TensorType& type : in.first(3)) {
+    expect_floats(type, 3);
+    require(type.size() > 0 && type.shape[0] == in[0].shape[0] && type.shape[1] % windows == 0 &&
+                type.shape[2] % heads == 0,
+            "cannot cut {} into {} windows and {} heads", type, windows, heads);
+  }
+  const Shape& queries = in[0].shape;
+  const Shape& keys = in[1].shape;
+  require(keys[2] == queries[2] && keys[1] == in[2].shape[1],
+          "the keys {} do not fit the queries {} and the values {}", in[1], in[0], in[2]);
+  require(attention.order.empty() ||
+              (keys[1] == queries[1] && is_permutation_of(attention.order, keys[1])),
+          "the order is not one of the rows of {} and {}", in[0], in[1]);
+  if (in.size() == 4) {
+    expect_floats(in[3], 5);
+    const Shape scores{queries[0], windows, heads, queries[1] / windows, keys[1] / windows};
+    require(broadcast(scores, in[3].shape) == scores, "the bias {} does not fit the scores", in[3]);
+  }
+  return {DType::kF32, {queries[0], queries[1], in[2].shape[2]}};
+}
+
+TensorType infer(const op::DeformableAttention& attention, Inputs in) {
+  expect_count(in, 3);
+  expect_floats(in[0], 3);
+  expect_floats(in[1], 5);
+  expect_floats(in[2], 4);
+  int64_t pixels = 0;
+  int64_t points = 0;
+  for (const op::DeformableAttention::Level& level : attention.levels) {
+    require(level.height > 0 && level.width > 0 && level.points > 0, "a level is empty");
+    pixels += int64_t{level.height} * level.width;
+    points += level.points;
+  }
+  const Shape& values = in[0].shape;
+  const int64_t queries = in[2].shape[1];
+  const int64_t heads = in[2].shape[2];
+  require(in[0].size() > 0 && values[1] == pixels && heads > 0 && values[2] % heads == 0 &&
+              in[1].shape == Shape{values[0], queries, heads, points, 2} &&
+              in[2].shape == Shape{values[0], queries, heads, points},
+          "the values {}, the places {} and the weights {} do not fit the levels", in[0], in[1],
+          in[2]);
+  return {DType::kF32, {values[0], queries, values[2]}};
+}
+
 TensorType infer(const op::RoiAlign& align, Inputs in) {
   require(!align.scales.empty(), "needs at least one map");
   expect_count(in, 2 + align.scales.size());

@@ -184,6 +184,36 @@ struct Softmax {
   bool operator==(const Softmax&) const = default;
 };
 
+/// (queries [B,M,H D], keys [B,N,H D], values [B,N,H E], and a bias [B,W,H,M/W,N/W] if there is
+/// one) gives [B,M,H E]: softmax(scale queries keys' + bias) values, for each of H heads. The rows
+/// fall into W equal windows, and a query sees only the keys of its own. The bias's extents of 1
+/// broadcast. A mask is a bias of -infinity, and a query that sees no key gives zeros.
+struct Attention {
+  static constexpr std::string_view kName = "Attention";
+  int heads = 1;
+  float scale = 1;  ///< Above 0.
+  int windows = 1;
+  /// If not empty, M is N, and the windows are cut from the rows taken in this order. Each result
+  /// goes to its query's own row. So shifted windows need no copies.
+  std::vector<int> order{};
+  bool operator==(const Attention&) const = default;
+};
+
+/// (values [B,S,H D], places [B,Q,H,P,2] of x, y from -1 to 1, weights [B,Q,H,P]) gives [B,Q,H D]:
+/// for each head, the weighted sum of P samples, taken as by a default GridSample. The rows of the
+/// values are the pixels of all levels in turn, and the points belong to the levels in turn.
+struct DeformableAttention {
+  struct Level {
+    int height = 1;
+    int width = 1;
+    int points = 1;
+    bool operator==(const Level&) const = default;
+  };
+  static constexpr std::string_view kName = "DeformableAttention";
+  std::vector<Level> levels;
+  bool operator==(const DeformableAttention&) const = default;
+};
+
 /// (x [...,C], scale [C], bias [C]): normalises over the last axis.
 struct LayerNorm {
   static constexpr std::string_view kName = "LayerNorm";
@@ -348,12 +378,13 @@ struct Custom {
 
 namespace besra {
 
-using Op = std::variant<op::Unary, op::Binary, op::Select, op::Cast, op::Conv, op::Pool,
-                        op::Upsample, op::Resample, op::GridSample, op::MatMul, op::Softmax,
-                        op::LayerNorm, op::Reduce, op::TopK, op::CumSum, op::Reshape, op::Transpose,
-                        op::Slice, op::Concat, op::Expand, op::Pad, op::Gather, op::GatherElements,
-                        op::ScatterElements, op::Compact, op::Nms, op::RoiAlign, op::Counted,
-                        op::Quantize, op::Dequantize, op::Custom>;
+using Op =
+    std::variant<op::Unary, op::Binary, op::Select, op::Cast, op::Conv, op::Pool, op::Upsample,
+                 op::Resample, op::GridSample, op::MatMul, op::Softmax, op::Attention,
+                 op::DeformableAttention, op::LayerNorm, op::Reduce, op::TopK, op::CumSum,
+                 op::Reshape, op::Transpose, op::Slice, op::Concat, op::Expand, op::Pad, op::Gather,
+                 op::GatherElements, op::ScatterElements, op::Compact, op::Nms, op::RoiAlign,
+                 op::Counted, op::Quantize, op::Dequantize, op::Custom>;
 
 /// The operator's name, or its kind's where it has kinds: "Conv", "Silu", "Add".
 std::string_view name_of(const Op& op);

@@ -30,6 +30,9 @@ Tensor compute(const op::CumSum& sum, Inputs in, const TensorType& out);
 /// Gives the indices.
 Tensor compute(const op::TopK& top, Inputs in, const TensorType& out);
 
+Tensor compute(const op::Attention& attention, Inputs in, const TensorType& out);
+Tensor compute(const op::DeformableAttention& attention, Inputs in, const TensorType& out);
+
 Tensor compute(const op::Reshape& reshape, Inputs in, const TensorType& out);
 Tensor compute(const op::Transpose& transpose, Inputs in, const TensorType& out);
 Tensor compute(const op::Slice& slice, Inputs in, const TensorType& out);
