@@ -12,8 +12,8 @@ include(cmake/toolchain.cmake)
 include(cmake/targets.cmake)
 
 # In the order of docs/architecture.md: each folder depends only on those before it.
-foreach(folder core network graph image reference lower passes detect track heads resolve plan quantize
-               formats export backends video http runtime manager eval c_api)
+foreach(folder core network graph image reference lower passes detect text track heads resolve plan
+               quantize formats export backends video http runtime manager eval c_api)
   add_subdirectory(src/${folder})
 endforeach()
 include(cmake/library.cmake)

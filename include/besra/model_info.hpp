@@ -21,6 +21,7 @@ struct DetectorInfo {
   bool has_nms = false;    ///< Unless a call says otherwise.
   /// Options::levels, or a config file's or an engine's: what to read picture files with.
   std::optional<Levels> levels{};
+  bool takes_prompts = false;  ///< Its classes are those that DetectOptions::prompt names.
 };
 
 struct ModelInfo {

@@ -52,6 +52,7 @@ struct DetectionGraph {
   Preprocess preprocess;
   Size input_size;
   Decoding decoding;
+  TextValues text;  ///< What a pipeline feeds until it is given other values.
 };
 
 /// The content of an input that is not the image, for one image.

@@ -23,6 +23,9 @@ enum class InputRole {
   kText,               ///< Made from the prompts: see TextModel.
 };
 
+/// What the inputs with InputRole::kText hold for one set of prompts. Each is at its input's index.
+using TextValues = std::shared_ptr<const std::vector<Tensor>>;
+
 /// A text file that may hold a model's class names.
 struct LabelFile {
   /// The most trusted first, but for kRequired: that is as kGiven, and an error if it does not fit.

@@ -1,4 +1,4 @@
-besra_library(formats RECURSE PUBLIC besra_detect besra_resolve)
+besra_library(formats RECURSE PUBLIC besra_text besra_resolve)
 include(schemas.cmake)
 target_link_libraries(besra_formats PRIVATE besra_schemas)
 

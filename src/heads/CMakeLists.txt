@@ -1,3 +1,3 @@
 pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-cpp)
-besra_library(heads RECURSE PUBLIC besra_detect PRIVATE besra_lower besra_passes besra_reference
+besra_library(heads RECURSE PUBLIC besra_text PRIVATE besra_lower besra_passes besra_reference
               PkgConfig::YAML)

@@ -74,6 +74,16 @@ class Pipeline {
   /// Puts the same on a CUDA stream, for images in the GPU's memory. Throws on a CPU.
   virtual void enqueue(std::span<const PlacedImage> images, const Selection& selection,
                        const DeviceDetections& results, void* stream);
+  /// Later calls feed these in place of DetectionGraph::text, whose types they have.
+  void set_text(TextValues text) { text_ = std::move(text); }
+
+ protected:
+  const TextValues& text_for(const DetectionGraph& graph) const {
+    return text_ ? text_ : graph.text;
+  }
+
+ private:
+  TextValues text_;
 };
 
 /// A device with its threads or its stream. One thread at a time may use a back end and what it

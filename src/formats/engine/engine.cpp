@@ -10,6 +10,7 @@
 #include "formats/plugins/saved_operator.hpp"
 #include "network/order.hpp"
 #include "resolve/settings.hpp"
+#include "text/text_model.hpp"
 
 namespace besra {
 namespace engine {
@@ -52,7 +53,7 @@ BESRA_NAMES(Interpolation, "bilinear", "bicubic", "nearest", "antialias", "antia
 BESRA_NAMES(ColorOrder, "rgb", "bgr");
 BESRA_NAMES(Preprocess::Rounding, "nearest-even", "down");
 BESRA_NAMES(InputRole, "image", "image-channels-last", "scale-hw", "resized-size-hw",
-            "source-size-wh", "pixel-mask");
+            "source-size-wh", "pixel-mask", "text");
 BESRA_NAMES(Evidence::Source, "assumed", "proved", "stated", "given");
 BESRA_NAMES(NmsMode, "class", "agnostic", "none");
 BESRA_NAMES(Overlap, "iou", "iou-inclusive", "diou", "polygon", "probabilistic",
@@ -87,7 +88,7 @@ BESRA_KEYS(Preprocess, size, short_side, long_side_limit, size_multiple, fit_wit
            interpolation, channels, color, pad, mean, std);
 BESRA_KEYS(PreprocessOptions, size, resize, interpolation, pad_value, color, mean, std);
 BESRA_KEYS(DetectOptions, score, iou, top_k, max_detections, nms, classes, multi_label, tile,
-           tile_overlap);
+           tile_overlap, prompt);
 BESRA_KEYS(ClassThresholds, score, iou, top_k);
 BESRA_KEYS(MatrixNms, least_score, top_k, gaussian, sigma);
 BESRA_KEYS(Selection, score, iou, top_k, top_k_per_level, max_detections, nms, overlap, diou_beta,
@@ -117,7 +118,7 @@ BESRA_KEYS(StoredReading, size, adapter, decoding);
 BESRA_KEYS(Evidence, source, reason);
 BESRA_KEYS(LabelFile, path, lines, origin);
 BESRA_KEYS(Model, format, network, metadata, input_roles, preprocess, stated_preprocess, head,
-           plugin_head, labels, label_files, settled, allowed, evidence, readings, notes);
+           plugin_head, labels, label_files, settled, allowed, evidence, readings, notes, text);
 BESRA_KEYS(Rect, left, top, width, height);
 BESRA_KEYS(InputOptions, crop, preprocess);
 
@@ -151,6 +152,16 @@ struct Fields<Engine> {
           with_context(row.name, [&] { row.field.read(text->second); });
       }
     }
+  }
+};
+
+template <>
+struct Fields<TextModel> {
+  static void visit(TextModel& text, auto& field) {
+    field("encoder", text.encoder);
+    field("max_tokens", text.max_tokens);
+    field("prompts", text.prompts);
+    field("token_places", text.token_places);
   }
 };
 

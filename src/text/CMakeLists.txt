@@ -1,0 +1,1 @@
+besra_library(text PUBLIC besra_detect PRIVATE besra_lower)
