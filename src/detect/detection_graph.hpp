@@ -16,6 +16,7 @@ struct Prototypes {
   Field field;  ///< With one channel for each of a level's mask weights.
   int rows = 0;
   int columns = 0;
+  bool cut_to_box = true;  ///< Otherwise a mask may lie anywhere in the image.
 };
 
 /// How the outputs of a DetectionGraph become candidates.

@@ -300,7 +300,7 @@ Decoded write_decoding(Writer& writer, const DetectionGraph& source, const Names
   result.keypoints = whole(exported::kKeypoints, {width, height, 1});
   result.mask_weights = whole(exported::kMaskWeights);
   if (result.mask_weights) {
-    const auto& [field, rows, columns] = decoding.prototypes;
+    const auto& [field, rows, columns, cut_to_box] = decoding.prototypes;
     const Term maps = values.read(field, int64_t{rows} * columns, 1, result.mask_channels);
     const Term planes = maps.with(writer.transpose(maps.name, {1, 2, 0}));
     parts[exported::kPrototypes] = {planes.reshape({1, result.mask_channels, rows, columns})};

@@ -111,7 +111,7 @@ BESRA_KEYS(KeypointCoding, count, values, scale, shift);
 BESRA_KEYS(Level, anchors, rows, columns, stride_x, stride_y, first_prior, classes, class_channels,
            background, objectness, uncertainties, root_score, class_ids, count, boxes, box_coding,
            angles, angle_coding, keypoints, keypoint_coding, mask_weights, mask_channels);
-BESRA_KEYS(Prototypes, field, rows, columns);
+BESRA_KEYS(Prototypes, field, rows, columns, cut_to_box);
 BESRA_KEYS(RoiMaps, kind, rows, columns, density_x, density_y);
 BESRA_KEYS(Decoding, classes, levels, priors, prototypes, roi_maps, space, calibration);
 BESRA_KEYS(StoredReading, size, adapter, decoding);
