@@ -45,6 +45,7 @@ enum class Interpolation {
   kAlignCorners,      ///< Bilinear, with the first and last pixels in line, as Darknet's own.
   kAsymmetric,        ///< Bilinear, with the first pixels in line, as TensorFlow 1's.
   kNearestExact,      ///< The pixel under the centre, as Pillow's NEAREST.
+  kGaussian,          ///< Bilinear, after a Gaussian blur when shrinking, as scikit-image's resize.
 };
 
 enum class ColorOrder { kRgb, kBgr };

@@ -16,7 +16,8 @@ enum class Interpolation {
   kAntialiasBicubic,
   kAlignCorners,
   kAsymmetric,
-  kNearestExact
+  kNearestExact,
+  kGaussian
 };
 }
 #else
