@@ -19,9 +19,10 @@ void execute_or_throw(Instance& instance, std::span<Task> tasks) {
 }
 
 auto members_of(const DetectOptions& options) {
-  const auto& [score, iou, top_k, max_detections, nms, classes, multi_label, tile, overlap] =
-      options;
-  return std::tie(score, iou, top_k, max_detections, nms, classes, multi_label, tile, overlap);
+  const auto& [score, iou, top_k, max_detections, nms, classes, multi_label, tile, overlap,
+               prompt] = options;
+  return std::tie(score, iou, top_k, max_detections, nms, classes, multi_label, tile, overlap,
+                  prompt);
 }
 
 }  // namespace
