@@ -85,12 +85,17 @@ TEST(Planning, JoinsPoolsAndMakesSplitsAndConcatsFree) {
                                             "elements_kernel", "elements_kernel"));
 }
 
-TEST(Planning, FusesAttentionInFp16Only) {
-  const Graph graph = test::sample_named("attention").graph;
-  EXPECT_THAT(kernel_names(plan_network(graph, {})),
-              ElementsAre("attention_kernel", "attention_kernel"));
-  EXPECT_THAT(kernel_names(plan_network(graph, {.allows_half = false})),
-              testing::Each(testing::Ne("attention_kernel")));
+TEST(Planning, GivesAttentionHalvesInFp16Only) {
+  for (const bool allows_half : {true, false}) {
+    const NetworkPlan plan =
+        plan_network(test::sample_named("attention").graph, {.allows_half = allows_half});
+    std::vector<bool> has_halves;
+    for (const Step& step : plan.steps) {
+      if (const auto* attention = std::get_if<AttentionStep>(&step.work))
+        has_halves.push_back(attention->problem.has_halves());
+    }
+    EXPECT_THAT(has_halves, ElementsAre(allows_half, allows_half));
+  }
 }
 
 TEST(Planning, KeepsLargeValuesInFp32) {

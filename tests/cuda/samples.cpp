@@ -251,18 +251,28 @@ void products(Sketch& s) {
   s.show(op::MatMul{}, {s.input({3, 5, 4}), s.input({3, 4, 2})});
 }
 
+/// With operands that are inputs, constants and views, and biases that are computed and packed.
 void attention(Sketch& s) {
-  const op::Transpose swap{{0, 2, 1}};
-  const ValueId keys = s.add(swap, {s.input({2, 75, 40})});
-  const ValueId scores =
-      s.add(Binary{Binary::kAdd},
-            {s.add(op::MatMul{}, {s.input({2, 21, 40}), keys}), s.input({1, 21, 75})});
-  s.show(op::MatMul{}, {s.add(op::Softmax{2}, {scores}), s.input({2, 75, 20})});
-  // Channels first, as in YOLO11.
-  const ValueId queries = s.add(swap, {s.input({2, 32, 48})});
-  const ValueId weights =
-      s.add(op::Softmax{2}, {s.add(op::MatMul{}, {queries, s.input({2, 32, 48})})});
-  s.show(op::MatMul{}, {s.input({2, 64, 48}), s.add(swap, {weights})});
+  s.show(op::Attention{2, 0.3F}, {s.constant({2, 21, 80}), s.input({2, 75, 80}),
+                                  s.input({2, 75, 40}), s.input({2, 1, 1, 1, 75})});
+  const ValueId all = s.conv(s.input({1, 6, 8, 16}), 96);
+  std::vector<ValueId> operands;
+  for (const int first : {0, 32, 64})
+    operands.push_back(s.add(op::Reshape{{1, 48, 32}}, {s.channels(all, first, 32)}));
+  operands.push_back(s.constant({1, 4, 2, 12, 12}));
+  op::Attention windows{2, 0.25F, 4};
+  for (int row = 0; row < 48; ++row) windows.order.push_back(row * 7 % 48);
+  s.show(s.conv(s.add(op::Reshape{{1, 6, 8, 32}}, {s.add(windows, operands)}), 32));
+}
+
+void deformable_attention(Sketch& s) {
+  for (const int depth : {16, 3}) {
+    s.show(op::DeformableAttention{{{5, 7, 3}, {2, 4, 1}}},
+           {s.input({2, 43, 2 * int64_t{depth}}), s.input({2, 9, 2, 4, 2}, -1.4F, 1.4F),
+            s.add(op::Softmax{3}, {s.input({2, 9, 2, 4})})});
+  }
+  s.show(op::DeformableAttention{{{3, 3, 45}}},
+         {s.input({1, 9, 8}), s.input({1, 5, 1, 45, 2}), s.input({1, 5, 1, 45})});
 }
 
 /// A stem, a split block, a pool chain, and two branches that end in a head.
@@ -310,6 +320,7 @@ const std::vector<Sample>& samples() {
                                        {"second_stage", second_stage, true},
                                        {"products", products, true},
                                        {"attention", attention, true},
+                                       {"deformable_attention", deformable_attention},
                                        {"detector", detector, true}};
   return all;
 }

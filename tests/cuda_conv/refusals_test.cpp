@@ -50,8 +50,9 @@ class ConvRefusals : public besra::test::GpuTest {
   }
   void expect_no_cluster(double seconds) {
     Kernels kernels;
-    const ConvTactic tactic =
-        choose_conv_tactics({&problem_, 1}, {.seconds = seconds}, known_, kernels).at(0);
+    const ConvTactic tactic = choose_conv_tactics(std::array<TunedProblem, 1>{problem_},
+                                                  {.seconds = seconds}, known_, kernels)
+                                  .at(0);
     EXPECT_FALSE(has_cluster(tactic)) << to_string(tactic);
     EXPECT_NE(tactic.family, ConvTactic::kPlain);
     EXPECT_GT(refusals, 0);

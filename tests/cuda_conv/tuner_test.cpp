@@ -32,8 +32,8 @@ class ConvTuner : public besra::test::GpuTest {
     return trials_;
   }
 
-  const std::vector<ConvProblem> problems{problem_named("narrowest"), problem_named("framed"),
-                                          problem_named("narrowest")};
+  const std::vector<TunedProblem> problems{problem_named("narrowest"), problem_named("framed"),
+                                           problem_named("narrowest")};
   std::vector<ConvTactic> tactics;
   Caches caches, made;  ///< An engine's, before and after.
 

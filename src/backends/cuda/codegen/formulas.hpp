@@ -61,6 +61,7 @@ Formula formula_of(const op::Pool&, const FormulaContext&);
 Formula formula_of(const op::Upsample&, const FormulaContext&);
 Formula formula_of(const op::Resample&, const FormulaContext&);
 Formula formula_of(const op::GridSample&, const FormulaContext&);
+Formula formula_of(const op::DeformableAttention&, const FormulaContext&);
 Formula formula_of(const op::RoiAlign&, const FormulaContext&);
 
 }  // namespace besra::cuda

@@ -21,7 +21,6 @@ std::vector<GeneratedKernel> generate(const TaskContext& context) {
     case Task::kMatMul:
       return {generate_matmul(context)};
     case Task::kAttention:
-      return {generate_attention(context)};
     case Task::kConv:
     case Task::kCustom:
       break;

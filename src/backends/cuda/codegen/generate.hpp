@@ -16,7 +16,7 @@ struct TaskContext {
   KernelWriter writer() const { return {graph, layout}; }
 };
 
-/// The launches that do a task, in order. Convolutions are not generated here.
+/// The launches that do a task, in order. Convolutions and attention are not generated here.
 std::vector<GeneratedKernel> generate(const TaskContext& context);
 
 // elements.cpp
@@ -31,6 +31,5 @@ std::vector<GeneratedKernel> generate_compact(const TaskContext& context);
 std::vector<GeneratedKernel> generate_nms(const TaskContext& context);
 // matrices.cpp
 GeneratedKernel generate_matmul(const TaskContext& context);
-GeneratedKernel generate_attention(const TaskContext& context);
 
 }  // namespace besra::cuda

@@ -1,4 +1,4 @@
-// Kernels for the tensor cores: a product of two computed matrices, and attention.
+// A product of two computed matrices, on the tensor cores.
 #include <algorithm>
 
 #include "backends/cuda/codegen/generate.hpp"
@@ -10,11 +10,11 @@ namespace {
 class MatrixStack {
  public:
   /// `stack` is the shape that the value's leading axes broadcast to, with two more axes.
-  MatrixStack(KernelWriter& writer, Attention::Matrices matrices, const Shape& stack)
+  MatrixStack(KernelWriter& writer, ValueId id, const Shape& stack)
       : writer_(writer),
-        id_(matrices.id),
-        row_axis_(static_cast<int>(stack.size()) - (matrices.transposed ? 1 : 2)),
-        column_axis_(static_cast<int>(stack.size()) - (matrices.transposed ? 2 : 1)),
+        id_(id),
+        row_axis_(static_cast<int>(stack.size()) - 2),
+        column_axis_(static_cast<int>(stack.size()) - 1),
         index_(unflatten("matrix", {stack.begin(), stack.end() - 2})) {
     for (int axis = 0; axis < std::ssize(index_); ++axis) {
       if (writer.shape(id_)[axis] == 1) index_[axis] = "0U";
@@ -26,7 +26,6 @@ class MatrixStack {
 
   int64_t rows() const { return writer_.shape(id_)[row_axis_]; }
   int64_t columns() const { return writer_.shape(id_)[column_axis_]; }
-  const Index& index() const { return index_; }
   Lanes across(int64_t width) const { return lanes_along(column_axis_, width); }
   Lanes down(int64_t width) const { return lanes_along(row_axis_, width); }
 
@@ -93,16 +92,16 @@ GeneratedKernel generate_matmul(const TaskContext& c) {
   const Shape& stack = c.graph.shape(node.output());
   const auto cost_of_right = [&](bool along_depth) {
     KernelWriter trial = c.writer();
-    const MatrixStack right(trial, {node.inputs[1]}, stack);
+    const MatrixStack right(trial, node.inputs[1], stack);
     right.add_reader("right", along_depth ? right.down(8) : right.across(8));
     return trial.cost() * ((along_depth ? right.rows() : right.columns()) % 8 == 0 ? 1 : 8);
   };
   const bool along_depth = cost_of_right(true) < cost_of_right(false);
 
   KernelWriter writer = c.writer();
-  const MatrixStack left(writer, {node.inputs[0]}, stack);
-  const MatrixStack right(writer, {node.inputs[1]}, stack);
-  const MatrixStack output(writer, {node.output()}, stack);
+  const MatrixStack left(writer, node.inputs[0], stack);
+  const MatrixStack right(writer, node.inputs[1], stack);
+  const MatrixStack output(writer, node.output(), stack);
   writer.add_constant("kMatrices", matrix_count(stack));
   writer.add_constant("kRows", output.rows());
   writer.add_constant("kColumns", output.columns());
@@ -116,43 +115,6 @@ GeneratedKernel generate_matmul(const TaskContext& c) {
       matrix_count(stack) * ceil_div(output.rows(), 32) * ceil_div(output.columns(), 64);
   return std::move(writer).finish("matmul", "matrices.cuh", "multiply_matrices(io);",
                                   ceil_div(tiles, kWarps), 32 * kWarps);
-}
-
-GeneratedKernel generate_attention(const TaskContext& c) {
-  const Attention& attention = *c.task.attention;
-  const Shape& stack = c.graph.shape(attention.output.id);
-  KernelWriter writer = c.writer();
-  const MatrixStack queries(writer, attention.queries, c.graph.shape(attention.product));
-  const MatrixStack keys(writer, attention.keys, c.graph.shape(attention.product));
-  const MatrixStack scores(writer, attention.scores, c.graph.shape(attention.scores.id));
-  const MatrixStack values(writer, attention.values, stack);
-  const MatrixStack output(writer, attention.output, stack);
-  const int64_t run = ceil_div(values.columns(), 8);
-  // The warps' shares must fit in 48 KiB of shared memory.
-  const int64_t warps = std::min<int64_t>(ceil_div(keys.rows(), 32), run <= 8 ? 8 : 4);
-
-  writer.add_constant("kWarps", warps);
-  writer.add_constant("kQueries", queries.rows());
-  writer.add_constant("kKeys", keys.rows());
-  writer.add_constant("kDepth", keys.columns());
-  writer.add_constant("kColumns", values.columns());
-  writer.add_constant("kRun", run);
-  writer.add_constant("kTransposed", attention.output.transposed ? 1 : 0);
-  writer.watch_loads(false);  // The kernel watches its sums.
-  queries.add_reader("query", queries.across(8));
-  keys.add_reader("key", keys.across(8));
-  values.add_reader("value", values.across(run));
-  output.add_output({});
-
-  writer.watch_loads(true);
-  writer.add_member("mutable f32 product = 0;");
-  writer.bind(attention.product, "product");
-  writer.add_function(
-      "f32 score(u32 matrix, u32 row, u32 column, f32 x)",
-      fmt::format("product = x; return {}[0];", writer.read(attention.scores.id, scores.index())));
-  return std::move(writer).finish("attention", "matrices.cuh", "attend(io);",
-                                  matrix_count(stack) * ceil_div(queries.rows(), 16),
-                                  static_cast<int>(32 * warps));
 }
 
 }  // namespace besra::cuda

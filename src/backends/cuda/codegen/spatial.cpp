@@ -105,6 +105,37 @@ Formula formula_of(const op::GridSample& sample, const FormulaContext& c) {
       c.writer.read(c.input(0), {"i0", "y", "x", "i3"}, c.lanes));
 }
 
+Formula formula_of(const op::DeformableAttention& attention, const FormulaContext& c) {
+  const Shape& weights = c.input_shape(2);
+  const int64_t depth = c.type().shape[2] / weights[2];
+  if (c.lanes.width > 1 && (c.lanes.axis != 2 || depth % c.lanes.width != 0)) return std::nullopt;
+  // Taken at once, the weights share the work of their softmax.
+  const bool is_short = weights[3] <= kShortLine;
+  std::string body = fmt::format("const u32 head = i2 / {}U; auto sum = {}; ", depth, c.splat("0"));
+  if (is_short) {
+    body += fmt::format(
+        "const auto weights = {}; ",
+        c.writer.read(c.input(2), {"i0", "i1", "head", "0U"}, lanes_along(3, weights[3])));
+  }
+  const std::string weight = is_short
+                                 ? "weights[point]"
+                                 : c.writer.read(c.input(2), {"i0", "i1", "head", "point"}) + "[0]";
+  const std::string place = c.writer.read(c.input(1), {"i0", "i1", "head", "point", "0U"}, {4, 2});
+  int64_t first_pixel = 0;
+  int first_point = 0;
+  for (const op::DeformableAttention::Level& level : attention.levels) {
+    const std::string pixel = fmt::format("({}U + y * {}U + x)", first_pixel, level.width);
+    body += fmt::format(
+        "\n#pragma unroll {}\nfor (u32 point = {}; point < {}; ++point) {{ const auto place = {}; "
+        "add_sample<{}, {}>(sum, place, {}, [&](u32 y, u32 x) {{ return {}; }}); }}",
+        is_short ? level.points : 1, first_point, first_point + level.points, place, level.height,
+        level.width, weight, c.writer.read(c.input(0), {"i0", pixel, "i2"}, c.lanes));
+    first_pixel += int64_t{level.height} * level.width;
+    first_point += level.points;
+  }
+  return body + " return sum;";
+}
+
 Formula formula_of(const op::RoiAlign& align, const FormulaContext& c) {
   if (c.lanes.width > 1 && c.lanes.axis != kChannelAxis) return std::nullopt;
   std::string body =

@@ -68,7 +68,7 @@ std::string KernelWriter::vector_type(ValueId id, Lanes lanes) const {
 std::string KernelWriter::read(ValueId id, const Index& index, Lanes lanes) {
   const std::string_view type = name_of(graph_.type(id).dtype);
   if (graph_.type(id).size() == 0) return vector_type(id, lanes) + "{}";
-  if (const auto element = bound_.contains(id) ? bound_[id] : uniform_constant(id)) {
+  if (const auto element = uniform_constant(id)) {
     return fmt::format("splat<{}, {}>({})", type, lanes.width, *element);
   }
   if (!layout_.places[id].is_stored) return compute(id, index, lanes);

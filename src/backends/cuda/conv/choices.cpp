@@ -2,7 +2,6 @@
 
 #include <sstream>
 
-#include "backends/cuda/conv/family.hpp"
 #include "backends/cuda/driver/compiler.hpp"
 #include "besra/version.hpp"
 #include "core/file.hpp"
@@ -16,9 +15,9 @@ std::string setting_of(const DeviceInfo& device) {
                      device.multiprocessors, version(), toolchain_fingerprint());
 }
 
-std::string key_of(const ConvProblem& problem) { return fingerprint(to_string(problem)); }
+std::string key_of(const TunedProblem& problem) { return fingerprint(name_of(problem)); }
 
-fs::path path_of(const ConvProblem& problem, const DeviceInfo& device) {
+fs::path path_of(const TunedProblem& problem, const DeviceInfo& device) {
   return cache_folder() / "cuda" / "tactics" / fingerprint(setting_of(device)) / key_of(problem);
 }
 
@@ -42,11 +41,11 @@ std::optional<Choice> from_line(const std::string& line) {
 
 }  // namespace
 
-std::optional<Choice> load_choice(const ConvProblem& problem, const DeviceInfo& device) {
+std::optional<Choice> load_choice(const TunedProblem& problem, const DeviceInfo& device) {
   return from_line(read_cached(path_of(problem, device)).value_or(""));
 }
 
-void save_choice(const ConvProblem& problem, const DeviceInfo& device, const Choice& choice) {
+void save_choice(const TunedProblem& problem, const DeviceInfo& device, const Choice& choice) {
   write_cached(path_of(problem, device), to_line(choice));
 }
 
@@ -68,7 +67,7 @@ Caches ModelChoices::to_caches(const DeviceInfo& device) const {
   return {{setting_of(device), Bytes{bytes_of(*text), text}}};
 }
 
-std::optional<Choice> ModelChoices::find(const ConvProblem& problem, const DeviceInfo& device) {
+std::optional<Choice> ModelChoices::find(const TunedProblem& problem, const DeviceInfo& device) {
   const std::lock_guard lock(mutex_);
   const auto found = entries_.find(key_of(problem));
   if (found == entries_.end()) return std::nullopt;
@@ -76,11 +75,11 @@ std::optional<Choice> ModelChoices::find(const ConvProblem& problem, const Devic
   // The cache on disk saves listing thousands of candidates.
   is_trusted =
       is_trusted || load_choice(problem, device) == choice ||
-      std::ranges::count(all_candidates(problem, device), choice.tactic, &Candidate::tactic) > 0;
+      std::ranges::count(candidates_of(problem, device), choice.tactic, &Candidate::tactic) > 0;
   return is_trusted ? std::optional(choice) : std::nullopt;
 }
 
-void ModelChoices::keep(const ConvProblem& problem, const Choice& choice) {
+void ModelChoices::keep(const TunedProblem& problem, const Choice& choice) {
   const std::lock_guard lock(mutex_);
   entries_[key_of(problem)] = {choice, true};
 }

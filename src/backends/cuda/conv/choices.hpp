@@ -5,7 +5,7 @@
 #include <mutex>
 #include <optional>
 
-#include "backends/cuda/conv/conv.hpp"
+#include "backends/cuda/conv/problem.hpp"
 #include "plan/backend.hpp"
 
 namespace besra::cuda::conv {
@@ -18,8 +18,8 @@ struct Choice {
 };
 
 /// None if there is no sound entry for this kind of device and this build's kernels.
-std::optional<Choice> load_choice(const ConvProblem& problem, const DeviceInfo& device);
-void save_choice(const ConvProblem& problem, const DeviceInfo& device, const Choice& choice);
+std::optional<Choice> load_choice(const TunedProblem& problem, const DeviceInfo& device);
+void save_choice(const TunedProblem& problem, const DeviceInfo& device, const Choice& choice);
 
 /// The choices that came with a model or were made for it. Any number of threads may use it.
 class ModelChoices {
@@ -29,8 +29,8 @@ class ModelChoices {
   Caches to_caches(const DeviceInfo& device) const;
 
   /// Only ever one of the problem's candidates, whatever a file said.
-  std::optional<Choice> find(const ConvProblem& problem, const DeviceInfo& device);
-  void keep(const ConvProblem& problem, const Choice& choice);
+  std::optional<Choice> find(const TunedProblem& problem, const DeviceInfo& device);
+  void keep(const TunedProblem& problem, const Choice& choice);
 
  private:
   struct Entry {

@@ -99,16 +99,9 @@ std::size_t TrialBench::bytes_for(const ConvProblem& problem, std::size_t weight
 std::optional<double> TrialBench::run(const ConvProblem& problem, const ConvTactic& tactic,
                                       std::span<const std::byte> weights,
                                       std::span<const std::byte> plain_weights) {
-  const std::size_t bytes = bytes_for(problem, weights.size());
-  if (bytes > workspace_.size()) {
-    workspace_ = {};
-    workspace_ = DeviceMemory(bytes);
-  }
   const TimingLock lock;
-  const Places places(problem, weights.size(), workspace_.address());
+  const Places places(problem, weights.size(), clear_workspace(bytes_for(problem, weights.size())));
   ConvAddresses at = places.operands;
-  // All ones are a NaN, which shows if a kernel skips an output, or uses what lies between pixels.
-  stream_.fill(workspace_.address(), 0xff, bytes);
   stream_.upload(at.weights, weights);
   stream_.upload(places.plain_weights, plain_weights);
   kernels_.launch(randomize_launch(problem.input_shape, problem.input, at.input, 1), stream_);
@@ -116,19 +109,33 @@ std::optional<double> TrialBench::run(const ConvProblem& problem, const ConvTact
     kernels_.launch(randomize_launch(problem.output_shape(), problem.residual, at.residual, 2),
                     stream_);
   }
-  const Launch launch = conv_launch(problem, tactic, at);
-  double microseconds = time(launch, kShortestChain);
-  const double chain = gate_ != nullptr ? kGatedChainMicroseconds : kChainMicroseconds;
-  const int launches = std::min(kLongestChain, static_cast<int>(chain / microseconds));
-  if (launches > kShortestChain) microseconds = time(launch, launches);
+  const double microseconds = time(conv_launch(problem, tactic, at));
   at.weights = places.plain_weights;
-  return is_right(problem, at, places.differs) ? std::optional(microseconds) : std::nullopt;
+  return passes(verify_launch(problem, at, places.differs), places.differs)
+             ? std::optional(microseconds)
+             : std::nullopt;
 }
 
-bool TrialBench::is_right(const ConvProblem& problem, const ConvAddresses& plain, Address differs) {
+Address TrialBench::clear_workspace(std::size_t bytes) {
+  if (bytes > workspace_.size()) {
+    workspace_ = {};
+    workspace_ = DeviceMemory(bytes);
+  }
+  stream_.fill(workspace_.address(), 0xff, bytes);
+  return workspace_.address();
+}
+
+double TrialBench::time(const Launch& launch) {
+  const double microseconds = time(launch, kShortestChain);
+  const double chain = gate_ != nullptr ? kGatedChainMicroseconds : kChainMicroseconds;
+  const int launches = std::min(kLongestChain, static_cast<int>(chain / microseconds));
+  return launches > kShortestChain ? time(launch, launches) : microseconds;
+}
+
+bool TrialBench::passes(const Launch& check, Address differs) {
   int flag = 0;
   stream_.fill(differs, 0, sizeof(flag));
-  kernels_.launch(verify_launch(problem, plain, differs), stream_);
+  kernels_.launch(check, stream_);
   stream_.download(std::as_writable_bytes(std::span(&flag, 1)), differs);
   stream_.synchronize();
   return flag == 0;

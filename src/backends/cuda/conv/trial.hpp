@@ -39,8 +39,19 @@ class TrialBench {
                             std::span<const std::byte> weights,
                             std::span<const std::byte> plain_weights);
 
+  // The steps of a trial.
+
+  /// All its bytes are ones, which are NaNs. That shows if a kernel skips an output, or uses what
+  /// lies between rows.
+  Address clear_workspace(std::size_t bytes);
+  const Stream& stream() const { return stream_; }
+  void launch(const Launch& launch) { kernels_.launch(launch, stream_); }
+  /// In microseconds.
+  double time(const Launch& launch);
+  /// Whether `check` leaves the int at `differs` 0.
+  bool passes(const Launch& check, Address differs);
+
  private:
-  bool is_right(const ConvProblem& problem, const ConvAddresses& plain, Address differs);
   double time(const Launch& launch, int launches);
 
   Kernels& kernels_;

@@ -5,6 +5,7 @@
 #include <map>
 #include <thread>
 
+#include "backends/cuda/attention/trial.hpp"
 #include "backends/cuda/conv/explorer.hpp"
 #include "backends/cuda/conv/trial.hpp"
 #include "core/log.hpp"
@@ -41,13 +42,13 @@ int tuning_threads(const TuningOptions& options) {
 /// The search for one distinct problem's tactic.
 struct ProblemSearch {
   const ConvTactic& tactic() const { return best ? best->tactic : guess; }
-  Launch launch() const { return conv_kernel(problem, tactic()); }
+  Launch launch() const { return kernel_of(problem, tactic()); }
 
-  ConvProblem problem;
+  TunedProblem problem;
   int uses = 0;
   std::optional<conv::Choice> best;
-  std::optional<conv::Explorer> explorer;
-  std::optional<conv::TrialWeights> weights;  ///< These two, if it is to have trials.
+  std::optional<conv::Explorer> explorer;     ///< If it is to have trials.
+  std::optional<conv::TrialWeights> weights;  ///< For those of a convolution.
   ConvTactic guess;                           ///< For want of a checked tactic.
   int running = 0;
   bool is_refused = false;  ///< Some trial gave no time.
@@ -62,10 +63,9 @@ class Tuner {
 
   void run() {
     in_parallel(std::ssize(searches_), [this](int64_t index) { prepare(*searches_[index]); });
-    std::erase_if(searches_, [](const ProblemSearch* search) { return !search->weights; });
+    std::erase_if(searches_, [](const ProblemSearch* search) { return !search->explorer; });
     if (searches_.empty()) return;
-    log_at(LogLevel::kInfo, "tuning {} convolutions for up to {} s", searches_.size(),
-           options_.seconds);
+    log_at(LogLevel::kInfo, "tuning {} layers for up to {} s", searches_.size(), options_.seconds);
     in_parallel(pool_.size(), [this](int64_t) { work(); });
     for (ProblemSearch* search : searches_) {
       if (!search->best) continue;
@@ -97,18 +97,21 @@ class Tuner {
     if (error_) std::rethrow_exception(error_);
   }
 
-  bool fits(const ConvProblem& problem, std::size_t weight_bytes) const {
-    return conv::TrialBench::bytes_for(problem, weight_bytes) <= workspace_limit_;
+  bool fits(const TunedProblem& problem, std::size_t weight_bytes) const {
+    const auto* conv = std::get_if<ConvProblem>(&problem);
+    return (conv != nullptr
+                ? conv::TrialBench::bytes_for(*conv, weight_bytes)
+                : attention::trial_bytes(std::get<AttentionProblem>(problem))) <= workspace_limit_;
   }
 
   void prepare(ProblemSearch& search) const {
     if (is_stopped(options_)) return;
-    std::vector<conv::Candidate> candidates = conv::all_candidates(search.problem, device_.info());
+    std::vector<conv::Candidate> candidates = candidates_of(search.problem, device_.info());
     if (candidates.empty()) return;
     search.guess = std::ranges::min(candidates, {}, &conv::Candidate::cycles).tactic;
     if (options_.seconds == 0 || options_.only_guesses || !fits(search.problem, 0)) return;
     search.explorer.emplace(std::move(candidates));
-    search.weights.emplace(search.problem);
+    if (const auto* conv = std::get_if<ConvProblem>(&search.problem)) search.weights.emplace(*conv);
   }
 
   /// The microseconds that the next trial is expected to save the network; 0 if there is to be
@@ -157,17 +160,22 @@ class Tuner {
   };
 
   Outcome try_out(const ProblemSearch& search, const ConvTactic& tactic) {
-    const ConvProblem& problem = search.problem;
-    const std::string name = fmt::format("{}: {}", to_string(problem), to_string(tactic));
-    const std::vector<std::byte> weights = search.weights->pack(problem, tactic);
+    const TunedProblem& problem = search.problem;
+    const std::string name = fmt::format("{}: {}", name_of(problem), to_string(tactic));
+    const auto* conv = std::get_if<ConvProblem>(&problem);
+    const std::vector<std::byte> weights =
+        conv != nullptr ? search.weights->pack(*conv, tactic) : std::vector<std::byte>();
     if (!fits(problem, weights.size())) return {};
     std::optional<double> time;
     try {
-      if (!kernels_.accepts(conv_kernel(problem, tactic))) return {};
+      if (!kernels_.accepts(kernel_of(problem, tactic))) return {};
       const std::lock_guard lock(bench_mutex_);
       const Stopwatch stopwatch;
-      time = with_context(
-          name, [&] { return bench_.run(problem, tactic, weights, search.weights->plain); });
+      time = with_context(name, [&] {
+        return conv != nullptr
+                   ? bench_.run(*conv, tactic, weights, search.weights->plain)
+                   : attention::run_trial(bench_, std::get<AttentionProblem>(problem), tactic);
+      });
       if (options_.background != nullptr) {
         std::this_thread::sleep_for(std::chrono::duration<double, std::milli>(
             std::min(kPauseFactor * stopwatch.milliseconds(), kLongestPauseMs)));
@@ -215,13 +223,12 @@ std::vector<ProblemSearch*> refused_among(std::vector<ProblemSearch*> searches, 
 
 /// The likeliest candidate that the device takes. Each refusal rules out those that ask as much.
 void guess_again(ProblemSearch& search, Kernels& kernels) {
-  std::vector<conv::Candidate> candidates =
-      conv::all_candidates(search.problem, Device::current().info());
+  std::vector<conv::Candidate> candidates = candidates_of(search.problem, Device::current().info());
   search.best.reset();
   do {
     const Launch refused = search.launch();
     std::erase_if(candidates, [&](const conv::Candidate& candidate) {
-      const Launch launch = conv_kernel(search.problem, candidate.tactic);
+      const Launch launch = kernel_of(search.problem, candidate.tactic);
       return refused.cluster.count() > 1 ? launch.cluster.count() >= refused.cluster.count()
                                          : launch.shared_bytes >= refused.shared_bytes;
     });
@@ -243,7 +250,7 @@ double TuningOptions::default_seconds() {
   return seconds;
 }
 
-std::vector<ConvTactic> choose_conv_tactics(std::span<const ConvProblem> problems,
+std::vector<ConvTactic> choose_conv_tactics(std::span<const TunedProblem> problems,
                                             const TuningOptions& options, conv::ModelChoices& known,
                                             Kernels& kernels) {
   const DeviceInfo& device = Device::current().info();
@@ -251,8 +258,8 @@ std::vector<ConvTactic> choose_conv_tactics(std::span<const ConvProblem> problem
   std::vector<const ProblemSearch*> searches;
   std::vector<ProblemSearch*> settled;
   std::vector<ProblemSearch*> open;
-  for (const ConvProblem& problem : problems) {
-    ProblemSearch& search = distinct[to_string(problem)];
+  for (const TunedProblem& problem : problems) {
+    ProblemSearch& search = distinct[name_of(problem)];
     searches.push_back(&search);
     if (search.uses++ > 0) continue;
     search.problem = problem;

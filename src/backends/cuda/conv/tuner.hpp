@@ -36,7 +36,7 @@ struct TuningOptions {
 /// holds each against the plain kernel, and keeps its choices in the cache on disk. A problem that
 /// is listed several times gets more of the time. What `known` holds stands, and it gains the rest.
 /// Whatever the device refuses is chosen anew, wherever it came from; `kernels` keeps those asked.
-std::vector<ConvTactic> choose_conv_tactics(std::span<const ConvProblem> problems,
+std::vector<ConvTactic> choose_conv_tactics(std::span<const TunedProblem> problems,
                                             const TuningOptions& options, conv::ModelChoices& known,
                                             Kernels& kernels);
 

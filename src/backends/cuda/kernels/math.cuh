@@ -107,6 +107,25 @@ __forceinline__ Vec<float, kLanes> sample_bilinear(float u, float v, const Pixel
   return sum;
 }
 
+/// Adds `weight` times the bilinear sample at `place`, which runs from -1 to 1, with zeros around
+/// the map. It has no branches, so that the loads of many samples overlap.
+template <int kHeight, int kWidth, int kLanes, class Pixel>
+__forceinline__ void add_sample(Vec<float, kLanes>& sum, const Vec<float, 2>& place, float weight,
+                                const Pixel& pixel) {
+  const float u = ((place[0] + 1) * kWidth - 1) / 2;
+  const float v = ((place[1] + 1) * kHeight - 1) / 2;
+#pragma unroll
+  for (int corner = 0; corner < 4; ++corner) {
+    const float row = floorf(v) + corner / 2;
+    const float column = floorf(u) + corner % 2;
+    const bool is_inside = row >= 0 && row < kHeight && column >= 0 && column < kWidth;
+    const float share = is_inside ? weight * (1 - fabsf(v - row)) * (1 - fabsf(u - column)) : 0;
+    const auto x =
+        pixel(is_inside ? static_cast<u32>(row) : 0, is_inside ? static_cast<u32>(column) : 0);
+    sum = each<float, kLanes>([&](int lane) { return fmaf(share, x[lane], sum[lane]); });
+  }
+}
+
 // Reductions, named as in op::Reduce. T is float or i64.
 
 struct Sum {

@@ -32,7 +32,6 @@ bool fits_pool_chain(const Graph& graph, const Node& node) {
 /// How much of a formula the kernels that read it would repeat.
 struct Demand {
   bool must_store = false;
-  bool must_not_store = false;
   bool is_counted = false;  ///< Some reader is an op::Counted.
   double evaluations = 0;   ///< Of each element.
   int copies = 0;           ///< Of its code.
@@ -65,10 +64,6 @@ class Fuser {
     if (std::ranges::all_of(node.outputs, [&](ValueId id) { return graph_.type(id).size() == 0; }))
       return;
     const Demand demand = demands_[node.output()];
-    if (demand.must_not_store) {
-      result_.is_stored[node.output()] = false;
-      return pass_on(node, Task::kAttention, {.evaluations = 1, .copies = 1});
-    }
     Task task = task_for(node);
     if (task.method == Task::kFormula && !is_worth_storing(node, demand)) {
       result_.is_stored[node.output()] = false;
@@ -79,11 +74,9 @@ class Fuser {
       return;
     }
     if (task.method == Task::kPoolChain && joins_earlier_pool(task)) return;
-    if (task.attention) {
-      for (const ValueId id : task.attention->inner) demands_[id].must_not_store = true;
-    }
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
-      if (task.method == Task::kConv || task.method == Task::kCustom ||
+      if (task.method == Task::kConv || task.method == Task::kAttention ||
+          task.method == Task::kCustom ||
           (is_one_of<op::Concat>(node) && storage_.is_in_place(graph_, node, i))) {
         demands_[node.inputs[i]].must_store = true;
       }
@@ -101,6 +94,7 @@ class Fuser {
       return task;
     }
     if (is_tuned_conv(graph_, node)) task.method = Task::kConv;
+    if (is_one_of<op::Attention>(node)) task.method = Task::kAttention;
     if (needs_lines(node)) task.method = Task::kLines;
     if (is_one_of<op::TopK>(node)) task.method = Task::kTopK;
     if (is_one_of<op::Compact>(node)) task.method = Task::kCompact;
@@ -108,15 +102,8 @@ class Fuser {
     if (is_one_of<op::ScatterElements>(node)) task.method = Task::kScatter;
     if (fits_pool_chain(graph_, node)) task.method = Task::kPoolChain;
     if (is_one_of<op::MatMul>(node) && range_.fits(node.inputs[0]) && range_.fits(node.inputs[1])) {
-      task.attention = match_attention(graph_, uses_, node);
-      if (task.attention && range_.fits(task.attention->queries.id) &&
-          range_.fits(task.attention->keys.id)) {
-        task.method = Task::kAttention;
-      } else {
-        task.attention.reset();
-        const Shape& right = graph_.shape(node.inputs[1]);
-        if (right.end()[-2] >= 16 && right.back() >= 8) task.method = Task::kMatMul;
-      }
+      const Shape& right = graph_.shape(node.inputs[1]);
+      if (right.end()[-2] >= 16 && right.back() >= 8) task.method = Task::kMatMul;
     }
     return task;
   }
@@ -151,6 +138,7 @@ class Fuser {
       return true;
     }
     if (only_moves(node)) return false;
+    if (is_one_of<op::DeformableAttention>(node)) return true;
     // RoiAlign is fast only with its lanes along the channels, so it gets a kernel of its own. That
     // kernel takes in a Counted that follows, and so skips the boxes past the count.
     if (is_one_of<op::RoiAlign>(node)) return !demand.is_counted || uses_[node.output()] > 1;
@@ -177,12 +165,12 @@ class Fuser {
 
   /// How often each element of input number `index` is read, for each evaluation of the results.
   double reads(const Node& node, Task::Method method, int index) const {
-    if (method == Task::kAttention && !is_one_of<op::MatMul>(node)) method = Task::kFormula;
     if (method == Task::kPoolChain || is_one_of<op::Concat, op::Pad, op::Reduce>(node)) return 1;
     if (method == Task::kTopK) return kTopKPasses;
     if (method != Task::kFormula) return 2;
     // Boxes sample all over the maps, so a map's formula would be repeated without a bound.
     if (is_one_of<op::RoiAlign>(node)) return kManyReads;
+    if (is_one_of<op::DeformableAttention>(node)) return index == 0 ? kManyReads : 1;
     const int64_t input_size = std::max<int64_t>(graph_.type(node.inputs[index]).size(), 1);
     return taps(node, index) * static_cast<double>(graph_.type(node.output()).size()) /
            static_cast<double>(input_size);

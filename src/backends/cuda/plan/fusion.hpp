@@ -1,9 +1,7 @@
 #pragma once
 
-#include <optional>
 #include <vector>
 
-#include "backends/cuda/plan/attention.hpp"
 #include "backends/cuda/plan/magnitude.hpp"
 #include "plan/storage.hpp"
 
@@ -33,7 +31,6 @@ struct Task {
   Method method = kFormula;
   const Node* node = nullptr;
   std::vector<ValueId> results;
-  std::optional<Attention> attention;
 };
 
 /// Which values are stored. Any other is a formula, computed within the kernels that read it.

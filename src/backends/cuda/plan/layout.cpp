@@ -50,7 +50,8 @@ std::vector<Role> find_roles(const Graph& graph) {
       passed.is_feature |= roles[id].is_feature;
       passed.chooses |= roles[id].chooses;
     }
-    if (is_tuned_conv(graph, *node)) passed = {.is_feature = true};
+    if (is_tuned_conv(graph, *node) || node->as<op::Attention>() != nullptr)
+      passed = {.is_feature = true};
     for (std::size_t i = 0; i < node->inputs.size(); ++i) {
       const bool chooses = i < choosing_inputs(*node);
       Role& role = roles[node->inputs[i]];
@@ -101,6 +102,11 @@ std::vector<Needs> gather_needs(const Graph& graph, const Storage& storage, cons
     if (const Role& role = roles[node.output()]; !role.is_feature) {
       needs_of(node.output()).needs_floats |=
           !is_conv || role.chooses || graph.shape(node.output()).back() <= kMostBoxFilters;
+    }
+    if (task.method == Task::kAttention) {
+      for (const ValueId id : std::span(node.inputs).first(3)) needs_of(id).meets_conv = true;
+      if (node.inputs.size() > 3 && !graph.constant(node.inputs[3]))
+        needs_of(node.inputs[3]).needs_floats = true;
     }
     if (!is_conv) continue;
     Needs& input = needs_of(node.inputs[0]);

@@ -154,6 +154,8 @@ class Estimator {
     return largest;
   }
 
+  double estimate(const op::Attention&, const Node& node) { return input(node, 2); }
+
   double estimate(const op::Select&, const Node& node) {
     return std::max(input(node, 1), input(node, 2));
   }

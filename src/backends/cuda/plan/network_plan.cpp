@@ -1,12 +1,14 @@
 #include "backends/cuda/plan/network_plan.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "backends/cuda/codegen/generate.hpp"
 #include "backends/cuda/conv/rounding.hpp"
 #include "backends/cuda/plan/schedule.hpp"
 #include "backends/cuda/plan/split_reductions.hpp"
 #include "core/limits.hpp"
+#include "graph/rewrite.hpp"
 #include "passes/quantization.hpp"
 
 namespace besra::cuda {
@@ -22,6 +24,20 @@ Graph with_own_outputs(Graph graph) {
   }
   graph.set_outputs(std::move(outputs));
   return graph;
+}
+
+/// Attention reads its operands from the arena, where they can be FP16 and each image has its own.
+Graph with_attention_in_arena(const Graph& graph) {
+  return rewrite(graph, [&](Rewriter& rewriter, const Node& node) {
+    if (node.as<op::Attention>() == nullptr) return kNoValue;
+    std::vector<ValueId> inputs = rewriter(node.inputs);
+    for (int i = 0; i < 3; ++i) {
+      if (graph.producer(node.inputs[i]) != nullptr) continue;
+      inputs[i] =
+          rewriter.target().add(op::Expand{graph.shape(node.inputs[i])}, {inputs[i]}, node.name);
+    }
+    return rewriter.target().add(node.op, inputs, node.name);
+  });
 }
 
 Graph with_integer_convs(const Graph& graph) {
@@ -72,9 +88,7 @@ class Planner {
   void list_halves(const Fusion& fusion) {
     std::set<ValueId> multiplied;
     for (const Task& task : fusion.tasks) {
-      if (const std::optional<Attention>& attention = task.attention) {
-        multiplied.insert({attention->queries.id, attention->keys.id, attention->values.id});
-      } else if (task.method == Task::kMatMul) {
+      if (task.method == Task::kMatMul) {
         multiplied.insert(task.node->inputs.begin(), task.node->inputs.end());
       }
     }
@@ -106,6 +120,9 @@ class Planner {
     const int index = graph_.value(node.output()).producer;
     if (task.method == Task::kConv) {
       return add_step({index, ConvStep{conv_problem(node)}}, whole_accesses(node));
+    }
+    if (task.method == Task::kAttention) {
+      return add_step({index, AttentionStep{attention_problem(node)}}, whole_accesses(node));
     }
     if (const auto* custom = node.as<op::Custom>()) {
       const int scratch =
@@ -167,6 +184,33 @@ class Planner {
     return problem;
   }
 
+  AttentionProblem attention_problem(const Node& node) const {
+    const auto operand = [&](ValueId id) {
+      const ConvOperand rows = conv_operand(id);
+      return AttentionOperand{rows.dtype, rows.pixel_stride, std::gcd(place(id).offset, 8)};
+    };
+    const op::Attention& attention = *node.as<op::Attention>();
+    const Shape& queries = graph_.shape(node.inputs[0]);
+    const Shape& values = graph_.shape(node.inputs[2]);
+    AttentionProblem problem{.attention = attention,
+                             .images = plan_.images,
+                             .batch = queries[0],
+                             .queries = static_cast<int>(queries[1] / attention.windows),
+                             .keys = static_cast<int>(values[1] / attention.windows),
+                             .depth = static_cast<int>(queries[2] / attention.heads),
+                             .columns = static_cast<int>(values[2] / attention.heads),
+                             .query = operand(node.inputs[0]),
+                             .key = operand(node.inputs[1]),
+                             .value = operand(node.inputs[2]),
+                             .output = operand(node.output())};
+    if (node.inputs.size() > 3) {
+      const ValueId bias = node.inputs[3];
+      problem.bias = {graph_.shape(bias), place(bias).row_stride, place(bias).image_stride,
+                      graph_.constant(bias) && packs_bias(graph_.shape(bias))};
+    }
+    return problem;
+  }
+
   void alternate_orders() {
     for (std::size_t i = 0; i < plan_.steps.size(); ++i) {
       auto* conv = std::get_if<ConvStep>(&plan_.steps[i].work);
@@ -190,7 +234,7 @@ class Planner {
 
 NetworkPlan plan_network(const Graph& graph, const PlanOptions& options) {
   const Graph quantized = options.allows_integers ? with_integer_convs(graph) : graph;
-  return Planner(split_long_reductions(quantized), options).finish();
+  return Planner(split_long_reductions(with_attention_in_arena(quantized)), options).finish();
 }
 
 }  // namespace besra::cuda

@@ -3,6 +3,7 @@
 #include <variant>
 #include <vector>
 
+#include "backends/cuda/attention/attention.hpp"
 #include "backends/cuda/codegen/writer.hpp"
 #include "backends/cuda/conv/conv.hpp"
 #include "plan/memory_plan.hpp"
@@ -24,12 +25,16 @@ struct ConvStep {
   ConvOrder order = ConvOrder::kForwards;
 };
 
+struct AttentionStep {
+  AttentionProblem problem;
+};
+
 /// The node is an op::Custom.
 struct CustomStep {};
 
 struct Step {
   int node = 0;
-  std::variant<GeneratedKernel, ConvStep, CustomStep> work;
+  std::variant<GeneratedKernel, ConvStep, AttentionStep, CustomStep> work;
   int scratch = -1;  ///< A buffer.
 };
 

@@ -27,7 +27,7 @@ class LoadedNetwork::StepBinder {
         step_(plan_.steps[step]),
         node_(plan_.graph.nodes()[step_.node]),
         resources_(network.resources_[step]),
-        convs_(network.convs_),
+        layers_(network.layers_),
         alarms_(network.alarms_.address()) {}
 
   Launch operator()(const GeneratedKernel& kernel) const {
@@ -45,7 +45,7 @@ class LoadedNetwork::StepBinder {
   }
 
   Launch operator()(const ConvStep& conv) const {
-    const LoadedConv& loaded = convs_[resources_.conv];
+    const LoadedLayer& loaded = layers_[resources_.layer];
     return conv_launch(conv.problem, loaded.tactic,
                        {.input = address(node_.inputs[0]),
                         .output = address(node_.output()),
@@ -53,6 +53,19 @@ class LoadedNetwork::StepBinder {
                         .weights = loaded.packed_weights->address(),
                         .alarms = alarms_},
                        conv.order);
+  }
+
+  Launch operator()(const AttentionStep& attention) const {
+    const LoadedLayer& loaded = layers_[resources_.layer];
+    const bool reads_bias = node_.inputs.size() > 3 && !attention.problem.bias.is_packed;
+    return attention_launch(attention.problem, loaded.tactic,
+                            {.queries = address(node_.inputs[0]),
+                             .keys = address(node_.inputs[1]),
+                             .values = address(node_.inputs[2]),
+                             .output = address(node_.output()),
+                             .bias = reads_bias ? address(node_.inputs[3]) : 0,
+                             .tables = loaded.packed_weights->address(),
+                             .alarms = alarms_});
   }
 
   Launch operator()(const CustomStep&) const {
@@ -92,7 +105,7 @@ class LoadedNetwork::StepBinder {
   const Step& step_;
   const Node& node_;
   const Resources& resources_;
-  const std::vector<LoadedConv>& convs_;
+  const std::vector<LoadedLayer>& layers_;
   Address alarms_;
 };
 
@@ -103,10 +116,10 @@ LoadedNetwork::LoadedNetwork(Gpu& gpu, NetworkPlan plan, Tuning tuning, const St
       alarms_(plan_.images, stream) {
   // No result depends on the padding of rows, but kernels load it, and checkers would object.
   stream.fill(arena_.address(), 0, arena_.size());
-  list_convs();
+  list_tuned_layers();
   TuningOptions options{.workspace_limit = gpu.options.workspace_limit,
                         .only_guesses = tuning != Tuning::kMeasure};
-  choose_tactics(gpu, convs_, options);
+  choose_tactics(gpu, layers_, options);
   const Device& device = Device::current();
   run_side_by_side(std::ssize(resources_), [&](int64_t step) {
     const Device::Scope scope(device);
@@ -119,30 +132,36 @@ LoadedNetwork::LoadedNetwork(Gpu& gpu, NetworkPlan plan, Tuning tuning, const St
   }
   stream.synchronize();
 
-  const auto is_tuned = [&](const LoadedConv& conv) {
-    return gpu.choices.find(conv.problem, device.info()).has_value();
+  const auto is_tuned = [&](const LoadedLayer& layer) {
+    return gpu.choices.find(layer.problem, device.info()).has_value();
   };
   if (tuning == Tuning::kInBackground && options.seconds > 0 &&
-      !std::ranges::all_of(convs_, is_tuned)) {
+      !std::ranges::all_of(layers_, is_tuned)) {
     options.only_guesses = false;
-    retuning_.emplace(gpu, convs_, options);
+    retuning_.emplace(gpu, layers_, options);
   }
 }
 
-void LoadedNetwork::list_convs() {
+void LoadedNetwork::list_tuned_layers() {
   for (std::size_t step = 0; step < plan_.steps.size(); ++step) {
-    const auto* conv = std::get_if<ConvStep>(&plan_.steps[step].work);
-    if (conv == nullptr) continue;
+    const auto& work = plan_.steps[step].work;
     const Node& node = graph().nodes()[plan_.steps[step].node];
-    resources_[step].conv = static_cast<int>(convs_.size());
-    convs_.push_back(
-        {conv->problem, graph().constant(node.inputs[1]), graph().constant(node.inputs[2])});
+    const auto constant = [&](int input) { return graph().constant(node.inputs[input]); };
+    if (const auto* conv = std::get_if<ConvStep>(&work)) {
+      layers_.push_back({conv->problem, constant(1), constant(2)});
+    } else if (const auto* attention = std::get_if<AttentionStep>(&work)) {
+      layers_.push_back(
+          {attention->problem, {}, attention->problem.bias.is_packed ? constant(3) : Tensor()});
+    } else {
+      continue;
+    }
+    resources_[step].layer = static_cast<int>(layers_.size()) - 1;
   }
 }
 
 bool LoadedNetwork::switch_to_tuned(const Stream& stream) {
   if (!retuning_ || !retuning_->has_ended()) return false;
-  const bool has_changed = retuning_->finish(convs_, stream);
+  const bool has_changed = retuning_->finish(layers_, stream);
   retuning_.reset();
   return has_changed;
 }
@@ -160,10 +179,15 @@ void LoadedNetwork::load_resources(Gpu& gpu, int step, const Stream& stream) {
 
   if (const auto* kernel = std::get_if<GeneratedKernel>(&work)) {
     for (const ValueId id : kernel->operands) load_constant(id, 1);
-  } else if (resources.conv >= 0) {
-    convs_[resources.conv].upload(gpu, stream);
-    // A convolution sees the batch as one tensor, so each image needs its copy of a constant one.
-    if (node.inputs.size() > 3) load_constant(node.inputs[3], plan_.images);
+  } else if (resources.layer >= 0) {
+    layers_[resources.layer].upload(gpu, stream);
+    if (node.inputs.size() < 4) return;
+    if (const auto* attention = std::get_if<AttentionStep>(&work)) {
+      if (!attention->problem.bias.is_packed) load_constant(node.inputs[3], 1);
+    } else {
+      // A convolution sees the batch as one tensor, so each image needs its copy of a constant one.
+      load_constant(node.inputs[3], plan_.images);
+    }
   } else {
     for (const ValueId id : node.inputs) load_constant(id, 1);
   }
@@ -206,7 +230,11 @@ std::string LoadedNetwork::describe(int step) const {
   if (const auto* conv = std::get_if<ConvStep>(&work)) {
     return fmt::format("conv {} {} {}", fmt::join(conv->problem.conv.window.size, "x"),
                        name_of(conv->problem.input.dtype),
-                       to_string(convs_[resources_[step].conv].tactic));
+                       to_string(layers_[resources_[step].layer].tactic));
+  }
+  if (const auto* attention = std::get_if<AttentionStep>(&work)) {
+    return fmt::format("attention {} {}", name_of(attention->problem.query.dtype),
+                       to_string(layers_[resources_[step].layer].tactic));
   }
   return resources_[step].custom->name();
 }

@@ -46,18 +46,18 @@ class LoadedNetwork {
  private:
   /// What a step needs besides the arena.
   struct Resources {
-    int conv = -1;  ///< An index into `convs_`.
+    int layer = -1;  ///< An index into `layers_`.
     std::map<ValueId, std::shared_ptr<const DeviceMemory>> constants;
     std::shared_ptr<CustomOperator> custom;
   };
   class StepBinder;
 
-  void list_convs();
+  void list_tuned_layers();
   void load_resources(Gpu& gpu, int step, const Stream& stream);
 
   NetworkPlan plan_;
   std::vector<Resources> resources_;
-  std::vector<LoadedConv> convs_;
+  std::vector<LoadedLayer> layers_;
   std::optional<Retuning> retuning_;
   DeviceMemory arena_;
   Alarms alarms_;

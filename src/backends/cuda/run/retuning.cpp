@@ -12,10 +12,10 @@ namespace {
 
 /// NVRTC creates static objects in its first compilation, and exit() must not destroy those under
 /// a worker that is compiling.
-void start_compiler(const ConvProblem& problem) {
+void start_compiler(const TunedProblem& problem) {
   static std::once_flag started;
   std::call_once(started, [&] {
-    compile_kernel(conv_kernel(problem, {ConvTactic::kPlain}).kernel,
+    compile_kernel(kernel_of(problem, {ConvTactic::kPlain}).kernel,
                    Device::current().info().capability);
     Worker::stop_all_at_exit();
   });
@@ -23,20 +23,27 @@ void start_compiler(const ConvProblem& problem) {
 
 }  // namespace
 
-void LoadedConv::upload(Gpu& gpu, const Stream& stream) {
-  packed_weights =
-      gpu.constants.get({weights, bias}, conv_packing_key(problem, tactic), stream,
-                        [&] { return pack_conv_weights(problem, tactic, weights, bias); });
+void LoadedLayer::upload(Gpu& gpu, const Stream& stream) {
+  if (const auto* conv = std::get_if<ConvProblem>(&problem)) {
+    packed_weights =
+        gpu.constants.get({weights, bias}, conv_packing_key(*conv, tactic), stream,
+                          [&] { return pack_conv_weights(*conv, tactic, weights, bias); });
+    return;
+  }
+  const auto& attention = std::get<AttentionProblem>(problem);
+  const std::string form = fingerprint(fmt::format("{}", attention.attention.order));
+  packed_weights = gpu.constants.get(bias ? std::vector{bias} : std::vector<Tensor>{}, form, stream,
+                                     [&] { return pack_attention_tables(attention, bias); });
 }
 
-bool choose_tactics(Gpu& gpu, std::span<LoadedConv> convs, const TuningOptions& options) {
-  std::vector<ConvProblem> problems;
-  problems.reserve(convs.size());
-  for (const LoadedConv& conv : convs) problems.push_back(conv.problem);
+bool choose_tactics(Gpu& gpu, std::span<LoadedLayer> layers, const TuningOptions& options) {
+  std::vector<TunedProblem> problems;
+  problems.reserve(layers.size());
+  for (const LoadedLayer& layer : layers) problems.push_back(layer.problem);
   const std::vector<ConvTactic> tactics =
       choose_conv_tactics(problems, options, gpu.choices, gpu.kernels);
-  for (std::size_t i = 0; i < tactics.size(); ++i) convs[i].tactic = tactics[i];
-  return tactics.size() == convs.size();
+  for (std::size_t i = 0; i < tactics.size(); ++i) layers[i].tactic = tactics[i];
+  return tactics.size() == layers.size();
 }
 
 struct Retuning::State {
@@ -51,13 +58,13 @@ struct Retuning::State {
     try {
       const Device::Scope scope(*gpu.device);
       allow_calls_during_captures();
-      start_compiler(convs.front().problem);
+      start_compiler(layers.front().problem);
       options.background = &background;
-      if (!choose_tactics(gpu, convs, options)) return;
+      if (!choose_tactics(gpu, layers, options)) return;
       const Stream stream(Performance::kLow);
-      for (LoadedConv& conv : convs) {
+      for (LoadedLayer& layer : layers) {
         if (stop.stop_requested()) return;
-        conv.upload(gpu, stream);
+        layer.upload(gpu, stream);
       }
       has_succeeded = true;
     } catch (const std::exception& error) {
@@ -65,7 +72,7 @@ struct Retuning::State {
     }
   }
 
-  std::vector<LoadedConv> convs;
+  std::vector<LoadedLayer> layers;
   std::stop_source stop;
   std::mutex messages_mutex;
   /// They wait for a call, since the user's callback may not expect another thread.
@@ -74,9 +81,9 @@ struct Retuning::State {
   std::atomic<bool> has_ended = false;  ///< From then on, the worker leaves all this alone.
 };
 
-Retuning::Retuning(Gpu& gpu, std::vector<LoadedConv> convs, const TuningOptions& options)
+Retuning::Retuning(Gpu& gpu, std::vector<LoadedLayer> layers, const TuningOptions& options)
     : gpu_(gpu), state_(std::make_shared<State>()) {
-  state_->convs = std::move(convs);
+  state_->layers = std::move(layers);
   // A queued job holds nothing of a plan that has gone.
   gpu.worker.add([&gpu, options, weak = std::weak_ptr(state_)](const std::stop_token& stop) {
     const std::shared_ptr<State> state = weak.lock();
@@ -91,19 +98,18 @@ Retuning::~Retuning() { state_->stop.request_stop(); }
 
 bool Retuning::has_ended() const { return state_->has_ended; }
 
-bool Retuning::finish(std::vector<LoadedConv>& convs, const Stream& stream) {
+bool Retuning::finish(std::vector<LoadedLayer>& layers, const Stream& stream) {
   for (const auto& [level, text] : std::exchange(state_->messages, {})) log_message(level, text);
   if (!state_->has_succeeded) return false;
   const bool changes =
-      !std::ranges::equal(convs, state_->convs, {}, &LoadedConv::tactic, &LoadedConv::tactic);
-  log_at(LogLevel::kInfo, "the tuning of {} convolutions in the background has ended",
-         convs.size());
+      !std::ranges::equal(layers, state_->layers, {}, &LoadedLayer::tactic, &LoadedLayer::tactic);
+  log_at(LogLevel::kInfo, "the tuning of {} layers in the background has ended", layers.size());
   if (!changes) return false;
 
   // Freeing memory waits for the whole GPU, so the worker does it.
   const Event last_use(Event::kUntimed);
   last_use.record(stream);
-  auto old = std::exchange(convs, std::move(state_->convs));
+  auto old = std::exchange(layers, std::move(state_->layers));
   gpu_.worker.add([device = gpu_.device, last_use, old = std::move(old)](const std::stop_token&) {
     try {
       const Device::Scope scope(*device);

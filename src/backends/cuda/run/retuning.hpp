@@ -8,11 +8,11 @@
 
 namespace besra::cuda {
 
-/// One convolution of a plan, and how it is run.
-struct LoadedConv {
-  ConvProblem problem;
+/// One convolution or attention of a plan, and how it is run.
+struct LoadedLayer {
+  TunedProblem problem;
   Tensor weights;
-  Tensor bias;
+  Tensor bias;  ///< Attention has only this, and only if it is packed.
   ConvTactic tactic;
   std::shared_ptr<const DeviceMemory> packed_weights;
 
@@ -20,24 +20,24 @@ struct LoadedConv {
   void upload(Gpu& gpu, const Stream& stream);
 };
 
-/// Gives each convolution its tactic. Returns false if background tuning was stopped.
-bool choose_tactics(Gpu& gpu, std::span<LoadedConv> convs, const TuningOptions& options);
+/// Gives each layer its tactic. Returns false if background tuning was stopped.
+bool choose_tactics(Gpu& gpu, std::span<LoadedLayer> layers, const TuningOptions& options);
 
-/// Tunes a plan's convolutions on the model's worker, while the plan runs on its guesses. The
+/// Tunes a plan's layers on the model's worker, while the plan runs on its guesses. The
 /// worker also loads the chosen kernels and uploads their weights, so that little is left for a
 /// call to do.
 class Retuning {
  public:
-  Retuning(Gpu& gpu, std::vector<LoadedConv> convs, const TuningOptions& options);
+  Retuning(Gpu& gpu, std::vector<LoadedLayer> layers, const TuningOptions& options);
   Retuning(const Retuning&) = delete;
   Retuning& operator=(const Retuning&) = delete;
   /// Stops the tuning, and does not wait for that.
   ~Retuning();
 
   bool has_ended() const;
-  /// Once it has ended: logs the tuner's messages, and swaps the tuned convolutions into `convs`.
+  /// Once it has ended: logs the tuner's messages, and swaps the tuned layers into `layers`.
   /// The old weights are freed after the work that is on `stream` now. Returns whether any changed.
-  bool finish(std::vector<LoadedConv>& convs, const Stream& stream);
+  bool finish(std::vector<LoadedLayer>& layers, const Stream& stream);
 
  private:
   struct State;
