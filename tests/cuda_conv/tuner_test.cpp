@@ -71,7 +71,7 @@ TEST_F(ConvTuner, GuessesWithoutTimeOrWorkspaceAndCachesNoGuess) {
   for (const TuningOptions& options :
        {TuningOptions{.seconds = 0}, TuningOptions{.workspace_limit = 4096, .seconds = 1}}) {
     EXPECT_EQ(trials_of(options), 0);
-    EXPECT_EQ(tactics[1], likeliest_tactics(problems[1], device).front());
+    EXPECT_EQ(tactics[1], likeliest_tactics(problem_named("framed"), device).front());
     EXPECT_FALSE(conv::load_choice(problems[1], device));
   }
 }

@@ -15,7 +15,7 @@ std::string setting_of(const DeviceInfo& device) {
                      device.multiprocessors, version(), toolchain_fingerprint());
 }
 
-std::string key_of(const TunedProblem& problem) { return fingerprint(name_of(problem)); }
+std::string key_of(const TunedProblem& problem) { return fingerprint(describe(problem)); }
 
 fs::path path_of(const TunedProblem& problem, const DeviceInfo& device) {
   return cache_folder() / "cuda" / "tactics" / fingerprint(setting_of(device)) / key_of(problem);

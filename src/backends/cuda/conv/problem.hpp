@@ -10,7 +10,7 @@ namespace besra::cuda {
 
 using TunedProblem = std::variant<ConvProblem, AttentionProblem>;
 
-inline std::string name_of(const TunedProblem& problem) {
+inline std::string describe(const TunedProblem& problem) {
   return std::visit([](const auto& held) { return to_string(held); }, problem);
 }
 

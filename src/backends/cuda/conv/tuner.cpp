@@ -161,7 +161,7 @@ class Tuner {
 
   Outcome try_out(const ProblemSearch& search, const ConvTactic& tactic) {
     const TunedProblem& problem = search.problem;
-    const std::string name = fmt::format("{}: {}", name_of(problem), to_string(tactic));
+    const std::string name = fmt::format("{}: {}", describe(problem), to_string(tactic));
     const auto* conv = std::get_if<ConvProblem>(&problem);
     const std::vector<std::byte> weights =
         conv != nullptr ? search.weights->pack(*conv, tactic) : std::vector<std::byte>();
@@ -259,7 +259,7 @@ std::vector<ConvTactic> choose_conv_tactics(std::span<const TunedProblem> proble
   std::vector<ProblemSearch*> settled;
   std::vector<ProblemSearch*> open;
   for (const TunedProblem& problem : problems) {
-    ProblemSearch& search = distinct[name_of(problem)];
+    ProblemSearch& search = distinct[describe(problem)];
     searches.push_back(&search);
     if (search.uses++ > 0) continue;
     search.problem = problem;
