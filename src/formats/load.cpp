@@ -53,7 +53,8 @@ Model import_by_kind(const ModelFiles& files, const Options& options) {
     case FileKind::kSafetensors:
       require(!files.folder().empty(), ErrorCode::kInvalidArgument,
               "{}: needs the folder of its {}", file.name, kConfigName);
-      return read_transformers(files.place(), file.bytes);
+      return read_transformers(files.place(), file.bytes,
+                               [&](const fs::path& path) { return files.open(path); });
     case FileKind::kDarknetCfg:
       return import_darknet(file, files.partner({".weights", ".wts"}), options);
     case FileKind::kDarknetWeights:

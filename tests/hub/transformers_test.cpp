@@ -102,8 +102,8 @@ TEST_F(TinyDetr, NamesWhatIsWrongWithItsConfig) {
   EXPECT_THAT(loading(), fails_with("has no place for model.decoder.layers.1."));
   edit_config("[1, 2, 1]", "[1, -2, 1]");
   EXPECT_THAT(loading(), fails_with("config.json: backbone_config.depths[1] must be a whole"));
-  edit_config("{", R"({"position_embedding_type": "learned",)");
-  EXPECT_THAT(loading(), fails_with("position_embedding_type is 'learned'"));
+  edit_config("{", R"({"position_embedding_type": "rotary",)");
+  EXPECT_THAT(loading(), fails_with("position_embedding_type 'rotary' is not supported"));
   edit_config("16,", "16");
   EXPECT_THAT(loading(), fails_with("config.json: is not valid JSON: parse error at line 4"));
   fs::remove(folder_ / "config.json");

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "formats/transformers/detr.hpp"
+#include "formats/transformers/models/architectures.hpp"
 #include "support/tensors.hpp"
 
 namespace besra::test {
@@ -18,22 +18,42 @@ Tensor seeded_weight(const std::string& name, const Shape& shape, unsigned seed)
   return scales ? random_tensor(shape, seed, 0.8F, 1.2F) : random_tensor(shape, seed, -0.1F, 0.1F);
 }
 
+/// Makes up each weight that is asked for, and keeps it as a safetensors file does.
+class SeededWeights : public transformers::Weights {
+ public:
+  explicit SeededWeights(unsigned seed) : Weights({}, "the seeded file"), seed_(seed) {}
+
+  Tensor get(const std::string& name, const Shape& shape) override {
+    if (!made_.contains(name)) made_.emplace(name, seeded_weight(name, shape, seed_++));
+    return made_.at(name);
+  }
+
+  const std::map<std::string, Tensor>& made() const { return made_; }
+
+ private:
+  unsigned seed_;
+  std::map<std::string, Tensor> made_;
+};
+
 }  // namespace
 
 void write_seeded_detr(const fs::path& folder, std::string_view config, unsigned seed) {
-  std::vector<std::string> entries;
-  std::string data;
   const Json document = Json::parse(config);
   const Json labels = document["id2label"];
-  make_detr(
-      document, labels ? static_cast<int>(labels.keys().size()) : 2,
-      [&](const std::string& name, const Shape& shape) {
-        Tensor tensor = seeded_weight(name, shape, seed++);
-        entries.push_back(fmt::format(R"("{}":{{"dtype":"F32","shape":{},"data_offsets":[{},{}]}})",
-                                      name, shape, data.size(), data.size() + tensor.byte_size()));
-        data.append(static_cast<const char*>(tensor.data()), tensor.byte_size());
-        return tensor;
-      });
+  SeededWeights seeded(seed);
+  Model model{.preprocess = Preprocess{.resize = ResizeMode::kStretch}};
+  model.head.classes = labels ? static_cast<int>(labels.keys().size()) : 2;
+  transformers::find_architecture(document["model_type"].text())
+      ->build({transformers::Config(document), seeded}, model);
+
+  std::vector<std::string> entries;
+  std::string data;
+  for (const auto& [name, tensor] : seeded.made()) {
+    entries.push_back(fmt::format(R"("{}":{{"dtype":"F32","shape":{},"data_offsets":[{},{}]}})",
+                                  name, tensor.shape(), data.size(),
+                                  data.size() + tensor.byte_size()));
+    data.append(static_cast<const char*>(tensor.data()), tensor.byte_size());
+  }
   const std::string header = fmt::format("{{{}}}", fmt::join(entries, ","));
   const std::uint64_t length = header.size();
 

@@ -7,6 +7,7 @@
 #include "formats/hub/repository.hpp"
 #include "formats/label_files.hpp"
 #include "formats/onnx/onnx.hpp"
+#include "formats/transformers/safetensors.hpp"
 #include "formats/transformers/transformers.hpp"
 
 namespace besra {
@@ -67,7 +68,8 @@ std::optional<std::string> partner_of(const fs::path& main, const std::vector<st
 bool goes_with(const fs::path& file, const fs::path& main) {
   const std::string name = file.filename();
   const bool beside = file.parent_path() == main.parent_path();
-  if (name == kConfigName || name == kPreprocessorName) return beside || !file.has_parent_path();
+  if (name == kConfigName || name == kPreprocessorName || name == kProcessorName)
+    return beside || !file.has_parent_path();
   if (!beside) return false;
   if (is_named_as_labels(file, main)) return true;
   if (name == "infer_cfg.yml" || name == "inference.yml") return true;
@@ -75,6 +77,18 @@ bool goes_with(const fs::path& file, const fs::path& main) {
   // model.onnx_data, model.onnx_data_1, model.onnx.data.
   const std::string own = main.filename();
   return name.starts_with(own + "_data") || name == own + ".data";
+}
+
+/// The files of the checkpoint of which `main` is a shard, if it is one.
+std::set<fs::path> shards_with(const fs::path& main, const Repository& repository) {
+  const fs::path index = main.parent_path() / kShardIndexName;
+  if (main.extension() != ".safetensors" || main.filename() == kSafetensorsName) return {};
+  if (std::ranges::count(repository.files(), index.string()) == 0) return {};
+  std::set<fs::path> shards;
+  for (const std::string& name : list_shards(repository.fetch(index))) {
+    shards.insert(main.parent_path() / name);
+  }
+  return shards.contains(main) ? shards : std::set<fs::path>();
 }
 
 }  // namespace
@@ -99,6 +113,7 @@ fs::path fetch_from_hub(const fs::path& source) {
     for (const std::string& location : external_locations(map_file(path))) {
       needed.insert((fs::path(main).parent_path() / location).lexically_normal());
     }
+    needed.merge(shards_with(main, repository));
     for (const std::string& file : files) {
       if (needed.contains(file) || goes_with(file, main)) fetch(file);
     }

@@ -5,7 +5,9 @@
 
 #include "core/limits.hpp"
 #include "core/text.hpp"
+#include "formats/file_kind.hpp"
 #include "formats/json.hpp"
+#include "formats/transformers/transformers.hpp"
 
 namespace besra {
 namespace {
@@ -62,6 +64,43 @@ std::map<std::string, Tensor> read_safetensors(const Bytes& bytes) {
       total += tensors[name].byte_size();
       require(total <= data.size(), "its tensors overlap");
     }
+  }
+  return tensors;
+}
+
+std::set<std::string> list_shards(const fs::path& index) {
+  const Json document = Json::read(index);
+  return with_context(index.string(), [&] {
+    const Json files = document["weight_map"];
+    std::set<std::string> shards;
+    for (const std::string& tensor : files.keys()) {
+      const std::string name = files[tensor].text();
+      require(name.find_first_of(std::string_view("/\0", 2)) == std::string::npos &&
+                  name.ends_with(".safetensors"),
+              "names '{}', which is no safetensors file in its folder", printable(name));
+      shards.insert(name);
+    }
+    require(!shards.empty(), "lists no weights");
+    return shards;
+  });
+}
+
+std::map<std::string, Tensor> read_shards(const fs::path& weights, const Bytes& bytes,
+                                          const std::function<Bytes(const fs::path&)>& open) {
+  const auto read = [](const fs::path& file, const Bytes& content) {
+    return with_context(file.string(), [&] {
+      refuse_placeholder(content);
+      return read_safetensors(content);
+    });
+  };
+  std::map<std::string, Tensor> tensors = read(weights, bytes);
+  const fs::path index = weights.parent_path() / kShardIndexName;
+  if (weights.filename() == kSafetensorsName || !fs::exists(index)) return tensors;
+  std::set<std::string> shards = list_shards(index);
+  if (shards.erase(weights.filename()) == 0) return tensors;
+  for (const std::string& name : shards) {
+    const fs::path shard = weights.parent_path() / name;
+    tensors.merge(read(shard, open(shard)));
   }
   return tensors;
 }

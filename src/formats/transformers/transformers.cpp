@@ -3,14 +3,16 @@
 #include <algorithm>
 
 #include "core/text.hpp"
-#include "formats/file_kind.hpp"
-#include "formats/transformers/detr.hpp"
 #include "formats/transformers/image_processor.hpp"
+#include "formats/transformers/models/architectures.hpp"
 #include "formats/transformers/safetensors.hpp"
 #include "resolve/explain.hpp"
 
 namespace besra {
 namespace {
+
+using transformers::Architecture;
+using transformers::find_architecture;
 
 constexpr const char* kExportHint =
     "export it to ONNX, as with `optimum-cli export onnx --model NAME FOLDER`";
@@ -24,19 +26,44 @@ std::string model_type(const fs::path& config) {
 /// Transformers leaves out its default, which is two nameless classes.
 std::vector<std::string> read_labels(const Json& config) {
   const Json names = config["id2label"];
-  if (!names) return {"LABEL_0", "LABEL_1"};
-  std::vector<std::string> labels(names.keys().size());
+  std::vector<std::string> labels(names ? names.keys().size()
+                                        : transformers::Config(config).size("num_labels", 2));
   for (std::size_t id = 0; id < labels.size(); ++id) {
-    labels[id] = names[std::to_string(id)].text_or(std::to_string(id));
+    const std::string number = std::to_string(id);
+    labels[id] = names ? names[number].text_or(number) : "LABEL_" + number;
   }
   return labels;
 }
 
-void apply_preprocessor(Model& model, const fs::path& file, std::string_view type) {
-  const Json config = Json::read(file);
-  model.preprocess =
-      with_context(file.string(), [&] { return read_image_processor(config, type); });
-  record_preprocess(model, {Evidence::kStated, fmt::format("from {}", kPreprocessorName)});
+/// Version 5 saves an image processor within the file of a processor, which then comes first.
+std::optional<fs::path> find_image_processor(const fs::path& folder) {
+  if (const fs::path file = folder / kProcessorName; fs::exists(file)) {
+    const Json document = Json::read(file);
+    if (document.is_object() && document["image_processor"]) return file;
+  }
+  if (fs::exists(folder / kPreprocessorName)) return folder / kPreprocessorName;
+  return std::nullopt;
+}
+
+void apply_image_processor(Model& model, const fs::path& file, std::string_view type) {
+  const Json document = Json::read(file);
+  model.preprocess = with_context(file.string(), [&] {
+    const bool is_nested = file.filename() == kProcessorName;
+    return read_image_processor(is_nested ? document["image_processor"] : document, type);
+  });
+  record_preprocess(model, {Evidence::kStated, fmt::format("from {}", file.filename().string())});
+}
+
+void apply_head(Model& model, const Architecture& architecture) {
+  model.head.family = architecture.family;
+  if (architecture.max_detections > 0) {
+    model.head.stated.max_detections = architecture.max_detections;
+  }
+}
+
+[[noreturn]] void refuse_model_type(std::string_view type) {
+  fail(ErrorCode::kUnsupported, "is a '{}' model, and only these are read from safetensors: {}; {}",
+       printable(type), transformers::list_architectures(), kExportHint);
 }
 
 }  // namespace
@@ -44,9 +71,11 @@ void apply_preprocessor(Model& model, const fs::path& file, std::string_view typ
 std::string choose_model_file(const std::vector<std::string>& files,
                               const std::function<fs::path(const std::string&)>& locate) {
   const auto has = [&](std::string_view name) { return std::ranges::count(files, name) > 0; };
-  const bool native = has(kConfigName) && has(kSafetensorsName);
+  const bool native = has(kConfigName) && (has(kSafetensorsName) || has(kShardIndexName));
   const std::string type = native ? model_type(locate(kConfigName)) : "";
-  if (type == "detr") return kSafetensorsName;
+  if (find_architecture(type) != nullptr) {
+    return has(kSafetensorsName) ? kSafetensorsName : *list_shards(locate(kShardIndexName)).begin();
+  }
   for (const char* usual : {"onnx/model.onnx", "model.onnx"}) {
     if (has(usual)) return usual;
   }
@@ -56,11 +85,9 @@ std::string choose_model_file(const std::vector<std::string>& files,
           "holds several ONNX files, so add a slash and one of: {}",
           fmt::to_string(fmt::join(exported, ", ")));
   if (!exported.empty()) return exported[0];
-  require(!native, ErrorCode::kUnsupported,
-          "is a '{}' model, and only DETR is read from safetensors; {}", printable(type),
-          kExportHint);
-  fail(ErrorCode::kUnsupported, "holds neither an ONNX file nor a DETR's {} and {}", kConfigName,
-       kSafetensorsName);
+  if (native) refuse_model_type(type);
+  fail(ErrorCode::kUnsupported, "holds neither an ONNX file nor a {} with its {}", kSafetensorsName,
+       kConfigName);
 }
 
 fs::path choose_model_file(const fs::path& folder) {
@@ -77,69 +104,60 @@ fs::path choose_model_file(const fs::path& folder) {
   });
 }
 
-Model read_transformers(const fs::path& weights, const Bytes& bytes) {
-  const fs::path config_file = weights.parent_path() / kConfigName;
-  require(fs::exists(config_file) && model_type(config_file) == "detr", ErrorCode::kUnsupported,
-          "{}: holds only weights, and no DETR's {} lies beside it; {}", weights.string(),
-          kConfigName, kExportHint);
-  std::map<std::string, Tensor> tensors = with_context(weights.string(), [&] {
-    refuse_placeholder(bytes);
-    return read_safetensors(bytes);
-  });
-  require(!tensors.contains("detr.class_labels_classifier.weight"), ErrorCode::kUnsupported,
-          "{}: is a panoptic DETR, which is not supported", weights.string());
-  const auto stored = [&](const std::string& name, const Shape& shape) {
-    const auto found = tensors.find(name);
-    require(found != tensors.end(), "calls for {}, which {} lacks", name, weights.string());
-    require(found->second.shape() == shape, "makes {} {}, but {} has it as {}", name, shape,
-            weights.string(), found->second.shape());
-    return tensors.extract(found).mapped().to(DType::kF32);
-  };
+Model read_transformers(const fs::path& weights, const Bytes& bytes,
+                        const std::function<Bytes(const fs::path&)>& open) {
+  const fs::path folder = weights.parent_path();
+  const fs::path config_file = folder / kConfigName;
+  require(fs::exists(config_file), ErrorCode::kUnsupported,
+          "{}: holds only weights, and no {} lies beside it; {}", weights.string(), kConfigName,
+          kExportHint);
+  const std::string type = model_type(config_file);
+  const Architecture* architecture = find_architecture(type);
+  if (architecture == nullptr) with_context(weights.string(), [&] { refuse_model_type(type); });
+  transformers::Weights tensors(read_shards(weights, bytes, open), weights.string());
 
-  Model model{.format = "Transformers DETR", .input_roles = {InputRole::kImage}};
-  if (const fs::path file = weights.parent_path() / kPreprocessorName; fs::exists(file)) {
-    apply_preprocessor(model, file, "detr");
+  Model model{.format = fmt::format("Transformers {}", architecture->name),
+              .input_roles = {InputRole::kImage}};
+  if (const std::optional<fs::path> file = find_image_processor(folder)) {
+    apply_image_processor(model, *file, type);
   } else {
-    model.preprocess = read_image_processor(Json::parse("{}"));
-    record_preprocess(
-        model, {Evidence::kAssumed, fmt::format("DETR's, for want of {}", kPreprocessorName)});
+    model.preprocess = read_image_processor(Json::parse("{}"), type);
+    record_preprocess(model,
+                      {Evidence::kAssumed,
+                       fmt::format("{}'s, for want of {}", architecture->name, kPreprocessorName)});
   }
-  const bool pads =
-      model.preprocess->pads_to_size || model.preprocess->resize != ResizeMode::kStretch;
-  if (pads) model.input_roles.push_back(InputRole::kPixelMask);
   const Json config = Json::read(config_file);
   with_context(config_file.string(), [&] {
+    require(!config["quantization_config"], ErrorCode::kUnsupported,
+            "has a quantization_config, and quantised checkpoints are not supported");
     model.labels = read_labels(config);
-    model.head.family = "detr";
+    require(!model.labels.empty(), "id2label names no class");
     model.head.classes = static_cast<int>(model.labels.size());
-    model.network = make_detr(config, model.head.classes, stored, pads);
-    for (const auto& entry : tensors) {
-      require(!entry.first.starts_with("model.") || entry.first.ends_with("num_batches_tracked"),
-              "has no place for {}, which {} holds", printable(entry.first), weights.string());
-    }
+    apply_head(model, *architecture);
+    architecture->build({transformers::Config(config), tensors, folder}, model);
+    tensors.check_all_read();
   });
   return model;
 }
 
 void apply_transformers_files(Model& model, const fs::path& onnx_file) {
-  fs::path folder = onnx_file.parent_path();
-  if (folder.filename() == "onnx" && !fs::exists(folder / kPreprocessorName)) {
-    folder = folder.parent_path();
-  }
   const auto takes_pixels = [](const TensorInfo& input) { return input.name == "pixel_values"; };
-  if (!fs::exists(folder / kPreprocessorName)) return;
   if (std::ranges::none_of(model.network.inputs, takes_pixels)) return;  // Another model's files.
+  fs::path folder = onnx_file.parent_path();
+  if (folder.filename() == "onnx" && !find_image_processor(folder)) folder = folder.parent_path();
+  const std::optional<fs::path> processor = find_image_processor(folder);
+  if (!processor) return;
   const fs::path config_file = folder / kConfigName;
   const std::string type = fs::exists(config_file) ? model_type(config_file) : "";
-  apply_preprocessor(model, folder / kPreprocessorName, type);
+  apply_image_processor(model, *processor, type);
 
   if (!fs::exists(config_file)) return;
   const Json config = Json::read(config_file);
   with_context(config_file.string(), [&] {
     if (config["id2label"]) model.labels = read_labels(config);
   });
-  // Their outputs look like RT-DETR's, but are a softmax whose last class is "no object".
-  if (type == "detr" || type == "yolos" || type == "table-transformer") model.head.family = "detr";
+  // The outputs of all look alike, but some are a softmax whose last class is "no object".
+  if (const Architecture* architecture = find_architecture(type)) apply_head(model, *architecture);
 }
 
 }  // namespace besra

@@ -5,8 +5,8 @@
 #include "formats/darknet/darknet.hpp"
 #include "formats/engine/container.hpp"
 #include "formats/model_files.hpp"
-#include "formats/transformers/detr.hpp"
 #include "formats/transformers/image_processor.hpp"
+#include "formats/transformers/models/architectures.hpp"
 #include "heads/heads.hpp"
 #include "resolve/resolve.hpp"
 #include "runtime/image_runner.hpp"
@@ -100,20 +100,30 @@ void darknet_model(const Files& files) {
 }
 
 void transformers_model(const Files& files) {
-  constexpr int kClasses = 2;
-  int64_t elements = 0;
-  const auto weight = [&](const std::string& /*name*/, const Shape& shape) {
-    elements += element_count(shape);
-    require(elements <= kMostElements, ErrorCode::kLimitExceeded, "too large to try");
-    return varied(DType::kF32, shape);
+  class AnyWeights : public transformers::Weights {
+   public:
+    AnyWeights() : Weights({}, "the weights") {}
+
+    Tensor get(const std::string& /*name*/, const Shape& shape) override {
+      elements_ += element_count(shape);
+      require(elements_ <= kMostElements, ErrorCode::kLimitExceeded, "too large to try");
+      return varied(DType::kF32, shape);
+    }
+
+   private:
+    int64_t elements_ = 0;
   };
+  const transformers::Config config(Json::parse(files[0]));
+  const auto* architecture = transformers::find_architecture(config.text("model_type", "detr"));
+  require(architecture != nullptr, "an unknown model_type");
   OpenedModel opened{.config = {.options = {.threads = 1}}};
   Model& model = opened.model;
   model.input_roles = {InputRole::kImage};
-  model.head.family = "detr";
-  model.head.classes = kClasses;
-  model.preprocess = read_image_processor(Json::parse(files[1]));
-  model.network = make_detr(Json::parse(files[0]), kClasses, weight);
+  model.head.family = architecture->family;
+  model.head.classes = 2;
+  model.preprocess = read_image_processor(Json::parse(files[1]), architecture->model_type);
+  AnyWeights weights;
+  architecture->build({config, weights}, model);
   run_detector(opened);
 }
 

@@ -1,0 +1,45 @@
+#include "formats/transformers/backbones/backbones.hpp"
+
+#include <algorithm>
+
+#include "core/text.hpp"
+
+namespace besra::transformers {
+namespace {
+
+constexpr std::pair<std::string_view, Backbone*> kBackbones[] = {
+    {"resnet", add_resnet},
+    {"timm_backbone", add_timm_backbone},
+};
+
+}  // namespace
+
+std::vector<Features> add_backbone(Layers& net, const Config& config, const std::string& name,
+                                   const Value& image) {
+  config.expect_integer("num_channels", 3);
+  const std::string type = config.text("model_type", "resnet");
+  for (const auto& [known, add] : kBackbones) {
+    if (known == type) return add(net, config, name, image);
+  }
+  refuse(fmt::format("the backbone '{}'", printable(type)));
+}
+
+Ints selected_stages(const Config& config, int64_t stages) {
+  const auto stated = [&](const std::string& key) { return config.has(key) ? key : "_" + key; };
+  Ints selected = config.integers(stated("out_indices"), {}, -stages - 1, stages);
+  for (int64_t& stage : selected) stage += stage < 0 ? stages + 1 : 0;
+  if (const Json names = config[stated("out_features")]; selected.empty() && names) {
+    for (const Json& item : names.items()) {
+      int64_t stage = stages;
+      while (stage > 0 && item.text() != fmt::format("stage{}", stage)) --stage;
+      require(stage > 0 || item.text() == "stem", "out_features names '{}', which is no stage",
+              printable(item.text()));
+      selected.push_back(stage);
+    }
+  }
+  require(std::ranges::adjacent_find(selected, std::greater_equal{}) == selected.end(),
+          "the backbone's outputs, {}, are not in rising order", selected);
+  return selected.empty() ? Ints{stages} : selected;
+}
+
+}  // namespace besra::transformers

@@ -1,0 +1,38 @@
+#include "formats/transformers/models/architectures.hpp"
+
+#include "core/error.hpp"
+
+namespace besra::transformers {
+namespace {
+
+constexpr Architecture kArchitectures[] = {
+    {"detr", "DETR", "detr", build_detr},
+    {"table-transformer", "Table Transformer", "detr", build_table_transformer},
+    {"conditional_detr", "Conditional DETR", "deformable-detr", build_conditional_detr, 100},
+    {"deformable_detr", "Deformable DETR", "deformable-detr", build_deformable_detr, 100},
+    {"yolos", "YOLOS", "detr", build_yolos},
+};
+
+}  // namespace
+
+const Architecture* find_architecture(std::string_view model_type) {
+  for (const Architecture& architecture : kArchitectures) {
+    if (architecture.model_type == model_type) return &architecture;
+  }
+  return nullptr;
+}
+
+std::string list_architectures() {
+  std::vector<std::string_view> names;
+  for (const Architecture& architecture : kArchitectures) names.push_back(architecture.name);
+  return fmt::to_string(fmt::join(names, ", "));
+}
+
+Value add_pixel_mask(Layers& net, Model& model) {
+  const Preprocess& preprocess = model.preprocess.value();
+  if (!preprocess.pads_to_size && preprocess.resize == ResizeMode::kStretch) return {};
+  model.input_roles.push_back(InputRole::kPixelMask);
+  return net.input({"pixel_mask", DType::kI64, {-1, -1, -1}});
+}
+
+}  // namespace besra::transformers
