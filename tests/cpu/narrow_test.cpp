@@ -279,6 +279,15 @@ TEST_P(Bf16Kernel, RoundsItsInputToTheNearest) {
   }
 }
 
+TEST_P(Bf16Kernel, AttendsWithinItsRounding) {
+  for (unsigned seed = 0; seed < rounds() / 2; ++seed) {
+    Trial trial = make_trial(seed);
+    // Values are at most 1, and they and their weights are each rounded by up to 2^-8.
+    ASSERT_TRUE(trial.agrees({trial.any_attention()}, 0x1p-7, 0)) << "seed " << seed;
+    ASSERT_TRUE(ran(trial, GetParam()));
+  }
+}
+
 std::string test_name(const testing::TestParamInfo<const char*>& info) {
   std::string name = info.param;
   std::ranges::replace(name, '-', '_');

@@ -1,6 +1,7 @@
 #include "trial.hpp"
 
 #include <cstring>
+#include <numeric>
 
 #include "reference/reference.hpp"
 
@@ -60,6 +61,33 @@ ValueId Trial::conv(ValueId x, int filters, const op::Conv& conv, ValueId residu
                               constant(values({filters}))};
   if (residual != kNoValue) inputs.push_back(residual);
   return graph.add(conv, inputs);
+}
+
+ValueId Trial::any_attention() {
+  op::Attention attention{.heads = pick(1, 3), .scale = 0.4F, .windows = pick({1, 1, 3})};
+  const int64_t images = pick({1, 1, 2});
+  const int64_t keys = pick(0, 5) == 0 ? pick(250, 300) : pick(1, 70);
+  const bool has_order = keys < 250 && pick(0, 1) == 0;
+  const int64_t queries = has_order ? keys : pick({1, 7, 33, 125});
+  if (has_order) {
+    attention.order.resize(attention.windows * keys);
+    std::iota(attention.order.begin(), attention.order.end(), 0);
+    std::ranges::shuffle(attention.order, random_);
+  }
+  const auto operand = [&](int64_t rows, int64_t depth) {
+    const Shape shape{images, attention.windows * rows, attention.heads * depth};
+    return pick(0, 1) == 0 ? input(shape) : strided_input(shape);
+  };
+  const int64_t depth = pick({1, 6, 16, 32, 43});
+  std::vector inputs{operand(queries, depth), operand(keys, depth),
+                     operand(keys, pick({1, 9, 32, 70}))};
+  if (pick(0, 2) > 0) {
+    Shape shape{images, attention.windows, attention.heads, queries, keys};
+    for (int64_t& extent : shape) extent = pick(0, 2) == 0 ? 1 : extent;
+    inputs.push_back(pick(0, 1) == 0 ? input(shape) : strided_input(shape));
+  }
+  const ValueId y = graph.add(attention, inputs);
+  return pick(0, 1) == 0 ? y : embed(y);
 }
 
 testing::AssertionResult Trial::agrees(const std::vector<ValueId>& outputs, double absolute,

@@ -26,6 +26,8 @@ class Trial {
   ValueId embed(ValueId value);
   /// With weights that keep the output's variance near the input's.
   ValueId conv(ValueId x, int filters, const op::Conv& conv = {}, ValueId residual = kNoValue);
+  /// Of random extents, windows, order and bias, with each operand dense or a view.
+  ValueId any_attention();
 
   /// On every instruction set that can run, with each number of threads, twice each.
   testing::AssertionResult agrees(const std::vector<ValueId>& outputs, double absolute = 1e-5,

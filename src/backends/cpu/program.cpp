@@ -28,7 +28,8 @@ bool takes_strided_rows(const Graph& graph, const Node& node) {
     const DType stored = graph.type(node.inputs[2]).dtype;
     return stored == DType::kI8 || stored == DType::kU8;
   }
-  return is_any_of<op::Pool, op::Upsample, op::Transpose, op::Expand, op::Select>(node);
+  return is_any_of<op::Pool, op::Upsample, op::Transpose, op::Expand, op::Select, op::Attention>(
+      node);
 }
 
 /// For the integer operators that no detector spends time in. Unlike the others, it allocates.

@@ -131,8 +131,8 @@ Step make_step(const StepContext& context, const op::Dequantize& dequantize);
 Step make_step(const StepContext& context, const op::Conv& conv);
 Step make_step(const StepContext& context, const op::Pool& pool);
 Step make_step(const StepContext& context, const op::MatMul& product);
-inline Step make_step(const StepContext&, const op::Attention&) { return {}; }
-inline Step make_step(const StepContext&, const op::DeformableAttention&) { return {}; }
+Step make_step(const StepContext& context, const op::Attention& attention);
+Step make_step(const StepContext& context, const op::DeformableAttention& attention);
 
 Step make_step(const StepContext& context, const op::Reshape& reshape);
 Step make_step(const StepContext& context, const op::Transpose& transpose);

@@ -74,6 +74,12 @@ struct Whole {
   HWY_INLINE V keep(V v, V) const { return v; }
 };
 
+/// The vector at `index` of a row of `length`, with zeros past the row's end.
+HWY_INLINE V load_padded(const float* row, int64_t index, int64_t length) {
+  if (index + kLanes <= length) return load(row + index);
+  return index < length ? Partial(length - index).load(row + index) : splat(0);
+}
+
 // These keep a NaN in x. The x86 instructions do so for their second operand.
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
 HWY_INLINE V at_least(V x, V low) { return hn::Max(low, x); }
