@@ -27,6 +27,7 @@ class Preprocess(TypedDict, total=False):
             "align-corners",
             "asymmetric",
             "nearest-exact",
+            "gaussian",
         ]
         | None
     )

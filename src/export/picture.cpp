@@ -114,14 +114,20 @@ Picture write_preprocess(const Term& image, const Preprocess& preprocess) {
   const bool is_bgr = channels == 3 && preprocess.color == ColorOrder::kBgr;
   Term x = image.with(w.squeeze(image.name, {0}));
   if (channels == 1) x = gray_levels(x.as(DType::kF32));
-  x = write_resize(x, source, size, preprocess.interpolation);
-  if (keeps_ratio) {
-    std::array<float, 3> levels = preprocess.pad;
-    if (is_bgr) std::ranges::reverse(levels);
+  std::array<float, 3> levels = preprocess.pad;
+  if (is_bgr) std::ranges::reverse(levels);
+  if (preprocess.interpolation == Interpolation::kGaussian) {
     const Term pad = per_channel(x, levels, channels);
-    const std::string borders =
-        w.concat({as_pads(picture.offset), as_pads(room - picture.offset)}, 0);
-    x = (x - pad).apply("Pad", {borders}) + pad;
+    x = x.as(DType::kF32) - pad.reshape({channels});
+    x = write_gaussian_resize(x, source, preprocess.size, picture.scale, picture.offset) + pad;
+  } else {
+    x = write_resize(x, source, size, preprocess.interpolation);
+    if (keeps_ratio) {
+      const Term pad = per_channel(x, levels, channels);
+      const std::string borders =
+          w.concat({as_pads(picture.offset), as_pads(room - picture.offset)}, 0);
+      x = (x - pad).apply("Pad", {borders}) + pad;
+    }
   }
   // From here on, a runtime knows every shape.
   x = x.reshape({1, channels, preprocess.size.height, preprocess.size.width});

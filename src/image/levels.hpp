@@ -3,7 +3,8 @@
 // The arithmetic of pre-processing, which every device follows to the bit. Each source pixel first
 // becomes 8-bit RGB (or grey); those levels are resized across and then down, to whole levels
 // again; and only then are they normalised. It is all integer, because models were trained and
-// checked on pictures that OpenCV and Pillow rounded this way.
+// checked on pictures that OpenCV and Pillow rounded this way. The Gaussian filter alone differs:
+// see gaussian_taps.hpp.
 // NVRTC compiles this header too, so it uses no library.
 
 #ifdef __CUDACC__

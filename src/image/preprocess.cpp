@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.hpp"
+#include "image/gaussian_resize.hpp"
 #include "image/row_reader.hpp"
 
 // Each row of the output is made start to finish, through scratch rows that stay in the first-level
@@ -214,6 +215,9 @@ void preprocess_image(const ImageView& image, const Preprocess& preprocess,
   const Size lead{view.width - placement.source.width, view.height - placement.source.height};
   require(lead.width / 2 == 0 && lead.height / 2 == 0 && std::min(lead.width, lead.height) >= 0,
           ErrorCode::kInternal, "the placement is that of another image");
+  if (preprocess.interpolation == Interpolation::kGaussian) {
+    return resize_gaussian(view, preprocess, placement, row_kernels(isa), output, pool);
+  }
 
   struct Scratch {
     Plan plan;

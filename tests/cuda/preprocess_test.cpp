@@ -38,7 +38,8 @@ struct Picture {
 /// A detector whose network hands its inputs back.
 class Mirror {
  public:
-  explicit Mirror(const Preprocess& preprocess) {
+  /// One level is more than a thousand times the tolerance.
+  explicit Mirror(const Preprocess& preprocess, double tolerance = 1e-6) : tolerance_(tolerance) {
     const Size size = preprocess.size;
     Graph& graph = source_.graph;
     graph.set_outputs(
@@ -71,12 +72,12 @@ class Mirror {
       const Tensor seen = batch.network().download(1, i, stream);
       const Tensor expected(DType::kF32, seen.shape());
       preprocess_image(image, preprocess, placement, expected.values<float>().data(), pool);
-      // One level is more than a thousand times this.
-      EXPECT_TRUE(test::all_close(seen, expected, 1e-6, 1e-6)) << "image " << i;
+      EXPECT_TRUE(test::all_close(seen, expected, tolerance_, tolerance_)) << "image " << i;
     }
   }
 
  private:
+  double tolerance_;
   DetectionGraph source_;
 };
 
@@ -110,6 +111,23 @@ TEST_F(Preprocessing, ResizesToTheSameLevelsAsTheCpu) {
         kNearestExact}) {
     SCOPED_TRACE(static_cast<int>(interpolation));
     Mirror({.size = {45, 30}, .resize = ResizeMode::kStretch, .interpolation = interpolation})
+        .expect_as_on_the_cpu(pictures);
+  }
+}
+
+TEST_F(Preprocessing, BlursAsTheCpuDoesOnAGpu) {
+  std::vector<Picture> pictures;
+  for (const Size size : {Size{1, 1}, {13, 7}, {61, 90}, {640, 300}}) {
+    pictures.emplace_back(size.width == 640 ? PixelFormat::kNv12 : PixelFormat::kRgb, size, false);
+  }
+  for (const ResizeMode resize : {ResizeMode::kTopLeft, ResizeMode::kLetterbox}) {
+    // The two add up hundreds of floats in different orders.
+    Mirror({.size = {40, 40},
+            .resize = resize,
+            .interpolation = Interpolation::kGaussian,
+            .color = ColorOrder::kBgr,
+            .pad = {10, 120, 250}},
+           1e-5)
         .expect_as_on_the_cpu(pictures);
   }
 }

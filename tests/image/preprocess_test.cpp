@@ -278,6 +278,39 @@ TEST(Placement, PadsALetterboxToItsStride) {
             std::tuple(Size{640, 640}, Size{640, 360}, 0, 140));
 }
 
+/// The input for a grey picture, in levels, with the Gaussian filter.
+Tensor blurred(const std::vector<std::uint8_t>& levels, int width, Size input, ResizeMode resize) {
+  const Size size{width, static_cast<int>(levels.size()) / width};
+  ImageView view{kGray, size.width, size.height};
+  view.planes[0] = {levels.data(), width};
+  const Preprocess rule{.size = input,
+                        .resize = resize,
+                        .interpolation = Interpolation::kGaussian,
+                        .channels = 1,
+                        .pad = {100},
+                        .std = {1}};
+  const Tensor result(DType::kF32, {input.height, input.width});
+  ThreadPool pool(2);
+  preprocess_image(view, rule, place(rule, size), result.values<float>().data(), pool);
+  return result;
+}
+
+TEST(GaussianFilter, BlursWithAMirrorAtTheEdge) {
+  // A step of 3 has a sigma of 1, and samples the pixels 1, 4 and 7. The first sees pixel 2 at a
+  // distance of 1, and its mirror image at 3.
+  const auto height = [](float d) { return std::exp(-d * d / 2); };
+  const float peak = 200 / (1 + 2 * (height(1) + height(2) + height(3)));
+  EXPECT_TRUE(all_close(
+      blurred({0, 0, 200, 0, 0, 0, 0, 0, 0}, 9, {3, 1}, ResizeMode::kStretch),
+      make_tensor<float>({1, 3}, {peak * (height(1) + height(3)), peak * height(2), 0}), 1e-3));
+}
+
+TEST(GaussianFilter, PadsBeforeItResizes) {
+  EXPECT_TRUE(all_close(blurred({0, 20}, 2, {4, 4}, ResizeMode::kTopLeft),
+                        make_tensor<float>({4, 4}, {0, 5, 15, 20, 25, 28.75, 36.25, 40, 75, 76.25,
+                                                    78.75, 80, 100, 100, 100, 100})));
+}
+
 TEST(Sampling, LinesUpTheFirstPixelsOrBothEnds) {
   const auto places = [](Interpolation filter) {
     Taps taps;

@@ -12,7 +12,7 @@ endif()
 file(GLOB_RECURSE device_files CONFIGURE_DEPENDS *.cu *.cuh)
 foreach(shared core/anywhere core/iou
                detect/candidate detect/decoding detect/overlap detect/rescoring detect/to_source
-               image/levels)
+               image/gaussian_taps image/levels)
   list(APPEND device_files ${PROJECT_SOURCE_DIR}/src/${shared}.hpp)
 endforeach()
 set(embedded ${CMAKE_CURRENT_BINARY_DIR}/embedded_files.cpp)

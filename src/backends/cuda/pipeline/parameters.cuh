@@ -7,6 +7,7 @@
 #include "detect/overlap.hpp"
 #include "detect/rescoring.hpp"
 #include "detect/to_source.hpp"
+#include "image/gaussian_taps.hpp"
 #include "image/levels.hpp"
 
 namespace besra::cuda {
@@ -30,6 +31,8 @@ struct ImageParameters {
   int first_row;
   ResizedAxis columns;
   ResizedAxis rows;
+  GaussianAxis gaussian_columns;  ///< These two are set only for that filter.
+  GaussianAxis gaussian_rows;
   int gathered_taps;  ///< As in DeviceImage.
   int left;
   int top;

@@ -1,5 +1,6 @@
 #include "backends/cuda/pipeline/preprocess.hpp"
 
+#include "image/gaussian_resize.hpp"
 #include "image/sampling.hpp"
 
 namespace besra::cuda {
@@ -55,6 +56,10 @@ ImageParameters describe_image(const DeviceImage& placed) {
       resized_axis(preprocess.interpolation, placement.source.width, placement.resized.width);
   result.rows =
       resized_axis(preprocess.interpolation, placement.source.height, placement.resized.height);
+  if (preprocess.interpolation == Interpolation::kGaussian) {
+    result.gaussian_columns = gaussian_columns(placement);
+    result.gaussian_rows = gaussian_rows(placement);
+  }
   result.gathered_taps = placed.gathered_taps;
   result.left = placement.left;
   result.top = placement.top;

@@ -88,6 +88,34 @@ inline Pixel resized_pixel(const ImageParameters& image, int x, int y) {
   }
 }
 
+inline Vec<float, kChannels> normalized(const ImageParameters& image, const Pixel& pixel) {
+  return each<float, kChannels>([&](int c) {
+    return fmaf(image.blue_first ? pixel[kChannels - 1 - c] : pixel[c], image.scale[c],
+                image.bias[c]);
+  });
+}
+
+/// One pixel of the input, with the Gaussian filter, which blends the picture with its padding.
+inline Vec<float, kChannels> blurred_pixel(const ImageParameters& image, int column, int row) {
+  const GaussianTaps columns(image.gaussian_columns, column);
+  const GaussianTaps rows(image.gaussian_rows, row);
+  auto rise = splat<float, kChannels>(0);
+  for (int j = 0; j < image.gaussian_rows.taps(); ++j) {
+    const int y = rows.pixel(j);
+    if (y < 0) continue;
+    const float row_weight = rows.weight(j);
+    for (int i = 0; i < image.gaussian_columns.taps(); ++i) {
+      const int x = columns.pixel(i);
+      if (x < 0) continue;
+      const float weight = row_weight * columns.weight(i);
+      const auto value = normalized(image, read_pixel(image, x, image.first_row + y));
+      rise = each<float, kChannels>(
+          [&](int c) { return fmaf(weight, value[c] - image.padding[c], rise[c]); });
+    }
+  }
+  return each<float, kChannels>([&](int c) { return image.padding[c] + rise[c]; });
+}
+
 extern "C" __global__ void __launch_bounds__(kPreprocessColumns* kPreprocessRows)
     preprocess(const ImageParameters* __restrict__ images, void* input, int width, int height) {
   release_dependents();
@@ -99,12 +127,10 @@ extern "C" __global__ void __launch_bounds__(kPreprocessColumns* kPreprocessRows
   const int x = column - image.left;
   const int y = row - image.top;
   auto values = each<float, kChannels>([&](int c) { return image.padding[c]; });
-  if (x >= 0 && x < image.columns.resized && y >= 0 && y < image.rows.resized) {
-    const Pixel pixel = resized_pixel(image, x, y);
-    values = each<float, kChannels>([&](int c) {
-      return fmaf(image.blue_first ? pixel[kChannels - 1 - c] : pixel[c], image.scale[c],
-                  image.bias[c]);
-    });
+  if constexpr (kInterpolation == Interpolation::kGaussian) {
+    values = blurred_pixel(image, column, row);
+  } else if (x >= 0 && x < image.columns.resized && y >= 0 && y < image.rows.resized) {
+    values = normalized(image, resized_pixel(image, x, y));
   }
   constexpr int kChunk = kPixelStride % 4 == 0 ? 4 : 1;
   const u64 at = ((u64{blockIdx.z} * height + row) * width + column) * kPixelStride;

@@ -20,7 +20,8 @@ std::vector<int> gather_rows(DeviceImage& image) {
   const Placement& placement = image.placement;
   const int height = placement.source.height;
   if (plane_count(image.view.format) > 1 || placement.resized.height >= height ||
-      is_antialiased(image.preprocess.interpolation)) {
+      is_antialiased(image.preprocess.interpolation) ||
+      image.preprocess.interpolation == Interpolation::kGaussian) {
     return {};
   }
   Taps taps;
