@@ -44,9 +44,9 @@ def seeded_texts(count: int) -> list[str]:
 
 
 def old_characters() -> list[str]:
-    """Libraries disagree about the characters that are newer than their Unicode tables."""
-    points = (chr(c) for c in range(0x30000))
-    known = [c for c in points if unicodedata.ucd_3_2_0.category(c) not in ("Cn", "Cs")]
+    """Those whose category has not changed since Unicode 3.2: each library has its own edition."""
+    old = {c: unicodedata.ucd_3_2_0.category(c) for c in map(chr, range(0x30000))}
+    known = [c for c in old if old[c] == unicodedata.category(c) and old[c] not in ("Cn", "Cs")]
     return [" ".join(f"a{c}b" for c in known[i : i + 16]) for i in range(0, len(known), 16)]
 
 

@@ -136,6 +136,7 @@ TEST(Tokenizer, RefusesAStepThatItLacksByName) {
 
 TEST(Tokenizer, SaysWhatIsWrongWithItsFilesOrItsText) {
   EXPECT_THAT([] { clip("{}", "d o\ndog\n"); }, test::fails_with("merges.txt:2: the merge 'dog'"));
+  EXPECT_THAT([] { clip("{}", ""); }, test::fails_with("merges.txt: is empty"));
   EXPECT_THAT([] { clip("{}", "g o\n"); }, test::fails_with("the vocabulary lacks 'go'"));
   EXPECT_THAT([] { clip(R"({"tokenizer_class": "GPT2Tokenizer"})"); }, test::fails_with("GPT2"));
   EXPECT_THAT([] { clip().encode("caf\xE9"); }, test::fails_with("not UTF-8"));

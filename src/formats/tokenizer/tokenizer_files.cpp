@@ -112,6 +112,7 @@ class TokenizerFolder {
     spec_.vocabulary = TokenizerFile(folder_ / kBpeVocabulary).read(read_vocabulary);
     const fs::path file = folder_ / kBpeMerges;
     const std::string text = read_text(file);
+    require(!trim(text).empty(), "{}: is empty", file.string());
     const std::vector<std::string_view> lines = split_lines(text);
     for (std::size_t i = 0; i < lines.size(); ++i) {
       const std::string_view line = trim(lines[i]);
