@@ -7,6 +7,7 @@
 #include "formats/hub/repository.hpp"
 #include "formats/label_files.hpp"
 #include "formats/onnx/onnx.hpp"
+#include "formats/tokenizer/tokenizer_files.hpp"
 #include "formats/transformers/safetensors.hpp"
 #include "formats/transformers/transformers.hpp"
 
@@ -79,6 +80,19 @@ bool goes_with(const fs::path& file, const fs::path& main) {
   return name.starts_with(own + "_data") || name == own + ".data";
 }
 
+/// The files of the tokenizer beside `main`, and of that at the top of the repository.
+std::set<fs::path> tokenizers_with(const fs::path& main, const std::vector<std::string>& files) {
+  std::set<fs::path> needed;
+  for (const fs::path& folder : {main.parent_path(), fs::path()}) {
+    std::vector<std::string> names;
+    for (const fs::path file : files) {
+      if (file.parent_path() == folder) names.push_back(file.filename());
+    }
+    for (const std::string& name : tokenizer_files(names)) needed.insert(folder / name);
+  }
+  return needed;
+}
+
 /// The files of the checkpoint of which `main` is a shard, if it is one.
 std::set<fs::path> shards_with(const fs::path& main, const Repository& repository) {
   const fs::path index = main.parent_path() / kShardIndexName;
@@ -114,6 +128,7 @@ fs::path fetch_from_hub(const fs::path& source) {
       needed.insert((fs::path(main).parent_path() / location).lexically_normal());
     }
     needed.merge(shards_with(main, repository));
+    needed.merge(tokenizers_with(main, files));
     for (const std::string& file : files) {
       if (needed.contains(file) || goes_with(file, main)) fetch(file);
     }

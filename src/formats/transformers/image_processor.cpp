@@ -16,6 +16,13 @@ Size size_in(const Json& size, const std::string& prefix = "") {
   return {side(sides[1]), side(sides[0])};
 }
 
+struct Statistics {
+  std::array<float, 3> mean, std;
+};
+constexpr Statistics kImageNetStatistics{{0.485F, 0.456F, 0.406F}, {0.229F, 0.224F, 0.225F}};
+constexpr Statistics kClipStatistics{{0.48145466F, 0.4578275F, 0.40821073F},
+                                     {0.26862954F, 0.26130258F, 0.27577711F}};
+
 /// What sets one of Transformers' image processors apart from DETR's.
 struct Processor {
   std::string_view prefix;       ///< Of its class's name.
@@ -25,6 +32,9 @@ struct Processor {
   bool normalizes = true;
   bool pads = true;
   bool antialiases = true;
+  int resample = 2;
+  bool follows_clip = false;    ///< Its default mean and std are CLIP's, and not ImageNet's.
+  bool pads_to_square = false;  ///< It then resizes with the Gaussian filter.
 };
 
 Processor processor_of(const Json& config, std::string_view model_type) {
@@ -36,6 +46,17 @@ Processor processor_of(const Json& config, std::string_view model_type) {
        .normalizes = false,
        .pads = false},
       {.prefix = "RfDetr", .model_types = " rf_detr ", .antialiases = false},
+      {.prefix = "OwlViT",
+       .model_types = " owlvit ",
+       .square = 768,
+       .pads = false,
+       .resample = 3,
+       .follows_clip = true},
+      {.prefix = "Owlv2",
+       .model_types = " owlv2 ",
+       .square = 960,
+       .follows_clip = true,
+       .pads_to_square = true},
       {.prefix = "ViT", .model_types = " vit ", .square = 224, .pads = false}};
   const std::string name =
       config["image_processor_type"].text_or(config["feature_extractor_type"].text_or(""));
@@ -86,7 +107,16 @@ void read_padding(const Json& config, const Processor& processor, Preprocess& pr
   preprocess.size = padded;
 }
 
+void read_square_padding(const Json& config, Preprocess& preprocess) {
+  preprocess.interpolation = Interpolation::kGaussian;
+  if (!config["do_pad"].flag_or(true)) return;
+  require(preprocess.size != Size{} && preprocess.size.width == preprocess.size.height,
+          ErrorCode::kUnsupported, "padding to a square is supported only with a square size");
+  preprocess.resize = ResizeMode::kTopLeft;
+}
+
 void read_crop(const Json& crop, Preprocess& preprocess) {
+  if (preprocess.size == size_in(crop)) return;
   require(preprocess.size == Size{}, ErrorCode::kUnsupported,
           "do_center_crop is supported only after resizing by the shortest edge");
   preprocess.center_crop = true;
@@ -94,8 +124,9 @@ void read_crop(const Json& crop, Preprocess& preprocess) {
 }
 
 /// The numbers are Pillow's.
-Interpolation read_filter(const Json& resample, bool antialiases) {
-  const std::int64_t filter = resample ? resample.integer(0, 5) : 2;
+Interpolation read_filter(const Json& resample, const Processor& processor) {
+  const bool antialiases = processor.antialiases;
+  const std::int64_t filter = resample ? resample.integer(0, 5) : processor.resample;
   require(filter == 0 || filter == 2 || filter == 3, ErrorCode::kUnsupported,
           "resample is {}, but only 0, 2 and 3 are supported", filter);
   using enum Interpolation;
@@ -114,14 +145,16 @@ std::array<float, 3> per_channel(const Json& value, std::array<float, 3> absent)
 
 }  // namespace
 
-Preprocess read_image_processor(const Json& config, std::string_view model_type) {
+Preprocess read_image_processor(const Json& config, std::string_view model_type, int version) {
   const Processor processor = processor_of(config, model_type);
   require(!config["crop_pct"], ErrorCode::kUnsupported, "crop_pct is not supported");
   Preprocess preprocess{.resize = ResizeMode::kStretch,
                         .rounding = Preprocess::Rounding::kDown,
-                        .interpolation = read_filter(config["resample"], processor.antialiases)};
+                        .interpolation = read_filter(config["resample"], processor)};
   if (config["do_resize"].flag_or(true)) read_size(config, processor, preprocess);
-  if (config["do_center_crop"].flag_or(false)) {
+  if (processor.pads_to_square) {
+    read_square_padding(config, preprocess);
+  } else if (config["do_center_crop"].flag_or(false)) {
     read_crop(config["crop_size"], preprocess);
   } else {
     read_padding(config, processor, preprocess);
@@ -130,8 +163,9 @@ Preprocess read_image_processor(const Json& config, std::string_view model_type)
   std::array<float, 3> mean{0, 0, 0};
   std::array<float, 3> std{1, 1, 1};
   if (config["do_normalize"].flag_or(processor.normalizes)) {
-    mean = per_channel(config["image_mean"], {0.485F, 0.456F, 0.406F});
-    std = per_channel(config["image_std"], {0.229F, 0.224F, 0.225F});
+    const Statistics& usual = processor.follows_clip ? kClipStatistics : kImageNetStatistics;
+    mean = per_channel(config["image_mean"], usual.mean);
+    std = per_channel(config["image_std"], usual.std);
   }
   double levels = config["rescale_factor"] ? 1 / config["rescale_factor"].number() : 255;
   if (!config["do_rescale"].flag_or(true)) levels = 1;
@@ -140,6 +174,9 @@ Preprocess read_image_processor(const Json& config, std::string_view model_type)
     std[c] = static_cast<float>(std[c] * levels);
   }
   preprocess.pad = mean;  // Padding is zero after normalising.
+  // Version 4 pads the square with grey, and version 5 with black.
+  if (processor.pads_to_square)
+    preprocess.pad.fill(version < 5 ? static_cast<float>(levels / 2) : 0);
   return overridden(preprocess, {.mean = mean, .std = std});
 }
 

@@ -1,6 +1,7 @@
 #include "formats/transformers/transformers.hpp"
 
 #include <algorithm>
+#include <charconv>
 
 #include "core/text.hpp"
 #include "formats/transformers/image_processor.hpp"
@@ -21,6 +22,18 @@ std::string model_type(const fs::path& config) {
   const Json document = Json::read(config);
   return with_context(config.string(),
                       [&] { return lowercase(trim(document["model_type"].text_or(""))); });
+}
+
+/// The major version of the Transformers that saved the model in `folder`. Only old ones omit it.
+int saved_version(const fs::path& folder) {
+  const fs::path file = folder / kConfigName;
+  int version = 4;
+  if (!fs::exists(file)) return version;
+  const Json document = Json::read(file);
+  const std::string text =
+      with_context(file.string(), [&] { return document["transformers_version"].text_or(""); });
+  std::from_chars(text.data(), text.data() + text.size(), version);
+  return version;
 }
 
 /// Transformers leaves out its default, which is two nameless classes.
@@ -47,9 +60,10 @@ std::optional<fs::path> find_image_processor(const fs::path& folder) {
 
 void apply_image_processor(Model& model, const fs::path& file, std::string_view type) {
   const Json document = Json::read(file);
+  const int version = saved_version(file.parent_path());
   model.preprocess = with_context(file.string(), [&] {
     const bool is_nested = file.filename() == kProcessorName;
-    return read_image_processor(is_nested ? document["image_processor"] : document, type);
+    return read_image_processor(is_nested ? document["image_processor"] : document, type, version);
   });
   record_preprocess(model, {Evidence::kStated, fmt::format("from {}", file.filename().string())});
 }
@@ -121,7 +135,7 @@ Model read_transformers(const fs::path& weights, const Bytes& bytes,
   if (const std::optional<fs::path> file = find_image_processor(folder)) {
     apply_image_processor(model, *file, type);
   } else {
-    model.preprocess = read_image_processor(Json::parse("{}"), type);
+    model.preprocess = read_image_processor(Json::parse("{}"), type, saved_version(folder));
     record_preprocess(model,
                       {Evidence::kAssumed,
                        fmt::format("{}'s, for want of {}", architecture->name, kPreprocessorName)});

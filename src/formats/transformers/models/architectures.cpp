@@ -11,6 +11,8 @@ constexpr Architecture kArchitectures[] = {
     {"conditional_detr", "Conditional DETR", "deformable-detr", build_conditional_detr, 100},
     {"deformable_detr", "Deformable DETR", "deformable-detr", build_deformable_detr, 100},
     {"yolos", "YOLOS", "detr", build_yolos},
+    {"owlvit", "OWL-ViT", "owl-vit", build_owl_vit},
+    {"owlv2", "OWLv2", "owlv2", build_owlv2},
 };
 
 }  // namespace

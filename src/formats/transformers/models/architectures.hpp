@@ -41,5 +41,7 @@ Build build_table_transformer;
 Build build_conditional_detr;
 Build build_deformable_detr;
 Build build_yolos;
+Build build_owl_vit;
+Build build_owlv2;
 
 }  // namespace besra::transformers
