@@ -41,9 +41,10 @@ Operand plug_in(Context& c) {
 Lowering lowering_if_any(const Layer& layer) {
   if (layer.custom) return plug_in;
   static const OperatorTable kTable =
-      joined({control_operators, convolution_operators, creation_operators, elementwise_operators,
-              indexing_operators, matrix_operators, normalization_operators, quantized_operators,
-              reduction_operators, sampling_operators, selection_operators, shape_operators});
+      joined({attention_operators, control_operators, convolution_operators, creation_operators,
+              elementwise_operators, indexing_operators, matrix_operators, normalization_operators,
+              quantized_operators, reduction_operators, sampling_operators, selection_operators,
+              shape_operators});
   const auto found = kTable.find(qualified_type(layer));
   return found == kTable.end() ? Lowering{} : found->second;
 }

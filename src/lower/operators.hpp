@@ -24,6 +24,7 @@ Operand lower_layer(const Layer& layer, Context& c);
 OperatorTable counted_indexing_operators();
 OperatorTable counted_shape_operators();
 
+OperatorTable attention_operators();
 OperatorTable control_operators();
 OperatorTable convolution_operators();
 OperatorTable creation_operators();

@@ -66,6 +66,12 @@ std::optional<SunkReshape> sink_reshape(const Shape& x, const AxisOrder& order, 
     auto& best = largest[pieces[piece].to_axis];
     best = std::max(best, {pieces[piece].extent, position[piece]});
   }
+  // But those at the end stay behind an axis that lies last, as for stacking pairs of channels.
+  if (count > 0 && in_memory.back() == count - 1) {
+    for (std::size_t axis = pieces.back().to_axis + 1; axis < to.size(); ++axis) {
+      largest[axis].second = count;
+    }
+  }
   AxisOrder stored_axes = identity_order(static_cast<int>(to.size()));
   std::ranges::stable_sort(stored_axes, {}, [&](int axis) { return largest[axis].second; });
 

@@ -1,6 +1,9 @@
 #include "passes/constants.hpp"
 
 #include <cmath>
+#include <cstring>
+
+#include "reference/reference.hpp"
 
 namespace besra {
 
@@ -8,6 +11,42 @@ std::optional<float> scalar_constant(const Graph& graph, ValueId id) {
   const Tensor& constant = graph.constant(id);
   if (!constant || constant.size() != 1 || constant.dtype() != DType::kF32) return std::nullopt;
   return constant.values<float>()[0];
+}
+
+bool is_linear_layer(const Graph& graph, const Node& node) {
+  const auto* conv = node.as<op::Conv>();
+  return conv != nullptr && conv->window == op::Window{} && conv->groups == 1 &&
+         conv->integers == op::Integers{} && graph.type(node.output()).size() > 0 &&
+         graph.constant(node.inputs[1]) && graph.constant(node.inputs[2]);
+}
+
+std::optional<Scaling> match_scaling(const Graph& graph, const Node& node) {
+  const bool divides = node.op == Op(op::Binary{op::Binary::kDiv});
+  if (!divides && node.op != Op(op::Binary{op::Binary::kMul})) return std::nullopt;
+  const int operand = !divides && graph.constant(node.inputs[0]) ? 1 : 0;
+  const std::optional<float> number = scalar_constant(graph, node.inputs[1 - operand]);
+  if (!number || !std::isnormal(*number) || !std::isnormal(1 / *number)) return std::nullopt;
+  return Scaling{node.inputs[operand], divides ? 1 / *number : *number};
+}
+
+Tensor without_repeats(Tensor constant) {
+  const int rank = static_cast<int>(constant.shape().size());
+  for (int axis = 0; axis < rank && constant.size() > 1; ++axis) {
+    Shape shape = constant.shape();
+    if (shape[axis] == 1) continue;
+    const std::size_t step = extent_between(shape, axis + 1, rank) * size_of(constant.dtype());
+    const std::size_t block = step * shape[axis];
+    const auto* bytes = static_cast<const std::byte*>(constant.data());
+    bool repeats = true;
+    for (std::size_t at = 0; repeats && at < constant.byte_size(); at += block) {
+      repeats = std::memcmp(bytes + at, bytes + at + step, block - step) == 0;
+    }
+    if (!repeats) continue;
+    shape[axis] = 1;
+    const op::Slice first{Shape(rank, 0), Shape(rank, 1), shape};
+    constant = reference::evaluate(first, {&constant, 1}).front();
+  }
+  return constant;
 }
 
 bool ChannelAffine::scales() const {

@@ -11,6 +11,21 @@ namespace besra {
 /// The value of an f32 constant with one element.
 std::optional<float> scalar_constant(const Graph& graph, ValueId id);
 
+/// Whether the node is a 1x1 convolution of floats with no groups, and constant weights and bias.
+bool is_linear_layer(const Graph& graph, const Node& node);
+
+/// y = x factor.
+struct Scaling {
+  ValueId x;
+  float factor;
+};
+
+/// Matches a Mul or Div by one finite number other than 0.
+std::optional<Scaling> match_scaling(const Graph& graph, const Node& node);
+
+/// `constant` with an extent of 1 along each axis where it only repeats itself.
+Tensor without_repeats(Tensor constant);
+
 /// y = x scale + shift, for each position along the last axis.
 struct ChannelAffine {
   int operand;  ///< Which of the node's inputs is x.

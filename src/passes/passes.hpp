@@ -25,6 +25,17 @@ Graph simplify(const Graph& graph);
 /// and sums that fit FP16.
 Graph fold_dynamic_scales(const Graph& graph);
 
+/// Turns two products with a softmax between them into op::Attention, with the scales, biases and
+/// masks on the way. It adds moves around the new node, which join_moves() cancels where it can.
+Graph recognize_attention(const Graph& graph, Declined* declined = nullptr);
+
+/// Likewise turns a weighted sum of GridSamples into op::DeformableAttention.
+Graph recognize_deformable_attention(const Graph& graph);
+
+/// Rewrites each chain of reshapes, transposes, slices and broadcasts with as few copies as its
+/// index map needs.
+Graph join_moves(const Graph& graph);
+
 /// Moves transposes towards the outputs until they cancel, so that a convolutional body stays
 /// channels-last from end to end.
 Graph sink_transposes(const Graph& graph);
@@ -39,12 +50,24 @@ Graph recognize_layer_norm(const Graph& graph);
 /// other operand moves into the weights.
 Graph matmul_to_conv(const Graph& graph, Declined* declined = nullptr);
 
+/// Drops a permutation of rows and its inverse where only row-wise nodes and attention lie between.
+/// Shifted windows become op::Attention::order.
+Graph cancel_row_orders(const Graph& graph);
+
+/// Where only 1x1 convolutions read a layer norm, moves its scale and bias into their weights. So
+/// too the outer factor of x sigmoid(a x), which leaves SiLU(a x).
+Graph fold_into_linear_layers(const Graph& graph);
+
 /// Folds zero padding, or a Focus layer's slices, into the convolution that follows.
 Graph fold_conv_inputs(const Graph& graph, Declined* declined = nullptr);
 
 /// Moves per-channel scales and shifts (batch norm among them), activations and residual additions
 /// into the convolution before them.
 Graph fuse_epilogues(const Graph& graph, Declined* declined = nullptr);
+
+/// Makes one product of the 1x1 convolutions that feed attention from one input. Queries, keys and
+/// values are then ranges of its columns.
+Graph merge_projections(const Graph& graph);
 
 /// All of the passes above, in order.
 Graph optimize(const Graph& graph);

@@ -44,6 +44,12 @@ class Simplifier {
       const bool commutes = binary->kind == kAdd || binary->kind == kMul;
       return commutes && scalar_constant(graph_, inputs[0]) == neutral ? inputs[1] : kNoValue;
     }
+    if (std::holds_alternative<op::Select>(op) && graph_.constant(inputs[0])) {
+      const Tensor condition = without_repeats(graph_.constant(inputs[0]));
+      if (condition.size() != 1) return kNoValue;
+      const ValueId chosen = inputs[to_vector<float>(condition)[0] != 0 ? 1 : 2];
+      return graph_.type(chosen) == out ? chosen : kNoValue;
+    }
     if (graph_.type(inputs[0]) != out) return kNoValue;
     const bool unchanged = std::visit(
         []<class T>(const T& held) {
@@ -116,6 +122,19 @@ class Simplifier {
     std::vector<ValueId> parts = inputs;
     std::erase_if(parts, [&](ValueId id) { return graph_.shape(id)[concat.axis] == 0; });
     return parts.empty() || parts.size() == inputs.size() ? kNoValue : emit(concat, parts);
+  }
+
+  /// A scatter that overwrites each element with the update in the same place gives the updates.
+  ValueId join(const op::ScatterElements& scatter, Inputs inputs) {
+    const Tensor& indices = graph_.constant(inputs[1]);
+    if (!indices || indices.shape() != graph_.shape(inputs[0])) return kNoValue;
+    const int64_t stride = dense_strides(indices.shape())[scatter.axis];
+    const int64_t extent = indices.shape()[scatter.axis];
+    int64_t place = 0;
+    for (const int64_t index : indices.values<int64_t>()) {
+      if (index != place++ / stride % extent) return kNoValue;
+    }
+    return inputs[2];
   }
 
   /// Evenly spaced constant indices are a slice.

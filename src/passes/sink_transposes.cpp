@@ -63,10 +63,28 @@ std::size_t aligned_inputs(const Node& node) {
   return has_tables ? 1 : node.inputs.size();
 }
 
+/// The values that an attention's bias is summed from. They are far smaller than the bias, so their
+/// transposes must not wait.
+std::vector<bool> find_bias_terms(const Graph& graph) {
+  std::vector<bool> is_term(graph.values().size());
+  for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
+    if (node->as<op::Attention>() != nullptr && node->inputs.size() > 3) {
+      is_term[node->inputs[3]] = true;
+    } else if (is_term[node->output()] &&
+               (node->as<op::Reshape>() != nullptr || node->as<op::Binary>() != nullptr)) {
+      for (const ValueId id : node->inputs) is_term[id] = true;
+    }
+  }
+  return is_term;
+}
+
 class Sinker {
  public:
   explicit Sinker(const Graph& source)
-      : source_(source), rewriter_(source), deferred_(source.values().size()) {}
+      : source_(source),
+        rewriter_(source),
+        deferred_(source.values().size()),
+        is_bias_term_(find_bias_terms(source)) {}
 
   Graph run() && {
     for (const Node& node : source_.nodes()) {
@@ -145,6 +163,7 @@ class Sinker {
     }
     // Its inputs may differ in rank, and their layout is the plug-in's business.
     if (node.as<op::Custom>() != nullptr) return false;
+    if (is_bias_term_[node.output()]) return false;
     const AxisOrder order = prevailing_order(node);
     if (std::ranges::is_sorted(order)) return false;
     if (const auto* reshape = node.as<op::Reshape>()) return defer_reshape(node, reshape->shape);
@@ -167,6 +186,7 @@ class Sinker {
   const Graph& source_;
   Rewriter rewriter_;
   std::vector<Deferred> deferred_;
+  std::vector<bool> is_bias_term_;
   std::string name_;
 };
 

@@ -1,0 +1,435 @@
+// Seeded random spellings of attention, optimised against unoptimised on the reference.
+#include <limits>
+#include <map>
+#include <random>
+
+#include "passes/axis_order.hpp"
+#include "passes/passes.hpp"
+#include "reference/reference.hpp"
+#include "support/tensors.hpp"
+
+namespace besra {
+namespace {
+
+using enum op::Binary::Kind;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+/// Builds a graph with random choices, and counts what optimize() leaves of it.
+class Spelling {
+ public:
+  explicit Spelling(unsigned seed) : random_(seed) {}
+
+  int64_t pick(int64_t count) { return static_cast<int64_t>(random_() % count); }
+  Shape shape(ValueId id) const { return graph_.shape(id); }
+  ValueId add(const Op& op, std::vector<ValueId> inputs) { return graph_.add(op, inputs); }
+  ValueId input(Shape shape) { return graph_.add_input("x", {DType::kF32, std::move(shape)}); }
+  ValueId constant(Tensor tensor) { return graph_.add_constant(std::move(tensor)); }
+  ValueId weights(Shape shape) { return constant(test::random_tensor(shape, random_())); }
+  ValueId number(ValueId beside, float value) {
+    return constant(make_tensor<float>(Shape(shape(beside).size(), 1), {value}));
+  }
+  ValueId combine(op::Binary::Kind kind, ValueId a, ValueId b) {
+    return add(op::Binary{kind}, {a, b});
+  }
+  ValueId scaled(ValueId x, float factor) { return combine(kMul, x, number(x, factor)); }
+  ValueId reshape(ValueId x, Shape to) { return add(op::Reshape{std::move(to)}, {x}); }
+  ValueId transpose(ValueId x, AxisOrder order) { return add(op::Transpose{order}, {x}); }
+  ValueId swap_last(ValueId x) {
+    AxisOrder order = identity_order(static_cast<int>(shape(x).size()));
+    std::swap(order.back(), order.end()[-2]);
+    return transpose(x, order);
+  }
+  ValueId slice(ValueId x, int axis, int64_t start, int64_t count) {
+    op::Slice part{Shape(shape(x).size(), 0), Shape(shape(x).size(), 1), shape(x)};
+    part.start[axis] = start;
+    part.shape[axis] = count;
+    return add(part, {x});
+  }
+  ValueId roll(ValueId x, int axis, int64_t by) {
+    if (by == 0) return x;
+    return add(op::Concat{axis}, {slice(x, axis, by, shape(x)[axis] - by), slice(x, axis, 0, by)});
+  }
+  ValueId linear(ValueId x, int64_t width) {
+    Shape row(shape(x).size(), 1);
+    row.back() = width;
+    Shape matrix = row;
+    matrix.end()[-2] = shape(x).back();
+    return combine(kAdd, add(op::MatMul{}, {x, scaled(weights(matrix), 0.4F)}), weights(row));
+  }
+  ValueId layer_norm(ValueId x) {
+    return add(op::LayerNorm{}, {x, weights({shape(x).back()}), weights({shape(x).back()})});
+  }
+
+  /// Queries, keys and values [B,H,N,D] from rows [B,N,C]: apart, packed by kind or by head.
+  std::vector<ValueId> project(ValueId x, int64_t heads, int64_t depth) {
+    const Shape rows = shape(x);
+    const int packing = static_cast<int>(pick(3));
+    Shape packed_shape{rows[0], rows[1], heads, depth};
+    packed_shape.insert(packed_shape.begin() + 1 + packing, 3);
+    const ValueId packed = reshape(linear(x, 3 * heads * depth), packed_shape);
+    std::vector<ValueId> parts;
+    for (int i = 0; i < 3; ++i) {
+      const ValueId part =
+          packing == 0 ? linear(x, heads * depth) : slice(packed, 1 + packing, i, 1);
+      parts.push_back(transpose(reshape(part, {rows[0], rows[1], heads, depth}), {0, 2, 1, 3}));
+    }
+    return parts;
+  }
+
+  /// One random scale, bias or mask on scores whose axis of keys is `keys`.
+  ValueId adjust(ValueId scores, int keys) {
+    Shape narrow = shape(scores);
+    for (int64_t& extent : narrow) extent = pick(2) == 0 ? 1 : extent;
+    const ValueId other = pick(2) == 0 ? weights(narrow) : input(narrow);
+    switch (pick(6)) {
+      case 0:
+        return combine(kDiv, scores, number(scores, 1.5F));
+      case 1:
+        return combine(kAdd, other, scores);
+      case 2:
+        return combine(kSub, scores, other);
+      case 3:
+        narrow[keys] = 1;
+        return combine(kMul, scores, constant(test::random_tensor(narrow, random_(), 0.5F, 1)));
+      case 4:
+        return combine(kAdd, scores, add(op::Expand{shape(scores)}, {other}));
+      default:
+        return combine(kAdd, scores, constant(Tensor(DType::kF32, narrow)));
+    }
+  }
+
+  /// Masks about half of the scores, and so some whole rows.
+  ValueId mask(ValueId scores, float fill) {
+    Shape narrow = shape(scores);
+    for (int64_t& extent : narrow) extent = pick(3) == 0 ? 1 : extent;
+    const ValueId source = pick(2) == 0 ? weights(narrow) : input(narrow);
+    const ValueId flags = combine(kLess, source, number(source, 0));
+    return pick(2) == 0 ? add(op::Select{}, {flags, scores, number(scores, fill)})
+                        : add(op::Select{}, {flags, number(scores, fill), scores});
+  }
+
+  ValueId softmax(ValueId x, int axis) {
+    if (pick(4) != 0) return add(op::Softmax{axis}, {x});
+    const ValueId powers = add(op::Unary{op::Unary::kExp},
+                               {combine(kSub, x, add(op::Reduce{op::Reduce::kMax, {axis}}, {x}))});
+    return combine(kDiv, powers, add(op::Reduce{op::Reduce::kSum, {axis}}, {powers}));
+  }
+
+  /// From [B,H,N,D] to rows [B,N,H D].
+  ValueId attend(std::vector<ValueId> parts) {
+    const Shape heads = shape(parts[0]);
+    const bool is_flat = pick(2) == 0;
+    for (ValueId& part : parts) {
+      if (is_flat) part = reshape(part, {heads[0] * heads[1], shape(part)[2], heads[3]});
+      if (pick(2) == 0 && &part != &parts[2]) part = scaled(part, 0.7F);
+    }
+    const int last = is_flat ? 2 : 3;
+    int keys = last - static_cast<int>(pick(2));
+    ValueId scores = keys == last ? add(op::MatMul{}, {parts[0], swap_last(parts[1])})
+                                  : add(op::MatMul{}, {parts[1], swap_last(parts[0])});
+    const auto maybe_swap = [&] {
+      if (pick(3) != 0) return;
+      scores = swap_last(scores);
+      keys = 2 * last - 1 - keys;
+    };
+    for (int64_t i = pick(4); i > 0; --i) {
+      scores = adjust(scores, keys);
+      maybe_swap();
+    }
+    const int64_t masking = pick(4);
+    if (masking == 0) scores = mask(scores, std::numeric_limits<float>::lowest());
+    if (masking == 1) scores = mask(scores, -std::numeric_limits<float>::infinity());
+    scores = softmax(scores, keys);
+    if (masking == 1) {
+      scores = add(op::Select{}, {combine(kEqual, scores, scores), scores, number(scores, 0)});
+    }
+    maybe_swap();
+    const ValueId result = keys == last
+                               ? add(op::MatMul{}, {scores, parts[2]})
+                               : swap_last(add(op::MatMul{}, {swap_last(parts[2]), scores}));
+    return reshape(transpose(reshape(result, heads), {0, 2, 1, 3}),
+                   {heads[0], heads[2], heads[1] * heads[3]});
+  }
+
+  /// Optimises, checks that the results stay the same, and counts the operators by name.
+  std::map<std::string_view, int> optimized(std::vector<ValueId> outputs) {
+    graph_.set_outputs(std::move(outputs));
+    result_ = optimize(graph_);
+    std::vector<Tensor> inputs;
+    for (const ValueId id : graph_.inputs())
+      inputs.push_back(test::random_tensor(shape(id), random_()));
+    const std::vector<Tensor> expected = reference::run(graph_, inputs);
+    const std::vector<Tensor> actual = reference::run(result_, inputs);
+    for (std::size_t i = 0; i < expected.size(); ++i) {
+      EXPECT_TRUE(test::all_close(actual[i], expected[i], 1e-4, 1e-4)) << text();
+    }
+    std::map<std::string_view, int> counts;
+    for (const Node& node : result_.nodes()) ++counts[name_of(node.op)];
+    return counts;
+  }
+
+  const Graph& result() const { return result_; }
+  std::string text() const { return to_string(graph_) + to_string(result_); }
+
+  /// The operators that cost anything: all but reshapes and ranges of columns.
+  std::vector<std::string_view> work() const {
+    std::vector<std::string_view> names;
+    for (const Node& node : result_.nodes()) {
+      const Shape& from = result_.shape(node.inputs[0]);
+      const Shape& to = result_.shape(node.output());
+      const bool is_view =
+          node.as<op::Slice>() != nullptr && std::equal(to.begin(), to.end() - 1, from.begin());
+      if (!is_view && node.as<op::Reshape>() == nullptr) names.push_back(name_of(node.op));
+    }
+    return names;
+  }
+
+ private:
+  std::mt19937 random_;
+  Graph graph_;
+  Graph result_;
+};
+
+/// Attention with no scale, bias or mask, on [B,H,N,D]. `change` gets the scores.
+ValueId plain_attention(Spelling& s, const std::vector<ValueId>& parts,
+                        const std::function<ValueId(ValueId)>& change = std::identity()) {
+  const ValueId scores = change(s.add(op::MatMul{}, {parts[0], s.swap_last(parts[1])}));
+  const ValueId result = s.add(op::MatMul{}, {s.add(op::Softmax{3}, {scores}), parts[2]});
+  const Shape heads = s.shape(result);
+  return s.reshape(s.transpose(result, {0, 2, 1, 3}), {heads[0], heads[2], heads[1] * heads[3]});
+}
+
+const Node& attention_in(const Graph& graph) {
+  const auto found = std::ranges::find_if(
+      graph.nodes(), [](const Node& node) { return node.as<op::Attention>() != nullptr; });
+  require(found != graph.nodes().end(), "no attention in {}", to_string(graph));
+  return *found;
+}
+
+TEST(Attention, EverySpellingBecomesOneNodeBetweenTwoProducts) {
+  for (unsigned seed = 0; seed < 200 && !HasFailure(); ++seed) {
+    Spelling s(seed);
+    const ValueId x = s.input({1 + s.pick(3), 2 + s.pick(4), 6});
+    const ValueId y = s.attend(s.project(x, 1 + s.pick(3), 2 + s.pick(4)));
+    auto left = s.optimized({s.linear(y, 6)});
+    EXPECT_EQ(left["Attention"], 1) << s.text();
+    EXPECT_EQ(left["Conv"], 2) << s.text();
+    EXPECT_EQ(left["MatMul"] + left["Softmax"] + left["Exp"], 0) << s.text();
+  }
+}
+
+TEST(Attention, IsFusedWhereTheMovesDoNotCancel) {
+  for (unsigned seed = 0; seed < 100 && !HasFailure(); ++seed) {
+    Spelling s(seed);
+    const Shape heads{1 + s.pick(2), 1 + s.pick(3), 1 + s.pick(4), 1 + s.pick(4)};
+    const int64_t keys = 2 + s.pick(3);
+    std::vector<ValueId> parts;
+    for (int i = 0; i < 3; ++i) {
+      AxisOrder order = identity_order(4);
+      for (int axis = 1; axis < 4; ++axis) std::swap(order[axis], order[s.pick(axis + 1)]);
+      const Shape wanted{heads[0], heads[1], i == 0 ? heads[2] : keys, heads[3]};
+      parts.push_back(s.transpose(s.input(permuted(wanted, inverse(order))), order));
+    }
+    EXPECT_EQ(s.optimized({s.attend(parts)})["Attention"], 1) << s.text();
+  }
+}
+
+TEST(Attention, AVitBlockIsSevenNodes) {
+  for (unsigned seed = 0; seed < 6; ++seed) {
+    Spelling s(seed);
+    ValueId x = s.input({2, 5, 8});
+    const auto add_scaled = [&](ValueId y) {
+      x = s.combine(kAdd, x, s.combine(kMul, s.linear(y, 8), s.weights({1, 1, 8})));
+    };
+    add_scaled(plain_attention(s, s.project(s.layer_norm(x), 2, 4), [&](ValueId scores) {
+      return s.combine(kAdd, s.scaled(scores, 0.5F), s.constant(Tensor(DType::kF32, {2, 1, 5, 5})));
+    }));
+    const ValueId hidden = s.linear(s.layer_norm(x), 12);
+    add_scaled(
+        s.combine(kMul, hidden, s.add(op::Unary{op::Unary::kSigmoid}, {s.scaled(hidden, 1.702F)})));
+    s.optimized({x});
+    EXPECT_THAT(s.work(),
+                ElementsAre("LayerNorm", "Conv", "Attention", "Conv", "LayerNorm", "Conv", "Conv"));
+    EXPECT_EQ(attention_in(s.result()).inputs.size(), 3);
+    const Node& norm = s.result().nodes().front();
+    EXPECT_THAT(to_vector<float>(s.result().constant(norm.inputs[1])), testing::Each(1));
+    EXPECT_THAT(to_vector<float>(s.result().constant(norm.inputs[2])), testing::Each(0));
+  }
+}
+
+TEST(Attention, ALayerNormKeepsAScaleThatWouldOverflowTheWeights) {
+  Spelling s(0);
+  const ValueId scale = s.constant(make_vector<float>({1, 1e6F, 1}));
+  s.optimized({s.linear(s.add(op::LayerNorm{}, {s.input({4, 3}), scale, s.weights({3})}), 5)});
+  EXPECT_THAT(to_vector<float>(s.result().constant(s.result().nodes().front().inputs[1])),
+              ElementsAre(1, 1e6F, 1));
+}
+
+/// Swin's attention on [B,Y,X,C], in windows of `side` that are shifted by `shift`. Also gives the
+/// result before the windows are put back.
+std::array<ValueId, 2> attend_in_windows(Spelling& s, ValueId x, int64_t side, int64_t shift) {
+  const Shape map = s.shape(x);
+  const int64_t down = map[1] / side;
+  const int64_t across = map[2] / side;
+  const int64_t area = side * side;
+  const AxisOrder swap{0, 1, 3, 2, 4, 5};
+  x = s.reshape(s.roll(s.roll(x, 1, shift), 2, shift), {map[0], down, side, across, side, map[3]});
+  x = s.reshape(s.transpose(x, swap), {map[0] * down * across, area, map[3]});
+  const ValueId rows = plain_attention(s, s.project(x, 2, 3), [&](ValueId scores) {
+    const Shape flat = s.shape(scores);
+    scores = s.combine(kAdd, scores, s.weights({1, 2, area, area}));
+    if (shift == 0) return scores;
+    scores = s.reshape(scores, {map[0], down * across, 2, area, area});
+    return s.reshape(s.combine(kAdd, scores, s.weights({1, down * across, 1, area, area})), flat);
+  });
+  const ValueId windows = s.linear(rows, map[3]);
+  x = s.reshape(s.transpose(s.reshape(windows, {map[0], down, across, side, side, map[3]}), swap),
+                map);
+  return {s.roll(s.roll(x, 1, (map[1] - shift) % map[1]), 2, (map[2] - shift) % map[2]), windows};
+}
+
+TEST(Attention, ShiftedWindowsNeedNoCopies) {
+  for (unsigned seed = 0; seed < 40 && !HasFailure(); ++seed) {
+    Spelling s(seed);
+    const int64_t side = 2 + s.pick(2);
+    const ValueId x = s.input({1 + s.pick(2), side * (1 + s.pick(3)), side * (1 + s.pick(3)), 4});
+    const ValueId y = attend_in_windows(s, s.layer_norm(x), side, s.pick(2))[0];
+    s.optimized({s.combine(kAdd, x, y)});
+    EXPECT_THAT(s.work(), ElementsAre("LayerNorm", "Conv", "Attention", "Conv")) << s.text();
+    const Shape bias = s.result().shape(attention_in(s.result()).inputs[3]);
+    EXPECT_LE(bias[0] * bias[1], s.shape(x)[1] * s.shape(x)[2] / side / side) << s.text();
+  }
+}
+
+TEST(Attention, WindowsStayWhereSomethingReadsThem) {
+  Spelling s(0);
+  const auto [map, windows] = attend_in_windows(s, s.input({2, 4, 6, 4}), 2, 1);
+  EXPECT_EQ(s.optimized({map, windows})["Attention"], 1);
+}
+
+TEST(Attention, RotaryPositionsNeedNoTransposes) {
+  Spelling s(3);
+  std::vector<ValueId> parts = s.project(s.input({2, 5, 8}), 3, 4);
+  for (const int i : {0, 1}) {
+    const ValueId turned = s.add(
+        op::Concat{3}, {s.scaled(s.slice(parts[i], 3, 2, 2), -1), s.slice(parts[i], 3, 0, 2)});
+    parts[i] = s.combine(kAdd, s.combine(kMul, parts[i], s.weights({1, 1, 5, 4})),
+                         s.combine(kMul, turned, s.weights({1, 1, 5, 4})));
+  }
+  auto left = s.optimized({plain_attention(s, parts)});
+  EXPECT_EQ(left["Attention"], 1);
+  EXPECT_EQ(left["Transpose"], 0) << s.text();
+}
+
+TEST(Attention, SaysWhyItStaysApart) {
+  const auto reasons = [](bool is_read, const std::function<ValueId(Spelling&, ValueId)>& change) {
+    Spelling s(0);
+    std::vector<ValueId> outputs;
+    const ValueId y = plain_attention(s, s.project(s.input({1, 5, 8}), 2, 4), [&](ValueId scores) {
+      if (is_read) outputs.push_back(scores);
+      return change(s, scores);
+    });
+    outputs.push_back(y);
+    EXPECT_EQ(s.optimized(outputs)["Attention"], 0);
+    std::string text;
+    for (const auto& [id, reason] : find_declined_fusions(s.result())) text += reason;
+    return text;
+  };
+  EXPECT_THAT(reasons(true, [](Spelling&, ValueId scores) { return scores; }),
+              HasSubstr("not attention: something else reads its scores"));
+  EXPECT_THAT(reasons(false, [](Spelling& s, ValueId scores) { return s.mask(scores, 0); }),
+              HasSubstr("not only scaled, shifted and masked"));
+  EXPECT_THAT(reasons(false, [](Spelling& s,
+                                ValueId x) { return s.combine(kMul, x, s.weights({1, 1, 5, 5})); }),
+              HasSubstr("not only scaled, shifted and masked"));
+}
+
+TEST(DeformableAttention, EverySpellingBecomesOneNode) {
+  for (unsigned seed = 0; seed < 60 && !HasFailure(); ++seed) {
+    Spelling s(seed);
+    const int64_t images = 1 + s.pick(2);
+    const int64_t heads = 1 + s.pick(3);
+    const int64_t depth = 2 + s.pick(3);
+    const int64_t queries = 2 + s.pick(3);
+    const int64_t batch = images * heads;
+    // Levels with equal numbers of points are stacked along an axis of their own.
+    const bool stacks = s.pick(2) == 0;
+    std::vector<Shape> levels(1 + s.pick(3));
+    int64_t pixels = 0;
+    int64_t points = 0;
+    for (Shape& level : levels) {
+      level = {1 + s.pick(3), 1 + s.pick(3), stacks ? 2 : 1 + s.pick(3)};
+      pixels += level[0] * level[1];
+      points += level[2];
+    }
+    const ValueId values = s.linear(s.input({images, pixels, 5}), heads * depth);
+    const ValueId x = s.input({images, queries, 5});
+    const ValueId places =
+        s.reshape(s.linear(x, heads * points * 2), {images, queries, heads, points, 2});
+    const ValueId weights = s.add(
+        op::Softmax{3}, {s.reshape(s.linear(x, heads * points), {images, queries, heads, points})});
+
+    std::vector<ValueId> samples;
+    int64_t pixel = 0;
+    int64_t point = 0;
+    for (const Shape& level : levels) {
+      const ValueId map = s.reshape(s.swap_last(s.slice(values, 1, pixel, level[0] * level[1])),
+                                    {batch, depth, level[0], level[1]});
+      const ValueId grid =
+          s.reshape(s.transpose(s.slice(places, 3, point, level[2]), {0, 2, 1, 3, 4}),
+                    {batch, queries, level[2], 2});
+      const ValueId sample = s.transpose(
+          s.add(op::GridSample{}, {s.transpose(map, {0, 2, 3, 1}), grid}), {0, 3, 1, 2});
+      samples.push_back(stacks ? s.reshape(sample, {batch, depth, queries, 1, level[2]}) : sample);
+      pixel += level[0] * level[1];
+      point += level[2];
+    }
+    const ValueId terms =
+        s.combine(kMul, s.reshape(s.add(op::Concat{3}, samples), {batch, depth, queries, points}),
+                  s.reshape(s.transpose(weights, {0, 2, 1, 3}), {batch, 1, queries, points}));
+    const ValueId sums = s.add(op::Reduce{op::Reduce::kSum, {3}}, {terms});
+    s.optimized({s.swap_last(s.reshape(sums, {images, heads * depth, queries}))});
+    // A sum of one term is no sum.
+    if (points == 1) continue;
+    EXPECT_THAT(s.work(),
+                testing::UnorderedElementsAre("Conv", "Conv", "Softmax", "DeformableAttention"))
+        << s.text();
+  }
+}
+
+TEST(JoinMoves, KeepsTheResultsOfRandomChains) {
+  for (unsigned seed = 0; seed < 300 && !HasFailure(); ++seed) {
+    Spelling s(seed);
+    ValueId x = s.input({2, 3, 4, 6});
+    for (int step = 0; step < 6; ++step) {
+      Shape shape = s.shape(x);
+      const int axis = static_cast<int>(s.pick(4));
+      const int other = static_cast<int>(s.pick(4));
+      const int64_t start = s.pick(shape[axis]);
+      const int64_t kind = s.pick(5);
+      if (kind == 0) {
+        const int64_t factor = shape[axis] % 2 == 0 ? 2 : shape[axis];
+        shape[axis] /= factor;
+        shape[other] *= factor;
+        x = s.reshape(x, shape);
+      } else if (kind == 1) {
+        x = s.slice(x, axis, start, 1 + s.pick(shape[axis] - start));
+      } else if (kind == 2 && start > 0) {
+        x = s.add(op::Concat{axis}, {s.slice(x, axis, 0, start), s.slice(x, axis, start, 1)});
+      } else if (kind == 3 && shape[axis] == 1) {
+        shape[axis] = 3;
+        x = s.add(op::Expand{shape}, {x});
+      } else {
+        AxisOrder order = identity_order(4);
+        std::swap(order[axis], order[other]);
+        x = s.transpose(s.roll(x, axis, kind == 3 ? start : 0), order);
+      }
+    }
+    // Moves are joined only in graphs that have attention.
+    s.optimized({x, plain_attention(s, std::vector(3, s.input({1, 1, 2, 2})))});
+  }
+}
+
+}  // namespace
+}  // namespace besra
