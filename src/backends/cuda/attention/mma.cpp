@@ -44,7 +44,7 @@ double estimate(const AttentionProblem& problem, const DeviceInfo& device,
       {own_blocks, std::floor(device.shared_bytes_per_block / (tiling.shared_bytes(problem) + 1.0)),
        std::floor(2048.0 / tiling.registers(problem) / tiling.warps())});
   // Of one warp on one tile, with a quarter of the multiprocessor to itself.
-  const double tile = tiling.tile_keys * (tiling.row_blocks * (width / 16 + 3) + width / 24) + 60;
+  const double tile = tiling.tile_keys * (tiling.row_blocks * (width / 16 + 3) + width / 32) + 120;
   const double copies = tiling.key_groups * tiling.tile_keys * width / 20;
   const double steps = tiling.steps(problem);
   const double busy = own_blocks * (steps + 0.5) * (tiling.warps() * tile / 4 + copies);

@@ -87,18 +87,25 @@ double estimate(const AttentionProblem& problem, const DeviceInfo& device,
   const double width = problem.padded_depth() + problem.padded_columns();
   const double products = keys * width / 32;
   const double softmax = keys * (problem.bias.shape.empty() ? 4 : 7);
-  const double busy = 1.25 * conv::overlapped({products, softmax}) + 70 * tiles + 200;
+  const double busy = 1.2 * conv::overlapped({products, softmax}) + 50 * tiles + 400;
   const double alone = 0.7 * products + 1.3 * softmax + 200 * tiles + 700 + 250 * tiling.key_groups;
-  const double loads = keys * tiling.key_groups * width / 16;
+  const double loads = keys * tiling.key_groups * width / 20;
 
-  // A warpgroup that has no queries costs nothing, which counts where there are many rounds.
+  // A warpgroup that has no queries costs nothing, which counts if every block gets its share of
+  // those.
   const auto rounds = static_cast<double>(ceil_div(layout.items, tiling.blocks));
-  const auto query_blocks = static_cast<double>(ceil_div(problem.queries, 64));
-  const double used = rounds < 4 ? std::min<double>(tiling.query_groups, query_blocks)
-                                 : query_blocks / std::ceil(query_blocks / tiling.query_groups);
+  const int64_t query_blocks = ceil_div(problem.queries, 64);
+  const int64_t query_tiles = ceil_div(query_blocks, tiling.query_groups);
+  const bool is_shared = rounds >= 4 && std::gcd(query_tiles, tiling.blocks) == 1;
+  const double used = is_shared
+                          ? static_cast<double>(query_blocks) / static_cast<double>(query_tiles)
+                          : tiling.query_groups;
   const auto own_items = static_cast<double>(ceil_div(layout.items, device.multiprocessors));
-  return 2500 + conv::overlapped({own_items * used * tiling.key_groups * busy, rounds * alone,
-                                  own_items * loads, memory_cycles(problem, device)});
+  // Two warpgroups cannot keep both kinds of unit busy.
+  const double idle = tiling.warpgroups() * tiling.blocks_per_multiprocessor < 3 ? 1.1 : 1;
+  return 3500 +
+         conv::overlapped({own_items * used * tiling.key_groups * busy * idle, rounds * alone,
+                           own_items * loads, memory_cycles(problem, device)});
 }
 
 /// "%0,%1…" and the operands for the sums `d`. An asm statement must list each, which no template
@@ -192,7 +199,7 @@ std::vector<conv::Candidate> wgmma_candidates(const AttentionProblem& problem,
       if (64 * (key_groups - 1) >= problem.keys) break;
       const int64_t share = round_up(ceil_div(problem.keys, key_groups), 16);
       for (int tile = 16; tile <= std::min<int64_t>(share, 208); tile += 16) {
-        if (tile < 64 && tile != share) continue;
+        if ((tile < 64 || tile > 160) && tile != share) continue;
         for (int crowding = 1; crowding * query_groups * key_groups <= 4; ++crowding) {
           consider({query_groups, key_groups, tile, crowding, kMostKeySlots, 0});
         }

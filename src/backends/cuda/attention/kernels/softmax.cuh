@@ -4,6 +4,7 @@
 // two neighbouring columns of every eight, in two rows that are eight apart.
 
 #include "backends/cuda/attention/kernels/operands.cuh"
+#include "backends/cuda/conv/kernels/instructions.cuh"
 
 namespace besra::cuda {
 
@@ -176,10 +177,8 @@ class RunningSoftmax {
       const bool is_odd = quarter % 2 != 0;
       const u32 traded = __shfl_xor_sync(kWholeWarp, is_odd ? low : high, 1);
       const u32 column = first + quarter % 2 * 8 + quarter / 2 * 4;
-      if (is_wanted && column < kColumns) {
-        *reinterpret_cast<Chunk<u32, 2>*>(row + column) = {is_odd ? traded : low,
-                                                           is_odd ? high : traded};
-      }
+      store_if<2>(is_wanted && column < kColumns, reinterpret_cast<char*>(row + column),
+                  {is_odd ? traded : low, is_odd ? high : traded});
     } else {
 #pragma unroll
       for (int i = 0; i < 4; ++i) {

@@ -130,11 +130,25 @@ __forceinline__ void pin_all(float (&fragments)[kBlocks][4]) {
   for (int i = 0; i < 4 * kBlocks; ++i) pin(fragments[i / 4][i % 4]);
 }
 
+// Warpgroups take turns to start their products, so that the others' softmaxes run meanwhile.
+
+inline void await_turn(u32 warpgroup) {
+  if (kWarpgroups > 1) asm volatile("bar.sync %0, 256;" ::"r"(8 + warpgroup) : "memory");
+}
+inline void pass_turn(u32 warpgroup) {
+  if (kWarpgroups > 1)
+    asm volatile("bar.arrive %0, 256;" ::"r"(8 + (warpgroup + 1) % kWarpgroups) : "memory");
+}
+
 /// One warpgroup's work on one tile of queries.
 class Attender {
  public:
-  __forceinline__ Attender(RunningSoftmax& softmax, KeyRing& ring, u32 queries, u32 group)
-      : softmax_(softmax), ring_(ring), queries_(queries), group_(group) {}
+  __forceinline__ Attender(RunningSoftmax& softmax, KeyRing& ring, u32 queries, u32 warpgroup)
+      : softmax_(softmax),
+        ring_(ring),
+        queries_(queries),
+        group_(warpgroup / kQueryGroups),
+        warpgroup_(warpgroup) {}
 
   __forceinline__ void run() {
     Fragments<kFirstKeys> scores;
@@ -197,8 +211,10 @@ class Attender {
   template <int kWidth>
   __forceinline__ void add_tile(const Weights<kWidth>& before, Weights<kTileKeys>& next, int tile) {
     Fragments<kTileKeys> scores;
+    await_turn(warpgroup_);
     const u32 keys = start_scores(scores);
     const u32 values = start_sums(before);
+    pass_turn(warpgroup_);
     await_multiplications<1>();
     pin_all(scores);
     ring_.release(keys);
@@ -213,6 +229,7 @@ class Attender {
   KeyRing& ring_;
   const u32 queries_;
   const u32 group_;
+  const u32 warpgroup_;
 };
 
 /// Leaves the sums of all the key groups with the first.
@@ -236,17 +253,26 @@ __forceinline__ void consume(const Addresses& at, u32 warp) {
   const u32 key_group = warp / 4 / kQueryGroups;
   QueryRing queries = query_ring();
   KeyRing ring = key_ring(key_group);
+  if (warp / 4 == kWarpgroups - 1) pass_turn(warp / 4);
   for (u32 item = blockIdx.x; item < kItems; item += gridDim.x) {
     const u32 first_query = item % kQueryTiles * kBlockQueries + 64 * query_group;
     const u32 slot = queries.take();
     if (kQueries % kBlockQueries != 0 && first_query >= kQueries) {
+      // With no queries, it only keeps the others going.
       queries.release(slot);
 #pragma unroll 1
-      for (int i = 0; i < 2 * (kWholeTiles + 1); ++i) ring.release(ring.take());
+      for (int tile = 0; tile <= kWholeTiles; ++tile) {
+        ring.release(ring.take());
+        if (tile < kWholeTiles) {
+          await_turn(warp / 4);
+          pass_turn(warp / 4);
+        }
+        ring.release(ring.take());
+      }
       continue;
     }
     RunningSoftmax softmax(at, Head(item / kQueryTiles), first_query + warp % 4 * 16);
-    Attender(softmax, ring, queries.address(slot) + query_group * 64 * 2 * kDepthChunk, key_group)
+    Attender(softmax, ring, queries.address(slot) + query_group * 64 * 2 * kDepthChunk, warp / 4)
         .run();
     queries.release(slot);
     if constexpr (kKeyGroups > 1) merge_key_groups(softmax, query_group, key_group);
