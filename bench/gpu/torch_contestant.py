@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -24,10 +25,11 @@ def fold_shapes(model_path: str, batch: int, folder: Path) -> onnx.GraphProto:
 
 
 class Contestant:
-    def __init__(self, model_path: str, batch: int, folder: Path) -> None:
+    def __init__(self, module: Any, images: Any, folder: Path, is_one_graph: bool = True) -> None:
         self.folder = folder
-        self.module = to_torch(fold_shapes(model_path, batch, folder), "cuda", torch.float16)
-        self.images = place(np.load(folder / "input.npy").repeat(batch, 0), "cuda", torch.float16)
+        self.module = module
+        self.is_one_graph = is_one_graph
+        self.images = place(images, "cuda", torch.float16)
         self.graph = torch.cuda.CUDAGraph()
         self.events = [torch.cuda.Event(enable_timing=True) for _ in range(2)]
 
@@ -38,13 +40,14 @@ class Contestant:
         return 0
 
     def compile(self) -> float:
-        self.module = torch.compile(self.module, dynamic=False, fullgraph=True)
+        self.module = torch.compile(self.module, dynamic=False, fullgraph=self.is_one_graph)
         return self.run()
 
     def capture(self) -> float:
         self.run()
         with torch.cuda.graph(self.graph):
-            self.outputs = self.module(self.images)
+            outputs = self.module(self.images)
+        self.outputs = (outputs,) if torch.is_tensor(outputs) else outputs
         return 0
 
     def time(self) -> float:
@@ -61,19 +64,25 @@ class Contestant:
         return len(self.outputs)
 
 
-def main() -> None:
-    torch.set_grad_enabled(False)
+def serve(contestant: Contestant, **more: Callable[[], float]) -> None:
     torch.backends.cudnn.benchmark = True
-    contestant = Contestant(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3]))
     requests: dict[str, Callable[[], float]] = {
         "run": contestant.run,
         "compile": contestant.compile,
         "capture": contestant.capture,
         "time": contestant.time,
         "save": contestant.save,
+        **more,
     }
     for request in sys.stdin:
         print(requests[request.strip()](), flush=True)
+
+
+def main() -> None:
+    torch.set_grad_enabled(False)
+    model_path, batch, folder = sys.argv[1], int(sys.argv[2]), Path(sys.argv[3])
+    module = to_torch(fold_shapes(model_path, batch, folder), "cuda", torch.float16)
+    serve(Contestant(module, np.load(folder / "input.npy").repeat(batch, 0), folder))
 
 
 if __name__ == "__main__":
