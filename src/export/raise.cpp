@@ -255,10 +255,11 @@ class Raiser {
   }
   Raised write(const op::Compact&) { return both(write_compact(w_, in(0), type(0).size())); }
   Raised write(const op::Nms& op) { return both(write_nms(w_, op, in(0), in(1), type(1).shape)); }
-  // Only optimize() makes these two.
-  static Raised write(const op::Attention&) { fail(ErrorCode::kInternal, "cannot be raised"); }
-  static Raised write(const op::DeformableAttention&) {
-    fail(ErrorCode::kInternal, "cannot be raised");
+  // Exports, stored readings and other runtimes all get graphs that have not been optimised.
+  template <class T>
+    requires std::same_as<T, op::Attention> || std::same_as<T, op::DeformableAttention>
+  [[noreturn]] static Raised write(const T&) {
+    fail(ErrorCode::kInternal, "{} comes from optimize(), whose graphs are not raised", T::kName);
   }
 
   Raised write(const op::RoiAlign& op) {

@@ -11,6 +11,8 @@ using Step = AttentionMatch::Step;
 
 /// Bounds the nodes that are tried on the way from a softmax to its product.
 constexpr int kMostVisits = 96;
+/// Attention across channels has heads as long as the picture has pixels, and few rows.
+constexpr int64_t kLongHead = 256;
 /// A score at or below this is a mask, since its weight is 0 beside any real score.
 constexpr float kMaskingScore = -1e3F;
 /// A bias that swallows any score, as the number that a Select puts in its place does.
@@ -58,14 +60,19 @@ class AttentionMatcher {
         graph_.type(first->output()).size() == 0 || graph_.type(second.output()).size() == 0) {
       return std::nullopt;
     }
+    if (is_quantized_) return refuse("its scores or weights are quantised");
     if (is_shared_) return refuse("something else reads its scores or weights too");
+    const int64_t depth = graph_.shape(first->inputs[0]).back();
+    const Shape& scores = graph_.shape(first->output());
+    if (depth > kLongHead && depth >= std::max(scores.back(), scores.end()[-2])) {
+      return refuse("its scores are smaller than its queries, so two plain products are faster");
+    }
     std::ranges::reverse(links_);
 
     for (const bool keys_first : {false, true}) {
-      const Shape& shape = graph_.shape(first->output());
-      AttentionMatch found{.batch = {shape.begin(), shape.end() - 2},
-                           .query_count = shape.end()[keys_first ? -1 : -2],
-                           .key_count = shape.end()[keys_first ? -2 : -1],
+      AttentionMatch found{.batch = {scores.begin(), scores.end() - 2},
+                           .query_count = scores.end()[keys_first ? -1 : -2],
+                           .key_count = scores.end()[keys_first ? -2 : -1],
                            .queries = {first->inputs[keys_first ? 1 : 0], keys_first},
                            .keys = {first->inputs[keys_first ? 0 : 1], !keys_first},
                            .values = {second.inputs[transposed ? 0 : 1], transposed}};
@@ -108,8 +115,20 @@ class AttentionMatcher {
     return fits ? weights : kNoValue;
   }
 
+  /// Looks through a Quantize and its Dequantize, only to name them as the obstacle.
+  ValueId before_rounding(ValueId id) const {
+    const Node* decoding = graph_.produced_by<op::Dequantize>(id);
+    const Node* coding =
+        decoding != nullptr ? graph_.produced_by<op::Quantize>(decoding->inputs[0]) : nullptr;
+    return coding != nullptr ? coding->inputs[0] : id;
+  }
+
   const Node* find_softmax(ValueId id) {
     for (int readers = 1; ++visits_ < kMostVisits;) {
+      if (const ValueId exact = before_rounding(id); exact != id) {
+        is_quantized_ = true;
+        id = exact;
+      }
       const Node* node = graph_.producer(id);
       if (node == nullptr) break;
       is_shared_ |= uses_[id] != readers;
@@ -127,7 +146,8 @@ class AttentionMatcher {
     return nullptr;
   }
 
-  const Node* find_product(ValueId id) {
+  const Node* find_product(ValueId given) {
+    const ValueId id = before_rounding(given);
     const Node* node = graph_.producer(id);
     if (node == nullptr || ++visits_ > kMostVisits || graph_.type(id).dtype != DType::kF32) {
       return nullptr;
@@ -142,7 +162,9 @@ class AttentionMatcher {
       found = find_product(node->inputs[i]);
       if (found == nullptr) links_.pop_back();
     }
-    if (found != nullptr) is_shared_ |= uses_[id] != 1;
+    if (found == nullptr) return nullptr;
+    is_shared_ |= uses_[id] != 1;
+    is_quantized_ |= id != given;
     return found;
   }
 
@@ -222,6 +244,7 @@ class AttentionMatcher {
   std::vector<Link> links_;
   int visits_ = 0;
   bool is_shared_ = false;
+  bool is_quantized_ = false;
   std::string_view problem_ = "the products and the softmax do not agree on the axis of the keys";
 };
 

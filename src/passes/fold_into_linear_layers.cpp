@@ -11,10 +11,10 @@ namespace {
 /// Folding must leave weights and biases well within FP16's range.
 constexpr float kLargestFolded = 1e4F;
 
-/// The linear layers that read each value through reshapes that keep its last axis, and whether
-/// anything else reads it.
+/// What reads a value, directly or through reshapes. The layers keep its last axis.
 struct LinearReaders {
   std::vector<const Node*> layers;
+  std::vector<const Node*> quantizers;  ///< With constant scales.
   bool has_others = false;
 };
 
@@ -32,6 +32,8 @@ std::vector<LinearReaders> find_linear_readers(const Graph& graph) {
       if (i == 0 && is_linear_layer(graph, node) && !graph.shape(id).empty() &&
           graph.shape(id).back() == graph.shape(node.inputs[0]).back()) {
         readers[id].layers.push_back(&node);
+      } else if (i == 0 && node.as<op::Quantize>() != nullptr && graph.constant(node.inputs[1])) {
+        readers[id].quantizers.push_back(&node);
       } else {
         readers[id].has_others = true;
       }
@@ -70,8 +72,7 @@ std::optional<std::array<Tensor, 2>> fold_input_affine(const Graph& graph, const
 }
 
 /// x sigmoid(factor x), which is SiLU(factor x) / factor. CLIP's QuickGELU has a factor of 1.702.
-std::optional<Scaling> match_swish(const Rewriter& rewriter, const Node& node) {
-  const Graph& graph = rewriter.source();
+std::optional<Scaling> match_swish(const Graph& graph, const Node& node) {
   if (node.op != Op(op::Binary{op::Binary::kMul})) return std::nullopt;
   for (const int side : {0, 1}) {
     const Node* gate = graph.producer(node.inputs[side]);
@@ -98,14 +99,26 @@ class LinearFolder {
       for (const int i : {1, 2}) inputs[i] = target.add_constant(folded.mapped()[i - 1]);
       return target.add(node.op, inputs, node.name);
     }
+    if (const auto factor = step_factors_.extract(&node)) {
+      std::vector<ValueId> inputs = rewriter(node.inputs);
+      const Tensor steps = target.constant(inputs[1]).clone();
+      for (float& step : steps.values<float>()) step *= factor.mapped();
+      inputs[1] = target.add_constant(steps);
+      return target.add(node.op, inputs, node.name);
+    }
     const LinearReaders& readers = readers_[node.output()];
-    if (readers.has_others || readers.layers.empty()) return kNoValue;
     const Shape& shape = graph_.shape(node.output());
+    if (readers.has_others || shape.empty() ||
+        (readers.layers.empty() && readers.quantizers.empty()))
+      return kNoValue;
+    const std::optional<Scaling> swish = match_swish(graph_, node);
+    if (!swish && node.as<op::LayerNorm>() == nullptr) return kNoValue;
     const std::vector<float> ones(shape.back(), 1);
     const std::vector<float> zeros(shape.back(), 0);
 
-    if (const auto swish = match_swish(rewriter, node)) {
+    if (swish) {
       if (!fold(readers, std::vector(ones.size(), 1 / swish->factor), zeros)) return kNoValue;
+      for (const Node* quantizer : readers.quantizers) step_factors_[quantizer] = swish->factor;
       const ValueId factor =
           target.add_constant(make_tensor<float>(Shape(shape.size(), 1), {swish->factor}));
       const ValueId scaled =
@@ -113,7 +126,7 @@ class LinearFolder {
       return target.add(op::Unary{op::Unary::kSilu}, {scaled}, node.name);
     }
 
-    if (node.as<op::LayerNorm>() == nullptr) return kNoValue;
+    if (!readers.quantizers.empty()) return kNoValue;
     const Tensor& scale = graph_.constant(node.inputs[1]);
     const Tensor& bias = graph_.constant(node.inputs[2]);
     if (!scale || !bias || (to_vector<float>(scale) == ones && to_vector<float>(bias) == zeros) ||
@@ -143,6 +156,8 @@ class LinearFolder {
   const Graph& graph_;
   std::vector<LinearReaders> readers_;
   std::map<const Node*, std::array<Tensor, 2>> folded_;
+  /// How much larger the input of a Quantize has become.
+  std::map<const Node*, float> step_factors_;
 };
 
 }  // namespace

@@ -25,6 +25,10 @@ Graph simplify(const Graph& graph);
 /// and sums that fit FP16.
 Graph fold_dynamic_scales(const Graph& graph);
 
+/// Has element-wise nodes work before a broadcast and not after it. So a mask of keys stays one
+/// row.
+Graph narrow_broadcasts(const Graph& graph);
+
 /// Turns two products with a softmax between them into op::Attention, with the scales, biases and
 /// masks on the way. It adds moves around the new node, which join_moves() cancels where it can.
 Graph recognize_attention(const Graph& graph, Declined* declined = nullptr);
@@ -55,7 +59,8 @@ Graph matmul_to_conv(const Graph& graph, Declined* declined = nullptr);
 Graph cancel_row_orders(const Graph& graph);
 
 /// Where only 1x1 convolutions read a layer norm, moves its scale and bias into their weights. So
-/// too the outer factor of x sigmoid(a x), which leaves SiLU(a x).
+/// too the outer factor of x sigmoid(a x), which leaves SiLU(a x); a Quantize can take that as
+/// well.
 Graph fold_into_linear_layers(const Graph& graph);
 
 /// Folds zero padding, or a Focus layer's slices, into the convolution that follows.

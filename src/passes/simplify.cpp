@@ -20,7 +20,9 @@ class Simplifier {
     const ValueId joined = std::visit([&](const auto& held) { return join(held, inputs); }, op);
     if (joined != kNoValue) return joined;
 
-    std::vector<ValueId>& siblings = readers_[inputs];
+    const bool is_arithmetic =
+        std::holds_alternative<op::Binary>(op) || std::holds_alternative<op::Select>(op);
+    std::vector<ValueId>& siblings = readers_[is_arithmetic ? with_first_scalars(inputs) : inputs];
     for (const ValueId sibling : siblings) {
       if (graph_.producer(sibling)->op == op) return sibling;
     }
@@ -33,6 +35,17 @@ class Simplifier {
   using Inputs = const std::vector<ValueId>&;
 
   ValueId emit(const Op& op, Inputs inputs) { return add(op, inputs, std::string(name_)); }
+
+  /// With each constant of one element replaced by the first that was seen with its type and bits.
+  std::vector<ValueId> with_first_scalars(std::vector<ValueId> ids) {
+    for (ValueId& id : ids) {
+      const Tensor& constant = graph_.constant(id);
+      if (!constant || constant.size() != 1) continue;
+      const std::string bits(static_cast<const char*>(constant.data()), constant.byte_size());
+      id = scalars_.try_emplace({graph_.type(id), bits}, id).first->second;
+    }
+    return ids;
+  }
 
   /// The input that the operator passes on untouched, if it does.
   ValueId unchanged_input(const Op& op, Inputs inputs, const TensorType& out) const {
@@ -164,6 +177,7 @@ class Simplifier {
   std::string name_;
   /// The results of the nodes that read exactly these inputs.
   std::map<std::vector<ValueId>, std::vector<ValueId>> readers_;
+  std::map<std::pair<TensorType, std::string>, ValueId> scalars_;
 };
 
 }  // namespace

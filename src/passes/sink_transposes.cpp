@@ -63,19 +63,35 @@ std::size_t aligned_inputs(const Node& node) {
   return has_tables ? 1 : node.inputs.size();
 }
 
-/// The values that an attention's bias is summed from. They are far smaller than the bias, so their
-/// transposes must not wait.
-std::vector<bool> find_bias_terms(const Graph& graph) {
-  std::vector<bool> is_term(graph.values().size());
+/// What the readers of a value will need of its layout in any case.
+enum class Need {
+  kNothing,
+  /// A layer norm or a linear layer reads it. A sum of tokens must not take on the channels-first
+  /// order of one of its terms.
+  kLastAxis,
+  /// Attention's bias is summed from it. Such terms are far smaller than the bias.
+  kAllAxes,
+};
+
+std::vector<Need> find_needs(const Graph& graph) {
+  std::vector<Need> needs(graph.values().size());
+  const auto raise = [&](ValueId id, Need need) { needs[id] = std::max(needs[id], need); };
   for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
+    const Need own = needs[node->output()];
     if (node->as<op::Attention>() != nullptr && node->inputs.size() > 3) {
-      is_term[node->inputs[3]] = true;
-    } else if (is_term[node->output()] &&
+      raise(node->inputs[3], Need::kAllAxes);
+    } else if (node->as<op::LayerNorm>() != nullptr ||
+               (node->as<op::MatMul>() != nullptr && graph.constant(node->inputs[1]))) {
+      const Node* sum = graph.producer(node->inputs[0]);
+      if (sum != nullptr && sum->op == Op(op::Binary{op::Binary::kAdd})) {
+        raise(node->inputs[0], Need::kLastAxis);
+      }
+    } else if (own == Need::kAllAxes &&
                (node->as<op::Reshape>() != nullptr || node->as<op::Binary>() != nullptr)) {
-      for (const ValueId id : node->inputs) is_term[id] = true;
+      for (const ValueId id : node->inputs) raise(id, own);
     }
   }
-  return is_term;
+  return needs;
 }
 
 class Sinker {
@@ -84,7 +100,7 @@ class Sinker {
       : source_(source),
         rewriter_(source),
         deferred_(source.values().size()),
-        is_bias_term_(find_bias_terms(source)) {}
+        needs_(find_needs(source)) {}
 
   Graph run() && {
     for (const Node& node : source_.nodes()) {
@@ -163,9 +179,12 @@ class Sinker {
     }
     // Its inputs may differ in rank, and their layout is the plug-in's business.
     if (node.as<op::Custom>() != nullptr) return false;
-    if (is_bias_term_[node.output()]) return false;
     const AxisOrder order = prevailing_order(node);
-    if (std::ranges::is_sorted(order)) return false;
+    const Need need = needs_[node.output()];
+    if (std::ranges::is_sorted(order) || need == Need::kAllAxes ||
+        (need == Need::kLastAxis && order.back() != std::ssize(order) - 1)) {
+      return false;
+    }
     if (const auto* reshape = node.as<op::Reshape>()) return defer_reshape(node, reshape->shape);
     if (node.as<op::Gather>() != nullptr && source_.type(node.inputs[1]).rank() != 1) return false;
     const std::optional<Op> moved = with_axes_moved(node.op, order);
@@ -186,7 +205,7 @@ class Sinker {
   const Graph& source_;
   Rewriter rewriter_;
   std::vector<Deferred> deferred_;
-  std::vector<bool> is_bias_term_;
+  std::vector<Need> needs_;
   std::string name_;
 };
 
