@@ -8,8 +8,8 @@ namespace besra::transformers {
 namespace {
 
 constexpr std::pair<std::string_view, Backbone*> kBackbones[] = {
-    {"resnet", add_resnet},
-    {"timm_backbone", add_timm_backbone},
+    {"convnext", add_convnext}, {"convnextv2", add_convnext},         {"swin", add_swin},
+    {"resnet", add_resnet},     {"timm_backbone", add_timm_backbone},
 };
 
 }  // namespace
@@ -24,6 +24,10 @@ std::vector<Features> add_backbone(Layers& net, const Config& config, const std:
   refuse(fmt::format("the backbone '{}'", printable(type)));
 }
 
+std::string stage_name(int64_t stage) {
+  return stage == 0 ? "stem" : fmt::format("stage{}", stage);
+}
+
 Ints selected_stages(const Config& config, int64_t stages) {
   const auto stated = [&](const std::string& key) { return config.has(key) ? key : "_" + key; };
   Ints selected = config.integers(stated("out_indices"), {}, -stages - 1, stages);
@@ -31,9 +35,8 @@ Ints selected_stages(const Config& config, int64_t stages) {
   if (const Json names = config[stated("out_features")]; selected.empty() && names) {
     for (const Json& item : names.items()) {
       int64_t stage = stages;
-      while (stage > 0 && item.text() != fmt::format("stage{}", stage)) --stage;
-      require(stage > 0 || item.text() == "stem", "out_features names '{}', which is no stage",
-              printable(item.text()));
+      while (stage >= 0 && item.text() != stage_name(stage)) --stage;
+      require(stage >= 0, "out_features names '{}', which is no stage", printable(item.text()));
       selected.push_back(stage);
     }
   }

@@ -12,11 +12,15 @@ using Backbone = std::vector<Features>(Layers& net, const Config& config, const 
 /// The one that the config's model_type names, or else a ResNet.
 Backbone add_backbone;
 
+Backbone add_convnext;
+Backbone add_swin;
 Backbone add_resnet;
 Backbone add_timm_backbone;
 
 /// The stages that out_features or out_indices select, in rising order, or else the last. The stem
 /// is 0, and the others count from 1 to `stages`.
 Ints selected_stages(const Config& config, int64_t stages);
+/// What configs and weights call such a stage: "stem", "stage1".
+std::string stage_name(int64_t stage);
 
 }  // namespace besra::transformers

@@ -71,7 +71,7 @@ class ResNet {
       stages.push_back(x);
     }
     for (int64_t stage = selected.back(); stage < std::ssize(design_.depths); ++stage) {
-      net_.weights().ignore(name_ + "." + stage_name(stage));
+      net_.weights().ignore(name_ + "." + module_of(stage));
     }
     std::vector<Features> maps;
     for (const int64_t stage : selected) maps.push_back(stages[stage]);
@@ -87,7 +87,7 @@ class ResNet {
     return {unit + ".convolution", unit + ".normalization"};
   }
 
-  std::string stage_name(int64_t stage) const {
+  std::string module_of(int64_t stage) const {
     return design_.timm ? fmt::format("layer{}", stage + 1)
                         : fmt::format("encoder.stages.{}", stage);
   }
@@ -95,10 +95,10 @@ class ResNet {
   /// The units of a block count from 1, and 0 is its shortcut.
   Names names_of(int64_t stage, int64_t index, int unit) const {
     if (!design_.timm) {
-      return own_names(fmt::format("{}.layers.{}.{}", stage_name(stage), index,
+      return own_names(fmt::format("{}.layers.{}.{}", module_of(stage), index,
                                    unit == 0 ? "shortcut" : fmt::format("layer.{}", unit - 1)));
     }
-    const std::string block = fmt::format("{}.{}", stage_name(stage), index);
+    const std::string block = fmt::format("{}.{}", module_of(stage), index);
     if (unit == 0) return {block + ".downsample.0", block + ".downsample.1"};
     return {fmt::format("{}.conv{}", block, unit), fmt::format("{}.bn{}", block, unit)};
   }
