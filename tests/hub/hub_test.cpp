@@ -88,6 +88,20 @@ TEST_F(Hub, GivesADetectorThatEqualsTheLocalFolders) {
   EXPECT_FALSE(fs::exists(snapshot_ / "pytorch_model.bin"));
 }
 
+TEST_F(Hub, TakesEveryShardOfACheckpointAndItsProcessor) {
+  serve({{"config.json", R"({"model_type": "yolos"})"},
+         {"processor_config.json", "{}"},
+         {"model.safetensors.index.json",
+          R"({"weight_map": {"x": "model-2.safetensors", "y": "model-1.safetensors"}})"},
+         {"model-1.safetensors", "1"},
+         {"model-2.safetensors", "2"},
+         {"optimizer.safetensors", "3"}});
+  EXPECT_EQ(content_of(fetch()), "1");
+  EXPECT_EQ(content_of(snapshot_ / "model-2.safetensors"), "2");
+  EXPECT_TRUE(fs::exists(snapshot_ / "processor_config.json"));
+  EXPECT_FALSE(fs::exists(snapshot_ / "optimizer.safetensors"));
+}
+
 TEST_F(Hub, TakesAnOnnxFileWithItsSideFilesAndNoOther) {
   serve({{"onnx/model.onnx", "1"},
          {"onnx/model.onnx_data", "2"},

@@ -4,6 +4,7 @@
 #include "formats/open.hpp"
 #include "formats/transformers/image_processor.hpp"
 #include "formats/transformers/safetensors.hpp"
+#include "formats/transformers/weights.hpp"
 #include "support/files.hpp"
 #include "support/seeded_detr.hpp"
 #include "support/tensors.hpp"
@@ -108,6 +109,70 @@ TEST_F(TinyDetr, NamesWhatIsWrongWithItsConfig) {
   EXPECT_THAT(loading(), fails_with("config.json: is not valid JSON: parse error at line 4"));
   fs::remove(folder_ / "config.json");
   EXPECT_THAT(loading(), fails_with("holds neither"));
+}
+
+TEST_F(TinyDetr, RefusesByNameWhatItDoesNotBuild) {
+  const auto refuses = [&](const std::string& keys, const std::string& message) {
+    folder_.write("config.json", R"({"model_type": "detr", )" + keys + "}");
+    EXPECT_THAT(loading(), fails_with(message));
+  };
+  refuses(R"("backbone": "resnet50d")", "timm's backbone 'resnet50d' is not supported");
+  refuses(R"("backbone_config": {"model_type": "timm_backbone", "backbone": "mobilenetv2_100"})",
+          "timm's backbone 'mobilenetv2_100'");
+  refuses(R"("backbone_config": {"model_type": "focalnet"})", "the backbone 'focalnet'");
+  refuses(R"("backbone_kwargs": {"act_layer": "silu"})", "backbone_kwargs.act_layer");
+  refuses(R"("use_timm_backbone": false, "backbone": "owner/name")", "backbone 'owner/name'");
+  refuses(R"("num_channels": 1)", "num_channels 1");
+  refuses(R"("backbone_config": {"out_features": ["stage5"]})", "'stage5', which is no stage");
+  refuses(R"("quantization_config": {})", "quantised");
+  edit_config("{", R"({"activation_function": "prelu",)");
+  EXPECT_THAT(loading(), fails_with("the activation 'prelu'"));
+  edit_config(R"("detr")", R"("bert")");
+  EXPECT_THAT(loading(), fails_with("is a 'bert' model"));
+}
+
+TEST_F(TinyDetr, TakesTheImageProcessorWithinAProcessorFirst) {
+  const auto side = [&] {
+    return open_model(folder_.path(), {}).model.preprocess.value_or(Preprocess()).short_side;
+  };
+  folder_.write("preprocessor_config.json", R"({"size": 64})");
+  folder_.write("processor_config.json", R"({"processor_class": "Other"})");
+  EXPECT_EQ(side(), 64);
+  folder_.write("processor_config.json", R"({"image_processor": {"size": 96}})");
+  EXPECT_EQ(side(), 96);
+}
+
+TEST_F(TinyDetr, NeedsEveryShardAndOnlyFromItsFolder) {
+  fs::rename(folder_ / "model.safetensors", folder_ / "a.safetensors");
+  const auto list = [&](const std::string& second) {
+    folder_.write("model.safetensors.index.json",
+                  R"({"weight_map": {"x": "a.safetensors", "y": ")" + second + R"("}})");
+  };
+  list("a.safetensors");
+  EXPECT_NO_THROW(loading()());
+  list("b.safetensors");
+  EXPECT_THAT(loading(), fails_with("b.safetensors"));
+  list("../b.safetensors");
+  EXPECT_THAT(loading(), fails_with("no safetensors file in its folder"));
+}
+
+TEST(TransformersWeights, AreRenamedByWholePartsAndMustAllHaveAPlace) {
+  std::map<std::string, Tensor> tensors;
+  for (const char* name : {"a.layers.12.mlp.fc1", "a.layers.x.mlp.fc1", "a.mlp2", "b.a.mlp2"}) {
+    tensors[name] = make_vector<float>({1});
+  }
+  transformers::Weights weights(tensors, "the file");
+  weights.rename("layers.#.mlp", "blocks.#");
+  weights.rename("a.mlp", "wrong");
+  weights.rename("^a.mlp2", "a.last");
+  for (const char* name : {"a.blocks.12.fc1", "a.layers.x.mlp.fc1", "a.last", "b.a.mlp2"}) {
+    EXPECT_TRUE(weights.has(name)) << name;
+  }
+  weights.get("a.blocks.12.fc1", {1});
+  weights.ignore("layers.x");
+  EXPECT_THAT([&] { weights.check_all_read(); }, fails_with("has no place for a.mlp2"));
+  weights.get("a.last", {1});
+  EXPECT_NO_THROW(weights.check_all_read());
 }
 
 TEST_F(TinyDetr, NoticesCutWeights) {

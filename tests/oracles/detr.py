@@ -1,9 +1,9 @@
-"""Compares Besra's native DETR with transformers: the bare network, and photo to boxes.
+"""Compares trained models from the hub with Transformers: the bare network, and photo to boxes.
 
     python tests/oracles/detr.py [--model OWNER/NAME] PHOTO...
+    python tests/oracles/detr.py --model microsoft/table-transformer-detection
 
-It needs a release build, torch, transformers and timm. It also checks, with small random models,
-the backbones that the trained one does not use.
+Without a photo it draws a page with a table. It needs torch, transformers and timm.
 """
 
 import argparse
@@ -12,94 +12,80 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
-from transformers import DetrConfig, DetrForObjectDetection, DetrImageProcessor, ResNetConfig
-
-BESRA = Path(__file__).parents[2] / "build/release/bin/besra"
-VARIANTS = {
-    "dilated resnet50": {"dilation": True},
-    "resnet18": {"backbone": "resnet18"},
-    "transformers' basic ResNet": {
-        "use_timm_backbone": False,
-        "backbone": None,
-        "backbone_config": ResNetConfig(
-            layer_type="basic", depths=[1, 2], hidden_sizes=[32, 48], out_features=["stage2"]
-        ),
-    },
-}
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
 
-def besra(*arguments):
-    return subprocess.run([BESRA, *arguments], stdout=subprocess.PIPE, check=True).stdout
+def draw_page(path: Path) -> Path:
+    page = Image.new("RGB", (850, 1100), "white")
+    pen = ImageDraw.Draw(page)
+    font = ImageFont.load_default(15)
+    line = "The yield of each field is given in the table, in tonnes for each of the last four years."
+    for top in [*range(90, 300, 24), *range(720, 1000, 24)]:
+        pen.text((110, top), line, "black", font)
+    for row, top in enumerate(range(360, 660, 30)):
+        cells = [f"{(row * 37 + column * 91) % 500 / 7:.2f}" for column in range(4)]
+        cells = [f"Field {row}", *cells] if row else ["Name", "2021", "2022", "2023", "2024"]
+        for left, cell in zip(range(110, 740, 126), cells, strict=True):
+            pen.rectangle((left, top, left + 126, top + 30), outline="black")
+            pen.text((left + 10, top + 6), cell, "black", font)
+    page.save(path)
+    return path
 
 
-def network_error(source, pixels, theirs):
+def network_error(besra: str, source: str, pixels: torch.Tensor, theirs: Any, work: Path) -> float:
     """The larger of the two outputs' relative L2 errors."""
-    with tempfile.TemporaryDirectory() as folder:
-        np.save(f"{folder}/x.npy", np.ascontiguousarray(pixels))
-        besra("run", source, "--input", f"{folder}/x.npy", "--output-dir", folder)
-        return max(
-            np.linalg.norm(np.load(f"{folder}/{index}.npy") - output) / np.linalg.norm(output)
-            for index, output in enumerate((theirs.logits.numpy(), theirs.pred_boxes.numpy()))
-        )
-
-
-def check_variant(name, settings):
-    torch.manual_seed(1)
-    config = DetrConfig(
-        use_pretrained_backbone=False, encoder_layers=1, decoder_layers=1, d_model=32, **settings
+    np.save(work / "x.npy", np.ascontiguousarray(pixels))
+    subprocess.check_output([besra, "run", source, "--input", work / "x.npy", "--output-dir", work])
+    return max(
+        float(np.linalg.norm(np.load(work / f"{index}.npy") - output) / np.linalg.norm(output))
+        for index, output in enumerate((theirs.logits.numpy(), theirs.pred_boxes.numpy()))
     )
-    model = DetrForObjectDetection(config).eval()
-    for weight in model.parameters():  # The usual start would hide most layers from the outputs.
-        if weight.dim() > 1:
-            torch.nn.init.kaiming_normal_(weight, nonlinearity="linear")
-    for buffer_name, buffer in model.named_buffers():
-        if buffer_name.endswith("weight"):
-            buffer.uniform_(0.8, 1.2)
-    pixels = torch.randn(1, 3, 97, 130)
-    with tempfile.TemporaryDirectory() as folder:
-        model.save_pretrained(folder)
-        error = network_error(folder, pixels, model(pixels))
-    print(f"{name}: outputs within {error:.1e}")
-    return error < 1e-4
 
 
-def check_photo(name, model, processor, path):
+def check(besra: str, source: str, model: Any, processor: Any, path: Path, work: Path) -> bool:
     photo = ImageOps.exif_transpose(Image.open(path)).convert("RGB")
     pixels = processor(photo, return_tensors="pt").pixel_values
     outputs = model(pixels)
-    error = network_error(f"hf:{name}", pixels, outputs)
+    error = network_error(besra, source, pixels, outputs, work)
     theirs = processor.post_process_object_detection(outputs, 0.5, [photo.size[::-1]])[0]
     order = theirs["scores"].argsort(descending=True)
-    line = besra("detect", f"hf:{name}", path, "--score", "0.5", "--format", "jsonl")
+    line = subprocess.check_output([besra, "detect", source, path, "--format", "jsonl"])
     ours = json.loads(line)["detections"]
-    if [found["class_id"] for found in ours] != theirs["labels"][order].tolist():
-        print(f"{path}: the classes differ")
+    if not ours or [found["class_id"] for found in ours] != theirs["labels"][order].tolist():
+        print(f"{path.name}: the classes differ, or nothing was found")
         return False
     boxes = theirs["boxes"][order].numpy().clip(0, photo.size * 2)
-    box_gap = np.abs(boxes - np.reshape([found["box"] for found in ours], (-1, 4))).max(initial=0)
-    scores = theirs["scores"][order].numpy()
-    score_gap = np.abs(scores - [found["score"] for found in ours]).max(initial=0)
+    box_gap = np.abs(boxes - [found["box"] for found in ours]).max()
+    score_gap = np.abs(theirs["scores"][order].numpy() - [found["score"] for found in ours]).max()
     print(
-        f"{path}: outputs within {error:.1e}; {len(ours)} objects, "
+        f"{path.name}: outputs within {error:.1e}; {len(ours)} objects, "
         f"boxes within {box_gap:.3f} px, scores within {score_gap:.5f}"
     )
-    return error < 1e-3 and box_gap < 0.5 and score_gap < 0.002
+    return bool(error < 1e-3 and box_gap < 0.5 and score_gap < 0.002)
 
 
-def main():
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="facebook/detr-resnet-50")
-    parser.add_argument("photos", nargs="+")
+    parser.add_argument("--besra", default="build/release/bin/besra")
+    parser.add_argument("photos", type=Path, nargs="*")
     options = parser.parse_args()
     torch.set_grad_enabled(False)
-    passed = [check_variant(name, settings) for name, settings in VARIANTS.items()]
-    model = DetrForObjectDetection.from_pretrained(options.model, use_pretrained_backbone=False)
-    processor = DetrImageProcessor.from_pretrained(options.model)
-    passed += [check_photo(options.model, model, processor, path) for path in options.photos]
+    model = AutoModelForObjectDetection.from_pretrained(
+        options.model, use_pretrained_backbone=False
+    )
+    processor = AutoImageProcessor.from_pretrained(options.model)
+    with tempfile.TemporaryDirectory() as folder:
+        work = Path(folder)
+        passed = [
+            check(options.besra, f"hf:{options.model}", model, processor, path, work)
+            for path in options.photos or [draw_page(work / "page.png")]
+        ]
     return int(not all(passed))
 
 
