@@ -76,6 +76,13 @@ void add_settings(CLI::App& command, Arguments& arguments,
   }
 }
 
+/// For commands that take no other setting of its group.
+void add_prompt(CLI::App& command, Arguments& arguments) {
+  for (const Setting& setting : settings_of(arguments.options)) {
+    if (setting.name == "prompt") add_setting(command, setting);
+  }
+}
+
 void add_video(CLI::App& command, Arguments& arguments) {
   CLI::Option* track = command.add_flag("--track", arguments.track, "Gives each object an id")
                            ->group(title_of(kVideo));
@@ -233,6 +240,7 @@ void add_check(CLI::App& app, Arguments& arguments) {
   CLI::App& command =
       add_command(app, arguments, "check", check, "Says whether a model runs here, or why not");
   add_settings(command, arguments, {kDevice, kPreprocess, kHead});
+  add_prompt(command, arguments);
 }
 
 void add_encrypt(CLI::App& app, Arguments& arguments) {
@@ -281,6 +289,7 @@ void add_verify(CLI::App& app, Arguments& arguments) {
                   "Of the relative error. Default: by precision")
       ->check(CLI::NonNegativeNumber);
   add_settings(command, arguments, {kDevice, kPreprocess, kHead, kPictures, kFolders});
+  add_prompt(command, arguments);
 }
 
 }  // namespace

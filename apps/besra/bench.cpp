@@ -124,6 +124,11 @@ ExitStatus bench(const Arguments& given) {
   std::optional<ImageRunner> detector;
   if (head_problem.empty()) detector.emplace(opened);
   const double load_ms = loading.milliseconds();
+  if (detector) {
+    detector->detect(std::span<const Frame>(), {});  // Throws if it lacks its prompts.
+    // The text is encoded once, so it is no part of the network's time.
+    opened.model = with_fixed_prompts(std::move(opened.model), arguments.options);
+  }
 
   const Image image = arguments.image.empty()
                           ? made_up_picture()

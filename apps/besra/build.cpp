@@ -6,6 +6,8 @@
 #include "export/export.hpp"
 #include "formats/encryption.hpp"
 #include "formats/onnx/onnx.hpp"
+#include "resolve/resolve.hpp"
+#include "runtime/prompt_encoder.hpp"
 
 namespace besra::cli {
 namespace {
@@ -25,11 +27,15 @@ ExitStatus build(const Arguments& arguments) {
 
 ExitStatus export_model(const Arguments& arguments) {
   AtomicFile file(arguments.output);
-  const OpenedModel opened = open_model(arguments.model, arguments.options);
+  OpenedModel opened = open_model(arguments.model, arguments.options);
   const Options& options = opened.config.options;
   guard_outputs(opened).check(arguments.output, [&](const Bytes& old) {
     return old.size() == 0 || is_onnx(old) || (is_encrypted(old) && key_of(options));
   });
+  if (opened.model.text && !options.detect.prompt.empty()) {
+    opened.model = with_context(
+        opened.name, [&] { return with_fixed_prompts(resolve(opened.model, options), options); });
+  }
   const std::string onnx = export_onnx(opened, arguments.additions);
   if (const std::optional<Key> key = key_of(options)) {
     file.write(key->encrypt(bytes_of(onnx)));

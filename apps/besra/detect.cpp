@@ -64,6 +64,7 @@ ExitStatus detect(const Arguments& arguments) {
   if (has_videos || arguments.track) opened.config.every = 1;  // It is applied here.
 
   ImageRunner detector(std::move(opened));
+  detector.detect(std::span<const Frame>(), {});  // Missing prompts are no fault of one input.
   if (const std::string assumed = assumptions(detector.model()); !assumed.empty())
     print_message("note: ", fmt::format("assumed {}; `besra inspect` says why", assumed));
   ResultWriter writer(arguments, inputs, detector.model().labels, std::move(guard));

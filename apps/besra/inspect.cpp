@@ -14,6 +14,7 @@
 #include "lower/lower.hpp"
 #include "runtime/compatibility.hpp"
 #include "survey.hpp"
+#include "text/text_model.hpp"
 
 namespace besra::cli {
 namespace {
@@ -104,12 +105,13 @@ void add_rules(std::vector<std::string>& lines, std::string_view title,
   if (!items.empty()) lines.push_back(fmt::format("{}: {}", title, fmt::join(items, ", ")));
 }
 
-std::vector<std::string> describe(const Head& head) {
+std::vector<std::string> describe(const Head& head, bool takes_prompts) {
   constexpr std::array kNms = {"class", "agnostic", "none"};
   const Selection& s = head.defaults;
   const auto limit = [](int count) { return count == 0 ? "all" : std::to_string(count); };
   std::vector lines{
-      counts_its_classes(head.family, head.classes)
+      takes_prompts ? head.family + ", whose classes are the prompts of each call"
+      : counts_its_classes(head.family, head.classes)
           ? fmt::format("{}, {} {}", head.family, head.classes,
                         head.classes == 1 ? "class" : "classes")
           : head.family + ", whose graph does not show how many classes it has",
@@ -177,7 +179,7 @@ std::vector<std::string> describe_cost(const Survey& found) {
     lines.emplace_back("FLOPs depend on the input's size: give --size");
     return lines;
   }
-  const Lowered lowered = lower(found.model.network, *found.input_shapes);
+  const Lowered lowered = lower(found.detector.network, *found.input_shapes);
   lines.push_back(fmt::format("{:.3f} GFLOPs for {}", count_flops(lowered.graph) / 1e9,
                               fmt::join(*found.input_shapes, ", ")));
   if (lowered.interpreted) {
@@ -218,8 +220,10 @@ ExitStatus inspect(const Arguments& arguments) {
   const Survey found = survey(for_description(opened), config.options, kTypicalPhoto);
   if (!arguments.config_file.empty()) write_config(arguments.config_file, opened, found);
   if (arguments.graph) {
+    Survey drawn = found;
+    drawn.model = found.detector;
     print(with_context(arguments.model.string(),
-                       [&] { return describe_graph(found, kTypicalPhoto); }));
+                       [&] { return describe_graph(drawn, kTypicalPhoto); }));
     return kSuccess;
   }
   const Model& model = found.model;
@@ -244,7 +248,7 @@ ExitStatus inspect(const Arguments& arguments) {
       print_section("Crop", {fmt::format("{}x{} at {}, {}", crop->width, crop->height, crop->left,
                                          crop->top)});
     }
-    print_section("Head", describe(model.head));
+    print_section("Head", describe(model.head, takes_prompts(model)));
     print_section("Labels", describe_labels(model.labels));
   } else {
     const std::vector<std::string_view> lines = split_lines(found.head_problem);

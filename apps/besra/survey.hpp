@@ -13,7 +13,8 @@ namespace besra::cli {
 struct Survey {
   Model model;               ///< Resolved, unless there is a head problem.
   std::string head_problem;  ///< Empty if the model is a detector.
-  /// For one image of size `source`, if the inputs' shapes can be known.
+  Model detector;            ///< The same, but specialised for some prompts if it takes any.
+  /// Of `detector`, for one image of size `source`, if the inputs' shapes can be known.
   std::optional<std::vector<Shape>> input_shapes;
 };
 

@@ -12,6 +12,7 @@
 #include "made_up.hpp"
 #include "plan/host_pipeline.hpp"
 #include "quantize/quantize.hpp"
+#include "runtime/prompt_encoder.hpp"
 #include "survey.hpp"
 
 namespace besra::cli {
@@ -70,7 +71,8 @@ ExitStatus verify(const Arguments& arguments) {
   const std::vector<Drift> drifts = with_context(opened.name, [&] {
     check_precision(opened.model.network, options.precision);
     if (found.head_problem.empty())
-      return drift_on_images(found.model, arguments.inputs, options, *backend);
+      return drift_on_images(specialized_for_defaults(found.model, options), arguments.inputs,
+                             options, *backend);
     require(arguments.inputs.empty(), ErrorCode::kUnsupported, "{}", found.head_problem);
     return drift_on_tensors(found, *backend);
   });

@@ -60,7 +60,8 @@ typedef struct besra_rect {
 /* A function refuses options that it has no use for. Threads may share a set that none changes. */
 typedef struct besra_options besra_options;
 besra_status besra_options_create(besra_options** options);
-/* As in besra_options_set(options, "size", "640x480"). The text is read at once. */
+/* As in besra_options_set(options, "size", "640x480"). The text is read at once.
+ * Each "prompt" adds one to the set's prompts. */
 besra_status besra_options_set(besra_options* options, const char* name, const char* value);
 /* The secret for encrypted files, of at least 16 bytes. */
 besra_status besra_options_set_key(besra_options* options, const void* key, size_t size);
@@ -210,6 +211,8 @@ typedef struct besra_model_info {
   size_t batch_range_count;
   const int32_t* size_ranges; /* The least width and height, and the most, of each. */
   size_t size_range_count;
+  int32_t takes_prompts; /* Its classes are those that the option "prompt" names. */
+  int32_t reserved;
 } besra_model_info;
 void besra_model_info_destroy(besra_model_info* info);
 

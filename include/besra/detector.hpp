@@ -48,7 +48,7 @@ class BESRA_API Detector {
                const DetectOptions& options = {}) const;
 
   DetectorInfo info() const;
-  /// Class names by class id.
+  /// Class names by class id. For a model that takes prompts they are its default ones, if any.
   const std::vector<std::string>& labels() const;
   Statistics statistics() const;
   void reset_statistics() const;

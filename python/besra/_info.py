@@ -32,6 +32,8 @@ class DetectorInfo:
     has_nms: bool = False
     levels: tuple[float, float] | None = None
     """What picture files are read with."""
+    takes_prompts: bool = False
+    """Its classes are those that `prompt` names."""
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,7 @@ class Load(Preprocess, total=False):
     batch: int | tuple[int, int, int] | None
     workspace_limit: int | None
     weights: StrPath | None
+    text_model: StrPath | None
     labels: StrPath | None
     head: str | None
     anchors: Sequence[float] | Sequence[Sequence[float]] | None
@@ -56,6 +57,7 @@ class Load(Preprocess, total=False):
 
 
 class Selection(TypedDict, total=False):
+    prompt: str | Sequence[str] | None
     score: float | None
     iou: float | None
     top_k: int | None
@@ -91,7 +93,7 @@ class Serving(DetectorLoad, total=False):
 
 
 NO_OPTIONS = _native.Options()
-_REPEATED = frozenset(("plugin", "calibration", "input_option"))
+_REPEATED = frozenset(("plugin", "calibration", "input_option", "prompt"))
 _NOT_TEXT = frozenset(("key", "inputs"))
 
 
@@ -110,8 +112,8 @@ def _settings(keywords: Mapping[str, Any]) -> tuple[tuple[str, str], ...]:
     for name, value in keywords.items():
         if value is None or name in _NOT_TEXT:
             continue
-        if name in _REPEATED and not isinstance(value, (str, os.PathLike)):
-            settings += [(name, _text(path)) for path in value]
+        if name in _REPEATED and not isinstance(value, (str, bytes, os.PathLike)):
+            settings += [(name, _text(item)) for item in value]
         elif name == "allow_sizes" and not isinstance(value, str):
             settings.append((name, ",".join(_text(size).replace(",", "x") for size in value)))
         else:
@@ -122,7 +124,9 @@ def _settings(keywords: Mapping[str, Any]) -> tuple[tuple[str, str], ...]:
 def _parse(settings: tuple[tuple[str, str], ...]) -> _native.Options:
     options = _native.Options()
     for name, text in settings:
-        options.set(name.replace("_", "-"), os.fsencode(text))
+        # A prompt is UTF-8 whatever the locale is. The library refuses a lone surrogate.
+        encoded = text.encode(errors="surrogatepass") if name == "prompt" else os.fsencode(text)
+        options.set(name.replace("_", "-"), encoded)
     return options
 
 

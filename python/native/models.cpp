@@ -84,7 +84,8 @@ nb::dict to_dict(const ModelInfo& info) {
     dict["detector"] = nb::make_tuple(
         to_text(d->family), to_pair(d->input_size), d->stride, d->max_batch, d->max_detections,
         d->top_k, d->has_nms,
-        d->levels ? nb::object(nb::make_tuple(d->levels->low, d->levels->high)) : nb::none());
+        d->levels ? nb::object(nb::make_tuple(d->levels->low, d->levels->high)) : nb::none(),
+        d->takes_prompts);
   }
   return dict;
 }

@@ -82,6 +82,7 @@ class HeldModelInfo : public besra_model_info {
       max_batch = detector->max_batch;
       max_detections = detector->max_detections;
       top_k = detector->top_k;
+      takes_prompts = detector->takes_prompts ? 1 : 0;
     }
   }
 

@@ -19,8 +19,10 @@ constexpr int kAerialDetections = 2000;
 constexpr int kBoxesOfALevel = 1000;
 
 /// Any detection shows what the model gives besides boxes.
-std::optional<Detection> any_detection(const Detector& detector, const Image& image) {
-  const Detections found = detector.detect(image, {.score = 0, .top_k = 1, .max_detections = 1});
+std::optional<Detection> any_detection(const Detector& detector, const Image& image,
+                                       const Prompts& prompts) {
+  const Detections found =
+      detector.detect(image, {.score = 0, .top_k = 1, .max_detections = 1, .prompt = prompts});
   return found.empty() ? std::nullopt : std::optional(found[0]);
 }
 
@@ -29,6 +31,19 @@ std::vector<std::string> class_names_of(const Detector& detector) {
   std::vector<std::string> names = detector.labels();
   if (!names.empty()) return names;
   for (int id = 0; id < kUncountedClasses; ++id) names.push_back(std::to_string(id));
+  return names;
+}
+
+/// The prompts of an open-vocabulary model that was given none.
+Prompts category_names(const EvalJob& job) {
+  const DataSet data = read_data_set(job.annotations, job.images, {.outlines = false});
+  Prompts names;
+  for (const Category& category : data.categories) {
+    if (!category.is_parent && !category.name.empty()) names.push_back(category.name);
+  }
+  require(!data.has_model_classes && !names.empty(), ErrorCode::kInvalidArgument,
+          "{}: does not name its classes, so give --prompt for each, in the order of their ids",
+          job.annotations.string());
   return names;
 }
 
@@ -88,9 +103,12 @@ class Evaluator {
  public:
   Evaluator(const Detector& detector, const EvalJob& job)
       : detector_(detector), job_(job), selection_(job.selection) {
-    const std::vector<std::string> names = class_names_of(detector);
-    const Detection example = read_data(names);
     const Model& model = ImageRunner::of(detector).model();
+    if (takes_prompts(model) && selection_.prompt.empty())
+      selection_.prompt = model.labels.empty() ? category_names(job) : model.labels;
+    const std::vector<std::string> names =
+        takes_prompts(model) ? selection_.prompt : class_names_of(detector);
+    const Detection example = read_data(names);
     const Selection stored = selection_of(model.head, selection_);
     with_context(job.annotations.string(), [&] {
       require(std::ranges::count(used_categories(data_), true) > 0,
@@ -103,6 +121,12 @@ class Evaluator {
 
     selection_.score = selection_.score.value_or(0.001F);
     if (selection_.nms || detector.info().has_nms) selection_.iou = selection_.iou.value_or(0.65F);
+    // A YOLOE's classes compete by default, but Ultralytics measures it class by class.
+    const auto why = model.evidence.find("nms");
+    if (model.text && !selection_.nms && stored.nms == NmsMode::kAgnostic &&
+        why != model.evidence.end() && why->second.source == Evidence::kAssumed) {
+      selection_.nms = NmsMode::kClass;
+    }
     selection_.top_k = selection_.top_k.value_or(stored.top_k_per_level ? kBoxesOfALevel : 0);
     selection_.multi_label = selection_.multi_label.value_or(true);
     const int limit =
@@ -155,12 +179,13 @@ class Evaluator {
           job_.annotations, job_.images,
           {names, static_cast<int>(example.keypoints.size()), example.mask || example.rotated});
     };
-    std::optional<Detection> example = any_detection(detector_, Image(64, 64));
+    std::optional<Detection> example = any_detection(detector_, Image(64, 64), selection_.prompt);
     read(example.value_or(Detection{}));
     if (example) return *example;
     // A network with a threshold of its own finds nothing in a blank picture.
     for (const Sample& sample : data_.samples) {
-      example = any_detection(detector_, read_image(sample.image, {detector_.info().levels}));
+      example = any_detection(detector_, read_image(sample.image, {detector_.info().levels}),
+                              selection_.prompt);
       if (example) break;
     }
     if (example && (example->mask || example->rotated || !example->keypoints.empty()))

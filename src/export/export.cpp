@@ -9,6 +9,7 @@
 #include "network/order.hpp"
 #include "resolve/explain.hpp"
 #include "resolve/resolve.hpp"
+#include "text/text_model.hpp"
 
 namespace besra {
 namespace {
@@ -73,6 +74,8 @@ std::string export_onnx(const OpenedModel& opened, const ExportOptions& with) {
       require(!with.preprocess || !options.levels, ErrorCode::kUnsupported,
               "levels apply as a picture's file is read, so they cannot go into the graph: give "
               "--levels auto, or leave out --with-preprocess");
+      require(!adds || !takes_prompts(model), ErrorCode::kInvalidArgument,
+              "decoding is written for known classes: give --prompt for each");
       if (adds) model = as_whole_detector(model, with);
       engine.inputs.clear();
       const auto image = std::ranges::min_element(model.input_roles) - model.input_roles.begin();
@@ -81,6 +84,7 @@ std::string export_onnx(const OpenedModel& opened, const ExportOptions& with) {
       require(!adds && !has_callers_thresholds(model), ErrorCode::kUnsupported, "{}", head_problem);
       warn("the export will give bare tensors only: {}", head_problem);
     }
+    if (model.text && model.text->encoder) model.text.reset();  // It is a model of its own.
     model.network = without_unused(std::move(model.network));
     state_output_shapes(model);
     warn_of_other_domains(model.network);

@@ -10,6 +10,7 @@
 #include "formats/load.hpp"
 #include "formats/onnx/description.hpp"
 #include "formats/plugins/plugins.hpp"
+#include "formats/text_files.hpp"
 #include "resolve/explain.hpp"
 #include "resolve/resolve.hpp"
 
@@ -49,6 +50,7 @@ OpenedModel read_model(const ModelFiles& files, Config config, bool requires_lab
     opened.model = import_model(files, options);
     if (std::optional<Engine> described = take_description(opened.model)) adopt(*described);
   }
+  find_text_model(opened.model, files, options.text_model);
   if (options.levels == kAutoLevels) options.levels.reset();
   if (const auto& spread = options.preprocess.std; spread && std::ranges::max(*spread) < 1) {
     warn("mean and std are for pixels from 0 to 255: multiply those for 0 to 1 by 255");

@@ -14,6 +14,7 @@
 #include "heads/stored.hpp"
 #include "network/order.hpp"
 #include "passes/passes.hpp"
+#include "text/text_model.hpp"
 
 namespace besra {
 namespace {
@@ -135,7 +136,8 @@ DetectionGraph with_decoding(Graph graph, Decoding decoding, const Model& model,
           .input_roles = model.input_roles,
           .preprocess = *model.preprocess,
           .input_size = input_size,
-          .decoding = std::move(decoding)};
+          .decoding = std::move(decoding),
+          .text = text_values_of(model)};
 }
 
 }  // namespace
@@ -149,6 +151,7 @@ HeadSpec read_head(const Model& model, Size size, const PreprocessOptions& chose
     HeadSpec spec = lowered.named ? read_as(family, lowered) : recognize(lowered, family);
     check_fit(lowered, spec);
     lift(lowered, spec);
+    keep_prompted_classes(lowered, spec.decoding);
     spec.family = family;
     spec.lifted = std::make_shared<const DetectionGraph>(exposed(lowered, spec.decoding));
     return spec;
@@ -178,6 +181,7 @@ DetectionGraph read_detection_graph(const Model& model, Size input_size,
   lowered.keeps_own_selection = leaves_suppression_to_graph(model.head.defaults);
   HeadSpec spec = read_as(model.head.family, lowered);
   lift(lowered, spec);
+  keep_prompted_classes(lowered, spec.decoding);
   DetectionGraph result = exposed(std::move(lowered), std::move(spec.decoding));
   const Decoding& decoding = result.decoding;
   // An engine may have been built when the classes of its list could not be counted.

@@ -4,6 +4,7 @@
 #include "core/text.hpp"
 #include "graph/rewrite.hpp"
 #include "heads/heads.hpp"
+#include "text/text_inputs.hpp"
 
 namespace besra {
 namespace heads {
@@ -33,8 +34,9 @@ std::optional<InputRole> role_of(const TensorInfo& input) {
 
 std::vector<InputRole> find_input_roles(const Network& network) {
   std::vector<InputRole> roles;
+  const bool has_text = takes_text(network);
   for (const TensorInfo& input : network.inputs) {
-    const auto role = role_of(input);
+    const auto role = has_text && text_input_of(input) ? InputRole::kText : role_of(input);
     require(role.has_value(), ErrorCode::kUnsupported,
             "input '{}' is {}, which is neither an image nor a side input that Besra can fill",
             printable(input.name), TensorType{input.dtype, input.shape});
@@ -136,6 +138,11 @@ std::vector<Shape> input_shapes(const Model& model, Size input_size) {
   std::vector<Shape> shapes;
   for (const TensorInfo& input : model.network.inputs) {
     const InputRole role = model.input_roles[shapes.size()];
+    if (role == InputRole::kText) {
+      // They are all fixed once the model has been specialised for its prompts.
+      std::ranges::replace(shapes.emplace_back(input.shape), -1, 1);
+      continue;
+    }
     Shape shape{1, 2};
     if (role == InputRole::kImage) {
       shape = {1, image.channels, input_size.height, input_size.width};

@@ -11,6 +11,12 @@ Preprocess with_bgr_imagenet_statistics(Preprocess preprocess) {
   return preprocess;
 }
 
+Preprocess with_clip_statistics(Preprocess preprocess) {
+  preprocess.mean = {0.48145466F * 255, 0.4578275F * 255, 0.40821073F * 255};
+  preprocess.std = {0.26862954F * 255, 0.26130258F * 255, 0.27577711F * 255};
+  return preprocess;
+}
+
 /// Makes the padding zero after normalising.
 Preprocess padded_with_mean(Preprocess preprocess) {
   preprocess.pad = preprocess.mean;
@@ -187,6 +193,23 @@ std::vector<Profile> make_profiles() {
       {.name = "rf-detr",
        .preprocess = with_imagenet_statistics(rt_detr),
        .defaults = by_pairs(queries),
+       .boxes = kSigmoidQueries},
+
+      {.name = "owl-vit",
+       .preprocess = with_clip_statistics(
+           {.size = {768, 768}, .resize = kStretch, .interpolation = kAntialiasBicubic}),
+       .defaults = {.score = 0.1F, .nms = NmsMode::kNone},
+       .boxes = kSigmoidQueries},
+      {.name = "owlv2",
+       .preprocess = with_clip_statistics({.size = {960, 960},
+                                           .resize = kTopLeft,
+                                           .interpolation = kGaussian,
+                                           .pad = {127.5F, 127.5F, 127.5F}}),
+       .defaults = {.score = 0.1F, .nms = NmsMode::kNone},
+       .boxes = kSigmoidQueries},
+      {.name = "grounding-dino",
+       .preprocess = detr,
+       .defaults = {.score = 0.25F, .nms = NmsMode::kNone},
        .boxes = kSigmoidQueries},
 
       {.name = "classifier",

@@ -2,6 +2,8 @@
 
 // What `besra serve` asks of the module that links the HTTP library.
 
+#include <fmt/ranges.h>
+
 #include <functional>
 #include <map>
 #include <memory>
@@ -14,11 +16,17 @@ namespace besra::http {
 
 struct Request {
   std::string method;
-  std::string path;                            ///< Unescaped.
-  std::map<std::string, std::string> query;    ///< Unescaped. Repeats are joined with commas.
-  std::map<std::string, std::string> headers;  ///< By their names in lower case.
+  std::string path;                                       ///< Unescaped.
+  std::map<std::string, std::vector<std::string>> query;  ///< Unescaped, with their repeats.
+  std::map<std::string, std::string> headers;             ///< By their names in lower case.
   /// Whether the client has closed its side, so that an answer would be wasted.
   std::function<bool()> is_abandoned;
+
+  /// With its repeats joined by commas. Empty if there is none.
+  std::string parameter(const std::string& name) const {
+    const auto found = query.find(name);
+    return found == query.end() ? "" : fmt::to_string(fmt::join(found->second, ","));
+  }
 
   /// Empty if there is none.
   std::string header(const std::string& name) const {

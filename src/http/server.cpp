@@ -25,21 +25,31 @@ struct Progress {
   std::size_t discarded = 0;
 };
 
-std::map<std::string, std::string> values_of(MHD_Connection* connection, MHD_ValueKind kind) {
-  std::vector<std::pair<const char*, const char*>> found;
+using Fields = std::vector<std::pair<std::string_view, std::string_view>>;
+
+/// With their lengths, since an escape may stand for a NUL.
+Fields fields_of(MHD_Connection* connection, MHD_ValueKind kind) {
+  Fields found;
   found.reserve(std::max(MHD_get_connection_values(connection, kind, nullptr, nullptr), 0));
-  const auto add = [](void* list, MHD_ValueKind, const char* name, const char* value) {
-    static_cast<decltype(found)*>(list)->emplace_back(name, value != nullptr ? value : "");
+  const auto add = [](void* list, MHD_ValueKind, const char* name, std::size_t name_size,
+                      const char* value, std::size_t value_size) {
+    static_cast<Fields*>(list)->emplace_back(std::string_view(name, name_size),
+                                             std::string_view(value, value_size));
     return MHD_YES;
   };
-  MHD_get_connection_values(connection, kind, add, &found);
-  std::map<std::string, std::string> values;
-  for (const auto& [name, value] : found) {
-    const auto [entry, is_new] =
-        values.try_emplace(kind == MHD_HEADER_KIND ? lowercase(name) : name, value);
+  MHD_get_connection_values_n(connection, kind, add, &found);
+  return found;
+}
+
+Request request_of(MHD_Connection* connection, const char* method, const char* path) {
+  Request request{method, path};
+  for (const auto& [name, value] : fields_of(connection, MHD_GET_ARGUMENT_KIND))
+    request.query[std::string(name)].emplace_back(value);
+  for (const auto& [name, value] : fields_of(connection, MHD_HEADER_KIND)) {
+    const auto [entry, is_new] = request.headers.try_emplace(lowercase(name), value);
     if (!is_new) entry->second.append(",").append(value);
   }
-  return values;
+  return request;
 }
 
 bool has_hung_up(MHD_Connection* connection) {
@@ -67,9 +77,8 @@ MHD_Result on_request(void* handler, MHD_Connection* connection, const char* pat
                       std::size_t* size, void** state) try {
   auto* progress = static_cast<Progress*>(*state);
   if (progress == nullptr) {
-    Request request{method, path, values_of(connection, MHD_GET_ARGUMENT_KIND),
-                    values_of(connection, MHD_HEADER_KIND),
-                    [connection] { return has_hung_up(connection); }};
+    Request request = request_of(connection, method, path);
+    request.is_abandoned = [connection] { return has_hung_up(connection); };
     const bool asks_first = lowercase(request.header("expect")) == "100-continue";
     *state = progress = new Progress{(*static_cast<Handler*>(handler))(std::move(request))};
     if (progress->exchange->wants_body() || !asks_first) return MHD_YES;

@@ -5,6 +5,26 @@
 namespace besra {
 namespace {
 
+void feed_image(const DetectionGraph& graph, const PlacedImage& image, std::span<Tensor> inputs,
+                ThreadPool& pool) {
+  const Placement& placement = image.placement;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const InputRole role = graph.input_roles[i];
+    if (role == InputRole::kImage || role == InputRole::kImageChannelsLast) {
+      preprocess_image(image.view, image.preprocess, placement, inputs[i].values<float>().data(),
+                       pool);
+    } else if (role != InputRole::kText) {
+      inputs[i] = side_input(role, type_of(inputs[i]), placement);
+    }
+  }
+}
+
+void feed_text(const DetectionGraph& graph, const TextValues& text, std::span<Tensor> inputs) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (graph.input_roles[i] == InputRole::kText) inputs[i] = text->at(i);
+  }
+}
+
 class HostPipeline : public Pipeline {
  public:
   HostPipeline(const DetectionGraph& source, RunNetwork run, ThreadPool& pool)
@@ -20,7 +40,8 @@ class HostPipeline : public Pipeline {
               std::span<Detections> results, StageTimes& times) override {
     for (std::size_t i = 0; i < images.size(); ++i) {
       Stopwatch stopwatch;
-      fill_inputs(source_, images[i], inputs_, pool_);
+      feed_image(source_, images[i], inputs_, pool_);
+      feed_text(source_, text_for(source_), inputs_);
       times.preprocess += stopwatch.lap();
       run_(inputs_, outputs_, selection);
       times.network += stopwatch.lap();
@@ -42,16 +63,8 @@ class HostPipeline : public Pipeline {
 
 void fill_inputs(const DetectionGraph& graph, const PlacedImage& image, std::span<Tensor> inputs,
                  ThreadPool& pool) {
-  const Placement& placement = image.placement;
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const InputRole role = graph.input_roles[i];
-    if (role == InputRole::kImage || role == InputRole::kImageChannelsLast) {
-      preprocess_image(image.view, image.preprocess, placement, inputs[i].values<float>().data(),
-                       pool);
-    } else {
-      inputs[i] = side_input(role, type_of(inputs[i]), placement);
-    }
-  }
+  feed_image(graph, image, inputs, pool);
+  feed_text(graph, graph.text, inputs);
 }
 
 std::unique_ptr<Pipeline> make_host_pipeline(const DetectionGraph& graph,

@@ -12,6 +12,7 @@
 #include "quantize/samples.hpp"
 #include "quantize/tie.hpp"
 #include "quantize/zero_points.hpp"
+#include "text/text_model.hpp"
 
 namespace besra {
 namespace {
@@ -205,7 +206,11 @@ class Quantizer {
     }
     graph.set_outputs(std::move(outputs));
     return {optimize(heads::with_pixel_input(graph, heads::image_input(model_))),
-            model_.input_roles, *model_.preprocess, size};
+            model_.input_roles,
+            *model_.preprocess,
+            size,
+            {},
+            text_values_of(model_)};
   }
 
   Chosen chosen_by(const Table& table) const {

@@ -1,1 +1,1 @@
-besra_library(resolve PUBLIC besra_detect PRIVATE besra_heads)
+besra_library(resolve PUBLIC besra_text PRIVATE besra_heads)

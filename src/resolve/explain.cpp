@@ -36,7 +36,7 @@ Options options_of(const Model& resolved) {
                              .mean = p.mean,
                              .std = p.std},
               .detect = {s.score, s.iou, s.top_k, s.max_detections, s.nms, s.classes, s.multi_label,
-                         head.stated.tile, head.stated.tile_overlap}};
+                         head.stated.tile, head.stated.tile_overlap, head.stated.prompt}};
   if (p.size != Size{}) {
     own.preprocess.size = p.size;
     // Stating a resize would put an end to these rules.

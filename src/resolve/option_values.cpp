@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "core/limits.hpp"
+#include "text/prompts.hpp"
 
 namespace besra {
 
@@ -79,6 +80,25 @@ OptionValue path(std::filesystem::path& target) {
 OptionValue paths(std::vector<std::filesystem::path>& target, const char* form) {
   return {.form = form,
           .read = [&target](std::string_view text) { target.emplace_back(text); },
+          .repeats = true};
+}
+
+OptionValue model_name(std::string& target) {
+  OptionValue value = value_of(target, "DIR|FILE|hf:NAME", std::identity(), std::identity());
+  value.is_path = true;
+  return value;
+}
+
+OptionValue prompts(std::vector<std::string>& target) {
+  const auto add = [&target](std::string_view text) {
+    check_prompt(text);
+    target.emplace_back(text);
+  };
+  return {.form = "TEXT",
+          .read = add,
+          .written = [&target] { return fmt::format("{}", fmt::join(target, "; ")); },
+          .copy = [&target](const void* other) { target = *static_cast<const Prompts*>(other); },
+          .address = &target,
           .repeats = true};
 }
 

@@ -77,6 +77,9 @@ OptionValue head_name(std::string& target);
 OptionValue backend_name(std::string& target);
 OptionValue path(std::filesystem::path& target);
 OptionValue paths(std::vector<std::filesystem::path>& target, const char* form);
+/// A path, or an "hf:" name.
+OptionValue model_name(std::string& target);
+OptionValue prompts(std::vector<std::string>& target);
 /// One number for each channel, or one for all. Those that divide cannot be 0.
 OptionValue triple(std::optional<std::array<float, 3>>& target, bool divides);
 OptionValue size(std::optional<Size>& target);

@@ -4,12 +4,15 @@
 #include "detect/cluster.hpp"
 #include "detect/labels.hpp"
 #include "detect/tiling.hpp"
+#include "heads/families/families.hpp"
 #include "heads/heads.hpp"
 #include "heads/input_reading.hpp"
 #include "heads/inputs.hpp"
 #include "heads/metadata.hpp"
 #include "resolve/choices.hpp"
 #include "resolve/explain.hpp"
+#include "text/prompts.hpp"
+#include "text/specialize.hpp"
 
 namespace besra {
 namespace {
@@ -38,6 +41,7 @@ std::optional<Size> known_size(const Model& model, const ImageInput& image,
     size = {fixed.width > 0 ? fixed.width : side, fixed.height > 0 ? fixed.height : side};
   }
   if (!size && model.preprocess && model.preprocess->size != Size{}) size = model.preprocess->size;
+  if (!size && model.text) size = size_of_positions(model.network);
   if (size) overridden(Preprocess{}, {.size = size});  // Throws if it is out of range.
   return size && fixed == Size{} ? as_ultralytics_rounds(model, *size) : size;
 }
@@ -105,6 +109,26 @@ void forget_thresholds(Model& model, const Options& options) {
   model.head.stated.max_detections.reset();
 }
 
+/// The prompts become the defaults of each call, and the names of the classes.
+void resolve_prompts(Model& model, const Options& options) {
+  if (!model.text && std::ranges::count(model.input_roles, InputRole::kText) > 0)
+    model.text = std::make_shared<const TextModel>();
+  Prompts& prompts = model.head.stated.prompt;
+  if (!options.detect.prompt.empty()) prompts = options.detect.prompt;
+  check_prompts(model, prompts);
+  if (!takes_prompts(model)) return prompts.clear();
+  check_text_model(model);
+  require(
+      image_input(model).batch == 1, ErrorCode::kUnsupported,
+      "a network that takes prompts needs a batch of 1 or a dynamic one, but this is fixed at {}",
+      image_input(model).batch);
+  require(options.labels.empty(), ErrorCode::kInvalidArgument,
+          "the prompts name this model's classes, so give --prompt in place of --labels");
+  model.label_files.clear();
+  model.labels = prompts;
+  model.evidence.erase("labels");
+}
+
 /// Takes the head, and whatever the files leave open, from the graph and the family's profile.
 /// Returns the family's names of classes.
 std::vector<std::string> adopt_head(Model& model, const Options& options, std::optional<Size> size,
@@ -120,7 +144,10 @@ std::vector<std::string> adopt_head(Model& model, const Options& options, std::o
     head.anchors = options.anchors;
   }
   const ImageInput image = image_input(model);
-  HeadSpec spec = read_head(model, size.value_or(Size{640, 640}), options.preprocess);
+  const auto read = [&](const Model& detector) {
+    return read_head(detector, size.value_or(Size{640, 640}), options.preprocess);
+  };
+  HeadSpec spec = takes_prompts(model) ? read(outline_of(model)) : read(model);
   head.family = spec.family;
   require(options.anchors.empty() || spec.takes_anchors, ErrorCode::kInvalidArgument,
           "anchors are for raw heads that need them, and this {} head takes none", head.family);
@@ -185,7 +212,8 @@ void resolve_tiles(Model& model, const DetectOptions& given) {
   Head& head = model.head;
   DetectOptions tiles{
       .tile = tile_of(head, given),
-      .tile_overlap = given.tile_overlap ? given.tile_overlap : head.stated.tile_overlap};
+      .tile_overlap = given.tile_overlap ? given.tile_overlap : head.stated.tile_overlap,
+      .prompt = head.stated.prompt};
   if (is_given(model, "max-detections")) tiles.max_detections = head.defaults.max_detections;
   // A config file's overlap may wait for a flag's size.
   require(tiles.tile || !given.tile_overlap || is_from_config(model, "tile-overlap"),
@@ -209,21 +237,23 @@ Model resolve(Model model, const Options& options, std::shared_ptr<const Detecti
   if (model.input_roles.empty()) model.input_roles = find_input_roles(model.network);
   if (!keeps_head) adopt_metadata(model);
   record_sources(model, options);
+  resolve_prompts(model, options);
   std::vector<std::string> usual_labels;
   std::optional<Size> size;
   if (!keeps_head || options.preprocess.size)
     size = known_size(model, image_input(model), options.preprocess);
   if (!keeps_head) usual_labels = adopt_head(model, options, size, lifted);
+  if (takes_prompts(model)) model.head.classes = static_cast<int>(model.labels.size());
 
   resolve_preprocess(model, options.preprocess, size);
   resolve_selection(model, options.detect);
   resolve_tiles(model, options.detect);
-  settle_labels(model);
+  if (!takes_prompts(model)) settle_labels(model);
   if (model.labels.empty() && !usual_labels.empty() && std::ssize(usual_labels) == head.classes) {
     model.labels = std::move(usual_labels);
     model.evidence["labels"] = {Evidence::kAssumed, fmt::format("usual for {}", head.family)};
   }
-  if (!model.labels.empty())
+  if (!model.labels.empty() && !takes_prompts(model))
     model.evidence.try_emplace("labels", Evidence{Evidence::kStated, "from the model's files"});
   record_profile(model);
   model.settled = true;

@@ -18,6 +18,8 @@ std::vector<Setting> settings_of(Options& options) {
   constexpr bool kStored = true;
   return {
       {kModel, "weights", path(options.weights), "The second file of a two-file model"},
+      {kModel, "text-model", model_name(options.text_model),
+       "The tokenizer or text encoder that an open-vocabulary model's files lack"},
 
       {kHead, "head", head_name(options.head), "The model's family, where it cannot be told"},
       {kHead, "labels", path(options.labels),
@@ -40,6 +42,8 @@ std::vector<Setting> settings_of(Options& options) {
       {kPreprocess, "mean", triple(p.mean, false), "The input is (pixel - mean) / std..."},
       {kPreprocess, "std", triple(p.std, true), "...on pixels from 0 to 255"},
 
+      {kSelection, "prompt", prompts(detect.prompt),
+       "A class for an open-vocabulary model to find, in words. Repeat it for more"},
       {kSelection, "score", number(detect.score, "T", 1.0F), "Keeps boxes that score above this"},
       {kSelection, "iou", number(detect.iou, "T", 1.0F),
        "Drops boxes that overlap a better one by more"},

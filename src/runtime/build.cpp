@@ -36,7 +36,7 @@ void check_allowed(const Model& model) {
             "sizes apply only to a model that takes images");
     for (const Size size : {min, max}) {
       with_context(fmt::format("size {}x{}", size.width, size.height), [&] {
-        make_detection_graph(resolve(model, {.preprocess = {.size = size}}), size);
+        make_detection_graph(outline_of(resolve(model, {.preprocess = {.size = size}})), size);
       });
     }
   }
@@ -70,8 +70,16 @@ void quantize_if_asked(OpenedModel& opened, const Calibration& calibration) {
   model.readings.clear();  // They name values that quantisation changes.
   Calibration listed = calibration;
   listed.images = quantize::list_samples(calibration.images, options.recursive.value_or(false));
-  quantize_model(model, opened.image_options(model), listed, {options.levels},
-                 *make_backend({.threads = options.threads}), threads_for(options));
+  const auto quantize = [&](Model& detector) {
+    quantize_model(detector, opened.image_options(detector), listed, {options.levels},
+                   *make_backend({.threads = options.threads}), threads_for(options));
+  };
+  if (!takes_prompts(model)) return quantize(model);
+  // The text part runs seldom, so it stays as it is.
+  Model detector = specialized_for_defaults(model, options);
+  quantize(detector);
+  model.network = rejoined(model, std::move(detector.network));
+  model.notes = std::move(detector.notes);
 }
 
 std::vector<std::byte> engine_of(OpenedModel opened, const BuildOptions& build) {
@@ -84,6 +92,7 @@ std::vector<std::byte> engine_of(OpenedModel opened, const BuildOptions& build) 
     if (!build.allowed.sizes.empty()) model.allowed.sizes = build.allowed.sizes;
     if (!head_problem.empty()) {
       has_slow_layers(model.network);  // Throws if it cannot even give those.
+      require(options.detect.prompt.empty(), ErrorCode::kUnsupported, "{}", head_problem);
       require(!has_callers_thresholds(model), ErrorCode::kUnsupported,
               "thresholds and tiles need a model that gives detections: {}", head_problem);
       warn("the engine will give bare tensors only: {}", head_problem);
@@ -98,7 +107,9 @@ std::vector<std::byte> engine_of(OpenedModel opened, const BuildOptions& build) 
     if (model.settled && !model.allowed.sizes.empty()) model.preprocess->pad_stride = 0;
     check_allowed(model);
     quantize_if_asked(opened, build.calibration);
-    if (model.settled) store_readings(model, sizes_to_store(opened));
+    if (!model.head.stated.prompt.empty()) model = with_fixed_prompts(std::move(model), options);
+    // The readings of a model that takes prompts would depend on their number.
+    if (model.settled && !takes_prompts(model)) store_readings(model, sizes_to_store(opened));
   });
 
   // Compiling proves that the engine runs, and has the device work out what the file is to keep.

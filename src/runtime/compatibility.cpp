@@ -6,6 +6,7 @@
 #include "lower/lower.hpp"
 #include "quantize/quantize.hpp"
 #include "resolve/resolve.hpp"
+#include "text/specialize.hpp"
 
 namespace besra {
 namespace {
@@ -46,7 +47,8 @@ void examine(const OpenedModel& opened, Backend& backend, Compatibility& result)
       overridden(*model.preprocess, opened.image_options(model).preprocess);
   const Size size = place(preprocess, {640, 480}).input;
   if (preprocess.size != Size{}) check_size(model.allowed, size.width, size.height);
-  result.has_slow_layers = detection_graph_for(backend, model, size).decoding.levels.empty();
+  result.has_slow_layers =
+      detection_graph_for(backend, outline_of(model), size).decoding.levels.empty();
 }
 
 }  // namespace

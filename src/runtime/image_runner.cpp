@@ -16,6 +16,7 @@
 #include "detect/tiling.hpp"
 #include "quantize/quantize.hpp"
 #include "resolve/resolve.hpp"
+#include "text/prompts.hpp"
 
 namespace besra {
 namespace {
@@ -87,6 +88,8 @@ ImageRunner::ImageRunner(OpenedModel opened) : shared_(std::make_shared<Shared>(
   backend_->adopt(opened.caches);
   shared_->name = opened.name;
   shared_->model = exported::fed_past_placement(std::move(model));
+  if (takes_prompts(shared_->model))
+    with_context(opened.name, [&] { shared_->prompts.emplace(shared_->model, options); });
   prepare();
   shared_->lifted.reset();
   shared_->name = opened.short_name();
@@ -107,7 +110,8 @@ void ImageRunner::prepare() {
       shared_->graphs.reserve((preprocess.size.width + preprocess.size.height) / stride);
       plans_.reserve(kPlans);
     }
-    if (preprocess.size != Size{}) plan_for({preprocess.size, preprocess.interpolation});
+    const Text text = usual_text();
+    if (preprocess.size != Size{}) plan_for(preprocess.size, preprocess.interpolation, text);
   });
   backend_->finish_loading();
 }
@@ -159,8 +163,9 @@ void ImageRunner::enqueue(std::span<const ImageView> images, const DeviceDetecti
           shared_->name);
   require(!tile_of(model().head, options), ErrorCode::kUnsupported,
           "tiles are merged on the CPU, so they need detect()");
+  const Text text = text_for(options);
   const std::lock_guard lock(mutex_);
-  for_each_group(placed(as_frames(images)), [&](Plan& plan, auto group, std::size_t first) {
+  for_each_group(placed(as_frames(images)), text, [&](Plan& plan, auto group, std::size_t first) {
     plan.pipeline->enqueue(group, selection, from_image(results, first), stream);
   });
 }
@@ -206,8 +211,9 @@ Detections ImageRunner::detect_in_tiles(const Frame& frame, Size tile, float ove
 
 std::vector<Detections> ImageRunner::detect_whole(std::span<const Frame> frames,
                                                   const DetectOptions& options) {
-  const Stopwatch stopwatch;
   Selection selection = selection_for(options);
+  const Text text = text_for(options);
+  const Stopwatch stopwatch;
   const std::optional<Clustering>& clustering = model().head.clustering;
   // Clustering needs every box, so it applies the limit itself.
   const int limit = clustering ? std::exchange(selection.max_detections, 0) : 0;
@@ -219,7 +225,7 @@ std::vector<Detections> ImageRunner::detect_whole(std::span<const Frame> frames,
   std::vector<Detections> found(images.size());
   StageTimes stages;
   bool is_warm = !images.empty();
-  for_each_group(sorted, [&](Plan& plan, auto group, std::size_t first) {
+  for_each_group(sorted, text, [&](Plan& plan, auto group, std::size_t first) {
     plan.pipeline->detect(group, selection, std::span(found).subspan(first, group.size()), stages);
     if (plan.warm_batches.insert(group.size()).second) is_warm = false;
   });
@@ -236,7 +242,7 @@ std::vector<Detections> ImageRunner::detect_whole(std::span<const Frame> frames,
     if (const auto& crop = frames[i].crop ? frames[i].crop : shared_->fixed.crop) {
       move_into(results[i], crop->left, crop->top, {frames[i].image.width, frames[i].image.height});
     }
-    add_labels(results[i]);
+    add_labels(results[i], text);
   }
   if (is_warm) times_.add(stages, stopwatch.milliseconds());
   return results;
@@ -251,15 +257,17 @@ std::vector<PlacedImage> ImageRunner::placed(std::span<const Frame> frames) cons
 }
 
 void ImageRunner::for_each_group(
-    std::span<const PlacedImage> images,
+    std::span<const PlacedImage> images, const Text& text,
     const std::function<void(Plan&, std::span<const PlacedImage>, std::size_t)>& visit) {
   const auto key_of = [&](std::size_t i) {
-    return Key(images[i].placement.input, images[i].preprocess.interpolation);
+    return std::pair(images[i].placement.input, images[i].preprocess.interpolation);
   };
   for (std::size_t first = 0, last = 0; first < images.size(); first = last) {
     while (last < images.size() && key_of(last) == key_of(first)) ++last;
     with_context(shared_->name, [&] {
-      visit(plan_for(key_of(first)), images.subspan(first, last - first), first);
+      Plan& plan = plan_for(key_of(first).first, key_of(first).second, text);
+      if (text) plan.pipeline->set_text(text->values);
+      visit(plan, images.subspan(first, last - first), first);
     });
   }
 }
@@ -272,40 +280,65 @@ DetectorInfo ImageRunner::info() const {
                     .max_detections = model().head.defaults.max_detections,
                     .top_k = model().head.defaults.top_k,
                     .has_nms = suppresses(model().head),
-                    .levels = shared_->levels};
-  const auto graph = graph_for({place(preprocess, Size{640, 640}).input, preprocess.interpolation});
+                    .levels = shared_->levels,
+                    .takes_prompts = takes_prompts(model())};
+  const auto graph =
+      graph_for(place(preprocess, Size{640, 640}).input, preprocess.interpolation, usual_text());
   for (const Level& level : graph->decoding.levels) {
     info.stride = std::max(info.stride, static_cast<int>(std::lround(level.stride_x)));
   }
   return info;
 }
 
-std::shared_ptr<const DetectionGraph> ImageRunner::graph_for(Key key) const {
-  return shared_->graphs.get(key, [&] {
-    check_input_size(model(), key.first);
+std::shared_ptr<const DetectionGraph> ImageRunner::graph_for(Size size, Interpolation interpolation,
+                                                             const Text& text) const {
+  return shared_->graphs.get({size, interpolation, text ? text->signature : ""}, [&] {
+    check_input_size(model(), size);
+    const auto graph_of = [&](const Model& detector) {
+      return detection_graph_for(*backend_, detector, size, shared_->lifted.get());
+    };
     DetectionGraph graph =
-        detection_graph_for(*backend_, model(), key.first, shared_->lifted.get());
-    graph.preprocess.interpolation = key.second;
+        text ? graph_of(shared_->prompts->specialized(*text)) : graph_of(model());
+    graph.preprocess.interpolation = interpolation;
     return graph;
   });
 }
 
-ImageRunner::Plan& ImageRunner::plan_for(Key key) {
-  return plans_.get(key, [&] {
-    check_size(model().allowed, key.first.width, key.first.height);
-    auto graph = graph_for(key);
+ImageRunner::Plan& ImageRunner::plan_for(Size size, Interpolation interpolation, const Text& text) {
+  return plans_.get({size, interpolation, text ? text->signature : ""}, [&] {
+    check_size(model().allowed, size.width, size.height);
+    auto graph = graph_for(size, interpolation, text);
     auto pipeline = backend_->compile(*graph);
     return Plan{std::move(graph), std::move(pipeline)};
   });
 }
 
+ImageRunner::Text ImageRunner::text_for(const DetectOptions& options) const {
+  if (!shared_->prompts) return nullptr;
+  return with_context(shared_->name, [&] {
+    return shared_->prompts->encode(options.prompt.empty() ? model().labels : options.prompt);
+  });
+}
+
+ImageRunner::Text ImageRunner::usual_text() const {
+  return shared_->prompts ? shared_->prompts->encode(example_prompts(model())) : nullptr;
+}
+
 Selection ImageRunner::selection_for(const DetectOptions& options) const {
-  check_classes(model().head, options);
+  int classes = model().head.classes;
+  with_context(shared_->name, [&] {
+    check_prompts(model(), options.prompt);
+    if (!options.prompt.empty()) classes = static_cast<int>(options.prompt.size());
+    require(classes > 0 || !shared_->prompts, ErrorCode::kInvalidArgument,
+            "this open-vocabulary model needs a prompt for each class to find, as in --prompt "
+            "\"a dog\"");
+  });
+  check_classes({.classes = classes}, options);
   return selection_of(model().head, options);
 }
 
-void ImageRunner::add_labels(Detections& detections) const {
-  const std::vector<std::string>& labels = model().labels;
+void ImageRunner::add_labels(Detections& detections, const Text& text) const {
+  const std::vector<std::string>& labels = text ? text->prompts : model().labels;
   for (Detection& detection : detections.items) {
     const int id = detection.class_id;
     detection.label = id >= 0 && id < std::ssize(labels) ? labels[id] : std::to_string(id);

@@ -8,6 +8,7 @@
 #include "plan/backend.hpp"
 #include "runtime/call_times.hpp"
 #include "runtime/graph_cache.hpp"
+#include "runtime/prompt_encoder.hpp"
 
 namespace besra {
 
@@ -39,11 +40,19 @@ class ImageRunner {
 
  private:
   /// What a plan depends on.
-  using Key = std::pair<Size, Interpolation>;
+  struct Key {
+    Size size;
+    Interpolation interpolation;
+    std::string signature;  ///< Of the prompts.
+    bool operator==(const Key&) const = default;
+  };
+  /// A call's prompts. Null for a model that takes none.
+  using Text = std::shared_ptr<const EncodedPrompts>;
   struct Shared {
     std::string name;
     Model model;
     std::shared_ptr<const DetectionGraph> lifted;  ///< From resolve(), while the model loads.
+    std::optional<PromptEncoder> prompts;
     InputOptions fixed;
     int threads = 1;
     std::optional<Levels> levels;
@@ -61,18 +70,22 @@ class ImageRunner {
   /// Calls `visit` for each run of neighbours that need the same plan, with the place of its first
   /// image. It and the next four need the mutex.
   void for_each_group(
-      std::span<const PlacedImage> images,
+      std::span<const PlacedImage> images, const Text& text,
       const std::function<void(Plan&, std::span<const PlacedImage>, std::size_t)>& visit);
   std::vector<Detections> detect_locked(std::span<const Frame> frames,
                                         const DetectOptions& options);
   std::vector<Detections> detect_whole(std::span<const Frame> frames, const DetectOptions& options);
   Detections detect_in_tiles(const Frame& frame, Size tile, float overlap,
                              const DetectOptions& options);
-  Plan& plan_for(Key key);
-  std::shared_ptr<const DetectionGraph> graph_for(Key key) const;
+  Plan& plan_for(Size size, Interpolation interpolation, const Text& text);
+  std::shared_ptr<const DetectionGraph> graph_for(Size size, Interpolation interpolation,
+                                                  const Text& text) const;
+  Text text_for(const DetectOptions& options) const;
+  /// For the default prompts, or else for examples.
+  Text usual_text() const;
   std::vector<PlacedImage> placed(std::span<const Frame> frames) const;
   Selection selection_for(const DetectOptions& options) const;
-  void add_labels(Detections& detections) const;
+  void add_labels(Detections& detections, const Text& text) const;
 
   std::shared_ptr<Shared> shared_;
   std::mutex mutex_;

@@ -18,7 +18,8 @@ TEST(CLayout, IsThatOfVersionOne) {
   EXPECT_ENDS(besra_frame, preprocess, 104);
   EXPECT_ENDS(besra_detection, track_id, 96);
   EXPECT_ENDS(besra_detections, reserved, 40);
-  EXPECT_ENDS(besra_model_info, size_range_count, 120);
+  EXPECT_EQ(offsetof(besra_model_info, takes_prompts), 120);  // Where it first ended.
+  EXPECT_ENDS(besra_model_info, reserved, 128);
   EXPECT_ENDS(besra_statistics, total, 144);
   EXPECT_ENDS(besra_device_detections, class_ids, 48);
   EXPECT_ENDS(besra_input, frame_count, 32);

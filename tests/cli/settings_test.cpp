@@ -130,6 +130,8 @@ TEST_F(Settings, EachMeansTheSameFromAFlagAConfigAndAnEngine) {
       {"overwrite", {"true", "", false}}};
   for (const SettingText& row : written_settings({})) {
     if (row.name == "anchors") continue;  // A Darknet model takes none: see the next test.
+    if (row.name == "prompt" || row.name == "text-model")
+      continue;  // Nor these: see test_prompts.py.
     const auto [first, last] = examples.equal_range(row.name);
     ASSERT_NE(first, last) << "a new row needs an example here: " << row.name;
     for (const auto& [name, example] : std::ranges::subrange(first, last)) {

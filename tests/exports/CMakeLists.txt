@@ -23,9 +23,11 @@ foreach(archive ${archives})
   set_tests_properties(exports.${name} PROPERTIES TIMEOUT 600)
 endforeach()
 
-# Two-stage detectors reach another runtime by a way of their own: see docs/runtimes.md.
+# Two-stage detectors reach another runtime by a way of their own, and so do text inputs: see
+# docs/runtimes.md.
 if(TARGET besra_onnxruntime_module)
-  foreach(name torchvision-faster-r-cnn torchvision-mask-r-cnn)
+  foreach(name torchvision-faster-r-cnn torchvision-mask-r-cnn owl-vit grounding-dino
+               yolo-world-fixed)
     add_test(NAME exports.${name}.onnxruntime
              COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/tests/oracles/families/compare.py
                      --besra $<TARGET_FILE:besra_cli> ${CMAKE_CURRENT_SOURCE_DIR}/${name}.tar.xz

@@ -47,7 +47,8 @@ void Fleet::load(const std::string& name, const fs::path& path, const cli::Argum
   // Those that run, and the next ones.
   model.unpacked.emplace(at_once + std::max(at_once, available_cores()));
   find_output_ranks(name);
-  if (!model.info.detector) return;
+  const auto& detector = model.info.detector;
+  if (!detector || (detector->takes_prompts && model.info.labels.empty())) return;
   // No request waits for the first run.
   const Image blank(64, 64);
   for (const Copy& copy : model.copies) manager_.detect(copy.name, blank);

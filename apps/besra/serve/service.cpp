@@ -70,19 +70,22 @@ std::string read_token(const fs::path& file) {
   return token;
 }
 
-/// Only thresholds: no setting that names a file is within a request's reach.
+/// Only thresholds and prompts: no setting that names a file is within a request's reach.
 DetectOptions with_query(const Request& request, const DetectorInfo& info) {
   Options all;
   DetectOptions& options = all.detect;
   const std::vector<Setting> settings = settings_of(all);
-  for (const auto& [name, value] : request.query) {
+  for (const auto& [name, values] : request.query) {
     if (name == "source" || name == "page") continue;
     std::string flag = name;
     std::ranges::replace(flag, '_', '-');
     const auto setting = std::ranges::find(settings, flag, &Setting::name);
     require(setting != settings.end() && setting->group == Setting::Group::kSelection,
             "there is no parameter '{}'", name);
-    with_context(name, [&, &text = value] { setting->field.read(text); });
+    for (const std::string& text :
+         setting->field.repeats ? values : std::vector{request.parameter(name)}) {
+      with_context(name, [&] { setting->field.read(text); });
+    }
   }
   if (request.query.size() == request.query.count("source") + request.query.count("page"))
     return options;
@@ -275,13 +278,11 @@ Response Service::detect(const std::string& model, const Request& request, std::
   const DetectorInfo info = fleet_.find(model)->detector.value_or(DetectorInfo{});
   const DetectOptions options = with_query(request, info);
   ImageReader reader(bytes_of(body), {info.levels});
-  const auto asked = request.query.find("page");
-  const int page = asked == request.query.end() ? 1 : with_context("page", [&] {
-    return parse_number(asked->second, 1, reader.page_count());
+  const int page = !request.query.contains("page") ? 1 : with_context("page", [&] {
+    return parse_number(request.parameter("page"), 1, reader.page_count());
   });
   const Image image = decode_up_to(page, reader);
-  const auto source = request.query.find("source");
-  cli::Origin origin{source == request.query.end() ? "" : source->second};
+  cli::Origin origin{request.parameter("source")};
   if (reader.page_count() > 1) origin.page = {page, reader.page_count()};
   return {kOk, cli::as_json_line(origin, fleet_.detect(model, image, options))};
 }

@@ -36,14 +36,22 @@ std::vector<std::string> items_of(const YAML::Node& value) {
   return items;
 }
 
+fs::path located(const std::string& name, const fs::path& folder) {
+  return name.starts_with("hf:") ? fs::path(name) : folder / name;
+}
+
 void read_setting(Config& config, const std::string& key, const YAML::Node& value,
                   const fs::path& folder) {
   std::vector<std::string> keys{"version", "model"};
   for (const Setting& setting : settings_of(config.options)) {
     if (setting.name == key) {
       const OptionValue& field = setting.field;
-      field.read(field.is_path ? (folder / scalar(value)).string()
-                               : fmt::to_string(fmt::join(items_of(value), ",")));
+      if (field.repeats) {
+        for (const std::string& item : items_of(value)) field.read(item);
+      } else {
+        field.read(field.is_path ? located(scalar(value), folder).string()
+                                 : fmt::to_string(fmt::join(items_of(value), ",")));
+      }
       return;
     }
     keys.push_back(setting.name);
@@ -63,8 +71,7 @@ void read_entry(Config& config, const std::string& key, const YAML::Node& value,
             "this release of Besra reads config files of version 1, not '{}'",
             printable(scalar(value)));
   } else if (key == "model") {
-    const std::string name = scalar(value);
-    config.model = name.starts_with("hf:") ? fs::path(name) : folder / name;
+    config.model = located(scalar(value), folder);
   } else if (key == "labels" && value.IsSequence()) {
     config.labels = items_of(value);
   } else {

@@ -44,7 +44,9 @@ std::string draft_config(Config config, const Model* found, const fs::path& fold
     const std::string value = field.written();
     if (std::exchange(group, setting.group) != setting.group) text += '\n';
     std::string entry = setting.name + ": ";
-    if (!value.empty()) {
+    if (setting.name == "prompt" && !value.empty()) {
+      entry += as_yaml(config.options.detect.prompt);
+    } else if (!value.empty()) {
       entry += as_yaml(field.is_path ? seen_from(folder, value) : value);
     } else if (setting.name == "labels" && !config.labels.empty()) {
       entry += as_yaml(config.labels);

@@ -11,6 +11,7 @@
 #include "network/order.hpp"
 #include "resolve/settings.hpp"
 #include "text/text_model.hpp"
+#include "text/tokenizer.hpp"
 
 namespace besra {
 namespace engine {
@@ -157,11 +158,22 @@ struct Fields<Engine> {
 
 template <>
 struct Fields<TextModel> {
-  static void visit(TextModel& text, auto& field) {
-    field("encoder", text.encoder);
-    field("max_tokens", text.max_tokens);
-    field("prompts", text.prompts);
-    field("token_places", text.token_places);
+  template <class Archive>
+  static void visit(TextModel& text, Archive& field) {
+    // The values are those of a running model, which is never stored.
+    auto& [tokenizer, encoder, max_tokens, prompts, values, token_places] = text;
+    const std::string saved = tokenizer ? tokenizer->serialize() : "";
+    std::optional<Bytes> block;
+    if (tokenizer) block = Bytes{bytes_of(saved)};
+    field("tokenizer", block);
+    field("encoder", encoder);
+    field("max_tokens", max_tokens);
+    field("prompts", prompts);
+    field("token_places", token_places);
+    if (kReads<Archive> && block) {
+      tokenizer = std::make_shared<const Tokenizer>(
+          with_context("tokenizer", [&] { return Tokenizer::deserialize(block->text()); }));
+    }
   }
 };
 
@@ -199,8 +211,28 @@ void check_network(Network& network) {
   sort_layers(network);
 }
 
+void check_text(Model& model) {
+  TextModel text = *model.text;
+  if (text.encoder) {
+    Network encoder = *text.encoder;
+    check_network(encoder);
+    text.encoder = std::make_shared<const Network>(std::move(encoder));
+  }
+  require(text.prompts.empty() || std::ranges::count(model.input_roles, InputRole::kText) == 0,
+          "its prompts are fixed, but it has text inputs");
+  const TokenPlaces& places = text.token_places;
+  const auto is_whole = [&](const std::vector<int64_t>& row) {
+    return !row.empty() && row.size() == places[0].size() && std::ranges::min(row) >= 0;
+  };
+  require(places.empty() ||
+              (places.size() == text.prompts.size() && std::ranges::all_of(places, is_whole)),
+          "the places of its tokens do not fit its prompts");
+  model.text = std::make_shared<const TextModel>(std::move(text));
+}
+
 void check_model(Model& model) {
   check_network(model.network);
+  if (model.text) with_context("text", [&] { check_text(model); });
   const auto is_image = [](InputRole role) {
     return role == InputRole::kImage || role == InputRole::kImageChannelsLast;
   };
@@ -257,8 +289,9 @@ std::uint32_t version_for(const Engine& engine) {
   const Head& head = model.head;
   const auto& clustering = head.clustering;
   const bool is_new =
-      !model.readings.empty() || head.defaults.matrix || head.defaults.drops_empty_masks ||
-      head.named_nms.matrix || head.named_nms.counts_last_pixel || head.score_calibration ||
+      model.text || !model.readings.empty() || head.defaults.matrix ||
+      head.defaults.drops_empty_masks || head.named_nms.matrix ||
+      head.named_nms.counts_last_pixel || head.score_calibration ||
       (head.stated.tile && head.stated.max_detections) ||
       !stored_settings(engine.options).empty() ||
       (clustering && (has_margins(*clustering) ||

@@ -113,6 +113,26 @@ void doubt_downloads(std::span<const fs::path> files) {
   std::ranges::for_each(files, doubt_download);
 }
 
+fs::path fetch_some_from_hub(const fs::path& source, const ChooseFiles& choose) {
+  return with_context(printable(source.native()), [&] {
+    const Address address = parse_address(source.native());
+    const Repository repository(address.id, address.revision);
+    const std::vector<std::string>& files = repository.files();
+    fs::path path;
+    for (const std::string& file : choose(files, address.file)) {
+      require(std::ranges::count(files, file) > 0, ErrorCode::kIo, "has no file {}", file);
+      path = repository.fetch(file);
+      if (!file.ends_with(".onnx")) continue;
+      for (const std::string& location : external_locations(map_file(path))) {
+        const std::string data = (fs::path(file).parent_path() / location).lexically_normal();
+        if (std::ranges::count(files, data) > 0) repository.fetch(data);
+      }
+    }
+    repository.remember();
+    return path;
+  });
+}
+
 fs::path fetch_from_hub(const fs::path& source) {
   return with_context(printable(source.native()), [&] {
     const Address address = parse_address(source.native());

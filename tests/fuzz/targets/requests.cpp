@@ -29,10 +29,15 @@ http::Request parse_request(std::string_view head) {
                         .path = std::string(lines[1]),
                         .is_abandoned = [] { return false; }};
   for (std::string_view line : std::span(lines).subspan(2)) {
-    auto& fields = line.starts_with('?') ? request.query : request.headers;
-    if (line.starts_with('?')) line.remove_prefix(1);
+    const bool is_query = line.starts_with('?');
+    if (is_query) line.remove_prefix(1);
     const std::size_t equals = line.find('=');
-    fields.emplace(line.substr(0, equals), line.substr(equals + 1));
+    const std::string name(line.substr(0, equals));
+    if (is_query) {
+      request.query[name].emplace_back(line.substr(equals + 1));
+    } else {
+      request.headers.emplace(name, line.substr(equals + 1));
+    }
   }
   return request;
 }

@@ -1,4 +1,4 @@
-"""Runs `besra detect` on the cases that the exporters wrote, with no flag.
+"""Runs `besra detect` on the cases that the exporters wrote, with no flag but their prompts.
 
 The detections of each side must have a partner on the other. See docs/models.md.
 """
@@ -80,7 +80,10 @@ def check(folder: Path, besra: str, extra_flags: list[str]) -> tuple[bool, str]:
     expected = case["detections"]
     model = str(folder / "model.onnx")
     command = [besra, "detect", model, str(folder / "picture.png"), "--format", "jsonl"]
-    command += [*case.get("flags", []), *extra_flags]
+    text_flags = [f"--prompt={prompt}" for prompt in case.get("prompts", [])]
+    if "text_model" in case:
+        text_flags += ["--text-model", str(folder / case["text_model"])]
+    command += [*case.get("flags", []), *text_flags, *extra_flags]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         return False, f"status {result.returncode}: {result.stderr.strip()}"
@@ -95,7 +98,7 @@ def check(folder: Path, besra: str, extra_flags: list[str]) -> tuple[bool, str]:
     )
     summary = f"{len(missing)} of {len(expected)} missing, {len(surplus)} of {len(actual)} surplus"
     described = subprocess.run(
-        [besra, "inspect", model], capture_output=True, text=True, check=True
+        [besra, "inspect", model, *text_flags], capture_output=True, text=True, check=True
     )
     if case["family"] not in re.findall(r"[\w-]+", described.stdout.replace(model, "")):
         return False, f"not recognised as {case['family']}; {summary}"

@@ -43,7 +43,7 @@ def detections_in(result: Any) -> list[cases.Detection]:
 
 def narrow(folder: Path, kind: Any, design: str) -> Any:
     settings = yaml_model_load(f"{design}.yaml")
-    settings["nc"] = 20 if "cls" in design else CLASSES
+    settings["nc"] = 20 if "cls" in design else 80 if "world" in design else CLASSES
     width = 0.0625 if "v8" in design else 0.125 if "12" not in design else 0.25
     settings["scales"] = {"n": [0.1, width, 512 if "12" in design else 1024]}
     if kind is RTDETR:  # The decoder's width, queries, points, heads, layers and hidden width.

@@ -34,8 +34,13 @@ def store(folder: Path) -> None:
     if Image.open(STORE / case["picture"]).tobytes() != picture.tobytes():
         sys.exit(f"{folder}: its picture is not the stored one")
 
-    files = {path.name: path.read_bytes() for path in folder.iterdir() if path.suffix != ".png"}
-    files["model.onnx"] = without_traces(folder / "model.onnx")
+    files = {
+        str(path.relative_to(folder)): (
+            without_traces(path) if path.suffix == ".onnx" else path.read_bytes()
+        )
+        for path in folder.rglob("*")
+        if path.is_file() and path.suffix != ".png"
+    }
     files["expected.json"] = json.dumps(case).encode()
     with tarfile.open(STORE / f"{folder.name}.tar.xz", "w:xz") as archive:
         for name, content in sorted(files.items()):

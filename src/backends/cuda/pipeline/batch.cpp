@@ -60,7 +60,8 @@ Batch::Batch(Gpu& gpu, const DetectionGraph& source, NetworkPlan plan, Tuning tu
       network_(gpu, std::move(plan), tuning, stream),
       decoder_(gpu.kernels, source.decoding, output_addresses(network_), network_.may_overflow(),
                stream),
-      placements_(network_.plan().images) {
+      placements_(network_.plan().images),
+      texts_(network_.plan().images) {
   graph_for({});
 }
 
@@ -92,15 +93,17 @@ LaunchGraph Batch::make_graph(const Selection& selection) {
   return {kernels_, order.launches, order.after};
 }
 
-void Batch::enqueue(std::span<const DeviceImage> images, const Selection& selection,
-                    const std::optional<DeviceDetections>& results, const AlarmReport& alarms,
-                    const Stream& stream) {
+void Batch::enqueue(std::span<const DeviceImage> images, const TextValues& text,
+                    const Selection& selection, const std::optional<DeviceDetections>& results,
+                    const AlarmReport& alarms, const Stream& stream) {
   std::vector<ImageParameters> parameters;
   parameters.reserve(images.size());
   for (int i = 0; i < std::ssize(images); ++i) {
     const Placement& placement = images[i].placement;
     if (!same_place(placement, placements_[i])) write_side_inputs(i, placement, stream);
     placements_[i] = placement;
+    if (text != texts_[i]) write_text(i, text, stream);
+    texts_[i] = text;
     parameters.push_back(describe_image(images[i]));
     parameters.back().rule = overlap_rule(selection, placement);
     parameters.back().to_source = way_to_source(source_.decoding.space, placement);
@@ -113,10 +116,17 @@ void Batch::enqueue(std::span<const DeviceImage> images, const Selection& select
 
 void Batch::write_side_inputs(int image, const Placement& placement, const Stream& stream) const {
   for (std::size_t i = 0; i < source_.input_roles.size(); ++i) {
-    if (is_image(source_.input_roles[i])) continue;
+    if (is_image(source_.input_roles[i]) || source_.input_roles[i] == InputRole::kText) continue;
     const ValueId id = network_.graph().inputs()[i];
     const Tensor values = side_input(source_.input_roles[i], network_.graph().type(id), placement);
     stream.upload(network_.address(id, image), bytes_in(values));
+  }
+}
+
+void Batch::write_text(int image, const TextValues& text, const Stream& stream) const {
+  for (std::size_t i = 0; i < source_.input_roles.size(); ++i) {
+    if (source_.input_roles[i] != InputRole::kText) continue;
+    stream.upload(network_.address(network_.graph().inputs()[i], image), bytes_in(text->at(i)));
   }
 }
 

@@ -20,9 +20,9 @@ class Batch {
   LoadedNetwork& network() { return network_; }
 
   /// Without `results`, read() gives the detections.
-  void enqueue(std::span<const DeviceImage> images, const Selection& selection,
-               const std::optional<DeviceDetections>& results, const AlarmReport& alarms,
-               const Stream& stream);
+  void enqueue(std::span<const DeviceImage> images, const TextValues& text,
+               const Selection& selection, const std::optional<DeviceDetections>& results,
+               const AlarmReport& alarms, const Stream& stream);
   /// Once the run has ended. Returns false if it must be repeated, with the room that was made.
   /// It leaves out the images whose alarms were reported.
   bool read(std::span<Detections> results, Staging& staging, const Stream& stream);
@@ -31,6 +31,7 @@ class Batch {
   const LaunchGraph& graph_for(const Selection& selection);
   LaunchGraph make_graph(const Selection& selection);
   void write_side_inputs(int image, const Placement& placement, const Stream& stream) const;
+  void write_text(int image, const TextValues& text, const Stream& stream) const;
 
   Kernels& kernels_;
   const DetectionGraph& source_;
@@ -38,6 +39,7 @@ class Batch {
   Decoder decoder_;
   std::map<bool, LaunchGraph> graphs_;  ///< By uses_matrix_nms().
   std::vector<Placement> placements_;   ///< Of the last image in each place.
+  std::vector<TextValues> texts_;       ///< The same.
 };
 
 }  // namespace besra::cuda

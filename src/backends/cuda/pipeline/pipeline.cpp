@@ -83,7 +83,8 @@ class CudaPipeline : public Pipeline {
           (!gpu_.overflows.wants_check() && alarms.has_been_checked())) {
         const AlarmReport report = alarms.to_flag(gpu_.overflows.flag());
         return order_.add(callers, [&] {
-          batch.enqueue(views, selection, from_image(results, first), report, callers);
+          batch.enqueue(views, text_for(source_), selection, from_image(results, first), report,
+                        callers);
         });
       }
       const auto run = [&](Batch& runner, std::size_t start, std::size_t count) {
@@ -101,7 +102,9 @@ class CudaPipeline : public Pipeline {
     Alarms& alarms = batch.network().alarms();
     alarms.forget();  // A call that ended in an error may have left some.
     const AlarmReport report = alarms.to_host();
-    order_.add(stream, [&] { batch.enqueue(images, selection, results, report, stream); });
+    order_.add(stream, [&] {
+      batch.enqueue(images, text_for(source_), selection, results, report, stream);
+    });
     order_.finish();
   }
 

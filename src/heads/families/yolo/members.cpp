@@ -20,6 +20,21 @@ bool is_legacy_yolox(const LoweredModel& lowered) {
   return layer && layer->gain > 0.25F && layer->gain < 4;
 }
 
+/// YOLOE meets its text only in the class scores, while YOLO-World's neck attends to it.
+bool is_prompted_yoloe(const LoweredModel& lowered) {
+  if (!lowered.takes(InputRole::kText)) return false;
+  const Graph& graph = lowered.graph;
+  std::vector<bool> reads_text(graph.values().size());
+  for (std::size_t i = 0; i < graph.inputs().size(); ++i)
+    reads_text[graph.inputs()[i]] = lowered.model.input_roles[i] == InputRole::kText;
+  for (const Node& node : graph.nodes()) {
+    if (std::ranges::none_of(node.inputs, [&](ValueId id) { return reads_text[id]; })) continue;
+    if (node.as<op::Conv>() != nullptr) return false;
+    for (const ValueId id : node.outputs) reads_text[id] = true;
+  }
+  return true;
+}
+
 }  // namespace
 
 std::string_view stated_anchored_member(const LoweredModel& lowered) {
@@ -62,6 +77,10 @@ void apply_member_rules(const LoweredModel& lowered, HeadSpec& spec) {
     for (Level& level : spec.decoding.levels) {
       if (level.objectness.exists()) level.classes = std::exchange(level.objectness, {});
     }
+  }
+  if (spec.defaults.nms == NmsMode::kClass && is_prompted_yoloe(lowered)) {
+    spec.defaults.nms = NmsMode::kAgnostic;
+    spec.evidence["nms"] = {Evidence::kAssumed, "as Ultralytics predicts with a YOLOE"};
   }
   if (spec.family == "yolox" && !lowered.model.preprocess && is_legacy_yolox(lowered)) {
     spec.preprocess = with_imagenet_statistics(spec.preprocess);
