@@ -24,7 +24,9 @@ def draw_page(path: Path) -> Path:
     page = Image.new("RGB", (850, 1100), "white")
     pen = ImageDraw.Draw(page)
     font = ImageFont.load_default(15)
-    line = "The yield of each field is given in the table, in tonnes for each of the last four years."
+    line = (
+        "The yield of each field is given in the table, in tonnes for each of the last four years."
+    )
     for top in [*range(90, 300, 24), *range(720, 1000, 24)]:
         pen.text((110, top), line, "black", font)
     for row, top in enumerate(range(360, 660, 30)):

@@ -26,9 +26,16 @@ VERSION = int(hf.__version__.split(".")[0])
 
 
 def seed(
-    model: nn.Module, run: Callable[[], Any], heads: Mapping[nn.Module, tuple[float, float]]
+    model: nn.Module,
+    run: Callable[[], Any],
+    heads: Mapping[nn.Module, tuple[float, float]],
+    damped: Sequence[Any] = (),
 ) -> None:
-    """As seeding.calibrate, and then no bias is zero and no scale is one, so each one shows."""
+    """As seeding.calibrate, and then no bias is zero and no scale is one, so each one shows.
+
+    The norms in `damped` get small scales. At the ends of residual branches, that keeps a deep
+    backbone from making all its cells alike.
+    """
     random = np.random.RandomState(1)
 
     def noise(like: Tensor) -> Tensor:
@@ -42,6 +49,8 @@ def seed(
                 tensor.copy_(0.6 * noise(tensor))
             else:
                 tensor.copy_(0.1 * noise(tensor) + (not name.endswith(("bias", "mean"))))
+        for norm in damped:
+            norm.weight *= 0.25
         calibrate(model, run, heads)
         for layer in model.modules():
             if not isinstance(layer, nn.Conv2d | nn.Linear):
@@ -88,7 +97,9 @@ def store(
     case |= {"picture": f"{picture.width}x{picture.height}.png", "bare": bare}
     (folder / "expected.json").write_text(json.dumps(case))
     is_large = sum(path.stat().st_size for path in folder.iterdir()) > 10_000_000
-    with tarfile.open(STORE / f"{folder.name}.tar.xz", "w:xz", preset=2 if is_large else 6) as archive:
+    with tarfile.open(
+        STORE / f"{folder.name}.tar.xz", "w:xz", preset=2 if is_large else 6
+    ) as archive:
         for path in sorted(folder.iterdir()):
             if path.suffix == ".png":
                 continue

@@ -60,7 +60,8 @@ def save(
     # Cells that are nearly alike, or attention that is nearly even, would make all queries alike.
     names = r"\.(input_projection|query|key|([sc]a_)?[qk]_?(content_|pos_)?proj)$"
     sharp = {layer: (0.0, 1.4) for name, layer in model.named_modules() if re.search(names, name)}
-    checkpoints.seed(model, lambda: model(**inputs), sharp | {classes: (-1.0, 1.5)})
+    ends = [getattr(block, "bn3", block.bn2) for block in model.modules() if hasattr(block, "bn2")]
+    checkpoints.seed(model, lambda: model(**inputs), sharp | {classes: (-1.0, 1.5)}, ends)
     background = CLASSES if classes.out_features > CLASSES else None
     if wanted > 0:
         aim([classes], lambda: len(predict(model)["scores"]), wanted, background)
@@ -143,15 +144,15 @@ def makers() -> dict[str, Callable[[Path], None]]:
     renamed = {"save_original_format": False} if VERSION > 4 else {}
     return {
         "detr-timm-dilated": detr({"backbone": "resnet26", "dilation": True}),
-        "detr-unusual": detr(odd | unusual | {"auxiliary_loss": True}, dtype=torch.float32, **renamed),
+        "detr-unusual": detr(
+            odd | unusual | {"auxiliary_loss": True}, dtype=torch.float32, **renamed
+        ),
         "detr-convnext": detr(own(hf.ConvNextConfig(**convnext)), max_shard_size="100KB"),
         "table-transformer": table(
             {"backbone": "resnet18"}, images={"size": 120, "max_size": 150}, tall=True
         ),
         "conditional-detr": conditional(last, **renamed),
-        "conditional-detr-padded": conditional(
-            last | {"num_queries": 70}, images=PADDED, wanted=0
-        ),
+        "conditional-detr-padded": conditional(last | {"num_queries": 70}, images=PADDED, wanted=0),
         "deformable-detr": deformable(levels | {"encoder_n_points": 3}, wanted=15),
         "deformable-detr-refined": deformable(
             own(hf.ConvNextV2Config(**convnext)) | refined, **renamed
