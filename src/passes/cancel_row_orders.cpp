@@ -123,7 +123,10 @@ std::optional<ReorderedAttention> reorder_attention(const Graph& graph, const No
                                                     const RowTable& table) {
   const op::Attention& old = *node.as<op::Attention>();
   const Shape& shape = graph.shape(node.inputs[0]);
-  if (std::ssize(table) != shape[0] * shape[1] || !old.order.empty()) return std::nullopt;
+  if (std::ssize(table) != shape[0] * shape[1] || graph.shape(node.inputs[1])[1] != shape[1] ||
+      !old.order.empty()) {
+    return std::nullopt;
+  }
   const int64_t groups = shape[0] * old.windows;
   const Shape bias = node.inputs.size() > 3 ? graph.shape(node.inputs[3]) : Shape(5, 1);
   for (int64_t images = groups; images > 0; --images) {

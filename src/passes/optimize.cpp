@@ -18,7 +18,10 @@ Graph optimize(const Graph& graph) {
   if (has_node<op::Nms>(result)) result = limit_nms(result);
   if (has_node<op::Counted>(result)) result = hoist_counted(result);
   result = fold_dynamic_scales(result);
-  if (has_node<op::MatMul>(result)) result = recognize_attention(narrow_broadcasts(result));
+  if (has_node<op::MatMul>(result)) {
+    Graph fused = recognize_attention(narrow_broadcasts(result));
+    if (has_node<op::Attention>(fused)) result = std::move(fused);
+  }
   if (has_node<op::GridSample>(result)) result = recognize_deformable_attention(result);
   const bool attends = has_node<op::Attention>(result) || has_node<op::DeformableAttention>(result);
   if (attends) result = join_moves(result);

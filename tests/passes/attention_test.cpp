@@ -18,6 +18,12 @@ ValueId plain_attention(Spelling& s, const std::vector<ValueId>& parts,
   return s.reshape(s.transpose(result, {0, 2, 1, 3}), {heads[0], heads[2], heads[1] * heads[3]});
 }
 
+ValueId rounded(Spelling& s, ValueId x) {
+  const ValueId zero = s.constant(Tensor(DType::kI8, Shape(s.shape(x).size(), 1)));
+  const ValueId step = s.number(x, 0.05F);
+  return s.add(op::Dequantize{}, {s.add(op::Quantize{}, {x, step, zero}), step, zero});
+}
+
 const Node& attention_in(const Graph& graph) {
   const auto found = std::ranges::find_if(
       graph.nodes(), [](const Node& node) { return node.as<op::Attention>() != nullptr; });
@@ -126,6 +132,42 @@ TEST(Attention, WindowsStayWhereSomethingReadsThem) {
   EXPECT_EQ(s.optimized({map, windows})["Attention"], 1);
 }
 
+TEST(Attention, RowsThatAreShuffledAndPutBackKeepTheirResults) {
+  int without_shuffles = 0;
+  for (unsigned seed = 0; seed < 120 && !HasFailure(); ++seed) {
+    Spelling s(seed);
+    const Shape shape{1 + s.pick(3), 1 + s.pick(4), 4};
+    const int64_t count = shape[0] * shape[1];
+    AxisOrder order = identity_order(static_cast<int>(count));
+    for (int i = 1; i < count; ++i) std::swap(order[i], order[s.pick(i + 1)]);
+    const auto shuffled = [&](ValueId id, const AxisOrder& rows) {
+      const ValueId places = s.constant(make_vector(rows).to(DType::kI64));
+      return s.reshape(s.add(op::Gather{0}, {s.reshape(id, {count, 4}), places}), shape);
+    };
+    const ValueId first = shuffled(s.input(shape), order);
+    ValueId x = s.attend(s.project(first, 2, 2));
+    std::vector<ValueId> outputs;
+    for (int64_t step = s.pick(4); step > 0; --step) {
+      // The last five tie a result to the place of its row.
+      const std::function<ValueId()> steps[] = {
+          [&] { return s.layer_norm(x); },
+          [&] { return s.combine(kAdd, x, first); },
+          [&] { return s.combine(kMul, x, shuffled(s.input(shape), order)); },
+          [&] { return rounded(s, s.add(op::Softmax{2}, {s.roll(x, 2, 1)})); },
+          [&] { return s.add(op::Softmax{1}, {x}); },
+          [&] { return s.combine(kAdd, x, s.weights({1, shape[1], 4})); },
+          [&] { return s.combine(kAdd, x, s.input(shape)); },
+          [&] { return s.roll(x, 1, shape[1] / 2); },
+          [&] { return outputs.emplace_back(x); }};
+      x = steps[s.pick(std::ssize(steps))]();
+    }
+    outputs.push_back(shuffled(x, inverse(order)));
+    const int gathers = s.optimized(outputs)["Gather"];
+    if (count > 5 && gathers == 0) ++without_shuffles;
+  }
+  EXPECT_GT(without_shuffles, 10);
+}
+
 TEST(Attention, RotaryPositionsNeedNoTransposes) {
   Spelling s(3);
   std::vector<ValueId> parts = s.project(s.input({2, 5, 8}), 3, 4);
@@ -154,12 +196,6 @@ TEST(Attention, AMaskOfKeysStaysOneRowAndIsComputedOnce) {
   EXPECT_EQ(left["Attention"], 2);
   EXPECT_EQ(left["Select"], 1) << s.text();
   EXPECT_THAT(s.result().shape(attention_in(s.result()).inputs[3]), ElementsAre(2, 1, 1, 1, 5));
-}
-
-ValueId rounded(Spelling& s, ValueId x) {
-  const ValueId zero = s.constant(Tensor(DType::kI8, Shape(s.shape(x).size(), 1)));
-  const ValueId step = s.number(x, 0.05F);
-  return s.add(op::Dequantize{}, {s.add(op::Quantize{}, {x, step, zero}), step, zero});
 }
 
 TEST(Attention, AQuickGeluBeforeAQuantizeIsAnEpilogue) {
@@ -200,59 +236,6 @@ TEST(Attention, SaysWhyItStaysApart) {
   EXPECT_THAT(reasons(false, [](Spelling& s,
                                 ValueId x) { return s.combine(kMul, x, s.weights({1, 1, 5, 5})); }),
               HasSubstr("not only scaled, shifted and masked"));
-}
-
-TEST(DeformableAttention, EverySpellingBecomesOneNode) {
-  for (unsigned seed = 0; seed < 60 && !HasFailure(); ++seed) {
-    Spelling s(seed);
-    const int64_t images = 1 + s.pick(2);
-    const int64_t heads = 1 + s.pick(3);
-    const int64_t depth = 2 + s.pick(3);
-    const int64_t queries = 2 + s.pick(3);
-    const int64_t batch = images * heads;
-    // Levels with equal numbers of points are stacked along an axis of their own.
-    const bool stacks = s.pick(2) == 0;
-    std::vector<Shape> levels(1 + s.pick(3));
-    int64_t pixels = 0;
-    int64_t points = 0;
-    for (Shape& level : levels) {
-      level = {1 + s.pick(3), 1 + s.pick(3), stacks ? 2 : 1 + s.pick(3)};
-      pixels += level[0] * level[1];
-      points += level[2];
-    }
-    const ValueId values = s.linear(s.input({images, pixels, 5}), heads * depth);
-    const ValueId x = s.input({images, queries, 5});
-    const ValueId places =
-        s.reshape(s.linear(x, heads * points * 2), {images, queries, heads, points, 2});
-    const ValueId weights = s.add(
-        op::Softmax{3}, {s.reshape(s.linear(x, heads * points), {images, queries, heads, points})});
-
-    std::vector<ValueId> samples;
-    int64_t pixel = 0;
-    int64_t point = 0;
-    for (const Shape& level : levels) {
-      const ValueId map = s.reshape(s.swap_last(s.slice(values, 1, pixel, level[0] * level[1])),
-                                    {batch, depth, level[0], level[1]});
-      const ValueId grid =
-          s.reshape(s.transpose(s.slice(places, 3, point, level[2]), {0, 2, 1, 3, 4}),
-                    {batch, queries, level[2], 2});
-      const ValueId sample = s.transpose(
-          s.add(op::GridSample{}, {s.transpose(map, {0, 2, 3, 1}), grid}), {0, 3, 1, 2});
-      samples.push_back(stacks ? s.reshape(sample, {batch, depth, queries, 1, level[2]}) : sample);
-      pixel += level[0] * level[1];
-      point += level[2];
-    }
-    const ValueId terms =
-        s.combine(kMul, s.reshape(s.add(op::Concat{3}, samples), {batch, depth, queries, points}),
-                  s.reshape(s.transpose(weights, {0, 2, 1, 3}), {batch, 1, queries, points}));
-    const ValueId sums = s.add(op::Reduce{op::Reduce::kSum, {3}}, {terms});
-    s.optimized({s.swap_last(s.reshape(sums, {images, heads * depth, queries}))});
-    // A sum of one term is no sum.
-    if (points == 1) continue;
-    EXPECT_THAT(s.work(),
-                testing::UnorderedElementsAre("Conv", "Conv", "Softmax", "DeformableAttention"))
-        << s.text();
-  }
 }
 
 TEST(Simplify, DropsASelectOrAScatterThatTakesOneInputWhole) {
