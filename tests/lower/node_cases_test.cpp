@@ -27,6 +27,7 @@ constexpr auto kStatedLimits = std::to_array<std::string_view>({
     "which is not a batch of images",
     "cubic' is not supported",
     "(MaxPool): its output 1",
+    "(RoiAlign): the mode 'max'",
     "training",
 });
 
