@@ -196,6 +196,9 @@ class Sinker {
     const Deferred& input = deferred(node.inputs[0]);
     const auto sunk = sink_reshape(rewriter_.target().shape(input.stored), input.order, shape);
     if (!sunk) return false;
+    // A copy that leaves the last axis where it belongs can as well put the others in order.
+    const bool copies = !keeps_memory_order(sunk->pieces, sunk->shuffle);
+    if (copies && sunk->order.back() == std::ssize(shape) - 1) return false;
     const ValueId pieces =
         transposed(emit(op::Reshape{sunk->pieces}, {input.stored}), sunk->shuffle);
     deferred_[node.output()] = {emit(op::Reshape{sunk->stored}, {pieces}), sunk->order};

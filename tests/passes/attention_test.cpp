@@ -117,7 +117,7 @@ TEST(Attention, ShiftedWindowsNeedNoCopies) {
   for (unsigned seed = 0; seed < 40 && !HasFailure(); ++seed) {
     Spelling s(seed);
     const int64_t side = 2 + s.pick(2);
-    const ValueId x = s.input({1 + s.pick(2), side * (1 + s.pick(3)), side * (1 + s.pick(3)), 4});
+    const ValueId x = s.input({1 + s.pick(2), side * (1 + s.pick(5)), side * (1 + s.pick(5)), 4});
     const ValueId y = attend_in_windows(s, s.layer_norm(x), side, s.pick(2))[0];
     s.optimized({s.combine(kAdd, x, y)});
     EXPECT_THAT(s.work(), ElementsAre("LayerNorm", "Conv", "Attention", "Conv")) << s.text();
