@@ -110,6 +110,16 @@ TEST(DepthwiseConv, AnyWindow) {
   }
 }
 
+TEST(DepthwiseConv, WideWindowsOverWholeVectors) {
+  for (int width = 1; width <= 33; ++width) {
+    Trial trial(width);
+    const int channels = trial.pick({16, 32, 112});
+    const op::Window window = same(width % 3 == 0 ? 5 : 7);
+    const Shape shape{trial.pick(1, 2), trial.pick(1, 9), width, channels};
+    ASSERT_TRUE(trial.agrees({any_conv(trial, shape, channels, window, channels)})) << width;
+  }
+}
+
 TEST(Pool, AnyWindow) {
   for (unsigned seed = 0; seed < 90; ++seed) {
     Trial trial(seed);

@@ -13,6 +13,16 @@ int64_t find_l2_bytes() {
   return reported <= 0 ? 512 << 10 : std::clamp<int64_t>(reported, 256 << 10, 2 << 20);
 }
 
+/// Zen has two vector adders beside its two multipliers. Intel's cores add in the multipliers'
+/// ports.
+bool adds_beside_multiplying() {
+#if defined(__x86_64__)
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 #if defined(__x86_64__)
 constexpr std::uint64_t kFlushBits = 0x8040;  // MXCSR's flush-to-zero and denormals-are-zero.
 std::uint64_t float_mode() { return __builtin_ia32_stmxcsr(); }
@@ -38,6 +48,7 @@ bool flushes(std::uint64_t mode) { return (mode & kFlushBits) == kFlushBits; }
 Machine::Machine(Isa set)
     : isa(set),
       gemm(gemm_kernels(set)),
+      linear(linear_kernels(set, adds_beside_multiplying())),
       winograd(winograd_schemes(set)),
       window(window_kernels(set)),
       rows(row_kernels(set)),

@@ -4,6 +4,7 @@
 
 #include "backends/cpu/kernels/boxes.hpp"
 #include "backends/cpu/kernels/gemm.hpp"
+#include "backends/cpu/kernels/linear.hpp"
 #include "backends/cpu/kernels/rows.hpp"
 #include "backends/cpu/kernels/window.hpp"
 #include "backends/cpu/kernels/winograd.hpp"
@@ -17,6 +18,7 @@ struct Machine {
 
   Isa isa;
   GemmKernels gemm;
+  LinearKernels linear;
   std::vector<WinogradScheme> winograd;
   WindowKernels window;
   RowKernels rows;
@@ -30,6 +32,10 @@ struct Machine {
   int64_t winograd_weight_budget = int64_t{40} << 20;
   /// Scales the estimated time of Winograd's convolutions: at 0 they run wherever they can.
   double winograd_cost_factor = 1;
+  /// With fewer rows, channels or filters than this, a 1x1 convolution gains nothing by packing its
+  /// rows, or by Strassen's algorithm.
+  int64_t least_linear_extent = 96;
+  int64_t least_strassen_extent = 256;
 };
 
 /// Flushes denormal floats to zero on this thread while it lives, as they cost a hundred cycles.

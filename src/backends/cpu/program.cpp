@@ -4,6 +4,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "backends/cpu/linear/chain.hpp"
 #include "backends/cpu/rewrites.hpp"
 #include "core/pages.hpp"
 #include "plan/memory_plan.hpp"
@@ -50,6 +51,23 @@ Step make_any_step(const StepContext& context) {
   return step.run ? step : make_reference_step(context);
 }
 
+/// Frees the values within each chain, and keeps its input until it runs. Returns, by node, whether
+/// it runs as part of a later one.
+std::vector<bool> absorb_chains(const Graph& graph, std::span<const LinearChain> chains,
+                                Storage& storage) {
+  std::vector<bool> is_absorbed(chains.size());
+  for (int i = 0; i < std::ssize(chains); ++i) {
+    for (const Node* node : {chains[i].norm, chains[i].hidden}) {
+      if (node == nullptr) continue;
+      is_absorbed[node - graph.nodes().data()] = true;
+      storage.buffers[storage.views[node->output()].buffer].type.shape = {0};
+      Storage::Buffer& input = storage.buffers[storage.views[node->inputs[0]].buffer];
+      input.last_node = std::max(input.last_node, i);
+    }
+  }
+  return is_absorbed;
+}
+
 /// Lets each convolution overwrite its residual where that is not read again, which saves the
 /// memory and the traffic of a whole image. Returns the buffer whose memory each buffer uses.
 std::vector<int> reuse_residuals(const Graph& graph, Storage& storage) {
@@ -90,16 +108,30 @@ CpuProgram::CpuProgram(const Graph& graph, const Machine& machine, ThreadPool& p
       assign_storage(graph, {.takes_strided_rows = is_strided, .counted_is_view = true});
   const std::vector<int> uses = graph.use_counts();
   const std::vector<CountedRows> counted_rows = find_counted_rows(graph);
+  std::vector<bool> runs_whole(counted_rows.size());
+  for (int i = 0; i < std::ssize(runs_whole); ++i) {
+    runs_whole[i] = i < first_lazy_node && !counted_rows[i];
+  }
+  const std::vector<LinearChain> chains =
+      find_linear_chains(graph, machine, pool.size(), runs_whole);
+  const std::vector<bool> is_absorbed = absorb_chains(graph, chains, storage);
+
   int64_t budget = machine.winograd_weight_budget;
   for (int i = 0; i < std::ssize(graph.nodes()); ++i) {
     const Node& node = graph.nodes()[i];
     const auto is_empty = [&](ValueId id) { return graph.type(id).size() == 0; };
-    if (storage.is_free[i] || std::ranges::all_of(node.outputs, is_empty)) continue;
-    Step step =
-        make_any_step({graph, node, storage, machine, pool, weights, budget, i >= first_lazy_node});
-    stages_.push_back(
-        {node, i, std::move(step), graph.type(node.output()), count_flops(graph, node),
-         uses[node.output()] > std::ranges::count(outputs_, node.output()), counted_rows[i]});
+    if (storage.is_free[i] || is_absorbed[i] || std::ranges::all_of(node.outputs, is_empty)) {
+      continue;
+    }
+    const StepContext context{graph, node,    storage, machine,
+                              pool,  weights, budget,  i >= first_lazy_node};
+    const LinearChain& chain = chains[i];
+    Step step = chain.last != nullptr ? make_linear_step(context, chain) : make_any_step(context);
+    const double flops =
+        count_flops(graph, node) + (chain.hidden ? count_flops(graph, *chain.hidden) : 0);
+    stages_.push_back({node, i, std::move(step), graph.type(node.output()), flops,
+                       uses[node.output()] > std::ranges::count(outputs_, node.output()),
+                       counted_rows[i]});
     keep_constants_of(graph, node);
     if (const ValueId count = counted_rows[i].count; count != kNoValue) {
       keep_constant(graph, count);

@@ -45,15 +45,6 @@ struct Streams {
   Stream output;
 };
 
-HWY_INLINE void accumulate(V& sum, V a, V b) {
-#if HWY_TARGET == HWY_AVX2
-  // With one register to spare, GCC moves the sums about and spills them, which costs a tenth.
-  asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
-#else
-  sum = fma(a, b, sum);
-#endif
-}
-
 template <int kRows, int kVectors>
 HWY_INLINE void add_products(const float* const (&a)[kRows], int64_t k, const float* b,
                              V (&sums)[kRows][kVectors]) {

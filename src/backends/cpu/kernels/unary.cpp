@@ -49,9 +49,17 @@ HWY_INLINE V erfc_of_magnitude(V x) {
   return sum * t * exp2(x * x * splat(-kLog2E));
 }
 
+/// max(x, 0) - |x| tail(|x|), within 3e-7. The normal distribution's tail is a power of two, whose
+/// exponent is a minimax polynomial.
 HWY_INLINE V gelu(V x) {
-  const V tail = erfc_of_magnitude(x * splat(0.70710678F)) * splat(0.5F);
-  return x * hn::IfThenElse(x < splat(0), tail, splat(1) - tail);
+  const V t = hn::Min(hn::Abs(x), splat(10));
+  V exponent = fma(t, 2.65742258e-5F, -7.1101858e-4F);
+  exponent = fma(exponent, t, splat(7.88569289e-3F));
+  exponent = fma(exponent, t, splat(-5.31052377e-2F));
+  exponent = fma(exponent, t, splat(-0.459001816F));
+  exponent = fma(exponent, t, splat(-1.15112768F));
+  exponent = fma(exponent, t, splat(-1));
+  return hn::NegMulAdd(t, exp2(exponent), at_least(x, splat(0)));
 }
 
 HWY_INLINE V tanh(V x) {
@@ -123,27 +131,30 @@ HWY_INLINE V apply(const op::Unary& f, V x) {
   return x;
 }
 
-template <op::Unary::Kind kKind, bool kResidual, class Lanes>
+template <op::Unary::Kind kKind, bool kHasMore, class Lanes>
 HWY_INLINE void apply_at(const op::Unary& f, const UnaryBlock& row, int64_t i, const Lanes& lanes) {
   V x = lanes.load(row.in + i);
-  if (kResidual && row.before != nullptr) x = x + lanes.load(row.before + i);
+  if (kHasMore && row.scales != nullptr) {
+    x = fma(x, lanes.load(row.scales + i), lanes.load(row.biases + i));
+  }
+  if (kHasMore && row.before != nullptr) x = x + lanes.load(row.before + i);
   x = apply<kKind>(f, x);
-  if (kResidual && row.after != nullptr) x = x + lanes.load(row.after + i);
+  if (kHasMore && row.after != nullptr) x = x + lanes.load(row.after + i);
   lanes.store(x, row.out + i);
 }
 
 /// Takes its arguments by value, so that the compiler need not reload them after each store.
-template <op::Unary::Kind kKind, bool kResidual>
+template <op::Unary::Kind kKind, bool kHasMore>
 HWY_INLINE void apply_to_rows(const op::Unary f, UnaryBlock row) {
   const int64_t body = row.columns / kLanes * kLanes;
   const Partial tail(row.columns - body);
   for (int64_t r = 0; r < row.rows; ++r) {
-    for (int64_t i = 0; i < body; i += kLanes) apply_at<kKind, kResidual>(f, row, i, Whole());
-    if (body < row.columns) apply_at<kKind, kResidual>(f, row, body, tail);
+    for (int64_t i = 0; i < body; i += kLanes) apply_at<kKind, kHasMore>(f, row, i, Whole());
+    if (body < row.columns) apply_at<kKind, kHasMore>(f, row, body, tail);
     row.in += row.in_stride;
     row.out += row.out_stride;
-    if (kResidual && row.before != nullptr) row.before += row.residual_stride;
-    if (kResidual && row.after != nullptr) row.after += row.residual_stride;
+    if (kHasMore && row.before != nullptr) row.before += row.residual_stride;
+    if (kHasMore && row.after != nullptr) row.after += row.residual_stride;
   }
 }
 
@@ -151,11 +162,13 @@ template <op::Unary::Kind kKind>
 void apply_to_block(const op::Unary& f, const UnaryBlock& given) {
   UnaryBlock block = given;
   const bool has_residual = block.before != nullptr || block.after != nullptr;
-  if (block.in_stride == block.columns && block.out_stride == block.columns &&
+  if (block.scales == nullptr && block.in_stride == block.columns &&
+      block.out_stride == block.columns &&
       (!has_residual || block.residual_stride == block.columns)) {
     block.columns *= std::exchange(block.rows, 1);
   }
-  has_residual ? apply_to_rows<kKind, true>(f, block) : apply_to_rows<kKind, false>(f, block);
+  has_residual || block.scales != nullptr ? apply_to_rows<kKind, true>(f, block)
+                                          : apply_to_rows<kKind, false>(f, block);
 }
 
 template <op::Unary::Kind... kKinds>

@@ -30,6 +30,16 @@ HWY_INLINE void store(V v, float* to) { hn::StoreU(v, Tag(), to); }
 HWY_INLINE V fma(V a, V b, V c) { return hn::MulAdd(a, b, c); }
 HWY_INLINE V fma(V a, float b, float c) { return hn::MulAdd(a, splat(b), splat(c)); }
 
+/// sum += a b, in the innermost loop of a product.
+HWY_INLINE void accumulate(V& sum, V a, V b) {
+#if HWY_TARGET == HWY_AVX2
+  // With one register to spare, GCC moves the sums about and spills them, which costs a tenth.
+  asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
+#else
+  sum = fma(a, b, sum);
+#endif
+}
+
 /// The first `count` lanes of a vector. Memory past them is neither read nor written.
 class Partial {
  public:

@@ -165,12 +165,27 @@ class TiledAttention {
     for (int64_t first_key = 0; first_key < keys_; first_key += tile_keys_) {
       tile.keys = std::min(tile_keys_, keys_ - first_key);
       tile.is_first = first_key == 0;
+      prefetch_next(inputs_[1], frame.input(1), head);
       compute_scores(tile, first_key, worker);
+      prefetch_next(inputs_[2], frame.input(2), head);
       operands_.softmax(tile);
+      prefetch_next(inputs_[0], frame.input(0), head);
+      prefetch_next(output_, frame.output(), head - 1);
       add_values(tile, first_key, worker);
       if (tile.bias != nullptr) tile.bias += tile.keys * tile.bias_key_stride;
     }
     kernels_.normalize(tile, rows_of(output_, frame.output(), head).rows(first_row, tile.rows));
+  }
+
+  /// A small window would spend much of its time waiting for its rows.
+  void prefetch_next(const TokenRows& layout, float* data, int64_t head) const {
+    if (blocks_ > 1 || keys_ > tile_keys_ || head + 1 == heads_) return;
+    const TokenRows rows = rows_of(layout, data, head + 1);
+    for (int64_t row = 0; row < rows.count; ++row) {
+      for (int64_t i = 0; i < rows.columns; i += kCacheLine / kFloatBytes) {
+        __builtin_prefetch(rows[row] + i, 0, 2);
+      }
+    }
   }
 
   void compute_scores(const ScoreTile& tile, int64_t first_key, const Worker& worker) const {
