@@ -39,7 +39,7 @@ TEST(ConvRounding, FindsTheIntegersOfWeightsThatWereQuantised) {
   const Tensor weights(DType::kF32, {4, 1, 2, 2});
   const std::span<float> values = weights.values<float>();
   for (std::size_t i = 0; i < numbers.size(); ++i) values[i] = numbers[i] * steps[i / 4];
-  const IntegerWeights whole = find_integer_weights(weights).value_or(IntegerWeights{weights, {}});
+  const ScaledWeights whole = find_integer_weights(weights).value_or(ScaledWeights{weights, {}});
   ASSERT_EQ(to_vector<float>(whole.numbers), numbers);
   for (std::size_t i = 0; i < steps.size(); ++i) EXPECT_FLOAT_EQ(whole.steps[i], steps[i]);
 

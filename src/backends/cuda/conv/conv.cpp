@@ -35,6 +35,12 @@ bool takes_integers(const op::Conv& conv, std::span<const TensorType> inputs) {
   return inputs[0].dtype != DType::kI8 || channels % 4 == 0 || is_depthwise;
 }
 
+bool takes_layer_norm(const ConvProblem& problem) {
+  const conv::Geometry layer(problem);
+  return layer.is_pointwise && layer.groups == 1 && layer.input.bytes == 2 &&
+         layer.input.alignment == 8 && layer.channels >= 32 && !layer.has_integer_weights;
+}
+
 std::string to_string(const ConvProblem& problem) {
   const op::Conv& conv = problem.conv;
   const op::Window& window = conv.window;
@@ -51,6 +57,8 @@ std::string to_string(const ConvProblem& problem) {
   const std::array zeros{conv.integers.residual.zero, conv.integers.output.zero};
   if (zeros != std::array{0, 0}) text += fmt::format(", zero points {}", zeros);
   if (problem.has_integer_weights) text += ", integer weights";
+  if (problem.has_scaled_filters) text += ", scaled filters";
+  if (problem.norm_epsilon) text += fmt::format(", after a layer norm({})", *problem.norm_epsilon);
   return text;
 }
 
@@ -65,6 +73,7 @@ std::vector<conv::Candidate> conv::all_candidates(const ConvProblem& problem,
   const Geometry layer(problem);
   std::vector<Candidate> candidates;
   for (const Family* family : kFamilies) {
+    if (layer.norm_epsilon && family != &kWgmmaFamily) continue;
     std::ranges::move(family->candidates(layer, device), std::back_inserter(candidates));
   }
   return candidates;
@@ -85,8 +94,8 @@ std::string conv_packing_key(const ConvProblem& problem, const ConvTactic& tacti
     scales +=
         fingerprint({reinterpret_cast<const char*>(list->data()), list->size() * sizeof(float)});
   }
-  return fmt::format("{} {} {} {} {} {}", family_of(tactic).name, layer.input.bytes,
-                     layer.scales_sums(), layer.groups, family_of(tactic).packing(layer, tactic),
+  return fmt::format("{} {} {} {} {} {} {}", family_of(tactic).name, layer.input.bytes,
+                     layer.scales_sums(), layer.norm_epsilon.has_value(), layer.groups, family_of(tactic).packing(layer, tactic),
                      scales);
 }
 

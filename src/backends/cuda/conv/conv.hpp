@@ -6,6 +6,7 @@
 // dependent launch: before its wait it reads only its weights, and it writes nothing.
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -41,6 +42,11 @@ struct ConvProblem {
   ConvOperand residual;  ///< Ignored unless the convolution has one.
   /// For an FP16 input: find_integer_weights() succeeds, so the weights need not be rounded.
   bool has_integer_weights = false;
+  /// For an FP16 input: needs_filter_scales() holds, so each filter gets a power of two.
+  bool has_scaled_filters = false;
+  /// The epsilon of a layer norm, without scale or bias, that each input pixel goes through first.
+  /// The layer is then one for which takes_layer_norm() holds.
+  std::optional<float> norm_epsilon{};
   int64_t images = 1;  ///< Equal parts of the batch, each with an alarm.
 
   Shape output_shape() const;
@@ -49,6 +55,9 @@ struct ConvProblem {
 
 /// Whether these kernels take the convolution's INT8 operands, if it has any: for IntegerRules.
 bool takes_integers(const op::Conv& conv, std::span<const TensorType> inputs);
+
+/// Whether a Hopper GPU has a fast kernel for the problem with a layer norm before it.
+bool takes_layer_norm(const ConvProblem& problem);
 
 /// Names everything in the problem but the values of its scales and `images`, so it serves as a
 /// key.
@@ -80,6 +89,9 @@ struct ConvAddresses {
   Address residual = 0;
   Address weights = 0;  ///< What pack_conv_weights() gave.
   Address alarms = 0;   ///< An int for each image: see kernels/watch.cuh.
+  /// The packed weights of a later layer, which the kernel may bring into the L2 cache.
+  Address next_weights = 0;
+  int64_t next_weight_bytes = 0;
 };
 
 /// The order in which a kernel visits the pixels. One that goes the opposite way to the kernel that

@@ -52,9 +52,10 @@ std::vector<Candidate> candidates(const Geometry& layer, const DeviceInfo& devic
   if (!layer.is_depthwise()) return {};
   std::vector<Candidate> found;
   for (const int run : {1, 2, 4, 8}) {
-    for (const auto& [height, width] : {std::pair{1, 1}, {1, 2}, {2, 2}, {2, 4}, {4, 2}, {4, 4}}) {
+    for (const auto& [height, width] : {std::pair{1, 1}, {1, 2}, {2, 2}, {2, 4}, {4, 2}, {4, 4}, {5, 4}}) {
       const Depthwise tile{run, height, width};
       const int64_t registers = run * (int64_t{layer.taps()} + 3 * height * width / 2);
+      if (height * width > 16 && layer.taps() < 25) continue;
       if (run * layer.input.bytes > 16 || registers > 180 || tile.patch(layer) > 200) continue;
       found.push_back({{ConvTactic::kDepthwise, to_list(tile)}, estimate(layer, tile, device)});
     }

@@ -45,6 +45,8 @@ Geometry::Geometry(const ConvProblem& problem)
       filters(static_cast<int>(problem.filters / groups)),
       is_pointwise(keeps_pixels(y) && keeps_pixels(x)),
       has_integer_weights(problem.has_integer_weights),
+      has_scaled_filters(problem.has_scaled_filters),
+      norm_epsilon(problem.norm_epsilon),
       input(operand_of(problem.input, groups, channels)),
       output(operand_of(problem.output, groups, filters)) {
   if (has_residual()) residual = operand_of(problem.residual, groups, filters);
@@ -88,6 +90,8 @@ Specialization::Specialization(const Geometry& layer) {
           {"kFilters", layer.filters},
           {"kInputBytes", layer.input.bytes},
           {"kScalesSums", layer.scales_sums()},
+          {"kNormalizes", layer.norm_epsilon.has_value()},
+          {"kEpsilonBits", std::bit_cast<int>(layer.norm_epsilon.value_or(0))},
           {"kInputStride", layer.input.stride},
           {"kInputAlignment", layer.input.alignment},
           {"kOutputBytes", layer.output.bytes},
@@ -127,8 +131,14 @@ Weights::Weights(const Geometry& layer, const Tensor& weights, const Tensor& bia
   if (!layer.has_half_weights()) {
     as_floats_ = weights.to(DType::kF32);
   } else if (!layer.has_integer_weights) {
-    as_floats_ = round_filters(weights);
-  } else if (std::optional<IntegerWeights> exact = find_integer_weights(weights)) {
+    as_floats_ = layer.norm_epsilon ? center_filters(weights) : weights;
+    if (layer.has_scaled_filters) {
+      ScaledWeights scaled = scale_filters(as_floats_);
+      as_floats_ = scaled.numbers;
+      sum_scales_ = std::move(scaled.steps);
+    }
+    as_floats_ = round_filters(as_floats_);
+  } else if (std::optional<ScaledWeights> exact = find_integer_weights(weights)) {
     as_floats_ = exact->numbers;
     sum_scales_ = std::move(exact->steps);
   } else {
@@ -159,10 +169,9 @@ float Weights::given(int group, int filter, int channel, int tap) const {
 
 float Weights::at(int group, int filter, int channel, int tap) const {
   const float weight = given(group, filter, channel, tap);
-  if (layer_.scales_sums() && filter < layer_.filters) {
-    return weight * sum_scales_[group * layer_.filters + filter];
-  }
-  return layer_.has_half_weights() ? half_to_float(float_to_half(weight)) : weight;
+  const float stored = layer_.has_half_weights() ? half_to_float(float_to_half(weight)) : weight;
+  const bool has_factor = layer_.scales_sums() && filter < layer_.filters;
+  return has_factor ? stored * sum_scales_[group * layer_.filters + filter] : stored;
 }
 
 std::uint16_t Weights::bits_at(int group, int filter, int byte, int tap) const {

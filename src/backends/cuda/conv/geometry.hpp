@@ -46,8 +46,10 @@ struct Geometry {
   bool is_depthwise() const { return groups > 1 && channels == 1 && filters == 1; }
   /// A depthwise layer does not run on the tensor cores, so its weights need no rounding.
   bool has_half_weights() const { return input.bytes == 2 && !is_depthwise(); }
-  /// Whether the tensor cores get integers for weights, and each filter's sums a factor.
-  bool scales_sums() const { return is_quantized() || (has_half_weights() && has_integer_weights); }
+  /// Whether the tensor cores get integers or rescaled weights, and each filter's sums a factor.
+  bool scales_sums() const {
+    return is_quantized() || (has_half_weights() && (has_integer_weights || has_scaled_filters));
+  }
   /// What one group takes of an input pixel.
   int depth_bytes() const { return channels * input.bytes; }
   /// The bias, a factor if the sums have one, and one for an INT8 residual or output.
@@ -69,6 +71,8 @@ struct Geometry {
   int filters = 0;   ///< Of each group.
   bool is_pointwise = false;
   bool has_integer_weights = false;
+  bool has_scaled_filters = false;
+  std::optional<float> norm_epsilon;
   Operand input, output, residual;
 };
 
@@ -91,7 +95,7 @@ class Weights {
  public:
   Weights(const Geometry& layer, const Tensor& weights, const Tensor& bias);
 
-  /// What the tensor cores would multiply by: rounded to FP16, or an integer with its factor.
+  /// What the tensor cores would multiply by: rounded to FP16 or an integer, times its factor.
   float at(int group, int filter, int channel, int tap) const;
   /// The two bytes from `byte` on of a tap's channels, in the input's type: FP16 or INT8.
   std::uint16_t bits_at(int group, int filter, int byte, int tap) const;

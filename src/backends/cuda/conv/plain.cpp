@@ -59,6 +59,8 @@ PlainConv describe(const Geometry& layer, const ConvAddresses& addresses) {
       .channels = layer.channels,
       .filters = layer.filters,
       .scales_sums = layer.scales_sums(),
+      .normalizes = layer.norm_epsilon.has_value(),
+      .epsilon = layer.norm_epsilon.value_or(0),
       .activation = layer.conv.activation.kind,
       .alpha = layer.conv.activation.alpha,
       .beta = layer.conv.activation.beta,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numeric>
 
 namespace besra::cuda::conv {
 namespace {
@@ -11,6 +12,23 @@ namespace {
 constexpr std::uint32_t kLostBits = 0x1fff;
 /// Each rounding depends on the one before it, so interleaving filters hides the latency.
 constexpr int64_t kFiltersAtOnce = 4;
+/// A filter whose largest weight is below this has mostly subnormal ones in FP16.
+constexpr float kSmallestPeak = 0x1p-12F;
+/// Leaves room for taking the filter's mean off.
+constexpr float kLargestPeak = 0x1p14F;
+/// Beside such a bias, the errors of subnormal weights are less than the output's own rounding.
+constexpr float kDrowningBias = 0.01F;
+
+std::span<float> filter_of(const Tensor& weights, int64_t filter) {
+  const int64_t depth = weights.size() / weights.shape()[0];
+  return weights.values<float>().subspan(filter * depth, depth);
+}
+
+float peak_of(std::span<const float> filter) {
+  float peak = 0;
+  for (const float weight : filter) peak = std::max(peak, std::abs(weight));
+  return peak;
+}
 
 float round_against(float weight, float error_so_far) {
   const auto bits = std::bit_cast<std::uint32_t>(weight);
@@ -23,8 +41,7 @@ float round_against(float weight, float error_so_far) {
 /// The largest step of which every weight is a multiple, within FP32's rounding.
 std::optional<float> find_step(std::span<const float> filter) {
   constexpr int kMostSteps = 255;  // Of an unsigned byte, less its zero point.
-  float peak = 0;
-  for (const float weight : filter) peak = std::max(peak, std::abs(weight));
+  const float peak = peak_of(filter);
   for (int steps = 1; steps <= kMostSteps; ++steps) {
     const float step = peak == 0 ? 1 : peak / static_cast<float>(steps);
     const auto is_multiple = [&](float weight) {
@@ -57,7 +74,39 @@ Tensor round_filters(const Tensor& weights) {
   return rounded;
 }
 
-std::optional<IntegerWeights> find_integer_weights(const Tensor& weights) {
+Tensor center_filters(const Tensor& weights) {
+  Tensor centered = weights.clone();
+  for (int64_t index = 0; index < weights.shape()[0]; ++index) {
+    const std::span<float> filter = filter_of(centered, index);
+    const double mean =
+        std::accumulate(filter.begin(), filter.end(), 0.0) / static_cast<double>(filter.size());
+    for (float& weight : filter) weight = static_cast<float>(weight - mean);
+  }
+  return centered;
+}
+
+bool needs_filter_scales(const Tensor& weights, const Tensor& bias) {
+  for (int64_t filter = 0; filter < bias.size(); ++filter) {
+    const float peak = peak_of(filter_of(weights, filter));
+    const bool is_drowned = std::abs(bias.values<const float>()[filter]) >= kDrowningBias;
+    if (peak > kLargestPeak || (peak > 0 && peak < kSmallestPeak && !is_drowned)) return true;
+  }
+  return false;
+}
+
+ScaledWeights scale_filters(const Tensor& weights) {
+  ScaledWeights scaled{weights.clone(), {}};
+  for (int64_t index = 0; index < weights.shape()[0]; ++index) {
+    const std::span<float> filter = filter_of(scaled.numbers, index);
+    const float peak = peak_of(filter);
+    const float step = std::isnormal(peak) ? std::ldexp(1.0F, std::ilogb(peak)) : 1;
+    for (float& weight : filter) weight /= step;
+    scaled.steps.push_back(step);
+  }
+  return scaled;
+}
+
+std::optional<ScaledWeights> find_integer_weights(const Tensor& weights) {
   const std::span<const float> from = weights.values<const float>();
   const int64_t depth = extent_between(weights.shape(), 1, std::ssize(weights.shape()));
   std::vector<float> steps;
@@ -71,7 +120,7 @@ std::optional<IntegerWeights> find_integer_weights(const Tensor& weights) {
   for (int64_t index = 0; index < weights.size(); ++index) {
     to[index] = std::rint(from[index] / steps[index / depth]);
   }
-  return IntegerWeights{numbers, std::move(steps)};
+  return ScaledWeights{numbers, std::move(steps)};
 }
 
 }  // namespace besra::cuda::conv

@@ -12,14 +12,24 @@ namespace besra::cuda::conv {
 /// nearest would shift each channel, and leave a network's outputs about twice as far off.
 Tensor round_filters(const Tensor& weights);
 
-/// FP32 weights as integers, which FP16 holds exactly, and a step for each filter.
-struct IntegerWeights {
+/// Takes each filter's mean off its weights. Its sum with any row is then that with the row less
+/// the row's mean, so of a layer norm before it only a factor for each row is left.
+Tensor center_filters(const Tensor& weights);
+
+/// FP32 weights as numbers that suit FP16, times a step for each filter.
+struct ScaledWeights {
   Tensor numbers;
   std::vector<float> steps;
 };
 
-/// Finds that form if the weights were once 8-bit integers, as in a file that is quantised for
-/// size.
-std::optional<IntegerWeights> find_integer_weights(const Tensor& weights);
+/// Whether FP16 would overflow on some filter, or lose one that its bias does not drown anyway.
+bool needs_filter_scales(const Tensor& weights, const Tensor& bias);
+
+/// The steps are powers of two, so nothing is rounded.
+ScaledWeights scale_filters(const Tensor& weights);
+
+/// The numbers are integers, which FP16 holds exactly. It succeeds if the weights were once 8-bit
+/// integers, as in a file that is quantised for size.
+std::optional<ScaledWeights> find_integer_weights(const Tensor& weights);
 
 }  // namespace besra::cuda::conv

@@ -5,8 +5,8 @@
 namespace besra::cuda::conv {
 namespace {
 
-constexpr int kProducerRegisters = 40;
 constexpr int kAddressRegisters = 30;
+constexpr int64_t kMostPrefetchedBytes = 6 << 20;
 
 /// Appends 32 bytes of one tap for a tile's filters, as rows in the swizzle for that
 /// width, which swaps the halves of the last four rows in every eight.
@@ -89,6 +89,7 @@ Launch kernel(const Geometry& layer, const ConvTactic& tactic) {
                  {"kWeightStages", wgmma.weight_stages},
                  {"kWorkers", wgmma.workers},
                  {"kBlocksPerMultiprocessor", wgmma.blocks_per_multiprocessor},
+                 {"kSharesInput", wgmma.multicasts},
                  {"kTiles", plan.tiles},
                  {"kPatchRows", plan.patch_rows},
                  {"kPatchColumns", plan.patch_columns},
@@ -99,12 +100,13 @@ Launch kernel(const Geometry& layer, const ConvTactic& tactic) {
                  {"kBarriersOffset", plan.barriers_offset},
                  {"kThreads", plan.threads},
                  {"kConsumerRegisters", plan.consumer_registers},
-                 {"kProducerRegisters", kProducerRegisters},
+                 {"kProducerRegisters", plan.producer_registers},
                  {"kBiasBytes", bias_bytes(layer, wgmma.tile_filters)}});
   source.append(multiply_block_code(wgmma.tile_filters, layer.is_quantized()));
   return {.kernel = source.finish("wgmma"),
           .grid = {plan.filter_tiles, wgmma.workers},
           .block = {plan.threads},
+          .cluster = {wgmma.multicasts != 0 ? 2 : 1},
           .shared_bytes = static_cast<int>(plan.shared_bytes),
           // An early start can crowd blocks onto few multiprocessors, unless each fills one.
           .programmatic = wgmma.blocks_per_multiprocessor == 1};
@@ -138,8 +140,9 @@ CUtensorMap map_input(const Geometry& layer, const Wgmma& wgmma, Address address
   CUtensorMap map{};
   if (wgmma.patches != 0 || layer.is_pointwise) {
     const WgmmaPlan plan(layer, wgmma);
+    const int rows = (wgmma.multicasts != 0 ? 32 : 64) * wgmma.tile_blocks();
     const auto box = layer.is_pointwise
-                         ? sizes(channels, 64 * wgmma.tile_blocks(), 1, 1)
+                         ? sizes(channels, rows, 1, 1)
                          : sizes(channels, plan.patch_columns * x.stride, plan.patch_rows, 1);
     BESRA_CU(cuTensorMapEncodeTiled, &map, type, 4, start, extents.data(), strides.data(),
              box.data(), sizes(1, x.stride, 1, 1).data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
@@ -158,9 +161,17 @@ CUtensorMap map_input(const Geometry& layer, const Wgmma& wgmma, Address address
 
 Arguments arguments(const Geometry& layer, const ConvTactic& tactic, const ConvAddresses& addresses,
                     ConvOrder order) {
-  return Arguments::of(map_input(layer, parameters_of<Wgmma>(tactic), addresses.input),
-                       addresses.output, addresses.residual, addresses.weights,
-                       static_cast<int>(order), addresses.alarms);
+  const auto wgmma = parameters_of<Wgmma>(tactic);
+  const int64_t blocks = wgmma.workers * ceil_div(layer.filters, wgmma.tile_filters);
+  const int64_t bytes = std::min(addresses.next_weight_bytes, kMostPrefetchedBytes) / 16 * 16;
+  const struct {
+    Address start;
+    int bytes, share;
+  } next{addresses.next_weights, static_cast<int>(bytes),
+         static_cast<int>(round_up(ceil_div(bytes, blocks), 128))};
+  return Arguments::of(map_input(layer, wgmma, addresses.input), addresses.output,
+                       addresses.residual, addresses.weights, static_cast<int>(order),
+                       addresses.alarms, next);
 }
 
 /// There are two producer warps. If the consumers need more than an even share of the registers,
@@ -168,15 +179,17 @@ Arguments arguments(const Geometry& layer, const ConvTactic& tactic, const ConvA
 void share_registers(WgmmaPlan& plan, const Geometry& layer, const Wgmma& wgmma) {
   const int sums = wgmma.warpgroup_blocks * wgmma.tile_filters / 2;
   const int residual = layer.has_residual() ? sums * layer.residual.bytes / 4 : 0;
-  const int needed = sums + residual + 2 * wgmma.warpgroup_blocks + kAddressRegisters;
+  const int moments = layer.norm_epsilon ? 4 * wgmma.warpgroup_blocks + 4 : 0;
+  const int needed = sums + residual + moments + 2 * wgmma.warpgroup_blocks + kAddressRegisters;
   const int groups = wgmma.warpgroups();
   int available = register_limit(4 * groups + 2, wgmma.blocks_per_multiprocessor);
   // Whatever is handed over later, one multiplication must fit in what each thread starts with.
   const bool can_compile = wgmma.tile_filters / 2 + kAddressRegisters <= available;
   plan.threads = 128 * groups + 64;
   plan.consumer_registers = 0;
+  plan.producer_registers = layer.is_pointwise ? 24 : 40;
   if (needed > available && groups > 1 && wgmma.blocks_per_multiprocessor == 1) {
-    available = (available * (groups + 1) - kProducerRegisters) / groups / 8 * 8;
+    available = (available * (groups + 1) - plan.producer_registers) / groups / 8 * 8;
     plan.threads = 128 * (groups + 1);
     plan.consumer_registers = available;
   }

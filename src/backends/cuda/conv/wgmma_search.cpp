@@ -10,6 +10,7 @@ namespace {
 
 constexpr int kMostStages = 24;
 constexpr int kMostResidentParts = 96;
+constexpr int kLeastMulticastDepth = 768;
 /// A part's multiplications times their filters, on which the time to compile depends.
 constexpr int kMostUnrolled = 3200;
 
@@ -45,7 +46,9 @@ class Search {
           wgmma.warpgroup_blocks = warpgroup_blocks;
           wgmma.consumer_warpgroups = consumer_warpgroups;
           wgmma.consumers = consumers;
-          if (wgmma.tile_blocks() <= 4 && warpgroup_blocks * width <= 320) vary_slabs(wgmma);
+          const int most_columns = layer_.is_pointwise ? 384 : 320;
+          if (wgmma.tile_blocks() <= 4 && warpgroup_blocks * width <= most_columns)
+            vary_slabs(wgmma);
         }
       }
     }
@@ -58,6 +61,7 @@ class Search {
     for (const int chunk : {32, 64, 128}) {
       if (chunk >= 2 * round_up(layer_.depth_bytes(), 32)) continue;
       if (chunk == 32 && layer_.depth_bytes() % 64 == 0 && layer_.x.stride == 1) continue;
+      if (chunk == 32 && layer_.norm_epsilon) continue;
       wgmma.chunk_bytes = chunk;
       wgmma.patches = 0;
       wgmma.part_taps = 1;
@@ -86,12 +90,19 @@ class Search {
       wgmma.workers = static_cast<int>(std::clamp<int64_t>(room, 1, plan.tiles));
       wgmma.blocks_per_multiprocessor = all;
       const int64_t turns = ceil_div(plan.tiles, wgmma.workers);
-      if (wgmma.consumers <= turns) vary_stages(wgmma, plan, turns);
+      if (wgmma.consumers > turns) continue;
+      wgmma.multicasts = 0;
+      vary_stages(wgmma, plan, turns);
+      wgmma.multicasts = 1;
+      const bool has_pairs = plan.filter_tiles % 2 == 0 && device_.largest_cluster >= 2;
+      // Shallow layers wait for DRAM, not for the L2 cache, so multicasting gains them nothing.
+      const bool is_deep = layer_.is_pointwise && layer_.depth_bytes() >= kLeastMulticastDepth;
+      if (own == 1 && has_pairs && is_deep) vary_stages(wgmma, plan, turns);
     }
   }
 
   void vary_stages(Wgmma wgmma, const WgmmaPlan& plan, int64_t turns) {
-    const int for_bias_and_barriers = 2048 + 1024 * layer_.filter_constants();
+    const int for_bias_and_barriers = 2048 + 4 * wgmma.tile_filters * layer_.filter_constants();
     const int64_t room =
         shared_limit(device_, wgmma.blocks_per_multiprocessor) - for_bias_and_barriers;
     const auto stages = [](int64_t fit, int64_t items) {

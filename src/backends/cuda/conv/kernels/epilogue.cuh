@@ -133,7 +133,7 @@ constexpr bool kWatchesResidual = kHasResidual && kResidualBytes == 2 &&
                                   !(kOutputBytes == 2 && (kKeepsInfinities || kResidualAfter));
 
 // A tile's constants are rows of a float for each filter: the bias, and the factors for the sums
-// of integer weights, an INT8 residual and an INT8 output.
+// of scaled weights, an INT8 residual and an INT8 output.
 constexpr int kSumRow = 1;
 constexpr int kResidualRow = kSumRow + kScalesSums;
 constexpr int kOutputRow = kResidualRow + (kResidualBytes == 1);
@@ -155,10 +155,21 @@ struct Constants {
 
 inline float activate(float x) {
   constexpr auto kKind = static_cast<Activation>(kActivation);
+  constexpr bool kIsRounded = kInputBytes <= 2 && kOutputBytes <= 2;
   if constexpr (kKind == Activation::kSilu && kInputBytes <= 2) {
     // One special-function instruction instead of two, which would outlast a narrow layer's stores.
     const float half = 0.5F * x;
     return half + half * approximate_tanh(half);
+  } else if constexpr (kKind == Activation::kGelu && kIsRounded) {
+    // erf(x / sqrt 2) is tanh(x p(x^2)). With this minimax fit of p, which rises up to 50, the
+    // result is within 2.6e-5, in a third of the instructions that erff() takes.
+    const float square = fminf(x * x, 50);
+    const float p = (-3.5159262e-4F * square + 3.7005994e-2F) * square + 0.79750759F;
+    const float half = 0.5F * x;
+    return half + half * approximate_tanh(x * p);
+  } else if constexpr (kKind == Activation::kGeluTanh && kIsRounded) {
+    const float half = 0.5F * x;
+    return half + half * approximate_tanh(x * (3.5677408e-2F * x * x + 0.79788456F));
   } else {
     return apply_activation(kKind, x, __int_as_float(kAlphaBits), __int_as_float(kBetaBits));
   }

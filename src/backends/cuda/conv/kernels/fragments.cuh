@@ -12,16 +12,21 @@ namespace besra::cuda {
 
 using Sum = Either<kQuantized, int, float>::Type;
 
-/// Epilogue::finish() for complete sums, which lack the bias if they are yet to be scaled.
+/// Sums that are yet to be scaled start without the bias.
+constexpr bool kAddsBiasLast = kScalesSums || kNormalizes;
+
+/// Epilogue::finish() for complete sums. `norm_factor` is that of the pixel's layer norm.
 template <int kRun>
 void finish_sums(const Epilogue& epilogue, const Sum (&sums)[kRun], const unsigned* residual,
-                 int pixel, int filter, const float* bias, Watch& watch, int watched = 1) {
-  const Constants<kRun, 0, kScalesSums> offsets(bias);
+                 int pixel, int filter, const float* bias, Watch& watch, int watched = 1,
+                 float norm_factor = 1) {
+  const Constants<kRun, 0, kAddsBiasLast> offsets(bias);
   const Constants<kRun, kSumRow, kScalesSums> factors(bias);
   float values[kRun];
 #pragma unroll
   for (int index = 0; index < kRun; ++index) {
-    values[index] = kScalesSums ? sums[index] * factors[index] + offsets[index] : sums[index];
+    values[index] =
+        kAddsBiasLast ? sums[index] * factors[index] * norm_factor + offsets[index] : sums[index];
   }
   epilogue.finish(values, residual, pixel, filter, bias, watch, watched);
 }
@@ -59,7 +64,7 @@ struct FragmentRow {
         const auto both = *reinterpret_cast<const Words<2>*>(bias + filter + 2 * pair);
 #pragma unroll
         for (int index = 0; index < 4; ++index) {
-          sums[first + pair][index] = kScalesSums ? 0 : __uint_as_float(both.at[index % 2]);
+          sums[first + pair][index] = kAddsBiasLast ? 0 : __uint_as_float(both.at[index % 2]);
         }
       }
     });
@@ -97,12 +102,14 @@ struct FragmentRow {
         Sum gathered[run.kIs];
         gather(gathered, sums, half, first);
         finish_sums(epilogue, gathered, residual[half] + first * kResidualWords, pixels[half],
-                    first_filter + filter, constants + filter, watches[half], first == 0 ? 1 : 0);
+                    first_filter + filter, constants + filter, watches[half], first == 0 ? 1 : 0,
+                    kNormalizes ? norm_factors[half] : 1);
       }
     });
   }
 
   int pixels[2];  ///< Of this lane's two rows; below 0 for none.
+  float norm_factors[2];
   unsigned residual[2][kFragments * kResidualWords] = {};
 };
 

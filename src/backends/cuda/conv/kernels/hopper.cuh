@@ -22,6 +22,20 @@ inline void barrier_arrive(unsigned barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
+/// The same for the cluster's other blocks, which may use them after the cluster's next barrier.
+inline void publish_barriers_to_cluster() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
+/// At the barrier that lies at this place in the cluster's block `rank`.
+inline void barrier_arrive_at_rank(unsigned barrier, int rank) {
+  asm volatile(
+      "{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1;"
+      "mbarrier.arrive.shared::cluster.b64 _, [remote]; }" ::"r"(barrier),
+      "r"(rank)
+      : "memory");
+}
+
 /// Arrives, and keeps the phase open until copies have brought `bytes` too.
 inline void barrier_expect(unsigned barrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
@@ -65,6 +79,20 @@ inline void load_box(unsigned to, const TensorMap& map, int channel, int x, int 
       "[%0], [%1, {%2,%3,%4,%5}], [%6];" ::"r"(to),
       "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(image), "r"(barrier)
       : "memory");
+}
+
+/// Multicasts to both blocks of a cluster of two, at the same places in each.
+inline void load_rows_for_pair(unsigned to, const TensorMap& map, int channel, int x,
+                               unsigned barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".multicast::cluster [%0], [%1, {%2,%3,%4,%4}], [%5], %6;" ::"r"(to),
+      "l"(&map), "r"(channel), "r"(x), "r"(0), "r"(barrier), "h"(static_cast<unsigned short>(3))
+      : "memory");
+}
+
+inline void prefetch_to_l2(const char* from, int bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
 }
 
 /// Loads one tap, at (dx, dy), of each window from the one whose corner is at (x, y) on.

@@ -31,6 +31,25 @@ inline void write(const PlainImage& image, long long pixel, int channel, float v
 
 inline unsigned own_element() { return blockIdx.x * blockDim.x + threadIdx.x; }
 
+/// What a layer norm takes off a pixel's channels, and then multiplies them by.
+struct PlainNorm {
+  PlainNorm(const PlainConv& conv, int pixel) {
+    if (!conv.normalizes) return;
+    for (int channel = 0; channel < conv.channels; ++channel) {
+      mean += read(conv.input, pixel, channel);
+    }
+    mean /= conv.channels;
+    float squares = 0;
+    for (int channel = 0; channel < conv.channels; ++channel) {
+      const float deviation = read(conv.input, pixel, channel) - mean;
+      squares += deviation * deviation;
+    }
+    factor = rsqrtf(squares / conv.channels + conv.epsilon);
+  }
+
+  float mean = 0, factor = 1;
+};
+
 inline float convolve(const PlainConv& conv, int pixel, int filter) {
   const long long all_filters = conv.groups * conv.filters;
   const int top = pixel / conv.x.output % conv.y.output * conv.y.stride - conv.y.pad;
@@ -47,13 +66,15 @@ inline float convolve(const PlainConv& conv, int pixel, int filter) {
   const auto factor_for = [&](const PlainImage& image) {
     return image.bytes == 1 ? *(constant += all_filters) : 1;
   };
+  const PlainNorm norm(conv, pixel);
   for (int tap = 0; tap < taps; ++tap, weights += all_filters * conv.channels) {
     const int y = top + tap / conv.x.taps * conv.y.dilation;
     const int x = left + tap % conv.x.taps * conv.x.dilation;
     if (y < 0 || y >= conv.y.input || x < 0 || x >= conv.x.input) continue;
     const long long from = (image * conv.y.input + y) * conv.x.input + x;
     for (int channel = 0; channel < conv.channels; ++channel) {
-      sum += read(conv.input, from, first_channel + channel) * weights[all_filters * channel];
+      sum += (read(conv.input, from, first_channel + channel) - norm.mean) * norm.factor *
+             weights[all_filters * channel];
     }
   }
   const bool has_residual = conv.residual_before || conv.residual_after;

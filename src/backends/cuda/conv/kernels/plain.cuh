@@ -24,6 +24,8 @@ struct PlainConv {
   PlainAxis y, x;
   int groups, channels, filters;  ///< The last two of each group.
   int scales_sums;
+  int normalizes;
+  float epsilon;
   int activation;
   float alpha, beta;
   int residual_before, residual_after;

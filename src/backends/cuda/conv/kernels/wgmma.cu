@@ -4,6 +4,8 @@
 // - A consumer is one or more warpgroups that cooperate on a tile.
 // - Several consumers run in ping-pong: each has its own tile, and an order barrier lets only one
 //   at a time use the tensor cores, so that its main loop hides the others' epilogues.
+// - In a pointwise layer, a cluster of two blocks with different filters may share the input.
+//   Each block then fetches half of every slab, and multicasts it to both.
 //
 // A tile is made of blocks of 64 pixels, and the input comes in slabs of one chunk of channels:
 // - with kPatches, a block is 8 by 8 pixels, and a slab holds its whole patch once. A tap is then
@@ -14,6 +16,7 @@
 
 #include "backends/cuda/conv/kernels/fragments.cuh"
 #include "backends/cuda/conv/kernels/hopper.cuh"
+#include "backends/cuda/conv/kernels/moments.cuh"
 
 namespace besra::cuda {
 
@@ -43,7 +46,7 @@ constexpr int kTileWeightBytes = kWholeParts * kPartBytes + (kParts - kWholePart
 constexpr bool kResident = kWeightStages == kParts;
 
 /// A stage of input is used more than once.
-constexpr bool kInputWraps = divide_up(kTiles, kWorkers) * kSlabs > kInputStages;
+constexpr bool kInputWraps = kSharesInput || divide_up(kTiles, kWorkers) * kSlabs > kInputStages;
 
 using Row = FragmentRow<kFragments>;
 using Sums = Row::Sums[kWarpgroupBlocks];
@@ -53,9 +56,26 @@ inline unsigned barrier_at(int index) { return shared_at(kBarriersOffset + 8 * i
 
 /// A place in a ring of stages that a producer fills and a consumer empties. It advances by
 /// counting, since a division would take longer than a part's multiplications.
-template <int kStages, int kFirstBarrier>
+template <int kStages, int kFirstBarrier, bool kIsShared>
 struct Ring {
   static constexpr int kEnd = kFirstBarrier + 2 * kStages;
+
+  /// A stage is empty once each warp of a consumer has released it, in every block that it serves.
+  static void initialize(bool empties) {
+    constexpr int kReleases = (kIsShared ? 8 : 4) * kConsumerWarpgroups;
+#pragma unroll
+    for (int index = kFirstBarrier; index < kEnd; index += 2) {
+      barrier_initialize(barrier_at(index + empties), empties ? kReleases : 1);
+    }
+  }
+  static void release(unsigned empty) {
+    const int lane = threadIdx.x % 32;
+    if constexpr (kIsShared) {
+      if (lane < 2) barrier_arrive_at_rank(empty, lane);
+    } else {
+      if (lane == 0) barrier_arrive(empty);
+    }
+  }
 
   explicit Ring(unsigned item) : stage(item % kStages), parity(item / kStages % 2) {}
   unsigned full() const { return barrier_at(kFirstBarrier) + 16 * stage; }
@@ -73,16 +93,22 @@ struct Ring {
     stage = wraps ? 0 : stage + 1;
     parity ^= wraps;
   }
+  /// Keeps the block alive for as long as the other one may arrive at its barriers.
+  void drain() {
+#pragma unroll 1
+    for (int index = 0; kIsShared && index < kStages; ++index, advance()) {
+      barrier_wait(empty(), parity ^ 1);
+    }
+  }
 
   unsigned stage, parity;
 };
 
-// Barriers at even places have one arrival, and those at odd places one for each warp of a
-// consumer.
-using InputRing = Ring<kInputStages, 0>;
-using WeightRing = Ring<kWeightStages, InputRing::kEnd>;
+using InputRing = Ring<kInputStages, 0, kSharesInput>;
+using WeightRing = Ring<kWeightStages, InputRing::kEnd, false>;
+/// Not a ring, but laid out like one: the bias's barrier, and the order barriers at the odd places.
+using OtherBarriers = Ring<kConsumers, WeightRing::kEnd, false>;
 constexpr int kBiasBarrier = WeightRing::kEnd;
-constexpr int kBarriers = kBiasBarrier + 2 * kConsumers;
 inline unsigned order_barrier(int consumer) { return barrier_at(kBiasBarrier + 1 + 2 * consumer); }
 
 inline int turn_count() {
@@ -135,6 +161,10 @@ inline void load_slab(unsigned to, const TensorMap& map, unsigned block, int cha
       load_box(to + index * (kBlockBytes / kPhases), map, channel,
                corner.input_x() + index % kPhases, corner.input_y(), corner.image, barrier);
     }
+  } else if constexpr (kSharesInput) {
+    const int rank = blockIdx.x % 2;
+    load_rows_for_pair(to + rank * (kSlabBytes / 2), map, channel,
+                       64 * block + rank * 32 * kTileBlocks, barrier);
   } else if constexpr (kPointwise) {
     load_box(to, map, channel, 64 * block, 0, 0, barrier);
   } else {
@@ -164,6 +194,7 @@ inline void produce_input(const TensorMap& map, int backwards) {
       }
     }
   }
+  ring.drain();
 }
 
 /// Where a stage of weights lies, which for resident ones is as in global memory.
@@ -172,8 +203,20 @@ inline unsigned part_address(unsigned stage, bool is_tail) {
   return shared_at(kWeightsOffset) + stage * kPartBytes - tails * (kPartBytes - kTailPartBytes);
 }
 
+/// A later layer's weights, in a share for each block. A small layer takes so little time that
+/// waiting for its weights to come from DRAM would show.
+struct NextWeights {
+  void prefetch() const {
+    const int first = (blockIdx.y * gridDim.x + blockIdx.x) * share;
+    if (first < bytes) prefetch_to_l2(start + first, min(share, bytes - first));
+  }
+
+  const char* start;
+  int bytes, share;
+};
+
 /// Weights are constants, so this need not wait for the previous kernel to end.
-inline void produce_weights(const char* packed) {
+inline void produce_weights(const char* packed, const NextWeights& next) {
   constexpr int kConstantBytes = 4 * kFilterConstants * kTileFilters;
   barrier_expect(barrier_at(kBiasBarrier), kConstantBytes);
   load_bytes(shared_at(kBiasOffset), packed + blockIdx.x * kConstantBytes, kConstantBytes,
@@ -191,6 +234,7 @@ inline void produce_weights(const char* packed) {
       from += bytes;
     }
   }
+  next.prefetch();
 }
 
 /// The upper half of a matrix descriptor: the distance between groups of eight rows, and the
@@ -254,6 +298,7 @@ struct MainLoop {
         weights.await();
         multiply_part<kIsTail ? kTailSteps : kChunkSteps>(sums, start + part_offset(part),
                                                           part_address(weights.stage, kIsTail));
+        if constexpr (kNormalizes) measure(start);
         if (!kResident || (kSlabs > 1 && kInputWraps && part == 0)) {
           await_multiplications<1>();
           if (slab > 0 || part > 0) release(part == 0);
@@ -266,12 +311,20 @@ struct MainLoop {
     }
   }
 
-  void release(bool with_input) const {
-    if (threadIdx.x % 32 != 0) return;
-    if (!kResident) barrier_arrive(used_weights);
-    if (kInputWraps && with_input) barrier_arrive(used_input);
+  void measure(unsigned blocks) {
+    const unsigned own = blocks + (threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4) * kChunkBytes;
+#pragma unroll
+    for (int row = 0; row < 2 * kWarpgroupBlocks; ++row) {
+      moments[row].add<kChunkBytes>(own + row / 2 * kBlockBytes + row % 2 * 8 * kChunkBytes);
+    }
   }
 
+  void release(bool with_input) const {
+    if (!kResident) WeightRing::release(used_weights);
+    if (kInputWraps && with_input) InputRing::release(used_input);
+  }
+
+  RowMoments moments[2 * kWarpgroupBlocks];
   InputRing input;
   WeightRing weights;
   unsigned used_input = 0, used_weights = 0;  ///< The barriers of the stages to release next.
@@ -314,6 +367,10 @@ inline void consume(const Epilogue& epilogue, int warp, int backwards) {
     if constexpr (kTailSteps > 0) loop.multiply<true>(sums, group, kWholeSlabs, kSlabs);
     if (kConsumers > 1 && threadIdx.x % 32 == 0)
       barrier_arrive(order_barrier((consumer + 1) % kConsumers));
+#pragma unroll
+    for (int at = 0; kNormalizes && at < 2 * kWarpgroupBlocks; ++at) {
+      rows[at / 2].norm_factors[at % 2] = loop.moments[at].norm_factor();
+    }
     await_multiplications<0>();
     pin(sums);
     loop.release(true);
@@ -328,25 +385,29 @@ inline void consume(const Epilogue& epilogue, int warp, int backwards) {
 
 extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     conv_wgmma(const __grid_constant__ TensorMap input, Output output, Residual residual,
-               const char* packed, int backwards, int* alarms) {
+               const char* packed, int backwards, int* alarms, NextWeights next) {
   // The shuffle tells the compiler that a warp agrees, which keeps descriptors in uniform
   // registers.
   const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
   if (warp < 2 && is_elected()) {
-#pragma unroll
-    for (int index = 0; index < kBarriers; index += 2) {
-      barrier_initialize(barrier_at(index + warp), warp == 0 ? 1 : 4 * kConsumerWarpgroups);
-    }
+    InputRing::initialize(warp == 1);
+    WeightRing::initialize(warp == 1);
+    OtherBarriers::initialize(warp == 1);
     publish_barriers();
+    if constexpr (kSharesInput) publish_barriers_to_cluster();
   }
   __syncthreads();
+  if constexpr (kSharesInput) {
+    cluster_arrive();
+    cluster_wait();
+  }
 
   if (warp >= kConsumerWarps) {
     if constexpr (kConsumerRegisters > 0) give_up_registers<kProducerRegisters>();
     if (warp == kConsumerWarps) {
       if (is_elected()) produce_input(input, backwards);
     } else if (warp == kConsumerWarps + 1) {
-      if (is_elected()) produce_weights(packed);
+      if (is_elected()) produce_weights(packed, next);
     }
   } else {
     if constexpr (kConsumerRegisters > 0) take_registers<kConsumerRegisters>();
