@@ -98,6 +98,12 @@ const std::vector<test::Sample> kOverflows{
                     s.add(op::LayerNorm{}, {x, s.constant({kChannels}), s.constant({kChannels})}),
                     1, {Unary::kRelu}));
      }},
+    {"layer_norm_in_a_layer",
+     [](Sketch& s) {
+       const ValueId x = s.add(op::LayerNorm{}, {large(s), s.constant({kChannels}, 1, 1),
+                                                 s.constant({kChannels}, 0, 0)});
+       s.show(layer(s, x, 1, {Unary::kRelu}));
+     }},
     {"maximum", [](Sketch& s) { s.show(op::Reduce{op::Reduce::kMax, {1, 2}}, {large(s)}); }},
     {"map_that_takes_several_blocks_to_survey",
      [](Sketch& s) {

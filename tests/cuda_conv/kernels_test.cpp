@@ -5,6 +5,7 @@
 #include "backends/cuda/conv/family.hpp"
 #include "backends/cuda/conv/rounding.hpp"
 #include "backends/cuda/conv/trial.hpp"
+#include "backends/cuda/conv/wgmma.hpp"
 #include "cuda_conv/problems.hpp"
 #include "reference/reference.hpp"
 #include "support/gpu.hpp"
@@ -116,7 +117,11 @@ class DeviceImage {
 /// What the weights stand for in the kernels' arithmetic.
 Tensor effective_weights(const ConvProblem& problem, const conv::TrialWeights& given) {
   if (conv::Geometry(problem).has_half_weights() && !problem.has_integer_weights) {
-    return conv::round_filters(given.weights).to(DType::kF16).to(DType::kF32);
+    // Scaling the filters by powers of two changes nothing but the subnormal weights' rounding.
+    return conv::round_filters(problem.norm_epsilon ? conv::center_filters(given.weights)
+                                                    : given.weights)
+        .to(DType::kF16)
+        .to(DType::kF32);
   }
   Tensor weights = given.weights.to(DType::kF32);
   if (problem.input.dtype == DType::kI8) {
@@ -142,9 +147,12 @@ std::vector<ConvTactic> tactics_to_test(const ConvProblem& problem) {
     device.multiprocessors = multiprocessors;
     std::vector<conv::Candidate> candidates = conv::all_candidates(problem, device);
     std::ranges::shuffle(candidates, engine);
-    std::map<ConvTactic::Family, int> taken;
+    std::map<std::pair<ConvTactic::Family, bool>, int> taken;
     for (const conv::Candidate& candidate : candidates) {
-      if (taken[candidate.tactic.family]++ < samples) tactics.push_back(candidate.tactic);
+      const bool multicasts = candidate.tactic.family == ConvTactic::kWgmma &&
+                              conv::parameters_of<conv::Wgmma>(candidate.tactic).multicasts != 0;
+      if (taken[{candidate.tactic.family, multicasts}]++ < samples)
+        tactics.push_back(candidate.tactic);
     }
   }
   return tactics;
@@ -168,7 +176,14 @@ TEST_P(ConvKernels, MatchTheReferenceWriteNothingElseAndLoseNoOverflow) {
   }
   op::Conv on_reals = problem.conv;
   on_reals.integers = {};
-  const Tensor expected = output.laid_out(reference::evaluate(on_reals, operands).front());
+  std::vector seen = operands;
+  if (problem.norm_epsilon) {
+    const int64_t channels = problem.input_shape[3];
+    const std::array inputs{operands[0], make_vector(std::vector(channels, 1.0F)),
+                            Tensor(DType::kF32, {channels})};
+    seen[0] = reference::evaluate(op::LayerNorm{*problem.norm_epsilon}, inputs).front();
+  }
+  const Tensor expected = output.laid_out(reference::evaluate(on_reals, seen).front());
 
   const std::vector<ConvTactic> tactics = tactics_to_test(problem);
   std::vector<Launch> launches;

@@ -99,6 +99,9 @@ TEST(ConvKernelSources, CompileWithoutWarningsOrSpills) {
                             {"int8_head", ConvTactic::kMma, kA10},
                             {"channel_tail", ConvTactic::kWgmma, kH100},
                             {"whole", ConvTactic::kWgmma, kH100},
+                            {"normalized", ConvTactic::kWgmma, kH100},
+                            {"scaled", ConvTactic::kMma, kT4},
+                            {"linear", ConvTactic::kMma, kT4},
                             {"whole_to_int8", ConvTactic::kMma, kT4},
                             {"whole_stem", ConvTactic::kMma, kA10}};
   for (const auto& [name, family, device] : cases) {

@@ -21,6 +21,8 @@ struct Geometry {
   Geometry& window(const op::Window& window) { return set(problem.conv.window, window); }
   Geometry& groups(int count) { return set(problem.conv.groups, count); }
   Geometry& whole() { return set(problem.has_integer_weights, true); }
+  Geometry& scaled() { return set(problem.has_scaled_filters, true); }
+  Geometry& normalized() { return set(problem.norm_epsilon, std::optional(1e-3F)); }
   Geometry& then(const Unary& activation) { return set(problem.conv.activation, activation); }
   Geometry& from(const ConvOperand& input) { return set(problem.input, input); }
   Geometry& to(const ConvOperand& output) { return set(problem.output, output); }
@@ -110,6 +112,24 @@ const std::vector<NamedProblem>& sweep() {
           .named("whole_to_int8"),
       Geometry({1, 23, 20, 3}, 16, 3, 2).whole().then(kSilu).from(f16(4)).named("whole_stem"),
       Geometry({1, 9, 8, 16}, 16, 3).whole().groups(16).named("whole_depthwise"),
+      Geometry({2, 9, 13, 384}, 96, 1).scaled().adding(kBefore, f16(96)).named("scaled"),
+      Geometry({1, 9, 11, 40}, 24, 3).scaled().groups(2).then(kRelu).named("scaled_groups"),
+      Geometry({2, 1, 331, 384}, 768, 1).normalized().then({Unary::kGelu}).named("normalized"),
+      Geometry({3, 7, 11, 104}, 200, 1)
+          .normalized()
+          .scaled()
+          .from(f16(112))
+          .to(f32(200))
+          .adding(kAfter, f16(200))
+          .named("normalized_tail"),
+      Geometry({1, 1, 5, 32}, 4, 1).normalized().then(kRelu).named("normalized_narrow"),
+      Geometry({1, 1, 700, 520}, 384, 1).then({Unary::kGeluTanh}).named("linear"),
+      Geometry({1, 1, 600, 768}, 384, 1)
+          .then({Unary::kGelu})
+          .from(i8(768))
+          .to(i8(384))
+          .zero_points(-9, 0, -100)
+          .named("int8_linear"),
       Geometry({1, 27, 33, 16}, 16, 3).then({Unary::kLeakyRelu, 0.1F}).named("narrow"),
       Geometry({2, 11, 9, 8}, 8, 3).then({Unary::kClip, 0, 1}).from(f16(24)).named("narrowest"),
       Geometry({1, 17, 18, 80}, 80, 3).then({Unary::kMish}).named("channel_tail"),

@@ -33,6 +33,23 @@ TEST(ConvRounding, LeavesHalvesAsTheyAre) {
   EXPECT_EQ(to_vector<float>(round_filters(halves)), nearest_halves(halves));
 }
 
+TEST(ConvRounding, ScalesTinyAndHugeFiltersExactly) {
+  const auto needs_scales = [](float weight, float bias) {
+    return needs_filter_scales(make_tensor<float>({2, 2, 1, 1}, {0.5F, -0.1F, weight, weight / 3}),
+                               make_vector(std::vector{0.0F, bias}));
+  };
+  EXPECT_FALSE(needs_scales(0.01F, 0));
+  EXPECT_FALSE(needs_scales(0, 0));
+  EXPECT_FALSE(needs_scales(1e-8F, 0.5F));
+  EXPECT_TRUE(needs_scales(1e-8F, 1e-7F));
+  EXPECT_TRUE(needs_scales(-1e5F, 0.5F));
+
+  const ScaledWeights scaled = scale_filters(
+      make_tensor<float>({3, 2, 1, 1}, {0x1.8p-30F, -0x1p-33F, 0, 0, 0x1p20F, -0x1.4p21F}));
+  EXPECT_EQ(to_vector<float>(scaled.numbers), (std::vector{1.5F, -0.125F, 0.F, 0.F, 0.5F, -1.25F}));
+  EXPECT_EQ(scaled.steps, (std::vector{0x1p-30F, 1.0F, 0x1p21F}));
+}
+
 TEST(ConvRounding, FindsTheIntegersOfWeightsThatWereQuantised) {
   const std::vector<float> numbers{127, -3, 0, 50, -255, 1, 2, 7, 0, 0, 0, 0, 9, -4, 1, 2};
   const std::array steps{0.0123F, 3.1e-7F, 1.0F, 41.7F};

@@ -70,6 +70,37 @@ int64_t group_size(const LineShape& shape) {
   return power_of_two_between(shape.steps() / kStepsOfThread, 1, most);
 }
 
+/// Up to four vectors each leave no thread idle at widths of 3 or 4 times a power of two, and
+/// keep enough loads in flight. A few lines are better spread thinly.
+int64_t norm_group_size(const LineShape& shape) {
+  const int64_t steps_of_thread = shape.lines() >= 1024 ? 4 : 2;
+  return power_of_two_between(ceil_div(shape.steps(), steps_of_thread), 1,
+                              shape.steps() <= 128 ? 32 : 1024);
+}
+
+/// The stores of a layer norm's vector `x`, and of what the nodes that follow it make of that.
+std::string write_normalized(KernelWriter& writer, const TaskContext& c, Lanes lanes) {
+  const ValueId own = c.node().output();
+  writer.add_member("mutable Vec<f32, kLanes> normalized;");
+  std::string code = "normalized = x;";
+  for (const ValueId id : c.task.results) {
+    const LineShape shape(c.graph.shape(id), {c.graph.type(id).rank() - 1}, lanes.width);
+    std::string vector = "x";
+    if (id != own) {
+      for (const ValueId input : c.graph.producer(id)->inputs) {
+        ValueId source = input;
+        while (const Node* reshape = c.graph.produced_by<op::Reshape>(source))
+          source = reshape->inputs[0];
+        if (source == own) writer.bind(input, "normalized");
+      }
+      writer.watch_loads(true);
+      vector = writer.compute(id, shape.index("step"), shape.lanes());
+    }
+    code += fmt::format(" {};", writer.write(id, shape.index("step"), shape.lanes(), vector));
+  }
+  return code;
+}
+
 /// Adds what only this operator's kernel needs, and returns that kernel's name.
 std::string add_particulars(KernelWriter& writer, const Node& node, const LineShape& shape,
                             int64_t elements) {
@@ -114,7 +145,8 @@ GeneratedKernel generate_lines(const TaskContext& c) {
   int64_t elements = 1;
   for (const int axis : axes) elements *= input.shape[axis];
   const LineShape shape(input.shape, axes, is_serial || elements <= 1 ? 1 : 8);
-  const int64_t group = is_serial ? 1 : group_size(shape);
+  const bool is_norm = node.as<op::LayerNorm>() != nullptr;
+  const int64_t group = is_serial ? 1 : is_norm ? norm_group_size(shape) : group_size(shape);
   const int64_t threads = std::max<int64_t>(128, shape.lanes_are_along() ? group : 4 * group);
 
   KernelWriter writer = c.writer();
@@ -129,14 +161,15 @@ GeneratedKernel generate_lines(const TaskContext& c) {
                                 working_type(input.dtype)));
   const Index index = shape.index("step");
   // One infinity spoils the mean, and so the whole line.
-  writer.watch_loads(node.as<op::LayerNorm>() == nullptr || !writer.is_half(node.output()));
+  writer.watch_loads(!is_norm || !writer.is_half(c.task.results.front()));
   writer.add_function("Vec<Element, kLanes> input(u32 line, u32 step)",
                       fmt::format("return {};", writer.read(node.inputs[0], index, shape.lanes())));
   const bool folds_lanes = node.as<op::Reduce>() != nullptr && shape.lanes_are_along();
   const Lanes written = folds_lanes ? Lanes{} : shape.lanes();
   writer.add_function(fmt::format("void output(u32 line, u32 step, {} x)",
                                   writer.vector_type(node.output(), written)),
-                      writer.write(node.output(), index, written, "x") + ";");
+                      is_norm ? write_normalized(writer, c, written)
+                              : writer.write(node.output(), index, written, "x") + ";");
   const std::string name = add_particulars(writer, node, shape, elements);
   return std::move(writer).finish_as(name, "lines.cuh", ceil_div(shape.lines(), threads / group),
                                      static_cast<int>(threads));

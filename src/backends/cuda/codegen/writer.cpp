@@ -68,6 +68,7 @@ std::string KernelWriter::vector_type(ValueId id, Lanes lanes) const {
 std::string KernelWriter::read(ValueId id, const Index& index, Lanes lanes) {
   const std::string_view type = name_of(graph_.type(id).dtype);
   if (graph_.type(id).size() == 0) return vector_type(id, lanes) + "{}";
+  if (bound_.contains(id)) return bound_[id];
   if (const auto element = uniform_constant(id)) {
     return fmt::format("splat<{}, {}>({})", type, lanes.width, *element);
   }

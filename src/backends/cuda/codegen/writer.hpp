@@ -72,6 +72,8 @@ class KernelWriter {
   /// Gives the kernel scratch(), which returns that address. A task's kernels share the memory, so
   /// they must all ask for the same size.
   void add_scratch(std::size_t bytes);
+  /// Makes read() give the vector `expression` wherever the value is read.
+  void bind(ValueId id, std::string expression) { bound_[id] = std::move(expression); }
 
   /// Whether the halves that later expressions load must be watched for infinities, as they are at
   /// first. They need not be if whatever takes the expression keeps one: see kernels/watch.cuh.
@@ -114,6 +116,7 @@ class KernelWriter {
   const Graph& graph_;
   const Layout& layout_;
   std::map<std::tuple<ValueId, Lanes, bool>, Function> functions_;
+  std::map<ValueId, std::string> bound_;
   std::string members_;
   bool watches_loads_ = true;
   double cost_ = 0;

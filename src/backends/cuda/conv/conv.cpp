@@ -95,8 +95,8 @@ std::string conv_packing_key(const ConvProblem& problem, const ConvTactic& tacti
         fingerprint({reinterpret_cast<const char*>(list->data()), list->size() * sizeof(float)});
   }
   return fmt::format("{} {} {} {} {} {} {}", family_of(tactic).name, layer.input.bytes,
-                     layer.scales_sums(), layer.norm_epsilon.has_value(), layer.groups, family_of(tactic).packing(layer, tactic),
-                     scales);
+                     layer.scales_sums(), layer.norm_epsilon.has_value(), layer.groups,
+                     family_of(tactic).packing(layer, tactic), scales);
 }
 
 Launch conv_kernel(const ConvProblem& problem, const ConvTactic& tactic) {

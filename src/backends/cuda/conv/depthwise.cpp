@@ -52,7 +52,8 @@ std::vector<Candidate> candidates(const Geometry& layer, const DeviceInfo& devic
   if (!layer.is_depthwise()) return {};
   std::vector<Candidate> found;
   for (const int run : {1, 2, 4, 8}) {
-    for (const auto& [height, width] : {std::pair{1, 1}, {1, 2}, {2, 2}, {2, 4}, {4, 2}, {4, 4}, {5, 4}}) {
+    for (const auto& [height, width] :
+         {std::pair{1, 1}, {1, 2}, {2, 2}, {2, 4}, {4, 2}, {4, 4}, {5, 4}}) {
       const Depthwise tile{run, height, width};
       const int64_t registers = run * (int64_t{layer.taps()} + 3 * height * width / 2);
       if (height * width > 16 && layer.taps() < 25) continue;

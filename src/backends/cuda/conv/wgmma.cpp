@@ -163,7 +163,8 @@ Arguments arguments(const Geometry& layer, const ConvTactic& tactic, const ConvA
                     ConvOrder order) {
   const auto wgmma = parameters_of<Wgmma>(tactic);
   const int64_t blocks = wgmma.workers * ceil_div(layer.filters, wgmma.tile_filters);
-  const int64_t bytes = std::min(addresses.next_weight_bytes, kMostPrefetchedBytes) / 16 * 16;
+  const int64_t bytes =
+      getenv("BNOPF") ? 0 : std::min(addresses.next_weight_bytes, kMostPrefetchedBytes) / 16 * 16;
   const struct {
     Address start;
     int bytes, share;

@@ -18,7 +18,7 @@ struct Wgmma {
   int weight_stages;
   int workers;                    ///< The blocks that share the tiles for one range of filters.
   int blocks_per_multiprocessor;  ///< Bounds the registers.
-  int multicasts;  ///< Whether clusters of two blocks fetch the input once for both.
+  int multicasts;                 ///< Whether clusters of two blocks fetch the input once for both.
 
   int tile_blocks() const { return warpgroup_blocks * consumer_warpgroups; }
   int warpgroups() const { return consumer_warpgroups * consumers; }

@@ -16,6 +16,9 @@ class LineGroup {
  public:
   /// Results for each line that the lanes touch.
   static constexpr int kResults = Io::kAlong ? 1 : Io::kLanes;
+  static constexpr u32 kOwnSteps = (Io::kSteps + Io::kGroup - 1) / Io::kGroup;
+  /// Whether a thread's share of a line fits in its registers.
+  static constexpr bool kHolds = kOwnSteps <= 8;
 
   explicit LineGroup(const Io& io) : io_(io) {
     const u32 line = blockIdx.x * kLinesInBlock +
@@ -50,17 +53,25 @@ class LineGroup {
     }
   }
 
+  /// Calls function(the number among this thread's steps, step) for its share of the line.
+  template <class Function>
+  __forceinline__ void for_own_steps(const Function& function) const {
+#pragma unroll(kHolds ? kOwnSteps : 1)
+    for (u32 own = 0; own < kOwnSteps; ++own) {
+      const u32 step = member_ + own * Io::kGroup;
+      if (Io::kSteps % Io::kGroup == 0 || step < Io::kSteps) function(own, step);
+    }
+  }
+
+  u32 line() const { return line_; }
+  bool is_spare() const { return is_spare_; }
+
   template <class Result>
   __forceinline__ void write_once(const Result& result) const {
     if (!is_spare_ && member_ == 0) io_.output(line_, 0, result);
   }
 
- private:
-  static constexpr u32 kLinesInBlock = Io::kThreads / Io::kGroup;
-  /// From one member to the next, so that neighbouring threads read neighbouring memory.
-  static constexpr u32 kSpacing = Io::kAlong ? 1 : kLinesInBlock;
-  static constexpr u32 kSpan = kSpacing * Io::kGroup;
-
+  /// Reduces the members' values. Each gets the result.
   template <class Reduction, class T>
   static T exchange(T x) {
 #pragma unroll
@@ -81,6 +92,12 @@ class LineGroup {
     }
     return x;
   }
+
+ private:
+  static constexpr u32 kLinesInBlock = Io::kThreads / Io::kGroup;
+  /// From one member to the next, so that neighbouring threads read neighbouring memory.
+  static constexpr u32 kSpacing = Io::kAlong ? 1 : kLinesInBlock;
+  static constexpr u32 kSpan = kSpacing * Io::kGroup;
 
   const Io& io_;
   u32 line_;
@@ -111,21 +128,38 @@ __forceinline__ void softmax_lines(const Io& io) {
   });
 }
 
-/// Needs scale(step), bias(step) and Io::kEpsilon too.
+/// Needs scale(step), bias(step) and Io::kEpsilon too. It reads a line once if it can hold it.
 template <class Io>
 __forceinline__ void layer_norm_lines(const Io& io) {
-  const LineGroup group(io);
-  const float mean =
-      group.template reduce<Sum, float>([](float x, int) { return x; })[0] / Io::kElements;
+  using Group = LineGroup<Io>;
+  const Group group(io);
+  Vec<float, Io::kLanes> held[Group::kHolds ? Group::kOwnSteps : 1];
+  if constexpr (Group::kHolds) {
+    group.for_own_steps([&](u32 own, u32 step) { held[own] = io.input(group.line(), step); });
+  }
+  const auto input = [&](u32 own, u32 step) {
+    return Group::kHolds ? held[own] : io.input(group.line(), step);
+  };
+  const auto mean_of = [&](const auto& term) {
+    float total = 0;
+    group.for_own_steps([&](u32 own, u32 step) {
+      const auto x = input(own, step);
+      total += reduce_lanes<Sum, float>(each<float, Io::kLanes>([&](int l) { return term(x[l]); }));
+    });
+    return Group::template exchange<Sum>(total) / Io::kElements;
+  };
+  const float mean = mean_of([](float x) { return x; });
   // Two passes: the mean of squares less the squared mean would cancel for values far from zero.
-  const float squares =
-      group.template reduce<Sum, float>([&](float x, int) { return (x - mean) * (x - mean); })[0];
-  const float factor = rsqrtf(squares / Io::kElements + Io::kEpsilon);
-  group.transform([&](const auto& x, u32 step) {
+  const float variance = mean_of([&](float x) { return (x - mean) * (x - mean); });
+  const float factor = rsqrtf(variance + Io::kEpsilon);
+  if (group.is_spare()) return;
+  group.for_own_steps([&](u32 own, u32 step) {
+    const auto x = input(own, step);
     const auto scale = io.scale(step);
     const auto bias = io.bias(step);
-    return each<float, Io::kLanes>(
-        [&](int lane) { return (x[lane] - mean) * factor * scale[lane] + bias[lane]; });
+    io.output(group.line(), step, each<float, Io::kLanes>([&](int lane) {
+                return (x[lane] - mean) * factor * scale[lane] + bias[lane];
+              }));
   });
 }
 

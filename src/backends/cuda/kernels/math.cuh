@@ -69,6 +69,10 @@ To quantize(float x, float scale, To zero_point) {
   constexpr i64 kLowest = static_cast<To>(-1) < static_cast<To>(1) ? -kLevels / 2 : 0;
   const float steps = clip(rintf(x / scale), -0x1p62F, 0x1p62F);
   if (steps != steps) return 0;
+  if constexpr (sizeof(To) <= 2) {
+    // FP32 is exact for these, and much faster than 64-bit integers.
+    return static_cast<int>(clip(steps + zero_point, kLowest, kLowest + kLevels - 1));
+  }
   return larger(kLowest, smaller<i64>(static_cast<i64>(steps) + zero_point, kLowest + kLevels - 1));
 }
 

@@ -31,6 +31,7 @@ struct Task {
   Method method = kFormula;
   const Node* node = nullptr;
   std::vector<ValueId> results;
+  const Node* norm = nullptr;  ///< A layer norm that a convolution applies to its input.
 };
 
 /// Which values are stored. Any other is a formula, computed within the kernels that read it.

@@ -111,7 +111,7 @@ std::vector<Needs> gather_needs(const Graph& graph, const Storage& storage, cons
     if (!is_conv) continue;
     Needs& input = needs_of(node.inputs[0]);
     input.meets_conv = input.is_conv_input = true;
-    input.needs_floats |= !range.fits(node.inputs[1]) || is_cheap_and_cancels(graph, node);
+    input.needs_floats |= is_cheap_and_cancels(graph, node);
     needs_of(node.output()).meets_conv = true;
     if (node.inputs.size() > 3 && !graph.constant(node.inputs[3]))
       needs_of(node.inputs[3]).meets_conv = true;

@@ -8,8 +8,6 @@
 namespace besra::cuda {
 namespace {
 
-/// Filters with a smaller norm would be mostly subnormal.
-constexpr double kFaintestFilter = 1e-3;
 constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 
 double range_of(DType dtype) {
@@ -20,10 +18,10 @@ double range_of(DType dtype) {
 double largest_filter_norm(const Tensor& weights) {
   const auto values = weights.values<float>();
   const int64_t depth = weights.size() / weights.shape()[0];
-  float largest = 0;
+  double largest = 0;
   for (int64_t first = 0; first < weights.size(); first += depth) {
-    float squares = 0;
-    for (const float weight : values.subspan(first, depth)) squares += weight * weight;
+    double squares = 0;
+    for (const double weight : values.subspan(first, depth)) squares += weight * weight;
     largest = std::max(largest, squares);
   }
   return std::sqrt(largest);
@@ -56,7 +54,11 @@ double through(const op::Unary& unary, double x) {
 
 class Estimator {
  public:
-  explicit Estimator(const Graph& graph) : graph_(graph), sizes_(graph.values().size(), -1) {
+  explicit Estimator(const Graph& graph)
+      : graph_(graph),
+        sizes_(graph.values().size(), -1),
+        is_faint_(sizes_.size()),
+        is_feature_(sizes_.size()) {
     for (const ValueId id : graph.inputs()) {
       sizes_[id] = is_float(graph.type(id).dtype) ? 1 : range_of(graph.type(id).dtype);
     }
@@ -66,9 +68,16 @@ class Estimator {
         const bool is_index = id != node.output() && node.as<op::TopK>() != nullptr;
         sizes_[id] = is_index || std::isnan(size) ? kUnbounded : size;
         sizes_[id] = std::min(sizes_[id], range_of(graph.type(id).dtype));
+        const bool is_conv = node.as<op::Conv>() != nullptr;
+        is_faint_[id] = size > 0 && size < kFaintestInHalf && (is_conv || reads(node, is_faint_));
+        is_feature_[id] =
+            is_conv || node.as<op::LayerNorm>() != nullptr || reads(node, is_feature_);
       }
     }
   }
+
+  const std::vector<double>& sizes() const { return sizes_; }
+  bool is_faint(ValueId id) const { return is_faint_[id]; }
 
   double size(ValueId id) {
     if (sizes_[id] < 0) {
@@ -81,6 +90,10 @@ class Estimator {
   }
 
  private:
+  static bool reads(const Node& node, const std::vector<bool>& marked) {
+    return std::ranges::any_of(node.inputs, [&](ValueId id) { return marked[id]; });
+  }
+
   double input(const Node& node, int index) { return size(node.inputs[index]); }
 
   /// The operators that pass on some of their first input.
@@ -115,12 +128,19 @@ class Estimator {
     const std::vector<float>& scales = conv.integers.sum_scales;
     const double gain = largest_filter_norm(weights.to(DType::kF32)) *
                         (scales.empty() ? 1 : std::ranges::max(scales));
-    sizes_[node.inputs[1]] = gain > 0 && gain < kFaintestFilter ? kUnbounded : gain;
+    sizes_[node.inputs[1]] = gain;
+    // Huge filters on a network's own input suggest that it is faint, which no kernel would notice.
+    if (const ValueId x = node.inputs[0];
+        gain > kLargestInHalf && (!is_feature_[x] || size(x) < kFaintestInHalf)) {
+      is_faint_[x] = true;
+    }
     const double residual = conv.residual == op::Conv::kNoResidual ? 0 : input(node, 3);
     double result = input(node, 0) * gain + input(node, 2);
     if (conv.residual == op::Conv::kBeforeActivation) result += residual;
     result = through(conv.activation, result);
     if (conv.residual == op::Conv::kAfterActivation) result += residual;
+    const bool is_faded = (gain > 0 && gain < kFaintestInHalf) || is_faint_[node.inputs[0]];
+    if (is_faded && result < kFaintestInHalf) return result;
     // Compounded over a hundred layers, the gains would say nothing.
     return result <= kLargestInHalf ? 1 : result;
   }
@@ -179,6 +199,8 @@ class Estimator {
 
   const Graph& graph_;
   std::vector<double> sizes_;  ///< Negative for a constant that has not been looked at.
+  std::vector<bool> is_faint_;
+  std::vector<bool> is_feature_;  ///< It depends on a convolution or a layer norm.
 };
 
 }  // namespace
@@ -196,6 +218,8 @@ std::vector<ValueName> name_values(const Graph& graph) {
   return names;
 }
 
+std::vector<double> estimate_sizes(const Graph& graph) { return Estimator(graph).sizes(); }
+
 HalfRange::HalfRange(const Graph& graph, bool allowed, const ValueNames& wide)
     : fits_(graph.values().size()) {
   if (!allowed) return;
@@ -203,7 +227,7 @@ HalfRange::HalfRange(const Graph& graph, bool allowed, const ValueNames& wide)
   const std::vector<ValueName> names = name_values(graph);
   for (ValueId id = 0; id < std::ssize(fits_); ++id) {
     fits_[id] = is_float(graph.type(id).dtype) && estimator.size(id) <= kLargestInHalf &&
-                !wide.contains(names[id]);
+                !estimator.is_faint(id) && !wide.contains(names[id]);
   }
 }
 

@@ -5,6 +5,9 @@
 
 #include "backends/cuda/codegen/generate.hpp"
 #include "backends/cuda/conv/rounding.hpp"
+#include "backends/cuda/plan/balance.hpp"
+#include "backends/cuda/plan/layer_norms.hpp"
+#include "backends/cuda/plan/patches.hpp"
 #include "backends/cuda/plan/schedule.hpp"
 #include "backends/cuda/plan/split_reductions.hpp"
 #include "core/limits.hpp"
@@ -63,9 +66,13 @@ class Planner {
         graph_(plan_.graph),
         storage_(storage_for(graph_)) {
     const HalfRange range(graph_, options.allows_half, options.wide);
-    const Fusion fusion = fuse(graph_, storage_, range);
+    Fusion fusion = fuse(graph_, storage_, range);
     plan_.layout = lay_out(graph_, storage_, fusion, range,
                            options.free_input < 0 ? kNoValue : graph_.inputs()[options.free_input]);
+    const auto takes_norm = [&](const Node& conv, ValueId input) {
+      return options.normalizes_in_convs && takes_layer_norm(conv_problem(conv, input));
+    };
+    fuse_layer_norms(graph_, takes_norm, fusion, plan_.layout);
     list_halves(fusion);
     request_buffers();
     for (const Task& task : fusion.tasks) {
@@ -119,7 +126,12 @@ class Planner {
     const Node& node = *task.node;
     const int index = graph_.value(node.output()).producer;
     if (task.method == Task::kConv) {
-      return add_step({index, ConvStep{conv_problem(node)}}, whole_accesses(node));
+      const ValueId input = (task.norm != nullptr ? *task.norm : node).inputs[0];
+      ConvStep conv{conv_problem(node, input), input};
+      if (task.norm != nullptr) conv.problem.norm_epsilon = task.norm->as<op::LayerNorm>()->epsilon;
+      std::vector<Access> accesses = whole_accesses(node);
+      accesses.front().value = input;
+      return add_step({index, conv}, accesses);
     }
     if (task.method == Task::kAttention) {
       return add_step({index, AttentionStep{attention_problem(node)}}, whole_accesses(node));
@@ -170,17 +182,21 @@ class Planner {
     return {at.dtype, at.row_stride, at.offset * size_of(at.dtype) % kVectorBytes == 0};
   }
 
-  ConvProblem conv_problem(const Node& node) const {
+  ConvProblem conv_problem(const Node& node, ValueId input) const {
     ConvProblem problem{.conv = *node.as<op::Conv>(),
                         .input_shape = graph_.shape(node.inputs[0]),
                         .filters = graph_.shape(node.output()).back(),
-                        .input = conv_operand(node.inputs[0]),
+                        .input = conv_operand(input),
                         .output = conv_operand(node.output()),
                         .images = plan_.images};
     problem.input_shape[0] *= plan_.images;
     if (node.inputs.size() > 3) problem.residual = conv_operand(node.inputs[3]);
-    problem.has_integer_weights = problem.input.dtype == DType::kF16 &&
-                                  conv::find_integer_weights(graph_.constant(node.inputs[1]));
+    if (problem.input.dtype != DType::kF16) return problem;
+    const Tensor& weights = graph_.constant(node.inputs[1]);
+    problem.has_integer_weights = conv::find_integer_weights(weights).has_value();
+    problem.has_scaled_filters =
+        !problem.has_integer_weights &&
+        conv::needs_filter_scales(weights, graph_.constant(node.inputs[2]));
     return problem;
   }
 
@@ -233,8 +249,13 @@ class Planner {
 }  // namespace
 
 NetworkPlan plan_network(const Graph& graph, const PlanOptions& options) {
-  const Graph quantized = options.allows_integers ? with_integer_convs(graph) : graph;
-  return Planner(split_long_reductions(with_attention_in_arena(quantized)), options).finish();
+  Graph result = options.allows_integers ? with_integer_convs(graph) : graph;
+  if (options.allows_half) result = balance_gains(result);
+  for (const auto pass :
+       {multiply_patches_as_rows, with_attention_in_arena, split_long_reductions}) {
+    result = pass(result);
+  }
+  return Planner(result, options).finish();
 }
 
 }  // namespace besra::cuda

@@ -12,7 +12,8 @@ namespace besra::cuda {
 
 struct PlanOptions {
   bool allows_half = true;
-  bool allows_integers = true;  ///< In the convolutions of a quantised graph.
+  bool allows_integers = true;       ///< In the convolutions of a quantised graph.
+  bool normalizes_in_convs = false;  ///< Only Hopper's kernels can.
   /// The graph runs this many times at once. Every input and output has that many parts.
   int64_t images = 1;
   /// An input that may be padded and FP16, because pre-processing writes it; -1 for none.
@@ -22,6 +23,7 @@ struct PlanOptions {
 
 struct ConvStep {
   ConvProblem problem;
+  ValueId input = kNoValue;  ///< The node's, or that of a layer norm before it.
   ConvOrder order = ConvOrder::kForwards;
 };
 

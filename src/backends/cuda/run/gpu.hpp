@@ -46,7 +46,10 @@ struct Gpu {
 
   PlanOptions plan_options(int64_t images) const {
     const bool allows_half = options.precision != Precision::kFp32;
-    PlanOptions result{allows_half, allows_half && options.precision != Precision::kFp16, images};
+    PlanOptions result{.allows_half = allows_half,
+                       .allows_integers = allows_half && options.precision != Precision::kFp16,
+                       .normalizes_in_convs = device->info().capability == 90,
+                       .images = images};
     overflows.apply_to(result);
     return result;
   }
