@@ -21,7 +21,8 @@ ValueId linear(Sketch& s, ValueId x, int64_t filters, float gain = 1, float bias
                Unary activation = {}, ValueId residual = kNoValue) {
   const int64_t depth = s.graph.shape(x).back();
   const float bound = gain * std::sqrt(3.0F / static_cast<float>(depth));
-  std::vector operands{s.add(op::Reshape{{1, 1, s.graph.type(x).size() / depth, depth}}, {x}),
+  const Shape rows{1, 1, s.graph.type(x).size() / depth, depth};
+  std::vector operands{s.graph.shape(x) == rows ? x : s.add(op::Reshape{rows}, {x}),
                        s.constant({filters, depth, 1, 1}, -bound, bound),
                        s.constant({filters}, -bias, bias)};
   op::Conv conv{.activation = activation};
@@ -59,12 +60,20 @@ void embed_patches(Sketch& s, int size) {
                {image, s.constant({64, 3, size, size}, -0.1F, 0.1F), s.constant({64})}));
 }
 
+/// A pre-norm block. Its batch makes enough pixels to join the layers, and some turns are partial.
+void mlp(Sketch& s, int64_t width, int64_t hidden, float gain, Unary activation) {
+  const ValueId x = tokens(s, width);
+  const ValueId wide = linear(s, bare_norm(s, x), hidden, 1, 1, activation);
+  s.show(linear(s, linear(s, wide, width, gain, gain, {}, x), 32));
+}
+
 struct Case {
   std::string name;
   void (*draw)(Sketch&);
   /// Each step on a Hopper GPU: a generated kernel's name, or what is special in a convolution.
   std::vector<std::string> steps;
   double tolerance = 2e-3;
+  int images = 1;
 };
 std::ostream& operator<<(std::ostream& stream, const Case& tested) { return stream << tested.name; }
 
@@ -114,6 +123,28 @@ const std::vector<Case> kCases{
        s.show(linear(s, hidden, 96, 1, 1, {}, x));
      },
      {"f32", "f16 normalized", "f16"}},
+    {"mlp_with_resident_weights",
+     [](Sketch& s) { mlp(s, 96, 384, 1, {Unary::kGelu}); },
+     {"f32", "mlp", "f16"},
+     2e-3,
+     401},
+    {"mlp_with_streamed_weights",
+     [](Sketch& s) { mlp(s, 192, 768, 1, {Unary::kGeluTanh}); },
+     {"f32", "mlp", "f16"},
+     2e-3,
+     301},
+    {"mlp_with_a_layer_scale",
+     [](Sketch& s) { mlp(s, 128, 512, 1e-6F, {Unary::kGelu}); },
+     {"f32", "mlp", "f16"},
+     2e-3,
+     110},
+    {"mlp_with_tiny_filters_and_no_norm",
+     [](Sketch& s) {
+       s.show(linear(s, linear(s, tokens(s, 64), 128, 1, 1, {Unary::kSilu}), 36, 1e-7F, 1e-7F));
+     },
+     {"f32", "mlp"},
+     2e-3,
+     110},
     {"norm_with_two_readers",
      [](Sketch& s) {
        const ValueId x = bare_norm(s, tokens(s, 64));
@@ -174,6 +205,7 @@ const std::vector<Case> kCases{
 };
 
 std::string describe(const Step& step) {
+  if (std::holds_alternative<MlpStep>(step.work)) return "mlp";
   const auto* conv = std::get_if<ConvStep>(&step.work);
   if (conv == nullptr) return std::get<GeneratedKernel>(step.work).source.entry;
   const ConvProblem& problem = conv->problem;
@@ -188,13 +220,21 @@ class LinearLayers : public testing::TestWithParam<Case> {};
 TEST_P(LinearLayers, ArePlannedAsFewFastStepsThatMeanTheSame) {
   Sketch s;
   GetParam().draw(s);
-  const NetworkPlan plan = plan_network(s.graph, {.normalizes_in_convs = true});
+  const NetworkPlan plan =
+      plan_network(s.graph, {.is_for_hopper = true, .images = GetParam().images});
   std::vector<std::string> steps;
   std::vector<KernelSource> sources;
   for (const Step& step : plan.steps) {
     steps.push_back(describe(step));
     if (const auto* kernel = std::get_if<GeneratedKernel>(&step.work))
       sources.push_back(kernel->source);
+    if (const auto* joined = std::get_if<MlpStep>(&step.work)) {
+      const Launch launch =
+          mlp_launch(joined->problem, {.multiprocessors = 132}, {}, joined->order);
+      const std::string log = compile_kernel(launch.kernel, 90).log;
+      EXPECT_THAT(log, testing::HasSubstr(" 0 bytes spill stores"));
+      EXPECT_THAT(log, testing::Not(testing::HasSubstr("Performance Loss")));
+    }
   }
   EXPECT_EQ(steps, GetParam().steps);
   EXPECT_EQ(compile_kernels(sources, 75).size(), sources.size());
@@ -208,12 +248,21 @@ class LinearLayersOnAGpu : public test::GpuTest, public testing::WithParamInterf
 TEST_P(LinearLayersOnAGpu, MatchTheReferenceWithoutOverflowing) {
   Sketch s;
   GetParam().draw(s);
-  const std::vector<Tensor> expected = reference::run(s.graph, s.inputs);
+  const auto batch_of = [](const Tensor& one) {
+    const Tensor row = one.reshaped({1, one.size()});
+    return reference::evaluate(op::Expand{{GetParam().images, one.size()}}, {&row, 1}).front();
+  };
+  std::vector<Tensor> expected = reference::run(s.graph, s.inputs);
   std::vector<Tensor> outputs;
-  outputs.reserve(expected.size());
-  for (const Tensor& one : expected) outputs.emplace_back(one.dtype(), one.shape());
+  for (Tensor& input : s.inputs) input = batch_of(input);
+  for (Tensor& one : expected) {
+    one = batch_of(one);
+    outputs.emplace_back(one.dtype(), one.shape());
+  }
   const test::Warnings warnings;
-  make_backend({.device = "cuda"})->compile_batch(s.graph, 1)->run(s.inputs, outputs);
+  make_backend({.device = "cuda"})
+      ->compile_batch(s.graph, GetParam().images)
+      ->run(s.inputs, outputs);
   EXPECT_THAT(warnings.all(), testing::IsEmpty());
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     EXPECT_LT(test::relative_error(outputs[i], expected[i]), GetParam().tolerance);

@@ -8,18 +8,6 @@ namespace {
 constexpr int kAddressRegisters = 30;
 constexpr int64_t kMostPrefetchedBytes = 6 << 20;
 
-/// Appends 32 bytes of one tap for a tile's filters, as rows in the swizzle for that
-/// width, which swaps the halves of the last four rows in every eight.
-void pack_step(std::vector<std::uint16_t>& packed, const Weights& weights,
-               std::span<const int> filters, int first_byte, int tap) {
-  for (int row = 0; row < std::ssize(filters); ++row) {
-    for (int index = 0; index < 16; ++index) {
-      packed.push_back(
-          weights.bits_at(0, filters[row], first_byte + 2 * (index ^ (row & 4) * 2), tap));
-    }
-  }
-}
-
 std::vector<std::byte> pack(const Geometry& layer, const ConvTactic& tactic,
                             const Weights& weights) {
   const auto wgmma = parameters_of<Wgmma>(tactic);
@@ -35,8 +23,11 @@ std::vector<std::byte> pack(const Geometry& layer, const ConvTactic& tactic,
     for (int chunk = 0; chunk < layer.depth_bytes(); chunk += wgmma.chunk_bytes) {
       const int end = std::min(chunk + wgmma.chunk_bytes, layer.depth_bytes());
       for (int tap = 0; tap < layer.taps(); ++tap) {
-        for (int byte = chunk; byte < end; byte += 32)
-          pack_step(packed, weights, filters, byte, tap);
+        for (int byte = chunk; byte < end; byte += 32) {
+          pack_wgmma_step(packed, wgmma.tile_filters, [&](int row, int index) {
+            return weights.bits_at(0, filters[row], byte + 2 * index, tap);
+          });
+        }
       }
     }
   }
@@ -46,30 +37,6 @@ std::vector<std::byte> pack(const Geometry& layer, const ConvTactic& tactic,
 std::vector<int> packing(const Geometry& layer, const ConvTactic& tactic) {
   const auto wgmma = parameters_of<Wgmma>(tactic);
   return {wgmma.tile_filters, wgmma.chunk_bytes, run_fragments(layer, wgmma.tile_filters)};
-}
-
-/// d += a b for 64 pixels, 32 bytes of each and all the tile's filters. An asm statement must list
-/// each accumulator, which no template can do.
-std::string multiply_block_code(int filters, bool is_quantized) {
-  const int count = filters / 2;
-  std::vector<std::string> places;
-  std::vector<std::string> operands;
-  for (int index = 0; index < count; ++index) {
-    places.push_back(fmt::format("%{}", index));
-    operands.push_back(
-        fmt::format("\"+{}\"(d[{}][{}])", is_quantized ? 'r' : 'f', index / 4, index % 4));
-  }
-  return fmt::format(
-      R"(inline void multiply_block({} (&d)[{}][4], unsigned a_start, unsigned a_rows,
-                           unsigned b_start, unsigned b_rows) {{
-  asm volatile("{{ .reg .b64 a, b; mov.b64 a, {{%{},%{}}}; mov.b64 b, {{%{},%{}}};"
-               "wgmma.mma_async.sync.aligned.m64n{}{} {{{}}}, a, b, {}; }}"
-               : {} : "r"(a_start), "r"(a_rows), "r"(b_start), "r"(b_rows));
-}}
-)",
-      is_quantized ? "int" : "float", filters / 8, count, count + 1, count + 2, count + 3, filters,
-      is_quantized ? "k32.s32.s8.s8" : "k16.f32.f16.f16", fmt::join(places, ","),
-      is_quantized ? "1" : "1, 1, 1, 0, 0", fmt::join(operands, ","));
 }
 
 Launch kernel(const Geometry& layer, const ConvTactic& tactic) {
@@ -102,7 +69,7 @@ Launch kernel(const Geometry& layer, const ConvTactic& tactic) {
                  {"kConsumerRegisters", plan.consumer_registers},
                  {"kProducerRegisters", plan.producer_registers},
                  {"kBiasBytes", bias_bytes(layer, wgmma.tile_filters)}});
-  source.append(multiply_block_code(wgmma.tile_filters, layer.is_quantized()));
+  source.append(wgmma_code("multiply_block", wgmma.tile_filters, layer.is_quantized(), false));
   return {.kernel = source.finish("wgmma"),
           .grid = {plan.filter_tiles, wgmma.workers},
           .block = {plan.threads},
@@ -198,6 +165,37 @@ void share_registers(WgmmaPlan& plan, const Geometry& layer, const Wgmma& wgmma)
 }
 
 }  // namespace
+
+std::string wgmma_code(std::string_view name, int filters, bool is_quantized, bool holds_a) {
+  const int count = filters / 2;
+  std::vector<std::string> places;
+  std::vector<std::string> operands;
+  for (int index = 0; index < count; ++index) {
+    places.push_back(fmt::format("%{}", index));
+    operands.push_back(
+        fmt::format("\"+{}\"(d[{}][{}])", is_quantized ? 'r' : 'f', index / 4, index % 4));
+  }
+  const std::string a_places =
+      holds_a ? fmt::format("{{%{},%{},%{},%{}}}", count + 2, count + 3, count + 4, count + 5)
+              : fmt::format("{{%{},%{}}}", count + 2, count + 3);
+  return fmt::format(
+      R"(inline void {}({} (&d)[{}][4], {}, unsigned b_start, unsigned b_rows) {{
+  asm volatile("{{ .reg .b64 a, b; mov.b64 b, {{%{},%{}}}; {}"
+               "wgmma.mma_async.sync.aligned.m64n{}{} {{{}}}, {}, b, {}; }}"
+               : {} : "r"(b_start), "r"(b_rows), {});
+}}
+)",
+      name, is_quantized ? "int" : "float", filters / 8,
+      holds_a ? "const unsigned (&a)[4]" : "unsigned a_start, unsigned a_rows", count, count + 1,
+      holds_a ? "" : fmt::format("mov.b64 a, {};", a_places), filters,
+      is_quantized ? "k32.s32.s8.s8" : "k16.f32.f16.f16", fmt::join(places, ","),
+      holds_a ? a_places : "a",
+      is_quantized ? "1"
+      : holds_a    ? "1, 1, 1, 0"
+                   : "1, 1, 1, 0, 0",
+      fmt::join(operands, ","),
+      holds_a ? R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))" : R"("r"(a_start), "r"(a_rows))");
+}
 
 WgmmaPlan::WgmmaPlan(const Geometry& layer, const Wgmma& wgmma) {
   const bool patches = wgmma.patches != 0;

@@ -45,6 +45,19 @@ struct WgmmaPlan {
   bool has_enough_registers;
 };
 
+/// Appends 32 bytes for each of `rows` filters, from bits_at(row, the number of a pair of bytes).
+/// They are in the swizzle for that width, which swaps the halves of the last four rows in eight.
+template <class BitsAt>
+void pack_wgmma_step(std::vector<std::uint16_t>& packed, int rows, const BitsAt& bits_at) {
+  for (int row = 0; row < rows; ++row) {
+    for (int index = 0; index < 16; ++index) packed.push_back(bits_at(row, index ^ (row & 4) * 2));
+  }
+}
+
+/// A function that does d += a b for 64 pixels, 32 bytes of each and `filters` filters. `a` is in
+/// registers if `holds_a`. An asm statement must list each accumulator, which no template can do.
+std::string wgmma_code(std::string_view name, int filters, bool is_quantized, bool holds_a);
+
 std::vector<Candidate> wgmma_candidates(const Geometry& layer, const DeviceInfo& device);
 
 }  // namespace besra::cuda::conv

@@ -64,13 +64,14 @@ class Planner {
   Planner(const Graph& graph, const PlanOptions& options)
       : plan_{.graph = with_own_outputs(graph), .images = options.images},
         graph_(plan_.graph),
-        storage_(storage_for(graph_)) {
+        storage_(storage_for(graph_)),
+        is_for_hopper_(options.is_for_hopper) {
     const HalfRange range(graph_, options.allows_half, options.wide);
     Fusion fusion = fuse(graph_, storage_, range);
     plan_.layout = lay_out(graph_, storage_, fusion, range,
                            options.free_input < 0 ? kNoValue : graph_.inputs()[options.free_input]);
     const auto takes_norm = [&](const Node& conv, ValueId input) {
-      return options.normalizes_in_convs && takes_layer_norm(conv_problem(conv, input));
+      return is_for_hopper_ && takes_layer_norm(conv_problem(conv, input));
     };
     fuse_layer_norms(graph_, takes_norm, fusion, plan_.layout);
     list_halves(fusion);
@@ -125,14 +126,7 @@ class Planner {
   void add_task(const Task& task) {
     const Node& node = *task.node;
     const int index = graph_.value(node.output()).producer;
-    if (task.method == Task::kConv) {
-      const ValueId input = (task.norm != nullptr ? *task.norm : node).inputs[0];
-      ConvStep conv{conv_problem(node, input), input};
-      if (task.norm != nullptr) conv.problem.norm_epsilon = task.norm->as<op::LayerNorm>()->epsilon;
-      std::vector<Access> accesses = whole_accesses(node);
-      accesses.front().value = input;
-      return add_step({index, conv}, accesses);
-    }
+    if (task.method == Task::kConv) return add_conv(task);
     if (task.method == Task::kAttention) {
       return add_step({index, AttentionStep{attention_problem(node)}}, whole_accesses(node));
     }
@@ -148,6 +142,34 @@ class Planner {
       if (scratch < 0) scratch = add_scratch(kernel.scratch_bytes * plan_.images);
       add_step({index, kernel, scratch}, kernel.accesses);
     }
+  }
+
+  void add_conv(const Task& task) {
+    const Node& node = *task.node;
+    const int index = graph_.value(node.output()).producer;
+    const ValueId input = (task.norm != nullptr ? *task.norm : node).inputs[0];
+    ConvStep conv{conv_problem(node, input), input};
+    if (task.norm != nullptr) conv.problem.norm_epsilon = task.norm->as<op::LayerNorm>()->epsilon;
+    std::vector<Access> accesses = whole_accesses(node);
+    accesses.front().value = input;
+    if (const std::optional<MlpStep> mlp = join_last_step(conv)) {
+      // The hidden map keeps its place, since the kernel rounds it to FP16 all the same.
+      buffers_[place(input).buffer].bytes = 0;
+      steps_.pop_back();
+      touches_.pop_back();
+      accesses.front() = {.value = mlp->input, .columns = mlp->problem.first.input_shape[3]};
+      return add_step({index, *mlp}, accesses);
+    }
+    add_step({index, conv}, accesses);
+  }
+
+  std::optional<MlpStep> join_last_step(const ConvStep& second) const {
+    if (!is_for_hopper_ || steps_.empty() || uses_[second.input] != 1) return std::nullopt;
+    const Step& last = steps_.back();
+    const auto* first = std::get_if<ConvStep>(&last.work);
+    if (first == nullptr || last.node != graph_.value(second.input).producer) return std::nullopt;
+    const MlpStep mlp{{first->problem, second.problem}, last.node, first->input};
+    return is_worth_joining(mlp.problem) ? std::optional(mlp) : std::nullopt;
   }
 
   void add_step(Step step, const std::vector<Access>& accesses) {
@@ -228,19 +250,24 @@ class Planner {
   }
 
   void alternate_orders() {
+    const auto order_of = [](Step& step) -> ConvOrder* {
+      if (auto* conv = std::get_if<ConvStep>(&step.work)) return &conv->order;
+      auto* mlp = std::get_if<MlpStep>(&step.work);
+      return mlp == nullptr ? nullptr : &mlp->order;
+    };
     for (std::size_t i = 0; i < plan_.steps.size(); ++i) {
-      auto* conv = std::get_if<ConvStep>(&plan_.steps[i].work);
-      if (conv == nullptr || plan_.after[i].empty()) continue;
-      const auto* before = std::get_if<ConvStep>(&plan_.steps[plan_.after[i].front()].work);
-      if (before == nullptr || before->order == ConvOrder::kForwards) {
-        conv->order = ConvOrder::kBackwards;
-      }
+      ConvOrder* order = order_of(plan_.steps[i]);
+      if (order == nullptr || plan_.after[i].empty()) continue;
+      const ConvOrder* before = order_of(plan_.steps[plan_.after[i].front()]);
+      if (before == nullptr || *before == ConvOrder::kForwards) *order = ConvOrder::kBackwards;
     }
   }
 
   NetworkPlan plan_;
   const Graph& graph_;
   const Storage storage_;
+  const bool is_for_hopper_;
+  const std::vector<int> uses_ = graph_.use_counts();
   std::vector<Step> steps_;
   std::vector<std::vector<Touch>> touches_;
   std::vector<BufferRequest> buffers_;

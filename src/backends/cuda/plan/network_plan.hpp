@@ -5,15 +5,15 @@
 
 #include "backends/cuda/attention/attention.hpp"
 #include "backends/cuda/codegen/writer.hpp"
-#include "backends/cuda/conv/conv.hpp"
+#include "backends/cuda/conv/mlp.hpp"
 #include "plan/memory_plan.hpp"
 
 namespace besra::cuda {
 
 struct PlanOptions {
   bool allows_half = true;
-  bool allows_integers = true;       ///< In the convolutions of a quantised graph.
-  bool normalizes_in_convs = false;  ///< Only Hopper's kernels can.
+  bool allows_integers = true;  ///< In the convolutions of a quantised graph.
+  bool is_for_hopper = false;   ///< Its kernels take in layer norms, and join narrow MLPs.
   /// The graph runs this many times at once. Every input and output has that many parts.
   int64_t images = 1;
   /// An input that may be padded and FP16, because pre-processing writes it; -1 for none.
@@ -27,6 +27,14 @@ struct ConvStep {
   ConvOrder order = ConvOrder::kForwards;
 };
 
+/// The step's node is the second layer.
+struct MlpStep {
+  MlpProblem problem;
+  int first_node = 0;
+  ValueId input = kNoValue;
+  ConvOrder order = ConvOrder::kForwards;
+};
+
 struct AttentionStep {
   AttentionProblem problem;
 };
@@ -36,7 +44,7 @@ struct CustomStep {};
 
 struct Step {
   int node = 0;
-  std::variant<GeneratedKernel, ConvStep, AttentionStep, CustomStep> work;
+  std::variant<GeneratedKernel, ConvStep, MlpStep, AttentionStep, CustomStep> work;
   int scratch = -1;  ///< A buffer.
 };
 

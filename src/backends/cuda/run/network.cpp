@@ -58,6 +58,16 @@ class LoadedNetwork::StepBinder {
                        conv.order);
   }
 
+  Launch operator()(const MlpStep& mlp) const {
+    return mlp_launch(mlp.problem, Device::current().info(),
+                      {.input = address(mlp.input),
+                       .output = address(node_.output()),
+                       .residual = node_.inputs.size() > 3 ? address(node_.inputs[3]) : 0,
+                       .weights = resources_.mlp_weights->address(),
+                       .alarms = alarms_},
+                      mlp.order);
+  }
+
   Launch operator()(const AttentionStep& attention) const {
     const LoadedLayer& loaded = layers_[resources_.layer];
     const bool reads_bias = node_.inputs.size() > 3 && !attention.problem.bias.is_packed;
@@ -191,6 +201,15 @@ void LoadedNetwork::load_resources(Gpu& gpu, int step, const Stream& stream) {
 
   if (const auto* kernel = std::get_if<GeneratedKernel>(&work)) {
     for (const ValueId id : kernel->operands) load_constant(id, 1);
+  } else if (const auto* mlp = std::get_if<MlpStep>(&work)) {
+    std::vector<Tensor> constants;
+    for (const Node* layer : {&graph().nodes()[mlp->first_node], &node}) {
+      for (const int input : {1, 2}) constants.push_back(graph().constant(layer->inputs[input]));
+    }
+    resources.mlp_weights =
+        gpu.constants.get(constants, mlp_packing_key(mlp->problem), stream,
+                          [&] { return pack_mlp_weights(mlp->problem, constants); });
+    if (node.inputs.size() > 3) load_constant(node.inputs[3], plan_.images);
   } else if (resources.layer >= 0) {
     layers_[resources.layer].upload(gpu, stream);
     if (node.inputs.size() < 4) return;
@@ -244,6 +263,7 @@ std::string LoadedNetwork::describe(int step) const {
                        name_of(conv->problem.input.dtype),
                        to_string(layers_[resources_[step].layer].tactic));
   }
+  if (std::holds_alternative<MlpStep>(work)) return "conv 1x1 f16 mlp";
   if (const auto* attention = std::get_if<AttentionStep>(&work)) {
     return fmt::format("attention {} {}", name_of(attention->problem.query.dtype),
                        to_string(layers_[resources_[step].layer].tactic));

@@ -48,6 +48,7 @@ class LoadedNetwork {
   struct Resources {
     int layer = -1;  ///< An index into `layers_`.
     std::map<ValueId, std::shared_ptr<const DeviceMemory>> constants;
+    std::shared_ptr<const DeviceMemory> mlp_weights;
     std::shared_ptr<CustomOperator> custom;
   };
   class StepBinder;

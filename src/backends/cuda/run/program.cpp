@@ -36,10 +36,13 @@ class CudaProgram : public Program {
       for (int step = 0; step < std::ssize(launches); ++step) {
         const LaunchGraph repeated(gpu_.kernels, std::vector(kRepeats, launches[step]));
         repeated.run(stream_);
-        const Node& node = graph().nodes()[network().plan().steps[step].node];
+        const Step& planned = network().plan().steps[step];
+        const Node& node = graph().nodes()[planned.node];
+        double flops = count_flops(graph(), node);
+        if (const auto* mlp = std::get_if<MlpStep>(&planned.work))
+          flops += count_flops(graph(), graph().nodes()[mlp->first_node]);
         times.push_back({node.name, network().describe(step), graph().type(node.output()),
-                         count_flops(graph(), node) * static_cast<double>(parts_),
-                         time_of(repeated) / kRepeats});
+                         flops * static_cast<double>(parts_), time_of(repeated) / kRepeats});
       }
       execution_->in_arena().run(stream_);  // It reports the alarms that the steps raised.
     });

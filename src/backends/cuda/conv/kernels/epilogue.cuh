@@ -153,9 +153,10 @@ struct Constants {
   unsigned words[kRun] = {};
 };
 
-inline float activate(float x) {
-  constexpr auto kKind = static_cast<Activation>(kActivation);
-  constexpr bool kIsRounded = kInputBytes <= 2 && kOutputBytes <= 2;
+/// `kIsRounded` says that the result has no more than FP16's precision anyway.
+template <int kNumber = kActivation, bool kIsRounded = kInputBytes <= 2 && kOutputBytes <= 2>
+float activate(float x) {
+  constexpr auto kKind = static_cast<Activation>(kNumber);
   if constexpr (kKind == Activation::kSilu && kInputBytes <= 2) {
     // One special-function instruction instead of two, which would outlast a narrow layer's stores.
     const float half = 0.5F * x;
