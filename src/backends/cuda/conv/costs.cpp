@@ -47,6 +47,13 @@ struct WgmmaCosts {
   double first_byte = 0.018;
   double crowding = 110;
   double memory = 0.989;
+  double multicast_byte = 0.7;  ///< As a share of the usual cost.
+  double cluster = 300;
+  double measured_slab = 300;  ///< For a layer norm, in each block of 64 pixels.
+  double measuring = 1.04;
+  // Factors on a main loop whose warps compete with another consumer's epilogue.
+  double measuring_in_ping_pong = 1.18;
+  double gelu_in_ping_pong = 1.09;
 };
 
 constexpr MmaCosts kMma;
@@ -60,6 +67,14 @@ bool needs_special_functions(const Geometry& layer) {
   const op::Unary::Kind kind = layer.conv.activation.kind;
   return kind == op::Unary::kSigmoid || kind == op::Unary::kSilu || kind == op::Unary::kMish ||
          kind == op::Unary::kGelu || kind == op::Unary::kGeluTanh;
+}
+
+double slowdown_of(const Geometry& layer, const Wgmma& wgmma) {
+  if (wgmma.consumers == 1) return layer.norm_epsilon ? kWgmma.measuring : 1;
+  const op::Unary::Kind kind = layer.conv.activation.kind;
+  const bool is_gelu = kind == op::Unary::kGelu || kind == op::Unary::kGeluTanh;
+  return (layer.norm_epsilon ? kWgmma.measuring_in_ping_pong : 1) *
+         (is_gelu ? kWgmma.gelu_in_ping_pong : 1);
 }
 
 }  // namespace
@@ -127,10 +142,12 @@ double estimate_cycles(const Geometry& layer, const Wgmma& wgmma, const DeviceIn
   const double loaded = rows * wgmma.chunk_bytes;
   const double streamed = plan.resident ? 0 : static_cast<double>(plan.tile_weight_bytes);
   const double wavefronts = products * (16 + filters / 4) + (loaded + streamed) / 128;
-  const double multiplying = std::max(kWgmma.multiplication * products * filters / 2,
-                                      kWgmma.shared_wavefront * wavefronts);
+  const double multiplying =
+      slowdown_of(layer, wgmma) * std::max(kWgmma.multiplication * products * filters / 2,
+                                           kWgmma.shared_wavefront * wavefronts);
+  const double fetched = wgmma.multicasts != 0 ? kWgmma.multicast_byte * loaded : loaded;
   const double transfer = overlapped(
-      {kWgmma.input_byte * loaded + kWgmma.streamed_byte * streamed, kWgmma.tma_row * rows});
+      {kWgmma.input_byte * fetched + kWgmma.streamed_byte * streamed, kWgmma.tma_row * rows});
   const double outputs = 64 * wgmma.tile_blocks() * filters;
   const double finishing = outputs * (kWgmma.output * std::max(1, layer.output.bytes / 2) *
                                           (layer.has_residual() ? 1.5 : 1) +
@@ -139,9 +156,12 @@ double estimate_cycles(const Geometry& layer, const Wgmma& wgmma, const DeviceIn
   // What one consumer takes for it.
   const double input_waits = 1.0 * plan.slabs / std::max(1, wgmma.input_stages - 1);
   const double weight_waits = plan.resident ? 0 : 1.0 * plan.parts / (wgmma.weight_stages - 1);
-  const double main_loop = overlapped(
-      {multiplying * (wgmma.consumer_warpgroups == 1 ? 1 + kWgmma.lone_group : 1),
-       kWgmma.part * plan.parts, transfer, kWgmma.latency * std::max(input_waits, weight_waits)});
+  const double measuring =
+      layer.norm_epsilon ? kWgmma.measured_slab * wgmma.warpgroup_blocks * layer.channels / 64 : 0;
+  const double main_loop =
+      overlapped({multiplying * (wgmma.consumer_warpgroups == 1 ? 1 + kWgmma.lone_group : 1),
+                  kWgmma.part * plan.parts + measuring, transfer,
+                  kWgmma.latency * std::max(input_waits, weight_waits)});
   const double epilogue =
       kWgmma.tile +
       overlapped({finishing, kWgmma.thread_output * outputs / (128 * wgmma.consumer_warpgroups)});
@@ -155,6 +175,7 @@ double estimate_cycles(const Geometry& layer, const Wgmma& wgmma, const DeviceIn
   const double first_weights = blocks * static_cast<double>(plan.bias_offset - plan.weights_offset);
   const bool starts_early = layer.is_brief() && 2 * blocks <= wgmma.blocks_per_multiprocessor;
   return kWgmma.launch + blocks * (kWgmma.block + kWgmma.first_byte * plan.slab_bytes) + running +
+         wgmma.multicasts * kWgmma.cluster +
          (starts_early ? kWgmma.hidden_weight_byte * first_weights
                        : kWgmma.weight_byte * blocks * plan.part_bytes + kWgmma.crowding);
 }

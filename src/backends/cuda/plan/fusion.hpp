@@ -31,7 +31,9 @@ struct Task {
   Method method = kFormula;
   const Node* node = nullptr;
   std::vector<ValueId> results;
-  const Node* norm = nullptr;  ///< A layer norm that a convolution applies to its input.
+  /// A layer norm that a convolution takes in, and the value that it then reads.
+  const Node* norm = nullptr;
+  ValueId norm_input = kNoValue;
 };
 
 /// Which values are stored. Any other is a formula, computed within the kernels that read it.

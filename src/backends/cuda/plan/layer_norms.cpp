@@ -55,7 +55,10 @@ class NormFuser {
 
     const auto is_taken = [&](const Node* reader) { return takes_in(*reader, norm, aliases); };
     if (!is_output && std::ranges::all_of(readers, is_taken)) {
-      for (const Node* reader : readers) tasks_.at(reader)->norm = &norm;
+      for (const Node* reader : readers) {
+        tasks_.at(reader)->norm = &norm;
+        tasks_.at(reader)->norm_input = source_of(norm);
+      }
       task.results.clear();
       return forget(aliases);
     }
@@ -74,6 +77,15 @@ class NormFuser {
            row_length(graph_.shape(node.output())) == row_length(graph_.shape(node.inputs[0]));
   }
 
+  /// The norm's input, under the shape that it is stored with.
+  ValueId source_of(const Node& norm) const {
+    ValueId id = norm.inputs[0];
+    while (!fusion_.is_stored[id] && only_renames(*graph_.producer(id))) {
+      id = graph_.producer(id)->inputs[0];
+    }
+    return id;
+  }
+
   bool has_task(const Node& node, Task::Method method) const {
     const auto found = tasks_.find(&node);
     return found != tasks_.end() && found->second->method == method &&
@@ -85,8 +97,8 @@ class NormFuser {
     return has_task(conv, Task::kConv) &&
            (conv.inputs.size() == 3 || std::ranges::count(aliases, conv.inputs[3]) == 0) &&
            is_all(graph_.constant(norm.inputs[1]), 1) &&
-           is_all(graph_.constant(norm.inputs[2]), 0) && is_half(norm.inputs[0]) &&
-           is_half(conv.inputs[0]) && takes_(conv, norm.inputs[0]);
+           is_all(graph_.constant(norm.inputs[2]), 0) && is_half(source_of(norm)) &&
+           is_half(conv.inputs[0]) && takes_(conv, source_of(norm));
   }
 
   /// Its other operands must exist by the time that the norm runs.

@@ -147,7 +147,7 @@ class Planner {
   void add_conv(const Task& task) {
     const Node& node = *task.node;
     const int index = graph_.value(node.output()).producer;
-    const ValueId input = (task.norm != nullptr ? *task.norm : node).inputs[0];
+    const ValueId input = task.norm != nullptr ? task.norm_input : node.inputs[0];
     ConvStep conv{conv_problem(node, input), input};
     if (task.norm != nullptr) conv.problem.norm_epsilon = task.norm->as<op::LayerNorm>()->epsilon;
     std::vector<Access> accesses = whole_accesses(node);

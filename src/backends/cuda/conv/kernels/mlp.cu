@@ -16,6 +16,7 @@ constexpr int kChunks = kChannels / kChunk;
 constexpr int kFirstBytes = 2 * kDepth * kChunk;
 constexpr int kStageBytes = kFirstBytes + 2 * kChunk * kTileFilters;
 constexpr bool kResident = kStages == kChunks;
+constexpr bool kLoadsEarly = kDepth + kTileFilters <= 320;
 constexpr unsigned kWeightRows = describe_rows(256, 32);
 
 using Row = FragmentRow<kTileFilters / 8>;
@@ -198,7 +199,7 @@ inline void consume(Source source, const Epilogue& epilogue, int warp, bool back
     row.fetch(epilogue, 0);
     hidden.activate_sums();
     find_pixels(next, warp, turn + 1, backwards);
-    input.load(source, next);
+    if constexpr (kLoadsEarly) input.load(source, next);
     const WeightRing used = advance();
     run_to_end([&] { hidden.multiply_second(results, used.stage); });
     pin(results);
@@ -206,6 +207,7 @@ inline void consume(Source source, const Epilogue& epilogue, int warp, bool back
     Watch watches[2];
     row.finish(results, epilogue, 0, constants, watches);
     epilogue.raise_alarms(watches, [&](int half) { return row.pixels[half]; });
+    if constexpr (!kLoadsEarly) input.load(source, next);
   }
 }
 
