@@ -89,9 +89,6 @@ struct ConvAddresses {
   Address residual = 0;
   Address weights = 0;  ///< What pack_conv_weights() gave.
   Address alarms = 0;   ///< An int for each image: see kernels/watch.cuh.
-  /// The packed weights of a later layer, which the kernel may bring into the L2 cache.
-  Address next_weights = 0;
-  int64_t next_weight_bytes = 0;
 };
 
 /// The order in which a kernel visits the pixels. One that goes the opposite way to the kernel that

@@ -6,7 +6,6 @@ namespace besra::cuda::conv {
 namespace {
 
 constexpr int kAddressRegisters = 30;
-constexpr int64_t kMostPrefetchedBytes = 6 << 20;
 
 std::vector<std::byte> pack(const Geometry& layer, const ConvTactic& tactic,
                             const Weights& weights) {
@@ -128,18 +127,9 @@ CUtensorMap map_input(const Geometry& layer, const Wgmma& wgmma, Address address
 
 Arguments arguments(const Geometry& layer, const ConvTactic& tactic, const ConvAddresses& addresses,
                     ConvOrder order) {
-  const auto wgmma = parameters_of<Wgmma>(tactic);
-  const int64_t blocks = wgmma.workers * ceil_div(layer.filters, wgmma.tile_filters);
-  const int64_t bytes =
-      getenv("BNOPF") ? 0 : std::min(addresses.next_weight_bytes, kMostPrefetchedBytes) / 16 * 16;
-  const struct {
-    Address start;
-    int bytes, share;
-  } next{addresses.next_weights, static_cast<int>(bytes),
-         static_cast<int>(round_up(ceil_div(bytes, blocks), 128))};
-  return Arguments::of(map_input(layer, wgmma, addresses.input), addresses.output,
-                       addresses.residual, addresses.weights, static_cast<int>(order),
-                       addresses.alarms, next);
+  return Arguments::of(map_input(layer, parameters_of<Wgmma>(tactic), addresses.input),
+                       addresses.output, addresses.residual, addresses.weights,
+                       static_cast<int>(order), addresses.alarms);
 }
 
 /// There are two producer warps. If the consumers need more than an even share of the registers,

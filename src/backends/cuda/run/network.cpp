@@ -46,15 +46,12 @@ class LoadedNetwork::StepBinder {
 
   Launch operator()(const ConvStep& conv) const {
     const LoadedLayer& loaded = layers_[resources_.layer];
-    const DeviceMemory& next = next_weights();
     return conv_launch(conv.problem, loaded.tactic,
                        {.input = address(conv.input),
                         .output = address(node_.output()),
                         .residual = node_.inputs.size() > 3 ? address(node_.inputs[3]) : 0,
                         .weights = loaded.packed_weights->address(),
-                        .alarms = alarms_,
-                        .next_weights = next.address(),
-                        .next_weight_bytes = static_cast<int64_t>(next.size())},
+                        .alarms = alarms_},
                        conv.order);
   }
 
@@ -96,15 +93,6 @@ class LoadedNetwork::StepBinder {
   }
 
  private:
-  /// Of the next convolution, which after the last is the next run's first.
-  const DeviceMemory& next_weights() const {
-    std::size_t index = resources_.layer;
-    do {
-      index = (index + 1) % layers_.size();
-    } while (!std::holds_alternative<ConvProblem>(layers_[index].problem));
-    return *layers_[index].packed_weights;
-  }
-
   Address address(ValueId id) const {
     if (id == kNoValue) return step_.scratch < 0 ? 0 : buffers_[step_.scratch];
     const Place& place = plan_.layout.places[id];

@@ -91,10 +91,6 @@ inline void load_rows_for_pair(unsigned to, const TensorMap& map, int channel, i
       : "memory");
 }
 
-inline void prefetch_to_l2(const char* from, int bytes) {
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
-}
-
 /// Loads one tap, at (dx, dy), of each window from the one whose corner is at (x, y) on.
 inline void load_tap(unsigned to, const TensorMap& map, int channel, int x, int y, int image,
                      unsigned short dx, unsigned short dy, unsigned barrier) {

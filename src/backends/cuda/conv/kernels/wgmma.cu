@@ -150,20 +150,8 @@ inline unsigned part_address(unsigned stage, bool is_tail) {
   return shared_at(kWeightsOffset) + stage * kPartBytes - tails * (kPartBytes - kTailPartBytes);
 }
 
-/// A later layer's weights, in a share for each block. A small layer takes so little time that
-/// waiting for its weights to come from DRAM would show.
-struct NextWeights {
-  void prefetch() const {
-    const int first = (blockIdx.y * gridDim.x + blockIdx.x) * share;
-    if (first < bytes) prefetch_to_l2(start + first, min(share, bytes - first));
-  }
-
-  const char* start;
-  int bytes, share;
-};
-
 /// Weights are constants, so this need not wait for the previous kernel to end.
-inline void produce_weights(const char* packed, const NextWeights& next) {
+inline void produce_weights(const char* packed) {
   constexpr int kConstantBytes = 4 * kFilterConstants * kTileFilters;
   barrier_expect(barrier_at(kBiasBarrier), kConstantBytes);
   load_bytes(shared_at(kBiasOffset), packed + blockIdx.x * kConstantBytes, kConstantBytes,
@@ -181,7 +169,6 @@ inline void produce_weights(const char* packed, const NextWeights& next) {
       from += bytes;
     }
   }
-  next.prefetch();
 }
 
 /// From a block's start. A patch has a plane for each remainder of its columns by the stride.
@@ -323,7 +310,7 @@ inline void consume(const Epilogue& epilogue, int warp, int backwards) {
 
 extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     conv_wgmma(const __grid_constant__ TensorMap input, Output output, Residual residual,
-               const char* packed, int backwards, int* alarms, NextWeights next) {
+               const char* packed, int backwards, int* alarms) {
   // The shuffle tells the compiler that a warp agrees, which keeps descriptors in uniform
   // registers.
   const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
@@ -345,7 +332,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     if (warp == kConsumerWarps) {
       if (is_elected()) produce_input(input, backwards);
     } else if (warp == kConsumerWarps + 1) {
-      if (is_elected()) produce_weights(packed, next);
+      if (is_elected()) produce_weights(packed);
     }
   } else {
     if constexpr (kConsumerRegisters > 0) take_registers<kConsumerRegisters>();
