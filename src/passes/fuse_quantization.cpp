@@ -61,6 +61,14 @@ Tensor integer_weights(const Tensor& weights, const std::vector<float>& scales, 
   return integers;
 }
 
+/// Whether the node is a reshape that keeps the last axis.
+bool keeps_rows(const Graph& graph, const Node* node) {
+  if (node == nullptr || node->as<op::Reshape>() == nullptr) return false;
+  const Shape& from = graph.shape(node->inputs[0]);
+  const Shape& to = graph.shape(node->output());
+  return !from.empty() && !to.empty() && from.back() == to.back();
+}
+
 class Fuser {
  public:
   explicit Fuser(const IntegerRules& rules) : rules_(rules) {}
@@ -74,19 +82,35 @@ class Fuser {
       take_residual(target, conv);
       return target.add(conv.op, conv.inputs, node.name);
     }
-    if (node.as<op::Quantize>() == nullptr || rewriter.uses(node.inputs[0]) != 1) return kNoValue;
-    const Node* producer = target.produced_by<op::Conv>(rewriter(node.inputs[0]));
-    const std::optional<op::Coding> coding = coding_of(rewriter.source(), node);
+    return node.as<op::Quantize>() != nullptr ? take_output(rewriter, node) : kNoValue;
+  }
+
+ private:
+  ValueId take_output(Rewriter& rewriter, const Node& quantize) const {
+    const Graph& source = rewriter.source();
+    Graph& target = rewriter.target();
+    // A linear layer is a convolution between reshapes that keep its rows.
+    ValueId sums = quantize.inputs[0];
+    while (rewriter.uses(sums) == 1 && keeps_rows(source, source.producer(sums))) {
+      sums = source.producer(sums)->inputs[0];
+    }
+    if (rewriter.uses(sums) != 1) return kNoValue;
+    const Node* producer = target.produced_by<op::Conv>(rewriter(sums));
+    const std::optional<op::Coding> coding = coding_of(source, quantize);
     if (producer == nullptr || !coding || coding->dtype != rules_.dtype ||
         !target.constant(producer->inputs[1]) || !target.constant(producer->inputs[2])) {
       return kNoValue;
     }
     Node conv = *producer;
     std::get<op::Conv>(conv.op).integers.output = *coding;
-    return accepts(target, conv) ? target.add(conv.op, conv.inputs, conv.name) : kNoValue;
+    if (!accepts(target, conv)) return kNoValue;
+    const ValueId rounded = target.add(conv.op, conv.inputs, conv.name);
+    const Shape& shape = source.shape(quantize.output());
+    return target.shape(rounded) == shape
+               ? rounded
+               : target.add(op::Reshape{shape}, {rounded}, quantize.name);
   }
 
- private:
   bool accepts(const Graph& graph, const Node& conv) const {
     return rules_.accepts(*conv.as<op::Conv>(), graph.types(conv.inputs));
   }

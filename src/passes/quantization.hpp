@@ -19,7 +19,8 @@ struct IntegerRules {
   std::function<bool(const op::Conv&, std::span<const TensorType>)> accepts;
 };
 
-/// Keeps values in 8 bits through slices, concatenations, maximum pools and upsampling.
+/// Keeps values in 8 bits through slices, concatenations, maximum pools, upsampling, and reshapes
+/// and transposes that keep the last axis.
 Graph sink_dequantization(const Graph& graph, DType dtype);
 
 /// After sink_dequantization(), moves Dequantize and Quantize nodes into the convolutions beside

@@ -51,7 +51,9 @@ std::optional<std::vector<float>> moved_scales(const Node& node, const Shape& ou
   const auto* pool = node.as<op::Pool>();
   const bool is_maximum =
       pool != nullptr && pool->kind == op::Pool::kMax && always_meets_image(pool->window);
-  const bool keeps_rows = node.as<op::Reshape>() != nullptr && out[last] == std::ssize(first);
+  const auto* transpose = node.as<op::Transpose>();
+  const bool keeps_rows = (node.as<op::Reshape>() != nullptr && out[last] == std::ssize(first)) ||
+                          (transpose != nullptr && transpose->order[last] == last);
   if (is_maximum || keeps_rows || node.as<op::Upsample>() != nullptr) return first;
   return std::nullopt;
 }
@@ -103,20 +105,24 @@ class Sinker {
     if (!written || !read) return kNoValue;
 
     Graph& target = rewriter.target();
-    const auto [entry, is_new] = restated_.try_emplace(node.inputs[0]);
-    if (is_new) {
-      const ValueId x = rewriter(quantize->inputs[0]);
-      const op::Coding wanted = stored_as(*written, dtype_);
-      const std::optional<Coded> earlier = as_coded(target, x);
-      entry->second = earlier && earlier->coding == wanted
-                          ? earlier->stored
-                          : convert(target, op::Quantize{}, x, wanted, quantize->name);
-    }
-    return convert(target, op::Dequantize{}, entry->second, stored_as(*read, dtype_), node.name);
+    const ValueId stored = quantized(target, rewriter(quantize->inputs[0]),
+                                     stored_as(*written, dtype_), quantize->name);
+    return convert(target, op::Dequantize{}, stored, stored_as(*read, dtype_), node.name);
+  }
+
+  /// Rounds a value once for each coding, however many pairs the model has for it.
+  ValueId quantized(Graph& graph, ValueId x, const op::Coding& coding, const std::string& name) {
+    const std::optional<Coded> earlier = as_coded(graph, x);
+    if (earlier && earlier->coding == coding) return earlier->stored;
+    std::vector<Coded>& forms = quantized_[x];
+    const auto known = std::ranges::find(forms, coding, &Coded::coding);
+    if (known != forms.end()) return known->stored;
+    forms.push_back({convert(graph, op::Quantize{}, x, coding, name), coding});
+    return forms.back().stored;
   }
 
   DType dtype_;
-  std::unordered_map<ValueId, ValueId> restated_;
+  std::unordered_map<ValueId, std::vector<Coded>> quantized_;
 };
 
 }  // namespace

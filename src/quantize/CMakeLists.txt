@@ -1,1 +1,1 @@
-besra_library(quantize PUBLIC besra_plan PRIVATE besra_heads besra_lower besra_passes)
+besra_library(quantize PUBLIC besra_plan PRIVATE besra_heads besra_lower besra_passes besra_reference)

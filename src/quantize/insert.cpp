@@ -5,6 +5,7 @@
 
 #include "network/element_types.hpp"
 #include "network/order.hpp"
+#include "reference/reference.hpp"
 
 namespace besra::quantize {
 namespace {
@@ -33,6 +34,84 @@ void balance(std::span<const float> exact, std::span<std::int8_t> rounded) {
   }
 }
 
+/// A weight is about its integer times its filter's scale, over its input channel's scale.
+struct RoundedWeights {
+  Tensor integers;
+  std::vector<float> scales;
+  Tensor input_scales;
+};
+
+/// Integer sums need one scale a filter, so it is each weight times its input's scale that is
+/// rounded.
+RoundedWeights round_weights(const Target& target, const Table& table) {
+  const Shape& shape = target.weights.shape();
+  const int64_t taps = shape[2] * shape[3];
+  const int64_t groups = std::ssize(target.channels) / shape[1];
+  const Tensor input_scales(DType::kF32, {groups == 1 ? 1 : shape[0], shape[1], 1, 1});
+  const auto inputs = input_scales.values<float>();
+  for (int64_t i = 0; i < input_scales.size(); ++i) {
+    const Channel& from =
+        target.channels[i / shape[1] / (shape[0] / groups) * shape[1] + i % shape[1]];
+    inputs[i] = table.scales.at(from.stored)[from.index];
+  }
+
+  const Tensor integers(DType::kI8, shape);
+  std::vector<float> scales;
+  std::vector<float> filter(shape[1] * taps);
+  const float* from = target.weights.values<float>().data();
+  for (int64_t o = 0; o < shape[0]; ++o) {
+    float largest = 0;
+    for (int64_t i = 0; i < std::ssize(filter); ++i) {
+      require(std::isfinite(*from), "'{}' has a weight that is not finite", target.name);
+      filter[i] = *from++ * inputs[(groups == 1 ? 0 : o * shape[1]) + i / taps];
+      largest = std::max(largest, std::abs(filter[i]));
+    }
+    scales.push_back(std::isnormal(largest / kHighest) ? largest / kHighest : 1);
+    for (float& weight : filter) weight /= scales.back();
+    std::ranges::copy(round_filter(filter, taps),
+                      &integers.values<std::int8_t>()[o * filter.size()]);
+  }
+
+  return {integers, std::move(scales), input_scales};
+}
+
+/// The mean error of each filter's sum, for its bias to take back. One part comes from the inputs,
+/// since rounding is not fair to numbers that crowd, as SiLU's do near its minimum. The other is
+/// the weights' errors times their inputs' means.
+std::vector<float> mean_errors(const Target& target, const RoundedWeights& rounded,
+                               const Table& table) {
+  const Shape& shape = target.weights.shape();
+  const int64_t taps = shape[2] * shape[3];
+  const int64_t filters_per_group = shape[0] * shape[1] / std::ssize(target.channels);
+  const auto by_channel = [&](const std::map<std::string, std::vector<float>>& by_name) {
+    std::vector<float> numbers;
+    numbers.reserve(target.channels.size());
+    for (const Channel& from : target.channels) {
+      const auto found = by_name.find(from.stored);
+      numbers.push_back(found == by_name.end() ? 0 : found->second[from.index]);
+    }
+    return numbers;
+  };
+  const std::vector<float> drifts = by_channel(table.drifts);
+  const std::vector<float> means = by_channel(table.means);
+  const std::vector<float> input_scales = by_channel(table.scales);
+
+  std::vector<float> errors(shape[0]);
+  const float* weight = target.weights.values<float>().data();
+  const std::int8_t* integer = rounded.integers.values<std::int8_t>().data();
+  for (int64_t o = 0; o < shape[0]; ++o) {
+    const int64_t first = o / filters_per_group * shape[1];
+    for (int64_t c = first; c < first + shape[1]; ++c) {
+      const float step = rounded.scales[o] / input_scales[c];
+      for (int64_t tap = 0; tap < taps; ++tap, ++weight, ++integer) {
+        errors[o] +=
+            *weight * drifts[c] + (static_cast<float>(*integer) * step - *weight) * means[c];
+      }
+    }
+  }
+  return errors;
+}
+
 class Inserter {
  public:
   Inserter(const Network& network, const Table& table) : result_(network), table_(table) {
@@ -44,21 +123,28 @@ class Inserter {
   }
 
   /// A network in FP16 stays valid ONNX by casts, which cost nothing here.
-  void take_real_type(const Layer& conv) {
-    const auto weights = result_.weights.find(conv.inputs[1]);
+  void take_real_type(const Layer& layer) {
+    const auto weights = result_.weights.find(layer.inputs[1]);
     if (weights != result_.weights.end()) real_type_ = weights->second.dtype();
   }
 
-  void add(Layer layer, const Convolution* conv) {
+  void add(Layer layer, const Target* target) {
     for (std::string& input : layer.inputs) {
-      if (const auto found = rounded_.find(input); found != rounded_.end()) input = found->second;
+      if (replaced_.contains(input)) input = rounded_.at(input);
     }
-    if (conv != nullptr)
-      layer.inputs = {layer.inputs[0], quantized_weights(*conv), corrected_bias(*conv)};
+    if (target != nullptr && target->is_linear) return add_linear(std::move(layer), *target);
+    if (target != nullptr) {
+      const RoundedWeights weights = round_weights(*target, table_);
+      std::vector<float> bias = mean_errors(*target, weights, table_);
+      std::ranges::transform(target->bias.values<float>(), bias, bias.begin(), std::minus());
+      layer.inputs = {layer.inputs[0], add_weights(*target, weights), add_bias(*target, bias)};
+    }
     result_.layers.push_back(std::move(layer));
   }
 
-  void round(const std::string& name, const Stored& stored) {
+  /// With `replaces`, every later layer reads the rounded value, and not only the chosen ones.
+  void round(const std::string& name, const Stored& stored, bool replaces) {
+    if (replaces) replaced_.insert(name);
     const std::string scale = weight(name + "#scale", make_vector(table_.scales.at(name)));
     const std::vector zeros(stored.channels, static_cast<std::int8_t>(table_.zero_of(name)));
     const std::string zero = weight(name + "#zero", make_vector(zeros));
@@ -81,6 +167,26 @@ class Inserter {
   }
 
  private:
+  /// MatMul has no bias, and Gemm's may be computed, so the correction is a layer of its own. It
+  /// fuses into the product.
+  void add_linear(Layer layer, const Target& target) {
+    const auto alpha = layer.attributes.find("alpha");
+    const float* factor =
+        alpha == layer.attributes.end() ? nullptr : std::get_if<float>(&alpha->second);
+    const RoundedWeights weights = round_weights(target, table_);
+    std::vector<float> bias = mean_errors(target, weights, table_);
+    for (float& value : bias) value *= factor != nullptr ? -*factor : -1;
+    const std::string correction = add_bias(target, bias);
+    layer.attributes.erase("transB");
+    layer.inputs[0] = rounded_.at(target.channels[0].stored);
+    layer.inputs[1] = add_weights(target, weights);
+    layer.name = std::string(name_of(layer));
+    layer.outputs[0] += "#product";
+    Layer sum{"Add", "", target.name + "#corrected", {layer.outputs[0], correction}, {target.name}};
+    result_.layers.push_back(std::move(layer));
+    result_.layers.push_back(std::move(sum));
+  }
+
   std::string weight(const std::string& name, Tensor tensor) {
     require(result_.weights.emplace(name, std::move(tensor)).second, ErrorCode::kUnsupported,
             "quantising needs the name '{}', which the network has taken", name);
@@ -101,64 +207,27 @@ class Inserter {
     return name;
   }
 
-  /// Integer sums need one scale a filter, so it is each weight times its input's scale that is
-  /// rounded. The network divides by those scales again.
-  std::string quantized_weights(const Convolution& conv) {
-    const Shape& shape = conv.weights.shape();
-    const int64_t taps = shape[2] * shape[3];
-    const int64_t groups = std::ssize(conv.channels) / shape[1];
-    const Tensor input_scales(DType::kF32, {groups == 1 ? 1 : shape[0], shape[1], 1, 1});
-    const auto inputs = input_scales.values<float>();
-    for (int64_t i = 0; i < input_scales.size(); ++i) {
-      const Channel& from =
-          conv.channels[i / shape[1] / (shape[0] / groups) * shape[1] + i % shape[1]];
-      inputs[i] = table_.scales.at(from.stored)[from.index];
+  /// The network divides the weights by their inputs' scales again.
+  std::string add_weights(const Target& target, RoundedWeights weights) {
+    auto& [integers, scales, input_scales] = weights;
+    const Shape& shape = target.weights.shape();
+    if (target.is_linear) {  // Its matrix has a column for each filter.
+      integers = integers.reshaped({shape[0], shape[1]});
+      integers = reference::evaluate(op::Transpose{{1, 0}}, {&integers, 1}).front();
+      input_scales = input_scales.reshaped({shape[1], 1});
     }
-
-    const Tensor integers(DType::kI8, shape);
-    std::vector<float> scales;
-    std::vector<float> filter(shape[1] * taps);
-    const float* from = conv.weights.values<float>().data();
-    for (int64_t o = 0; o < shape[0]; ++o) {
-      float largest = 0;
-      for (int64_t i = 0; i < std::ssize(filter); ++i) {
-        require(std::isfinite(*from), "'{}' has a weight that is not finite", conv.name);
-        filter[i] = *from++ * inputs[(groups == 1 ? 0 : o * shape[1]) + i / taps];
-        largest = std::max(largest, std::abs(filter[i]));
-      }
-      scales.push_back(std::isnormal(largest / kHighest) ? largest / kHighest : 1);
-      for (float& weight : filter) weight /= scales.back();
-      std::ranges::copy(round_filter(filter, taps),
-                        &integers.values<std::int8_t>()[o * filter.size()]);
-    }
-
-    const std::string name = conv.name + "#weights";
+    const std::string name = target.name + "#weights";
     const std::string products =
         code("DequantizeLinear", name + "#scaled",
-             {weight(name + "#int8", integers), weight(name + "#scale", make_vector(scales))}, 0);
+             {weight(name + "#int8", integers), weight(name + "#scale", make_vector(scales))},
+             target.is_linear ? 1 : 0);
     result_.layers.push_back(
         {"Div", "", name, {products, weight(name + "#inputs", input_scales)}, {name}});
     return cast(name, real_type_);
   }
 
-  /// Rounding is not fair to numbers that crowd, as SiLU's do near its minimum. The bias takes back
-  /// what the inputs' mean errors add to each sum.
-  std::string corrected_bias(const Convolution& conv) {
-    const Shape& shape = conv.weights.shape();
-    const int64_t taps = shape[2] * shape[3];
-    const int64_t filters_per_group = shape[0] * shape[1] / std::ssize(conv.channels);
-    std::vector<float> drifts;
-    for (const Channel& from : conv.channels) {
-      const auto found = table_.drifts.find(from.stored);
-      drifts.push_back(found == table_.drifts.end() ? 0 : found->second[from.index]);
-    }
-    std::vector<float> bias = to_vector<float>(conv.bias);
-    const float* from = conv.weights.values<float>().data();
-    for (int64_t o = 0; o < shape[0]; ++o) {
-      const float* group = &drifts[o / filters_per_group * shape[1]];
-      for (int64_t i = 0; i < shape[1] * taps; ++i) bias[o] -= *from++ * group[i / taps];
-    }
-    return cast(weight(conv.name + "#bias", make_vector(bias)), real_type_);
+  std::string add_bias(const Target& target, const std::vector<float>& bias) {
+    return cast(weight(target.name + "#bias", make_vector(bias)), real_type_);
   }
 
   Network result_;
@@ -166,6 +235,7 @@ class Inserter {
   std::string domain_;
   DType real_type_ = DType::kF32;
   std::map<std::string, std::string> rounded_;
+  std::set<std::string> replaced_;
 };
 
 }  // namespace
@@ -183,20 +253,22 @@ std::vector<std::int8_t> round_filter(std::span<const float> steps, std::size_t 
   return rounded;
 }
 
-Network with_quantization(const Network& network, const Targets& targets,
-                          std::span<const Convolution* const> chosen, const Table& table) {
+Network with_quantization(const Network& network, const Targets& targets, const Chosen& chosen,
+                          const Table& table) {
   Inserter inserter(network, table);
-  std::vector<const Convolution*> by_layer(network.layers.size());
-  std::set<std::string_view> stored;
-  for (const Convolution* conv : chosen) {
-    by_layer[conv->layer] = conv;
-    inserter.take_real_type(network.layers[conv->layer]);
-    for (const Channel& channel : conv->channels) stored.insert(channel.stored);
+  std::vector<const Target*> by_layer(network.layers.size());
+  std::map<std::string_view, bool> is_convolved;
+  for (const Target* target : chosen) {
+    by_layer[target->layer] = target;
+    inserter.take_real_type(network.layers[target->layer]);
+    for (const Channel& channel : target->channels)
+      is_convolved[channel.stored] |= !target->is_linear;
   }
   for (std::size_t i = 0; i < network.layers.size(); ++i) {
     inserter.add(network.layers[i], by_layer[i]);
     for (const std::string& name : network.layers[i].outputs) {
-      if (stored.contains(name)) inserter.round(name, targets.stored.at(name));
+      const auto found = is_convolved.find(name);
+      if (found != is_convolved.end()) inserter.round(name, targets.stored.at(name), found->second);
     }
   }
   return std::move(inserter).finish();

@@ -6,11 +6,14 @@
 #include "heads/heads.hpp"
 #include "heads/inputs.hpp"
 #include "lower/lower.hpp"
+#include "passes/axis_order.hpp"
 #include "passes/passes.hpp"
 #include "quantize/insert.hpp"
-#include "quantize/ranges.hpp"
+#include "quantize/noise.hpp"
 #include "quantize/samples.hpp"
+#include "quantize/search.hpp"
 #include "quantize/tie.hpp"
+#include "quantize/trials.hpp"
 #include "quantize/zero_points.hpp"
 #include "text/text_model.hpp"
 
@@ -18,47 +21,43 @@ namespace besra {
 namespace {
 
 using namespace quantize;
-using Chosen = std::vector<const Convolution*>;
 
 constexpr std::size_t kSearchImages = 16;
 constexpr std::size_t kReportImages = 64;
 constexpr std::size_t kCheckImages = 32;
-/// In Movement::loss(): layers go back to float down to the first, and the second draws a warning.
-constexpr double kAcceptableLoss = 0.0005;
+/// In Movement::loss(). More draws a warning.
 constexpr double kFarLoss = 0.01;
-/// Of the targets' arithmetic. More in float would leave little reason for INT8.
-constexpr double kMostFloatShare = 0.25;
 
-double flops_of(const Chosen& chosen) {
-  double total = 0;
-  for (const auto* conv : chosen) total += conv->flops;
-  return total;
+Graph lowered(const Model& model, Size size) {
+  return heads::lower_for_one_image(model, size).graph;
+}
+
+bool has_linear_layers(const Targets& targets) {
+  return std::ranges::any_of(targets.layers, &Target::is_linear);
 }
 
 class Quantizer {
  public:
-  Quantizer(const Model& model, const InputOptions& fixed, std::vector<fs::path> images,
-            const ImageOptions& reading, Backend& backend, int threads)
+  Quantizer(const Model& model, Targets targets, const InputOptions& fixed,
+            const std::vector<fs::path>& images, const ImageOptions& reading, Backend& backend,
+            int threads)
       : model_(model),
-        images_(std::move(images)),
         pool_(threads),
         runner_(*model.preprocess, fixed, reading, backend, pool_),
-        targets_(find_targets(
-            model.network,
-            lowered(
-                place(overridden(*model.preprocess, fixed.preprocess), Size{640, 480}).input))) {
-    require(!targets_.convolutions.empty(), ErrorCode::kUnsupported,
-            "the network has no convolution that INT8 would speed up");
-  }
+        images_(runner_.sorted_by_size(images)),
+        targets_(std::move(targets)) {}
 
   Table measure(CalibrationMethod method) {
+    find_ranges(images_, method != CalibrationMethod::kMinMax);
     Table table;
     NegativeRanges negative_ranges;
-    for (const auto& entry : find_ranges(images_, method != CalibrationMethod::kMinMax)) {
+    for (const auto& entry : measured_) {
       const auto& [name, finder] = entry;
       negative_ranges[name] = finder.negative_ranges();
       table.scales[name] =
           with_context(printable(name), [&] { return entry.second.scales(method); });
+      for (std::size_t c = 0; c < finder.peaks().size(); ++c)
+        table.means[name].push_back(static_cast<float>(finder.moments(c).mean));
     }
     choose_zero_points(targets_, negative_ranges, table);
     measure_drifts(table);
@@ -66,8 +65,9 @@ class Quantizer {
   }
 
   /// What a table without a tie is held against; nothing without images.
-  Measured sample_ranges() {
-    return images_.empty() ? Measured{} : find_ranges(some_of(images_, kCheckImages), true);
+  const Measured& sample_ranges() {
+    if (!images_.empty()) find_ranges(some_of(images_, kCheckImages), true);
+    return measured_;
   }
 
   /// Gives a table from a file a scale for each channel, and drops what is of no use.
@@ -82,11 +82,14 @@ class Quantizer {
               stored.channels);
       scales.resize(stored.channels, scales[0]);
       if (std::isnormal(std::ranges::min(scales))) table.scales[name] = std::move(scales);
-      if (const auto drifts = given.drifts.find(name); drifts != given.drifts.end()) {
-        require(std::ssize(drifts->second) == stored.channels,
-                "it has {} drifts for '{}', and the model {} channels", drifts->second.size(),
+      for (const auto& [member, what] :
+           {std::pair(&Table::drifts, "drifts"), {&Table::means, "means"}}) {
+        const auto numbers = (given.*member).find(name);
+        if (numbers == (given.*member).end()) continue;
+        require(std::ssize(numbers->second) == stored.channels,
+                "it has {} {} for '{}', and the model {} channels", numbers->second.size(), what,
                 printable(name), stored.channels);
-        table.drifts.insert(*drifts);
+        (table.*member).insert(*numbers);
       }
     }
     require(!chosen_by(table).empty(),
@@ -94,8 +97,8 @@ class Quantizer {
             "importer's, so calibrate again",
             printable(targets_.stored.begin()->first));
     for (const std::string& name : table.float_layers) {
-      require(std::ranges::count(targets_.convolutions, name, &Convolution::name) > 0,
-              "it keeps '{}' in float, which is the output of no convolution that INT8 would take",
+      require(std::ranges::count(targets_.layers, name, &Target::name) > 0,
+              "it keeps '{}' in float, which is the output of no layer that INT8 would take",
               printable(name));
     }
     if (const std::size_t missing = targets_.stored.size() - table.scales.size(); missing > 0) {
@@ -105,34 +108,17 @@ class Quantizer {
     return table;
   }
 
-  /// Tries each layer alone, and keeps in float those that hurt most for what they cost.
-  void choose_float_layers(Table& table) const {
+  /// After measure() or sample_ranges().
+  void keep_harmful_layers_in_float(Table& table) const {
     const std::vector<fs::path> images = some_of(images_, kSearchImages);
-    const std::vector<ImageDetections> expected = runner_.detect(images, model_);
-    const auto loss_of = [&](const Chosen& some) {
-      return compare(images, expected, quantized(some, table)).loss();
-    };
-    Chosen chosen = chosen_by(table);
-    const double whole = loss_of(chosen);
-    if (whole <= kAcceptableLoss) return;
-
-    log_at(LogLevel::kInfo, "trying {} layers for those that INT8 hurts", chosen.size());
-    std::map<const Convolution*, double> losses;
-    double sum = 0;
-    for (const auto* conv : chosen) sum += losses[conv] = loss_of({conv});
-    // A layer takes time to move its data, however little it computes.
-    const double all_flops = flops_of(chosen);
-    const double overhead = all_flops / static_cast<double>(chosen.size());
-    std::ranges::stable_sort(chosen, std::greater(), [&](const auto* conv) {
-      return losses[conv] / (conv->flops + overhead);
-    });
-    double room = kMostFloatShare * all_flops;
-    double left = sum;
-    for (const auto* conv : chosen) {
-      if (whole * left <= kAcceptableLoss * sum || conv->flops > room) continue;
-      table.float_layers.insert(conv->name);
-      room -= conv->flops;
-      left -= losses[conv];
+    const Trials trials(model_, runner_.at_size_of(images[images.size() / 2]), images);
+    const Chosen chosen = chosen_by(table);
+    const Search search{
+        .loss_of = [&](const Chosen& some) { return trials.loss_of(quantized(some, table)); },
+        .noise_of = [&](const Target& layer) { return relative_noise(layer, table, measured_); },
+        .trials = affordable_trials(flops_of(chosen) * static_cast<double>(images.size()))};
+    for (const Target* layer : choose_float_layers(chosen, search)) {
+      table.float_layers.insert(layer->name);
     }
   }
 
@@ -140,9 +126,14 @@ class Quantizer {
     const Chosen chosen = chosen_by(table);
     Model result = quantized(chosen, table);
     double all_flops = 0;
-    for (const auto& conv : targets_.convolutions) all_flops += conv.flops;
+    for (const Target& layer : targets_.layers) all_flops += layer.flops;
     log_at(LogLevel::kInfo, "INT8: {} of {} layers, with {:.0f}% of their arithmetic",
-           chosen.size(), targets_.convolutions.size(), 100 * flops_of(chosen) / all_flops);
+           chosen.size(), targets_.layers.size(), 100 * flops_of(chosen) / all_flops);
+    if (has_linear_layers(targets_)) {
+      log_at(LogLevel::kInfo, "among them are {} of {} linear layers",
+             std::ranges::count_if(chosen, &Target::is_linear),
+             std::ranges::count_if(targets_.layers, &Target::is_linear));
+    }
     if (images_.empty()) {
       log_at(LogLevel::kInfo, "without calibration images, the detections were not compared");
     } else {
@@ -152,18 +143,15 @@ class Quantizer {
   }
 
  private:
-  Measured find_ranges(const std::vector<fs::path>& images, bool needs_histograms) {
-    Measured measured;
+  void find_ranges(const std::vector<fs::path>& images, bool needs_histograms) {
     std::vector<RangeFinder*> finders;
     finders.reserve(targets_.stored.size());
     for (const auto& [name, stored] : targets_.stored)
-      finders.push_back(&measured.emplace(name, stored.channels).first->second);
-    for (const auto pass : {&RangeFinder::find_peaks, &RangeFinder::count}) {
-      visit_stored(images,
-                   [&](int64_t i, std::span<const float> values) { (finders[i]->*pass)(values); });
-      if (!needs_histograms) break;
-    }
-    return measured;
+      finders.push_back(&measured_.emplace(name, stored.channels).first->second);
+    visit_stored(images, [&](int64_t i, auto values) { finders[i]->find_peaks(values); });
+    smooth_linear_inputs(targets_, measured_);
+    if (needs_histograms)
+      visit_stored(images, [&](int64_t i, auto values) { finders[i]->count(values); });
   }
 
   void measure_drifts(Table& table) {
@@ -187,22 +175,19 @@ class Quantizer {
     runner_.run(images, [&](Size size) { return exposing_stored(size); }, visit_all);
   }
 
-  Graph lowered(Size size) const { return heads::lower_for_one_image(model_, size).graph; }
-
   /// A graph whose outputs are the stored values, with their channels last.
   DetectionGraph exposing_stored(Size size) const {
-    Graph graph = lowered(size);
-    std::map<std::string, ValueId> ids;
-    for (ValueId id = 0; id < std::ssize(graph.values()); ++id) ids[graph.value(id).name] = id;
+    Graph graph = lowered(model_, size);
+    const std::map<std::string, ValueId> ids = ids_by_name(graph);
     std::vector<ValueId> outputs;
     for (const auto& [name, stored] : targets_.stored) {
       require(ids.contains(name), ErrorCode::kUnsupported,
               "at {}x{} the network has other layers: calibrate at one --size", size.width,
               size.height);
-      op::Transpose last{{0, 1, 2, 3}};
+      op::Transpose last{identity_order(graph.type(ids.at(name)).rank())};
       std::rotate(last.order.begin() + stored.axis, last.order.begin() + stored.axis + 1,
                   last.order.end());
-      outputs.push_back(graph.add(last, {ids[name]}));
+      outputs.push_back(graph.add(last, {ids.at(name)}));
     }
     graph.set_outputs(std::move(outputs));
     return {optimize(heads::with_pixel_input(graph, heads::image_input(model_))),
@@ -216,10 +201,10 @@ class Quantizer {
   Chosen chosen_by(const Table& table) const {
     const auto has_scale = [&](const Channel& from) { return table.scales.contains(from.stored); };
     Chosen chosen;
-    for (const auto& conv : targets_.convolutions) {
-      if (!table.float_layers.contains(conv.name) &&
-          std::ranges::all_of(conv.channels, has_scale)) {
-        chosen.push_back(&conv);
+    for (const Target& layer : targets_.layers) {
+      if (!table.float_layers.contains(layer.name) &&
+          std::ranges::all_of(layer.channels, has_scale)) {
+        chosen.push_back(&layer);
       }
     }
     return chosen;
@@ -231,17 +216,12 @@ class Quantizer {
     return result;
   }
 
-  Movement compare(const std::vector<fs::path>& images,
-                   const std::vector<ImageDetections>& expected, const Model& model) const {
-    const std::vector<ImageDetections> actual = runner_.detect(images, model);
-    Movement movement;
-    for (std::size_t i = 0; i < actual.size(); ++i) movement.add(expected[i], actual[i]);
-    return movement;
-  }
-
   void report(const Model& result) const {
     const std::vector<fs::path> images = some_of(images_, kReportImages);
-    const Movement moved = compare(images, runner_.detect(images, model_), result);
+    const std::vector<ImageDetections> expected = runner_.detect(images, model_);
+    const std::vector<ImageDetections> actual = runner_.detect(images, result);
+    Movement moved;
+    for (std::size_t i = 0; i < actual.size(); ++i) moved.add(expected[i], actual[i]);
     if (moved.objects() == 0) {
       return warn(
           "the model finds nothing in the calibration images, so INT8 may be far off on "
@@ -255,10 +235,11 @@ class Quantizer {
   }
 
   const Model& model_;
-  std::vector<fs::path> images_;
   ThreadPool pool_;
   SampleRunner runner_;
+  std::vector<fs::path> images_;
   Targets targets_;
+  Measured measured_;
 };
 
 /// Throws unless a table of Besra's own, which does not fit because of `cause`, may be made again.
@@ -301,9 +282,22 @@ void quantize_model(Model& model, const InputOptions& fixed, const Calibration& 
     const std::string text = read_text(path);
     given = with_context(path.string(), [&] { return parse_table(text); });
   }
-  const std::optional<Tie> found = given ? given->tie : std::nullopt;
-  Tie tie = tie_to(model.network, overridden(*model.preprocess, fixed.preprocess),
-                   calibration.method.value_or(found.value_or(Tie{}).method));
+  std::optional<Tie> found = given ? given->tie : std::nullopt;
+  const Preprocess preprocess = overridden(*model.preprocess, fixed.preprocess);
+  Targets targets =
+      find_targets(model.network, lowered(model, place(preprocess, Size{640, 480}).input));
+  require(!targets.layers.empty(), ErrorCode::kUnsupported,
+          "the network has no convolution or linear layer that INT8 would speed up");
+  const CalibrationMethod method = calibration.method.value_or(found.value_or(Tie{}).method);
+  Tie tie = tie_to(model.network, preprocess, method, has_linear_layers(targets));
+  // TensorRT's tables have no scales for channels, which linear layers need, and Besra's of earlier
+  // releases are for convolutions alone.
+  bool lacks_linear_layers = false;
+  if (given && has_linear_layers(targets) && (!found || found->weights != tie.weights)) {
+    const Tie narrow = tie_to(model.network, preprocess, method, false);
+    lacks_linear_layers = !found || found->weights == narrow.weights;
+    if (found && lacks_linear_layers) found->weights = tie.weights;
+  }
   if (const std::string cause = found ? mismatch(*found, tie) : "";
       given && found && !cause.empty()) {
     with_context(path.string(),
@@ -314,12 +308,25 @@ void quantize_model(Model& model, const InputOptions& fixed, const Calibration& 
   std::optional<AtomicFile> file;  // First, so that a wrong path does not cost a calibration.
   if (!given && !path.empty()) file.emplace(path);
 
-  Quantizer quantizer(model, fixed, calibration.images, reading, backend, threads);
+  if (given && lacks_linear_layers) {
+    targets = without_linear_layers(std::move(targets));
+    require(!targets.layers.empty(),
+            "{}: has no scales for the channels of linear layers, and the network has no "
+            "convolution that INT8 would speed up. Calibrate again without it",
+            printable(path.string()));
+    warn(
+        "{} is for convolutions alone, so linear layers stay in float. Calibrate again without "
+        "it to quantise those too",
+        printable(path.string()));
+  }
+
+  Quantizer quantizer(model, std::move(targets), fixed, calibration.images, reading, backend,
+                      threads);
   Table table;
   if (given) {
     table = with_context(path.string(), [&] { return quantizer.fitted(*given); });
     if (!found) {
-      const Measured measured = quantizer.sample_ranges();
+      const Measured& measured = quantizer.sample_ranges();
       with_context(path.string(), [&] { check_untied(*given, calibration.method, measured); });
     }
     if (!found && calibration.images.empty()) {
@@ -333,7 +340,7 @@ void quantize_model(Model& model, const InputOptions& fixed, const Calibration& 
     table = quantizer.measure(tie.method);
   }
   if (!given || (!given->is_own() && !calibration.images.empty()))
-    quantizer.choose_float_layers(table);
+    quantizer.keep_harmful_layers_in_float(table);
   Model result = quantizer.finish(table);
   if (file) {
     tie.content = content_of(table);

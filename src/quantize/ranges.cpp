@@ -65,20 +65,29 @@ double share_to_keep(std::span<const double> histogram, CalibrationMethod method
 
 void RangeFinder::find_peaks(std::span<const float> values) {
   bool is_finite = true;
-  for (const float* row = values.data(); row != values.data() + values.size();) {
+  for (const float* row = values.data(); row != values.data() + values.size(); ++rows_) {
     for (std::size_t c = 0; c < peaks_.size(); ++c, ++row) {
       is_finite &= std::isfinite(*row);
       peaks_[c] = std::max(peaks_[c], std::abs(*row));
       negative_ranges_[c] = std::max(negative_ranges_[c], -*row);
+      sums_[c].mean += *row;
+      sums_[c].mean_square += double{*row} * *row;
+      sums_[c].nonzero_share += static_cast<double>(*row != 0);
     }
   }
   is_finite_ &= is_finite;
 }
 
-/// Each lies between the channel's own peak and the highest of all. That leaves room in a channel
-/// that these images hardly excited, and shares the channels' differences with the weights, whose
-/// rounding they make coarser.
+ChannelMoments RangeFinder::moments(std::size_t channel) const {
+  const ChannelMoments& sum = sums_[channel];
+  return {sum.mean / rows_, sum.mean_square / rows_, sum.nonzero_share / rows_};
+}
+
+/// Unless they were set, each lies between the channel's own peak and the highest of all. That
+/// leaves room in a channel that these images hardly excited, and shares the channels' differences
+/// with the weights, whose rounding they make coarser.
 std::vector<float> RangeFinder::full_ranges() const {
+  if (!full_ranges_.empty()) return full_ranges_;
   constexpr float kOwnWeight = 0.5F;
   constexpr float kLeastShare = 1.0F / 256;
   constexpr float kLeastRange = 1e-12F;

@@ -15,6 +15,7 @@ namespace {
 
 constexpr std::string_view kFloatMark = "float";
 constexpr std::string_view kDriftMark = "drift";
+constexpr std::string_view kMeanMark = "mean";
 constexpr std::string_view kZeroMark = "zero";
 constexpr std::string_view kTieMark = "besra#tie";
 constexpr std::array<std::string_view, 3> kMethods{"percentile", "minmax", "entropy"};
@@ -65,10 +66,12 @@ class Parser {
     const std::size_t hash = name.rfind('#');
     const std::string owner = name.substr(0, hash);
     const std::string mark = hash == name.npos ? "" : lowercase(name.substr(hash + 1));
-    const bool is_drift = mark.starts_with(kDriftMark);
+    const std::string_view kind = mark.starts_with(kDriftMark)  ? kDriftMark
+                                  : mark.starts_with(kMeanMark) ? kMeanMark
+                                                                : "";
     const std::optional<std::uint32_t> channel =
-        to_number<std::uint32_t>(mark.substr(is_drift ? kDriftMark.size() : 0), 10);
-    require(std::isfinite(scale) && (is_drift || mark == kZeroMark || scale >= 0),
+        to_number<std::uint32_t>(mark.substr(kind.size()), 10);
+    require(std::isfinite(scale) && (!kind.empty() || mark == kZeroMark || scale >= 0),
             "the scale of '{}' is {}", printable(name), scale);
     if (mark == kFloatMark) {
       table_.float_layers.insert(owner);
@@ -77,7 +80,9 @@ class Parser {
               "the zero point of '{}' is {}, which is no 8-bit integer", printable(owner), scale);
       table_.zeros[owner] = static_cast<int>(scale);
     } else if (channel && table_.scales.contains(owner)) {
-      std::vector<float>& numbers = (is_drift ? table_.drifts : channels_)[owner];
+      std::vector<float>& numbers = (kind.empty()         ? channels_
+                                     : kind == kDriftMark ? table_.drifts
+                                                          : table_.means)[owner];
       require(*channel == numbers.size(), "channel {} of '{}' is missing", numbers.size(),
               printable(owner));
       numbers.push_back(scale);
@@ -133,11 +138,15 @@ std::string format_table(const Table& table, CalibrationMethod method) {
       add(fmt::format("{}#{}", name, i), scales[i]);
     }
   }
-  for (const auto& [name, drifts] : table.drifts) {
-    for (std::size_t i = 0; i < drifts.size(); ++i) {
-      add(fmt::format("{}#{}{}", name, kDriftMark, i), drifts[i]);
+  const auto add_channels = [&](std::string_view mark, const auto& by_name) {
+    for (const auto& [name, numbers] : by_name) {
+      for (std::size_t i = 0; i < numbers.size(); ++i) {
+        add(fmt::format("{}#{}{}", name, mark, i), numbers[i]);
+      }
     }
-  }
+  };
+  add_channels(kDriftMark, table.drifts);
+  add_channels(kMeanMark, table.means);
   return text;
 }
 

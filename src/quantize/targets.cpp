@@ -3,6 +3,10 @@
 #include <set>
 #include <unordered_map>
 
+#include "network/order.hpp"
+#include "quantize/prediction_heads.hpp"
+#include "reference/reference.hpp"
+
 namespace besra::quantize {
 namespace {
 
@@ -97,9 +101,7 @@ std::unordered_map<std::string, const Node*> named_convolutions(const Graph& gra
   return found;
 }
 
-}  // namespace
-
-Targets find_targets(const Network& network, const Graph& graph) {
+Targets find_convolutions(const Network& network, const Graph& graph) {
   const auto convolutions = named_convolutions(graph);
   ChannelTracer tracer(network, graph);
   const auto is_storable = [&](const Channel& channel) {
@@ -127,11 +129,88 @@ Targets find_targets(const Network& network, const Graph& graph) {
     // A window may also meet padding that a layer of its own adds.
     const op::Window& window = node.as<op::Conv>()->window;
     const bool is_padded = window != op::Window{.stride = window.stride};
-    result.convolutions.push_back({i, layer.outputs[0], channels, graph.constant(node.inputs[1]),
-                                   graph.constant(node.inputs[2]), count_flops(graph, node),
-                                   is_padded});
+    result.layers.push_back({i, layer.outputs[0], channels, graph.constant(node.inputs[1]),
+                             graph.constant(node.inputs[2]), count_flops(graph, node), is_padded});
   }
   return result;
+}
+
+/// The product with one constant matrix among the nodes that `layer` became. They end in `id`.
+const Node* product_of(const Graph& graph, const Layer& layer, ValueId id) {
+  const Node* node = graph.producer(id);
+  while (node != nullptr && node->name == name_of(layer) && node->as<op::MatMul>() == nullptr) {
+    node = graph.producer(node->inputs[0]);
+  }
+  if (node == nullptr || node->name != name_of(layer)) return nullptr;
+  const Tensor& matrix = graph.constant(node->inputs[1]);
+  const bool is_one_matrix = matrix && matrix.dtype() == DType::kF32 &&
+                             extent_between(matrix.shape(), 0, matrix.rank() - 2) == 1;
+  return is_one_matrix ? node : nullptr;
+}
+
+void add_linear_layers(const Network& network, const Graph& graph, Targets& targets) {
+  const std::map<std::string, ValueId> ids = ids_by_name(graph);
+  const std::vector<bool> in_head = find_prediction_heads(graph);
+  for (int i = 0; i < std::ssize(network.layers); ++i) {
+    const Layer& layer = network.layers[i];
+    if ((layer.type != "MatMul" && layer.type != "Gemm") || !layer.domain.empty() ||
+        layer.outputs.empty() || !ids.contains(layer.outputs[0])) {
+      continue;
+    }
+    const Node* node = product_of(graph, layer, ids.at(layer.outputs[0]));
+    if (node == nullptr || in_head[node->output()]) continue;
+    // It has another name, or none, where the layer transposes it or adds axes to it.
+    const ValueId input = node->inputs[0];
+    const std::string& name = layer.inputs[0];
+    if (graph.value(input).name != name || graph.producer(input) == nullptr) continue;
+    const Stored stored{input, graph.type(input).rank() - 1, graph.shape(input).back()};
+    const int64_t filters = graph.shape(node->output()).back();
+    if (std::min(stored.channels, filters) < kLeastChannels ||
+        graph.type(input).size() <= stored.channels || is_distribution(graph, input) ||
+        targets.stored.try_emplace(name, stored).first->second.axis != stored.axis) {
+      continue;
+    }
+    Target& target = targets.layers.emplace_back(Target{.layer = i,
+                                                        .name = layer.outputs[0],
+                                                        .flops = count_flops(graph, *node),
+                                                        .is_linear = true});
+    for (int64_t c = 0; c < stored.channels; ++c) target.channels.push_back({name, c});
+    const Tensor matrix =
+        graph.constant(node->inputs[1]).reshaped({stored.channels, filters, 1, 1});
+    target.weights = reference::evaluate(op::Transpose{{1, 0, 2, 3}}, {&matrix, 1}).front();
+  }
+}
+
+}  // namespace
+
+double flops_of(const Chosen& chosen) {
+  double total = 0;
+  for (const Target* target : chosen) total += target->flops;
+  return total;
+}
+
+Targets find_targets(const Network& network, const Graph& graph) {
+  Targets targets = find_convolutions(network, graph);
+  add_linear_layers(network, graph, targets);
+  std::ranges::sort(targets.layers, {}, &Target::layer);
+  return targets;
+}
+
+Targets without_linear_layers(Targets targets) {
+  std::erase_if(targets.layers, [](const Target& target) { return target.is_linear; });
+  std::set<std::string_view> read;
+  for (const Target& target : targets.layers) {
+    for (const Channel& channel : target.channels) read.insert(channel.stored);
+  }
+  std::erase_if(targets.stored, [&](const auto& entry) { return !read.contains(entry.first); });
+  return targets;
+}
+
+std::map<std::string, ValueId> ids_by_name(const Graph& graph) {
+  std::map<std::string, ValueId> ids;
+  for (ValueId id = 0; id < std::ssize(graph.values()); ++id) ids[graph.value(id).name] = id;
+  ids.erase("");
+  return ids;
 }
 
 }  // namespace besra::quantize

@@ -9,8 +9,10 @@
 
 namespace besra::quantize {
 
-/// A value that is rounded to 8 bits where it is made, with a scale for each channel. It stays so
-/// through slices, concatenations, maximum pools and upsampling, up to the convolutions.
+/// A value that is rounded to 8 bits where it is made, with a scale for each channel. For
+/// convolutions it stays so through slices, concatenations, maximum pools and upsampling, and all
+/// its readers get the rounded numbers. A linear layer gets a rounded copy of its input, so that a
+/// transformer's residual stream stays in float.
 struct Stored {
   ValueId value = kNoValue;
   int axis = 1;  ///< Of the channels.
@@ -22,23 +24,34 @@ struct Channel {
   int64_t index = 0;
 };
 
-/// A convolution that can work in integers.
-struct Convolution {
+/// A convolution or a linear layer (MatMul or Gemm with constant weights) that can work in
+/// integers.
+struct Target {
   int layer = 0;
   std::string name;               ///< Of its output.
   std::vector<Channel> channels;  ///< Where each of its input's channels comes from.
-  Tensor weights;
-  Tensor bias;
+  Tensor weights;  ///< [filters, channels of a group, rows, columns], of a linear layer too.
+  Tensor bias;     ///< Of a convolution.
   double flops = 0;
   bool is_padded = false;
+  bool is_linear = false;
 };
 
 struct Targets {
   std::map<std::string, Stored> stored;
-  std::vector<Convolution> convolutions;
+  std::vector<Target> layers;  ///< In the network's order.
 };
+
+using Chosen = std::vector<const Target*>;
+
+double flops_of(const Chosen& chosen);
 
 /// `graph` is the lowered network. Layers that read the picture, or that decode, are left out.
 Targets find_targets(const Network& network, const Graph& graph);
+
+Targets without_linear_layers(Targets targets);
+
+/// The values that have names.
+std::map<std::string, ValueId> ids_by_name(const Graph& graph);
 
 }  // namespace besra::quantize

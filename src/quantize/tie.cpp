@@ -60,12 +60,14 @@ class Digest {
   std::uint64_t value_ = 0;
 };
 
-/// What follows the convolutions has no bearing on a table, and changes between releases.
-Network up_to_convolutions(Network network) {
+/// What follows the quantised layers has no bearing on a table, and changes between releases.
+Network up_to_products(Network network, bool with_linear_layers) {
   network.outputs.clear();
   for (const Layer& layer : network.layers) {
-    if (layer.type.find("Conv") != std::string::npos && !layer.outputs.empty())
-      network.outputs.push_back(untyped(layer.outputs[0]));
+    const bool is_product =
+        layer.type.find("Conv") != std::string::npos ||
+        (with_linear_layers && (layer.type == "MatMul" || layer.type == "Gemm"));
+    if (is_product && !layer.outputs.empty()) network.outputs.push_back(untyped(layer.outputs[0]));
   }
   return without_unused(std::move(network));
 }
@@ -120,9 +122,11 @@ std::string other_method(CalibrationMethod found, CalibrationMethod asked) {
 
 }  // namespace
 
-Tie tie_to(const Network& network, const Preprocess& preprocess, CalibrationMethod method) {
+Tie tie_to(const Network& network, const Preprocess& preprocess, CalibrationMethod method,
+           bool with_linear_layers) {
   Digest weights;
-  weights.add_layers(up_to_convolutions(network));
+  if (with_linear_layers) weights.add(true);
+  weights.add_layers(up_to_products(network, with_linear_layers));
   // Not the size, nor how it is reached: one engine serves at any size, with the same ranges.
   Digest pixels;
   pixels.add(preprocess.channels == 3 && preprocess.color == ColorOrder::kBgr);

@@ -9,7 +9,7 @@ constexpr int kSymmetricSteps = 128;
 /// For pictures that reach lower than the calibration's.
 constexpr float kTroughMargin = 1.25F;
 
-/// Values that one convolution reads together, and so need one zero point.
+/// Values that one layer reads together, and so need one zero point.
 struct Group {
   std::set<std::string> names;
   bool is_padded = false;
@@ -17,9 +17,9 @@ struct Group {
 
 std::vector<Group> find_groups(const Targets& targets) {
   std::vector<Group> groups;
-  for (const Convolution& conv : targets.convolutions) {
-    Group joined{.is_padded = conv.is_padded};
-    for (const Channel& channel : conv.channels) joined.names.insert(channel.stored);
+  for (const Target& target : targets.layers) {
+    Group joined{.is_padded = target.is_padded};
+    for (const Channel& channel : target.channels) joined.names.insert(channel.stored);
     std::erase_if(groups, [&](const Group& other) {
       const auto is_shared = [&](const std::string& name) { return joined.names.contains(name); };
       if (std::ranges::none_of(other.names, is_shared)) return false;

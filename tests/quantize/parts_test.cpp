@@ -99,11 +99,11 @@ TEST(Ranges, AQuietChannelGetsFinerStepsAndRoomToSpare) {
 
 TEST(ZeroPoints, AreSharedByWhatOneLayerReadsAndStayZeroUnderPadding) {
   Targets targets;
-  targets.convolutions = {{.channels = {{"relu"}}},
-                          {.channels = {{"silu"}, {"beside"}}},
-                          {.channels = {{"linear"}}},
-                          {.channels = {{"padded"}}, .is_padded = true},
-                          {.channels = {{"padded"}, {"joined"}}}};
+  targets.layers = {{.channels = {{"relu"}}},
+                    {.channels = {{"silu"}, {"beside"}}},
+                    {.channels = {{"linear"}}},
+                    {.channels = {{"padded"}}, .is_padded = true},
+                    {.channels = {{"padded"}, {"joined"}}}};
   const NegativeRanges negative_ranges{{"relu", {0}},     {"silu", {5}},   {"beside", {0}},
                                        {"linear", {100}}, {"padded", {0}}, {"joined", {0}}};
   Table table;
@@ -135,11 +135,11 @@ TEST(Drifts, ComeOffTheBiasesOfTheirOwnGroup) {
   std::fill(numbers.begin() + 72, numbers.end(), 0.875F);
   const Tensor input = make_tensor<float>({1, 16, 3, 3}, numbers);
   const Targets targets = find_targets(network, lower(network, {&input.shape(), 1}).graph);
-  ASSERT_EQ(targets.convolutions.size(), 1);
+  ASSERT_EQ(targets.layers.size(), 1);
 
   const auto sums = [&](const Table& table) {
-    const Convolution* conv = targets.convolutions.data();
-    const Network quantised = with_quantization(network, targets, {&conv, 1}, table);
+    const Target* conv = targets.layers.data();
+    const Network quantised = with_quantization(network, targets, {conv}, table);
     return to_vector<float>(
         reference::run(lower(quantised, {&input.shape(), 1}).graph, {&input, 1})[0]);
   };
@@ -203,9 +203,9 @@ class Quantised : public testing::Test {
     for (const auto& [name, stored] : targets.stored) {
       table.scales[name] = to_vector<float>(random_tensor({stored.channels}, 5, 0.03F, 0.04F));
     }
-    std::vector<const Convolution*> all;
-    all.reserve(targets.convolutions.size());
-    for (const Convolution& conv : targets.convolutions) all.push_back(&conv);
+    std::vector<const Target*> all;
+    all.reserve(targets.layers.size());
+    for (const Target& conv : targets.layers) all.push_back(&conv);
     exact_ = run(graph);
     graph_ =
         optimize(lower(with_quantization(network, targets, all, table), {&x_.shape(), 1}).graph);
