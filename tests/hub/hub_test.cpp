@@ -116,6 +116,19 @@ TEST_F(Hub, TakesAnOnnxFileWithItsSideFilesAndNoOther) {
   EXPECT_EQ(content_of(fetch_from_hub(pinned + "/onnx/model fp16.onnx")), "3");
 }
 
+TEST_F(Hub, TakesTheFilesOfATokenizerThatAreRead) {
+  serve({{"onnx/model.onnx", "1"},
+         {"tokenizer.json", "2"},
+         {"tokenizer_config.json", "3"},
+         {"vocab.json", "4"},
+         {"other/vocab.txt", "5"}});
+  fetch();
+  EXPECT_EQ(content_of(snapshot_ / "tokenizer.json"), "2");
+  EXPECT_EQ(content_of(snapshot_ / "tokenizer_config.json"), "3");
+  EXPECT_FALSE(fs::exists(snapshot_ / "vocab.json"));
+  EXPECT_FALSE(fs::exists(snapshot_ / "other"));
+}
+
 TEST_F(Hub, TakesTheExternalDataThatTheModelNames) {
   const std::string long_name(200, 'w');  // Its length takes two bytes.
   onnx::ModelProto proto;

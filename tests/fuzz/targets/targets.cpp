@@ -6,6 +6,7 @@
 #include "formats/label_files.hpp"
 #include "formats/npy/npy.hpp"
 #include "formats/paddle/infer_config.hpp"
+#include "formats/tokenizer/tokenizer_files.hpp"
 #include "formats/transformers/safetensors.hpp"
 #include "fuzz/targets/models.hpp"
 #include "fuzz/targets/requests.hpp"
@@ -66,6 +67,18 @@ void arrays(const Files& files) {
   }
 }
 
+/// A text, a tokenizer_config.json, and a tokenizer.json, a vocab.txt or a vocab.json with merges.
+void tokenizer(const Files& files) {
+  const test::TempFolder folder;
+  folder.write("tokenizer_config.json", files[1]);
+  folder.write("merges.txt", files[3]);
+  const char* whole = files[2].starts_with('{') ? "tokenizer.json" : "vocab.txt";
+  folder.write(files[3].empty() ? whole : "vocab.json", files[2]);
+  if (const auto read = read_tokenizer(folder.path())) {
+    Tokenizer::deserialize(read->serialize()).encode(files[0]);
+  }
+}
+
 void image(const Files& files) {
   const Bytes file = copy_of(bytes_of(files[0]));
   ImageReader reader(file.span);
@@ -88,6 +101,7 @@ constexpr Target kTargets[] = {
     {"calibration", calibration_table},
     {"annotations", annotations},
     {"arrays", arrays},
+    {"tokenizer", tokenizer},
     {"image", image},
     {"request", request},
 };
