@@ -87,22 +87,14 @@ void image(const Files& files) {
 }
 
 constexpr Target kTargets[] = {
-    {"onnx", onnx_model},
-    {"darknet", darknet_model},
-    {"caffe", caffe_model},
-    {"tensorflow", tensorflow_model},
-    {"tflite", tflite_model},
-    {"paddle", paddle_model},
-    {"kaldi", kaldi_model},
-    {"transformers", transformers_model},
-    {"engine", engine_file},
-    {"config", config},
-    {"labels", labels},
-    {"calibration", calibration_table},
-    {"annotations", annotations},
-    {"arrays", arrays},
-    {"tokenizer", tokenizer},
-    {"image", image},
+    {"onnx", onnx_model},         {"darknet", darknet_model},
+    {"caffe", caffe_model},       {"tensorflow", tensorflow_model},
+    {"tflite", tflite_model},     {"paddle", paddle_model},
+    {"kaldi", kaldi_model},       {"transformers", transformers_model},
+    {"engine", engine_file},      {"config", config},
+    {"labels", labels},           {"calibration", calibration_table},
+    {"annotations", annotations}, {"arrays", arrays},
+    {"tokenizer", tokenizer},     {"image", image},
     {"request", request},
 };
 
