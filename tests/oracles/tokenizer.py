@@ -21,16 +21,16 @@ from huggingface_hub import snapshot_download
 from transformers import AddedToken, AutoTokenizer
 
 MODELS = ["google/owlvit-base-patch32", "google-bert/bert-base-uncased"]
-PIECES = [
-    "a photo of the Dog bicycle TRAFFIC light unbelievably antidisestablishmentarianism".split(),
-    "café Ångström naïve İstanbul STRAẞE ΟΔΟΣ Собака e\u0301 q\u0323\u0307 q\u0307\u0323".split(),
-    "狗 自行车 犬の写真 ｶﾞ 강아지 \u1112\u1161\u11ab كلب कुत्ता สุนัข ﬁsh \u212b \U00020000".split(),
-    "🐕 🚲 👩\u200d🚒 👍🏽 🇸🇪 ❤\ufe0f 🥦 🫠 € ½ ² Ⅷ ٣".split(),
-    "'s 't 're 've 'm 'll 'd don't DOG'S ’s '' 'x".split(),
-    "0 7 42 3.14 1,000 2nd ! !! ?! . ... - _ # ## <| |> </w> « 。".split(),
-    [*"\0\a\t\n\r\v\x1c\x7f\x85\xa0\xad\u180e\u200b\u2028\u3000\ue000\ufeff\ufffd"],
-    "<|startoftext|> <|endoftext|> <|ENDOFTEXT|> [CLS] [SEP] [sep] [MASK] [PAD] [UNK]".split(),
-    ["<extra>", "<EXTRA>", "Besra", "besra", "cat", "cats", "x" * 101, "ab" * 50],
+GROUPS = [
+    "a photo of the Dog bicycle TRAFFIC light unbelievably antidisestablishmentarianism",
+    "café Ångström naïve İstanbul STRAẞE ΟΔΟΣ Собака e\u0301 q\u0323\u0307 q\u0307\u0323",
+    "狗 自行车 犬の写真 ｶﾞ 강아지 \u1112\u1161\u11ab كلب कुत्ता สุนัข ﬁsh \u212b \U00020000",
+    "🐕 🚲 👩\u200d🚒 👍🏽 🇸🇪 ❤\ufe0f 🥦 🫠 € ½ ² Ⅷ ٣",
+    "'s 't 're 've 'm 'll 'd don't DOG'S ’s '' 'x",
+    "0 7 42 3.14 1,000 2nd ! !! ?! . ... - _ # ## <| |> </w> « 。",
+    " ".join("\0\a\t\n\r\v\x1c\x7f\x85\xa0\xad\u180e\u200b\u2028\u3000\ue000\ufeff\ufffd"),
+    "<|startoftext|> <|endoftext|> <|ENDOFTEXT|> [CLS] [SEP] [sep] [MASK] [PAD] [UNK]",
+    f"<extra> <EXTRA> Besra besra cat cats {'x' * 101} {'ab' * 50}",
 ]
 
 
@@ -38,7 +38,7 @@ def seeded_texts(count: int) -> list[str]:
     chance = random.Random(1)
 
     def piece() -> str:
-        return chance.choice(chance.choice(PIECES)) + chance.choice(["", "", " ", "  "])
+        return chance.choice(chance.choice(GROUPS).split(" ")) + chance.choice(["", "", " ", "  "])
 
     return ["".join(piece() for _ in range(chance.randrange(10))) for _ in range(count)]
 
