@@ -18,6 +18,8 @@ constexpr const char* kAngles = "besra/angles";             ///< [1, N, 1]
 constexpr const char* kKeypoints = "besra/keypoints";       ///< [1, N, K, 3]: x, y, score.
 constexpr const char* kMaskWeights = "besra/mask_weights";  ///< [1, N, M]
 constexpr const char* kPrototypes = "besra/prototypes";     ///< [1, M, rows, columns]
+/// In place of kPrototypes, where masks are not cut to their boxes.
+constexpr const char* kUncutPrototypes = "besra/uncut_prototypes";
 
 /// In place of kScores, where top-k applies to each level: [1, the level's candidates, classes].
 std::string scores_of_level(std::size_t level);

@@ -45,10 +45,44 @@ float weighted_sum(const float* values, int stride, std::span<const float> weigh
   return std::accumulate(sums.begin(), sums.end(), 0.0F);
 }
 
+/// Along one axis: the source pixels that sample any of the cells from `first` to `last`.
+std::pair<float, float> reach_of_cells(int first, int last, int cells, int input, int offset,
+                                       float scale, int source) {
+  const auto pixel_at = [&](int cell) {
+    const float centre = (static_cast<float>(cell) + 0.5F) / static_cast<float>(cells);
+    const float in_source =
+        (centre * static_cast<float>(input) - static_cast<float>(offset)) / scale;
+    return std::clamp(std::round(in_source), 0.0F, static_cast<float>(source));
+  };
+  return {pixel_at(first - 1), pixel_at(last + 1)};
+}
+
+/// The part of the source outside of which the weighted sum is nowhere positive.
+Outline reach_of_mask(const Prototypes& prototypes, const float* output,
+                      std::span<const float> weights, const Placement& placement) {
+  const auto& [field, rows, columns, cut_to_box] = prototypes;
+  int left = columns, top = rows, right = -1, bottom = -1;
+  for (int cell = 0; cell < rows * columns; ++cell) {
+    if (!(weighted_sum(output + field.at(0, cell, 0), field.channel_stride, weights) > 0)) continue;
+    left = std::min(left, cell % columns);
+    right = std::max(right, cell % columns);
+    top = std::min(top, cell / columns);
+    bottom = cell / columns;
+  }
+  if (right < 0) return {};
+  const auto [x1, x2] = reach_of_cells(left, right, columns, placement.input.width, placement.left,
+                                       placement.scale_x, placement.source.width);
+  const auto [y1, y2] = reach_of_cells(top, bottom, rows, placement.input.height, placement.top,
+                                       placement.scale_y, placement.source.height);
+  return {x1, y1, x2, y2};
+}
+
 }  // namespace
 
 Mask make_mask(const Prototypes& prototypes, const float* output, std::span<const float> weights,
-               const Outline& box, const Placement& placement) {
+               const Outline& detected, const Placement& placement) {
+  const Outline box =
+      prototypes.cut_to_box ? detected : reach_of_mask(prototypes, output, weights, placement);
   const Sampling across = sample_axis(box.x1, box.x2, prototypes.columns, placement.input.width,
                                       placement.left, placement.scale_x);
   const Sampling down = sample_axis(box.y1, box.y2, prototypes.rows, placement.input.height,

@@ -6,9 +6,9 @@
 
 namespace besra {
 
-/// The source pixels in `box` where the weighted sum of the prototypes, interpolated bilinearly, is
-/// positive. `box` lies within the source.
+/// The source pixels where the weighted sum of the prototypes, interpolated bilinearly, is
+/// positive. `detected` is the object's box, which lies within the source.
 Mask make_mask(const Prototypes& prototypes, const float* output, std::span<const float> weights,
-               const Outline& box, const Placement& placement);
+               const Outline& detected, const Placement& placement);
 
 }  // namespace besra

@@ -303,8 +303,9 @@ Decoded write_decoding(Writer& writer, const DetectionGraph& source, const Names
     const auto& [field, rows, columns, cut_to_box] = decoding.prototypes;
     const Term maps = values.read(field, int64_t{rows} * columns, 1, result.mask_channels);
     const Term planes = maps.with(writer.transpose(maps.name, {1, 2, 0}));
-    parts[exported::kPrototypes] = {planes.reshape({1, result.mask_channels, rows, columns})};
-    result.prototypes = whole(exported::kPrototypes);
+    const char* name = cut_to_box ? exported::kPrototypes : exported::kUncutPrototypes;
+    parts[name] = {planes.reshape({1, result.mask_channels, rows, columns})};
+    result.prototypes = whole(name);
     result.prototype_size = {columns, rows};
   }
   return result;

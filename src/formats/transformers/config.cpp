@@ -20,6 +20,13 @@ std::int64_t Config::integer(const std::string& key, std::int64_t absent, std::i
   return has(key) ? json_[key].integer(least, most) : absent;
 }
 
+std::int64_t Config::multiple(const std::string& key, double absent, std::int64_t base) const {
+  const double product = (has(key) ? json_[key].number() : absent) * static_cast<double>(base);
+  require(product >= 1 && product <= kLargestSize, "{} gives a size of {}, which is out of range",
+          key, product);
+  return static_cast<std::int64_t>(product);
+}
+
 float Config::number(const std::string& key, float absent) const {
   return has(key) ? static_cast<float>(json_[key].number()) : absent;
 }

@@ -25,6 +25,8 @@ class Config {
   std::int64_t size(const std::string& key, std::int64_t absent) const;
   std::int64_t integer(const std::string& key, std::int64_t absent, std::int64_t least,
                        std::int64_t most) const;
+  /// The size that `base` times the number at `key` rounds down to.
+  std::int64_t multiple(const std::string& key, double absent, std::int64_t base) const;
   float number(const std::string& key, float absent) const;
   bool flag(const std::string& key, bool absent) const { return json_[key].flag_or(absent); }
   std::string text(const std::string& key, const std::string& absent) const;

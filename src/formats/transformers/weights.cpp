@@ -72,6 +72,28 @@ void Weights::rename(std::string_view pattern, std::string_view replacement) {
   entries_.merge(renamed);
 }
 
+void Weights::split(std::string_view pattern, const std::vector<std::string_view>& replacements) {
+  std::map<std::string, Entry> parts;
+  for (auto& [name, entry] : entries_) {
+    if (!replace_parts(name, pattern, "")) continue;
+    Shape shape = entry.tensor.shape();
+    require(!shape.empty() && shape[0] % std::ssize(replacements) == 0,
+            "needs {} equal parts of {}, but {} has it as {}", replacements.size(),
+            printable(entry.stored_name), file_, shape);
+    shape[0] /= std::ssize(replacements);
+    const Tensor whole = entry.tensor.to(DType::kF32);
+    std::span<const float> rest = whole.values<float>();
+    for (const std::string_view replacement : replacements) {
+      Tensor part(DType::kF32, shape);
+      std::ranges::copy(rest.first(part.size()), part.values<float>().begin());
+      rest = rest.subspan(part.size());
+      parts[*replace_parts(name, pattern, replacement)] = {std::move(part), entry.stored_name};
+    }
+    entry.ignored = true;
+  }
+  entries_.merge(parts);
+}
+
 void Weights::ignore(std::string_view pattern) {
   for (auto& [name, entry] : entries_)
     entry.ignored |= replace_parts(name, pattern, "").has_value();

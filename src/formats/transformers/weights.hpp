@@ -3,6 +3,7 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/tensor.hpp"
 
@@ -30,6 +31,8 @@ class Weights {
   /// the matched numbers. Versions 4 and 5 name some weights differently, and either may be in a
   /// file. Where the new name is taken, as by a tied copy, the weight that has it stays.
   void rename(std::string_view pattern, std::string_view replacement);
+  /// Cuts each weight that matches into equal runs of rows, and names them as rename() would.
+  void split(std::string_view pattern, const std::vector<std::string_view>& replacements);
   /// Says that the weights that match have no part in detection, such as those for training.
   void ignore(std::string_view pattern);
   /// Throws if a module that was read has weights that were neither read nor ignored, since the

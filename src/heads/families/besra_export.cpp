@@ -44,14 +44,15 @@ std::optional<HeadSpec> read_besra_export(LoweredModel& lowered) {
   if (in_source) spec.decoding.space = Decoding::Space::kSourcePixels;
   if (level.angles.exists()) spec.defaults.overlap = Overlap::kPolygon;
 
-  const ValueId maps = lowered.find(exported::kPrototypes);
+  const bool cut = lowered.find(exported::kUncutPrototypes) == kNoValue;
+  const ValueId maps = lowered.find(cut ? exported::kPrototypes : exported::kUncutPrototypes);
   if (maps != kNoValue && graph.type(maps).rank() == 4) {
     const auto rows = static_cast<int>(graph.shape(maps)[2]);
     const auto columns = static_cast<int>(graph.shape(maps)[3]);
     level.mask_weights = rows_named(exported::kMaskWeights);
     level.mask_channels = level.mask_weights.cell_stride;
     spec.decoding.prototypes = {
-        {.output = maps, .cell_stride = 1, .channel_stride = rows * columns}, rows, columns};
+        {.output = maps, .cell_stride = 1, .channel_stride = rows * columns}, rows, columns, cut};
   }
   for (const ValueId id : scores) {
     level.columns = static_cast<int>(graph.shape(id)[1]);

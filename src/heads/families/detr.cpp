@@ -1,5 +1,6 @@
 // Detection transformers: for each of a few hundred queries, class scores and a box. No NMS.
 
+#include "heads/families/detr_masks.hpp"
 #include "heads/families/families.hpp"
 #include "heads/read.hpp"
 #include "heads/traits.hpp"
@@ -25,8 +26,11 @@ Outputs find_logits(const LoweredModel& lowered, const Sampler& sampler) {
   const auto first = as_table(lowered.graph, outputs[0]);
   const auto second = as_table(lowered.graph, outputs[1]);
   if (!first || !second || first->rows != second->rows) return {};
-  // With four classes both have one shape, but only logits come straight from one layer.
+  // With four classes both have one shape. Where their names do not tell, only logits come straight
+  // from one layer.
   const auto holds_boxes = [&](const Table& table) {
+    const std::string& name = lowered.model.network.outputs[1].name;
+    if (name == "pred_boxes" || name == "logits" || name == "labels") return name == "pred_boxes";
     return tracer.formula(table.at(0, 0)).is_squashed() ||
            tracer.origin(table.at(0, 0)).value != tracer.origin(table.at(0, 3)).value;
   };
@@ -156,6 +160,10 @@ std::optional<HeadSpec> read_detr(LoweredModel& lowered) {
       lowered.metadata("task").empty()) {
     spec.evidence["head"] = {Evidence::kAssumed, "by its attention and its backbone"};
   }
+  if (has_logits) read_query_masks(lowered, outputs.layouts.front());
+  // Transformers' processor leaves out an object whose mask is empty, and RF-DETR's own keeps it.
+  spec.defaults.drops_empty_masks =
+      layout.mask_weights.exists() && lowered.model.network.outputs[0].name == "logits";
   adopt_outputs(lowered, outputs, spec);
   if (layout.class_ids.exists()) return spec;
 

@@ -8,8 +8,14 @@ namespace besra::transformers {
 namespace {
 
 constexpr std::pair<std::string_view, Backbone*> kBackbones[] = {
-    {"convnext", add_convnext}, {"convnextv2", add_convnext},         {"swin", add_swin},
-    {"resnet", add_resnet},     {"timm_backbone", add_timm_backbone},
+    {"convnext", add_convnext},
+    {"convnextv2", add_convnext},
+    {"swin", add_swin},
+    {"resnet", add_resnet},
+    {"timm_backbone", add_timm_backbone},
+    {"rt_detr_resnet", add_resnet},
+    {"hgnet_v2", add_hgnet_v2},
+    {"dinov3_vit", add_dinov3},
 };
 
 }  // namespace

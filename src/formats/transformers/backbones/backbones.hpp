@@ -16,6 +16,10 @@ Backbone add_convnext;
 Backbone add_swin;
 Backbone add_resnet;
 Backbone add_timm_backbone;
+Backbone add_hgnet_v2;
+Backbone add_dinov3;
+Backbone add_rf_detr_dinov2;
+Backbone add_lw_detr_vit;
 
 /// The stages that out_features or out_indices select, in rising order, or else the last. The stem
 /// is 0, and the others count from 1 to `stages`.

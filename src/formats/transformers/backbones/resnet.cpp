@@ -22,6 +22,8 @@ struct ResNetDesign {
   std::string activation = "relu";  ///< After the stem and after each block.
   bool strides_first_stage = false;
   bool strides_first_unit = false;  ///< Of a bottleneck, and not its 3x3.
+  /// RT-DETR's ResNet-D has a stem of three 3x3 convolutions, and shortcuts that pool to halve.
+  bool variant_d = false;
 };
 
 struct TimmResNet {
@@ -52,12 +54,8 @@ class ResNet {
       : net_(net), name_(std::move(name)), design_(std::move(design)) {}
 
   std::vector<Features> add(const Value& image, const Ints& selected) {
-    const Names names = design_.timm ? Names{"conv1", "bn1"} : own_names("embedder.embedder");
-    const Features stem = unit({image, 3}, names, {design_.stem, 7, 2}, design_.activation);
-    Features x{
-        net_.add("MaxPool", {stem.value},
-                 {{"kernel_shape", Ints{3, 3}}, {"strides", Ints{2, 2}}, {"pads", Ints(4, 1)}}),
-        stem.channels};
+    const Features stem = add_stem({image, 3});
+    Features x = net_.pool("MaxPool", stem, 3, 2, 1);
     std::vector<Features> stages = {design_.timm ? stem : x};
     int64_t dilation = 1;
     for (int64_t stage = 0; stage < selected.back(); ++stage) {
@@ -103,12 +101,39 @@ class ResNet {
     return {fmt::format("{}.conv{}", block, unit), fmt::format("{}.bn{}", block, unit)};
   }
 
+  Features add_stem(Features x) {
+    if (!design_.variant_d) {
+      const Names names = design_.timm ? Names{"conv1", "bn1"} : own_names("embedder.embedder");
+      return unit(x, names, {design_.stem, 7, 2}, design_.activation);
+    }
+    for (int i = 0; i < 3; ++i) {
+      x = unit(x, own_names(fmt::format("embedder.embedder.{}", i)),
+               {i < 2 ? design_.stem / 2 : design_.stem, 3, i == 0 ? 2 : 1}, design_.activation);
+    }
+    return x;
+  }
+
+  Features add_shortcut(const Features& x, int64_t stage, int64_t index, int64_t stride) {
+    const int64_t width = design_.widths[stage];
+    const bool widens = x.channels != width;
+    if (design_.variant_d && (design_.bottleneck ? stride > 1 : widens)) {
+      const std::string name = fmt::format("{}.layers.{}.shortcut", module_of(stage), index);
+      net_.set_scope("backbone." + name);
+      const Value pooled = net_.add(
+          "AveragePool", {x.value},
+          {{"kernel_shape", Ints{2, 2}}, {"strides", Ints{2, 2}}, {"ceil_mode", int64_t{1}}});
+      return unit({pooled, x.channels}, own_names(name + ".1"), {width});
+    }
+    const bool projects =
+        stride > 1 || widens || (design_.variant_d && !design_.bottleneck && index == 0);
+    return projects ? unit(x, names_of(stage, index, 0), {width, 1, stride}) : x;
+  }
+
   Features block(const Features& input, int64_t stage, int64_t index, int64_t stride,
                  int64_t first_dilation, int64_t dilation) {
     const int64_t width = design_.widths[stage];
     const auto names = [&](int unit) { return names_of(stage, index, unit); };
-    Features shortcut = input;
-    if (stride > 1 || input.channels != width) shortcut = unit(input, names(0), {width, 1, stride});
+    const Features shortcut = add_shortcut(input, stage, index, stride);
     Features x;
     if (design_.bottleneck) {
       const int64_t inner = width * design_.group_width / 256 * design_.groups;
@@ -167,7 +192,8 @@ std::vector<Features> add_resnet(Layers& net, const Config& config, const std::s
                             .widths = config.sizes("hidden_sizes", ResNetDesign().widths),
                             .activation = config.text("hidden_act", "relu"),
                             .strides_first_stage = config.flag("downsample_in_first_stage", false),
-                            .strides_first_unit = config.flag("downsample_in_bottleneck", false)};
+                            .strides_first_unit = config.flag("downsample_in_bottleneck", false),
+                            .variant_d = config.text("model_type", "") == "rt_detr_resnet"};
   require(design.depths.size() == design.widths.size(),
           "backbone_config has {} depths, but {} hidden_sizes", design.depths.size(),
           design.widths.size());

@@ -41,7 +41,8 @@ Value multi_head_attention(Layers& net, const std::string& name, const Attention
                            int64_t width, int64_t heads, const Projections& projections) {
   const int64_t depth = head_width(width, heads);
   const auto project = [&](const Value& x, const std::string& part) {
-    return net.linear(x, name + "." + part, width, width, projections.qkv_bias);
+    const bool bias = projections.qkv_bias && (projections.key_bias || part != projections.key);
+    return net.linear(x, name + "." + part, width, width, bias);
   };
   const Value q = project(inputs.queries, projections.query);
   const Value k = project(inputs.keys, projections.key);

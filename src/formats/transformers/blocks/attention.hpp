@@ -25,6 +25,7 @@ struct Projections {
   std::string value = "v_proj";
   std::string output = "out_proj";
   bool qkv_bias = true;
+  bool key_bias = true;  ///< False if the keys lack the bias that the other two have.
 };
 
 struct AttentionInputs {

@@ -1,6 +1,7 @@
 #include "formats/transformers/blocks/deformable.hpp"
 
 #include "formats/transformers/blocks/attention.hpp"
+#include "formats/transformers/blocks/positions.hpp"
 
 namespace besra::transformers {
 namespace {
@@ -13,6 +14,9 @@ Value sampling_locations(Layers& net, const Value& offsets, const References& re
     for (const SampledLevel& level : design.levels) {
       scales.insert(scales.end(), level.points,
                     design.offset_scale / static_cast<float>(level.points));
+    }
+    for (std::size_t i = 0; i < design.point_scales.size(); ++i) {
+      scales[i] = design.offset_scale * design.point_scales[i];
     }
     const Value shares = net.product(offsets, net.floats(scales, {design.points(), 1}));
     const Value steps = net.product(shares, net.slice(references.value, 4, 2, 4));
@@ -27,6 +31,13 @@ Value sampling_locations(Layers& net, const Value& offsets, const References& re
   return net.sum(references.value, net.add("Div", {offsets, cells}));
 }
 
+/// The cell at each place of `grid`, where its x and y in cells round to the nearest.
+Value nearest_cells(Layers& net, const Value& map, const Value& grid, const Value& size) {
+  const Value cells = net.to_float(net.add("Gather", {size, net.ints({1, 0})}));
+  return net.add("GridSample", {map, net.sum(grid, net.add("Reciprocal", {cells}))},
+                 {{"mode", std::string("nearest")}, {"padding_mode", std::string("border")}});
+}
+
 }  // namespace
 
 int64_t DeformableDesign::points() const {
@@ -37,6 +48,33 @@ int64_t DeformableDesign::points() const {
 
 References box_references(Layers& net, const Value& boxes) {
   return {net.reshape(boxes, {0, 0, 1, 1, 4})};
+}
+
+Padding::Padding(Layers& net, const std::vector<Features>& levels, const Value& pixel_mask)
+    : net_(net) {
+  if (pixel_mask.empty()) return;
+  std::vector<Value> masks;
+  for (const Features& level : levels) {
+    const Value mask = cells_on_picture(net, level.value, pixel_mask);
+    const auto along = [&](int64_t axis) {
+      return net.add("ReduceMean", {net.slice(mask, 3 - axis, 0, 1)}, {{"axes", Ints{axis}}});
+    };
+    shares_.push_back(net.unsqueeze(net.concat({along(2), along(1)}, 3), {1}));
+    masks.push_back(net.reshape(mask, {0, -1, 1}));
+  }
+  mask_ = net.concat(masks, 1);
+}
+
+References Padding::references(const Value& places, bool are_boxes,
+                               const DeformableDesign& design) const {
+  const Value common = net_.unsqueeze(places, {2, 3});
+  if (mask_.empty()) return {common, are_boxes};
+  std::vector<Value> shares;
+  for (std::size_t i = 0; i < shares_.size(); ++i) {
+    const Value repeats = net_.ints({1, 1, 1, design.levels[i].points, are_boxes ? 2 : 1});
+    shares.push_back(net_.add("Tile", {shares_[i], repeats}));
+  }
+  return {net_.product(common, net_.concat(shares, 3)), are_boxes};
 }
 
 Value sample_levels(Layers& net, const Value& values, const Value& locations, const Value& weights,
@@ -54,7 +92,9 @@ Value sample_levels(Layers& net, const Value& values, const Value& locations, co
     const Value own = net.slice(grids, 3, first_point, first_point + points);
     const Value grid = net.reshape_to(net.permute(own, {0, 2, 1, 3, 4}),
                                       {net.ints({-1}), queries, net.ints({points, 2})});
-    samples.push_back(net.add("GridSample", {map, grid}));  // [N heads, depth, Q, points]
+    // Each is [N heads, depth, Q, points].
+    samples.push_back(design.discrete ? nearest_cells(net, map, grid, size)
+                                      : net.add("GridSample", {map, grid}));
     first_cell = end;
     first_point += points;
   }

@@ -16,6 +16,9 @@ struct DeformableDesign {
   int64_t heads = 0;
   std::vector<SampledLevel> levels;
   float offset_scale = 0.5F;  ///< For offsets from a box, as a share of its size.
+  bool discrete = false;      ///< A point reads one cell, as RT-DETRv2 may, and not four.
+  /// The factor on each point's offset from a box. If empty, 1 over the points of its level.
+  std::vector<float> point_scales{};
 
   int64_t points() const;
 };
@@ -29,6 +32,23 @@ struct References {
 
 /// References from `boxes`, [N, Q, 4], that hold for every level.
 References box_references(Layers& net, const Value& boxes);
+
+/// Which part of each level shows the picture.
+class Padding {
+ public:
+  /// `pixel_mask` is the network's input of that name, or empty where nothing is padded.
+  Padding(Layers& net, const std::vector<Features>& levels, const Value& pixel_mask);
+
+  /// [N, S, 1]: 0 on the cells of padding. Empty without any.
+  const Value& mask() const { return mask_; }
+  /// From `places`, [N or 1, Q, 2 or 4], in fractions of the picture.
+  References references(const Value& places, bool are_boxes, const DeformableDesign& design) const;
+
+ private:
+  Layers& net_;
+  Value mask_;
+  std::vector<Value> shares_;  ///< [N, 1, 1, 1, 2] for each level: of its width and its height.
+};
 
 /// [N, Q, width]: the sums of bilinear samples of `values`, [N, S, width], at `locations`,
 /// [N, Q, heads, P, 2] in fractions, with `weights`, [N, Q, heads, P].

@@ -109,6 +109,13 @@ Value Layers::mlp(Value x, const std::string& name, const Ints& widths,
   return x;
 }
 
+Value Layers::gated_mlp(const Value& x, const std::string& name, int64_t width, int64_t hidden,
+                        const std::string& activation, bool bias) {
+  const Value gate = activate(linear(x, name + ".gate_proj", width, hidden, bias), activation);
+  const Value inner = product(linear(x, name + ".up_proj", width, hidden, bias), gate);
+  return linear(inner, name + ".down_proj", hidden, width, bias);
+}
+
 Value Layers::activate(const Value& x, const std::string& name) {
   if (name.empty() || name == "linear") return x;
   for (const auto& [known, type] : kPlainActivations) {
@@ -147,6 +154,11 @@ Value Layers::layer_norm(const Value& x, const std::string& name, int64_t width,
   return add("LayerNormalization",
              {x, parameter(name + ".weight", {width}), parameter(name + ".bias", {width})},
              {{"epsilon", epsilon}});
+}
+
+Value Layers::rms_norm(const Value& x, const std::string& name, int64_t width, float epsilon) {
+  set_scope(name);
+  return add("RMSNormalization", {x, parameter(name + ".weight", {width})}, {{"epsilon", epsilon}});
 }
 
 Features Layers::channel_norm(const Features& x, const std::string& name, float epsilon) {
@@ -203,6 +215,35 @@ Features Layers::conv_norm(const Features& x, const std::string& conv_name,
                            const std::string& activation, float epsilon) {
   const Features normalized = batch_norm(conv(x, conv_name, convolution), norm_name, epsilon);
   return {activate(normalized.value, activation), normalized.channels};
+}
+
+Features Layers::embed_patches(const Value& image, const std::string& name, int64_t width,
+                               int64_t patch) {
+  return conv({image, 3}, name,
+              {.channels = width, .kernel = patch, .stride = patch, .padding = 0, .bias = true});
+}
+
+Features Layers::join(const std::vector<Features>& maps) {
+  std::vector<Value> values;
+  int64_t channels = 0;
+  for (const Features& map : maps) {
+    values.push_back(map.value);
+    channels += map.channels;
+  }
+  return {concat(values, 1), channels};
+}
+
+Features Layers::pool(const std::string& type, const Features& x, int64_t kernel, int64_t stride,
+                      int64_t padding) {
+  Attributes attributes = {
+      {"kernel_shape", Ints(2, kernel)}, {"strides", Ints(2, stride)}, {"pads", Ints(4, padding)}};
+  if (type == "AveragePool") attributes["count_include_pad"] = int64_t{1};
+  return {add(type, {x.value}, std::move(attributes)), x.channels};
+}
+
+Features Layers::resize(const Features& x, const Value& size, Attributes filter) {
+  const Value shape = concat({extents(x.value, 0, 2), size}, 0);
+  return {add("Resize", {x.value, "", "", shape}, std::move(filter)), x.channels};
 }
 
 }  // namespace besra::transformers

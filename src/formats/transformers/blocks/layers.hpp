@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <string>
 
 #include "formats/transformers/config.hpp"
@@ -9,6 +10,8 @@
 namespace besra::transformers {
 
 using Value = std::string;  ///< The name of a value in the network.
+
+constexpr int64_t kToEnd = std::numeric_limits<int64_t>::max();  ///< As the end of a slice.
 
 /// A feature map, [N, channels, H, W].
 struct Features {
@@ -71,6 +74,9 @@ class Layers : public NetworkBuilder {
   /// activation between them.
   Value mlp(Value x, const std::string& name, const Ints& widths,
             const std::string& activation = "relu");
+  /// `name`.down_proj of the activated `name`.gate_proj times `name`.up_proj: SwiGLU, with SiLU.
+  Value gated_mlp(const Value& x, const std::string& name, int64_t width, int64_t hidden,
+                  const std::string& activation, bool bias = true);
   /// By its name in Transformers' ACT2FN. An empty name is none.
   Value activate(const Value& x, const std::string& name);
   /// log(x / (1 - x)), with `x` held within 0 and 1 and both terms at `epsilon` or more.
@@ -78,6 +84,7 @@ class Layers : public NetworkBuilder {
 
   /// Over the last axis.
   Value layer_norm(const Value& x, const std::string& name, int64_t width, float epsilon = 1e-5F);
+  Value rms_norm(const Value& x, const std::string& name, int64_t width, float epsilon);
   /// A layer norm over the channels of a map.
   Features channel_norm(const Features& x, const std::string& name, float epsilon);
   Features group_norm(const Features& x, const std::string& name, int64_t groups);
@@ -88,6 +95,17 @@ class Layers : public NetworkBuilder {
   Features conv_norm(const Features& x, const std::string& conv_name, const std::string& norm_name,
                      const Convolution& convolution, const std::string& activation = {},
                      float epsilon = 1e-5F);
+  /// A ViT's first layer, with one cell for each square of `patch` pixels.
+  Features embed_patches(const Value& image, const std::string& name, int64_t width, int64_t patch);
+
+  /// The maps' channels, one after another.
+  Features join(const std::vector<Features>& maps);
+  /// `type` is MaxPool or AveragePool, which counts its padding as zeros.
+  Features pool(const std::string& type, const Features& x, int64_t kernel, int64_t stride,
+                int64_t padding);
+  /// To `size`, an i64 vector of a height and a width. `filter` holds the attributes of Resize.
+  Features resize(const Features& x, const Value& size,
+                  Attributes filter = {{"mode", std::string("linear")}});
 
  private:
   Weights& weights_;

@@ -13,6 +13,12 @@ constexpr Architecture kArchitectures[] = {
     {"yolos", "YOLOS", "detr", build_yolos},
     {"owlvit", "OWL-ViT", "owl-vit", build_owl_vit},
     {"owlv2", "OWLv2", "owlv2", build_owlv2},
+    {"rt_detr", "RT-DETR", "rt-detr", build_rt_detr},
+    {"rt_detr_v2", "RT-DETRv2", "rt-detr", build_rt_detr_v2},
+    {"d_fine", "D-FINE", "rt-detr", build_d_fine},
+    {"deimv2", "DEIMv2", "rt-detr", build_deimv2},
+    {"lw_detr", "LW-DETR", "rf-detr", build_lw_detr, 100},
+    {"rf_detr", "RF-DETR", "rf-detr", build_rf_detr},
 };
 
 }  // namespace

@@ -43,5 +43,11 @@ Build build_deformable_detr;
 Build build_yolos;
 Build build_owl_vit;
 Build build_owlv2;
+Build build_rt_detr;
+Build build_rt_detr_v2;
+Build build_d_fine;
+Build build_deimv2;
+Build build_lw_detr;
+Build build_rf_detr;
 
 }  // namespace besra::transformers

@@ -1,10 +1,11 @@
 // Deformable DETR, with or without box refinement and a second stage.
 
-#include <cmath>
+#include <optional>
 
 #include "core/error.hpp"
 #include "formats/transformers/blocks/deformable.hpp"
 #include "formats/transformers/blocks/positions.hpp"
+#include "formats/transformers/blocks/query_selection.hpp"
 #include "formats/transformers/models/detr_parts.hpp"
 
 namespace besra::transformers {
@@ -36,13 +37,6 @@ class DeformableDetr {
   }
 
  private:
-  struct Level {
-    Value size;  ///< Its height and width.
-    Value
-        places;   ///< [N or 1, cells, 2]: each cell's centre, x and y, in fractions of the picture.
-    Value share;  ///< [N, 1, 1, 1, 2]: how much of it shows the picture. Empty without padding.
-  };
-
   struct Queries {
     Value content, positions;
     Value references;  ///< Boxes in the second of two stages, and otherwise points.
@@ -69,62 +63,41 @@ class DeformableDetr {
     return levels;
   }
 
-  Value share_on_picture(const Value& mask) {
-    const auto along = [&](int64_t axis) {
-      const Value line = net_.slice(mask, 3 - axis, 0, 1);
-      return net_.add("ReduceMean", {line}, {{"axes", Ints{axis}}});
-    };
-    return net_.unsqueeze(net_.concat({along(2), along(1)}, 3), {1});
-  }
-
   void encode(const std::vector<Features>& maps, const Value& pixel_mask) {
     const Value embeddings = net_.parameter("model.level_embed", {std::ssize(maps), width_});
-    std::vector<Value> tokens, positions, places, masks;
+    std::vector<Value> positions;
     for (int64_t i = 0; i < std::ssize(maps); ++i) {
       const Value mask = cells_on_picture(net_, maps[i].value, pixel_mask);
-      tokens.push_back(net_.to_tokens(maps[i]));
-      masks.push_back(net_.reshape(mask, {0, -1, 1}));
-      places.push_back(net_.add("Gather", {cell_places(net_, mask, 0.5F), net_.ints({1, 0})},
-                                {{"axis", int64_t{2}}}));
-      levels_.push_back({net_.extents(maps[i].value, 2, 2), places.back(),
-                         pixel_mask.empty() ? Value() : share_on_picture(mask)});
       const Value own = detr_positions(net_, config_, mask, 0.5F);
       positions.push_back(net_.sum(own, net_.slice(embeddings, 0, i, i + 1)));
     }
-    if (!pixel_mask.empty()) mask_ = net_.concat(masks, 1);
-    memory_ = net_.concat(tokens, 1);
+    levels_ = maps;
+    padding_.emplace(net_, maps, pixel_mask);
+    anchors_ = add_anchors(net_, maps, pixel_mask);
+    memory_ = all_cells(net_, maps);
     const Value position = net_.concat(positions, 1);
     const LayerDesign design = detr_layer_design(config_, "encoder", 1024);
     const DeformableDesign sampling = sampling_of("encoder", design);
-    const References references = references_at(net_.concat(places, 1), false, sampling);
+    const References references =
+        padding_->references(net_.slice(anchors_.boxes, 2, 0, 2), false, sampling);
     for (int64_t i = 0; i < config_.integer("encoder_layers", 6, 0, 1024); ++i) {
       const std::string layer = fmt::format("model.encoder.layers.{}", i);
       const auto attend = [&](const Value& x) {
         return deformable_attention(net_, layer + ".self_attn", net_.sum(x, position), x,
-                                    references, sampling, mask_);
+                                    references, sampling, padding_->mask());
       };
       memory_ = residual(net_, memory_, layer + ".self_attn_layer_norm", design, attend);
       memory_ = feed_forward(net_, memory_, layer, design);
     }
   }
 
-  DeformableDesign sampling_of(const std::string& part, const LayerDesign& design) const {
+  DeformableDesign sampling_of(const std::string& part, const LayerDesign& design) {
     DeformableDesign sampling{.width = width_, .heads = design.heads, .levels = {}};
     const int64_t points = config_.size(part + "_n_points", 4);
-    for (const Level& level : levels_) sampling.levels.push_back({level.size, points});
-    return sampling;
-  }
-
-  /// `places` are in fractions of the picture, and references in fractions of each padded level.
-  References references_at(const Value& places, bool are_boxes, const DeformableDesign& sampling) {
-    const Value common = net_.unsqueeze(places, {2, 3});
-    if (mask_.empty()) return {common, are_boxes};
-    std::vector<Value> shares;
-    for (std::size_t i = 0; i < levels_.size(); ++i) {
-      const Value repeats = net_.ints({1, 1, 1, sampling.levels[i].points, are_boxes ? 2 : 1});
-      shares.push_back(net_.add("Tile", {levels_[i].share, repeats}));
+    for (const Features& level : levels_) {
+      sampling.levels.push_back({net_.extents(level.value, 2, 2), points});
     }
-    return {net_.product(common, net_.concat(shares, 3)), are_boxes};
+    return sampling;
   }
 
   /// Of tied heads a file keeps one, and which one depends on the version that saved it.
@@ -166,21 +139,8 @@ class DeformableDetr {
   /// The first of two stages: each cell proposes a box, and the best become the queries.
   Queries proposed_queries() {
     net_.set_scope("proposals");
-    std::vector<Value> boxes;
-    for (const Level& level : levels_) {
-      const Value side = net_.scalar(std::ldexp(0.05F, static_cast<int>(boxes.size())));
-      boxes.push_back(net_.add("Pad", {level.places, net_.ints({0, 0, 0, 0, 0, 2}), side}));
-    }
-    const Value anchors = net_.concat(boxes, 1);
-    // Anchors must lie strictly between 0.01 and 0.99, where those of 50 cells fall exactly.
-    const Value off_centre = net_.add("Abs", {net_.shifted(anchors, -0.5F)});
-    const Value furthest = net_.add("ReduceMax", {off_centre}, {{"axes", Ints{2}}});
-    Value valid = net_.to_float(net_.add("Less", {furthest, net_.scalar(0.49F - 1e-6F)}));
-    if (!mask_.empty()) valid = net_.product(valid, mask_);
-    // The logits of the others are infinite. This is as good, and within the range of FP16.
-    const Value logits =
-        net_.sum(net_.inverse_sigmoid(anchors), net_.scaled(net_.shifted(valid, -1), -1e4F));
-
+    const Value valid = net_.to_float(anchors_.valid);
+    const Value logits = anchor_logits(net_, anchors_);
     const Value projected =
         net_.linear(net_.product(memory_, valid), "model.enc_output", width_, width_);
     const Value cells = net_.layer_norm(projected, "model.enc_output_norm", width_);
@@ -209,11 +169,11 @@ class DeformableDetr {
         are_boxes = true;
       }
       const std::string layer = fmt::format("model.decoder.layers.{}", i);
-      const References references = references_at(queries.references, are_boxes, sampling);
+      const References references = padding_->references(queries.references, are_boxes, sampling);
       x = decoder_layer(net_, x, layer, design, queries.positions, [&](const Value& placed) {
         return deformable_attention(net_, layer + ".encoder_attn",
                                     net_.for_each_image(placed, 3, memory_), memory_, references,
-                                    sampling, mask_);
+                                    sampling, padding_->mask());
       });
     }
     const Value deltas = box_deltas(x, layers_ - 1, false);
@@ -230,9 +190,10 @@ class DeformableDetr {
   bool refines_;
   bool two_stage_;
   int64_t queries_;
-  std::vector<Level> levels_;
+  std::vector<Features> levels_;
+  std::optional<Padding> padding_;
+  Anchors anchors_;
   Value memory_;  ///< The encoder's output.
-  Value mask_;    ///< [N, cells, 1]: 0 on padding. Empty without any.
 };
 
 }  // namespace

@@ -47,8 +47,7 @@ void build_yolos(const Checkpoint& checkpoint, Model& model) {
   Layers net(checkpoint.weights);
   const Value image = net.input({"pixel_values", DType::kF32, {-1, 3, -1, -1}});
   const Features patches =
-      net.conv({image, 3}, "vit.embeddings.patch_embeddings.projection",
-               {.channels = width, .kernel = patch, .stride = patch, .padding = 0, .bias = true});
+      net.embed_patches(image, "vit.embeddings.patch_embeddings.projection", width, patch);
   net.set_scope("vit.embeddings");
   const Value size = net.extents(patches.value, 2, 2);
   const auto learned = [&](const std::string& name, int64_t count) {
