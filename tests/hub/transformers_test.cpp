@@ -122,6 +122,7 @@ TEST_F(TinyDetr, RefusesByNameWhatItDoesNotBuild) {
   refuses(R"("backbone_config": {"model_type": "focalnet"})", "the backbone 'focalnet'");
   refuses(R"("backbone_kwargs": {"act_layer": "silu"})", "backbone_kwargs.act_layer");
   refuses(R"("use_timm_backbone": false, "backbone": "owner/name")", "backbone 'owner/name'");
+  refuses(R"("activation_function": "")", "activation_function is empty");
   refuses(R"("num_channels": 1)", "num_channels 1");
   refuses(R"("backbone_config": {"out_features": ["stage5"]})", "'stage5', which is no stage");
   refuses(R"("quantization_config": {})", "quantised");

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFont, ImageOps
-from transformers import AutoImageProcessor, AutoModelForObjectDetection
+from transformers import AutoConfig, AutoImageProcessor, AutoModelForObjectDetection
 
 
 def draw_page(path: Path) -> Path:
@@ -68,7 +68,10 @@ def check(besra: str, source: str, model: Any, processor: Any, path: Path, work:
         f"{path.name}: outputs within {error:.1e}; {len(ours)} objects, "
         f"boxes within {box_gap:.3f} px, scores within {score_gap:.5f}"
     )
-    return bool(error < 1e-3 and box_gap < 0.5 and score_gap < 0.002)
+    # Besra resizes as Pillow does. Version 5 uses torchvision, which rounds differently.
+    uses_pillow = not any("Torchvision" in base.__name__ for base in type(processor).__mro__)
+    most_pixels, most_score = (0.5, 0.002) if uses_pillow else (1.0, 0.01)
+    return bool(error < 1e-3 and box_gap < most_pixels and score_gap < most_score)
 
 
 def main() -> int:
@@ -78,9 +81,9 @@ def main() -> int:
     parser.add_argument("photos", type=Path, nargs="*")
     options = parser.parse_args()
     torch.set_grad_enabled(False)
-    model = AutoModelForObjectDetection.from_pretrained(
-        options.model, use_pretrained_backbone=False
-    )
+    config = AutoConfig.from_pretrained(options.model)
+    config.use_pretrained_backbone = False  # Version 4 would download timm's weights too.
+    model = AutoModelForObjectDetection.from_pretrained(options.model, config=config)
     processor = AutoImageProcessor.from_pretrained(options.model)
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)

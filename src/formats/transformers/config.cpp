@@ -32,7 +32,9 @@ float Config::number(const std::string& key, float absent) const {
 }
 
 std::string Config::text(const std::string& key, const std::string& absent) const {
-  return json_[key].text_or(absent);
+  std::string value = json_[key].text_or(absent);
+  require(!value.empty() || !has(key), "{} is empty", key);
+  return value;
 }
 
 Ints Config::sizes(const std::string& key, Ints absent) const {

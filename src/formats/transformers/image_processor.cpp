@@ -16,12 +16,12 @@ Size size_in(const Json& size, const std::string& prefix = "") {
   return {side(sides[1]), side(sides[0])};
 }
 
-struct Statistics {
+struct ChannelStatistics {
   std::array<float, 3> mean, std;
 };
-constexpr Statistics kImageNetStatistics{{0.485F, 0.456F, 0.406F}, {0.229F, 0.224F, 0.225F}};
-constexpr Statistics kClipStatistics{{0.48145466F, 0.4578275F, 0.40821073F},
-                                     {0.26862954F, 0.26130258F, 0.27577711F}};
+constexpr ChannelStatistics kImageNetStatistics{{0.485F, 0.456F, 0.406F}, {0.229F, 0.224F, 0.225F}};
+constexpr ChannelStatistics kClipStatistics{{0.48145466F, 0.4578275F, 0.40821073F},
+                                            {0.26862954F, 0.26130258F, 0.27577711F}};
 
 /// What sets one of Transformers' image processors apart from DETR's.
 struct Processor {
@@ -163,7 +163,7 @@ Preprocess read_image_processor(const Json& config, std::string_view model_type,
   std::array<float, 3> mean{0, 0, 0};
   std::array<float, 3> std{1, 1, 1};
   if (config["do_normalize"].flag_or(processor.normalizes)) {
-    const Statistics& usual = processor.follows_clip ? kClipStatistics : kImageNetStatistics;
+    const ChannelStatistics& usual = processor.follows_clip ? kClipStatistics : kImageNetStatistics;
     mean = per_channel(config["image_mean"], usual.mean);
     std = per_channel(config["image_std"], usual.std);
   }
