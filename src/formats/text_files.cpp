@@ -1,6 +1,5 @@
 #include "formats/text_files.hpp"
 
-#include "core/log.hpp"
 #include "core/text.hpp"
 #include "formats/hub/hub.hpp"
 #include "formats/json.hpp"
@@ -159,8 +158,14 @@ void find_text_model(Model& model, const ModelFiles& files, const std::string& n
   }
   TextModel text = model.text ? *model.text : TextModel{};
   const bool needs_encoder = find_text_input(model.network, TextInput::kEmbeddings) != nullptr;
-  const bool has_own_files = !needs_encoder && !text.tokenizer && !files.folder().empty();
-  if (has_own_files) text.max_tokens = max_tokens_in(files.folder());
+  if (!needs_encoder && !text.tokenizer && !files.folder().empty()) {
+    try {
+      text.max_tokens = max_tokens_in(files.folder());
+      if (named.empty()) text.tokenizer = tokenizer_in(files.folder());
+    } catch (const Error& error) {
+      text.problem = error.what();
+    }
+  }
   if (!named.empty()) {
     const fs::path path = locate_text_model(named, needs_encoder);
     const fs::path folder = fs::is_directory(path) ? path : fs::absolute(path).parent_path();
@@ -170,13 +175,6 @@ void find_text_model(Model& model, const ModelFiles& files, const std::string& n
     if (needs_encoder) {
       text.encoder = std::make_shared<const Network>(read_encoder(path, folder, files));
       text.max_tokens = max_tokens_in(folder);
-    }
-  } else if (has_own_files) {
-    try {
-      text.tokenizer = tokenizer_in(files.folder());
-    } catch (const Error& error) {
-      if (error.code() != ErrorCode::kUnsupported) throw;
-      warn("{}", error.what());
     }
   }
   model.text = std::make_shared<const TextModel>(std::move(text));

@@ -129,6 +129,16 @@ void resolve_prompts(Model& model, const Options& options) {
   model.evidence.erase("labels");
 }
 
+/// A network that fails on Besra's own examples may be no detector at all, and still runs bare.
+Model outline_for_head(const Model& model, const Options& options) {
+  try {
+    return outline_of(model);
+  } catch (const Error& error) {
+    if (!model.head.stated.prompt.empty() || !options.text_model.empty()) throw;
+    fail(ErrorCode::kUnsupported, "{}", error.what());
+  }
+}
+
 /// Takes the head, and whatever the files leave open, from the graph and the family's profile.
 /// Returns the family's names of classes.
 std::vector<std::string> adopt_head(Model& model, const Options& options, std::optional<Size> size,
@@ -147,7 +157,7 @@ std::vector<std::string> adopt_head(Model& model, const Options& options, std::o
   const auto read = [&](const Model& detector) {
     return read_head(detector, size.value_or(Size{640, 640}), options.preprocess);
   };
-  HeadSpec spec = takes_prompts(model) ? read(outline_of(model)) : read(model);
+  HeadSpec spec = takes_prompts(model) ? read(outline_for_head(model, options)) : read(model);
   head.family = spec.family;
   require(options.anchors.empty() || spec.takes_anchors, ErrorCode::kInvalidArgument,
           "anchors are for raw heads that need them, and this {} head takes none", head.family);

@@ -333,8 +333,11 @@ Selection ImageRunner::selection_for(const DetectOptions& options) const {
             "this open-vocabulary model needs a prompt for each class to find, as in --prompt "
             "\"a dog\"");
   });
-  check_classes({.classes = classes}, options);
-  return selection_of(model().head, options);
+  Selection selection = selection_of(model().head, options);
+  // A default choice of classes may not fit this call's prompts.
+  check_classes({.classes = classes},
+                {.classes = shared_->prompts ? selection.classes : options.classes});
+  return selection;
 }
 
 void ImageRunner::add_labels(Detections& detections, const Text& text) const {

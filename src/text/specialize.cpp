@@ -95,9 +95,11 @@ void check_text_model(const Model& model) {
          "ViT-B/32, and for YOLOE it is MobileCLIP",
          printable(embeddings->name));
   }
+  const std::string& problem = model.text->problem;
   require(model.text->tokenizer != nullptr, ErrorCode::kUnsupported,
-          "the model takes token ids, but no CLIP or BERT tokenizer lies beside it. Name a folder "
-          "or an hf: model that has its tokenizer with --text-model");
+          "the model takes token ids, but {}. Name a folder or an hf: model that has its tokenizer "
+          "with --text-model",
+          problem.empty() ? "no tokenizer lies beside it" : "its files cannot be read: " + problem);
 }
 
 EncodedPrompts encode_prompts(const Model& model, const TextSplit& split, const Prompts& prompts,
@@ -200,8 +202,6 @@ Prompts example_prompts(const Model& model) {
       words.resize(std::min(std::ssize(words), slots_of(*input)));
     return words;
   }
-  if (const int64_t phrases = traced_phrases(network); phrases > 0)
-    return Prompts(std::min<int64_t>(phrases, kMostPrompts), "a");
   for (; !words.empty(); words.pop_back()) {
     try {
       tokens_in_caption(network, text, words);

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "network/order.hpp"
+#include "text/phrase_loop.hpp"
 
 namespace besra {
 namespace {
@@ -28,12 +29,12 @@ bool may_have_weights(const Layer& layer) {
 }  // namespace
 
 TextSplit split_text(const Model& model) {
-  const Network& whole = model.network;
+  const Network whole = without_phrase_loop(model.network);
   const Network empty{.opset = whole.opset, .other_opsets = whole.other_opsets};
   TextSplit split{empty, empty};
   std::unordered_map<std::string_view, Sources> sources;
   for (std::size_t i = 0; i < whole.inputs.size(); ++i) {
-    const bool is_text = model.input_roles[i] == InputRole::kText;
+    const bool is_text = i >= model.input_roles.size() || model.input_roles[i] == InputRole::kText;
     sources[whole.inputs[i].name] = is_text ? kTextContent : kImageContent;
     (is_text ? split.text : split.detector).inputs.push_back(whole.inputs[i]);
   }

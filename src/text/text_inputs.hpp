@@ -2,6 +2,8 @@
 
 // What a network's text inputs hold, and how much they have room for.
 
+#include <set>
+
 #include "text/text_model.hpp"
 
 namespace besra {
@@ -23,11 +25,12 @@ const TensorInfo* find_text_input(const Network& network, TextInput kind);
 /// Whether it has an input of token ids or of embeddings.
 bool takes_text(const Network& network);
 
+using NameSet = std::set<std::string, std::less<>>;
+/// `names`, and the values that layers of these types make of them through their first inputs.
+NameSet reached_from(NameSet names, const Network& network,
+                     std::initializer_list<std::string_view> types);
+
 /// The rows of the table in which the network looks its token ids up; 0 if none is seen.
 int64_t vocabulary_of(const Network& network);
-
-/// Transformers 4 finds a caption's phrases in a Python loop, which an export unrolls for its
-/// example. This is the number of phrases in that example; 0 for any other network.
-int64_t traced_phrases(const Network& network);
 
 }  // namespace besra

@@ -28,6 +28,7 @@ struct TextModel {
   /// The most tokens that the text encoder takes, with its special ones. 0 leaves it to the inputs'
   /// shapes and the tokenizer.
   int max_tokens = 0;
+  std::string problem;  ///< Why the files beside the model gave no tokenizer, if they were faulty.
 
   /// Set once the network has been specialised for these prompts, and has lost its text encoder.
   Prompts prompts;

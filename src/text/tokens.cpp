@@ -92,20 +92,16 @@ struct TokenTable {
 };
 
 /// As Grounding DINO marks them: a phrase runs up to and with its full stop or question mark, and
-/// the special tokens and the padding each stand alone. Returns the number of phrases.
-int64_t mark_phrases(TokenTable& table, int64_t used, const Ids& separators) {
+/// the special tokens and the padding each stand alone.
+void mark_phrases(TokenTable& table, int64_t used, const Ids& separators) {
   table.positions.assign(table.length, 0);
   table.phrases.resize(table.length);
   std::iota(table.phrases.begin(), table.phrases.end(), 0);
-  int64_t count = 0;
   for (int64_t at = 1, start = 1; at + 1 < used; ++at) {
     table.phrases[at] = start;
     table.positions[at] = at - start;
-    if (std::ranges::count(separators, table.ids[at]) == 0) continue;
-    start = at + 1;
-    ++count;
+    if (std::ranges::count(separators, table.ids[at]) > 0) start = at + 1;
   }
-  return count;
 }
 
 }  // namespace
@@ -187,12 +183,7 @@ Tokens tokens_in_caption(const Network& network, const TextModel& text, const Pr
           "the prompts come to {} tokens together, but the model takes at most {}", used, most);
   TokenTable table{.length = input.shape.back() > 0 ? most : used};
   table.add_row(std::move(caption), tokenizer.pad_id());
-  const int64_t phrases = mark_phrases(table, used, {full_stop, marks[2]});
-  const int64_t traced = traced_phrases(network);
-  require(traced == 0 || traced == phrases, ErrorCode::kInvalidArgument,
-          "the export has the loop over its example's phrases unrolled, so it takes exactly {} "
-          "prompts, not {}",
-          traced, phrases);
+  mark_phrases(table, used, {full_stop, marks[2]});
   for (Ids& own : places) own.resize(longest, int64_t{own.front()});
   return {table.inputs_of(network), std::move(places)};
 }

@@ -151,6 +151,8 @@ TEST_F(Owl, TheTokenizerMayLieElsewhere) {
   for (const char* file : {"model.onnx", "preprocessor_config.json"})
     fs::copy(stored_.folder() / file, bare / file);
   EXPECT_THAT([&] { Detector(bare / "model.onnx"); }, fails_with("--text-model"));
+  bare.write("tokenizer.json", "{");
+  EXPECT_THAT([&] { Detector(bare / "model.onnx"); }, fails_with("tokenizer.json"));
   EXPECT_EQ(Session(bare / "model.onnx").inputs().size(), 3);
   const Detector detector(bare / "model.onnx", {.text_model = stored_.folder()});
   expect_same(detector.detect(picture_, asking(kAnimals)),
@@ -163,8 +165,7 @@ TEST(Prompts, MustFitWhatTheExportWasMadeFor) {
       {"yolo-world-fixed", Prompts(7, "dog"), "at most 6 prompts"},
       {"grounding-dino-original", Prompts(12, "dog"), "26 tokens together"},
       {"grounding-dino", Prompts(24, "dog"), "50 tokens together"},
-      {"grounding-dino", {"dog", "..."}, "no words"},
-      {"grounding-dino-traced", {"dog"}, "exactly 4 prompts"}};
+      {"grounding-dino", {"dog", "..."}, "no words"}};
   for (const auto& wrong : cases) {
     const test::PromptedExport stored(std::get<0>(wrong));
     const Detector detector(stored.model(), stored.options());

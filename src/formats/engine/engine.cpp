@@ -160,8 +160,8 @@ template <>
 struct Fields<TextModel> {
   template <class Archive>
   static void visit(TextModel& text, Archive& field) {
-    // The values are those of a running model, which is never stored.
-    auto& [tokenizer, encoder, max_tokens, prompts, values, token_places] = text;
+    // The problem names local files, and only a running model has values.
+    auto& [tokenizer, encoder, max_tokens, problem, prompts, values, token_places] = text;
     const std::string saved = tokenizer ? tokenizer->serialize() : "";
     std::optional<Bytes> block;
     if (tokenizer) block = Bytes{bytes_of(saved)};

@@ -241,7 +241,7 @@ def grounding_dino(folder: Path, form: str) -> None:
         return
     images.save_pretrained(folder)
     config.save_pretrained(folder)
-    words = ["a cup", "hat", "pen", "an old map"] if form == "traced" else EXAMPLE
+    words = EXAMPLE[:1] if form == "traced" else EXAMPLE
     example = processor(images=picture, text=words, return_tensors="pt")
     names = ["pixel_values", "input_ids", "token_type_ids", "attention_mask", "pixel_mask"]
 
