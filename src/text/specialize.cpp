@@ -135,19 +135,21 @@ Model specialized(const Model& model, const TextSplit& split, const EncodedPromp
     const bool is_image = result.input_roles[i] <= InputRole::kImageChannelsLast;
     if (shape.size() >= (is_image ? 4 : 2)) shape[0] = 1;
   }
-  const auto feed = [&](const std::string& name) {
-    const Tensor& value = (*encoded.values)[network.inputs.size()];
-    network.inputs.push_back({name, value.dtype(), value.shape()});
+  const auto feed = [&](const std::string& name, DType dtype) {
+    network.inputs.push_back({name, dtype, (*encoded.values)[network.inputs.size()].shape()});
     result.input_roles.push_back(InputRole::kText);
   };
   for (std::size_t i = 0; i < split.links.size(); ++i) {
-    if (split.links[i].is_constant) {
-      network.weights[split.links[i].name] = encoded.links[i];
+    const TextSplit::Link& link = split.links[i];
+    const Tensor& value = encoded.links[i];
+    const DType dtype = is_float(value.dtype()) ? link.real_type : value.dtype();
+    if (link.is_constant) {
+      network.weights[link.name] = value.to(dtype);
     } else {
-      feed(split.links[i].name);
+      feed(link.name, dtype);
     }
   }
-  if (!encoded.token_places.empty()) feed(kTokenPlaces);
+  if (!encoded.token_places.empty()) feed(kTokenPlaces, DType::kI64);
 
   result.text = std::make_shared<const TextModel>(TextModel{
       .prompts = encoded.prompts, .values = encoded.values, .token_places = encoded.token_places});
@@ -164,8 +166,9 @@ Model with_fixed_text(Model model) {
   Network& network = model.network;
   const TextValues values = std::exchange(text.values, {});
   for (; model.input_roles.back() == InputRole::kText; model.input_roles.pop_back()) {
-    const std::string& name = network.inputs.back().name;
-    if (name != kTokenPlaces) network.weights[name] = (*values)[network.inputs.size() - 1];
+    const TensorInfo& input = network.inputs.back();
+    if (input.name != kTokenPlaces)
+      network.weights[input.name] = (*values)[network.inputs.size() - 1].to(input.dtype);
     network.inputs.pop_back();
   }
   model.text = std::make_shared<const TextModel>(std::move(text));

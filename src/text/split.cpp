@@ -3,6 +3,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "network/element_types.hpp"
 #include "network/order.hpp"
 #include "text/phrase_loop.hpp"
 
@@ -24,6 +25,34 @@ Sources shape_of(Sources sources) {
 
 bool may_have_weights(const Layer& layer) {
   return layer.type.find("MatMul") != std::string::npos || layer.type.ends_with("Gemm");
+}
+
+/// The values that are f16 wherever they hold reals. An operator keeps its operands' type unless it
+/// names another.
+std::set<std::string_view> find_halves(const Network& network) {
+  std::set<std::string_view> halves;
+  for (const TensorInfo& input : network.inputs) {
+    if (input.dtype == DType::kF16) halves.insert(input.name);
+  }
+  for (const auto& [name, weight] : network.weights) {
+    if (weight.dtype() == DType::kF16) halves.insert(name);
+  }
+  for (const Layer& layer : network.layers) {
+    bool is_half = std::ranges::any_of(
+        layer.inputs, [&](const std::string& name) { return halves.contains(name); });
+    for (const auto& [name, attribute] : layer.attributes) {
+      const auto* code = std::get_if<int64_t>(&attribute);
+      const auto* tensor = std::get_if<Tensor>(&attribute);
+      if (name == "to" && code != nullptr) is_half = *code == onnx_code_of(DType::kF16);
+      if (name == "value" && tensor != nullptr) is_half = tensor->dtype() == DType::kF16;
+    }
+    const bool gives_no_reals =
+        std::ranges::count(std::array{"Shape", "Size", "Equal", "Less", "Greater", "LessOrEqual",
+                                      "GreaterOrEqual", "ArgMax", "ArgMin", "NonZero"},
+                           layer.type) > 0;
+    if (is_half && !gives_no_reals) halves.insert(layer.outputs.begin(), layer.outputs.end());
+  }
+  return halves;
 }
 
 }  // namespace
@@ -55,12 +84,14 @@ TextSplit split_text(const Model& model) {
   split.text.weights = split.detector.weights = whole.weights;
   split.detector = without_unused(std::move(split.detector));
 
+  const std::set<std::string_view> halves = find_halves(whole);
   std::set<std::string_view> seen;
   for (const Layer& layer : split.detector.layers) {
     for (const std::string_view name : reads_of(layer)) {
       if (!is_of_text_alone(sources[name]) || !seen.insert(name).second) continue;
       const std::string output = fmt::format("besra/text/{}", split.links.size());
-      split.links.push_back({std::string(name), sources[name] == kTextShape});
+      split.links.push_back({std::string(name), sources[name] == kTextShape,
+                             halves.contains(name) ? DType::kF16 : DType::kF32});
       split.text.layers.push_back(
           {.type = "Identity", .inputs = {std::string(name)}, .outputs = {output}});
       split.text.outputs.push_back({output});

@@ -12,6 +12,9 @@ struct TextSplit {
     /// It depends on the shapes of text values alone. The second part may need it for shapes of its
     /// own, so there it is a constant.
     bool is_constant = false;
+    /// Its type in the source network, if it holds reals. Besra computes them all as f32, but other
+    /// runtimes and ONNX files must keep to this.
+    DType real_type = DType::kF32;
   };
 
   /// The layers that depend on the text alone, with the text inputs and an output for each link.

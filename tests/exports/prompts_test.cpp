@@ -2,6 +2,7 @@
 // frameworks.
 #include <future>
 
+#include "formats/open.hpp"
 #include "support/stored_export.hpp"
 #include "support/tensors.hpp"
 #include "text/prompts.hpp"
@@ -172,6 +173,38 @@ TEST(Prompts, MustFitWhatTheExportWasMadeFor) {
     EXPECT_THAT([&] { detector.detect(picture, asking(std::get<1>(wrong))); },
                 is_wrong_usage(std::get<2>(wrong)));
   }
+}
+
+/// In f16, with three rows of tokens. It lists one box for each, with that row as its class.
+ModelSource listing_detector() {
+  ModelBuilder net;
+  net.add_input({"images", DType::kF16, {1, 3, 32, 32}});
+  net.add_input({"input_ids", DType::kI64, {3, 16}});
+  const std::vector<float> rows{0, 0, 8, 8, 0.9F, 0, 0, 0, 8, 8, 0.8F, 1, 0, 0, 8, 8, 0.7F, 2};
+  net.add_weight("rows", make_tensor<float>({1, 3, 6}, rows).to(DType::kF16));
+  net.add_node("ReduceMin", {"input_ids"}, {"padding"}, {{"keepdims", int64_t{0}}});
+  net.add_node("Cast", {"padding"}, {"zero"}, {{"to", int64_t{10}}});
+  net.add_node("ReduceMean", {"images"}, {"mean"}, {{"keepdims", int64_t{0}}});
+  net.add_node("Mul", {"mean", "zero"}, {"nothing"});
+  net.add_node("Add", {"rows", "nothing"}, {"output"});
+  net.add_output({"output", DType::kF16, {1, 3, 6}});
+  return net.build();
+}
+
+TEST_F(Owl, SpareClassesThatTheGraphPickedAreLeftOut) {
+  const Detector detector(listing_detector(), {.head = "boxes", .text_model = stored_.folder()});
+  const auto label = [](const char* text) { return testing::Field(&Detection::label, text); };
+  EXPECT_THAT(detector.detect(picture_, asking({"dog", "cat"})).items,
+              testing::ElementsAre(label("dog"), label("cat")));
+  EXPECT_EQ(detector.detect(picture_, asking(kAnimals)).size(), 3);
+}
+
+TEST_F(Owl, FixedTextKeepsTheTypeOfAHalfPrecisionNetwork) {
+  const Options options{
+      .head = "boxes", .detect = asking(kAnimals), .text_model = stored_.folder()};
+  const std::vector<std::byte> engine = build_engine(listing_detector(), options);
+  const Network fixed = open_model(ModelSource::from_memory(engine), {}).model.network;
+  EXPECT_EQ(fixed.weights.at("zero").dtype(), DType::kF16);
 }
 
 TEST(Prompts, AnEncoderOrTokenizerIsNeverGuessed) {
