@@ -19,6 +19,14 @@ import torch
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 from transformers import AutoConfig, AutoImageProcessor, AutoModelForObjectDetection
 
+# In pixels and in score. Besra resizes as Pillow does; torchvision rounds differently.
+PILLOW_GAPS = 0.5, 0.002
+TORCHVISION_GAPS = 1.0, 0.01
+
+
+def uses_pillow(processor: Any) -> bool:
+    return not any("Torchvision" in base.__name__ for base in type(processor).__mro__)
+
 
 def draw_page(path: Path) -> Path:
     page = Image.new("RGB", (850, 1100), "white")
@@ -68,9 +76,7 @@ def check(besra: str, source: str, model: Any, processor: Any, path: Path, work:
         f"{path.name}: outputs within {error:.1e}; {len(ours)} objects, "
         f"boxes within {box_gap:.3f} px, scores within {score_gap:.5f}"
     )
-    # Besra resizes as Pillow does. Version 5 uses torchvision, which rounds differently.
-    uses_pillow = not any("Torchvision" in base.__name__ for base in type(processor).__mro__)
-    most_pixels, most_score = (0.5, 0.002) if uses_pillow else (1.0, 0.01)
+    most_pixels, most_score = PILLOW_GAPS if uses_pillow(processor) else TORCHVISION_GAPS
     return bool(error < 1e-3 and box_gap < most_pixels and score_gap < most_score)
 
 
@@ -84,12 +90,15 @@ def main() -> int:
     config = AutoConfig.from_pretrained(options.model)
     config.use_pretrained_backbone = False  # Version 4 would download timm's weights too.
     model = AutoModelForObjectDetection.from_pretrained(options.model, config=config)
-    processor = AutoImageProcessor.from_pretrained(options.model)
+    processors = [AutoImageProcessor.from_pretrained(options.model)]
+    if not uses_pillow(processors[0]):
+        processors.append(AutoImageProcessor.from_pretrained(options.model, backend="pil"))
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
         passed = [
             check(options.besra, f"hf:{options.model}", model, processor, path, work)
             for path in options.photos or [draw_page(work / "page.png")]
+            for processor in processors
         ]
     return int(not all(passed))
 
