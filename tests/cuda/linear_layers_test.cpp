@@ -190,6 +190,11 @@ const std::vector<Case> kCases{
        s.show(linear(s, linear(s, placed, 64), 256, 1, 1, {}, x));
      },
      {"f32", "layer_norm_lines_kernel", "f16", "f16"}},
+    {"activated_norm",
+     [](Sketch& s) {
+       s.show(linear(s, s.add(Unary{Unary::kSilu}, {affine_norm(s, tokens(s, 128))}), 64));
+     },
+     {"f32", "layer_norm_lines_kernel", "f16"}},
     {"quantized_norm",
      [](Sketch& s) {
        const ValueId x = s.add(op::Reshape{{kTokens, 96}}, {affine_norm(s, s.input({3, 50, 96}))});
@@ -209,7 +214,8 @@ std::string describe(const Step& step) {
   const auto* conv = std::get_if<ConvStep>(&step.work);
   if (conv == nullptr) return std::get<GeneratedKernel>(step.work).source.entry;
   const ConvProblem& problem = conv->problem;
-  return fmt::format("{}{}{}{}", name_of(problem.input.dtype),
+  return fmt::format("{}{}{}{}{}", name_of(problem.input.dtype),
+                     problem.input.pixel_stride % 8 == 0 ? "" : " unaligned",
                      problem.conv.window == op::Window{} ? "" : " windowed",
                      problem.has_scaled_filters ? " scaled" : "",
                      problem.norm_epsilon ? " normalized" : "");

@@ -50,9 +50,9 @@ struct WgmmaCosts {
   double multicast_byte = 0.7;  ///< As a share of the usual cost.
   double cluster = 300;
   double measured_slab = 300;  ///< For a layer norm, in each block of 64 pixels.
-  double measuring = 1.04;
+  double measuring = 1.02;
   // Factors on a main loop whose warps compete with another consumer's epilogue.
-  double measuring_in_ping_pong = 1.18;
+  double measuring_in_ping_pong = 1.22;
   double gelu_in_ping_pong = 1.09;
 };
 

@@ -103,7 +103,8 @@ class NormFuser {
 
   /// Its other operands must exist by the time that the norm runs.
   bool can_follow(const Node& node, const Node& norm, const std::vector<ValueId>& aliases) const {
-    const bool is_cheap = node.op == Op(op::Binary{op::Binary::kAdd}) || node.as<op::Quantize>();
+    const bool is_cheap = node.op == Op(op::Binary{op::Binary::kAdd}) ||
+                          node.as<op::Unary>() != nullptr || node.as<op::Quantize>() != nullptr;
     return is_cheap && has_task(node, Task::kFormula) &&
            std::ranges::all_of(node.inputs, [&](ValueId id) {
              if (std::ranges::count(aliases, id) == 0)

@@ -8,6 +8,7 @@ namespace {
 
 /// The kernels gather smaller windows about as fast as a copy would.
 constexpr int64_t kLeastPatchPixels = 36;
+constexpr int64_t kAlignedHalves = 8;
 
 bool embeds_patches(const Graph& graph, const Node& node) {
   if (!is_tuned_conv(graph, node)) return false;
@@ -38,6 +39,8 @@ Graph multiply_patches_as_rows(const Graph& graph) {
     move(op::Reshape{{grid[0], grid[1], height, grid[2], width, channels}});
     move(op::Transpose{{0, 1, 3, 5, 2, 4}});
     move(op::Reshape{{grid[0], grid[1], grid[2], depth}});
+    // The rows of a reshaped value cannot be padded to the alignment that the fast kernels need.
+    if (depth % kAlignedHalves != 0) move(op::Expand{target.shape(inputs[0])});
     inputs[1] =
         target.add_constant(graph.constant(node.inputs[1]).reshaped({grid[3], depth, 1, 1}));
     conv.window = {};

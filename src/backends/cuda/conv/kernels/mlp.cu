@@ -24,11 +24,12 @@ using WeightRing = Ring<kStages, 0, false>;
 using ConstantRing = Ring<1, WeightRing::kEnd, false>;
 using Source = Image<2, kDepthStride, 8, kDepth>;
 
-inline int turn_count() { return divide_up(kOutputPixels, 64 * kConsumerWarpgroups * gridDim.x); }
+constexpr int kBlocks = divide_up(kOutputPixels, 64);
+
+inline int turn_count() { return divide_up(kBlocks - blockIdx.x, kConsumerWarpgroups * gridDim.x); }
 
 /// This lane's two pixels in a turn; below 0 for none.
 inline void find_pixels(int (&pixels)[2], int warp, int turn, bool backwards) {
-  constexpr int kBlocks = divide_up(kOutputPixels, 64);
   const int block = (turn * kConsumerWarpgroups + warp / 4) * gridDim.x + blockIdx.x;
   const int first = 64 * (backwards ? kBlocks - 1 - block : block) + warp % 4 * 16;
 #pragma unroll
@@ -140,17 +141,37 @@ struct Hidden {
   unsigned steps[kChunk / 16][4];
 };
 
-template <class Multiplications>
-void run_to_end(const Multiplications& multiplications) {
-  begin_multiplications();
-  multiplications();
-  commit_multiplications();
-  await_multiplications<0>();
-}
+/// Named barriers give the warpgroups the tensor cores in rotation. Left alone, they would all
+/// multiply at once, and then all activate at once.
+class Rotation {
+ public:
+  explicit Rotation(int warpgroup) : own_(warpgroup) {
+    if (kX != 0 && own_ == kConsumerWarpgroups - 1) pass_on();
+  }
+
+  template <class Multiplications>
+  void run(const Multiplications& multiplications) const {
+    if (kX != 0) asm volatile("bar.sync %0, 256;" ::"r"(1 + own_) : "memory");
+    begin_multiplications();
+    multiplications();
+    commit_multiplications();
+    if (kX == 1) pass_on();
+    await_multiplications<0>();
+    if (kX == 2) pass_on();
+  }
+
+ private:
+  void pass_on() const {
+    asm volatile("bar.arrive %0, 256;" ::"r"(1 + (own_ + 1) % kConsumerWarpgroups) : "memory");
+  }
+
+  int own_;
+};
 
 inline void consume(Source source, const Epilogue& epilogue, int warp, bool backwards) {
   const auto* constants = reinterpret_cast<const float*>(dynamic_shared() + kBiasOffset);
   const int turns = turn_count();
+  const Rotation rotation(warp / 4);
   WeightRing ring(0);
   // Returns the stage that it leaves.
   const auto advance = [&] {
@@ -168,11 +189,6 @@ inline void consume(Source source, const Epilogue& epilogue, int warp, bool back
   input.load(source, next);
 #pragma unroll 1
   for (int turn = 0; turn < turns; ++turn) {
-    // With streamed weights, a warpgroup that has no pixels left must still release each stage.
-    if (kResident && (turn * kConsumerWarpgroups + warp / 4) * gridDim.x + blockIdx.x >=
-                         divide_up(kOutputPixels, 64)) {
-      break;
-    }
     Row row{{next[0], next[1]}};
     Row::Sums results;
     Hidden hidden;
@@ -182,14 +198,14 @@ inline void consume(Source source, const Epilogue& epilogue, int warp, bool back
     pin(results);
     hidden.start(0);
     ring.await();
-    run_to_end([&] { hidden.multiply_first(input, ring.stage); });
+    rotation.run([&] { hidden.multiply_first(input, ring.stage); });
 #pragma unroll 1
     for (int chunk = 1; chunk < kChunks; ++chunk) {
       hidden.activate_sums();
       hidden.start(chunk);
       const WeightRing used = advance();
       ring.await();
-      run_to_end([&] {
+      rotation.run([&] {
         hidden.multiply_second(results, used.stage);
         hidden.multiply_first(input, ring.stage);
       });
@@ -201,7 +217,7 @@ inline void consume(Source source, const Epilogue& epilogue, int warp, bool back
     find_pixels(next, warp, turn + 1, backwards);
     if constexpr (kLoadsEarly) input.load(source, next);
     const WeightRing used = advance();
-    run_to_end([&] { hidden.multiply_second(results, used.stage); });
+    rotation.run([&] { hidden.multiply_second(results, used.stage); });
     pin(results);
     if (!kResident) WeightRing::release(used.empty());
     Watch watches[2];
