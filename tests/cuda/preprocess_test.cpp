@@ -63,7 +63,7 @@ class Mirror {
     Batch batch(gpu, source_, plan_detection(source_, gpu.plan_options(std::ssize(views))),
                 Tuning::kGuess, stream);
     Staging staging(1);
-    batch.enqueue(staging.upload(views, stream), {}, {}, batch.network().alarms().to_host(),
+    batch.enqueue(staging.upload(views, stream), {}, {}, {}, batch.network().alarms().to_host(),
                   stream);
     ThreadPool pool(1);
     for (int i = 0; i < std::ssize(views); ++i) {
