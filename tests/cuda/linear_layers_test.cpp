@@ -132,19 +132,19 @@ const std::vector<Case> kCases{
      [](Sketch& s) { mlp(s, 192, 768, 1, {Unary::kGeluTanh}); },
      {"f32", "mlp", "f16"},
      2e-3,
-     301},
+     351},
     {"mlp_with_a_layer_scale",
      [](Sketch& s) { mlp(s, 128, 512, 1e-6F, {Unary::kGelu}); },
      {"f32", "mlp", "f16"},
      2e-3,
-     110},
+     331},
     {"mlp_with_tiny_filters_and_no_norm",
      [](Sketch& s) {
        s.show(linear(s, linear(s, tokens(s, 64), 128, 1, 1, {Unary::kSilu}), 36, 1e-7F, 1e-7F));
      },
      {"f32", "mlp"},
      2e-3,
-     110},
+     331},
     {"norm_with_two_readers",
      [](Sketch& s) {
        const ValueId x = bare_norm(s, tokens(s, 64));
@@ -195,6 +195,26 @@ const std::vector<Case> kCases{
        s.show(linear(s, s.add(Unary{Unary::kSilu}, {affine_norm(s, tokens(s, 128))}), 64));
      },
      {"f32", "layer_norm_lines_kernel", "f16"}},
+    {"activated_and_quantized_norm",
+     [](Sketch& s) {
+       const ValueId x = s.add(Unary{Unary::kSilu}, {affine_norm(s, s.input({3, 50, 64}))});
+       const ValueId placed = s.add(op::Binary{op::Binary::kAdd}, {x, s.constant({1, 50, 64})});
+       s.show(op::Quantize{},
+              {s.add(op::Reshape{{kTokens, 64}}, {placed}), s.constant({1, 64}, 0.01F, 0.02F),
+               s.graph.add_constant(make_tensor<std::uint8_t>({1, 1}, {100}))});
+     },
+     {"layer_norm_lines_kernel"}},
+    {"quantization_of_ties_and_extremes",
+     [](Sketch& s) {
+       const ValueId x = s.input({600});
+       const std::span<float> values = s.inputs.back().values<float>();
+       for (int i = 0; i < 600; ++i) values[i] = 3.5F * static_cast<float>(i - 300);
+       std::ranges::copy(std::array{INFINITY, -INFINITY, NAN, 3e38F, -1e-30F}, values.begin());
+       s.show(op::Quantize{},
+              {x, s.constant({1}, 7, 7), s.graph.add_constant(make_tensor<std::int8_t>({1}, {3}))});
+     },
+     {"elements_kernel"},
+     1e-9},
     {"quantized_norm",
      [](Sketch& s) {
        const ValueId x = s.add(op::Reshape{{kTokens, 96}}, {affine_norm(s, s.input({3, 50, 96}))});

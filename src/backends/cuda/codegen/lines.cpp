@@ -78,6 +78,20 @@ int64_t norm_group_size(const LineShape& shape) {
                               shape.steps() <= 128 ? 32 : 1024);
 }
 
+/// Makes the formula of `id` take the layer norm's result from the registers.
+void bind_normalized(KernelWriter& writer, const TaskContext& c, ValueId id) {
+  for (const ValueId input : c.graph.producer(id)->inputs) {
+    ValueId source = input;
+    while (const Node* reshape = c.graph.produced_by<op::Reshape>(source))
+      source = reshape->inputs[0];
+    if (source == c.node().output()) {
+      writer.bind(input, "normalized");
+    } else if (source > c.node().output() && !c.layout.places[source].is_stored) {
+      bind_normalized(writer, c, source);
+    }
+  }
+}
+
 /// The stores of a layer norm's vector `x`, and of what the nodes that follow it make of that.
 std::string write_normalized(KernelWriter& writer, const TaskContext& c, Lanes lanes) {
   const ValueId own = c.node().output();
@@ -87,12 +101,7 @@ std::string write_normalized(KernelWriter& writer, const TaskContext& c, Lanes l
     const LineShape shape(c.graph.shape(id), {c.graph.type(id).rank() - 1}, lanes.width);
     std::string vector = "x";
     if (id != own) {
-      for (const ValueId input : c.graph.producer(id)->inputs) {
-        ValueId source = input;
-        while (const Node* reshape = c.graph.produced_by<op::Reshape>(source))
-          source = reshape->inputs[0];
-        if (source == own) writer.bind(input, "normalized");
-      }
+      bind_normalized(writer, c, id);
       writer.watch_loads(true);
       vector = writer.compute(id, shape.index("step"), shape.lanes());
     }

@@ -11,7 +11,9 @@ constexpr int kHiddenChunk = 64;
 constexpr int kMlpProducerRegisters = 24;
 constexpr int kMostHiddenChannels = 2048;
 constexpr int kHopperSharedBytes = 227 << 10;
-constexpr int64_t kLeastJoinedPixels = 16384;
+/// With fewer, the map between the layers stays in the L2 cache, and tuned tiles fill the GPU
+/// better.
+constexpr int64_t kLeastJoinedPixels = 49152;
 
 struct MlpPlan {
   explicit MlpPlan(const MlpProblem& problem) : first(problem.first), second(problem.second) {
@@ -120,7 +122,6 @@ Launch mlp_launch(const MlpProblem& problem, const DeviceInfo& device,
                  {"kConsumerWarpgroups", plan.warpgroups},
                  {"kConsumerRegisters", MlpPlan::consumer_registers(plan.warpgroups)},
                  {"kProducerRegisters", kMlpProducerRegisters},
-                 {"kX", getenv("BX") ? atoi(getenv("BX")) : 1},
                  {"kStages", plan.stages},
                  {"kBiasOffset", bias_offset},
                  {"kBiasBytes", plan.bias_bytes},

@@ -67,13 +67,19 @@ template <class To>
 To quantize(float x, float scale, To zero_point) {
   constexpr i64 kLevels = i64{1} << (sizeof(To) < 8 ? 8 * sizeof(To) : 62);
   constexpr i64 kLowest = static_cast<To>(-1) < static_cast<To>(1) ? -kLevels / 2 : 0;
-  const float steps = clip(rintf(x / scale), -0x1p62F, 0x1p62F);
-  if (steps != steps) return 0;
-  if constexpr (sizeof(To) <= 2) {
-    // FP32 is exact for these, and much faster than 64-bit integers.
-    return static_cast<int>(clip(steps + zero_point, kLowest, kLowest + kLevels - 1));
+  if constexpr (sizeof(To) == 1) {
+    // A division would branch. One correction of an approximate quotient keeps ties exact.
+    const float inverse = __fdividef(1, scale);
+    const float rough = fminf(fmaxf(x * inverse, -512), 512);
+    const float steps = fmaf(fmaf(-rough, scale, x), inverse, rough);
+    const int lowest = kLowest - zero_point;
+    return steps != steps ? 0 : min(max(__float2int_rn(steps), lowest), lowest + 255) + zero_point;
+  } else {
+    const float steps = clip(rintf(x / scale), -0x1p62F, 0x1p62F);
+    if (steps != steps) return 0;
+    return larger(kLowest,
+                  smaller<i64>(static_cast<i64>(steps) + zero_point, kLowest + kLevels - 1));
   }
-  return larger(kLowest, smaller<i64>(static_cast<i64>(steps) + zero_point, kLowest + kLevels - 1));
 }
 
 /// A negative index counts from the end, and one out of range is clamped.

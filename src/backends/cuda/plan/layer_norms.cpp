@@ -38,38 +38,43 @@ class NormFuser {
  private:
   void fuse(Task& task) {
     const Node& norm = *task.node;
-    // The same rows under other shapes, and what reads them.
-    std::vector<ValueId> aliases{norm.output()};
+    // The norm's result, and what is made of it element by element without a task of its own.
+    std::vector<ValueId> derived{norm.output()};
     std::vector<const Node*> readers;
     bool is_output = false;
-    for (std::size_t i = 0; i < aliases.size(); ++i) {
-      is_output |= std::ranges::count(graph_.outputs(), aliases[i]) > 0;
-      for (const Node* reader : readers_[aliases[i]]) {
-        if (only_renames(*reader)) {
-          aliases.push_back(reader->output());
+    for (std::size_t i = 0; i < derived.size(); ++i) {
+      is_output |= std::ranges::count(graph_.outputs(), derived[i]) > 0;
+      for (const Node* reader : readers_[derived[i]]) {
+        if (std::ranges::count(derived, reader->output()) > 0) continue;
+        if (only_renames(*reader) ||
+            (!fusion_.is_stored[reader->output()] && can_follow(*reader, norm, derived))) {
+          derived.push_back(reader->output());
         } else {
           readers.push_back(reader);
         }
       }
     }
 
-    const auto is_taken = [&](const Node* reader) { return takes_in(*reader, norm, aliases); };
+    const auto is_taken = [&](const Node* reader) { return takes_in(*reader, norm, derived); };
     if (!is_output && std::ranges::all_of(readers, is_taken)) {
       for (const Node* reader : readers) {
         tasks_.at(reader)->norm = &norm;
         tasks_.at(reader)->norm_input = source_of(norm);
       }
       task.results.clear();
-      return forget(aliases);
+      return forget(derived);
     }
     for (const Node* reader : readers) {
-      if (task.results.size() > kMostFollowers || !can_follow(*reader, norm, aliases)) continue;
+      if (task.results.size() > kMostFollowers || !has_task(*reader, Task::kFormula) ||
+          !can_follow(*reader, norm, derived)) {
+        continue;
+      }
       task.results.push_back(reader->output());
       tasks_.at(reader)->results.clear();
     }
     if (is_output || task.results.size() <= readers.size()) return;
     task.results.erase(task.results.begin());
-    forget(aliases);
+    forget(derived);
   }
 
   bool only_renames(const Node& node) const {
@@ -92,30 +97,29 @@ class NormFuser {
            !found->second->results.empty();
   }
 
-  bool takes_in(const Node& conv, const Node& norm, const std::vector<ValueId>& aliases) const {
+  bool takes_in(const Node& conv, const Node& norm, const std::vector<ValueId>& derived) const {
     const auto is_half = [&](ValueId id) { return layout_.places[id].dtype == DType::kF16; };
     return has_task(conv, Task::kConv) &&
-           (conv.inputs.size() == 3 || std::ranges::count(aliases, conv.inputs[3]) == 0) &&
+           (conv.inputs.size() == 3 || std::ranges::count(derived, conv.inputs[3]) == 0) &&
            is_all(graph_.constant(norm.inputs[1]), 1) &&
            is_all(graph_.constant(norm.inputs[2]), 0) && is_half(source_of(norm)) &&
            is_half(conv.inputs[0]) && takes_(conv, source_of(norm));
   }
 
   /// Its other operands must exist by the time that the norm runs.
-  bool can_follow(const Node& node, const Node& norm, const std::vector<ValueId>& aliases) const {
+  bool can_follow(const Node& node, const Node& norm, const std::vector<ValueId>& derived) const {
     const bool is_cheap = node.op == Op(op::Binary{op::Binary::kAdd}) ||
                           node.as<op::Unary>() != nullptr || node.as<op::Quantize>() != nullptr;
-    return is_cheap && has_task(node, Task::kFormula) &&
-           std::ranges::all_of(node.inputs, [&](ValueId id) {
-             if (std::ranges::count(aliases, id) == 0)
+    return is_cheap && std::ranges::all_of(node.inputs, [&](ValueId id) {
+             if (std::ranges::count(derived, id) == 0)
                return graph_.constant(id) || id < norm.output();
              return graph_.shape(id) == graph_.shape(node.output());
            });
   }
 
-  void forget(const std::vector<ValueId>& aliases) {
-    layout_.buffer_bytes[layout_.places[aliases.front()].buffer] = 0;
-    for (const ValueId id : aliases) {
+  void forget(const std::vector<ValueId>& derived) {
+    layout_.buffer_bytes[layout_.places[derived.front()].buffer] = 0;
+    for (const ValueId id : derived) {
       fusion_.is_stored[id] = false;
       layout_.places[id] = {};
     }

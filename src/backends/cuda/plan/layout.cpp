@@ -105,6 +105,7 @@ std::vector<Needs> gather_needs(const Graph& graph, const Storage& storage, cons
     }
     if (task.method == Task::kAttention) {
       for (const ValueId id : std::span(node.inputs).first(3)) needs_of(id).meets_conv = true;
+      needs_of(node.output()).meets_conv = true;
       if (node.inputs.size() > 3 && !graph.constant(node.inputs[3]))
         needs_of(node.inputs[3]).needs_floats = true;
     }

@@ -1,7 +1,7 @@
 // Two pointwise layers in one kernel on Hopper, so that the wide map between them stays in
 // registers. Each warpgroup takes 64 pixels at a time, and holds their input and their sums. For
 // each chunk of 64 hidden channels, it multiplies, activates, and multiplies again. The warpgroups
-// are independent, so one's activations overlap another's products. A producer warp streams the
+// take turns, so one's activations overlap another's products. A producer warp streams the
 // chunks' weights through a ring, unless they all fit.
 //
 // The layer's constants (kFilters, kActivation and so on) are those of the second layer.
@@ -87,7 +87,7 @@ struct Operands {
       sum += term(Source::element(&at(half, index / 2), index % 2));
     }
     sum += __shfl_xor_sync(~0U, sum, 1);
-    return (sum + __shfl_xor_sync(~0U, sum, 2)) / kDepth;
+    return (sum + __shfl_xor_sync(~0U, sum, 2)) * (1.0F / kDepth);
   }
 
   unsigned& at(int half, int word) { return steps[word / 2][word % 2 * 2 + half]; }
@@ -146,18 +146,17 @@ struct Hidden {
 class Rotation {
  public:
   explicit Rotation(int warpgroup) : own_(warpgroup) {
-    if (kX != 0 && own_ == kConsumerWarpgroups - 1) pass_on();
+    if (own_ == kConsumerWarpgroups - 1) pass_on();
   }
 
   template <class Multiplications>
   void run(const Multiplications& multiplications) const {
-    if (kX != 0) asm volatile("bar.sync %0, 256;" ::"r"(1 + own_) : "memory");
+    asm volatile("bar.sync %0, 256;" ::"r"(1 + own_) : "memory");
     begin_multiplications();
     multiplications();
     commit_multiplications();
-    if (kX == 1) pass_on();
+    pass_on();
     await_multiplications<0>();
-    if (kX == 2) pass_on();
   }
 
  private:
