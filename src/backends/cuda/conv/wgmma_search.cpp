@@ -9,6 +9,7 @@ namespace besra::cuda::conv {
 namespace {
 
 constexpr int kMostStages = 24;
+constexpr int kManyRanges = 8;
 constexpr int kMostResidentParts = 96;
 constexpr int kLeastMulticastDepth = 768;
 /// A part's multiplications times their filters, on which the time to compile depends.
@@ -21,13 +22,18 @@ bool fits_tma(const Axis& axis) {
 }
 
 /// Widths that cut the filters into equal ranges with little to spare.
-std::set<int> tile_widths(const Geometry& layer) {
+std::set<int> tile_widths(const Geometry& layer, const DeviceInfo& device) {
   const int filters = layer.filters;
   std::set<int> widths;
   for (const int most : {8, 16, 32, 48, 64, 96, 128, 192, 256}) {
     const int64_t width = ceil_div(filters, ceil_div(filters, most));
     // The instruction has fewer shapes for integers.
     widths.insert(static_cast<int>(round_up(width, layer.is_quantized() && width > 32 ? 16 : 8)));
+  }
+  // A block keeps its range, so many ranges fill the GPU only if they divide its multiprocessors.
+  for (int ranges = kManyRanges; layer.is_pointwise && ranges <= filters / 128; ++ranges) {
+    const int width = static_cast<int>(round_up(ceil_div(filters, ranges), 16));
+    if (device.multiprocessors % ranges == 0 && width <= 256) widths.insert(width);
   }
   return widths;
 }
@@ -38,7 +44,7 @@ class Search {
 
   std::vector<Candidate> run() && {
     Wgmma wgmma{.blocks_per_multiprocessor = 1};
-    for (const int width : tile_widths(layer_)) {
+    for (const int width : tile_widths(layer_, device_)) {
       for (const int warpgroup_blocks : {1, 2, 4}) {
         for (const auto& [consumer_warpgroups, consumers] :
              {std::pair{1, 1}, {2, 1}, {3, 1}, {4, 1}, {1, 2}, {1, 3}, {1, 4}, {2, 2}}) {
