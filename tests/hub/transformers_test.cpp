@@ -176,6 +176,16 @@ TEST(TransformersWeights, AreRenamedByWholePartsAndMustAllHaveAPlace) {
   EXPECT_NO_THROW(weights.check_all_read());
 }
 
+TEST(TransformersWeights, AreSplitIntoEqualRunsOfRows) {
+  transformers::Weights weights({{"a.both", make_tensor<float>({2, 2}, {1, 2, 3, 4})},
+                                 {"a.odd", make_vector<float>({1, 2, 3})}},
+                                "the file");
+  weights.split("both", {"q.weight", "k.weight"});
+  EXPECT_THAT(to_vector<float>(weights.get("a.q.weight", {1, 2})), ElementsAre(1, 2));
+  EXPECT_THAT(to_vector<float>(weights.get("a.k.weight", {1, 2})), ElementsAre(3, 4));
+  EXPECT_THAT([&] { weights.split("odd", {"q", "k"}); }, fails_with("2 equal parts of a.odd"));
+}
+
 TEST_F(TinyDetr, NoticesCutWeights) {
   const fs::path weights = folder_ / "model.safetensors";
   for (const std::uintmax_t size : {fs::file_size(weights) - 4, std::uintmax_t{100}}) {

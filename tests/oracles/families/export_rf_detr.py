@@ -36,9 +36,17 @@ def export(folder: Path, kind: Any, side: int) -> None:
     aim([model.class_embed], lambda: len(detector.predict(photo)), wanted=15)
     found = detector.predict(photo)
     expected = cases.detections(found.xyxy, found.confidence, found.class_id)
+    if found.mask is not None:
+        for detection, mask in zip(expected, found.mask, strict=True):
+            detection["mask"] = cases.run_lengths(mask)
     cases.write_case(folder, pixels, "rf-detr", expected, THRESHOLD)
     Path(detector.export(output_dir=str(folder), verbose=False)).rename(folder / "model.onnx")
 
 
 if __name__ == "__main__":
-    cases.main({"rf-detr": partial(export, kind=rfdetr.RFDETRNano, side=160)})
+    cases.main(
+        {
+            "rf-detr": partial(export, kind=rfdetr.RFDETRNano, side=160),
+            "rf-detr-seg": partial(export, kind=rfdetr.RFDETRSegNano, side=120),
+        }
+    )

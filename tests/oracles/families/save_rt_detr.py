@@ -111,6 +111,9 @@ def seed(model: Any, run: Callable[[], Any]) -> list[nn.Module]:
     checkpoints.seed(model, run_with_constants, dict.fromkeys(classes, (-1.0, 1.0)))
     for layer in boxes:
         layer.weight *= 0.25
+    scales = [scale for name, scale in model.named_parameters() if name.endswith("lab.scale")]
+    for scale in scales[1::4]:  # Training may leave some of HGNetV2's negative.
+        scale.neg_()
     return classes
 
 

@@ -103,11 +103,17 @@ class HgNet {
 
   Features unit(const Features& input, const std::string& name, const Convolution& convolution,
                 const std::string& activation = "relu") {
+    const bool is_affine = affine_ && !activation.empty();
+    // a relu(x) + b is a x + b, clipped at b. In that order, it all fuses with the convolution.
+    const bool clips = is_affine && activation == "relu";
     Features x = net_.conv_norm(input, name + ".convolution", name + ".normalization", convolution,
-                                activation);
-    if (!affine_ || activation.empty()) return x;
-    x.value = net_.product(x.value, net_.parameter(name + ".lab.scale", {1}));
-    return {net_.sum(x.value, net_.parameter(name + ".lab.bias", {1})), x.channels};
+                                clips ? "" : activation);
+    if (!is_affine) return x;
+    const float scale = net_.weights().get(name + ".lab.scale", {1}).values<float>()[0];
+    const Value bias = net_.weight(net_.weights().get(name + ".lab.bias", {1}).reshaped({}));
+    x.value = net_.sum(net_.scaled(x.value, scale), bias);
+    if (clips) x.value = net_.add("Clip", {x.value, scale < 0 ? "" : bias, scale < 0 ? bias : ""});
+    return x;
   }
 
   Layers& net_;

@@ -52,6 +52,7 @@ SelectedQueries select_cells(Layers& net, const Value& memory, const Value& anch
   net.set_scope(fmt::format("the choice of {} queries, which needs as many cells", design.queries),
                 "query_selection");
   const Value rows = net.top_rows(net.reshape(scores, {0, -1}), design.queries);
+  net.set_scope("query_selection");
   SelectedQueries selected{.features = net.gather_rows(cells, rows)};
   selected.anchors = net.gather_rows(net.for_each_image(anchors, 3, memory), rows);
   selected.deltas =
