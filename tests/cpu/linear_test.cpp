@@ -41,6 +41,11 @@ ValueId layer_norm(Trial& trial, ValueId x) {
 TEST_P(CpuLinear, AnyExtentsViewsAndEpilogue) {
   for (unsigned seed = 0; seed < 30; ++seed) {
     Trial trial = make_trial(seed);
+    const bool packs_per_task = seed % 2 == 0 || seed > 20;
+    trial.adjust = [=](cpu::Machine& machine) {
+      adjust(machine);
+      if (packs_per_task) machine.linear_weight_budget = 0;
+    };
     const int64_t rows = seed % 5 == 0 ? trial.pick(100, 220) : trial.pick(3, 40);
     const bool is_deep = seed % 5 == 1;
     const int64_t channels = is_deep ? trial.pick(400, 900) : trial.pick(2, 70);
@@ -72,6 +77,22 @@ TEST_P(CpuLinear, RunsABlockInOneStepOverItsOwnInput) {
   }
   ASSERT_TRUE(trial.agrees({x}, 2e-5));
   EXPECT_THAT(trial.kernels, Each(named("layer norm + mlp")));
+}
+
+TEST_P(CpuLinear, PacksTheLayerWithTheFewestRowsInEachTask) {
+  Trial trial = make_trial();
+  trial.adjust = [](cpu::Machine& machine) {
+    adjust(machine);
+    machine.linear_weight_budget = 0;
+  };
+  std::vector<ValueId> outputs;
+  for (const int64_t rows : {30, 10, 20}) {
+    outputs.push_back(trial.conv(layer_norm(trial, trial.input({1, 1, rows, 45})), 37));
+  }
+  ASSERT_TRUE(trial.agrees(outputs));
+  const std::string name = named("layer norm + linear");
+  trial.kernels.resize(3);
+  EXPECT_THAT(trial.kernels, testing::ElementsAre(name, name + ", per task", name));
 }
 
 TEST_P(CpuLinear, KeepsValuesThatOthersRead) {

@@ -1,8 +1,13 @@
 #include "backends/cpu/machine.hpp"
 
+#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <fstream>
+#include <set>
+#include <string>
+#include <thread>
 
 namespace besra::cpu {
 namespace {
@@ -11,6 +16,21 @@ int64_t find_l2_bytes() {
   const int64_t reported = ::sysconf(_SC_LEVEL2_CACHE_SIZE);
   // Arm reports nothing here, and an L2 of many megabytes is shared by a cluster of cores.
   return reported <= 0 ? 512 << 10 : std::clamp<int64_t>(reported, 256 << 10, 2 << 20);
+}
+
+int64_t count_physical_cores() {
+  cpu_set_t allowed;
+  if (::sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+    return std::thread::hardware_concurrency();
+  std::set<int> first_siblings;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (!CPU_ISSET(cpu, &allowed)) continue;
+    std::ifstream list("/sys/devices/system/cpu/cpu" + std::to_string(cpu) +
+                       "/topology/thread_siblings_list");
+    int first = 0;
+    first_siblings.insert(list >> first ? first : cpu);
+  }
+  return std::ssize(first_siblings);
 }
 
 /// Zen has two vector adders beside its two multipliers. Intel's cores add in the multipliers'
@@ -53,7 +73,8 @@ Machine::Machine(Isa set)
       window(window_kernels(set)),
       rows(row_kernels(set)),
       boxes(box_kernels(set)),
-      l2_bytes(find_l2_bytes()) {}
+      l2_bytes(find_l2_bytes()),
+      cores(count_physical_cores()) {}
 
 FlushDenormals::FlushDenormals() : saved_(float_mode()) {
   if (!flushes(saved_)) set_float_mode(saved_ | kFlushBits);

@@ -27,6 +27,8 @@ struct Machine {
   DotKernel bf16{};      ///< If set, convolutions of floats round their inputs for it.
 
   int64_t l2_bytes;  ///< Of one core.
+  /// The physical ones that this process may use. A cloud machine's two CPUs are often one core.
+  int64_t cores;
   /// Winograd's transformed weights are several times the size of the model's. A program keeps this
   /// many bytes of them, and transforms the rest again in each run.
   int64_t winograd_weight_budget = int64_t{40} << 20;
@@ -36,6 +38,8 @@ struct Machine {
   /// rows, or by Strassen's algorithm.
   int64_t least_linear_extent = 96;
   int64_t least_strassen_extent = 256;
+  /// Up to this many bytes, a program keeps all the packed weights of its linear layers.
+  int64_t linear_weight_budget = int64_t{48} << 20;
 };
 
 /// Flushes denormal floats to zero on this thread while it lives, as they cost a hundred cycles.

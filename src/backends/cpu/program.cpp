@@ -1,5 +1,7 @@
 #include "backends/cpu/program.hpp"
 
+#include <malloc.h>
+
 #include <chrono>
 #include <cstring>
 #include <numeric>
@@ -103,6 +105,10 @@ CpuProgram::CpuProgram(const Graph& graph, const Machine& machine, ThreadPool& p
       workers_(pool.size()),
       addresses_(graph.values().size()),
       outputs_(graph.outputs()) {
+#ifdef __GLIBC__
+  // The passes leave freed copies of weights in the heap, which packed weights cannot reuse.
+  ::malloc_trim(0);
+#endif
   const auto is_strided = [&](const Node& node) { return takes_strided_rows(graph, node); };
   Storage storage =
       assign_storage(graph, {.takes_strided_rows = is_strided, .counted_is_view = true});

@@ -2,14 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
+#include <limits>
 
 #include "core/simd.hpp"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/kernels/attention.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/kernels/vector-inl.hpp"
+#include "backends/cpu/kernels/transpose-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace besra::cpu::HWY_NAMESPACE {
@@ -60,54 +60,14 @@ void pack_bf16_panel(const TokenRows& given, float* out, int64_t width) {
   }
 }
 
-#if HWY_TARGET != HWY_SCALAR
-/// Four numbers from every fourth of `rows`.
-template <class D>
-HWY_INLINE hn::Vec<D> load_quads(D tag, const float* const* rows, int64_t column) {
-  constexpr int kCount = static_cast<int>(hn::MaxLanes(D()));
-  if constexpr (kCount == 4) {
-    return hn::LoadU(tag, *rows + column);
-  } else {
-    const hn::Half<D> half;
-    return hn::Combine(tag, load_quads(half, rows + kCount / 2, column),
-                       load_quads(half, rows, column));
-  }
-}
-
-/// Four columns of kLanes rows become four vectors.
-HWY_INLINE void transpose_quads(const float* const* rows, int64_t column, float* out,
-                                int64_t width) {
-  V v[4];
-  BESRA_UNROLL
-  for (int i = 0; i < 4; ++i) v[i] = load_quads(Tag(), rows + i, column);
-  const V low_even = hn::InterleaveLower(Tag(), v[0], v[2]);
-  const V low_odd = hn::InterleaveLower(Tag(), v[1], v[3]);
-  const V high_even = hn::InterleaveUpper(Tag(), v[0], v[2]);
-  const V high_odd = hn::InterleaveUpper(Tag(), v[1], v[3]);
-  store(hn::InterleaveLower(Tag(), low_even, low_odd), out);
-  store(hn::InterleaveUpper(Tag(), low_even, low_odd), out + width);
-  store(hn::InterleaveLower(Tag(), high_even, high_odd), out + 2 * width);
-  store(hn::InterleaveUpper(Tag(), high_even, high_odd), out + 3 * width);
-}
-#endif
-
 void pack_transposed(const TokenRows& given, float* out, int64_t width) {
   const TokenRows in = given;
   for (int64_t first = 0; first < width; first += kLanes) {
     // The panel's spare lanes repeat the last row.
     const float* rows[kLanes];
     for (int i = 0; i < kLanes; ++i) rows[i] = in[std::min(first + i, in.count - 1)];
-    int64_t column = 0;
-#if HWY_TARGET != HWY_SCALAR
-    for (; column + 4 <= in.columns; column += 4) {
-      transpose_quads(rows, column, out + column * width + first, width);
-    }
-#endif
-    for (; column < in.columns; ++column) {
-      for (int i = 0; i < kLanes; ++i) {
-        std::memcpy(out + column * width + first + i, rows[i] + column, sizeof(float));
-      }
-    }
+    for_each_column(rows, in.columns,
+                    [&](int64_t column, V x) { store(x, out + column * width + first); });
   }
 }
 

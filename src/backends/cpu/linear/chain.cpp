@@ -44,16 +44,44 @@ const Node* sole_source(const Graph& graph, const std::vector<int>& uses, const 
   return nullptr;
 }
 
+/// Packed weights are a copy beside the model's and the optimised graph's. A large model does
+/// without a quarter of it, in the layers with the fewest rows, which have the fewest tasks to pack
+/// them again.
+void limit_packed_weights(const Graph& graph, const Machine& machine,
+                          std::span<LinearChain> chains) {
+  const auto bytes_of = [&](const LinearChain& chain) {
+    const int64_t hidden = chain.hidden ? graph.type(chain.hidden->inputs[1]).size() : 0;
+    return (hidden + graph.type(chain.last->inputs[1]).size()) * kFloatBytes;
+  };
+  std::vector<LinearChain*> by_rows;
+  int64_t bytes = 0;
+  for (LinearChain& chain : chains) {
+    if (chain.last == nullptr) continue;
+    by_rows.push_back(&chain);
+    bytes += bytes_of(chain);
+  }
+  std::ranges::stable_sort(
+      by_rows, {}, [&](const LinearChain* chain) { return row_count(graph, *chain->last); });
+  const int64_t budget = std::max(machine.linear_weight_budget, bytes * 3 / 4);
+  for (LinearChain* chain : by_rows) {
+    if (bytes <= budget) break;
+    chain->keeps_tiles = false;
+    bytes -= bytes_of(*chain);
+  }
+}
+
 class LinearStep {
  public:
   LinearStep(const StepContext& context, const LinearChain& chain)
-      : last_(context, chain.hidden != nullptr ? nullptr : chain.norm, *chain.last),
+      : last_(context, chain.hidden != nullptr ? nullptr : chain.norm, *chain.last,
+              chain.keeps_tiles),
         input_(chain.first().inputs[0]),
         in_stride_(context.storage.views[input_].row_stride),
         out_stride_(context.output_stride()),
         residual_stride_(context.node.inputs.size() > 3 ? context.input_stride(3) : 0),
         rows_(row_count(context.graph, *chain.last)) {
-    if (chain.hidden != nullptr) hidden_.emplace(context, chain.norm, *chain.hidden);
+    if (chain.hidden != nullptr)
+      hidden_.emplace(context, chain.norm, *chain.hidden, chain.keeps_tiles);
     divide(context.pool.size());
     const int64_t block_rows = most_block_rows(blocks_);
     worker_bytes_ = last_.reserve(block_rows);
@@ -185,14 +213,15 @@ std::vector<LinearChain> find_linear_chains(const Graph& graph, const Machine& m
       chains[i] = chain;
     }
   }
+  limit_packed_weights(graph, machine, chains);
   return chains;
 }
 
 Step make_linear_step(const StepContext& context, const LinearChain& chain) {
   const LinearStep step(context, chain);
-  return {fmt::format("{}{}{}", chain.norm != nullptr ? "layer norm + " : "",
+  return {fmt::format("{}{}{}{}", chain.norm != nullptr ? "layer norm + " : "",
                       chain.hidden != nullptr ? "mlp" : "linear",
-                      step.is_strassen() ? " strassen" : ""),
+                      step.is_strassen() ? " strassen" : "", chain.keeps_tiles ? "" : ", per task"),
           step, step.worker_bytes()};
 }
 

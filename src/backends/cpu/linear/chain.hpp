@@ -11,6 +11,7 @@ struct LinearChain {
   const Node* norm = nullptr;
   const Node* hidden = nullptr;
   const Node* last = nullptr;
+  bool keeps_tiles = true;  ///< Or else each task packs the weights that it needs.
 
   const Node& first() const { return *(norm ? norm : hidden ? hidden : last); }
 };

@@ -20,7 +20,8 @@ class LinearLayer::Pass {
  public:
   Pass(const LinearLayer& layer, const Rows& rows, const Worker& worker)
       : layer_(layer),
-        layout_(layer.layout_),
+        weights_(layer.weights_),
+        layout_(layer.layout()),
         rows_(rows),
         worker_(worker),
         half_(round_up(rows.in.rows, layer.row_step()) / layout_.halves()),
@@ -124,10 +125,10 @@ class LinearLayer::Pass {
 
   void multiply(const Part& panel, int64_t s, float* sums) {
     const Part& slice = layout_.slices()[s];
-    const float* tile = layer_.weights_.get() + layout_.tile_offset(panel, s);
+    const float* tile = weights_.tile(panel, slice, worker_.at<float>(layer_.tile_));
     const std::span<const SchemeTerm> terms = layout_.terms();
     const auto quadrant = [&](int64_t term, int index) {
-      return tile + layout_.quadrant_offset(panel, slice, terms[term].weights[index]);
+      return tile + weights_.quadrant_start(panel, slice, terms[term].weights[index]);
     };
     const int64_t count = slice.half * panel.half;
     const auto weight_sum = [&](int64_t term) {
@@ -141,7 +142,7 @@ class LinearLayer::Pass {
           .depth = slice.half,
           .b = terms[t].weights[1].sign == 0 ? quadrant(t, 0) : weight_sum(t),
           .row_offsets = worker_.at<float>(layer_.row_offsets_) + operand_row(s, t),
-          .column_offsets = tile + layout_.column_offsets(panel, slice, t)};
+          .column_offsets = weights_.column_offsets(panel, s, t)};
       for (int i = 0; i < 2 && terms[t].sums[i].sign != 0; ++i) {
         const auto [row, column, sign] = terms[t].sums[i];
         product.targets[i] = {.sums = sums + row * half_ * sums_stride() + column * panel.half,
@@ -166,8 +167,8 @@ class LinearLayer::Pass {
                      .out = rows_.out + panel.first,
                      .out_stride = rows_.out_stride,
                      .residual_stride = rows_.residual_stride,
-                     .scales = layer_.weights_.get() + panel.first,
-                     .biases = layer_.weights_.get() + layout_.padded_filters() + panel.first};
+                     .scales = weights_.scales() + panel.first,
+                     .biases = weights_.biases() + panel.first};
     if (rows_.residual != nullptr) {
       (layer_.conv_.residual == op::Conv::kBeforeActivation ? block.before : block.after) =
           rows_.residual + panel.first;
@@ -176,9 +177,7 @@ class LinearLayer::Pass {
   }
 
   void prefetch_weights(int64_t panel, int64_t slice) {
-    const int64_t first = layout_.tile_offset(layout_.panels()[panel], slice);
-    const int64_t end = layout_.tile_offset(layout_.panels()[panel], slice + 1);
-    ahead_.weights = Prefetch::of(layer_.weights_.get() + first, 1, end - first, 0);
+    ahead_.weights = weights_.source_of(layout_.panels()[panel], layout_.slices()[slice]);
   }
 
   void prefetch_input(const MatrixRows& in, int64_t slice) {
@@ -198,6 +197,7 @@ class LinearLayer::Pass {
   }
 
   const LinearLayer& layer_;
+  const LinearWeights& weights_;
   const LinearLayout& layout_;
   const Rows& rows_;
   const Worker& worker_;
@@ -206,42 +206,45 @@ class LinearLayer::Pass {
   Lookahead ahead_;
 };
 
-LinearLayer::LinearLayer(const StepContext& context, const Node* norm, const Node& conv)
+LinearLayer::LinearLayer(const StepContext& context, const Node* norm, const Node& conv,
+                         bool keeps_tiles)
     : kernels_(context.machine.linear),
       conv_(*conv.as<op::Conv>()),
       activate_(unary_kernel(context.machine.isa, conv_.activation.kind)),
-      layout_(layout_for(context, conv)),
-      weights_(pack_linear_weights(context, conv, layout_)) {
+      weights_(context, conv, layout_for(context, conv), keeps_tiles) {
   if (norm != nullptr) norm_epsilon_ = norm->as<op::LayerNorm>()->epsilon;
 
   // The floats that each row of a block keeps in the cache.
-  const int64_t depth = layout_.slices().front().half;
-  const int64_t slice = depth * std::ssize(layout_.terms()) / layout_.halves();
-  const int64_t panel = layout_.halves() * layout_.panels().front().half;
-  const int64_t panels = std::min(std::ssize(layout_.panels()), ceil_div(kHeldFilters, panel));
-  if (std::ssize(layout_.slices()) * slice + panel <=
+  const int64_t depth = layout().slices().front().half;
+  const int64_t slice = depth * std::ssize(layout().terms()) / layout().halves();
+  const int64_t panel = layout().halves() * layout().panels().front().half;
+  const int64_t panels = std::min(std::ssize(layout().panels()), ceil_div(kHeldFilters, panel));
+  if (std::ssize(layout().slices()) * slice + panel <=
       slice + ceil_div(kHeldFilters, panel) * panel) {
-    held_slices_ = std::ssize(layout_.slices());
+    held_slices_ = std::ssize(layout().slices());
   } else {
     held_panels_ = panels;
   }
   const int64_t row_bytes = (held_slices_ * slice + held_panels_ * panel) * kFloatBytes;
   // The rest of L2 is for the weights, and for what is being prefetched.
-  most_rows_ = std::clamp<int64_t>(context.machine.l2_bytes * 5 / 8 / row_bytes, 96, 288);
+  const int64_t l2_share =
+      context.machine.l2_bytes / (context.pool.size() > context.machine.cores ? 2 : 1);
+  most_rows_ = std::clamp<int64_t>(l2_share * 5 / 8 / row_bytes, 96, 288);
 }
 
 std::size_t LinearLayer::reserve(int64_t rows) {
   block_rows_ = round_up(rows, row_step());
   const int64_t operand_rows =
-      held_slices_ * std::ssize(layout_.terms()) * block_rows_ / layout_.halves();
-  const int64_t width = layout_.panels().front().half;
+      held_slices_ * std::ssize(layout().terms()) * block_rows_ / layout().halves();
+  const int64_t width = layout().panels().front().half;
   ScratchLayout scratch;
   operands_ = scratch.add<float>(operand_rows * kPackedRowStride);
   row_offsets_ = scratch.add<float>(operand_rows);
   scaling_ = scratch.add<float>(held_slices_ * 3 * block_rows_);
-  sums_ = scratch.add<float>(ceil_div(held_panels_ * layout_.halves(), 2) * block_rows_ *
+  sums_ = scratch.add<float>(ceil_div(held_panels_ * layout().halves(), 2) * block_rows_ *
                              linear_sums_stride(kernels_.lanes));
-  weight_sums_ = scratch.add<float>(2 * layout_.slices().front().half * width);
+  tile_ = scratch.add<float>(weights_.buffer_floats());
+  weight_sums_ = scratch.add<float>(2 * layout().slices().front().half * width);
   return scratch.bytes();
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/cpu/conv/conv.hpp"
-#include "backends/cpu/linear/layout.hpp"
+#include "backends/cpu/linear/weights.hpp"
 
 namespace besra::cpu {
 
@@ -27,11 +27,11 @@ class LinearLayer {
   };
 
   /// `norm` is a layer norm without a scale or a bias that the input goes through first, or null.
-  LinearLayer(const StepContext& context, const Node* norm, const Node& conv);
+  LinearLayer(const StepContext& context, const Node* norm, const Node& conv, bool keeps_tiles);
 
-  const LinearLayout& layout() const { return layout_; }
+  const LinearLayout& layout() const { return weights_.layout(); }
   /// Blocks are padded to a multiple of this many rows.
-  int64_t row_step() const { return layout_.halves() * kernels_.tile_rows; }
+  int64_t row_step() const { return layout().halves() * kernels_.tile_rows; }
   /// The most rows that the L2 cache has room for.
   int64_t most_rows() const { return most_rows_; }
 
@@ -47,8 +47,7 @@ class LinearLayer {
   op::Conv conv_;
   std::optional<float> norm_epsilon_;
   UnaryKernel activate_;
-  LinearLayout layout_;
-  std::shared_ptr<const float> weights_;
+  LinearWeights weights_;
   // Either all slices of the rows are packed at once, and the sums of one panel are kept, or the
   // slices take turns, and the sums of several panels are.
   int64_t held_slices_ = 1;
@@ -59,6 +58,7 @@ class LinearLayer {
   std::size_t row_offsets_ = 0;
   std::size_t scaling_ = 0;
   std::size_t sums_ = 0;
+  std::size_t tile_ = 0;
   std::size_t weight_sums_ = 0;
 };
 

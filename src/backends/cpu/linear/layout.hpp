@@ -1,8 +1,9 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
-#include "backends/cpu/step.hpp"
+#include "backends/cpu/kernels/linear.hpp"
 
 namespace besra::cpu {
 
@@ -36,28 +37,15 @@ class LinearLayout {
   int64_t channels() const { return slices_.back().first + slices_.back().used; }
   int64_t filters() const { return panels_.back().first + panels_.back().used; }
   int64_t padded_filters() const { return panels_.back().first + halves_ * panels_.back().half; }
+  int64_t padded_channels() const { return slices_.back().first + halves_ * slices_.back().half; }
   /// The first of each is the largest.
   const std::vector<Part>& slices() const { return slices_; }
   const std::vector<Part>& panels() const { return panels_; }
-
-  // Packed weights are a scale and a bias for each filter, and then a tile for each panel and
-  // slice. A tile has its quadrants, and then the column offsets of each term.
-  int64_t tile_offset(const Part& panel, int64_t slice) const;
-  int64_t quadrant_offset(const Part& panel, const Part& slice, const Quadrant& quadrant) const {
-    return (quadrant.row * halves_ + quadrant.column) * slice.half * panel.half;
-  }
-  int64_t column_offsets(const Part& panel, const Part& slice, int64_t term) const {
-    return (halves_ * halves_ * slice.half + term) * panel.half;
-  }
-  int64_t packed_floats() const;
 
  private:
   int64_t halves_;
   std::vector<Part> slices_;
   std::vector<Part> panels_;
 };
-
-std::shared_ptr<const float> pack_linear_weights(const StepContext& context, const Node& conv,
-                                                 const LinearLayout& layout);
 
 }  // namespace besra::cpu
