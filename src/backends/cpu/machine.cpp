@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <fstream>
+#include <limits>
 #include <set>
 #include <string>
 #include <thread>
@@ -74,7 +75,12 @@ Machine::Machine(Isa set)
       rows(row_kernels(set)),
       boxes(box_kernels(set)),
       l2_bytes(find_l2_bytes()),
-      cores(count_physical_cores()) {}
+      cores(count_physical_cores()) {
+  // Strassen's sums go through L2, which on a Xeon is too slow beside its wide multipliers.
+  if (set == Isa::kAvx512 && !linear.pairs) {
+    least_strassen_extent = std::numeric_limits<int64_t>::max();
+  }
+}
 
 FlushDenormals::FlushDenormals() : saved_(float_mode()) {
   if (!flushes(saved_)) set_float_mode(saved_ | kFlushBits);
