@@ -170,7 +170,7 @@ GeneratedKernel generate_lines(const TaskContext& c) {
                                 working_type(input.dtype)));
   const Index index = shape.index("step");
   // One infinity spoils the mean, and so the whole line.
-  writer.watch_loads(!is_norm || !writer.is_half(c.task.results.front()));
+  writer.watch_loads(!is_norm || !writer.is_half(node.output()));
   writer.add_function("Vec<Element, kLanes> input(u32 line, u32 step)",
                       fmt::format("return {};", writer.read(node.inputs[0], index, shape.lanes())));
   const bool folds_lanes = node.as<op::Reduce>() != nullptr && shape.lanes_are_along();
