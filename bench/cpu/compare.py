@@ -119,15 +119,11 @@ def errors(actual: list[Array], expected: list[Array]) -> tuple[float, float]:
     return float(np.max(relative)), float(np.max(score))
 
 
-def in_order_of(actual: list[Array], expected: list[Array]) -> list[Array]:
-    """A top-k may rank two nearly equal rows either way: pairs each with the nearest one left.
-    The outputs are [1, rows, any], and a row runs through all of them."""
-    left = list(np.concatenate(actual, axis=2)[0])
-    rows = [
-        left.pop(int(np.abs(np.array(left) - row).max(axis=1).argmin()))
-        for row in np.concatenate(expected, axis=2)[0]
-    ]
-    return np.split(np.array([rows]), np.cumsum([a.shape[2] for a in actual[:-1]]), axis=2)
+def in_order_of(actual: Array, expected: Array) -> Array:
+    """A top-k may rank two nearly equal rows either way: pairs each with the nearest one left."""
+    left = list(actual[0])
+    rows = [left.pop(int(np.abs(np.array(left) - row).max(axis=1).argmin())) for row in expected[0]]
+    return np.array([rows])
 
 
 def write_inputs(model: Path, photo_path: Path, folder: Path) -> None:
@@ -166,9 +162,8 @@ def measure(model: Path, options: argparse.Namespace) -> Result:
         peak = max(besra.ask("peak") for _ in range(10))
         expected = saved_outputs(contestants[-1], NAMES[-1], folder)
         actual = saved_outputs(besra, NAMES[0], folder)
-        share_rows = all(a.ndim == 3 and a.shape[1] == actual[0].shape[1] for a in actual)
-        if share_rows and any(node.op_type == "TopK" for node in graph.node):
-            actual = in_order_of(actual, expected)
+        if any(node.op_type == "TopK" for node in graph.node) and [a.ndim for a in actual] == [3]:
+            actual = [in_order_of(actual[0], expected[0])]
         error = errors(actual, expected)
         result = Result(model.stem, times, besra.ask("flops"), peak, cold, memory, *error)
         if find_decoder(expected) and not options.network_only:
