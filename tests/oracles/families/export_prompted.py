@@ -66,7 +66,7 @@ def write_case(folder: Path, family: str, found: Any, threshold: float, **more: 
 def clip_tokenizer(folder: Path, **settings: Any) -> Any:
     letters = ["!", *string.ascii_lowercase, *string.digits, *"\"',.<>?"]
     tokens = [*letters, *(f"{letter}</w>" for letter in letters)]
-    merges = {}
+    merges: dict[str, str] = {}
     for word in WORDS:
         parts = [*word[:-1], f"{word[-1]}</w>"]
         merges |= {
