@@ -11,6 +11,9 @@ namespace {
 constexpr double kAcceptableLoss = 0.0005;
 /// Of the layers' arithmetic. More in float would leave little reason for INT8.
 constexpr double kMostFloatShare = 0.25;
+/// Beside a convolutional backbone, linear layers are so small that most would fit in that share.
+/// So one must hurt this many times as much for its cost as the mean of the layers still in INT8.
+constexpr double kLeastLinearHarm = 2;
 
 /// A convolution, or all linear layers of one input. Those are decided together, since Q, K and V
 /// become one product only if they have one precision.
@@ -96,21 +99,31 @@ Chosen choose_float_layers(const Chosen& layers, const Search& search) {
   // A layer takes time to move its data, however little it computes.
   const double all_flops = flops_of(layers);
   const double overhead = all_flops / static_cast<double>(layers.size());
-  std::ranges::stable_sort(candidates, std::greater(), [&](const Candidate& candidate) {
-    return candidate.loss /
-           (flops_of(candidate.layers) + overhead * static_cast<double>(candidate.layers.size()));
-  });
+  const auto cost_of = [&](const Candidate& candidate) {
+    return flops_of(candidate.layers) + overhead * static_cast<double>(candidate.layers.size());
+  };
+  const auto harm_of = [&](const Candidate& candidate) {
+    return candidate.loss / cost_of(candidate);
+  };
+  std::ranges::stable_sort(candidates, std::greater(), harm_of);
   double sum = 0;
-  for (const Candidate& candidate : candidates) sum += candidate.loss;
+  double cost_left = 0;
+  for (const Candidate& candidate : candidates) {
+    sum += candidate.loss;
+    cost_left += cost_of(candidate);
+  }
   double left = sum;
   double room = kMostFloatShare * all_flops;
   Chosen in_float;
   for (const Candidate& candidate : candidates) {
     const double flops = flops_of(candidate.layers);
     if (whole * left <= kAcceptableLoss * sum || flops > room) continue;
+    if (candidate.layers[0]->is_linear && harm_of(candidate) < kLeastLinearHarm * left / cost_left)
+      continue;
     in_float.insert(in_float.end(), candidate.layers.begin(), candidate.layers.end());
     room -= flops;
     left -= candidate.loss;
+    cost_left -= cost_of(candidate);
   }
   return in_float;
 }

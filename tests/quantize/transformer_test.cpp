@@ -284,6 +284,19 @@ TEST(Search, DecidesOnceForTheLinearLayersOfOneInput) {
               ElementsAre(all[0], all[2]));
 }
 
+TEST(Search, LeavesOnlyLinearLayersThatStandOutInFloat) {
+  std::vector<Target> layers{{.flops = 1000}};
+  for (int i = 0; i < 20; ++i)
+    layers.push_back({.channels = {{std::to_string(i)}}, .flops = 1, .is_linear = true});
+  Chosen all;
+  for (const Target& layer : layers) all.push_back(&layer);
+  const auto loss_of = [&](const Chosen& some) {
+    return some[0] == all[0] || some[0] == all[5] ? 0.02 : 0.001;
+  };
+  EXPECT_THAT(choose_float_layers(all, {loss_of, [](const Target&) { return 1; }, 24}),
+              ElementsAre(all[5]));
+}
+
 class Int8Detr : public testing::Test {
  protected:
   Int8Detr() {
