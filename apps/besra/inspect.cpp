@@ -57,9 +57,9 @@ std::vector<std::string> describe(const std::vector<TensorInfo>& tensors) {
 
 std::vector<std::string> describe(const Preprocess& p) {
   constexpr std::array kResize = {"letterbox", "top-left", "stretch"};
-  constexpr std::array kInterpolation = {"bilinear",   "bicubic",           "nearest",
-                                         "antialias",  "antialias-bicubic", "align-corners",
-                                         "asymmetric", "nearest-exact",     "gaussian"};
+  constexpr std::array kInterpolation = {
+      "bilinear",      "bicubic",    "nearest",       "antialias", "antialias-bicubic",
+      "align-corners", "asymmetric", "nearest-exact", "gaussian",  "gaussian-scipy"};
   const auto spelled = [](Size size) { return fmt::format("{}x{}", size.width, size.height); };
   std::string geometry =
       fmt::format("{}, {}", spelled(p.size), kResize[static_cast<int>(p.resize)]);

@@ -45,7 +45,8 @@ enum class Interpolation {
   kAlignCorners,      ///< Bilinear, with the first and last pixels in line, as Darknet's own.
   kAsymmetric,        ///< Bilinear, with the first pixels in line, as TensorFlow 1's.
   kNearestExact,      ///< The pixel under the centre, as Pillow's NEAREST.
-  kGaussian,          ///< Bilinear, after a Gaussian blur when shrinking, as scikit-image's resize.
+  kGaussian,          ///< Bilinear, after a Gaussian blur when shrinking, as torchvision does both.
+  kGaussianScipy,     ///< The same as SciPy does them: a wider blur, and a mirror at the edges.
 };
 
 enum class ColorOrder { kRgb, kBgr };

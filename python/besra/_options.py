@@ -28,6 +28,7 @@ class Preprocess(TypedDict, total=False):
             "asymmetric",
             "nearest-exact",
             "gaussian",
+            "gaussian-scipy",
         ]
         | None
     )

@@ -116,10 +116,12 @@ Picture write_preprocess(const Term& image, const Preprocess& preprocess) {
   if (channels == 1) x = gray_levels(x.as(DType::kF32));
   std::array<float, 3> levels = preprocess.pad;
   if (is_bgr) std::ranges::reverse(levels);
-  if (preprocess.interpolation == Interpolation::kGaussian) {
+  if (is_gaussian(preprocess.interpolation)) {
     const Term pad = per_channel(x, levels, channels);
     x = x.as(DType::kF32) - pad.reshape({channels});
-    x = write_gaussian_resize(x, source, preprocess.size, picture.scale, picture.offset) + pad;
+    x = write_gaussian_resize(x, source, preprocess.size, picture.scale, picture.offset,
+                              preprocess.interpolation) +
+        pad;
   } else {
     x = write_resize(x, source, size, preprocess.interpolation);
     if (keeps_ratio) {

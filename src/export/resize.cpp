@@ -117,19 +117,22 @@ Term shifted(const Term& sum, int bias, int shift) {
 }
 
 /// GaussianTaps for a whole axis, applied to `x`, [source, A, B]. It gives [to, A, B].
-Term blurred(const Term& x, const Term& from, int to, const Term& scale, const Term& offset) {
+Term blurred(const Term& x, const Term& from, int to, const Term& scale, const Term& offset,
+             Interpolation filter) {
   const Term one = from.constant({1});
   const Term step = one / scale;
   const Term end = from.constant({static_cast<float>(to)});
   const Term low = (offset * step * -1).apply("Round");
   const Term high = (((end - offset) * step).apply("Round") + -1).at_least(low);
   const Term positions = counting_to(end).as(DType::kF32);
-  const Term place = ((positions - offset + 0.5F) * step + -0.5F).at_least(low).at_most(high);
+  Term place = (positions - offset + 0.5F) * step + -0.5F;
+  if (filter == kGaussian) place = place.at_least(low).at_most(high);
   const Term before = place.apply("Floor");
   const Term fraction = place - before;
 
   const Term sigma = ((step + -1) * 0.5F).at_least(from.constant({1e-5F}));
-  const Term radius = (sigma * 3 + -1e-4F).apply("Ceil");
+  const Term radius = filter == kGaussian ? (sigma * 3 + -1e-4F).apply("Ceil")
+                                          : (sigma * 4 + 0.5001F).apply("Floor");
   const Term distances = counting_to(radius * 2 + 2).as(DType::kF32).reshape({-1, 1}) - radius;
   const auto blur = [&](const Term& d) {
     const Term heights = (d * d / (sigma * sigma * -2)).apply("Exp");
@@ -149,11 +152,11 @@ Term blurred(const Term& x, const Term& from, int to, const Term& scale, const T
 }  // namespace
 
 Term write_gaussian_resize(const Term& levels, const Term& from, Size to, const Term& scale,
-                           const Term& offset) {
+                           const Term& offset, Interpolation filter) {
   const auto along = [&](const Term& x, const Ints& order, int axis, int side) {
     const auto own = [&](const Term& pair) { return pair.columns(axis, axis + 1); };
     return blurred(x.with(x.writer->transpose(x.name, order)), own(from), side, own(scale),
-                   own(offset));
+                   own(offset), filter);
   };
   const Term x = along(along(levels, {1, 2, 0}, 0, to.width), {2, 0, 1}, 1, to.height);
   return x.with(x.writer->transpose(x.name, {2, 0, 1}));

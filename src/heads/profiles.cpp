@@ -203,7 +203,7 @@ std::vector<Profile> make_profiles() {
       {.name = "owlv2",
        .preprocess = with_clip_statistics({.size = {960, 960},
                                            .resize = kTopLeft,
-                                           .interpolation = kGaussian,
+                                           .interpolation = kGaussianScipy,
                                            .pad = {127.5F, 127.5F, 127.5F}}),
        .defaults = {.score = 0.1F, .nms = NmsMode::kNone},
        .boxes = kSigmoidQueries},

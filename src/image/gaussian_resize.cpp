@@ -9,9 +9,12 @@
 namespace besra {
 namespace {
 
-GaussianAxis gaussian_axis(int source, int input, int offset, float scale) {
+GaussianAxis gaussian_axis(Interpolation filter, int source, int input, int offset, float scale) {
   const double step = 1.0 / scale;
   const double sigma = (step - 1) / 2;
+  const bool is_scipy = filter == Interpolation::kGaussianScipy;
+  // The margins are for the rounding of `scale`.
+  const double radius = is_scipy ? std::floor(4 * sigma + 0.5 + 1e-4) : std::ceil(3 * sigma - 1e-4);
   const auto place = [&](int position) {
     return static_cast<int>(std::lround((position - offset) * step));
   };
@@ -19,8 +22,8 @@ GaussianAxis gaussian_axis(int source, int input, int offset, float scale) {
                     .low = place(0),
                     .high = std::max(place(input) - 1, place(0)),
                     .offset = offset,
-                    // The margin is for the rounding of `scale`.
-                    .radius = std::max(static_cast<int>(std::ceil(3 * sigma - 1e-4)), 0),
+                    .radius = std::max(static_cast<int>(radius), 0),
+                    .clamps = !is_scipy,
                     .step = step,
                     .falloff = 0,
                     .peak = 1};
@@ -115,12 +118,12 @@ struct GaussianRows {
 
 }  // namespace
 
-GaussianAxis gaussian_columns(const Placement& at) {
-  return gaussian_axis(at.source.width, at.input.width, at.left, at.scale_x);
+GaussianAxis gaussian_columns(Interpolation filter, const Placement& at) {
+  return gaussian_axis(filter, at.source.width, at.input.width, at.left, at.scale_x);
 }
 
-GaussianAxis gaussian_rows(const Placement& at) {
-  return gaussian_axis(at.source.height, at.input.height, at.top, at.scale_y);
+GaussianAxis gaussian_rows(Interpolation filter, const Placement& at) {
+  return gaussian_axis(filter, at.source.height, at.input.height, at.top, at.scale_y);
 }
 
 void resize_gaussian(const ImageView& image, const Preprocess& preprocess,
@@ -135,8 +138,8 @@ void resize_gaussian(const ImageView& image, const Preprocess& preprocess,
 
   const Size input = placement.input;
   GaussianPlan& plan = scratch.plan;
-  plan.columns.reset(gaussian_columns(placement), input.width);
-  plan.rows.reset(gaussian_rows(placement), input.height);
+  plan.columns.reset(gaussian_columns(preprocess.interpolation, placement), input.width);
+  plan.rows.reset(gaussian_rows(preprocess.interpolation, placement), input.height);
   plan.picks.resize(placement.source.width);
   std::iota(plan.picks.begin(), plan.picks.end(), image.width - placement.source.width);
   plan.first_row = image.height - placement.source.height;

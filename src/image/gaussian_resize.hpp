@@ -6,10 +6,10 @@
 
 namespace besra {
 
-GaussianAxis gaussian_columns(const Placement& placement);
-GaussianAxis gaussian_rows(const Placement& placement);
+GaussianAxis gaussian_columns(Interpolation filter, const Placement& placement);
+GaussianAxis gaussian_rows(Interpolation filter, const Placement& placement);
 
-/// preprocess_image() with the Gaussian filter, for a resolved() image.
+/// preprocess_image() with a Gaussian filter, for a resolved() image.
 void resize_gaussian(const ImageView& image, const Preprocess& preprocess,
                      const Placement& placement, const RowKernels& kernels, float* output,
                      ThreadPool& pool);

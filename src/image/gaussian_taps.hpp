@@ -1,8 +1,8 @@
 #pragma once
 
-// The Gaussian filter, as OWLv2's image processor has it. The picture is padded to the shape of the
+// The Gaussian filters of OWLv2's image processors. The picture is padded to the shape of the
 // input first. It is then blurred with a sigma of (step - 1) / 2, mirrored at the padded edges, and
-// sampled bilinearly. Unlike the filters of levels.hpp, it rounds nothing to whole levels.
+// sampled bilinearly. Unlike the filters of levels.hpp, these round nothing to whole levels.
 // NVRTC compiles this header too, so it uses no library.
 
 #ifndef __CUDACC__
@@ -18,6 +18,7 @@ struct GaussianAxis {
   int high;
   int offset;  ///< Of the picture in the input, in the input's pixels.
   int radius;
+  bool clamps;    ///< A sample just past an edge is moved onto it, and not mirrored.
   double step;    ///< Source pixels from one position of the input to the next.
   float falloff;  ///< The blur weighs a distance d by peak * exp(falloff * d * d).
   float peak;
@@ -29,8 +30,8 @@ struct GaussianAxis {
 class GaussianTaps {
  public:
   GaussianTaps(const GaussianAxis& axis, int position) : axis_(axis) {
-    const double center = (position - axis.offset + 0.5) * axis.step - 0.5;
-    const double place = center < axis.low ? axis.low : center > axis.high ? axis.high : center;
+    double place = (position - axis.offset + 0.5) * axis.step - 0.5;
+    if (axis.clamps) place = place < axis.low ? axis.low : place > axis.high ? axis.high : place;
     first_ = static_cast<int>(floor(place)) - axis.radius;
     fraction_ = static_cast<float>(place - floor(place));
   }

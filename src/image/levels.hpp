@@ -3,7 +3,7 @@
 // The arithmetic of pre-processing, which every device follows to the bit. Each source pixel first
 // becomes 8-bit RGB (or grey); those levels are resized across and then down, to whole levels
 // again; and only then are they normalised. It is all integer, because models were trained and
-// checked on pictures that OpenCV and Pillow rounded this way. The Gaussian filter alone differs:
+// checked on pictures that OpenCV and Pillow rounded this way. The Gaussian filters alone differ:
 // see gaussian_taps.hpp.
 // NVRTC compiles this header too, so it uses no library.
 
@@ -18,7 +18,8 @@ enum class Interpolation {
   kAlignCorners,
   kAsymmetric,
   kNearestExact,
-  kGaussian
+  kGaussian,
+  kGaussianScipy
 };
 }
 #else
@@ -54,6 +55,11 @@ constexpr bool is_bilinear(Interpolation interpolation) {
 constexpr bool has_half_pixels(Interpolation interpolation) {
   return interpolation != Interpolation::kAlignCorners &&
          interpolation != Interpolation::kAsymmetric;
+}
+
+constexpr bool is_gaussian(Interpolation interpolation) {
+  return interpolation == Interpolation::kGaussian ||
+         interpolation == Interpolation::kGaussianScipy;
 }
 
 /// Pillow's filters widen as they shrink.

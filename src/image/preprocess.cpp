@@ -215,7 +215,7 @@ void preprocess_image(const ImageView& image, const Preprocess& preprocess,
   const Size lead{view.width - placement.source.width, view.height - placement.source.height};
   require(lead.width / 2 == 0 && lead.height / 2 == 0 && std::min(lead.width, lead.height) >= 0,
           ErrorCode::kInternal, "the placement is that of another image");
-  if (preprocess.interpolation == Interpolation::kGaussian) {
+  if (is_gaussian(preprocess.interpolation)) {
     return resize_gaussian(view, preprocess, placement, row_kernels(isa), output, pool);
   }
 

@@ -67,7 +67,7 @@ TEST(CompilingThePipeline, GivesCodeForEveryKernel) {
   using enum Interpolation;
   for (const Interpolation interpolation :
        {kBilinear, kBicubic, kNearest, kAntialias, kAntialiasBicubic, kAlignCorners, kAsymmetric,
-        kNearestExact, kGaussian}) {
+        kNearestExact, kGaussian, kGaussianScipy}) {
     const bool is_grey = interpolation == kBicubic;
     const Place place{.dtype = is_grey ? DType::kF32 : DType::kF16, .row_stride = is_grey ? 1 : 4};
     sources.push_back(

@@ -124,7 +124,8 @@ TEST_F(Preprocessing, BlursAsTheCpuDoesOnAGpu) {
     // The two add up hundreds of floats in different orders.
     Mirror({.size = {40, 40},
             .resize = resize,
-            .interpolation = Interpolation::kGaussian,
+            .interpolation = resize == ResizeMode::kTopLeft ? Interpolation::kGaussian
+                                                            : Interpolation::kGaussianScipy,
             .color = ColorOrder::kBgr,
             .pad = {10, 120, 250}},
            1e-5)

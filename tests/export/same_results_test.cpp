@@ -301,7 +301,7 @@ TEST_F(SameResults, InTheGraphWithEachFilterToTheLevel) {
       std::ranges::copy(picture_.pixels(), pixels.values<std::uint8_t>().begin());
       for (const Interpolation filter :
            {kBilinear, kBicubic, kNearest, kAntialias, kAntialiasBicubic, kAlignCorners,
-            kAsymmetric, kNearestExact, kGaussian}) {
+            kAsymmetric, kNearestExact, kGaussian, kGaussianScipy}) {
         SCOPED_TRACE(fmt::format("{} {} {}", channels, size.width, static_cast<int>(filter)));
         options_.preprocess = {.interpolation = filter};
         Model model = open_model(exported(kWhole), {}).model;
@@ -313,7 +313,7 @@ TEST_F(SameResults, InTheGraphWithEachFilterToTheLevel) {
         const Tensor expected(DType::kF32, {1, 48, 64, channels});
         preprocess_image(picture_, levels, place(levels, size), expected.values<float>().data(),
                          pool);
-        const double fraction = filter == kGaussian ? 0.01 : 0;  // It has no whole levels.
+        const double fraction = filter >= kGaussian ? 0.01 : 0;  // They have no whole levels.
         EXPECT_TRUE(test::all_close(
             planes, reference::evaluate(op::Transpose{{0, 3, 1, 2}}, {&expected, 1})[0], fraction,
             0));

@@ -25,6 +25,8 @@ TEST(OwlProcessor, PadsOwlv2AsTheVersionThatSavedIt) {
     return read_image_processor(Json::parse(text), "owlv2", version);
   };
   EXPECT_THAT(read("{}", 4).pad, Each(127.5F));
+  EXPECT_EQ(read("{}", 4).interpolation, Interpolation::kGaussianScipy);
+  EXPECT_EQ(read("{}", 5).interpolation, Interpolation::kGaussian);
   EXPECT_THAT(read("{}", 5).pad, Each(0));
   EXPECT_EQ(place(read("{}", 5), {480, 240}).resized, (Size{960, 480}));
   EXPECT_EQ(place(read(R"({"do_pad": false})", 5), {480, 240}).resized, (Size{960, 960}));

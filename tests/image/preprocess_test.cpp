@@ -278,14 +278,15 @@ TEST(Placement, PadsALetterboxToItsStride) {
             std::tuple(Size{640, 640}, Size{640, 360}, 0, 140));
 }
 
-/// The input for a grey picture, in levels, with the Gaussian filter.
-Tensor blurred(const std::vector<std::uint8_t>& levels, int width, Size input, ResizeMode resize) {
+/// The input for a grey picture, in levels, with a Gaussian filter.
+Tensor blurred(const std::vector<std::uint8_t>& levels, int width, Size input, ResizeMode resize,
+               Interpolation filter = Interpolation::kGaussian) {
   const Size size{width, static_cast<int>(levels.size()) / width};
   ImageView view{kGray, size.width, size.height};
   view.planes[0] = {levels.data(), width};
   const Preprocess rule{.size = input,
                         .resize = resize,
-                        .interpolation = Interpolation::kGaussian,
+                        .interpolation = filter,
                         .channels = 1,
                         .pad = {100},
                         .std = {1}};
@@ -309,6 +310,12 @@ TEST(GaussianFilter, PadsBeforeItResizes) {
   EXPECT_TRUE(all_close(blurred({0, 20}, 2, {4, 4}, ResizeMode::kTopLeft),
                         make_tensor<float>({4, 4}, {0, 5, 15, 20, 25, 28.75, 36.25, 40, 75, 76.25,
                                                     78.75, 80, 100, 100, 100, 100})));
+}
+
+TEST(GaussianFilter, MirrorsWhatScipyEnlarges) {
+  EXPECT_TRUE(
+      all_close(blurred({0, 20}, 2, {4, 1}, ResizeMode::kStretch, Interpolation::kGaussianScipy),
+                make_tensor<float>({1, 4}, {5, 5, 15, 15})));
 }
 
 TEST(Sampling, LinesUpTheFirstPixelsOrBothEnds) {

@@ -50,7 +50,7 @@ void visit_members(auto& field, const std::string* key, auto&... members) {
 BESRA_NAMES(Precision, "auto", "fp32", "fp16", "bf16", "int8");
 BESRA_NAMES(ResizeMode, "letterbox", "top-left", "stretch");
 BESRA_NAMES(Interpolation, "bilinear", "bicubic", "nearest", "antialias", "antialias-bicubic",
-            "align-corners", "asymmetric", "nearest-exact", "gaussian");
+            "align-corners", "asymmetric", "nearest-exact", "gaussian", "gaussian-scipy");
 BESRA_NAMES(ColorOrder, "rgb", "bgr");
 BESRA_NAMES(Preprocess::Rounding, "nearest-even", "down");
 BESRA_NAMES(InputRole, "image", "image-channels-last", "scale-hw", "resized-size-hw",

@@ -34,7 +34,7 @@ struct Processor {
   bool antialiases = true;
   int resample = 2;
   bool follows_clip = false;    ///< Its default mean and std are CLIP's, and not ImageNet's.
-  bool pads_to_square = false;  ///< It then resizes with the Gaussian filter.
+  bool pads_to_square = false;  ///< It then resizes with a Gaussian filter.
 };
 
 Processor processor_of(const Json& config, std::string_view model_type) {
@@ -107,8 +107,9 @@ void read_padding(const Json& config, const Processor& processor, Preprocess& pr
   preprocess.size = padded;
 }
 
-void read_square_padding(const Json& config, Preprocess& preprocess) {
-  preprocess.interpolation = Interpolation::kGaussian;
+/// The default processor of version 4 uses SciPy, and that of version 5 torchvision.
+void read_square_padding(const Json& config, int version, Preprocess& preprocess) {
+  preprocess.interpolation = version < 5 ? Interpolation::kGaussianScipy : Interpolation::kGaussian;
   if (!config["do_pad"].flag_or(true)) return;
   require(preprocess.size != Size{} && preprocess.size.width == preprocess.size.height,
           ErrorCode::kUnsupported, "padding to a square is supported only with a square size");
@@ -153,7 +154,7 @@ Preprocess read_image_processor(const Json& config, std::string_view model_type,
                         .interpolation = read_filter(config["resample"], processor)};
   if (config["do_resize"].flag_or(true)) read_size(config, processor, preprocess);
   if (processor.pads_to_square) {
-    read_square_padding(config, preprocess);
+    read_square_padding(config, version, preprocess);
   } else if (config["do_center_crop"].flag_or(false)) {
     read_crop(config["crop_size"], preprocess);
   } else {

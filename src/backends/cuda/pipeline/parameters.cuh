@@ -31,7 +31,7 @@ struct ImageParameters {
   int first_row;
   ResizedAxis columns;
   ResizedAxis rows;
-  GaussianAxis gaussian_columns;  ///< These two are set only for that filter.
+  GaussianAxis gaussian_columns;  ///< These two are set only for those filters.
   GaussianAxis gaussian_rows;
   int gathered_taps;  ///< As in DeviceImage.
   int left;

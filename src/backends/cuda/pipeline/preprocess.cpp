@@ -56,9 +56,9 @@ ImageParameters describe_image(const DeviceImage& placed) {
       resized_axis(preprocess.interpolation, placement.source.width, placement.resized.width);
   result.rows =
       resized_axis(preprocess.interpolation, placement.source.height, placement.resized.height);
-  if (preprocess.interpolation == Interpolation::kGaussian) {
-    result.gaussian_columns = gaussian_columns(placement);
-    result.gaussian_rows = gaussian_rows(placement);
+  if (is_gaussian(preprocess.interpolation)) {
+    result.gaussian_columns = gaussian_columns(preprocess.interpolation, placement);
+    result.gaussian_rows = gaussian_rows(preprocess.interpolation, placement);
   }
   result.gathered_taps = placed.gathered_taps;
   result.left = placement.left;

@@ -127,7 +127,7 @@ extern "C" __global__ void __launch_bounds__(kPreprocessColumns* kPreprocessRows
   const int x = column - image.left;
   const int y = row - image.top;
   auto values = each<float, kChannels>([&](int c) { return image.padding[c]; });
-  if constexpr (kInterpolation == Interpolation::kGaussian) {
+  if constexpr (is_gaussian(kInterpolation)) {
     values = blurred_pixel(image, column, row);
   } else if (x >= 0 && x < image.columns.resized && y >= 0 && y < image.rows.resized) {
     values = normalized(image, resized_pixel(image, x, y));

@@ -21,7 +21,7 @@ std::vector<int> gather_rows(DeviceImage& image) {
   const int height = placement.source.height;
   if (plane_count(image.view.format) > 1 || placement.resized.height >= height ||
       is_antialiased(image.preprocess.interpolation) ||
-      image.preprocess.interpolation == Interpolation::kGaussian) {
+      is_gaussian(image.preprocess.interpolation)) {
     return {};
   }
   Taps taps;
