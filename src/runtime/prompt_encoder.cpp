@@ -1,5 +1,7 @@
 #include "runtime/prompt_encoder.hpp"
 
+#include <unordered_map>
+
 #include "backends/registry/registry.hpp"
 #include "core/log.hpp"
 
@@ -12,6 +14,23 @@ Options for_text(const Options& options) {
   return {.backend = options.backend == kReferenceBackend ? options.backend : "",
           .threads = options.threads,
           .performance = options.performance};
+}
+
+/// YOLOE's adapter multiplies one half of a layer's result by the SiLU of the other half. No CLIP
+/// does that.
+bool has_gated_unit(const Network& network) {
+  std::unordered_map<std::string_view, std::string_view> makers;
+  for (const Layer& layer : network.layers) {
+    if (layer.type == "Mul" && layer.inputs.size() == 2) {
+      for (const int side : {0, 1}) {
+        const std::string_view half = makers[layer.inputs[side]];
+        const std::string_view gate = makers[layer.inputs[1 - side]];
+        if ((half == "Split" || half == "Slice") && (gate == "Mul" || gate == "Swish")) return true;
+      }
+    }
+    for (const std::string& output : layer.outputs) makers[output] = layer.type;
+  }
+  return false;
 }
 
 RunTensors running(NetworkRunner& runner) {
@@ -31,12 +50,11 @@ PromptEncoder::PromptEncoder(const Model& model, const Options& options)
   cache_.reserve(kCachedPromptSets);
   if (!model.text->encoder) return;
   encoder_.emplace("its text encoder", *model.text->encoder, for_text(options));
-  if (!split_.transforms_text) {
-    warn(
-        "the network compares the embeddings as they are. If it is a YOLOE, it was exported "
-        "without "
-        "its text adapter (reprta), so the text encoder must end in that");
-  }
+  // YOLO-World's neck has weights for the text, so a YOLO without any is a YOLOE.
+  const bool lacks_adapter = model.head.family.starts_with("yolo") && !split_.transforms_text;
+  require(!lacks_adapter || has_gated_unit(*model.text->encoder), ErrorCode::kInvalidArgument,
+          "it is a YOLOE without its text adapter (reprta), and the text encoder lacks that too: "
+          "export the model with predict(x, tpe=txt_feats), or the encoder with the adapter");
 }
 
 std::shared_ptr<const EncodedPrompts> PromptEncoder::encode(const Prompts& prompts) {

@@ -3,6 +3,7 @@
 #include <future>
 
 #include "formats/open.hpp"
+#include "runtime/prompt_encoder.hpp"
 #include "support/stored_export.hpp"
 #include "support/tensors.hpp"
 #include "text/prompts.hpp"
@@ -213,6 +214,22 @@ TEST(Prompts, AnEncoderOrTokenizerIsNeverGuessed) {
   EXPECT_THAT([&] { Detector(world.model(), {}); }, fails_with("--text-model"));
   const test::PromptedExport dino("grounding-dino");
   EXPECT_THAT([&] { Detector(dino.model(), world.options()); }, is_wrong_usage("BERT's tokens"));
+}
+
+TEST(Prompts, AYoloeNeedsItsAdapterInTheExportOrInTheEncoder) {
+  const test::PromptedExport stored("yoloe-seg");
+  Model model = open_model(stored.model(), stored.options()).model;
+  const TextSplit split = split_text(model);
+  // The layers of the adapter move from the network to the encoder.
+  for (const Layer& layer : split.text.layers) {
+    if (layer.type != "MatMul" && layer.type != "Gemm") continue;
+    std::ranges::find(model.network.layers, layer.outputs, &Layer::outputs)->type = "Add";
+  }
+  EXPECT_THAT([&] { PromptEncoder(model, {}); }, is_wrong_usage("reprta"));
+  auto text = std::make_shared<TextModel>(*model.text);
+  text->encoder = split.text;
+  model.text = text;
+  EXPECT_NO_THROW(PromptEncoder(model, {}));
 }
 
 TEST(Prompts, AModelWithFixedClassesTakesNone) {
