@@ -227,7 +227,7 @@ TEST(Prompts, AYoloeNeedsItsAdapterInTheExportOrInTheEncoder) {
   }
   EXPECT_THAT([&] { PromptEncoder(model, {}); }, is_wrong_usage("reprta"));
   auto text = std::make_shared<TextModel>(*model.text);
-  text->encoder = split.text;
+  text->encoder = std::make_shared<const Network>(split.text);
   model.text = text;
   EXPECT_NO_THROW(PromptEncoder(model, {}));
 }
