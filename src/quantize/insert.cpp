@@ -75,11 +75,11 @@ RoundedWeights round_weights(const Target& target, const Table& table) {
   return {integers, std::move(scales), input_scales};
 }
 
-/// The mean error of each filter's sum, for its bias to take back. One part comes from the inputs,
+/// `bias` less the mean error of each filter's sum. One part comes from the inputs,
 /// since rounding is not fair to numbers that crowd, as SiLU's do near its minimum. The other is
 /// the weights' errors times their inputs' means.
-std::vector<float> mean_errors(const Target& target, const RoundedWeights& rounded,
-                               const Table& table) {
+std::vector<float> corrected_bias(std::vector<float> bias, const Target& target,
+                                  const RoundedWeights& rounded, const Table& table) {
   const Shape& shape = target.weights.shape();
   const int64_t taps = shape[2] * shape[3];
   const int64_t filters_per_group = shape[0] * shape[1] / std::ssize(target.channels);
@@ -96,7 +96,6 @@ std::vector<float> mean_errors(const Target& target, const RoundedWeights& round
   const std::vector<float> means = by_channel(table.means);
   const std::vector<float> input_scales = by_channel(table.scales);
 
-  std::vector<float> errors(shape[0]);
   const float* weight = target.weights.values<float>().data();
   const std::int8_t* integer = rounded.integers.values<std::int8_t>().data();
   for (int64_t o = 0; o < shape[0]; ++o) {
@@ -104,12 +103,11 @@ std::vector<float> mean_errors(const Target& target, const RoundedWeights& round
     for (int64_t c = first; c < first + shape[1]; ++c) {
       const float step = rounded.scales[o] / input_scales[c];
       for (int64_t tap = 0; tap < taps; ++tap, ++weight, ++integer) {
-        errors[o] +=
-            *weight * drifts[c] + (static_cast<float>(*integer) * step - *weight) * means[c];
+        bias[o] -= *weight * drifts[c] + (static_cast<float>(*integer) * step - *weight) * means[c];
       }
     }
   }
-  return errors;
+  return bias;
 }
 
 class Inserter {
@@ -135,8 +133,8 @@ class Inserter {
     if (target != nullptr && target->is_linear) return add_linear(std::move(layer), *target);
     if (target != nullptr) {
       const RoundedWeights weights = round_weights(*target, table_);
-      std::vector<float> bias = mean_errors(*target, weights, table_);
-      std::ranges::transform(target->bias.values<float>(), bias, bias.begin(), std::minus());
+      const std::vector<float> bias =
+          corrected_bias(to_vector<float>(target->bias), *target, weights, table_);
       layer.inputs = {layer.inputs[0], add_weights(*target, weights), add_bias(*target, bias)};
     }
     result_.layers.push_back(std::move(layer));
@@ -174,8 +172,9 @@ class Inserter {
     const float* factor =
         alpha == layer.attributes.end() ? nullptr : std::get_if<float>(&alpha->second);
     const RoundedWeights weights = round_weights(target, table_);
-    std::vector<float> bias = mean_errors(target, weights, table_);
-    for (float& value : bias) value *= factor != nullptr ? -*factor : -1;
+    std::vector<float> bias =
+        corrected_bias(std::vector<float>(weights.scales.size()), target, weights, table_);
+    for (float& value : bias) value *= factor != nullptr ? *factor : 1;
     const std::string correction = add_bias(target, bias);
     layer.attributes.erase("transB");
     layer.inputs[0] = rounded_.at(target.channels[0].stored);

@@ -150,6 +150,30 @@ TEST(Drifts, ComeOffTheBiasesOfTheirOwnGroup) {
   EXPECT_THAT(sums(table), ElementsAre(FloatNear(18, 1e-3F), FloatNear(63, 1e-3F)));
 }
 
+TEST(Means, TakeTheWeightsErrorsOffTheBiases) {
+  NetworkBuilder b;
+  const std::string x = b.add("Relu", {b.input({"x", DType::kF32, {1, 8, 2, 1}})});
+  b.output(b.add("Conv", {x, b.weight(random_tensor({4, 8, 1, 1}, 1))}), {"y"});
+  const Network network = std::move(b).finish();
+  const std::vector<float> means{90, 3, 50, 0, 7, 120, 1, 33};
+  std::vector<float> numbers;
+  for (const float mean : means) numbers.insert(numbers.end(), 2, mean);
+  const Tensor input = make_tensor<float>({1, 8, 2, 1}, numbers);
+  const Graph exact = lower(network, {&input.shape(), 1}).graph;
+  const Targets targets = find_targets(network, exact);
+
+  const auto error = [&](const Table& table) {
+    const Network quantised = with_quantization(network, targets, {&targets.layers.at(0)}, table);
+    return test::relative_error(
+        reference::run(lower(quantised, {&input.shape(), 1}).graph, {&input, 1})[0],
+        reference::run(exact, {&input, 1})[0]);
+  };
+  Table table{{{x, std::vector<float>(8, 1)}}};
+  EXPECT_GT(error(table), 1e-3);
+  table.means[x] = means;
+  EXPECT_LT(error(parse_table(format_table(table, CalibrationMethod::kMinMax))), 1e-6);
+}
+
 TEST(Weights, RoundingErrorsCancel) {
   const std::vector<float> steps = to_vector<float>(random_tensor({900}, 3, -127, 127));
   const std::vector<std::int8_t> rounded = round_filter(steps, 9);
