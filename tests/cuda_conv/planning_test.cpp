@@ -3,11 +3,11 @@
 #include <set>
 #include <thread>
 
-#include "backends/cuda/conv/choices.hpp"
-#include "backends/cuda/conv/explorer.hpp"
 #include "backends/cuda/conv/trial.hpp"
-#include "backends/cuda/conv/tuner.hpp"
 #include "backends/cuda/driver/compiler.hpp"
+#include "backends/cuda/tuning/choices.hpp"
+#include "backends/cuda/tuning/explorer.hpp"
+#include "backends/cuda/tuning/tuner.hpp"
 #include "cuda_conv/problems.hpp"
 #include "support/files.hpp"
 #include "support/tensors.hpp"

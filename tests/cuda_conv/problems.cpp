@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "backends/cuda/conv/explorer.hpp"
+#include "backends/cuda/tuning/explorer.hpp"
 
 namespace besra::cuda::test {
 namespace {

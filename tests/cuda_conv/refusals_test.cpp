@@ -1,7 +1,7 @@
 // A GPU that has no room for clusters, as a small MIG slice or an MPS client may. The driver's
 // table of functions is altered to play one.
 #include "backends/cuda/conv/family.hpp"
-#include "backends/cuda/conv/tuner.hpp"
+#include "backends/cuda/tuning/tuner.hpp"
 #include "cuda_conv/problems.hpp"
 #include "support/files.hpp"
 #include "support/gpu.hpp"
@@ -50,9 +50,9 @@ class ConvRefusals : public besra::test::GpuTest {
   }
   void expect_no_cluster(double seconds) {
     Kernels kernels;
-    const ConvTactic tactic = choose_conv_tactics(std::array<TunedProblem, 1>{problem_},
-                                                  {.seconds = seconds}, known_, kernels)
-                                  .at(0);
+    const ConvTactic tactic =
+        tune_layers(std::array<TunedProblem, 1>{problem_}, {.seconds = seconds}, known_, kernels)
+            .at(0);
     EXPECT_FALSE(has_cluster(tactic)) << to_string(tactic);
     EXPECT_NE(tactic.family, ConvTactic::kPlain);
     EXPECT_GT(refusals, 0);

@@ -1,7 +1,7 @@
-#include "backends/cuda/conv/tuner.hpp"
+#include "backends/cuda/tuning/tuner.hpp"
 
-#include "backends/cuda/conv/choices.hpp"
 #include "backends/cuda/conv/trial.hpp"
+#include "backends/cuda/tuning/choices.hpp"
 #include "besra/log.hpp"
 #include "cuda_conv/problems.hpp"
 #include "support/files.hpp"
@@ -27,7 +27,7 @@ class ConvTuner : public besra::test::GpuTest {
     conv::ModelChoices known;
     known.adopt(caches, Device::current().info());
     Kernels kernels;
-    tactics = choose_conv_tactics(problems, options, known, kernels);
+    tactics = tune_layers(problems, options, known, kernels);
     made = known.to_caches(Device::current().info());
     return trials_;
   }

@@ -1,6 +1,7 @@
 #pragma once
 
-// Convolutions on the GPU. Only conv_launch() needs a driver; tuner.hpp chooses among the tactics.
+// Convolutions on the GPU. Only conv_launch() needs a driver; tuning/tuner.hpp chooses among the
+// tactics.
 //
 // A convolution is one launch and needs no scratch memory. Each kernel is fit for programmatic
 // dependent launch: before its wait it reads only its weights, and it writes nothing.

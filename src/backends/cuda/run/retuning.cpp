@@ -40,8 +40,7 @@ bool choose_tactics(Gpu& gpu, std::span<LoadedLayer> layers, const TuningOptions
   std::vector<TunedProblem> problems;
   problems.reserve(layers.size());
   for (const LoadedLayer& layer : layers) problems.push_back(layer.problem);
-  const std::vector<ConvTactic> tactics =
-      choose_conv_tactics(problems, options, gpu.choices, gpu.kernels);
+  const std::vector<ConvTactic> tactics = tune_layers(problems, options, gpu.choices, gpu.kernels);
   for (std::size_t i = 0; i < tactics.size(); ++i) layers[i].tactic = tactics[i];
   return tactics.size() == layers.size();
 }

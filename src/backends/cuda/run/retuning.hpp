@@ -3,8 +3,8 @@
 #include <memory>
 #include <vector>
 
-#include "backends/cuda/conv/tuner.hpp"
 #include "backends/cuda/run/gpu.hpp"
+#include "backends/cuda/tuning/tuner.hpp"
 
 namespace besra::cuda {
 

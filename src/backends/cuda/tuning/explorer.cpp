@@ -1,4 +1,4 @@
-#include "backends/cuda/conv/explorer.hpp"
+#include "backends/cuda/tuning/explorer.hpp"
 
 #include <algorithm>
 #include <map>

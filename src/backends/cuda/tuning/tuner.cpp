@@ -1,4 +1,4 @@
-#include "backends/cuda/conv/tuner.hpp"
+#include "backends/cuda/tuning/tuner.hpp"
 
 #include <condition_variable>
 #include <cstdlib>
@@ -6,8 +6,8 @@
 #include <thread>
 
 #include "backends/cuda/attention/trial.hpp"
-#include "backends/cuda/conv/explorer.hpp"
 #include "backends/cuda/conv/trial.hpp"
+#include "backends/cuda/tuning/explorer.hpp"
 #include "core/log.hpp"
 #include "core/log_redirect.hpp"
 #include "core/numbers.hpp"
@@ -250,9 +250,9 @@ double TuningOptions::default_seconds() {
   return seconds;
 }
 
-std::vector<ConvTactic> choose_conv_tactics(std::span<const TunedProblem> problems,
-                                            const TuningOptions& options, conv::ModelChoices& known,
-                                            Kernels& kernels) {
+std::vector<ConvTactic> tune_layers(std::span<const TunedProblem> problems,
+                                    const TuningOptions& options, conv::ModelChoices& known,
+                                    Kernels& kernels) {
   const DeviceInfo& device = Device::current().info();
   std::map<std::string, ProblemSearch> distinct;
   std::vector<const ProblemSearch*> searches;

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <optional>
 
-#include "backends/cuda/conv/problem.hpp"
+#include "backends/cuda/tuning/problem.hpp"
 #include "plan/backend.hpp"
 
 namespace besra::cuda::conv {

@@ -3,9 +3,9 @@
 #include <span>
 #include <stop_token>
 
-#include "backends/cuda/conv/choices.hpp"
 #include "backends/cuda/conv/gate.hpp"
 #include "backends/cuda/driver/kernels.hpp"
+#include "backends/cuda/tuning/choices.hpp"
 #include "besra/log.hpp"
 
 namespace besra::cuda {
@@ -36,8 +36,8 @@ struct TuningOptions {
 /// holds each against the plain kernel, and keeps its choices in the cache on disk. A problem that
 /// is listed several times gets more of the time. What `known` holds stands, and it gains the rest.
 /// Whatever the device refuses is chosen anew, wherever it came from; `kernels` keeps those asked.
-std::vector<ConvTactic> choose_conv_tactics(std::span<const TunedProblem> problems,
-                                            const TuningOptions& options, conv::ModelChoices& known,
-                                            Kernels& kernels);
+std::vector<ConvTactic> tune_layers(std::span<const TunedProblem> problems,
+                                    const TuningOptions& options, conv::ModelChoices& known,
+                                    Kernels& kernels);
 
 }  // namespace besra::cuda

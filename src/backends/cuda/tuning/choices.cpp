@@ -1,4 +1,4 @@
-#include "backends/cuda/conv/choices.hpp"
+#include "backends/cuda/tuning/choices.hpp"
 
 #include <sstream>
 
