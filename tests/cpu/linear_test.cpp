@@ -114,6 +114,21 @@ TEST_P(CpuLinear, LeavesANormWithAScaleOrABias) {
   }
 }
 
+TEST_P(CpuLinear, LeavesALayerWhoseWeightsAllowAHugeChannel) {
+  for (const float weight : {0.0F, 1e-9F}) {
+    Trial trial = make_trial();
+    std::vector<float> factors(24, 1);
+    factors[5] = 1e9F;
+    const ValueId x = trial.graph.add(
+        op::Binary{op::Binary::kMul},
+        {trial.input({1, 4, 9, 24}), trial.constant(make_tensor<float>({1, 1, 1, 24}, factors))});
+    const Tensor weights = trial.values({30, 24, 1, 1});
+    for (int filter = 0; filter < 30; ++filter) weights.values<float>()[filter * 24 + 5] = weight;
+    ASSERT_TRUE(trial.agrees({trial.graph.add(
+        op::Conv{}, {x, trial.constant(weights), trial.constant(trial.values({30}))})}));
+  }
+}
+
 TEST_P(CpuLinear, KeepsItsInputUntilItRuns) {
   Trial trial = make_trial();
   const auto negated = [&](ValueId x) { return trial.graph.add(op::Unary{op::Unary::kNeg}, {x}); };

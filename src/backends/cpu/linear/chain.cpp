@@ -1,5 +1,7 @@
 #include "backends/cpu/linear/chain.hpp"
 
+#include <numeric>
+
 #include "backends/cpu/linear/layer.hpp"
 
 namespace besra::cpu {
@@ -19,6 +21,23 @@ bool is_plain_norm(const Graph& graph, const Node& node) {
          is_all(2, 0);
 }
 
+/// Strassen's algorithm and Winograd's inner product add channels to each other, so a huge channel
+/// would drown its partner. Faint weights are what allows a channel to be huge.
+bool has_faint_channel(const Tensor& weights) {
+  constexpr float kFaintShare = 1.0F / 128;
+  const int64_t channels = weights.shape()[1];
+  std::vector<float> shares(channels);
+  for (int64_t first = 0; first < weights.size(); first += channels) {
+    const std::span<const float> filter = weights.values<const float>().subspan(first, channels);
+    const float size = std::transform_reduce(filter.begin(), filter.end(), 0.0F, std::plus(),
+                                             [](float x) { return std::abs(x); });
+    if (!std::isnormal(size)) continue;
+    for (int64_t c = 0; c < channels; ++c) shares[c] += std::abs(filter[c]) * (1 / size);
+  }
+  const float mean = std::reduce(shares.begin(), shares.end()) / static_cast<float>(channels);
+  return std::ranges::min(shares) < kFaintShare * mean;
+}
+
 bool is_large_linear(const Graph& graph, const Machine& machine, const Node& node) {
   const auto* conv = node.as<op::Conv>();
   if (conv == nullptr || machine.bf16 || conv->window != op::Window{} || conv->groups != 1 ||
@@ -27,7 +46,9 @@ bool is_large_linear(const Graph& graph, const Machine& machine, const Node& nod
     return false;
   }
   const Shape& weights = graph.shape(node.inputs[1]);
-  return std::min({row_count(graph, node), weights[0], weights[1]}) >= machine.least_linear_extent;
+  return std::min({row_count(graph, node), weights[0], weights[1]}) >=
+             machine.least_linear_extent &&
+         !has_faint_channel(graph.constant(node.inputs[1]));
 }
 
 /// The node whose rows only `reader` takes, perhaps through reshapes; or null.
