@@ -14,7 +14,7 @@ constexpr int kMostVisits = 96;
 /// Attention across channels has heads as long as the picture has pixels, and few rows.
 constexpr int64_t kLongHead = 256;
 /// A score at or below this is a mask, since its weight is 0 beside any real score.
-constexpr float kMaskingScore = -1e3F;
+constexpr float kMaskingScore = -1e4F;
 /// A bias that swallows any score, as the number that a Select puts in its place does.
 constexpr float kSwallowingBias = -1e30F;
 
@@ -31,15 +31,21 @@ bool only_rearranges(const Node& node) {
 }
 
 /// Turns the number that each Select puts in into a bias. Fails unless that number is still a mask
-/// when it reaches the softmax.
+/// when it reaches the softmax, and nothing else sets the order of the masked scores.
 bool harden_masks(std::vector<Step>& steps) {
+  const auto selects = [](const Step& step) {
+    return step.kind == Step::kKeepWhere || step.kind == Step::kMaskWhere;
+  };
   float later_factor = 1;
+  bool is_shifted = false;
   for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
     if (step->kind == Step::kScale) later_factor *= step->number;
     if (step->kind == Step::kMultiply || step->kind == Step::kDivide) later_factor = 0;
-    if (step->kind != Step::kKeepWhere && step->kind != Step::kMaskWhere) continue;
+    is_shifted |= step->kind == Step::kAdd || step->kind == Step::kSubtract;
+    if (!selects(*step)) continue;
     const bool masks = step->number < 0 && step->number * later_factor <= kMaskingScore;
-    if (!masks) return false;
+    const bool is_alone = !is_shifted && std::ranges::count_if(steps, selects) == 1;
+    if (!masks || (step->number > kSwallowingBias && !is_alone)) return false;
     step->number = std::min(step->number, kSwallowingBias);
   }
   return true;
@@ -194,7 +200,7 @@ class AttentionMatcher {
       }
     }
     if (!harden_masks(found.steps)) {
-      problem_ = kOtherSteps;
+      problem_ = "a number that replaces some scores is too high to be a plain mask";
       return std::nullopt;
     }
     return view;

@@ -232,7 +232,15 @@ TEST(Attention, SaysWhyItStaysApart) {
   EXPECT_THAT(reasons(true, [](Spelling&, ValueId scores) { return scores; }),
               HasSubstr("not attention: something else reads its scores"));
   EXPECT_THAT(reasons(false, [](Spelling& s, ValueId scores) { return s.mask(scores, 0); }),
-              HasSubstr("not only scaled, shifted and masked"));
+              HasSubstr("too high to be a plain mask"));
+  EXPECT_THAT(
+      reasons(false, [](Spelling& s, ValueId x) { return s.mask(s.mask(x, -1e4F), -1e9F); }),
+      HasSubstr("too high to be a plain mask"));
+  EXPECT_THAT(reasons(false,
+                      [](Spelling& s, ValueId x) {
+                        return s.combine(kAdd, s.mask(x, -1e4F), s.weights({1, 1, 5, 5}));
+                      }),
+              HasSubstr("too high to be a plain mask"));
   EXPECT_THAT(reasons(false, [](Spelling& s,
                                 ValueId x) { return s.combine(kMul, x, s.weights({1, 1, 5, 5})); }),
               HasSubstr("not only scaled, shifted and masked"));

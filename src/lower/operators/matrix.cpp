@@ -13,9 +13,15 @@ Operand gemm(Context& c) {
 }
 
 Operand fused_matmul(Context& c) {
-  c.expect("transBatchA", 0);
-  c.expect("transBatchB", 0);
-  return scaled_product(c, c[0], c[1]);
+  // The flag moves the first axis to just before the last.
+  const auto operand = [&](int index, const char* flag) {
+    const int rank = c[index].rank();
+    if (!c.flag(flag) || rank < 3) return c[index];
+    Axes order = axes_between(0, rank);
+    std::rotate(order.begin(), order.begin() + 1, order.end() - 1);
+    return transpose(c[index], order);
+  };
+  return scaled_product(c, operand(0, "transBatchA"), operand(1, "transBatchB"));
 }
 
 /// A value with a letter for each axis. The axes of an ellipsis are the digits, from the last.
