@@ -108,13 +108,19 @@ def _text(value: Any) -> str:
     return ",".join(map(_text, value))
 
 
+def _prompt(item: Any) -> str:
+    if not isinstance(item, (str, bytes)):
+        raise TypeError(f"prompt takes a text or one flat list of texts, but holds {item!r}")
+    return _text(item)
+
+
 def _settings(keywords: Mapping[str, Any]) -> tuple[tuple[str, str], ...]:
     settings = []
     for name, value in keywords.items():
         if value is None or name in _NOT_TEXT:
             continue
         if name in _REPEATED and not isinstance(value, (str, bytes, os.PathLike)):
-            settings += [(name, _text(item)) for item in value]
+            settings += [(name, (_prompt if name == "prompt" else _text)(item)) for item in value]
         elif name == "allow_sizes" and not isinstance(value, str):
             settings.append((name, ",".join(_text(size).replace(",", "x") for size in value)))
         else:

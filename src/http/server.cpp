@@ -17,6 +17,8 @@ namespace {
 
 constexpr unsigned kMostConnections = 2048;
 constexpr unsigned kIdleSeconds = 30;
+/// For a request's line and headers, parsed too. A query may hold thousands of prompts.
+constexpr std::size_t kConnectionBytes = 512 << 10;
 /// Of a body that is of no use. Most clients read no answer before they have sent all of it.
 constexpr std::size_t kMostDiscarded = std::size_t{1} << 30;
 
@@ -111,9 +113,10 @@ class MicroServer final : public Server {
     const unsigned flags = MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD |
                            MHD_USE_ITC | (found->ai_family == AF_INET6 ? MHD_USE_IPv6 : 0);
     daemon_ = MHD_start_daemon(flags, port, nullptr, nullptr, on_request, &handler_,
-                               MHD_OPTION_SOCK_ADDR, found->ai_addr,           //
-                               MHD_OPTION_NOTIFY_COMPLETED, on_end, nullptr,   //
-                               MHD_OPTION_CONNECTION_LIMIT, kMostConnections,  //
+                               MHD_OPTION_SOCK_ADDR, found->ai_addr,                  //
+                               MHD_OPTION_NOTIFY_COMPLETED, on_end, nullptr,          //
+                               MHD_OPTION_CONNECTION_LIMIT, kMostConnections,         //
+                               MHD_OPTION_CONNECTION_MEMORY_LIMIT, kConnectionBytes,  //
                                MHD_OPTION_CONNECTION_TIMEOUT, kIdleSeconds, MHD_OPTION_END);
     require(daemon_ != nullptr, ErrorCode::kIo, "cannot listen on {}, port {}: {}", host, port,
             std::generic_category().message(errno));

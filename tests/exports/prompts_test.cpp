@@ -3,6 +3,7 @@
 #include <future>
 
 #include "formats/open.hpp"
+#include "resolve/resolve.hpp"
 #include "runtime/prompt_encoder.hpp"
 #include "support/stored_export.hpp"
 #include "support/tensors.hpp"
@@ -218,7 +219,7 @@ TEST(Prompts, AnEncoderOrTokenizerIsNeverGuessed) {
 
 TEST(Prompts, AYoloeNeedsItsAdapterInTheExportOrInTheEncoder) {
   const test::PromptedExport stored("yoloe-seg");
-  Model model = open_model(stored.model(), stored.options()).model;
+  Model model = resolve(open_model(stored.model(), stored.options()).model, stored.options());
   const TextSplit split = split_text(model);
   // The layers of the adapter move from the network to the encoder.
   for (const Layer& layer : split.text.layers) {

@@ -76,6 +76,9 @@ def test_every_way_in_takes_the_same_text(owl: Path, run: Run, serve: Any, tmp_p
     assert {d.label for d in detector.detect(PICTURE, prompt="dog, cat")} == {"dog, cat"}
     with pytest.raises(besra.Error, match="UTF-8"):
         detector.detect(PICTURE, prompt="\udce9")
+    for nested in ([["dog", "cat"]], ["dog", None], [1, 2]):
+        with pytest.raises(TypeError, match="flat list"):
+            detector.detect(PICTURE, prompt=nested)
 
     server = serve(f"owl={owl}", *low)
     route, body = "/v2/models/owl/detect?", PICTURE.read_bytes()
