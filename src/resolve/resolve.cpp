@@ -154,8 +154,14 @@ std::vector<std::string> adopt_head(Model& model, const Options& options, std::o
     head.anchors = options.anchors;
   }
   const ImageInput image = image_input(model);
+  // A network may not take sizes beyond those that its own pre-processing makes.
+  Size trial{640, 640};
+  if (model.preprocess) {
+    const Size own = place(*model.preprocess, trial).input;
+    if (own.width < trial.width && own.height < trial.height) trial = own;
+  }
   const auto read = [&](const Model& detector) {
-    return read_head(detector, size.value_or(Size{640, 640}), options.preprocess);
+    return read_head(detector, size.value_or(trial), options.preprocess);
   };
   HeadSpec spec = takes_prompts(model) ? read(outline_for_head(model, options)) : read(model);
   head.family = spec.family;

@@ -425,8 +425,8 @@ TEST_F(Hub, SaysWhatIsWrong) {
   EXPECT_THAT(fetching("hf:owner/name/b.onnx"), fails_with("has no file b.onnx"));
   serve({{"a.onnx", "1"}, {"b.onnx", "2"}});
   EXPECT_THAT(fetch, fails_with("one of: a.onnx, b.onnx"));
-  serve({{"config.json", R"({"model_type": "yolos"})"}, {"model.safetensors", "1"}});
-  EXPECT_THAT(fetch, fails_with("is a 'yolos' model"));
+  serve({{"config.json", R"({"model_type": "dab-detr"})"}, {"model.safetensors", "1"}});
+  EXPECT_THAT(fetch, fails_with("is a 'dab-detr' model"));
   EXPECT_THAT(downloads(), IsEmpty());
   hub_.change([](auto& hub) { hub.commit = "../../elsewhere"; });
   EXPECT_THAT(fetch, fails_with("is not a commit"));

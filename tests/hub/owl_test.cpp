@@ -22,7 +22,7 @@ TEST(OwlProcessor, StretchesWithClipsStatistics) {
 
 TEST(OwlProcessor, PadsOwlv2AsTheVersionThatSavedIt) {
   const auto read = [](std::string_view text, int version) {
-    return read_image_processor(Json::parse(text), "owlv2", version);
+    return read_image_processor(Json::parse(text), "owlv2", {version});
   };
   EXPECT_THAT(read("{}", 4).pad, Each(127.5F));
   EXPECT_EQ(read("{}", 4).interpolation, Interpolation::kGaussianScipy);

@@ -227,6 +227,14 @@ TEST(ImageProcessor, ReadsEachWayOfGivingASize) {
   EXPECT_THAT([&] { read(R"({"image_std": [1, 0, 1]})"); }, fails_with("must be positive"));
 }
 
+TEST(ImageProcessor, AntialiasesRfDetrAsTheVersionThatSavedIt) {
+  const Json empty = Json::parse("{}");
+  EXPECT_EQ(read_image_processor(empty, "rf_detr", {5, 17}).interpolation,
+            Interpolation::kAntialias);
+  EXPECT_EQ(read_image_processor(empty, "rf_detr", {5, 18}).interpolation,
+            Interpolation::kBilinear);
+}
+
 // The sizes are those that transformers 5.27 gives for a picture of 500x333.
 TEST(ImageProcessor, ResizesAndPadsAsEachModelsProcessorDoes) {
   const auto sizes = [](const std::string& keys, std::string_view type = "detr") {
@@ -244,6 +252,7 @@ TEST(ImageProcessor, ResizesAndPadsAsEachModelsProcessorDoes) {
   EXPECT_EQ(sizes("", "d_fine"), "640x640 in 640x640");
   EXPECT_EQ(sizes(R"("size": 1000)"), "1333x888 in 1333x888");
   EXPECT_EQ(sizes(R"("do_resize": false)"), "500x333 in 500x333");
+  EXPECT_EQ(sizes(R"("size": {"longest_edge": 400})"), "400x266 in 400x266");
   EXPECT_EQ(sizes(bounds), "400x266 in 400x266");
   EXPECT_EQ(sizes(bounds + padded), "400x266 in 448x400");
   EXPECT_EQ(sizes(bounds + padded + R"(, "do_pad": false)"), "400x266 in 400x266");

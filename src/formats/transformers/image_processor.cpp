@@ -74,6 +74,8 @@ void read_size(const Json& config, const Processor& processor, Preprocess& prepr
   if (size.is_object() && size["shortest_edge"]) {
     preprocess.short_side = side(size["shortest_edge"]);
     if (size["longest_edge"]) preprocess.long_side_limit = side(size["longest_edge"]);
+  } else if (size.is_object() && size["longest_edge"]) {
+    preprocess.fit_within = size_in(size["longest_edge"]);
   } else if (size.is_object() && size["max_height"]) {
     preprocess.fit_within = size_in(size, "max_");
   } else if (size.is_object() || size.is_array() || processor.square > 0) {
@@ -109,7 +111,8 @@ void read_padding(const Json& config, const Processor& processor, Preprocess& pr
 
 /// The default processor of version 4 uses SciPy, and that of version 5 torchvision.
 void read_square_padding(const Json& config, int version, Preprocess& preprocess) {
-  preprocess.interpolation = version < 5 ? Interpolation::kGaussianScipy : Interpolation::kGaussian;
+  preprocess.interpolation =
+      version.major < 5 ? Interpolation::kGaussianScipy : Interpolation::kGaussian;
   if (!config["do_pad"].flag_or(true)) return;
   require(preprocess.size != Size{} && preprocess.size.width == preprocess.size.height,
           ErrorCode::kUnsupported, "padding to a square is supported only with a square size");
@@ -146,8 +149,11 @@ std::array<float, 3> per_channel(const Json& value, std::array<float, 3> absent)
 
 }  // namespace
 
-Preprocess read_image_processor(const Json& config, std::string_view model_type, int version) {
-  const Processor processor = processor_of(config, model_type);
+Preprocess read_image_processor(const Json& config, std::string_view model_type,
+                                SavedVersion version) {
+  Processor processor = processor_of(config, model_type);
+  // Before 5.18, RF-DETR's processor antialiased as all the others do.
+  processor.antialiases |= version < SavedVersion{5, 18};
   require(!config["crop_pct"], ErrorCode::kUnsupported, "crop_pct is not supported");
   Preprocess preprocess{.resize = ResizeMode::kStretch,
                         .rounding = Preprocess::Rounding::kDown,
@@ -177,7 +183,7 @@ Preprocess read_image_processor(const Json& config, std::string_view model_type,
   preprocess.pad = mean;  // Padding is zero after normalising.
   // Version 4 pads the square with grey, and version 5 with black.
   if (processor.pads_to_square)
-    preprocess.pad.fill(version < 5 ? static_cast<float>(levels / 2) : 0);
+    preprocess.pad.fill(version.major < 5 ? static_cast<float>(levels / 2) : 0);
   return overridden(preprocess, {.mean = mean, .std = std});
 }
 

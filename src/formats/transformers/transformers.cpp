@@ -24,15 +24,16 @@ std::string model_type(const fs::path& config) {
                       [&] { return lowercase(trim(document["model_type"].text_or(""))); });
 }
 
-/// The major version of the Transformers that saved the model in `folder`. Only old ones omit it.
-int saved_version(const fs::path& folder) {
+SavedVersion saved_version(const fs::path& folder) {
   const fs::path file = folder / kConfigName;
-  int version = 4;
+  SavedVersion version;
   if (!fs::exists(file)) return version;
   const Json document = Json::read(file);
   const std::string text =
       with_context(file.string(), [&] { return document["transformers_version"].text_or(""); });
-  std::from_chars(text.data(), text.data() + text.size(), version);
+  const char* const end = text.data() + text.size();
+  const char* const dot = std::from_chars(text.data(), end, version.major).ptr;
+  if (dot != end) std::from_chars(dot + 1, end, version.minor);
   return version;
 }
 
@@ -60,7 +61,7 @@ std::optional<fs::path> find_image_processor(const fs::path& folder) {
 
 void apply_image_processor(Model& model, const fs::path& file, std::string_view type) {
   const Json document = Json::read(file);
-  const int version = saved_version(file.parent_path());
+  const SavedVersion version = saved_version(file.parent_path());
   model.preprocess = with_context(file.string(), [&] {
     const bool is_nested = file.filename() == kProcessorName;
     return read_image_processor(is_nested ? document["image_processor"] : document, type, version);
@@ -100,6 +101,9 @@ std::string choose_model_file(const std::vector<std::string>& files,
           fmt::to_string(fmt::join(exported, ", ")));
   if (!exported.empty()) return exported[0];
   if (native) refuse_model_type(type);
+  require(!has("pytorch_model.bin"), ErrorCode::kUnsupported,
+          "holds its weights only in pytorch_model.bin, a pickle, which is never read: load it in "
+          "Transformers, and save it again with save_pretrained()");
   fail(ErrorCode::kUnsupported, "holds neither an ONNX file nor a {} with its {}", kSafetensorsName,
        kConfigName);
 }

@@ -19,7 +19,7 @@ Value cell_embedding(Layers& net, const Config& config, const Features& map) {
   }
   const Value factors = net.floats(frequencies, {map.channels / 4});
   // Version 4 takes a row to be as long as the map is high, and its models were trained so.
-  const bool is_old = config.text("transformers_version", "5").starts_with("4.");
+  const bool is_old = config.text("transformers_version", "4.").starts_with("4.");
   const Value row_length = net.extents(map.value, is_old ? 2 : 3);
   const Value count = net.add("Squeeze", {net.add("ReduceProd", {net.extents(map.value, 2, 2)})});
   const auto number = [&](int64_t value) { return net.weight(make_scalar(value)); };
