@@ -110,7 +110,7 @@ void read_padding(const Json& config, const Processor& processor, Preprocess& pr
 }
 
 /// The default processor of version 4 uses SciPy, and that of version 5 torchvision.
-void read_square_padding(const Json& config, int version, Preprocess& preprocess) {
+void read_square_padding(const Json& config, SavedVersion version, Preprocess& preprocess) {
   preprocess.interpolation =
       version.major < 5 ? Interpolation::kGaussianScipy : Interpolation::kGaussian;
   if (!config["do_pad"].flag_or(true)) return;
