@@ -13,8 +13,9 @@ using Step = AttentionMatch::Step;
 constexpr int kMostVisits = 96;
 /// Attention across channels has heads as long as the picture has pixels, and few rows.
 constexpr int64_t kLongHead = 256;
-/// A score at or below this is a mask, since its weight is 0 beside any real score.
-constexpr float kMaskingScore = -1e4F;
+/// A score at or below this, as the lowest half is, is a mask: its weight is 0 beside any real
+/// score.
+constexpr float kMaskingScore = -6e4F;
 /// A bias that swallows any score, as the number that a Select puts in its place does.
 constexpr float kSwallowingBias = -1e30F;
 

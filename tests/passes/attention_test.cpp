@@ -234,11 +234,11 @@ TEST(Attention, SaysWhyItStaysApart) {
   EXPECT_THAT(reasons(false, [](Spelling& s, ValueId scores) { return s.mask(scores, 0); }),
               HasSubstr("too high to be a plain mask"));
   EXPECT_THAT(
-      reasons(false, [](Spelling& s, ValueId x) { return s.mask(s.mask(x, -1e4F), -1e9F); }),
+      reasons(false, [](Spelling& s, ValueId x) { return s.mask(s.mask(x, -1e5F), -1e9F); }),
       HasSubstr("too high to be a plain mask"));
   EXPECT_THAT(reasons(false,
                       [](Spelling& s, ValueId x) {
-                        return s.combine(kAdd, s.mask(x, -1e4F), s.weights({1, 1, 5, 5}));
+                        return s.combine(kAdd, s.mask(x, -1e5F), s.weights({1, 1, 5, 5}));
                       }),
               HasSubstr("too high to be a plain mask"));
   EXPECT_THAT(reasons(false, [](Spelling& s,
