@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import torch
 from torch_contestant import Contestant, serve
 
@@ -28,8 +29,14 @@ def main() -> None:
         np.save(folder / "input.npy", image)
         torch.backends.cudnn.allow_tf32 = False
         outputs = module.cuda()(torch.from_numpy(image).cuda())
+        model = onnx.load(folder / "model.onnx")
         for index, output in enumerate(outputs if isinstance(outputs, tuple) else (outputs,)):
             np.save(folder / f"expected-{index}.npy", output[0].cpu().numpy())
+            # The exporter leaves some extents open, and Besra's side allocates by them.
+            declared = model.graph.output[index].type.tensor_type.shape.dim
+            for axis, extent in zip(declared, output.shape, strict=True):
+                axis.dim_value = extent
+        onnx.save(model, folder / "model.onnx")
         return 0
 
     module = make_module(name).to("cuda", torch.float16, memory_format=torch.channels_last)
