@@ -16,7 +16,7 @@ import torchvision
 import transformers
 
 
-class TensorOutputs(torch.nn.Module):
+class TensorOutputs(torch.nn.Module):  # type: ignore[misc]
     """Gives some outputs of a Transformers model as a tuple."""
 
     def __init__(self, model: torch.nn.Module, names: tuple[str, ...]) -> None:

@@ -126,6 +126,7 @@ Graph merge_siblings(const Graph& graph) {
       std::vector<ValueId> inputs = rewriter(node.inputs);
       for (const int i : {1, 2}) {
         std::vector<ValueId> parts;
+        parts.reserve(siblings.nodes.size());
         for (const Node* sibling : siblings.nodes) parts.push_back(rewriter(sibling->inputs[i]));
         inputs[i] = write.add(op::Concat{0}, parts);
       }

@@ -8,7 +8,7 @@ namespace {
 
 /// The rows of nonzero(ids == a special token), which the loop takes one by one.
 NameSet rounds_of_loop(const Network& network, const std::string& ids) {
-  const auto through = [&](NameSet names, std::string_view type) {
+  const auto through = [&](const NameSet& names, std::string_view type) {
     NameSet results;
     for (const Layer& layer : network.layers) {
       if (layer.type == type && !layer.inputs.empty() && names.contains(layer.inputs[0]))

@@ -127,6 +127,7 @@ TEST_F(Owl, ThreadsAndClonesKeepTheirOwnPrompts) {
                             detector_.detect(picture_, asking(sets[1]))};
   const Detector clone = detector_.clone();
   std::vector<std::future<void>> threads;
+  threads.reserve(4);
   for (int i = 0; i < 4; ++i) {
     threads.push_back(std::async(std::launch::async, [&, i] {
       for (int call = i; call < i + 6; ++call) {

@@ -20,10 +20,12 @@ class Spelling {
 
   int64_t pick(int64_t count) { return static_cast<int64_t>(random_() % count); }
   Shape shape(ValueId id) const { return graph_.shape(id); }
-  ValueId add(const Op& op, std::vector<ValueId> inputs) { return graph_.add(op, inputs); }
+  ValueId add(const Op& op, std::vector<ValueId> inputs) {
+    return graph_.add(op, std::move(inputs));
+  }
   ValueId input(Shape shape) { return graph_.add_input("x", {DType::kF32, std::move(shape)}); }
   ValueId constant(Tensor tensor) { return graph_.add_constant(std::move(tensor)); }
-  ValueId weights(Shape shape) { return constant(random_tensor(shape, random_())); }
+  ValueId weights(Shape shape) { return constant(random_tensor(std::move(shape), random_())); }
   ValueId number(ValueId beside, float value) {
     return constant(make_tensor<float>(Shape(shape(beside).size(), 1), {value}));
   }
@@ -32,7 +34,9 @@ class Spelling {
   }
   ValueId scaled(ValueId x, float factor) { return combine(kMul, x, number(x, factor)); }
   ValueId reshape(ValueId x, Shape to) { return add(op::Reshape{std::move(to)}, {x}); }
-  ValueId transpose(ValueId x, AxisOrder order) { return add(op::Transpose{order}, {x}); }
+  ValueId transpose(ValueId x, AxisOrder order) {
+    return add(op::Transpose{std::move(order)}, {x});
+  }
   ValueId swap_last(ValueId x) {
     AxisOrder order = identity_order(static_cast<int>(shape(x).size()));
     std::swap(order.back(), order.end()[-2]);

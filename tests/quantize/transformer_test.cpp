@@ -158,6 +158,7 @@ Graph with_integer_kernels(const Graph& graph) {
 TEST(LinearLayers, AreTargetsButForTheHead) {
   std::vector<std::string> names;
   const Calibrated vit = calibrated_vit({});
+  names.reserve(vit.targets.layers.size());
   for (const Target& layer : vit.targets.layers)
     names.push_back(layer.name.substr(0, layer.name.find('@')));
   EXPECT_THAT(names, testing::UnorderedElementsAre("q", "k", "v", "out", "fc1", "fc2"));

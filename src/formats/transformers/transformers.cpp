@@ -51,7 +51,7 @@ std::vector<std::string> read_labels(const Json& config) {
 
 /// Version 5 saves an image processor within the file of a processor, which then comes first.
 std::optional<fs::path> find_image_processor(const fs::path& folder) {
-  if (const fs::path file = folder / kProcessorName; fs::exists(file)) {
+  if (fs::path file = folder / kProcessorName; fs::exists(file)) {
     const Json document = Json::read(file);
     if (document.is_object() && document["image_processor"]) return file;
   }

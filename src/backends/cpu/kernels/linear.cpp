@@ -321,8 +321,11 @@ LinearKernels linear_kernels_with() {
           .pack_strassen = &pack_strassen<kPairs>};
 }
 
-LinearKernels find_linear_kernels(bool pairs) {
-  return pairs ? linear_kernels_with<HWY_TARGET == HWY_AVX3>() : linear_kernels_with<false>();
+LinearKernels find_linear_kernels([[maybe_unused]] bool pairs) {
+#if HWY_TARGET == HWY_AVX3
+  if (pairs) return linear_kernels_with<true>();
+#endif
+  return linear_kernels_with<false>();
 }
 
 }  // namespace

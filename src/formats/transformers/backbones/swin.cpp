@@ -41,8 +41,10 @@ class SwinStage {
     windows_ = net_.add("Div", {net_.sum(size_, net_.ints({window_ - 1})), net_.ints({window_})});
     for (int64_t i = 0; i < depth; ++i) {
       const std::string block = fmt::format("{}.blocks.{}", name, i);
-      x = residual(net_, x, block + ".layernorm_before", design_, [&](const Value& input) {
-        return attend(input, block + ".attention", i % 2 * (window_ / 2));
+      const std::string norm = block + ".layernorm_before";
+      const std::string attention = block + ".attention";
+      x = residual(net_, x, norm, design_, [&](const Value& input) {
+        return attend(input, attention, i % 2 * (window_ / 2));
       });
       x = feed_forward(net_, x, block, design_);
     }

@@ -162,10 +162,11 @@ std::vector<Features> add_rf_detr_dinov2(Layers& net, const Config& config, cons
   windowed = config.integers("window_block_indexes", windowed, 0, layers);
   const std::vector<Value> stages = windows.encode(embeddings, name, layers, windowed, design);
   std::vector<Features> maps;
+  const std::string norm = name + ".layernorm";
   for (const int64_t stage : selected) {
     Value x = stages[stage];
     if (config.flag("apply_layernorm", true))
-      x = net.layer_norm(x, name + ".layernorm", design.width, design.epsilon);
+      x = net.layer_norm(x, norm, design.width, design.epsilon);
     maps.push_back(windows.merge(net.slice(x, 1, 1, kToEnd)));
   }
   return maps;

@@ -55,10 +55,10 @@ Features attend_within(Layers& net, const Config& config, const Features& map,
       continue;
     }
     // This residual starts after its norm.
-    x = net.layer_norm(x, layer + ".final_layer_norm", design.width, design.epsilon);
-    x = net.sum(net.mlp(x, layer + ".mlp.layers", {design.width, design.hidden, design.width},
-                        design.activation),
-                x);
+    const std::string norm = layer + ".final_layer_norm";
+    const std::string mlp = layer + ".mlp.layers";
+    x = net.layer_norm(x, norm, design.width, design.epsilon);
+    x = net.sum(net.mlp(x, mlp, {design.width, design.hidden, design.width}, design.activation), x);
   }
   return {net.to_map(x, net.extents(map.value, 2, 2)), map.channels};
 }

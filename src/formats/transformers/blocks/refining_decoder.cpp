@@ -174,9 +174,9 @@ class RefiningDecoder {
 
   Value box_positions() {
     const std::string name = "model.decoder.query_pos_head.layers";
-    const Value positions = kind_ == kDeimV2
-                                ? net_.mlp(boxes_, name, {4, width_, width_, width_}, activation_)
-                                : net_.mlp(boxes_, name, {4, 2 * width_, width_});
+    Value positions = kind_ == kDeimV2
+                          ? net_.mlp(boxes_, name, {4, width_, width_, width_}, activation_)
+                          : net_.mlp(boxes_, name, {4, 2 * width_, width_});
     if (kind_ < kDFine) return positions;
     return net_.add("Clip", {positions, net_.scalar(-10), net_.scalar(10)});
   }

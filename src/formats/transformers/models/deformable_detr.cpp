@@ -170,10 +170,10 @@ class DeformableDetr {
       }
       const std::string layer = fmt::format("model.decoder.layers.{}", i);
       const References references = padding_->references(queries.references, are_boxes, sampling);
+      const std::string attention = layer + ".encoder_attn";
       x = decoder_layer(net_, x, layer, design, queries.positions, [&](const Value& placed) {
-        return deformable_attention(net_, layer + ".encoder_attn",
-                                    net_.for_each_image(placed, 3, memory_), memory_, references,
-                                    sampling, padding_->mask());
+        return deformable_attention(net_, attention, net_.for_each_image(placed, 3, memory_),
+                                    memory_, references, sampling, padding_->mask());
       });
     }
     const Value deltas = box_deltas(x, layers_ - 1, false);

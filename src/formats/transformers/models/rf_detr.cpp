@@ -215,9 +215,10 @@ class LightDetr {
     Value x = net_.for_each_image(first_group("query_feat", width_), 3, memory);
     for (int64_t i = 0; i < layers_; ++i) {
       const std::string layer = fmt::format("decoder.layers.{}", i);
+      const std::string attention = layer + ".cross_attn";
       x = decoder_layer(net_, x, layer, design, positions, [&](const Value& placed) {
-        return deformable_attention(net_, layer + ".cross_attn", placed, memory, references,
-                                    sampling, padding.mask());
+        return deformable_attention(net_, attention, placed, memory, references, sampling,
+                                    padding.mask());
       });
     }
     return net_.layer_norm(x, "decoder.layernorm", width_);
@@ -237,7 +238,8 @@ class LightDetr {
                     {.channels = width_, .kernel = 3, .groups = width_, .bias = true});
       Value y = net_.layer_norm(net_.permute(mixed.value, {0, 2, 3, 1}), block + ".layernorm",
                                 width_, 1e-6F);
-      y = net_.activate(net_.linear(y, block + ".pointwise_conv", width_, width_), activation);
+      const std::string pointwise = block + ".pointwise_conv";
+      y = net_.activate(net_.linear(y, pointwise, width_, width_), activation);
       x.value = net_.sum(net_.permute(y, {0, 3, 1, 2}), x.value);
     }
 
