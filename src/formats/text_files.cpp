@@ -62,17 +62,6 @@ std::string choose_encoder(std::vector<std::string> files) {
   return files[0];
 }
 
-std::vector<std::string> files_within(const fs::path& folder) {
-  std::vector<std::string> files;
-  for (const fs::path within : {"", "onnx"}) {
-    if (!fs::is_directory(folder / within)) continue;
-    for (const auto& entry : fs::directory_iterator(folder / within))
-      files.push_back(within / entry.path().filename());
-  }
-  std::ranges::sort(files);
-  return files;
-}
-
 /// The encoder's file if one is needed, and else a folder or a file in it.
 fs::path locate_text_model(const std::string& named, bool needs_encoder) {
   if (is_hub_source(named)) {

@@ -1,5 +1,6 @@
 #include "passes/constants.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 
@@ -18,6 +19,14 @@ bool is_linear_layer(const Graph& graph, const Node& node) {
   return conv != nullptr && conv->window == op::Window{} && conv->groups == 1 &&
          conv->integers == op::Integers{} && graph.type(node.output()).size() > 0 &&
          graph.constant(node.inputs[1]) && graph.constant(node.inputs[2]);
+}
+
+bool is_plain_norm(const Graph& graph, const Node& node) {
+  const auto is_all = [&](int input, float value) {
+    const Tensor& tensor = graph.constant(node.inputs[input]);
+    return tensor && std::ranges::count(tensor.values<float>(), value) == tensor.size();
+  };
+  return node.as<op::LayerNorm>() != nullptr && is_all(1, 1) && is_all(2, 0);
 }
 
 std::optional<Scaling> match_scaling(const Graph& graph, const Node& node) {

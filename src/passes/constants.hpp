@@ -14,6 +14,10 @@ std::optional<float> scalar_constant(const Graph& graph, ValueId id);
 /// Whether the node is a 1x1 convolution of floats with no groups, and constant weights and bias.
 bool is_linear_layer(const Graph& graph, const Node& node);
 
+/// Whether the node is a layer norm with a scale of 1 and a bias of 0, as optimize() leaves one
+/// before linear layers.
+bool is_plain_norm(const Graph& graph, const Node& node);
+
 /// y = x factor.
 struct Scaling {
   ValueId x;

@@ -129,7 +129,7 @@ class LinearFolder {
     if (!readers.quantizers.empty()) return kNoValue;
     const Tensor& scale = graph_.constant(node.inputs[1]);
     const Tensor& bias = graph_.constant(node.inputs[2]);
-    if (!scale || !bias || (to_vector<float>(scale) == ones && to_vector<float>(bias) == zeros) ||
+    if (!scale || !bias || is_plain_norm(graph_, node) ||
         !fold(readers, scale.values<float>(), bias.values<float>())) {
       return kNoValue;
     }

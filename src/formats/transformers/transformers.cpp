@@ -108,17 +108,21 @@ std::string choose_model_file(const std::vector<std::string>& files,
        kConfigName);
 }
 
+std::vector<std::string> files_within(const fs::path& folder) {
+  std::vector<std::string> files;
+  for (const fs::path within : {"", "onnx"}) {
+    if (!fs::is_directory(folder / within)) continue;
+    for (const auto& entry : fs::directory_iterator(folder / within))
+      files.push_back(within / entry.path().filename());
+  }
+  std::ranges::sort(files);
+  return files;
+}
+
 fs::path choose_model_file(const fs::path& folder) {
   return with_context(folder.string(), [&] {
-    std::vector<std::string> files;
-    for (const fs::path within : {"", "onnx"}) {
-      if (!fs::is_directory(folder / within)) continue;
-      for (const auto& entry : fs::directory_iterator(folder / within)) {
-        files.push_back(within / entry.path().filename());
-      }
-    }
-    std::ranges::sort(files);
-    return folder / choose_model_file(files, [&](const auto& file) { return folder / file; });
+    return folder /
+           choose_model_file(files_within(folder), [&](const auto& file) { return folder / file; });
   });
 }
 

@@ -32,4 +32,7 @@ Model read_transformers(const fs::path& weights, const Bytes& bytes,
 /// It does nothing unless an image processor is saved beside it or above its onnx folder.
 void apply_transformers_files(Model& model, const fs::path& onnx_file);
 
+/// What lies in `folder` and in its `onnx` folder, relative to it and sorted.
+std::vector<std::string> files_within(const fs::path& folder);
+
 }  // namespace besra

@@ -19,7 +19,8 @@ set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECO
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${root}/src/backends/cpu/*.cpp ${root}/src/core/*.cpp
      ${root}/src/graph/*.cpp ${root}/src/plan/*.cpp ${root}/src/reference/*.cpp
      ${root}/src/passes/*quantization.cpp ${root}/src/detect/find_candidates.cpp
-     ${root}/src/passes/counted_rows.cpp ${root}/src/detect/detection_graph.cpp)
+     ${root}/src/passes/constants.cpp ${root}/src/passes/counted_rows.cpp
+     ${root}/src/detect/detection_graph.cpp)
 list(FILTER sources EXCLUDE REGEX "/(version|cpu|host_pipeline)\\.cpp$")
 add_library(besra STATIC ${sources})
 target_precompile_headers(besra PRIVATE <algorithm> <filesystem> <functional> <map> <variant>

@@ -3,22 +3,13 @@
 #include <numeric>
 
 #include "backends/cpu/linear/layer.hpp"
+#include "passes/constants.hpp"
 
 namespace besra::cpu {
 namespace {
 
 int64_t row_count(const Graph& graph, const Node& conv) {
   return extent_between(graph.shape(conv.output()), 0, 3);
-}
-
-/// optimize() moves a layer norm's scale and bias into the weights that follow it.
-bool is_plain_norm(const Graph& graph, const Node& node) {
-  const auto is_all = [&](int input, float value) {
-    const Tensor& tensor = graph.constant(node.inputs[input]);
-    return tensor && std::ranges::count(tensor.values<float>(), value) == tensor.size();
-  };
-  return node.as<op::LayerNorm>() != nullptr && !graph.constant(node.inputs[0]) && is_all(1, 1) &&
-         is_all(2, 0);
 }
 
 /// Strassen's algorithm and Winograd's inner product add channels to each other, so a huge channel
@@ -39,12 +30,7 @@ bool has_faint_channel(const Tensor& weights) {
 }
 
 bool is_large_linear(const Graph& graph, const Machine& machine, const Node& node) {
-  const auto* conv = node.as<op::Conv>();
-  if (conv == nullptr || machine.bf16 || conv->window != op::Window{} || conv->groups != 1 ||
-      conv->integers != op::Integers{} || graph.constant(node.inputs[0]) ||
-      !graph.constant(node.inputs[1]) || !graph.constant(node.inputs[2])) {
-    return false;
-  }
+  if (machine.bf16 || !is_linear_layer(graph, node) || graph.constant(node.inputs[0])) return false;
   const Shape& weights = graph.shape(node.inputs[1]);
   return std::min({row_count(graph, node), weights[0], weights[1]}) >=
              machine.least_linear_extent &&
@@ -224,7 +210,7 @@ std::vector<LinearChain> find_linear_chains(const Graph& graph, const Machine& m
     }
     // The output may overwrite its residual, which may be the norm's input. A task of an MLP has
     // read all of its rows by then, and no other task reads them.
-    if (source != nullptr && is_plain_norm(graph, *source) &&
+    if (source != nullptr && is_plain_norm(graph, *source) && !graph.constant(source->inputs[0]) &&
         (chain.hidden != nullptr || node.inputs.size() == 3)) {
       chain.norm = source;
     }

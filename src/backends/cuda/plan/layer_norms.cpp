@@ -3,16 +3,13 @@
 #include <algorithm>
 #include <map>
 
+#include "passes/constants.hpp"
+
 namespace besra::cuda {
 namespace {
 
 /// Bounds the code of one kernel.
 constexpr std::size_t kMostFollowers = 4;
-
-bool is_all(const Tensor& constant, float value) {
-  return constant &&
-         std::ranges::all_of(constant.values<const float>(), [&](float x) { return x == value; });
-}
 
 class NormFuser {
  public:
@@ -101,9 +98,8 @@ class NormFuser {
     const auto is_half = [&](ValueId id) { return layout_.places[id].dtype == DType::kF16; };
     return has_task(conv, Task::kConv) &&
            (conv.inputs.size() == 3 || std::ranges::count(derived, conv.inputs[3]) == 0) &&
-           is_all(graph_.constant(norm.inputs[1]), 1) &&
-           is_all(graph_.constant(norm.inputs[2]), 0) && is_half(source_of(norm)) &&
-           is_half(conv.inputs[0]) && takes_(conv, source_of(norm));
+           is_plain_norm(graph_, norm) && is_half(source_of(norm)) && is_half(conv.inputs[0]) &&
+           takes_(conv, source_of(norm));
   }
 
   /// Its other operands must exist by the time that the norm runs.
