@@ -74,7 +74,9 @@ void measure(const fs::path& path, const Image& image, int batch) {
   const LoadedNetwork network(
       gpu, plan_detection(make_detection_graph(detector.model(), size), gpu.plan_options(batch)),
       Tuning::kGuess, stream);
-  const LaunchGraph bare(gpu.kernels, network.launches(), network.plan().after);
+  LaunchOrder order;
+  network.add_to(order);
+  const LaunchGraph bare(gpu.kernels, order.launches, order.after);
 
   const Event start;
   const Event stop;

@@ -2,10 +2,10 @@
 
 #include <random>
 
-#include "backends/cuda/conv/family.hpp"
-#include "backends/cuda/conv/rounding.hpp"
-#include "backends/cuda/conv/trial.hpp"
-#include "backends/cuda/conv/wgmma.hpp"
+#include "backends/cuda/conv/launchers/family.hpp"
+#include "backends/cuda/conv/launchers/rounding.hpp"
+#include "backends/cuda/conv/launchers/wgmma.hpp"
+#include "backends/cuda/conv/tuning/trial.hpp"
 #include "cuda_conv/problems.hpp"
 #include "reference/reference.hpp"
 #include "support/gpu.hpp"

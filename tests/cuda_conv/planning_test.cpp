@@ -3,7 +3,7 @@
 #include <set>
 #include <thread>
 
-#include "backends/cuda/conv/trial.hpp"
+#include "backends/cuda/conv/tuning/trial.hpp"
 #include "backends/cuda/driver/compiler.hpp"
 #include "backends/cuda/tuning/choices.hpp"
 #include "backends/cuda/tuning/explorer.hpp"

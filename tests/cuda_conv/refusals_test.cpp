@@ -1,6 +1,6 @@
 // A GPU that has no room for clusters, as a small MIG slice or an MPS client may. The driver's
 // table of functions is altered to play one.
-#include "backends/cuda/conv/family.hpp"
+#include "backends/cuda/conv/launchers/family.hpp"
 #include "backends/cuda/tuning/tuner.hpp"
 #include "cuda_conv/problems.hpp"
 #include "support/files.hpp"

@@ -1,6 +1,6 @@
 #include "backends/cuda/tuning/tuner.hpp"
 
-#include "backends/cuda/conv/trial.hpp"
+#include "backends/cuda/conv/tuning/trial.hpp"
 #include "backends/cuda/tuning/choices.hpp"
 #include "besra/log.hpp"
 #include "cuda_conv/problems.hpp"

@@ -3,7 +3,7 @@
 // Attention on the GPU: one launch, which never stores the scores. It has the convolutions'
 // tactics, of the families kPlain, kMma and kWgmma, and their tuner.
 
-#include "backends/cuda/conv/family.hpp"
+#include "backends/cuda/conv/launchers/family.hpp"
 
 namespace besra::cuda {
 

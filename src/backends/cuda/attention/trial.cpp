@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "backends/cuda/conv/plain.hpp"
-#include "backends/cuda/conv/timing_lock.hpp"
+#include "backends/cuda/conv/launchers/plain.hpp"
+#include "backends/cuda/tuning/timing_lock.hpp"
 
 namespace besra::cuda::attention {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/cuda/attention/attention.hpp"
-#include "backends/cuda/conv/trial.hpp"
+#include "backends/cuda/conv/tuning/trial.hpp"
 
 namespace besra::cuda::attention {
 

@@ -1,6 +1,6 @@
 #include "backends/cuda/conv/conv.hpp"
 
-#include "backends/cuda/conv/family.hpp"
+#include "backends/cuda/conv/launchers/family.hpp"
 #include "backends/cuda/driver/compiler.hpp"
 
 namespace besra::cuda {

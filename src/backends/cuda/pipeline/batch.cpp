@@ -81,7 +81,7 @@ LaunchGraph Batch::make_graph(const Selection& selection) {
         {preprocess_launch(source_.preprocess, source_.input_size, plan.layout.places[id],
                            plan.images, decoder_.image_parameters(), network_.address(id))});
   }
-  order.add(network_.launches(), plan.after);
+  network_.add_to(order);
   order.add_in_turn(decoder_.launches(selection));
 
   // All at once, so that they compile side by side.

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "backends/cuda/codegen/generate.hpp"
-#include "backends/cuda/conv/rounding.hpp"
+#include "backends/cuda/conv/launchers/rounding.hpp"
 #include "backends/cuda/plan/balance.hpp"
 #include "backends/cuda/plan/layer_norms.hpp"
 #include "backends/cuda/plan/patches.hpp"

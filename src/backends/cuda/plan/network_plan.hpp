@@ -5,7 +5,7 @@
 
 #include "backends/cuda/attention/attention.hpp"
 #include "backends/cuda/codegen/writer.hpp"
-#include "backends/cuda/conv/mlp.hpp"
+#include "backends/cuda/conv/launchers/mlp.hpp"
 #include "plan/memory_plan.hpp"
 
 namespace besra::cuda {

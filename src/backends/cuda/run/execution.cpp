@@ -18,7 +18,7 @@ const LaunchGraph& Execution::bound_to(const LoadedNetwork::Bindings& bindings, 
 
 LaunchGraph Execution::make_graph(const LoadedNetwork::Bindings& bindings, bool is_checked) const {
   LaunchOrder order;
-  order.add(network_.launches(bindings), network_.plan().after);
+  network_.add_to(order, bindings);
   const Alarms& alarms = network_.alarms();
   if (network_.may_overflow() && is_checked) {
     order.add_in_turn(alarms.report_launches(alarms.to_host()));

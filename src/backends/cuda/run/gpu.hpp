@@ -6,12 +6,12 @@
 #include <mutex>
 #include <string>
 
-#include "backends/cuda/conv/gate.hpp"
 #include "backends/cuda/driver/kernels.hpp"
 #include "backends/cuda/plan/network_plan.hpp"
 #include "backends/cuda/run/overflows.hpp"
 #include "backends/cuda/run/worker.hpp"
 #include "backends/cuda/tuning/choices.hpp"
+#include "backends/cuda/tuning/gate.hpp"
 #include "besra/options.hpp"
 #include "besra/tensor.hpp"
 

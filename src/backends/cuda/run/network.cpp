@@ -218,6 +218,10 @@ Address LoadedNetwork::address(ValueId id, int64_t image) const {
          (place.offset + image * place.image_stride) * size_of(place.dtype);
 }
 
+void LoadedNetwork::add_to(LaunchOrder& order, const Bindings& bindings) const {
+  order.add(launches(bindings), plan_.after);
+}
+
 std::vector<Launch> LoadedNetwork::launches(const Bindings& bindings) const {
   std::vector<Address> buffers;
   buffers.reserve(plan_.memory.offsets.size());

@@ -29,6 +29,8 @@ class LoadedNetwork {
   const Graph& graph() const { return plan_.graph; }
   /// Of a value in the arena, for one image.
   Address address(ValueId id, int64_t image = 0) const;
+  /// Adds a run of the network after all that `order` has.
+  void add_to(LaunchOrder& order, const Bindings& bindings = {}) const;
   /// One for each step.
   std::vector<Launch> launches(const Bindings& bindings = {}) const;
   /// Takes the kernels that tuning in the background has chosen, if it has just ended. Returns

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "backends/cuda/conv/family.hpp"
+#include "backends/cuda/conv/launchers/family.hpp"
 
 namespace besra::cuda::conv {
 

@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "backends/cuda/attention/trial.hpp"
-#include "backends/cuda/conv/trial.hpp"
+#include "backends/cuda/conv/tuning/trial.hpp"
 #include "backends/cuda/tuning/explorer.hpp"
 #include "core/log.hpp"
 #include "core/log_redirect.hpp"

@@ -3,9 +3,9 @@
 #include <span>
 #include <stop_token>
 
-#include "backends/cuda/conv/gate.hpp"
 #include "backends/cuda/driver/kernels.hpp"
 #include "backends/cuda/tuning/choices.hpp"
+#include "backends/cuda/tuning/gate.hpp"
 #include "besra/log.hpp"
 
 namespace besra::cuda {

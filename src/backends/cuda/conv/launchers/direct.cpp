@@ -1,6 +1,6 @@
 // The host's side of kernels/direct.cu.
 
-#include "backends/cuda/conv/family.hpp"
+#include "backends/cuda/conv/launchers/family.hpp"
 
 namespace besra::cuda::conv {
 namespace {

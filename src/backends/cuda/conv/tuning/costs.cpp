@@ -1,4 +1,4 @@
-#include "backends/cuda/conv/costs.hpp"
+#include "backends/cuda/conv/tuning/costs.hpp"
 
 namespace besra::cuda::conv {
 namespace {

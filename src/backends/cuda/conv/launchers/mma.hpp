@@ -2,7 +2,7 @@
 
 // The shape of one instance of kernels/mma.cu.
 
-#include "backends/cuda/conv/family.hpp"
+#include "backends/cuda/conv/launchers/family.hpp"
 
 namespace besra::cuda::conv {
 

@@ -1,4 +1,4 @@
-#include "backends/cuda/conv/timing_lock.hpp"
+#include "backends/cuda/tuning/timing_lock.hpp"
 
 #include <fcntl.h>
 #include <sys/file.h>

@@ -1,11 +1,11 @@
-#include "backends/cuda/conv/trial.hpp"
+#include "backends/cuda/conv/tuning/trial.hpp"
 
 #include <cmath>
 #include <random>
 #include <utility>
 
-#include "backends/cuda/conv/plain.hpp"
-#include "backends/cuda/conv/timing_lock.hpp"
+#include "backends/cuda/conv/launchers/plain.hpp"
+#include "backends/cuda/tuning/timing_lock.hpp"
 
 namespace besra::cuda::conv {
 namespace {

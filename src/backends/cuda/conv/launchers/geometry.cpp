@@ -1,8 +1,8 @@
-#include "backends/cuda/conv/geometry.hpp"
+#include "backends/cuda/conv/launchers/geometry.hpp"
 
 #include <numeric>
 
-#include "backends/cuda/conv/rounding.hpp"
+#include "backends/cuda/conv/launchers/rounding.hpp"
 #include "core/half.hpp"
 
 namespace besra::cuda::conv {

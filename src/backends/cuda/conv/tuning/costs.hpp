@@ -3,8 +3,8 @@
 // Guesses at the time of a kernel in a chain of launches. They decide which candidates the tuner
 // tries first, and what runs when it has no time to try any.
 
-#include "backends/cuda/conv/mma.hpp"
-#include "backends/cuda/conv/wgmma.hpp"
+#include "backends/cuda/conv/launchers/mma.hpp"
+#include "backends/cuda/conv/launchers/wgmma.hpp"
 
 namespace besra::cuda::conv {
 

@@ -1,8 +1,8 @@
 // The host's side of kernels/mlp.cu.
 
-#include "backends/cuda/conv/mlp.hpp"
+#include "backends/cuda/conv/launchers/mlp.hpp"
 
-#include "backends/cuda/conv/wgmma.hpp"
+#include "backends/cuda/conv/launchers/wgmma.hpp"
 
 namespace besra::cuda {
 namespace {

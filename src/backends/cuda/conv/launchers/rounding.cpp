@@ -1,4 +1,4 @@
-#include "backends/cuda/conv/rounding.hpp"
+#include "backends/cuda/conv/launchers/rounding.hpp"
 
 #include <algorithm>
 #include <bit>

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "backends/cuda/conv/geometry.hpp"
+#include "backends/cuda/conv/launchers/geometry.hpp"
 
 namespace besra::cuda::conv {
 

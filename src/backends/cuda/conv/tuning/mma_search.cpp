@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "backends/cuda/conv/costs.hpp"
-#include "backends/cuda/conv/mma.hpp"
+#include "backends/cuda/conv/launchers/mma.hpp"
+#include "backends/cuda/conv/tuning/costs.hpp"
 
 namespace besra::cuda::conv {
 namespace {

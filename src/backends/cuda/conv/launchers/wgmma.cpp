@@ -1,4 +1,4 @@
-#include "backends/cuda/conv/wgmma.hpp"
+#include "backends/cuda/conv/launchers/wgmma.hpp"
 
 #include "backends/cuda/driver/api.hpp"
 

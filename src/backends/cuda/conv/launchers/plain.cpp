@@ -1,9 +1,9 @@
-#include "backends/cuda/conv/plain.hpp"
+#include "backends/cuda/conv/launchers/plain.hpp"
 
 #include <numeric>
 
-#include "backends/cuda/conv/family.hpp"
 #include "backends/cuda/conv/kernels/plain.cuh"
+#include "backends/cuda/conv/launchers/family.hpp"
 
 namespace besra::cuda::conv {
 namespace {

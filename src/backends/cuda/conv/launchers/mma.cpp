@@ -1,4 +1,4 @@
-#include "backends/cuda/conv/mma.hpp"
+#include "backends/cuda/conv/launchers/mma.hpp"
 
 namespace besra::cuda::conv {
 namespace {

@@ -1,4 +1,4 @@
-#include "backends/cuda/conv/gate.hpp"
+#include "backends/cuda/tuning/gate.hpp"
 
 #include <mutex>
 

@@ -3,8 +3,8 @@
 #include <optional>
 
 #include "backends/cuda/conv/conv.hpp"
-#include "backends/cuda/conv/gate.hpp"
 #include "backends/cuda/driver/kernels.hpp"
+#include "backends/cuda/tuning/gate.hpp"
 
 namespace besra::cuda::conv {
 
