@@ -1,4 +1,5 @@
 // What transformers ask of convolutions: extreme filters, layer norms and patch embeddings.
+#include "backends/cuda/driver/cards.hpp"
 #include "backends/cuda/driver/compiler.hpp"
 #include "backends/cuda/plan/network_plan.hpp"
 #include "backends/registry/registry.hpp"
@@ -247,7 +248,7 @@ TEST_P(LinearLayers, ArePlannedAsFewFastStepsThatMeanTheSame) {
   Sketch s;
   GetParam().draw(s);
   const NetworkPlan plan =
-      plan_network(s.graph, {.is_for_hopper = true, .images = GetParam().images});
+      plan_network(s.graph, {.device = card_named("h100"), .images = GetParam().images});
   std::vector<std::string> steps;
   std::vector<KernelSource> sources;
   for (const Step& step : plan.steps) {
@@ -255,8 +256,7 @@ TEST_P(LinearLayers, ArePlannedAsFewFastStepsThatMeanTheSame) {
     if (const auto* kernel = std::get_if<GeneratedKernel>(&step.work))
       sources.push_back(kernel->source);
     if (const auto* joined = std::get_if<MlpStep>(&step.work)) {
-      const Launch launch =
-          mlp_launch(joined->problem, {.multiprocessors = 132}, {}, joined->order);
+      const Launch launch = mlp_launch(joined->problem, card_named("h100"), {}, joined->order);
       const std::string log = compile_kernel(launch.kernel, 90).log;
       EXPECT_THAT(log, testing::HasSubstr(" 0 bytes spill stores"));
       EXPECT_THAT(log, testing::Not(testing::HasSubstr("Performance Loss")));

@@ -104,7 +104,7 @@ TEST(AttentionCandidates, FitEachDeviceAndTakeHeadsUpTo256) {
         const Launch launch = attention_kernel(one.problem(), candidate.tactic);
         EXPECT_LE(launch.shared_bytes, device.shared_bytes_per_block);
         EXPECT_LE(launch.block.count(), 1024);
-        EXPECT_TRUE(candidate.tactic.family != ConvTactic::kWgmma || device.capability == 90);
+        EXPECT_TRUE(candidate.tactic.family != ConvTactic::kWgmma || device.has_wgmma);
       }
     }
   }

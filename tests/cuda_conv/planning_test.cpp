@@ -19,8 +19,11 @@ using testing::HasSubstr;
 using testing::Not;
 
 TEST(ConvCandidates, AreDistinctAndFitEachDevice) {
-  for (const DeviceInfo& device :
-       {kT4, kA10, kH100, DeviceInfo{"slice", 90, 16, 232448, 5 << 20, 2}}) {
+  DeviceInfo slice = kH100;
+  slice.multiprocessors = 16;
+  slice.l2_bytes = 5 << 20;
+  slice.largest_cluster = 2;
+  for (const DeviceInfo& device : {kT4, kA10, kH100, slice}) {
     for (const auto& [name, problem] : sweep()) {
       SCOPED_TRACE(name + " on the " + device.name);
       const std::vector<ConvTactic> tactics = likeliest_tactics(problem, device);
@@ -32,7 +35,7 @@ TEST(ConvCandidates, AreDistinctAndFitEachDevice) {
         EXPECT_LE(launch.block.count(), 1024);
         EXPECT_LE(launch.grid.y, 65535);
         EXPECT_LE(launch.cluster.count(), device.largest_cluster);
-        EXPECT_TRUE(tactic.family != ConvTactic::kWgmma || device.capability == 90);
+        EXPECT_TRUE(tactic.family != ConvTactic::kWgmma || device.has_wgmma);
       }
     }
   }

@@ -4,6 +4,7 @@
 #include <ostream>
 
 #include "backends/cuda/conv/conv.hpp"
+#include "backends/cuda/driver/cards.hpp"
 #include "support/scoped_variable.hpp"
 
 namespace besra::cuda::test {
@@ -23,9 +24,9 @@ const ConvProblem& problem_named(std::string_view name);
 /// Those that the tuner would start with, best guess first, and then the plain one.
 std::vector<ConvTactic> likeliest_tactics(const ConvProblem& problem, const DeviceInfo& device);
 
-inline const DeviceInfo kT4{"T4", 75, 40, 65536, 4 << 20};
-inline const DeviceInfo kA10{"A10", 86, 72, 101376, 6 << 20};
-inline const DeviceInfo kH100{"H100", 90, 132, 232448, 50 << 20, 8};
+inline const DeviceInfo kT4 = card_named("t4");
+inline const DeviceInfo kA10 = card_named("a10");
+inline const DeviceInfo kH100 = card_named("h100");
 
 using besra::test::ScopedVariable;
 

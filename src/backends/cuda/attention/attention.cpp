@@ -125,7 +125,7 @@ KernelSource attention::specialize(const AttentionProblem& problem, std::string_
 double attention::memory_cycles(const AttentionProblem& problem, const DeviceInfo& device) {
   const double bytes = 2.0 * static_cast<double>(problem.all_heads()) *
                        (problem.queries + problem.keys) * (problem.depth + problem.columns);
-  return bytes / ((bytes < 0.67 * device.l2_bytes ? 22 : 12) * device.multiprocessors);
+  return device.memory_cycles(bytes);
 }
 
 std::vector<conv::Candidate> attention_candidates(const AttentionProblem& problem,

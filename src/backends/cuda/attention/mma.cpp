@@ -5,14 +5,15 @@ namespace besra::cuda::attention {
 namespace {
 
 constexpr int kMmaSpareRegisters = 40;
-/// Programmatic launch spreads the blocks of a larger grid unevenly.
-constexpr int64_t kMostEarlyBlocks = 2048;
+/// Programmatic launch spreads the blocks unevenly if a multiprocessor gets more.
+constexpr int64_t kMostEarlyBlocks = 16;
 
 struct MmaTiling {
   int query_warps;
   int row_blocks;  ///< Of 16 queries, in each warp.
   int key_groups;
   int tile_keys;
+  int starts_early = 0;
 
   int warps() const { return query_warps * key_groups; }
   int block_queries() const { return 16 * row_blocks * query_warps; }
@@ -58,7 +59,7 @@ double estimate(const AttentionProblem& problem, const DeviceInfo& device,
 std::vector<conv::Candidate> mma_candidates(const AttentionProblem& problem,
                                             const DeviceInfo& device) {
   std::vector<conv::Candidate> candidates;
-  const auto consider = [&](const MmaTiling& tiling) {
+  const auto consider = [&](MmaTiling tiling) {
     const bool is_wasteful =
         (tiling.block_queries() > 16 && tiling.block_queries() >= 2 * problem.queries) ||
         (tiling.key_groups - 1) * tiling.tile_keys >= problem.keys ||
@@ -67,10 +68,9 @@ std::vector<conv::Candidate> mma_candidates(const AttentionProblem& problem,
         tiling.shared_bytes(problem) >= device.shared_bytes_per_block) {
       return;
     }
+    tiling.starts_early = tiling.blocks(problem) <= kMostEarlyBlocks * device.multiprocessors;
     candidates.push_back(
-        {{ConvTactic::kMma,
-          {tiling.query_warps, tiling.row_blocks, tiling.key_groups, tiling.tile_keys}},
-         estimate(problem, device, tiling)});
+        {{ConvTactic::kMma, conv::to_list(tiling)}, estimate(problem, device, tiling)});
   };
   for (const int query_warps : {1, 2, 4, 7, 8}) {
     for (const int key_groups : {1, 2, 4, 8}) {
@@ -94,7 +94,7 @@ Launch mma_kernel(const AttentionProblem& problem, const ConvTactic& tactic) {
           .grid = {tiling.blocks(problem)},
           .block = {32 * tiling.warps()},
           .shared_bytes = tiling.shared_bytes(problem),
-          .programmatic = tiling.blocks(problem) <= kMostEarlyBlocks};
+          .programmatic = tiling.starts_early != 0};
 }
 
 }  // namespace besra::cuda::attention

@@ -172,8 +172,8 @@ CUtensorMap map_rows(const AttentionProblem& problem, Address address, int64_t r
 
 std::vector<conv::Candidate> wgmma_candidates(const AttentionProblem& problem,
                                               const DeviceInfo& device) {
-  if (device.capability != 90 || !problem.attention.order.empty() ||
-      problem.input_alignment() < 8 || problem.padded_columns() > 256) {
+  if (!device.has_wgmma || !problem.attention.order.empty() || problem.input_alignment() < 8 ||
+      problem.padded_columns() > 256) {
     return {};
   }
   std::vector<conv::Candidate> candidates;

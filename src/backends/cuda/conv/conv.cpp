@@ -102,7 +102,7 @@ std::string conv_packing_key(const ConvProblem& problem, const ConvTactic& tacti
 Launch conv_kernel(const ConvProblem& problem, const ConvTactic& tactic) {
   const conv::Geometry layer(problem);
   Launch launch = family_of(tactic).kernel(layer, tactic);
-  launch.programmatic = launch.programmatic || layer.is_brief();
+  launch.work = layer.work();
   return launch;
 }
 

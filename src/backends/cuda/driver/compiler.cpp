@@ -4,6 +4,7 @@
 #include <nvrtc.h>
 #include <xxhash.h>
 
+#include <algorithm>
 #include <exception>
 #include <mutex>
 #include <optional>
@@ -44,8 +45,12 @@ void load_builtins() {
   }
 }
 
-std::vector<std::string> options_for(const KernelSource& source, int capability) {
-  return {fmt::format("--gpu-architecture=sm_{}{}", capability, capability == 90 ? "a" : ""),
+std::vector<std::string> options_for(const KernelSource& source, int capability, CodeForm form) {
+  // wgmma is in sm_90a alone, whose code no other GPU runs.
+  const std::string architecture =
+      form == CodeForm::kPtx ? fmt::format("compute_{}", capability)
+                             : fmt::format("sm_{}{}", capability, capability == 90 ? "a" : "");
+  return {"--gpu-architecture=" + architecture,
           "--std=c++20",
           "--minimal",
           "--device-int128",
@@ -82,7 +87,10 @@ class NvrtcProgram {
     std::erase(text, '\0');
     return text;
   }
-  std::string code() const { return read(nvrtcGetCUBINSize, nvrtcGetCUBIN); }
+  std::string code(CodeForm form) const {
+    return form == CodeForm::kPtx ? read(nvrtcGetPTXSize, nvrtcGetPTX)
+                                  : read(nvrtcGetCUBINSize, nvrtcGetCUBIN);
+  }
 
  private:
   std::string read(nvrtcResult (*get_size)(nvrtcProgram, std::size_t*),
@@ -97,9 +105,10 @@ class NvrtcProgram {
   nvrtcProgram handle_ = nullptr;
 };
 
-fs::path cache_path(const KernelSource& source, int capability) {
-  const std::string key = fmt::format("{} {} {} {}", toolchain_fingerprint(),
-                                      options_for(source, capability), source.entry, source.text);
+fs::path cache_path(const KernelSource& source, int capability, CodeForm form) {
+  const std::string key =
+      fmt::format("{} {} {} {}", toolchain_fingerprint(), options_for(source, capability, form),
+                  source.entry, source.text);
   return cache_folder() / "cuda" / "kernels" / fingerprint(key);
 }
 
@@ -147,11 +156,20 @@ const std::string& toolchain_fingerprint() {
   return result;
 }
 
-Cubin compile_kernel(const KernelSource& source, int capability) {
+int nearest_capability(int capability) {
+  int count = 0;
+  check(nvrtcGetNumSupportedArchs(&count));
+  std::vector<int> known(count);
+  check(nvrtcGetSupportedArchs(known.data()));
+  std::erase_if(known, [&](int one) { return one > capability; });
+  return known.empty() ? capability : std::ranges::max(known);
+}
+
+Cubin compile_kernel(const KernelSource& source, int capability, CodeForm form) {
   static std::once_flag loaded;
   std::call_once(loaded, load_builtins);
   NvrtcProgram program(source);
-  const nvrtcResult result = program.compile(options_for(source, capability));
+  const nvrtcResult result = program.compile(options_for(source, capability, form));
   require(result != NVRTC_ERROR_INVALID_OPTION, ErrorCode::kDeviceUnavailable,
           "this NVRTC cannot compile for compute capability {}.{}: {}", capability / 10,
           capability % 10, program.log());
@@ -160,14 +178,15 @@ Cubin compile_kernel(const KernelSource& source, int capability) {
   require(result != NVRTC_ERROR_COMPILATION, ErrorCode::kInternal,
           "the kernel {} does not compile:\n{}", source.entry, program.log());
   check(result);
-  return {program.code(), program.log()};
+  return {program.code(form), program.log()};
 }
 
-std::vector<Cubin> compile_kernels(std::span<const KernelSource> sources, int capability) {
+std::vector<Cubin> compile_kernels(std::span<const KernelSource> sources, int capability,
+                                   CodeForm form) {
   std::vector<Cubin> cubins(sources.size());
   std::vector<std::size_t> missing;
   for (std::size_t index = 0; index < sources.size(); ++index) {
-    if (auto code = read_cached(cache_path(sources[index], capability))) {
+    if (auto code = read_cached(cache_path(sources[index], capability, form))) {
       cubins[index].code = std::move(*code);
     } else {
       missing.push_back(index);
@@ -180,8 +199,8 @@ std::vector<Cubin> compile_kernels(std::span<const KernelSource> sources, int ca
          missing.size());
   run_side_by_side(std::ssize(missing), [&](std::int64_t job) {
     const std::size_t index = missing[job];
-    cubins[index] = compile_kernel(sources[index], capability);
-    write_cached(cache_path(sources[index], capability), cubins[index].code);
+    cubins[index] = compile_kernel(sources[index], capability, form);
+    write_cached(cache_path(sources[index], capability, form), cubins[index].code);
   });
   return cubins;
 }

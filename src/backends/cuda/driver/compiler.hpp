@@ -37,11 +37,19 @@ struct Cubin {
   std::string log;  ///< Warnings, registers and spills; empty if the code came from the cache.
 };
 
+/// The newest compute capability up to this one that NVRTC knows.
+int nearest_capability(int capability);
+
+/// PTX is for a newer GPU, whose driver translates it.
+enum class CodeForm { kMachineCode, kPtx };
+
 /// Compiles for a compute capability (90 means sm_90a), past the cache. Throws kInternal with the
 /// compiler's messages.
-Cubin compile_kernel(const KernelSource& source, int capability);
+Cubin compile_kernel(const KernelSource& source, int capability,
+                     CodeForm form = CodeForm::kMachineCode);
 
 /// The same for many, in parallel and through the cache on disk.
-std::vector<Cubin> compile_kernels(std::span<const KernelSource> sources, int capability);
+std::vector<Cubin> compile_kernels(std::span<const KernelSource> sources, int capability,
+                                   CodeForm form = CodeForm::kMachineCode);
 
 }  // namespace besra::cuda

@@ -1,8 +1,12 @@
 #include "backends/cuda/driver/device.hpp"
 
+#include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <utility>
 
+#include "backends/cuda/driver/cards.hpp"
+#include "backends/cuda/driver/compiler.hpp"
 #include "backends/cuda/driver/kernels.hpp"
 #include "core/error.hpp"
 
@@ -21,13 +25,25 @@ DeviceInfo read_info(CUdevice device) {
   };
   std::array<char, 256> name{};
   BESRA_CU(cuDeviceGetName, name.data(), name.size() - 1, device);
-  return {
-      .name = name.data(),
-      .capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
-                    attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
-      .multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
-      .shared_bytes_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
-      .l2_bytes = attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)};
+  // Memory moves data on both edges of its clock. A GPU that shares the host's may not report it.
+  constexpr int kUnknownGigabytes = 100;
+  const auto gigabytes =
+      static_cast<int>(2e-6 * attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) *
+                       attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8);
+  const int capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                         attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  return with_architecture(
+      {.name = name.data(),
+       .capability = capability,
+       .multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+       .shared_bytes_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+       .l2_bytes = attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE),
+       .shared_bytes_per_multiprocessor =
+           attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR),
+       .threads_per_multiprocessor = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
+       .megahertz = std::max(attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE) / 1000, 1),
+       .gigabytes_per_second = gigabytes > 0 ? gigabytes : kUnknownGigabytes,
+       .is_integrated = attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0});
 }
 
 }  // namespace
@@ -59,7 +75,8 @@ Device::Scope::~Scope() {
 std::shared_ptr<const Device> Device::open(int ordinal) {
   auto device = std::make_shared<Device>(ordinal);
   const Scope scope(*device);
-  device->info_.largest_cluster = ask_largest_cluster();
+  // Both came with compute capability 9.0, and all limits take both away.
+  if (device->info_.has_programmatic_launch) device->info_.largest_cluster = ask_largest_cluster();
   return device;
 }
 
@@ -77,6 +94,9 @@ Device::Device(int ordinal) : ordinal_(ordinal) {
   info_ = read_info(handle_);
   require(info_.capability >= kOldestCapability, ErrorCode::kDeviceUnavailable,
           "the {} is too old: Besra needs compute capability 7.5 (Turing) or later", info_.name);
+  const char* limits = std::getenv("BESRA_CUDA_LIMITS");
+  info_ = under_limits(held_to_capability(info_, nearest_capability(info_.capability)),
+                       limits != nullptr ? limits : "");
   BESRA_CU(cuDevicePrimaryCtxRetain, &context_, handle_);
 }
 

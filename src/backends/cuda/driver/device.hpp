@@ -31,7 +31,7 @@ class Device : public std::enable_shared_from_this<Device> {
     const Device* outer_;
   };
 
-  /// Throws kDeviceUnavailable if there is no such GPU, or it is too old.
+  /// Under BESRA_CUDA_LIMITS. Throws kDeviceUnavailable if there is no such GPU, or it is too old.
   static std::shared_ptr<const Device> open(int ordinal);
   /// The device of the innermost Scope.
   static const Device& current();

@@ -5,12 +5,15 @@
 #include "backends/cuda/driver/compiler.hpp"
 #include "core/error.hpp"
 #include "core/log.hpp"
+#include "core/thread_pool.hpp"
 
 namespace besra::cuda {
 namespace {
 
 bool may_start_early(const Launch& launch) {
-  return launch.programmatic && Device::current().info().capability >= 90;
+  const DeviceInfo& device = Device::current().info();
+  return device.has_programmatic_launch &&
+         (launch.programmatic || (launch.work && device.is_brief(*launch.work)));
 }
 
 CUlaunchAttribute cluster_attribute(const Dim3& cluster) {
@@ -82,29 +85,88 @@ CUgraphNode add_captured(CUgraph graph, const Launch& launch) {
   return node;
 }
 
+std::shared_ptr<CUfunc_st> load_function(const Cubin& cubin, const KernelSource& source) {
+  CUmodule module = nullptr;
+  BESRA_CU(cuModuleLoadData, &module, cubin.code.data());
+  const auto owner = Device::current().on_release([module] { driver().cuModuleUnload(module); });
+  CUfunction function = nullptr;
+  BESRA_CU(cuModuleGetFunction, &function, module, source.entry.c_str());
+  return {owner, function};
+}
+
+std::vector<std::shared_ptr<CUfunc_st>> load_functions(std::span<const KernelSource> sources) {
+  const Device& device = Device::current();
+  const bool runs_ptx = device.info().runs_ptx;
+  const std::vector<Cubin> cubins = compile_kernels(
+      sources, device.info().capability, runs_ptx ? CodeForm::kPtx : CodeForm::kMachineCode);
+  std::vector<std::shared_ptr<CUfunc_st>> functions(sources.size());
+  const auto load = [&](std::int64_t index) {
+    const Device::Scope scope(device);
+    functions[index] = load_function(cubins[index], sources[index]);
+  };
+  // Loading PTX compiles it.
+  if (runs_ptx) {
+    run_side_by_side(std::ssize(sources), load);
+  } else {
+    for (std::int64_t index = 0; index < std::ssize(sources); ++index) load(index);
+  }
+  return functions;
+}
+
 }  // namespace
 
-void Kernels::prepare(std::span<const KernelSource> sources) {
+std::vector<std::shared_ptr<CUfunc_st>> Kernels::hold(std::span<const KernelSource> sources) {
+  std::vector<std::shared_ptr<CUfunc_st>> held;
+  const auto use = [&](Loaded& loaded) {
+    loaded.last_use = ++uses_;
+    held.push_back(loaded.function);
+  };
   std::vector<KernelSource> missing;
-  {
-    const std::lock_guard lock(mutex_);
-    std::ranges::copy_if(sources, std::back_inserter(missing),
-                         [this](const KernelSource& source) { return !loaded_.contains(source); });
+  std::unique_lock lock(mutex_);
+  for (const KernelSource& source : sources) {
+    if (const auto found = loaded_.find(source); found != loaded_.end()) {
+      use(found->second);
+    } else {
+      missing.push_back(source);
+    }
   }
+  lock.unlock();
+  if (missing.empty()) return held;
   std::ranges::sort(missing);
   missing.erase(std::unique(missing.begin(), missing.end()), missing.end());
 
-  const Device& device = Device::current();
-  const std::vector<Cubin> cubins = compile_kernels(missing, device.info().capability);
+  std::vector<std::shared_ptr<CUfunc_st>> functions = load_functions(missing);
+  lock.lock();
   for (std::size_t index = 0; index < missing.size(); ++index) {
-    CUmodule module = nullptr;
-    BESRA_CU(cuModuleLoadData, &module, cubins[index].code.data());
-    Loaded loaded{.module = device.on_release([module] { driver().cuModuleUnload(module); })};
-    BESRA_CU(cuModuleGetFunction, &loaded.function, module, missing[index].entry.c_str());
-    const std::lock_guard lock(mutex_);
-    loaded_.try_emplace(missing[index], std::move(loaded));
+    use(loaded_.try_emplace(missing[index], Loaded{functions[index]}).first->second);
+  }
+  lock.unlock();
+  unload_surplus();
+  return held;
+}
+
+void Kernels::unload_surplus() {
+  // Unloading may wait for the GPU, so these outlast the lock.
+  std::vector<std::shared_ptr<CUfunc_st>> surplus;
+  const std::lock_guard lock(mutex_);
+  std::vector<decltype(loaded_)::iterator> idle;
+  for (auto entry = loaded_.begin(); entry != loaded_.end(); ++entry) {
+    if (entry->second.function.use_count() == 1) idle.push_back(entry);
+  }
+  if (idle.size() <= spare_) return;
+  std::ranges::sort(idle, {}, [](const auto& entry) { return entry->second.last_use; });
+  for (const auto& entry : std::span(idle).first(idle.size() - spare_)) {
+    surplus.push_back(std::move(entry->second.function));
+    loaded_.erase(entry);
   }
 }
+
+std::size_t Kernels::loaded_count() {
+  const std::lock_guard lock(mutex_);
+  return loaded_.size();
+}
+
+void Kernels::prepare(std::span<const KernelSource> sources) { hold(sources); }
 
 void Kernels::prepare(std::span<const Launch> launches) {
   std::vector<KernelSource> sources;
@@ -114,13 +176,17 @@ void Kernels::prepare(std::span<const Launch> launches) {
   prepare(sources);
 }
 
-CUfunction Kernels::function(const Launch& launch) {
-  prepare(std::span(&launch.kernel, 1));
+std::shared_ptr<CUfunc_st> Kernels::function(const Launch& launch) {
+  const auto held = hold(std::span(&launch.kernel, 1));
+  const int most_shared = Device::current().info().shared_bytes_per_block;
+  require(launch.shared_bytes <= most_shared, ErrorCode::kInternal,
+          "{} asks for {} bytes of shared memory, and a block can have {}", launch.kernel.entry,
+          launch.shared_bytes, most_shared);
   const std::lock_guard lock(mutex_);
   Loaded& loaded = loaded_.at(launch.kernel);
   if (launch.shared_bytes > loaded.shared_bytes) {
-    BESRA_CU(cuFuncSetAttribute, loaded.function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-             launch.shared_bytes);
+    BESRA_CU(cuFuncSetAttribute, loaded.function.get(),
+             CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, launch.shared_bytes);
     loaded.shared_bytes = launch.shared_bytes;
   }
   return loaded.function;
@@ -128,14 +194,14 @@ CUfunction Kernels::function(const Launch& launch) {
 
 bool Kernels::accepts(const Launch& launch) {
   try {
-    CUfunction kernel = function(launch);
+    const auto kernel = function(launch);
     if (launch.cluster.count() == 1) return true;
     CUlaunchAttribute cluster = cluster_attribute(launch.cluster);
     auto config = describe<CUlaunchConfig>(launch);
     config.attrs = &cluster;
     config.numAttrs = 1;
     int clusters = 0;
-    BESRA_CU(cuOccupancyMaxActiveClusters, &clusters, kernel, &config);
+    BESRA_CU(cuOccupancyMaxActiveClusters, &clusters, kernel.get(), &config);
     return clusters > 0;
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kInternal) throw;
@@ -156,13 +222,12 @@ void Kernels::launch(const Launch& launch, const Stream& stream) {
   config.attrs = attributes.data();
   config.numAttrs = attributes.size();
   std::vector<void*> arguments = launch.arguments.pointers();
-  check(driver().cuLaunchKernelEx(&config, function(launch), arguments.data(), nullptr),
+  check(driver().cuLaunchKernelEx(&config, function(launch).get(), arguments.data(), nullptr),
         launch.kernel.entry);
 }
 
 int ask_largest_cluster() {
   constexpr int kWideGrid = 64;
-  if (Device::current().info().capability < 90) return 1;
   Kernels kernels;
   const Launch idle{.kernel = {"idle", "extern \"C\" __global__ void idle() {}\n"},
                     .grid = {kWideGrid},
@@ -170,7 +235,7 @@ int ask_largest_cluster() {
   const auto config = describe<CUlaunchConfig>(idle);
   int blocks = 0;
   const CUresult result =
-      driver().cuOccupancyMaxPotentialClusterSize(&blocks, kernels.function(idle), &config);
+      driver().cuOccupancyMaxPotentialClusterSize(&blocks, kernels.function(idle).get(), &config);
   return result == CUDA_SUCCESS ? std::max(blocks, 1) : 1;
 }
 
@@ -204,8 +269,9 @@ LaunchGraph::LaunchGraph(Kernels& kernels, std::span<const Launch> launches,
   std::vector<CUgraphNode> nodes;
   for (const Launch& launch : launches) {
     const std::size_t index = nodes.size();
+    if (!launch.foreign) functions_.push_back(kernels.function(launch));
     nodes.push_back(launch.foreign ? add_captured(graph, launch)
-                                   : add_kernel(graph, kernels.function(launch), launch));
+                                   : add_kernel(graph, functions_.back().get(), launch));
     for (const int earlier : after[index]) {
       CUgraphEdgeData edge{};
       if (may_start_early(launch) && !launches[earlier].foreign) {

@@ -11,27 +11,41 @@
 namespace besra::cuda {
 
 /// The kernels that are loaded on the current device. Any number of threads may use it.
+///
+/// A kernel stays while a LaunchGraph has it. Of the others, the least recently used are unloaded
+/// when there are more than `spare`, and are loaded again if they are asked for.
 class Kernels {
  public:
+  Kernels() = default;
+  explicit Kernels(std::size_t spare) : spare_(spare) {}
+
   /// Compiles, in parallel, and loads those that are not loaded yet.
   void prepare(std::span<const KernelSource> sources);
   void prepare(std::span<const Launch> launches);
 
-  /// The launch's kernel, prepared if need be, and allowed the shared memory that it asks for.
-  CUfunction function(const Launch& launch);
+  /// The launch's kernel, prepared if need be, and allowed the shared memory that it asks for. It
+  /// stays loaded while the result lasts.
+  std::shared_ptr<CUfunc_st> function(const Launch& launch);
   /// Whether the device takes the launch. A part of a GPU may have no room for its clusters.
   bool accepts(const Launch& launch);
   void launch(const Launch& launch, const Stream& stream);
+  std::size_t loaded_count();
 
  private:
   struct Loaded {
-    CUfunction function = nullptr;
+    std::shared_ptr<CUfunc_st> function;  ///< Owns its module.
     int shared_bytes = 0;
-    std::shared_ptr<void> module;
+    std::uint64_t last_use = 0;
   };
 
+  /// Prepares the kernels, which stay loaded while the result lasts.
+  std::vector<std::shared_ptr<CUfunc_st>> hold(std::span<const KernelSource> sources);
+  void unload_surplus();
+
+  std::size_t spare_ = 512;
   std::mutex mutex_;
   std::map<KernelSource, Loaded> loaded_;
+  std::uint64_t uses_ = 0;
 };
 
 /// The most blocks that a cluster of the smallest kernel can have on the current device.
@@ -49,7 +63,7 @@ struct LaunchOrder {
   std::vector<int> ends;  ///< The launches that nothing waits for yet.
 };
 
-/// Launches and the order among them, as one CUDA graph. `kernels` must outlive it.
+/// Launches and the order among them, as one CUDA graph.
 class LaunchGraph {
  public:
   /// `after[i]` lists the earlier launches that launch i waits for.
@@ -61,6 +75,7 @@ class LaunchGraph {
   void run(const Stream& stream) const;
 
  private:
+  std::vector<std::shared_ptr<CUfunc_st>> functions_;
   CUgraphExec executable_ = nullptr;
   std::shared_ptr<void> owner_;
 };

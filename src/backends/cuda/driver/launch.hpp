@@ -5,10 +5,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <type_traits>
 #include <vector>
+
+#include "backends/cuda/driver/device_info.hpp"
 
 namespace besra::cuda {
 
@@ -19,16 +22,6 @@ template <class T>
 T* as_pointer(Address address) {
   return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
-
-/// What planning and compiling need to know of a GPU.
-struct DeviceInfo {
-  std::string name;
-  int capability = 0;  ///< 75 for Turing, 90 for Hopper.
-  int multiprocessors = 0;
-  int shared_bytes_per_block = 0;  ///< The most that a kernel can ask for.
-  int l2_bytes = 0;
-  int largest_cluster = 1;  ///< In blocks. Only an open Device knows it.
-};
 
 /// One translation unit, typically a few definitions and the #include of an embedded file.
 struct KernelSource {
@@ -85,6 +78,8 @@ struct Launch {
   /// Programmatic dependent launch: the kernel may start before the one that it follows has ended.
   /// Each block must then call await_inputs() before it ends, or touches anything but constants.
   bool programmatic = false;
+  /// If it is given, the launch is programmatic too on a device that finds this brief.
+  std::optional<Work> work;
   /// Takes the place of all the above: someone else's code, which puts its work on a CUstream.
   std::function<void(void* stream)> foreign;
 };

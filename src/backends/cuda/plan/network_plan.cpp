@@ -65,13 +65,13 @@ class Planner {
       : plan_{.graph = with_own_outputs(graph), .images = options.images},
         graph_(plan_.graph),
         storage_(storage_for(graph_)),
-        is_for_hopper_(options.is_for_hopper) {
+        device_(options.device) {
     const HalfRange range(graph_, options.allows_half, options.wide);
     Fusion fusion = fuse(graph_, storage_, range);
     plan_.layout = lay_out(graph_, storage_, fusion, range,
                            options.free_input < 0 ? kNoValue : graph_.inputs()[options.free_input]);
     const auto takes_norm = [&](const Node& conv, ValueId input) {
-      return is_for_hopper_ && takes_layer_norm(conv_problem(conv, input));
+      return device_.has_wgmma && takes_layer_norm(conv_problem(conv, input));
     };
     fuse_layer_norms(graph_, takes_norm, fusion, plan_.layout);
     list_halves(fusion);
@@ -164,12 +164,12 @@ class Planner {
   }
 
   std::optional<MlpStep> join_last_step(const ConvStep& second) const {
-    if (!is_for_hopper_ || steps_.empty() || uses_[second.input] != 1) return std::nullopt;
+    if (steps_.empty() || uses_[second.input] != 1) return std::nullopt;
     const Step& last = steps_.back();
     const auto* first = std::get_if<ConvStep>(&last.work);
     if (first == nullptr || last.node != graph_.value(second.input).producer) return std::nullopt;
     const MlpStep mlp{{first->problem, second.problem}, last.node, first->input};
-    return is_worth_joining(mlp.problem) ? std::optional(mlp) : std::nullopt;
+    return is_worth_joining(mlp.problem, device_) ? std::optional(mlp) : std::nullopt;
   }
 
   void add_step(Step step, const std::vector<Access>& accesses) {
@@ -266,7 +266,7 @@ class Planner {
   NetworkPlan plan_;
   const Graph& graph_;
   const Storage storage_;
-  const bool is_for_hopper_;
+  const DeviceInfo device_;
   const std::vector<int> uses_ = graph_.use_counts();
   std::vector<Step> steps_;
   std::vector<std::vector<Touch>> touches_;

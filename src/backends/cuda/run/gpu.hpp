@@ -48,7 +48,7 @@ struct Gpu {
     const bool allows_half = options.precision != Precision::kFp32;
     PlanOptions result{.allows_half = allows_half,
                        .allows_integers = allows_half && options.precision != Precision::kFp16,
-                       .is_for_hopper = device->info().capability == 90,
+                       .device = device->info(),
                        .images = images};
     overflows.apply_to(result);
     return result;

@@ -7,7 +7,7 @@ namespace {
 
 /// Programmatic dependent launch spreads blocks unevenly over the multiprocessors, which costs a
 /// large kernel more than the early start saves.
-constexpr int64_t kMostEarlyThreads = 1 << 19;
+int64_t most_early_threads() { return 2 * Device::current().info().resident_threads(); }
 
 std::vector<std::byte> repeated(const Tensor& tensor, int64_t times) {
   const std::span<std::byte> once = bytes_in(tensor);
@@ -38,7 +38,7 @@ class LoadedNetwork::StepBinder {
         .kernel = kernel.source,
         .grid = {kernel.blocks, plan_.images},
         .block = {kernel.threads},
-        .programmatic = kernel.blocks * kernel.threads * plan_.images <= kMostEarlyThreads};
+        .programmatic = kernel.blocks * kernel.threads * plan_.images <= most_early_threads()};
     launch.arguments.add_bytes(std::as_bytes(std::span(operands)));
     launch.arguments.add(alarms_);
     return launch;

@@ -7,14 +7,17 @@ namespace {
 
 constexpr int kThreads = 128;
 
-/// This many threads of 128 registers each fit on a large GPU at once.
-constexpr int64_t kMostSmallThreads = 1 << 16;
+/// This many threads of 128 registers each fit on a multiprocessor.
+constexpr int64_t kMostSmallThreads = 512;
 
 /// What one thread computes.
 struct Depthwise {
   int run;  ///< Of channels.
   int height;
   int width;
+  /// A launch bound of one block lets the compiler spend registers on starting all loads at once.
+  /// That suits a small layer. With 0 it saves registers, so that more blocks fit.
+  int least_blocks = 0;
 
   int64_t patch(const Geometry& layer) const { return layer.y.span(height) * layer.x.span(width); }
   int64_t blocks(const Geometry& layer) const {
@@ -54,7 +57,9 @@ std::vector<Candidate> candidates(const Geometry& layer, const DeviceInfo& devic
   for (const int run : {1, 2, 4, 8}) {
     for (const auto& [height, width] :
          {std::pair{1, 1}, {1, 2}, {2, 2}, {2, 4}, {4, 2}, {4, 4}, {5, 4}}) {
-      const Depthwise tile{run, height, width};
+      Depthwise tile{run, height, width};
+      tile.least_blocks =
+          tile.blocks(layer) * kThreads <= kMostSmallThreads * device.multiprocessors;
       const int64_t registers = run * (int64_t{layer.taps()} + 3 * height * width / 2);
       if (height * width > 16 && layer.taps() < 25) continue;
       if (run * layer.input.bytes > 16 || registers > 180 || tile.patch(layer) > 200) continue;
@@ -85,11 +90,8 @@ std::vector<int> packing(const Geometry& layer, const ConvTactic& tactic) {
 Launch kernel(const Geometry& layer, const ConvTactic& tactic) {
   const auto tile = parameters_of<Depthwise>(tactic);
   Specialization source(ungrouped(layer));
-  // A launch bound of one block lets the compiler spend registers on starting all loads at once.
-  // That suits a small layer. With 0 it saves registers, so that more blocks fit.
-  const bool is_small = tile.blocks(layer) * kThreads <= kMostSmallThreads;
   source.define({{"kThreads", kThreads},
-                 {"kLeastBlocks", is_small ? 1 : 0},
+                 {"kLeastBlocks", tile.least_blocks},
                  {"kRun", tile.run},
                  {"kTileFilters", round_up(layer.groups, tile.run)},
                  {"kTileHeight", tile.height},

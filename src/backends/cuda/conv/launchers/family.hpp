@@ -42,9 +42,10 @@ constexpr int register_limit(int warps, int blocks) {
   return std::min(255, static_cast<int>(512 / ceil_div(warps * blocks, 4)) / 8 * 8);
 }
 
-/// Likewise the shared memory of each block. The driver keeps 1 KiB for each.
+/// Likewise the shared memory of each block. The driver may keep some for each.
 inline int shared_limit(const DeviceInfo& device, int blocks) {
-  return (device.shared_bytes_per_block + 1024) / blocks - 1024;
+  const int reserved = device.shared_bytes_per_multiprocessor - device.shared_bytes_per_block;
+  return device.shared_bytes_per_multiprocessor / blocks - reserved;
 }
 
 /// The time for work on several units at once: the longest, and more where others come close.
@@ -56,8 +57,7 @@ inline double overlapped(std::initializer_list<double> times) {
 
 /// The cycles that memory needs for the layer, whatever the kernel.
 inline double memory_cycles(const Geometry& layer, const DeviceInfo& device) {
-  const double bytes_per_cycle = layer.traffic() < 0.67 * device.l2_bytes ? 22 : 12;
-  return layer.traffic() / (bytes_per_cycle * device.multiprocessors);
+  return device.memory_cycles(layer.traffic());
 }
 
 }  // namespace besra::cuda::conv

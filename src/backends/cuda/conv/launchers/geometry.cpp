@@ -63,11 +63,8 @@ double Geometry::traffic() const {
                    pixels * filters * (output.bytes + (has_residual() ? residual.bytes : 0)));
 }
 
-bool Geometry::is_brief() const {
-  constexpr double kBytesInMicrosecond = 3e6;
-  const double products_in_microsecond = input.bytes == 4 ? 1e7 : 3.5e8;
-  const double products = 1.0 * output_pixels() * groups * filters * channels * taps();
-  return std::max(traffic() / kBytesInMicrosecond, products / products_in_microsecond) < 6;
+Work Geometry::work() const {
+  return {traffic(), 1.0 * output_pixels() * groups * filters * channels * taps(), input.bytes};
 }
 
 Specialization::Specialization(const Geometry& layer) {

@@ -58,9 +58,8 @@ struct Geometry {
   }
   /// The fewest bytes that a run moves, without the weights.
   double traffic() const;
-  /// Whether it is so short on a Hopper GPU that programmatic dependent launch pays. That puts
-  /// blocks wherever there is room, which can leave some multiprocessors with twice the work.
-  bool is_brief() const;
+  Work work() const;
+  bool is_brief(const DeviceInfo& device) const { return device.is_brief(work()); }
 
   op::Conv conv;
   int batch = 1;

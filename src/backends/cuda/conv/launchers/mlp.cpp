@@ -10,10 +10,9 @@ namespace {
 constexpr int kHiddenChunk = 64;
 constexpr int kMlpProducerRegisters = 24;
 constexpr int kMostHiddenChannels = 2048;
-constexpr int kHopperSharedBytes = 227 << 10;
-/// With fewer, the map between the layers stays in the L2 cache, and tuned tiles fill the GPU
-/// better.
-constexpr int64_t kLeastJoinedPixels = 49152;
+/// For each multiprocessor. With fewer, the map between the layers stays in the L2 cache, and tuned
+/// tiles fill the GPU better.
+constexpr int64_t kLeastJoinedPixels = 372;
 
 struct MlpPlan {
   explicit MlpPlan(const MlpProblem& problem) : first(problem.first), second(problem.second) {
@@ -24,7 +23,10 @@ struct MlpPlan {
     registers =
         tile_filters / 2 + 16 + std::max({input + 32, residual + 32, residual + input}) + 28;
     warpgroups = registers <= consumer_registers(3) ? 3 : 2;
-    stages = std::min(chunks, (kHopperSharedBytes - constant_bytes - 1024) / stage_bytes);
+  }
+
+  int stages(const DeviceInfo& device) const {
+    return std::min(chunks, (device.shared_bytes_per_block - constant_bytes - 1024) / stage_bytes);
   }
 
   static int consumer_registers(int consumers) {
@@ -38,7 +40,7 @@ struct MlpPlan {
   int stage_bytes = 2 * kHiddenChunk * (first.channels + tile_filters);
   int bias_bytes = static_cast<int>(conv::bias_bytes(second, tile_filters));
   int constant_bytes = bias_bytes + 4 * first.filters;
-  int registers, warpgroups, stages;
+  int registers, warpgroups;
 };
 
 /// The channel that the kernel's loads put at place `index` of step number `step`.
@@ -48,7 +50,7 @@ int channel_at(int step, int index) {
 
 }  // namespace
 
-bool can_join(const MlpProblem& problem) {
+bool can_join(const MlpProblem& problem, const DeviceInfo& device) {
   using enum op::Unary::Kind;
   const conv::Geometry first(problem.first);
   const conv::Geometry second(problem.second);
@@ -57,21 +59,22 @@ bool can_join(const MlpProblem& problem) {
   };
   // These activations keep infinities, so the second layer notices an overflow in either's input.
   const op::Unary::Kind kind = first.conv.activation.kind;
-  if (!is_linear(first) || !is_linear(second) || first.has_residual() || first.scales_sums() ||
-      second.norm_epsilon || (kind != kGelu && kind != kGeluTanh && kind != kSilu) ||
-      first.input.alignment != 8 || first.channels % 32 != 0 || first.channels > 256 ||
-      first.filters % kHiddenChunk != 0 || first.filters > kMostHiddenChannels ||
-      second.filters > 256) {
+  if (!device.has_wgmma || !is_linear(first) || !is_linear(second) || first.has_residual() ||
+      first.scales_sums() || second.norm_epsilon ||
+      (kind != kGelu && kind != kGeluTanh && kind != kSilu) || first.input.alignment != 8 ||
+      first.channels % 32 != 0 || first.channels > 256 || first.filters % kHiddenChunk != 0 ||
+      first.filters > kMostHiddenChannels || second.filters > 256) {
     return false;
   }
   const MlpPlan plan(problem);
   return plan.registers <= MlpPlan::consumer_registers(2) &&
-         plan.stages >= std::min(plan.chunks, 3);
+         plan.stages(device) >= std::min(plan.chunks, 3);
 }
 
-bool is_worth_joining(const MlpProblem& problem) {
+bool is_worth_joining(const MlpProblem& problem, const DeviceInfo& device) {
   const Shape& input = problem.first.input_shape;
-  return can_join(problem) && extent_between(input, 0, 3) >= kLeastJoinedPixels &&
+  return can_join(problem, device) &&
+         extent_between(input, 0, 3) >= kLeastJoinedPixels * device.multiprocessors &&
          problem.first.filters >= 2 * std::max(input[3], problem.second.filters);
 }
 
@@ -109,7 +112,7 @@ std::string mlp_packing_key(const MlpProblem& problem) {
 Launch mlp_launch(const MlpProblem& problem, const DeviceInfo& device,
                   const ConvAddresses& addresses, ConvOrder order) {
   const MlpPlan plan(problem);
-  const int bias_offset = plan.stages * plan.stage_bytes;
+  const int bias_offset = plan.stages(device) * plan.stage_bytes;
   const int barriers_offset = bias_offset + plan.constant_bytes;
   conv::Specialization source(plan.second);
   source.define({{"kDepth", plan.first.channels},
@@ -122,7 +125,7 @@ Launch mlp_launch(const MlpProblem& problem, const DeviceInfo& device,
                  {"kConsumerWarpgroups", plan.warpgroups},
                  {"kConsumerRegisters", MlpPlan::consumer_registers(plan.warpgroups)},
                  {"kProducerRegisters", kMlpProducerRegisters},
-                 {"kStages", plan.stages},
+                 {"kStages", plan.stages(device)},
                  {"kBiasOffset", bias_offset},
                  {"kBiasBytes", plan.bias_bytes},
                  {"kConstantBytes", plan.constant_bytes},
@@ -133,7 +136,7 @@ Launch mlp_launch(const MlpProblem& problem, const DeviceInfo& device,
   return {.kernel = source.finish("mlp"),
           .grid = {std::min<int64_t>(tiles, device.multiprocessors)},
           .block = {128 * (plan.warpgroups + 1)},
-          .shared_bytes = barriers_offset + 16 * (plan.stages + 1),
+          .shared_bytes = barriers_offset + 16 * (plan.stages(device) + 1),
           .arguments = conv::address_arguments(plan.second, {}, addresses, order),
           .programmatic = true};
 }

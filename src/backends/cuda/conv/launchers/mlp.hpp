@@ -14,9 +14,9 @@ struct MlpProblem {
 };
 
 /// Whether the kernel can run the layers.
-bool can_join(const MlpProblem& problem);
+bool can_join(const MlpProblem& problem, const DeviceInfo& device);
 /// Whether it is likely to beat two launches, which takes enough pixels to fill the GPU.
-bool is_worth_joining(const MlpProblem& problem);
+bool is_worth_joining(const MlpProblem& problem, const DeviceInfo& device);
 
 /// `constants` are the first layer's weights and bias, then the second's.
 std::vector<std::byte> pack_mlp_weights(const MlpProblem& problem,

@@ -56,6 +56,8 @@ struct WgmmaCosts {
   double gelu_in_ping_pong = 1.09;
 };
 
+/// DeviceInfo::half_products where `multiplication` was fitted.
+constexpr double kFittedProducts = 2048;
 constexpr MmaCosts kMma;
 constexpr WgmmaCosts kWgmma;
 
@@ -103,7 +105,9 @@ double estimate_cycles(const Geometry& layer, const Mma& mma, const DeviceInfo& 
       steps * (fragments + mma.fragments_m + weight_reads / 2) +
       plan.chunks * (kMma.load_pass * plan.load_passes + kMma.step) + streamed / (256 * warps) +
       4 * fragments * (kMma.output / mma.slices() + (is_split ? kMma.partial : 0));
-  const double multiplying = steps * fragments * kMma.multiplication;
+  const double multiplying =
+      steps * fragments * kMma.multiplication * kFittedProducts /
+      (layer.is_quantized() ? device.integer_products / 2.0 : device.half_products);
   const double quarter_warps = std::ceil(warps * blocks / 4) / blocks;
   const double transfer = kMma.byte * (loaded + streamed + stored);
   const double busy = overlapped({multiplying * quarter_warps, instructions * quarter_warps,
@@ -121,7 +125,7 @@ double estimate_cycles(const Geometry& layer, const Mma& mma, const DeviceInfo& 
   const double first_weights = blocks * std::min(plan.chunks, mma.stages) *
                                plan.chunk_weight_bytes *
                                (mma.weights_in_registers != 0 ? std::sqrt(mma.warps_m) : 1);
-  const bool starts_early = layer.is_brief() && 2 * blocks <= mma.blocks_per_multiprocessor;
+  const bool starts_early = layer.is_brief(device) && 2 * blocks <= mma.blocks_per_multiprocessor;
   return kMma.launch + blocks * (kMma.block + kMma.warp * warps) + running +
          (mma.stages > 1 ? waiting / plan.chunks : 0) +
          (starts_early ? kMma.hidden_weight_byte * first_weights
@@ -173,7 +177,7 @@ double estimate_cycles(const Geometry& layer, const Wgmma& wgmma, const DeviceIn
                                      kWgmma.memory * memory_cycles(layer, device)});
 
   const double first_weights = blocks * static_cast<double>(plan.bias_offset - plan.weights_offset);
-  const bool starts_early = layer.is_brief() && 2 * blocks <= wgmma.blocks_per_multiprocessor;
+  const bool starts_early = layer.is_brief(device) && 2 * blocks <= wgmma.blocks_per_multiprocessor;
   return kWgmma.launch + blocks * (kWgmma.block + kWgmma.first_byte * plan.slab_bytes) + running +
          wgmma.multicasts * kWgmma.cluster +
          (starts_early ? kWgmma.hidden_weight_byte * first_weights

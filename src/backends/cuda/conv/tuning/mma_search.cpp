@@ -96,7 +96,7 @@ class Search {
   /// How many blocks a multiprocessor can hold.
   int capacity(const Mma& mma, const MmaPlan& plan) const {
     const int registers = plan.registers(layer_, mma) + kAddressRegisters;
-    const int most_warps = device_.capability >= 80 ? 48 : 32;
+    const int most_warps = std::min(48, device_.threads_per_multiprocessor / 32);
     int blocks = std::min(8, most_warps / mma.warps());
     while (blocks > 0 && (registers > register_limit(mma.warps(), blocks) ||
                           plan.shared_bytes > shared_limit(device_, blocks))) {

@@ -89,7 +89,7 @@ class Search {
   void vary_grid(Wgmma wgmma) {
     const WgmmaPlan plan(layer_, wgmma);
     for (const auto& [own, all] : {std::pair{1, 1}, {1, 2}, {2, 2}, {3, 3}}) {
-      if (own < all && !layer_.is_brief()) continue;
+      if (own < all && !layer_.is_brief(device_)) continue;
       const int64_t room = own * device_.multiprocessors / plan.filter_tiles;
       if (own > 1 && plan.tiles * plan.filter_tiles <= (own - 1) * device_.multiprocessors)
         continue;
@@ -147,7 +147,7 @@ class Search {
 }  // namespace
 
 std::vector<Candidate> wgmma_candidates(const Geometry& layer, const DeviceInfo& device) {
-  const bool can_run = device.capability == 90 && layer.input.bytes <= 2 && layer.groups == 1 &&
+  const bool can_run = device.has_wgmma && layer.input.bytes <= 2 && layer.groups == 1 &&
                        layer.input.alignment * layer.input.bytes == 16 && layer.channels >= 8 &&
                        fits_tma(layer.y) && fits_tma(layer.x);
   return can_run ? Search(layer, device).run() : std::vector<Candidate>{};
