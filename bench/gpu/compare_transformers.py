@@ -16,16 +16,8 @@ from pathlib import Path
 from statistics import geometric_mean, median
 
 import numpy as np
-from compare import (
-    CONTESTANT,
-    CORES_FOR_TUNING,
-    HERE,
-    MOST_RELATIVE_ERROR,
-    Process,
-    print_cells,
-    relative_error,
-    typical_row_error,
-)
+from accuracy import MOST_RELATIVE_ERROR, relative_error, typical_row_error
+from compare import CONTESTANT, CORES_FOR_TUNING, HERE, Process, print_cells
 
 NAMES = ["rf-detr", "vit-s14", "vit-b16", "clip-b16", "swin-t", "convnext-t"]
 WITH_TOP_K = {"rf-detr"}
