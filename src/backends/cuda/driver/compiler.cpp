@@ -2,12 +2,9 @@
 
 #include <dlfcn.h>
 #include <nvrtc.h>
-#include <xxhash.h>
 
 #include <algorithm>
-#include <exception>
 #include <mutex>
-#include <optional>
 
 #include "core/error.hpp"
 #include "core/file.hpp"
@@ -16,8 +13,6 @@
 
 namespace besra::cuda {
 namespace {
-
-constexpr std::size_t kFingerprintSize = 32;
 
 void check(nvrtcResult result) {
   require(result == NVRTC_SUCCESS,
@@ -105,46 +100,53 @@ class NvrtcProgram {
   nvrtcProgram handle_ = nullptr;
 };
 
+/// The embedded files that the text names in an #include.
+std::vector<const EmbeddedFile*> direct_includes(std::string_view text) {
+  constexpr std::string_view kDirective = "#include \"";
+  std::vector<const EmbeddedFile*> files;
+  for (auto at = text.find(kDirective); at != std::string_view::npos; at = text.find(kDirective)) {
+    text.remove_prefix(at + kDirective.size());
+    const auto found =
+        std::ranges::find(embedded_files(), text.substr(0, text.find('"')), &EmbeddedFile::path);
+    if (found != embedded_files().end()) files.push_back(&*found);
+  }
+  return files;
+}
+
+struct FileSummary {
+  std::string fingerprint;
+  std::vector<const EmbeddedFile*> includes;
+};
+
+const FileSummary& summary_of(const EmbeddedFile* embedded) {
+  static const std::vector<FileSummary> summaries = [] {
+    std::vector<FileSummary> all;
+    for (const EmbeddedFile& file : embedded_files()) {
+      all.push_back({fingerprint(file.text), direct_includes(file.text)});
+    }
+    return all;
+  }();
+  return summaries[embedded - embedded_files().data()];
+}
+
+/// A kernel stays cached through a release that changes none of the files that it includes.
 fs::path cache_path(const KernelSource& source, int capability, CodeForm form) {
-  const std::string key =
-      fmt::format("{} {} {} {}", toolchain_fingerprint(), options_for(source, capability, form),
-                  source.entry, source.text);
+  std::string key = fmt::format("{} {} {} {}", nvrtc_version(),
+                                options_for(source, capability, form), source.entry, source.text);
+  for (const EmbeddedFile* file : included_files(source.text)) key += summary_of(file).fingerprint;
   return cache_folder() / "cuda" / "kernels" / fingerprint(key);
 }
 
 }  // namespace
 
-// An entry starts with its own fingerprint, since the driver trusts whatever code it is given.
-std::optional<std::string> read_cached(const fs::path& path) {
-  std::error_code ignored;
-  if (!fs::exists(path, ignored)) return std::nullopt;
-  try {
-    const Bytes bytes = map_file(path);
-    const std::string_view code = bytes.text().substr(std::min(kFingerprintSize, bytes.size()));
-    if (bytes.text().starts_with(fingerprint(code))) return std::string(code);
-    log_at(LogLevel::kInfo, "{}: damaged, so it is made again", path.string());
-  } catch (const Error& error) {
-    log_message(LogLevel::kInfo, error.what());
+std::vector<const EmbeddedFile*> included_files(std::string_view text) {
+  std::vector<const EmbeddedFile*> files = direct_includes(text);
+  for (std::size_t index = 0; index < files.size(); ++index) {
+    for (const EmbeddedFile* file : summary_of(files[index]).includes) {
+      if (std::ranges::count(files, file) == 0) files.push_back(file);
+    }
   }
-  return std::nullopt;
-}
-
-void write_cached(const fs::path& path, const std::string& code) {
-  try {
-    fs::create_directories(path.parent_path());
-    write_file(path, bytes_of(fingerprint(code) + code));
-  } catch (const std::exception& error) {
-    static std::once_flag warned;
-    std::call_once(warned, [&] {
-      warn("GPU kernels cannot be cached, so each start will be slow (set BESRA_CACHE_DIR): {}",
-           error.what());
-    });
-  }
-}
-
-std::string fingerprint(std::string_view content) {
-  const XXH128_hash_t hash = XXH3_128bits(content.data(), content.size());
-  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+  return files;
 }
 
 const std::string& toolchain_fingerprint() {

@@ -2,13 +2,12 @@
 
 // NVRTC, which works without a GPU or a driver.
 
-#include <filesystem>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "backends/cuda/driver/cache.hpp"
 #include "backends/cuda/driver/launch.hpp"
 
 namespace besra::cuda {
@@ -22,15 +21,10 @@ struct EmbeddedFile {
 /// shares with them. The toolkit's headers are not among them, since users need not have those.
 std::span<const EmbeddedFile> embedded_files();
 
-/// 32 hexadecimal digits that stand for `content`.
-std::string fingerprint(std::string_view content);
-/// Changes with NVRTC's version and the embedded files: a part of every key of a disk cache.
+/// Changes with NVRTC's version and any embedded file.
 const std::string& toolchain_fingerprint();
-
-/// Entries of the cache on disk. A damaged one is as none, and a failure to write is only a
-/// warning.
-std::optional<std::string> read_cached(const std::filesystem::path& path);
-void write_cached(const std::filesystem::path& path, const std::string& code);
+/// The embedded files that a kernel's text includes, directly or through others.
+std::vector<const EmbeddedFile*> included_files(std::string_view text);
 
 struct Cubin {
   std::string code;

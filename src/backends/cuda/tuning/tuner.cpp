@@ -24,6 +24,8 @@ constexpr int kMostBackgroundThreads = 3;
 constexpr double kPauseFactor = 4;
 constexpr double kLongestPauseMs = 100;
 constexpr int kMostAttempts = 32;
+/// A candidate runs once, so only the kernels that check the trials are needed again.
+constexpr std::size_t kMostSpareKernels = 128;
 /// A trial must be expected to save this share of its problem's time.
 constexpr double kLeastGain = 0.002;
 
@@ -201,7 +203,7 @@ class Tuner {
   ThreadPool pool_{tuning_threads(options_)};
   /// Fewer threads get as much more time.
   double limit_ms_ = 1000 * options_.seconds * foreground_threads() / pool_.size();
-  Kernels kernels_;
+  Kernels kernels_{kMostSpareKernels};
 
   std::mutex mutex_;  ///< For the searches and the error.
   std::condition_variable changed_;
