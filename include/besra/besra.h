@@ -94,6 +94,10 @@ typedef struct besra_tensor_info {
 typedef struct besra_tensor besra_tensor;
 /* Allocates zeroed elements. */
 besra_status besra_tensor_create(const besra_tensor_info* info, besra_tensor** tensor);
+/* The same in page-locked host memory, from which a GPU reads frames and tensors where they lie.
+ * `device` is as the option, and null stands for "cuda". For "cpu" the memory is ordinary. */
+besra_status besra_tensor_pinned(const besra_tensor_info* info, const char* device,
+                                 besra_tensor** tensor);
 /* Uses memory that outlives the tensor: the host's, or a GPU's for besra_session_enqueue. */
 besra_status besra_tensor_borrow(const besra_tensor_info* info, void* data, besra_tensor** tensor);
 /* Maps a file descriptor that is open for reading and writing, and may be closed afterwards. */

@@ -13,6 +13,7 @@
 #include "besra/model_info.hpp"
 #include "besra/model_source.hpp"
 #include "besra/options.hpp"
+#include "besra/pinned.hpp"
 #include "besra/session.hpp"
 #include "besra/tensor.hpp"
 #include "besra/tracker.hpp"

@@ -13,6 +13,7 @@ from ._images import Frame, ImageReader, draw, read_image, write_image
 from ._info import Compatibility, DetectorInfo, ModelInfo, Statistics, TensorInfo, Timing
 from ._manager import Manager
 from ._models import ModelBuilder, ModelSource, build_engine, check_compatibility, write_engine
+from ._pinned import pinned
 from ._runners import Detector, Session
 from ._video import Tracker, VideoFrame, VideoReader, VideoStatus, VideoWriter, count_video_streams
 
@@ -45,6 +46,7 @@ __all__ = [
     "check_compatibility",
     "count_video_streams",
     "draw",
+    "pinned",
     "read_image",
     "write_engine",
     "write_image",

@@ -182,6 +182,9 @@ void bind_images(nb::module_& module) {
       .def("is_animation", [](const HeldImageReader& held) { return held.reader.is_animation(); })
       .def("next", &HeldImageReader::next);
 
+  module.def("pinned", [](const Shape& shape, int dtype, const std::string& device) {
+    return to_array(without_gil([&] { return pinned(static_cast<DType>(dtype), shape, device); }));
+  });
   module.def("picture_extensions", [] {
     return std::vector<std::string>(std::begin(kPictureExtensions), std::end(kPictureExtensions));
   });

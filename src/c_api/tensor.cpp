@@ -79,6 +79,14 @@ besra_status besra_tensor_create(const besra_tensor_info* info, besra_tensor** t
   });
 }
 
+besra_status besra_tensor_pinned(const besra_tensor_info* info, const char* device,
+                                 besra_tensor** tensor) {
+  return create(tensor, [&] {
+    const TensorInfo type = tensor_info_of(info);
+    return new besra_tensor(pinned(type.dtype, type.shape, device != nullptr ? device : "cuda"));
+  });
+}
+
 besra_status besra_tensor_borrow(const besra_tensor_info* info, void* data, besra_tensor** tensor) {
   return create(tensor, [&] {
     const TensorInfo type = tensor_info_of(info);

@@ -396,6 +396,11 @@ TEST_F(CApi, ASessionRunsABuiltModelIntoBoundOutputs) {
   ASSERT_OK(besra_tensor_map(info->inputs[0], descriptor, 0, mapped.place()));
   close(descriptor);
 
+  OWNED(tensor) locked;
+  EXPECT_EQ(besra_tensor_pinned(info->inputs[0], "gpu", locked.place()), BESRA_INVALID_ARGUMENT);
+  ASSERT_OK(besra_tensor_pinned(info->inputs[0], "cpu", locked.place()));
+  EXPECT_THAT(floats_of(locked), ElementsAre(0, 0));
+
   const besra_input input{.struct_size = sizeof input, .tensor = mapped};
   OWNED(tensor) made;
   ASSERT_OK(besra_session_run(session, &input, 1, made.place(), 1));

@@ -1,5 +1,6 @@
 #include "backends/cuda/pipeline/batch.hpp"
 #include "backends/cuda/pipeline/staging.hpp"
+#include "besra/pinned.hpp"
 #include "cuda/device_tensor.hpp"
 #include "image/pixel_format.hpp"
 #include "support/gpu.hpp"
@@ -8,21 +9,25 @@
 namespace besra::cuda {
 namespace {
 
-/// Random planes with padded rows, on the host and on the device.
+/// Random planes with padded rows, in ordinary, pinned and device memory.
 struct Picture {
   Picture(PixelFormat format, Size size, bool bottom_up)
       : host{.format = format,
              .width = size.width,
              .height = size.height,
              .color_space = static_cast<ColorSpace>(static_cast<int>(format) % 4)},
+        locked(host),
         device(host) {
     device.on_device = true;
     for (int plane = 0; plane < plane_count(format); ++plane) {
       const PlaneExtent extent = plane_extent(host, plane);
       const std::ptrdiff_t pitch = extent.row_bytes + 5;
       const Tensor bytes = test::random_tensor({extent.rows, pitch}, plane, 0, 256).to(DType::kU8);
-      for (ImageView* view : {&host, &device}) {
-        const Tensor& own = owners.emplace_back(view->on_device ? test::to_device(bytes) : bytes);
+      const Tensor copy = pinned(DType::kU8, bytes.shape());
+      std::ranges::copy(bytes_in(bytes), bytes_in(copy).begin());
+      for (const auto& [view, own] :
+           {std::pair(&host, bytes), {&locked, copy}, {&device, test::to_device(bytes)}}) {
+        owners.push_back(own);
         view->planes[plane] = {
             own.values<std::uint8_t>().data() + (bottom_up ? (extent.rows - 1) * pitch : 0),
             bottom_up ? -pitch : pitch};
@@ -31,6 +36,7 @@ struct Picture {
   }
 
   ImageView host;
+  ImageView locked;
   ImageView device;
   std::vector<Tensor> owners;
 };
@@ -51,10 +57,11 @@ class Mirror {
     source_.input_size = size;
   }
 
-  void expect_as_on_the_cpu(const std::vector<Picture>& pictures, std::optional<Rect> crop = {}) {
+  void expect_as_on_the_cpu(const std::vector<Picture>& pictures, std::optional<Rect> crop = {},
+                            bool is_integrated = false) {
     std::vector<PlacedImage> views;
     for (const Picture& picture : pictures) {
-      for (const ImageView& view : {picture.host, picture.device}) {
+      for (const ImageView& view : {picture.host, picture.locked, picture.device}) {
         views.push_back(place(source_.preprocess, Frame{view, crop}));
       }
     }
@@ -62,12 +69,12 @@ class Mirror {
     Gpu gpu{Device::current().shared_from_this()};
     Batch batch(gpu, source_, plan_detection(source_, gpu.plan_options(std::ssize(views))),
                 Tuning::kGuess, stream);
-    Staging staging(1);
+    Staging staging(std::make_shared<HostThreads>(3), {.is_integrated = is_integrated});
     batch.enqueue(staging.upload(views, stream), {}, {}, {}, batch.network().alarms().to_host(),
                   stream);
     ThreadPool pool(1);
     for (int i = 0; i < std::ssize(views); ++i) {
-      const auto& [image, preprocess, placement] = views[i / 2 * 2];
+      const auto& [image, preprocess, placement] = views[i / 3 * 3];
       EXPECT_EQ(batch.network().download(0, i, stream).values<float>()[0], placement.scale_y);
       const Tensor seen = batch.network().download(1, i, stream);
       const Tensor expected(DType::kF32, seen.shape());
@@ -113,6 +120,39 @@ TEST_F(Preprocessing, ResizesToTheSameLevelsAsTheCpu) {
     Mirror({.size = {45, 30}, .resize = ResizeMode::kStretch, .interpolation = interpolation})
         .expect_as_on_the_cpu(pictures);
   }
+}
+
+TEST_F(Preprocessing, NeedsOnlyTheLinesThatWereSent) {
+  // Whole ratios give even sequences of rows, and the others irregular ones.
+  std::vector<Picture> pictures;
+  for (int format = 0; format <= static_cast<int>(PixelFormat::kAyuv); ++format) {
+    for (const Size size : {Size{30, 60}, {60, 120}, {47, 131}, {33, 47}}) {
+      pictures.emplace_back(static_cast<PixelFormat>(format), size, (format + size.width) % 5 == 1);
+    }
+  }
+  using enum Interpolation;
+  for (const Interpolation interpolation :
+       {kBilinear, kBicubic, kNearest, kAntialias, kAsymmetric}) {
+    SCOPED_TRACE(static_cast<int>(interpolation));
+    Mirror stretch(
+        {.size = {10, 20}, .resize = ResizeMode::kStretch, .interpolation = interpolation});
+    stretch.expect_as_on_the_cpu(pictures);
+    stretch.expect_as_on_the_cpu(pictures, Rect{1, 3, 29, 43},
+                                 /*is_integrated=*/interpolation == kNearest);
+    Mirror({.size = {7, 6},
+            .short_side = interpolation == kAsymmetric ? 25 : 10,
+            .center_crop = true,
+            .interpolation = interpolation})
+        .expect_as_on_the_cpu(pictures);
+  }
+}
+
+TEST_F(Preprocessing, TakesImagesOfManyPiecesIntoInputsOfManyBlocks) {
+  std::vector<Picture> pictures;
+  pictures.emplace_back(PixelFormat::kBgr, Size{900, 531}, false);
+  pictures.emplace_back(PixelFormat::kRgba, Size{333, 700}, true);
+  pictures.emplace_back(PixelFormat::kI420, Size{801, 603}, false);
+  Mirror({.size = {300, 301}}).expect_as_on_the_cpu(pictures);
 }
 
 TEST_F(Preprocessing, BlursAsTheCpuDoesOnAGpu) {

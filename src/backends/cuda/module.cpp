@@ -13,10 +13,11 @@ namespace {
 class CudaBackend : public Backend {
  public:
   /// The GPU's device must be the current one.
-  explicit CudaBackend(std::shared_ptr<Gpu> gpu)
+  CudaBackend(std::shared_ptr<Gpu> gpu, std::shared_ptr<HostThreads> threads)
       : gpu_(std::move(gpu)),
+        threads_(std::move(threads)),
         queue_{Stream(gpu_->options.performance.value_or(Performance::kNormal))},
-        staging_(threads_for(gpu_->options)) {}
+        staging_(threads_, gpu_->device->info()) {}
 
   std::unique_ptr<Program> compile(const Graph& graph) override { return compile_batch(graph, 1); }
   std::unique_ptr<Program> compile_batch(const Graph& graph, int64_t parts) override {
@@ -36,7 +37,7 @@ class CudaBackend : public Backend {
 
   void release_buffers() override {
     const Device::Scope scope(*gpu_->device);
-    staging_ = Staging(threads_for(gpu_->options));
+    staging_.release();
     jpeg_.reset();
   }
 
@@ -53,11 +54,12 @@ class CudaBackend : public Backend {
 
   std::unique_ptr<Backend> clone() const override {
     const Device::Scope scope(*gpu_->device);
-    return std::make_unique<CudaBackend>(gpu_);
+    return std::make_unique<CudaBackend>(gpu_, threads_);
   }
 
  private:
   std::shared_ptr<Gpu> gpu_;
+  std::shared_ptr<HostThreads> threads_;
   RunQueue queue_;
   Event default_stream_done_{Event::kUntimed};
   Tuning tuning_ = Tuning::kMeasure;
@@ -72,7 +74,7 @@ std::unique_ptr<Backend> make_backend(const Options& options, int ordinal) {
   gpu->device = Device::open(ordinal);
   gpu->options = options;
   const Device::Scope scope(*gpu->device);
-  return std::make_unique<CudaBackend>(gpu);
+  return std::make_unique<CudaBackend>(gpu, std::make_shared<HostThreads>(threads_for(options)));
 }
 
 std::vector<std::string> describe_gpus() {
@@ -84,11 +86,20 @@ std::vector<std::string> describe_gpus() {
   return descriptions;
 }
 
+Tensor make_pinned(const TensorType& type, int ordinal) {
+  const auto device = std::make_shared<Device>(ordinal);
+  const Device::Scope scope(*device);
+  const auto memory = std::make_shared<PinnedMemory>(type.byte_size());
+  std::fill_n(memory->data(), memory->size(), std::byte{0});
+  return Tensor::borrow(type.dtype, type.shape, memory->data(), memory);
+}
+
 }  // namespace
 }  // namespace besra::cuda
 
 const besra::CudaModule* besra_cuda_module() {
   static constexpr besra::CudaModule kModule{besra::version, besra::set_log_callback,
-                                             besra::cuda::make_backend, besra::cuda::describe_gpus};
+                                             besra::cuda::make_backend, besra::cuda::describe_gpus,
+                                             besra::cuda::make_pinned};
   return &kModule;
 }

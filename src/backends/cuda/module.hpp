@@ -18,6 +18,7 @@ struct CudaModule {
   std::unique_ptr<Backend> (*make_backend)(const Options&, int gpu);
   /// Throws kDeviceUnavailable unless there is at least one.
   std::vector<std::string> (*describe_gpus)();
+  Tensor (*make_pinned)(const TensorType&, int gpu);
 };
 
 }  // namespace besra

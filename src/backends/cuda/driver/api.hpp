@@ -21,7 +21,7 @@ namespace besra::cuda {
   X(cuGraphAddDependencies_v2) X(cuGraphInstantiateWithFlags) X(cuGraphExecDestroy)                \
   X(cuGraphLaunch) X(cuGraphAddChildGraphNode) X(cuStreamBeginCapture) X(cuStreamEndCapture)       \
   X(cuStreamIsCapturing) X(cuOccupancyMaxPotentialClusterSize) X(cuOccupancyMaxActiveClusters)   \
-  X(cuThreadExchangeStreamCaptureMode)
+  X(cuThreadExchangeStreamCaptureMode) X(cuMemcpy2DAsync)
 // clang-format on
 
 /// The driver's functions. They are looked up at run time, so that planning and compiling work on

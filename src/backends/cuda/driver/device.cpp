@@ -43,7 +43,8 @@ DeviceInfo read_info(CUdevice device) {
        .threads_per_multiprocessor = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
        .megahertz = std::max(attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE) / 1000, 1),
        .gigabytes_per_second = gigabytes > 0 ? gigabytes : kUnknownGigabytes,
-       .is_integrated = attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0});
+       .is_integrated = attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0,
+       .reads_pageable_memory = attribute(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS) != 0});
 }
 
 }  // namespace

@@ -23,8 +23,9 @@ struct DeviceInfo {
   int shared_bytes_per_multiprocessor = 0;
   int threads_per_multiprocessor = 0;
   int megahertz = 0;
-  int gigabytes_per_second = 0;  ///< The memory's peak.
-  bool is_integrated = false;    ///< Its memory is the host's, as on a Jetson.
+  int gigabytes_per_second = 0;        ///< The memory's peak.
+  bool is_integrated = false;          ///< Its memory is the host's, as on a Jetson.
+  bool reads_pageable_memory = false;  ///< Kernels can address ordinary host memory.
 
   // These follow from the architecture.
   int half_products = 0;  ///< The tensor cores' peak in a cycle of one multiprocessor.

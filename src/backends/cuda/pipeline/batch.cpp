@@ -23,25 +23,17 @@ std::vector<std::vector<Address>> output_addresses(const LoadedNetwork& network)
 
 /// to_detections(), a candidate at a time. On one thread, the masks would take longer than the
 /// network does.
-Detections draw_masks(ThreadPool& pool, const Decoding& decoding, const Candidates& kept,
+Detections draw_masks(HostThreads& threads, const Decoding& decoding, const Candidates& kept,
                       std::span<const float> extras, const float* prototypes,
                       const Placement& placement) {
   Detections result = to_detections(decoding, {{}, kept.truncated}, {}, nullptr, placement);
   result.items.resize(kept.items.size());
-  std::vector<std::exception_ptr> errors(pool.size());
   const int each = decoding.levels.front().extras();
-  pool.parallel_for(std::ssize(kept.items), [&](int64_t i, int worker) {
-    try {
-      Detections one = to_detections(decoding, {{kept.items[i]}}, extras.subspan(i * each, each),
-                                     prototypes, placement);
-      result.items[i] = std::move(one.items.front());
-    } catch (...) {
-      errors[worker] = std::current_exception();
-    }
+  threads.for_each(std::ssize(kept.items), [&](int64_t i) {
+    Detections one = to_detections(decoding, {{kept.items[i]}}, extras.subspan(i * each, each),
+                                   prototypes, placement);
+    result.items[i] = std::move(one.items.front());
   });
-  for (const std::exception_ptr& error : errors) {
-    if (error) std::rethrow_exception(error);
-  }
   return result;
 }
 
@@ -93,6 +85,12 @@ LaunchGraph Batch::make_graph(const Selection& selection) {
   return {kernels_, order.launches, order.after};
 }
 
+bool Batch::switch_to_tuned(const Stream& stream) {
+  if (!network_.switch_to_tuned(stream)) return false;
+  graphs_.clear();
+  return true;
+}
+
 void Batch::enqueue(std::span<const DeviceImage> images, const TextValues& text,
                     const Selection& selection, const std::optional<DeviceDetections>& results,
                     const AlarmReport& alarms, const Stream& stream) {
@@ -108,7 +106,6 @@ void Batch::enqueue(std::span<const DeviceImage> images, const TextValues& text,
     parameters.back().rule = overlap_rule(selection, placement);
     parameters.back().to_source = way_to_source(source_.decoding.space, placement);
   }
-  if (network_.switch_to_tuned(stream)) graphs_.clear();
   const LaunchGraph& graph = graph_for(selection);
   decoder_.prepare(parameters, selection, results, alarms, stream);
   graph.run(stream);
@@ -143,7 +140,7 @@ bool Batch::read(std::span<Detections> results, Staging& staging, const Stream& 
       continue;
     }
     const Tensor maps = field.exists() ? network_.download(field.output, image, stream) : Tensor();
-    results[image] = draw_masks(staging.pool(), decoding, kept, extras,
+    results[image] = draw_masks(staging.workers(), decoding, kept, extras,
                                 maps ? maps.values<float>().data() : nullptr, placements_[image]);
   }
   return true;

@@ -18,6 +18,8 @@ class Batch {
         const Stream& stream);
 
   LoadedNetwork& network() { return network_; }
+  /// As that of LoadedNetwork.
+  bool switch_to_tuned(const Stream& stream);
 
   /// Without `results`, read() gives the detections.
   void enqueue(std::span<const DeviceImage> images, const TextValues& text,

@@ -19,21 +19,23 @@ struct SampleGrid {
   int step;     ///< Bytes from one sample of a row to the next.
   int x_shift;  ///< 1 where two columns share a sample.
   int y_shift;
+  const int* stored_rows;  ///< As in DeviceImage.
 };
 
 /// One image of a call.
 struct ImageParameters {
   SampleGrid samples[3];
+  const int* stored_columns;  ///< As in DeviceImage.
   YuvMatrix matrix;
   bool is_yuv;
-  bool blue_first;   ///< In the network's input.
+  bool is_packed;    ///< The samples are neighbouring bytes of red, green and blue, or the reverse.
+  bool is_reversed;  ///< The network, or else the formula for grey, takes the last sample first.
   int first_column;  ///< Of the picture, within the samples.
   int first_row;
   ResizedAxis columns;
   ResizedAxis rows;
   GaussianAxis gaussian_columns;  ///< These two are set only for those filters.
   GaussianAxis gaussian_rows;
-  int gathered_taps;  ///< As in DeviceImage.
   int left;
   int top;
   float scale[3];
@@ -129,8 +131,8 @@ struct RescoreArguments {
   const CalibrationCurve* curves;  ///< By class id.
 };
 
-constexpr int kPreprocessColumns = 32;
-constexpr int kPreprocessRows = 8;
+constexpr int kPreprocessColumns = 128;
+constexpr int kPreprocessRows = 8;  ///< The most that a block makes.
 constexpr int kFindThreads = 256;
 constexpr int kSuppressThreads = 1024;
 constexpr int kRescoreThreads = 256;

@@ -6,22 +6,24 @@
 namespace besra::cuda {
 namespace {
 
-/// Of red, green and blue, or of Y, U and V.
-std::array<SampleGrid, 3> sample_grids(const ImageView& image) {
+/// Of the three colours in the order of their bytes, or of Y, U and V.
+std::array<SampleGrid, 3> sample_grids(const DeviceImage& placed) {
   using enum PixelFormat;
+  const ImageView& image = placed.view;
   const auto grid = [&](int plane, int offset, int step, int x_shift = 0, int y_shift = 0) {
-    return SampleGrid{image.planes[plane].data + offset, image.planes[plane].pitch, step, x_shift,
-                      y_shift};
+    return SampleGrid{
+        image.planes[plane].data + offset,     image.planes[plane].pitch, step, x_shift, y_shift,
+        placed.stored_rows[std::min(plane, 1)]};
   };
   const auto packed = [&](int step, int first, int second, int third) {
     return std::array{grid(0, first, step), grid(0, second, step), grid(0, third, step)};
   };
   // clang-format off
   switch (image.format) {
-    case kRgb: return packed(3, 0, 1, 2);
-    case kBgr: return packed(3, 2, 1, 0);
-    case kRgba: return packed(4, 0, 1, 2);
-    case kBgra: return packed(4, 2, 1, 0);
+    case kRgb:
+    case kBgr: return packed(3, 0, 1, 2);
+    case kRgba:
+    case kBgra: return packed(4, 0, 1, 2);
     case kArgb:
     case kAyuv: return packed(4, 1, 2, 3);
     case kGray: return packed(1, 0, 0, 0);
@@ -46,10 +48,15 @@ bool is_yuv(PixelFormat format) {
 ImageParameters describe_image(const DeviceImage& placed) {
   const auto& [image, preprocess, placement] = static_cast<const PlacedImage&>(placed);
   ImageParameters result{};
-  std::ranges::copy(sample_grids(image), result.samples);
+  std::ranges::copy(sample_grids(placed), result.samples);
+  result.stored_columns = placed.stored_columns;
   result.matrix = yuv_matrix(image.color_space);
   result.is_yuv = is_yuv(image.format);
-  result.blue_first = preprocess.color == ColorOrder::kBgr;
+  result.is_packed = !result.is_yuv && result.samples[0].step >= 3;
+  const bool has_blue_first =
+      image.format == PixelFormat::kBgr || image.format == PixelFormat::kBgra;
+  result.is_reversed =
+      has_blue_first != (preprocess.channels == 3 && preprocess.color == ColorOrder::kBgr);
   result.first_column = image.width - placement.source.width;
   result.first_row = image.height - placement.source.height;
   result.columns =
@@ -60,7 +67,6 @@ ImageParameters describe_image(const DeviceImage& placed) {
     result.gaussian_columns = gaussian_columns(preprocess.interpolation, placement);
     result.gaussian_rows = gaussian_rows(preprocess.interpolation, placement);
   }
-  result.gathered_taps = placed.gathered_taps;
   result.left = placement.left;
   result.top = placement.top;
   for (int c = 0; c < 3; ++c) {
@@ -84,11 +90,15 @@ constexpr bool kIsHalf = {};
 )",
                   static_cast<int>(preprocess.interpolation), preprocess.channels, place.row_stride,
                   place.dtype == DType::kF16);
-  return {.kernel = {"preprocess", text, true},
-          .grid = {ceil_div(size.width, kPreprocessColumns), ceil_div(size.height, kPreprocessRows),
-                   images},
-          .block = {kPreprocessColumns, kPreprocessRows},
-          .arguments = Arguments::of(parameters, input, size.width, size.height)};
+  // More rows for each thread save work, as long as enough threads are left to fill a GPU.
+  constexpr int64_t kEnoughThreads = 100'000;
+  const int rows_each = static_cast<int>(
+      std::clamp<int64_t>(images * size.width * size.height / kEnoughThreads, 1, kPreprocessRows));
+  return {
+      .kernel = {"preprocess", text, true},
+      .grid = {ceil_div(size.width, kPreprocessColumns), ceil_div(size.height, rows_each), images},
+      .block = {kPreprocessColumns},
+      .arguments = Arguments::of(parameters, input, size.width, size.height, rows_each)};
 }
 
 }  // namespace besra::cuda

@@ -9,9 +9,10 @@ namespace besra::cuda {
 
 /// An image in the device's memory.
 struct DeviceImage : PlacedImage {
-  /// Above 0, the view holds only the rows that resizing reads: those of the first so many taps of
-  /// each resized row in turn. The other taps have no weight.
-  int gathered_taps = 0;
+  /// Where the view holds only the lines that resizing reads, these tables in the device's memory
+  /// give each line's place in it. The rows are of the first plane, and of the others.
+  std::array<const int*, 2> stored_rows{};
+  const int* stored_columns = nullptr;
 };
 
 /// What pre-processing reads of an image in the device's memory.

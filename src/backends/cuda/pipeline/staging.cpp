@@ -1,110 +1,192 @@
 #include "backends/cuda/pipeline/staging.hpp"
 
+#include <atomic>
 #include <cstring>
-#include <numeric>
 
+#include "backends/cuda/pipeline/pinned_rows.hpp"
 #include "core/tensor.hpp"
 #include "image/pixel_format.hpp"
-#include "image/sampling.hpp"
 
 namespace besra::cuda {
 namespace {
 
-/// A few cores copy as fast as the bus does.
-constexpr int kMostThreads = 4;
-/// One piece crosses the bus while the next is copied.
-constexpr int kPieceBytes = 1 << 20;
+int x_env(const char* name, int usual) { return getenv(name) ? atoi(getenv(name)) : usual; }
+/// What one thread stages at a time.
+const std::size_t kPieceBytes = x_env("X_PIECE", 64) << 10;
+/// The first transfers are small, so that the bus starts early, and the later ones efficient.
+const std::size_t kLeastTransfer = x_env("X_LEAST", 256) << 10;
+const std::size_t kAmpleTransfer = x_env("X_AMPLE", 2048) << 10;
+constexpr int kPlaneAlignment = 128;
 
-/// The rows that resizing reads, if those are fewer than all: a third, from 1080 rows to 360.
-std::vector<int> gather_rows(DeviceImage& image) {
-  const Placement& placement = image.placement;
-  const int height = placement.source.height;
-  if (plane_count(image.view.format) > 1 || placement.resized.height >= height ||
-      is_antialiased(image.preprocess.interpolation) ||
-      is_gaussian(image.preprocess.interpolation)) {
-    return {};
-  }
-  Taps taps;
-  make_taps(image.preprocess.interpolation, height, placement.resized.height, taps);
-  int used = 0;
-  for (int i = 0; i < std::ssize(taps.weights); ++i) {
-    if (taps.weights[i] != 0) used = std::max(used, i % taps.count + 1);
-  }
-  if (used * placement.resized.height >= height) return {};
-  image.gathered_taps = used;
-  std::vector<int> rows;
-  for (const int first : taps.first) {
-    for (int t = 0; t < used; ++t) {
-      rows.push_back(image.view.height - height + std::clamp(first + t, 0, height - 1));
-    }
-  }
-  return rows;
+template <class Memory>
+void reserve_at_least(Memory& memory, std::size_t bytes) {
+  if (bytes <= memory.size()) return;
+  memory = {};
+  memory = Memory(bytes + bytes / 4);
 }
 
 }  // namespace
 
-std::vector<DeviceImage> Staging::upload(std::span<const PlacedImage> images,
-                                         const Stream& stream) {
+/// One set of images on its way. Its memory has the tables of stored lines, the staged planes, and
+/// then, on the device alone, the planes that come straight from the caller's page-locked memory.
+class Staging::Upload {
+ public:
+  Upload(Staging& staging, bool reads_pageable)
+      : staging_(staging), reads_pageable_(reads_pageable) {}
+
+  /// run() fills in the planes and tables of `image`, which must stay where it is.
+  void add(DeviceImage& image, Footprint footprint) {
+    const std::optional<ImageView> pinned = as_pinned(image.view);
+    image.view.on_device = true;
+    if (!pinned && reads_pageable_) return;
+    if (pinned && (staging_.is_integrated_ || !fit_to_copy_engines(image.view, footprint))) {
+      image.view.planes = pinned->planes;
+      return;
+    }
+    for (int plane = 0; plane < plane_count(image.view.format); ++plane) {
+      (pinned ? direct_ : staged_)
+          .push_back({PlaneRows(image.view, plane, footprint), &image.view.planes[plane]});
+    }
+    add_table(footprint.rows[0], image.stored_rows[0]);
+    add_table(footprint.rows[1], image.stored_rows[1]);
+    add_table(footprint.columns, image.stored_columns);
+  }
+
+  void run(Buffers& buffers, const Stream& stream) {
+    std::size_t bytes = 0;
+    const auto take = [&](std::size_t more) {
+      return std::exchange(bytes, bytes + round_up(static_cast<int64_t>(more), kPlaneAlignment));
+    };
+    for (auto& [lines, table] : tables_) table.offset = take(lines->places.size() * sizeof(int));
+    for (Plane& plane : staged_) plane.offset = take(plane.from.staged_bytes());
+    const std::size_t staged_bytes = bytes;
+    for (Plane& plane : direct_) plane.offset = take(plane.from.staged_bytes());
+    reserve_at_least(buffers.on_host, staged_bytes);
+    if (!staging_.is_integrated_) reserve_at_least(buffers.on_device, bytes);
+    const Address base =
+        staging_.is_integrated_ ? buffers.on_host.address() : buffers.on_device.address();
+
+    for (const auto& [lines, table] : tables_) {
+      std::ranges::copy(std::as_bytes(std::span(lines->places)),
+                        buffers.on_host.data() + table.offset);
+      for (const int** user : table.users) *user = as_pointer<int>(base + table.offset);
+    }
+    for (const Plane& plane : direct_) {
+      upload_rows(plane.from, base + plane.offset, stream);
+      *plane.result = {as_pointer<std::uint8_t>(base + plane.offset), plane.from.row_bytes};
+    }
+    for (const Plane& plane : staged_) {
+      *plane.result = {as_pointer<std::uint8_t>(base + plane.offset),
+                       static_cast<std::ptrdiff_t>(plane.from.staged_pitch())};
+    }
+    stage({buffers.on_host.data(), staged_bytes}, base, stream);
+  }
+
+ private:
+  struct Plane {
+    PlaneRows from;
+    ImageView::Plane* result;
+    std::size_t offset = 0;
+  };
+  struct Table {
+    std::vector<const int**> users;
+    std::size_t offset = 0;
+  };
+  struct Piece {
+    const PlaneRows* from;
+    int first_row;
+    int end_row;
+    std::size_t offset;
+  };
+
+  /// Widens the footprint of a page-locked image to what the copy engines can take. Returns false
+  /// if that would be over twice the rows, so that the kernel had better fetch them itself.
+  static bool fit_to_copy_engines(const ImageView& view, Footprint& footprint) {
+    static const bool in_place = x_env("X_INPLACE", 0);
+    if (in_place) return false;
+    footprint.columns = nullptr;
+    for (int plane = 0; plane < plane_count(view.format); ++plane) {
+      const PlaneRows wanted(view, plane, footprint);
+      if (wanted.plane.pitch < 0) return false;
+      if (count_sequences(wanted) > 0) continue;
+      if (2 * wanted.count < plane_extent(view, plane).rows) return false;
+      footprint.rows[std::min(plane, 1)] = nullptr;
+      if (count_sequences(PlaneRows(view, plane, footprint)) == 0) return false;
+    }
+    return true;
+  }
+
+  void add_table(const std::shared_ptr<const LineSubset>& lines, const int*& user) {
+    if (lines) tables_[lines].users.push_back(&user);
+  }
+
+  std::vector<Piece> cut_pieces() const {
+    std::vector<Piece> pieces;
+    for (const auto& [from, result, offset] : staged_) {
+      const std::size_t pitch = from.staged_pitch();
+      const int rows = static_cast<int>(std::max<std::size_t>(kPieceBytes / pitch, 1));
+      for (int first = 0; first < from.count; first += rows) {
+        pieces.push_back(
+            {&from, first, std::min(first + rows, from.count), offset + first * pitch});
+      }
+    }
+    return pieces;
+  }
+
+  /// All threads copy pieces in order, and between its own the caller sends what is complete.
+  void stage(std::span<std::byte> on_host, Address on_device, const Stream& stream) const {
+    const std::vector<Piece> pieces = cut_pieces();
+    std::vector<std::atomic<bool>> is_staged(pieces.size());
+    std::size_t complete = 0;
+    std::size_t sent = 0;
+    const auto send_up_to = [&](std::size_t end) {
+      if (!staging_.is_integrated_)
+        stream.upload(on_device + sent, on_host.subspan(sent, end - sent));
+      sent = end;
+    };
+    staging_.threads_->for_each(
+        std::ssize(pieces),
+        [&](int64_t index) {
+          const Piece& piece = pieces[index];
+          stage_rows(*piece.from, piece.first_row, piece.end_row, &on_host[piece.offset]);
+          is_staged[index] = true;
+        },
+        [&] {
+          while (complete < pieces.size() && is_staged[complete]) ++complete;
+          if (complete == pieces.size()) return;
+          const std::size_t end = pieces[complete].offset;
+          if (end - sent >= std::clamp(sent, kLeastTransfer, kAmpleTransfer)) send_up_to(end);
+        });
+    send_up_to(on_host.size());
+  }
+
+  Staging& staging_;
+  bool reads_pageable_;
+  std::vector<Plane> staged_;
+  std::vector<Plane> direct_;
+  std::map<std::shared_ptr<const LineSubset>, Table> tables_;
+};
+
+std::vector<DeviceImage> Staging::upload(std::span<const PlacedImage> images, const Stream& stream,
+                                         int slot) {
   std::vector<DeviceImage> result;
   result.reserve(images.size());
-  std::vector<Rows> planes;
-  std::size_t bytes = 0;
+  Upload upload(*this, reads_pageable_);
   for (const PlacedImage& placed : images) {
     DeviceImage& image = result.emplace_back(DeviceImage{placed});
-    if (std::exchange(image.view.on_device, true)) continue;
-    for (int plane = 0; plane < plane_count(image.view.format); ++plane) {
-      const PlaneExtent extent = plane_extent(image.view, plane);
-      Rows rows{&image.view.planes[plane], static_cast<std::size_t>(extent.row_bytes),
-                gather_rows(image)};
-      if (rows.numbers.empty()) {
-        rows.numbers.resize(extent.rows);
-        std::iota(rows.numbers.begin(), rows.numbers.end(), 0);
-      }
-      bytes += rows.numbers.size() * rows.row_bytes;
-      planes.push_back(std::move(rows));
-    }
+    if (!placed.view.on_device) upload.add(image, footprints_.of(placed));
   }
-  reserve(bytes);
-  std::size_t offset = 0;
-  for (const Rows& rows : planes) {
-    upload_rows(rows, offset, stream);
-    *rows.plane = {as_pointer<std::uint8_t>(on_device_.address() + offset),
-                   static_cast<std::ptrdiff_t>(rows.row_bytes)};
-    offset += rows.numbers.size() * rows.row_bytes;
-  }
+  upload.run(buffers_[slot], stream);
   return result;
 }
 
-ThreadPool& Staging::pool() {
-  if (!pool_) {
-    pool_ = std::make_unique<ThreadPool>(
-        std::min(threads_ > 0 ? threads_ : available_cores(), kMostThreads));
-  }
-  return *pool_;
-}
-
-void Staging::reserve(std::size_t bytes) {
-  if (bytes <= on_device_.size()) return;
-  on_device_ = {};
-  on_host_ = {};
-  on_host_ = PinnedMemory(bytes + bytes / 4);
-  on_device_ = DeviceMemory(on_host_.size());
-}
-
-void Staging::upload_rows(const Rows& rows, std::size_t offset, const Stream& stream) {
-  const std::size_t step = std::max<std::size_t>(kPieceBytes / rows.row_bytes, 1);
-  for (std::size_t first = 0; first < rows.numbers.size(); first += step) {
-    const std::size_t count = std::min(step, rows.numbers.size() - first);
-    const std::size_t at = offset + first * rows.row_bytes;
-    const int bands = pool().size();
-    pool().parallel_for(bands, [&](int64_t band, int) {
-      for (std::size_t i = count * band / bands; i < count * (band + 1) / bands; ++i) {
-        std::memcpy(on_host_.data() + at + i * rows.row_bytes,
-                    rows.plane->data + rows.numbers[first + i] * rows.plane->pitch, rows.row_bytes);
-      }
-    });
-    stream.upload(on_device_.address() + at, {on_host_.data() + at, count * rows.row_bytes});
-  }
+ImageView Staging::keep(const ImageView& image, const Stream& stream) {
+  DeviceImage kept{{image}};
+  // The result passes for a caller's device image, which the driver must know.
+  Upload upload(*this, /*reads_pageable=*/false);
+  upload.add(kept, {});
+  upload.run(buffers_.back(), stream);
+  return kept.view;
 }
 
 }  // namespace besra::cuda

@@ -3,38 +3,48 @@
 #include <vector>
 
 #include "backends/cuda/driver/device.hpp"
+#include "backends/cuda/pipeline/footprint.hpp"
+#include "backends/cuda/pipeline/host_threads.hpp"
 #include "backends/cuda/pipeline/preprocess.hpp"
-#include "core/thread_pool.hpp"
 
 namespace besra::cuda {
 
-/// Brings images from the host to the device, through page-locked memory.
+/// Brings what resizing reads of host images within the device's reach. Ordinary memory is staged
+/// in page-locked memory, and crosses the bus piece by piece. Page-locked memory crosses from where
+/// it lies. An integrated GPU has no bus to cross.
 class Staging {
  public:
-  /// `threads` as in Options.
-  explicit Staging(int threads) : threads_(threads) {}
+  /// So many uploads may be in use at once.
+  static constexpr int kSlots = 3;
 
-  /// The resolved() images as they will be on the device once `stream` gets there. Work that reads
-  /// those of the last call must have ended.
-  std::vector<DeviceImage> upload(std::span<const PlacedImage> images, const Stream& stream);
-  /// The few threads that copy, which are free once upload() has returned.
-  ThreadPool& pool();
+  Staging(std::shared_ptr<HostThreads> threads, const DeviceInfo& device)
+      : threads_(std::move(threads)),
+        is_integrated_(device.is_integrated),
+        reads_pageable_(device.is_integrated && device.reads_pageable_memory) {}
+
+  /// The images as the device will have them once `stream` gets there. Their pixels must last until
+  /// the work that reads them has ended, and so must that of the last upload to `slot` by now.
+  std::vector<DeviceImage> upload(std::span<const PlacedImage> images, const Stream& stream,
+                                  int slot = 0);
+  /// The same for all of one resolved() image, in memory that only the next keep() uses again.
+  ImageView keep(const ImageView& image, const Stream& stream);
+
+  HostThreads& workers() { return *threads_; }
+  /// Frees the memory, which nothing may be using.
+  void release() { buffers_ = {}; }
 
  private:
-  /// Some rows of a plane on the host, in the order that they take on the device.
-  struct Rows {
-    ImageView::Plane* plane;
-    std::size_t row_bytes;
-    std::vector<int> numbers;
+  struct Buffers {
+    PinnedMemory on_host;
+    DeviceMemory on_device;
   };
+  class Upload;
 
-  void reserve(std::size_t bytes);
-  void upload_rows(const Rows& rows, std::size_t offset, const Stream& stream);
-
-  int threads_;
-  std::unique_ptr<ThreadPool> pool_;
-  PinnedMemory on_host_;
-  DeviceMemory on_device_;
+  std::shared_ptr<HostThreads> threads_;
+  bool is_integrated_;
+  bool reads_pageable_;
+  Footprints footprints_;
+  std::array<Buffers, kSlots + 1> buffers_;  ///< The last is for keep().
 };
 
 }  // namespace besra::cuda
