@@ -14,14 +14,14 @@ namespace besra::cuda {
 namespace {
 
 /// Two convolutions, and a box for each of the 12 cells.
-DetectionGraph small_detector() {
+DetectionGraph small_detector(int scale = 1) {
   test::Sketch s;
-  const ValueId features = s.conv(s.input({1, 6, 8, 3}), 32, 3, 2);
+  const ValueId features = s.conv(s.input({1, 6 * scale, 8 * scale, 3}), 32, 3, 2 * scale);
   s.show(s.conv(features, 8));
   DetectionGraph source{.graph = s.graph,
                         .input_roles = {InputRole::kImageChannelsLast},
-                        .preprocess = {.size = {8, 6}},
-                        .input_size = {8, 6},
+                        .preprocess = {.size = {8 * scale, 6 * scale}},
+                        .input_size = {8 * scale, 6 * scale},
                         .decoding = {.classes = 1}};
   source.decoding.add({.rows = 3,
                        .columns = 4,
@@ -112,6 +112,20 @@ TEST_F(Retunings, LeaveEveryCallOfEveryCloneRightAndAreCached) {
   test::expect_same(detect(*next->compile(source_)), detect(*pipelines[0]), 0, 0);
   ASSERT_EQ(next->caches().size(), 1);
   EXPECT_EQ(std::ranges::count(next->caches().begin()->second.text(), '\n'), 2);
+}
+
+TEST_F(Retunings, ReachAllThePartsOfABatchInTheSameCall) {
+  const DetectionGraph large = small_detector(64);
+  const auto backend = loaded(make_backend({.device = "cuda"}));
+  const auto pipeline = backend->compile(large);
+  const std::vector images(32, place(large.preprocess, Frame{picture_}));
+  std::vector<Detections> found(images.size());
+  StageTimes times;
+  while (ended_ == 0 && !HasFailure()) {
+    pipeline->detect(images, {.score = 0, .nms = NmsMode::kNone}, found, times);
+    EXPECT_EQ(found.front().size(), 12);
+    for (const Detections& each : found) test::expect_same(each, found.front(), 0, 0);
+  }
 }
 
 TEST_F(Retunings, StopWithTheirPlanAndLeaveTheSearchOpen) {

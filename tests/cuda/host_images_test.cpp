@@ -63,7 +63,7 @@ TEST(ImageFootprint, IsAFewEvenSequencesForTheUsualVideoSizes) {
 }
 
 TEST(SharedHostThreads, DoEachTaskOnceForCallersAtOnceAndPassOnAnError) {
-  HostThreads threads(3);
+  HostThreads threads({.threads = 3});
   std::array<std::vector<int>, 3> done;
   {
     std::vector<std::jthread> callers;
@@ -169,7 +169,7 @@ TEST_F(HostImages, AreNotCopiedFromPinnedMemoryOnAnIntegratedGpu) {
   const std::array images{place({.size = {96, 64}}, Frame{views[0]}),
                           place({.size = {96, 64}}, Frame{views[1]})};
   for (const bool reads_pageable : {false, true}) {
-    Staging staging(std::make_shared<HostThreads>(1),
+    Staging staging(std::make_shared<HostThreads>(Options{.threads = 1}),
                     {.is_integrated = true, .reads_pageable_memory = reads_pageable});
     const std::vector<DeviceImage> seen = staging.upload(images, Stream());
     EXPECT_EQ(seen[0].view.planes[0].data == views[0].planes[0].data, reads_pageable);

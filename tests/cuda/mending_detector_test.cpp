@@ -108,6 +108,14 @@ TEST_F(MendingADetector, ServesEveryBatchSizeAndClone) {
   EXPECT_THAT(warnings_.all(), ElementsAre(HasSubstr("too large for FP16")));
 }
 
+TEST_F(MendingADetector, ServesEachPartOfALargeBatch) {
+  const Detector detector(model_, {.device = "cuda", .batch = {1, 1, 1024}});
+  std::vector<ImageView> views(1100, green_);
+  for (const int place : {3, 600, 1099}) views[place] = red_;
+  for (int call = 0; call < 2; ++call) expect_right(detector.detect(views), views);
+  EXPECT_THAT(warnings_.all(), ElementsAre(HasSubstr("too large for FP16")));
+}
+
 TEST_F(MendingADetector, ServesClonesThatOverflowAtOnce) {
   const Detector detector(model_, {.device = "cuda"});
   std::vector<std::jthread> threads;

@@ -69,7 +69,8 @@ class Mirror {
     Gpu gpu{Device::current().shared_from_this()};
     Batch batch(gpu, source_, plan_detection(source_, gpu.plan_options(std::ssize(views))),
                 Tuning::kGuess, stream);
-    Staging staging(std::make_shared<HostThreads>(3), {.is_integrated = is_integrated});
+    Staging staging(std::make_shared<HostThreads>(Options{.threads = 3}),
+                    {.is_integrated = is_integrated});
     batch.enqueue(staging.upload(views, stream), {}, {}, {}, batch.network().alarms().to_host(),
                   stream);
     ThreadPool pool(1);

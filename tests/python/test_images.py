@@ -347,3 +347,28 @@ def test_drawing_leaves_the_original_alone(detector, picture):
     drawn = besra.draw(picture, detector.detect(picture))
     assert drawn.shape == picture.shape and (drawn != picture).any()
     assert (picture == original).all()
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_pinned_array_is_an_image_like_any_other(model, picture, device):
+    try:
+        frames = besra.pinned((2, *picture.shape), device=device)
+    except besra.Error as error:
+        if error.code != besra.ErrorCode.DEVICE_UNAVAILABLE:
+            raise
+        pytest.skip(f"needs a GPU: {error}")
+    assert frames.dtype == np.uint8 and not frames.any()
+    frames[1] = picture
+    second = frames[1]
+    del frames
+    gc.collect()
+    detector = besra.Detector(model, device=device)
+    assert rows(detector.detect(second)) == rows(detector.detect(picture)) != []
+
+
+def test_a_pinned_array_has_the_type_and_shape_that_were_asked_for():
+    floats = besra.pinned(5, np.float32, device="cpu")
+    assert (floats.dtype, floats.shape) == (np.float32, (5,))
+    for shape, dtype in [((2,), np.complex64), ((2,), ">f4"), ((-1,), np.uint8)]:
+        with pytest.raises(besra.Error):
+            besra.pinned(shape, dtype, device="cpu")

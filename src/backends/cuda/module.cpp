@@ -74,7 +74,7 @@ std::unique_ptr<Backend> make_backend(const Options& options, int ordinal) {
   gpu->device = Device::open(ordinal);
   gpu->options = options;
   const Device::Scope scope(*gpu->device);
-  return std::make_unique<CudaBackend>(gpu, std::make_shared<HostThreads>(threads_for(options)));
+  return std::make_unique<CudaBackend>(gpu, std::make_shared<HostThreads>(options));
 }
 
 std::vector<std::string> describe_gpus() {

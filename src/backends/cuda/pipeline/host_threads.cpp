@@ -4,6 +4,8 @@
 #include <atomic>
 #include <cstdlib>
 
+#include "core/device.hpp"
+
 namespace besra::cuda {
 namespace {
 
@@ -15,8 +17,10 @@ const std::chrono::microseconds kHostSpinTime{std::getenv("X_SPIN") ? atoi(std::
 
 }  // namespace
 
-HostThreads::HostThreads(int threads)
-    : threads_(std::min(threads > 0 ? threads : available_cores(), kMostHostThreads)) {}
+HostThreads::HostThreads(const Options& options)
+    : threads_(std::min(threads_for(options), kMostHostThreads)),
+      spin_time_(options.performance == Performance::kLow ? std::chrono::microseconds{}
+                                                          : kHostSpinTime) {}
 
 void HostThreads::for_each(std::int64_t count, const std::function<void(std::int64_t)>& task,
                            const std::function<void()>& between) {
@@ -35,7 +39,7 @@ void HostThreads::for_each(std::int64_t count, const std::function<void(std::int
   while (next < count && !has_failed) {
     std::unique_lock lock(mutex_, std::defer_lock);
     if (threads_ > 1 && count - next > 1 && lock.try_lock()) {
-      if (!pool_) pool_.emplace(threads_, kHostSpinTime);
+      if (!pool_) pool_.emplace(threads_, spin_time_);
       pool_->parallel_for(count - next, do_next);
     } else {
       do_next(0, 0);

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <optional>
 
+#include "besra/options.hpp"
 #include "core/thread_pool.hpp"
 
 namespace besra::cuda {
@@ -12,8 +13,7 @@ namespace besra::cuda {
 /// when first needed, and sleep between calls. Any number of threads may use it.
 class HostThreads {
  public:
-  /// `threads` as in Options.
-  explicit HostThreads(int threads);
+  explicit HostThreads(const Options& options);
 
   /// Calls task(index) for each index below `count`, starting them in order. The caller works too,
   /// alone while another has the threads, and calls `between` after each task that it has done.
@@ -23,6 +23,7 @@ class HostThreads {
 
  private:
   int threads_;
+  std::chrono::microseconds spin_time_;
   std::mutex mutex_;  ///< For the pool.
   std::optional<ThreadPool> pool_;
 };
