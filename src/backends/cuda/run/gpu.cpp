@@ -1,5 +1,6 @@
 #include "backends/cuda/run/gpu.hpp"
 
+#include "backends/cuda/driver/compiler.hpp"
 #include "core/error.hpp"
 #include "core/log.hpp"
 
@@ -8,8 +9,14 @@ namespace besra::cuda {
 std::shared_ptr<const DeviceMemory> Constants::get(
     const std::vector<Tensor>& sources, const std::string& form, const Stream& stream,
     const std::function<std::vector<std::byte>()>& make) {
-  Key key{{}, form};
-  for (const Tensor& source : sources) key.first.emplace_back(source.data(), source.byte_size());
+  // By content, since each plan makes its own copies of the weights that it joins, splits or
+  // scales.
+  std::string key = form;
+  for (const Tensor& source : sources) {
+    if (!source) continue;
+    key += fmt::format(" {} {}", type_of(source),
+                       fingerprint({static_cast<const char*>(source.data()), source.byte_size()}));
+  }
   std::unique_lock lock(mutex_);
   if (auto memory = uploaded_[key].lock()) return memory;
   lock.unlock();
@@ -18,15 +25,9 @@ std::shared_ptr<const DeviceMemory> Constants::get(
   if (auto memory = uploaded_[key].lock()) return memory;
   std::erase_if(uploaded_, [](const auto& entry) { return entry.second.expired(); });
 
-  // Holding the sources keeps their addresses, which are the key, from being used again.
-  struct Upload {
-    std::vector<Tensor> sources;
-    DeviceMemory memory;
-  };
-  const auto upload = std::make_shared<Upload>(Upload{sources, DeviceMemory(bytes.size())});
-  stream.upload(upload->memory.address(), bytes);
+  const auto memory = std::make_shared<const DeviceMemory>(bytes.size());
+  stream.upload(memory->address(), bytes);
   stream.synchronize();
-  std::shared_ptr<const DeviceMemory> memory(upload, &upload->memory);
   uploaded_[key] = memory;
   return memory;
 }

@@ -27,10 +27,8 @@ class Constants {
                                           const std::function<std::vector<std::byte>()>& make);
 
  private:
-  using Key = std::pair<std::vector<std::pair<const void*, std::size_t>>, std::string>;
-
   std::mutex mutex_;
-  std::map<Key, std::weak_ptr<const DeviceMemory>> uploaded_;
+  std::map<std::string, std::weak_ptr<const DeviceMemory>> uploaded_;
 };
 
 /// What a back end shares with its clones.
