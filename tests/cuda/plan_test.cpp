@@ -85,6 +85,18 @@ TEST(Planning, JoinsPoolsAndMakesSplitsAndConcatsFree) {
                                             "elements_kernel", "elements_kernel"));
 }
 
+TEST(Planning, MergesSiblingConvolutionsWithoutCopies) {
+  const NetworkPlan plan = plan_network(test::sample_named("siblings").graph, {});
+  std::vector<int64_t> filters;
+  for (const Step& step : plan.steps) {
+    if (const auto* conv = std::get_if<ConvStep>(&step.work))
+      filters.push_back(conv->problem.filters);
+  }
+  std::erase(filters, 16);
+  EXPECT_THAT(filters, testing::UnorderedElementsAre(16 + 48, 16 + 32, 16 + 16));
+  EXPECT_THAT(kernel_names(plan), testing::IsEmpty());
+}
+
 TEST(Planning, GivesAttentionHalvesInFp16Only) {
   for (const bool allows_half : {true, false}) {
     const NetworkPlan plan =

@@ -156,6 +156,42 @@ void spatial(Sketch& s) {
   show_joined(s, results);
 }
 
+op::Pool square_max(int size, int stride = 1) {
+  const int pad = size / 2;
+  return {op::Pool::kMax, {{size, size}, {stride, stride}, {1, 1}, {pad, pad}, {pad, pad}}};
+}
+
+/// Chains of pools on halves, floats and bytes, with few channels and with many, and lone pools.
+void pools(Sketch& s) {
+  const auto chain = [&](ValueId x, const op::Pool& pool) {
+    const ValueId once = s.add(pool, {x});
+    return s.add(op::Concat{3}, {x, once, s.add(pool, {once})});
+  };
+  s.show(s.conv(chain(s.conv(s.input({1, 23, 13, 8}), 352), square_max(5)), 8));
+  s.show(chain(s.input({2, 3, 9, 6}), {op::Pool::kMax, {{4, 6}, {1, 1}, {1, 1}, {0, 4}, {3, 1}}}));
+  const ValueId x = s.conv(s.input({1, 15, 14, 8}), 16);
+  s.show(s.conv(s.add(op::Concat{3}, {s.add(square_max(5), {x}), s.add(square_max(9), {x}),
+                                      s.add(square_max(13), {x})}),
+                8));
+  s.show(square_max(3, 2), {s.input({1, 8, 7, 8}, -2, -1)});
+}
+
+void bytes(Sketch& s) {
+  for (const auto& [dtype, low] : {std::pair{DType::kI8, -128}, {DType::kU8, 0}}) {
+    const ValueId x = s.whole({1, 6, 7, 32}, low, low + 255, dtype);
+    s.show(op::Concat{3}, {s.add(op::Upsample{}, {s.add(square_max(3, 2), {x})}),
+                           s.whole({1, 6, 8, 48}, low, low + 255, dtype)});
+    s.show(square_max(5), {x});
+  }
+}
+
+/// Means over maps that take one block, and several.
+void global_pools(Sketch& s) {
+  for (const Shape& shape : {Shape{1, 7, 7, 264}, {2, 56, 60, 24}, {1, 47, 53, 3}}) {
+    s.show(op::Reduce{op::Reduce::kMean, {1, 2}}, {s.input(shape, 0, 1)});
+  }
+}
+
 void lines(Sketch& s) {
   const ValueId x = s.input({3, 50, 72}, -2, 2);
   s.show(op::Softmax{2}, {x});
@@ -174,6 +210,8 @@ void top_k(Sketch& s) {
   s.show(op::TopK{1, 300}, {s.add(Unary{Unary::kRound}, {s.input({2, 5000}, -900, 900)})});
   s.show(op::TopK{0, 40, false}, {s.whole({90, 2}, -20, 20)});
   s.show(op::TopK{1, 2}, {s.input({70, 9})});
+  s.show(op::TopK{1, 256}, {s.whole({1, 1100}, 0, 1, DType::kF32)});
+  s.show(op::TopK{1, 33}, {s.input({3, 33})});
 }
 
 /// Lines that take several blocks, with many ties.
@@ -275,6 +313,21 @@ void deformable_attention(Sketch& s) {
          {s.input({1, 9, 8}), s.input({1, 5, 1, 45, 2}), s.input({1, 5, 1, 45})});
 }
 
+/// Convolutions of one input: a head's branches, a C3 block and an ELAN block.
+void siblings(Sketch& s) {
+  const ValueId x = s.conv(s.input({1, 6, 7, 8}), 16);
+  const ValueId box = s.conv(x, 16, 3);
+  const ValueId score = s.conv(x, 48, 3);
+  s.show(s.conv(box, 16, 3));
+  s.show(s.conv(score, 16, 3));
+  const ValueId main = s.conv(x, 16);
+  const ValueId shortcut = s.conv(x, 32);
+  const ValueId y = s.conv(s.add(op::Concat{3}, {s.conv(main, 16, 3, 1, main), shortcut}), 16);
+  const ValueId a = s.conv(y, 16);
+  const ValueId b = s.conv(y, 16);
+  s.show(s.conv(s.add(op::Concat{3}, {b, a, s.conv(b, 16, 3)}), 16));
+}
+
 /// A stem, a split block, a pool chain, and two branches that end in a head.
 void detector(Sketch& s) {
   const ValueId stem =
@@ -285,10 +338,7 @@ void detector(Sketch& s) {
       s.add(op::Concat{3}, {s.channels(both, 0, 16), second, s.conv(second, 16, 3, 1, second)}),
       24);
   std::vector<ValueId> pools{s.conv(block, 16, 3, 2)};
-  for (int i = 0; i < 3; ++i) {
-    pools.push_back(
-        s.add(op::Pool{op::Pool::kMax, {{5, 5}, {1, 1}, {1, 1}, {2, 2}, {2, 2}}}, {pools.back()}));
-  }
+  for (int i = 0; i < 3; ++i) pools.push_back(s.add(square_max(5), {pools.back()}));
   const ValueId coarse = s.conv(s.add(op::Concat{3}, pools), 16, 1, 1, s.constant({1, 6, 5, 16}));
   const ValueId fine = s.add(op::Concat{3}, {s.add(op::Upsample{}, {coarse}), block});
   s.show(s.conv(fine, 21));
@@ -311,6 +361,9 @@ const std::vector<Sample>& samples() {
                                        {"mirrored", mirrored, true},
                                        {"odd_outputs", odd_outputs},
                                        {"spatial", spatial},
+                                       {"pools", pools, true},
+                                       {"bytes", bytes},
+                                       {"global_pools", global_pools},
                                        {"lines", lines},
                                        {"top_k", top_k},
                                        {"long_lines", long_lines},
@@ -321,6 +374,7 @@ const std::vector<Sample>& samples() {
                                        {"products", products, true},
                                        {"attention", attention, true},
                                        {"deformable_attention", deformable_attention},
+                                       {"siblings", siblings, true},
                                        {"detector", detector, true}};
   return all;
 }

@@ -122,7 +122,10 @@ Formula formula_of(const op::Quantize&, const FormulaContext& c) {
 }
 
 Formula formula_of(const op::Dequantize&, const FormulaContext& c) {
-  return elementwise(c, "static_cast<f32>(static_cast<i64>(x0[l]) - x2[l]) * x1[l]");
+  // Converting 64 bits is many times slower.
+  const bool is_narrow = size_of(c.writer.graph().type(c.input(0)).dtype) <= 2;
+  return elementwise(c, fmt::format("static_cast<f32>(static_cast<{}>(x0[l]) - x2[l]) * x1[l]",
+                                    is_narrow ? "i32" : "i64"));
 }
 
 Formula formula_of(const op::Softmax& softmax, const FormulaContext& c) {

@@ -12,6 +12,10 @@ constexpr int kWarp = 32;
 constexpr std::size_t kPartsInKernel = 8;
 /// Wider lanes mean fewer threads and more code, so they must save at least this share.
 constexpr double kLeastSaving = 0.2;
+/// An element that costs this much is made from whole lines of its inputs.
+constexpr double kCostOfLines = 16;
+constexpr int64_t kManyElements = 1 << 18;
+constexpr int64_t kBoxCoordinates = 4;
 
 /// Elements for a kernel to write: all of `target`, or one input of the Concat that makes it.
 struct Part {
@@ -64,12 +68,13 @@ std::vector<Part> parts_of(const TaskContext& c) {
   return parts;
 }
 
-std::vector<Lanes> possible_lanes(const Shape& shape) {
+std::vector<Lanes> possible_lanes(const Shape& shape, DType dtype) {
   std::vector<Lanes> result;
   for (int axis = static_cast<int>(shape.size()) - 1; axis >= 0; --axis) {
     // A transposition reads whole sectors with 16 lanes, while its threads write side by side.
     const int64_t width = std::gcd(shape[axis], axis + 1 == std::ssize(shape) ? 8 : 16);
     if (width > 1) result.push_back({axis, width});
+    if (width == 8 && size_of(dtype) == 1 && shape[axis] % 16 == 0) result.push_back({axis, 16});
     if (shape[axis] > width && shape[axis] <= kShortLine) result.push_back({axis, shape[axis]});
   }
   return result;
@@ -89,11 +94,18 @@ Lanes choose_lanes(const TaskContext& c, const Part& part) {
   };
   Lanes best;
   double best_cost = cost_of(best);
-  for (const Lanes lanes : possible_lanes(shape)) {
+  for (const Lanes lanes : possible_lanes(shape, place.dtype)) {
     const double cost = cost_of(lanes);
     if (cost > best_cost * (1 - kLeastSaving)) continue;
     best = lanes;
     best_cost = cost;
+  }
+  // The coordinates of a box are made from the same lines, which one thread need load only once.
+  // The costs do not show that, and it pays only where there are threads to spare.
+  if (best.width > 1 || best_cost < kCostOfLines || c.images * element_count(shape) < kManyElements)
+    return best;
+  for (int axis = 0; axis + 1 < rank; ++axis) {
+    if (shape[axis] > 1 && shape[axis] <= kBoxCoordinates) return {axis, shape[axis]};
   }
   return best;
 }
@@ -183,39 +195,6 @@ std::vector<GeneratedKernel> generate_scatter(const TaskContext& c) {
     return writer.write(node.output(), index, {}, chosen) + ";";
   });
   return kernels;
-}
-
-GeneratedKernel generate_pool_chain(const TaskContext& c) {
-  const Shape& shape = c.graph.shape(c.node().output());
-  const op::Window& window = c.node().as<op::Pool>()->window;
-  const Lanes lanes = lanes_along(3, std::gcd(shape[3], 4));
-  KernelWriter writer = c.writer();
-  writer.add_constant("kStages", std::ssize(c.task.results));
-  writer.add_constant("kLanes", lanes.width);
-  writer.add_constant("kRows", shape[1]);
-  writer.add_constant("kColumns", shape[2]);
-  writer.add_constant("kWindowRows", window.size[0]);
-  writer.add_constant("kWindowColumns", window.size[1]);
-  writer.add_constant("kTop", window.pad_before[0]);
-  writer.add_constant("kLeft", window.pad_before[1]);
-
-  const Shape slabs{shape[0], shape[3] / lanes.width};
-  const Index slab = unflatten("slab", slabs);
-  const Index index{slab[0], "row", "column", fmt::format("{} * kLanes", slab[1])};
-  writer.add_function(
-      "Vec<f32, kLanes> input(u32 slab, u32 row, u32 column)",
-      fmt::format("const auto x = {}; return each<f32, kLanes>([&](int l) {{ return x[l]; }});",
-                  writer.read(c.node().inputs[0], index, lanes)));
-  std::string stores;
-  for (int stage = 0; stage < std::ssize(c.task.results); ++stage) {
-    stores += fmt::format("if (stage == {}) {}; ", stage,
-                          writer.write(c.task.results[stage], index, lanes, "x"));
-  }
-  writer.add_function("void output(int stage, u32 slab, u32 row, u32 column, Vec<f32, kLanes> x)",
-                      stores);
-  const int64_t threads = std::min<int64_t>(round_up(shape[1] * shape[2], kWarp), 512);
-  return std::move(writer).finish_as("pool_chain", "pool_chain.cuh", element_count(slabs),
-                                     static_cast<int>(threads));
 }
 
 }  // namespace besra::cuda

@@ -61,7 +61,6 @@ Formula formula_of(const op::Pool&, const FormulaContext&);
 Formula formula_of(const op::Upsample&, const FormulaContext&);
 Formula formula_of(const op::Resample&, const FormulaContext&);
 Formula formula_of(const op::GridSample&, const FormulaContext&);
-Formula formula_of(const op::DeformableAttention&, const FormulaContext&);
 Formula formula_of(const op::RoiAlign&, const FormulaContext&);
 
 }  // namespace besra::cuda

@@ -10,6 +10,8 @@ std::vector<GeneratedKernel> generate(const TaskContext& context) {
       return generate_scatter(context);
     case Task::kPoolChain:
       return {generate_pool_chain(context)};
+    case Task::kDeformableAttention:
+      return {generate_deformable_attention(context)};
     case Task::kLines:
       return {generate_lines(context)};
     case Task::kTopK:

@@ -11,6 +11,7 @@ struct TaskContext {
   const Storage& storage;
   const Layout& layout;
   const Task& task;
+  int64_t images = 1;  ///< Of the batch. It may change how work is shared out, but no result.
 
   const Node& node() const { return *task.node; }
   KernelWriter writer() const { return {graph, layout}; }
@@ -22,7 +23,10 @@ std::vector<GeneratedKernel> generate(const TaskContext& context);
 // elements.cpp
 std::vector<GeneratedKernel> generate_elements(const TaskContext& context);
 std::vector<GeneratedKernel> generate_scatter(const TaskContext& context);
+// pool_chain.cpp
 GeneratedKernel generate_pool_chain(const TaskContext& context);
+// deformable.cpp
+GeneratedKernel generate_deformable_attention(const TaskContext& context);
 // lines.cpp
 GeneratedKernel generate_lines(const TaskContext& context);
 std::vector<GeneratedKernel> generate_top_k(const TaskContext& context);

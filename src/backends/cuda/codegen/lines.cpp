@@ -10,8 +10,6 @@
 namespace besra::cuda {
 namespace {
 
-constexpr int64_t kStepsOfThread = 2;
-
 /// A shape as lines along some of its axes, in vectors along the innermost axis.
 class LineShape {
  public:
@@ -67,7 +65,9 @@ int64_t power_of_two_between(int64_t wanted, int64_t least, int64_t most) {
 /// The threads that share a line: more where there are too few lines to fill the GPU.
 int64_t group_size(const LineShape& shape) {
   const int64_t most = shape.lines() >= 256 ? 32 : shape.lanes_are_along() ? 1024 : 128;
-  return power_of_two_between(shape.steps() / kStepsOfThread, 1, most);
+  // Lanes across the lines are each exchanged by themselves, so a thread should sum more first.
+  const int64_t steps_of_thread = shape.lanes_are_along() ? 2 : 8;
+  return power_of_two_between(shape.steps() / steps_of_thread, 1, most);
 }
 
 /// Up to four vectors each leave no thread idle at widths of 3 or 4 times a power of two, and
@@ -192,7 +192,7 @@ std::vector<GeneratedKernel> generate_top_k(const TaskContext& c) {
   const TensorType& input = c.graph.type(node.inputs[0]);
   const LineShape shape(input.shape, {top.axis}, 1);
   const bool is_serial = top.k * shape.steps() <= kMostSerialReads;
-  const bool sorts_in_block = top.k <= kMostSortedInBlock;
+  const bool sorts_in_block = top.k <= kMostSortedInBlock && is_float(input.dtype);
   const int64_t slices = top_k_slices(shape, top.k);
   const std::size_t key_bytes = is_float(input.dtype) ? 8 : 16;
 
@@ -205,7 +205,8 @@ std::vector<GeneratedKernel> generate_top_k(const TaskContext& c) {
     writer.add_constant("kLength", shape.steps());
     writer.add_constant("kCount", top.k);
     writer.add_constant("kSlices", slices);
-    writer.add_constant("kSorts", sorts_in_block ? 1 : 0);
+    writer.add_constant("kThreads", threads);
+    writer.add_constant("kSorted", sorts_in_block ? power_of_two_between(top.k, 32, 1024) : 0);
     if (!is_serial) writer.add_scratch(shape.lines() * (1 + slices) * top.k * key_bytes);
     const std::string element = writer.read(node.inputs[0], shape.index("at"));
     writer.add_function("Key key(u32 line, u32 at)",

@@ -97,21 +97,22 @@ Formula formula_of(const op::Slice& slice, const FormulaContext& c) {
 
 Formula formula_of(const op::Concat& concat, const FormulaContext& c) {
   const int axis = concat.axis;
-  std::vector<std::pair<ValueId, int64_t>> parts;
+  std::vector<KernelWriter::Choice> parts;
   int64_t end = 0;
   for (const ValueId part : c.node.inputs) {
     if (c.writer.shape(part)[axis] == 0) continue;
     if (c.lanes.axis == axis && end % c.lanes.width != 0) return std::nullopt;
-    parts.emplace_back(part, end);
-    end += c.writer.shape(part)[axis];
-  }
-  std::string body;
-  for (const auto& [part, start] : parts) {
-    const int64_t stop = start + c.writer.shape(part)[axis];
-    if (stop < end) body += fmt::format("if (i{} < {}U) ", axis, stop);
     Index index = c.index();
-    index[axis] += fmt::format(" - {}U", start);
-    body += fmt::format("return {}; ", c.writer.read(part, index, c.lanes));
+    index[axis] += fmt::format(" - {}U", end);
+    end += c.writer.shape(part)[axis];
+    parts.push_back({fmt::format("i{} < {}U", axis, end), part, index});
+  }
+  if (const auto load = c.writer.read_one_of(parts, c.lanes))
+    return fmt::format("return {};", *load);
+  std::string body;
+  for (const KernelWriter::Choice& part : parts) {
+    if (&part != &parts.back()) body += fmt::format("if ({}) ", part.condition);
+    body += fmt::format("return {}; ", c.writer.read(part.id, part.index, c.lanes));
   }
   return body;
 }

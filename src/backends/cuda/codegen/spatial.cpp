@@ -1,4 +1,6 @@
 // Formulas that slide over, or sample, an image.
+#include <algorithm>
+
 #include "backends/cuda/codegen/formulas.hpp"
 
 namespace besra::cuda {
@@ -9,19 +11,34 @@ constexpr int kMostUnrolledTaps = 25;
 
 bool crosses_pixels(Lanes lanes) { return lanes.axis == 1 || lanes.axis == 2; }
 
+/// Whether the pixel that is nearest to a tap outside the image is always in the same window.
+bool can_clamp(const op::Window& window, const Shape& image) {
+  return std::ranges::all_of(std::array{0, 1}, [&](int axis) {
+    return window.dilation[axis] == 1 && image[axis + 1] > 0 &&
+           std::max(window.pad_before[axis], window.pad_after[axis]) < window.size[axis];
+  });
+}
+
 /// Runs `statements` for each tap (ky, kx) of the window that falls on a pixel (y, x) of `image`.
-std::string for_each_tap(const op::Window& window, const Shape& image,
-                         std::string_view statements) {
+/// If it `clamps`, the other taps take the nearest pixel, so that no branch keeps the loads apart.
+std::string for_each_tap(const op::Window& window, const Shape& image, std::string_view statements,
+                         bool clamps = false) {
   const int taps = window.size[0] * window.size[1];
   const auto coordinate = [&](int axis, std::string_view tap) {
-    return fmt::format("i{} * {}U + {} * {}U - {}U", axis + 1, window.stride[axis], tap,
-                       window.dilation[axis], window.pad_before[axis]);
+    const std::string exact =
+        fmt::format("i{} * {}U + {} * {}U - {}U", axis + 1, window.stride[axis], tap,
+                    window.dilation[axis], window.pad_before[axis]);
+    return clamps ? fmt::format("min(max(i32({}), 0), {})", exact, image[axis + 1] - 1) : exact;
   };
+  const bool is_padded =
+      window.pad_before != std::array{0, 0} || window.pad_after != std::array{0, 0};
   return fmt::format(
       "\n#pragma unroll {}\nfor (u32 tap = 0; tap < {}; ++tap) {{ "
-      "const u32 ky = tap / {}, kx = tap % {}, y = {}, x = {}; if (y < {}U && x < {}U) {{ {} }} }}",
+      "const u32 ky = tap / {}, kx = tap % {}, y = {}, x = {}; if ({}) {{ {} }} }}",
       taps <= kMostUnrolledTaps ? taps : 1, taps, window.size[1], window.size[1],
-      coordinate(0, "ky"), coordinate(1, "kx"), image[1], image[2], statements);
+      coordinate(0, "ky"), coordinate(1, "kx"),
+      clamps || !is_padded ? "true" : fmt::format("y < {}U && x < {}U", image[1], image[2]),
+      statements);
 }
 
 }  // namespace
@@ -54,18 +71,26 @@ Formula formula_of(const op::Conv& conv, const FormulaContext& c) {
 
 Formula formula_of(const op::Pool& pool, const FormulaContext& c) {
   if (crosses_pixels(c.lanes)) return std::nullopt;
-  const bool is_max = pool.kind == op::Pool::kMax;
-  const DType dtype = c.type().dtype;
-  const char* lowest = dtype == DType::kI8 ? "-128" : dtype == DType::kU8 ? "0" : "-infinity()";
-  const std::string step =
-      fmt::format("const auto pixel = {}; total = {}; ++count;",
-                  c.writer.read(c.input(0), {"i0", "y", "x", "i3"}, c.lanes),
-                  c.each(is_max ? "fmaxf(total[l], pixel[l])" : "total[l] + pixel[l]"));
-  const std::string divisor = pool.kind == op::Pool::kMean
-                                  ? "count"
-                                  : literal(is_max ? 1 : pool.window.size[0] * pool.window.size[1]);
-  return fmt::format("auto total = {}; f32 count = 0; {} return {};",
-                     c.splat(is_max ? lowest : "0"),
+  const std::string pixel = c.writer.read(c.input(0), {"i0", "y", "x", "i3"}, c.lanes);
+  if (pool.kind == op::Pool::kMax) {
+    const DType dtype = c.type().dtype;
+    const char* lowest = dtype == DType::kI8 ? "-128" : dtype == DType::kU8 ? "0" : "-infinity()";
+    const auto [type, larger] =
+        is_float(dtype) ? std::pair("f32", "fmaxf") : std::pair("i32", "max");
+    const std::string step = fmt::format(
+        "const auto pixel = {0}; "
+        "total = each<{1}, {2}>([&](int l) {{ return {3}(total[l], {1}(pixel[l])); }});",
+        pixel, type, c.lanes.width, larger);
+    return fmt::format(
+        "auto total = splat<{}, {}>({}); {} return {};", type, c.lanes.width, lowest,
+        for_each_tap(pool.window, c.input_shape(), step, can_clamp(pool.window, c.input_shape())),
+        c.each("total[l]"));
+  }
+  const std::string step = fmt::format("const auto pixel = {}; total = {}; ++count;", pixel,
+                                       c.each("total[l] + pixel[l]"));
+  const std::string divisor =
+      pool.kind == op::Pool::kMean ? "count" : literal(pool.window.size[0] * pool.window.size[1]);
+  return fmt::format("auto total = {}; f32 count = 0; {} return {};", c.splat("0"),
                      for_each_tap(pool.window, c.input_shape(), step),
                      c.each(fmt::format("total[l] * (1 / {})", divisor)));
 }
@@ -103,37 +128,6 @@ Formula formula_of(const op::GridSample& sample, const FormulaContext& c) {
       "return sample_bilinear<{}, {}, {}>({}, {}, [&](u32 y, u32 x) {{ return {}; }});",
       grid, image[1], image[2], c.lanes.width, coordinate(0, image[2]), coordinate(1, image[1]),
       c.writer.read(c.input(0), {"i0", "y", "x", "i3"}, c.lanes));
-}
-
-Formula formula_of(const op::DeformableAttention& attention, const FormulaContext& c) {
-  const Shape& weights = c.input_shape(2);
-  const int64_t depth = c.type().shape[2] / weights[2];
-  if (c.lanes.width > 1 && (c.lanes.axis != 2 || depth % c.lanes.width != 0)) return std::nullopt;
-  // Taken at once, the weights share the work of their softmax.
-  const bool is_short = weights[3] <= kShortLine;
-  std::string body = fmt::format("const u32 head = i2 / {}U; auto sum = {}; ", depth, c.splat("0"));
-  if (is_short) {
-    body += fmt::format(
-        "const auto weights = {}; ",
-        c.writer.read(c.input(2), {"i0", "i1", "head", "0U"}, lanes_along(3, weights[3])));
-  }
-  const std::string weight = is_short
-                                 ? "weights[point]"
-                                 : c.writer.read(c.input(2), {"i0", "i1", "head", "point"}) + "[0]";
-  const std::string place = c.writer.read(c.input(1), {"i0", "i1", "head", "point", "0U"}, {4, 2});
-  int64_t first_pixel = 0;
-  int first_point = 0;
-  for (const op::DeformableAttention::Level& level : attention.levels) {
-    const std::string pixel = fmt::format("({}U + y * {}U + x)", first_pixel, level.width);
-    body += fmt::format(
-        "\n#pragma unroll {}\nfor (u32 point = {}; point < {}; ++point) {{ const auto place = {}; "
-        "add_sample<{}, {}>(sum, place, {}, [&](u32 y, u32 x) {{ return {}; }}); }}",
-        is_short ? level.points : 1, first_point, first_point + level.points, place, level.height,
-        level.width, weight, c.writer.read(c.input(0), {"i0", pixel, "i2"}, c.lanes));
-    first_pixel += int64_t{level.height} * level.width;
-    first_point += level.points;
-  }
-  return body + " return sum;";
 }
 
 Formula formula_of(const op::RoiAlign& align, const FormulaContext& c) {

@@ -72,13 +72,56 @@ std::string KernelWriter::read(ValueId id, const Index& index, Lanes lanes) {
   if (const auto element = uniform_constant(id)) {
     return fmt::format("splat<{}, {}>({})", type, lanes.width, *element);
   }
-  if (!layout_.places[id].is_stored) return compute(id, index, lanes);
+  if (stored_as(id) == kNoValue) return compute(id, index, lanes);
+  kernel_.accesses.push_back({.value = stored_as(id), .columns = row_length(shape(id))});
+  return load(id, locate(id, index, lanes, 0), lanes);
+}
 
-  const Footprint at = locate(id, index, lanes, 0);
-  kernel_.accesses.push_back({.value = id, .columns = row_length(shape(id))});
+std::optional<std::string> KernelWriter::read_one_of(std::span<const Choice> choices, Lanes lanes) {
+  const auto form_of = [&](const Choice& choice) {
+    const Place& place = layout_.places[stored_as(choice.id)];
+    return std::pair(place.dtype,
+                     lanes.axis < 0 ? 1 : strides_of(shape(choice.id), place)[lanes.axis]);
+  };
+  for (const Choice& choice : choices) {
+    if (stored_as(choice.id) == kNoValue || bound_.contains(choice.id) ||
+        form_of(choice) != form_of(choices.front())) {
+      return std::nullopt;
+    }
+  }
+  Footprint all{.chunk = lanes.width};
+  for (auto number = choices.size(); number-- > 0;) {
+    const Choice& choice = choices[number];
+    const Footprint at = locate(choice.id, choice.index, lanes, 0);
+    all.pointer = all.pointer.empty() ? at.pointer
+                                      : fmt::format("either({}, {}, {})", choice.condition,
+                                                    at.pointer, all.pointer);
+    all.chunk = std::gcd(all.chunk, at.chunk);
+    all.lane_stride = at.lane_stride;
+    kernel_.accesses.push_back(
+        {.value = stored_as(choice.id), .columns = row_length(shape(choice.id))});
+  }
+  return load(choices.front().id, all, lanes);
+}
+
+/// The stored value that has the rows of `id`: itself, one that it reshapes, or kNoValue.
+ValueId KernelWriter::stored_as(ValueId id) const {
+  while (!layout_.places[id].is_stored) {
+    const Node* reshape = graph_.produced_by<op::Reshape>(id);
+    if (reshape == nullptr || row_length(shape(reshape->inputs[0])) != row_length(shape(id)) ||
+        bound_.contains(reshape->inputs[0])) {
+      return kNoValue;
+    }
+    id = reshape->inputs[0];
+  }
+  return id;
+}
+
+std::string KernelWriter::load(ValueId id, const Footprint& at, Lanes lanes) {
   cost_ += kLoadCost * static_cast<double>(lanes.width) / static_cast<double>(at.chunk);
-  return fmt::format("load<{}, {}, {}, {}>({}{})", type, lanes.width, at.chunk, at.lane_stride,
-                     at.pointer, watches_loads_ && is_half(id) ? ", &watch" : "");
+  return fmt::format("load<{}, {}, {}, {}>({}{})", name_of(graph_.type(id).dtype), lanes.width,
+                     at.chunk, at.lane_stride, at.pointer,
+                     watches_loads_ && is_half(stored_as(id)) ? ", &watch" : "");
 }
 
 std::string KernelWriter::read_broadcast(ValueId id, Index index, Lanes lanes) {
@@ -157,7 +200,7 @@ std::string KernelWriter::write_part(ValueId id, int axis, int64_t start, int64_
 
 KernelWriter::Footprint KernelWriter::locate(ValueId id, const Index& index, Lanes lanes,
                                              int64_t shift) {
-  const Place& place = layout_.places[id];
+  const Place& place = layout_.places[stored_as(id)];
   const Shape strides = strides_of(shape(id), place);
   Footprint result{.lane_stride = lanes.axis < 0 ? 1 : strides[lanes.axis]};
   int64_t alignment = std::gcd(place.offset + shift, place.image_stride);
@@ -173,8 +216,9 @@ KernelWriter::Footprint KernelWriter::locate(ValueId id, const Index& index, Lan
   }
   // Signed, because NVRTC 13.0 may take a constant out of the sum and add it after widening. With a
   // negative step, the rest can then be below zero.
-  result.pointer = fmt::format("reinterpret_cast<{}*>({}) + u64{{blockIdx.y}} * {} + i32({})",
-                               name_of(place.dtype), address(id), place.image_stride, offset);
+  result.pointer =
+      fmt::format("reinterpret_cast<{}*>({}) + u64{{blockIdx.y}} * {} + i32({})",
+                  name_of(place.dtype), address(stored_as(id)), place.image_stride, offset);
   return result;
 }
 

@@ -6,6 +6,7 @@
 
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -49,6 +50,12 @@ struct GeneratedKernel {
 
 class KernelWriter {
  public:
+  struct Choice {
+    std::string condition;
+    ValueId id;
+    Index index;
+  };
+
   KernelWriter(const Graph& graph, const Layout& layout) : graph_(graph), layout_(layout) {}
 
   const Graph& graph() const { return graph_; }
@@ -62,6 +69,9 @@ class KernelWriter {
   std::string compute(ValueId id, const Index& index, Lanes lanes);
   /// As read(), with the axes of extent 1 repeated. The vector has one lane if its axis is one.
   std::string read_broadcast(ValueId id, Index index, Lanes lanes = {});
+  /// As read() of the first choice whose condition holds, or of the last, but with one load and no
+  /// branch. There is none unless all are stored alike.
+  std::optional<std::string> read_one_of(std::span<const Choice> choices, Lanes lanes);
   /// An expression that stores `vector`.
   std::string write(ValueId id, const Index& index, Lanes lanes, const std::string& vector);
   /// The same for the part of a value that starts at `start` along `axis` and has so many columns.
@@ -110,6 +120,8 @@ class KernelWriter {
 
   std::string body_of(ValueId id, Lanes lanes);
   std::optional<std::string> uniform_constant(ValueId id) const;
+  ValueId stored_as(ValueId id) const;
+  std::string load(ValueId id, const Footprint& at, Lanes lanes);
   Footprint locate(ValueId id, const Index& index, Lanes lanes, int64_t shift);
   std::string address(ValueId id);
 

@@ -33,15 +33,13 @@ class LineGroup {
   template <class Reduction, class T, class Term>
   __forceinline__ Vec<T, kResults> reduce(const Term& term) const {
     auto totals = splat<T, Io::kLanes>(Reduction::template neutral<T>());
-#pragma unroll 4
-    for (u32 step = member_; step < Io::kSteps; step += Io::kGroup) {
+    for_own_steps([&](u32, u32 step) {
       const auto x = io_.input(line_, step);
       totals = each<T, Io::kLanes>(
           [&](int lane) { return Reduction()(totals[lane], static_cast<T>(term(x[lane], lane))); });
-    }
-    return each<T, kResults>([&](int lane) {
-      return exchange<Reduction>(Io::kAlong ? reduce_lanes<Reduction, T>(totals) : totals[lane]);
     });
+    return exchange<Reduction>(each<T, kResults>(
+        [&](int lane) { return Io::kAlong ? reduce_lanes<Reduction, T>(totals) : totals[lane]; }));
   }
 
   /// Writes function(vector, step) over the line.
@@ -56,10 +54,11 @@ class LineGroup {
   /// Calls function(the number among this thread's steps, step) for its share of the line.
   template <class Function>
   __forceinline__ void for_own_steps(const Function& function) const {
-#pragma unroll(kHolds ? kOwnSteps : 1)
-    for (u32 own = 0; own < kOwnSteps; ++own) {
-      const u32 step = member_ + own * Io::kGroup;
-      if (Io::kSteps % Io::kGroup == 0 || step < Io::kSteps) function(own, step);
+    constexpr u32 kWhole = Io::kSteps / Io::kGroup;
+#pragma unroll(kHolds ? 8 : 4)
+    for (u32 own = 0; own < kWhole; ++own) function(own, member_ + own * Io::kGroup);
+    if constexpr (kWhole < kOwnSteps) {
+      if (member_ < Io::kSteps % Io::kGroup) function(kWhole, member_ + kWhole * Io::kGroup);
     }
   }
 
@@ -72,22 +71,24 @@ class LineGroup {
   }
 
   /// Reduces the members' values. Each gets the result.
-  template <class Reduction, class T>
-  static T exchange(T x) {
+  template <class Reduction, class T, int kCount>
+  __forceinline__ static Vec<T, kCount> exchange(Vec<T, kCount> x) {
 #pragma unroll
     for (u32 mask = kSpacing; mask < kSpan && mask < 32; mask *= 2) {
-      x = Reduction()(x, __shfl_xor_sync(kWholeWarp, x, mask));
+      x = each<T, kCount>(
+          [&](int i) { return Reduction()(x[i], __shfl_xor_sync(kWholeWarp, x[i], mask)); });
     }
     if constexpr (kSpan > 32 && Io::kGroup > 1) {
       constexpr u32 kStep = kSpacing > 32 ? kSpacing : 32;
-      __shared__ T parts[Io::kThreads];
+      __shared__ T parts[kCount][Io::kThreads];
       __syncthreads();
-      parts[threadIdx.x] = x;
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) parts[i][threadIdx.x] = x[i];
       __syncthreads();
       const u32 first = threadIdx.x / kSpan * kSpan + threadIdx.x % kStep;
-      x = parts[first];
+      x = each<T, kCount>([&](int i) { return parts[i][first]; });
       for (u32 other = kStep; other < kSpan; other += kStep) {
-        x = Reduction()(x, parts[first + other]);
+        x = each<T, kCount>([&](int i) { return Reduction()(x[i], parts[i][first + other]); });
       }
     }
     return x;
@@ -146,7 +147,7 @@ __forceinline__ void layer_norm_lines(const Io& io) {
       const auto x = input(own, step);
       total += reduce_lanes<Sum, float>(each<float, Io::kLanes>([&](int l) { return term(x[l]); }));
     });
-    return Group::template exchange<Sum>(total) / Io::kElements;
+    return Group::template exchange<Sum>(Vec<float, 1>{total})[0] / Io::kElements;
   };
   const float mean = mean_of([](float x) { return x; });
   // Two passes: the mean of squares less the squared mean would cancel for values far from zero.

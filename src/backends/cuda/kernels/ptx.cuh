@@ -42,6 +42,18 @@ inline unsigned pack_halves(float low, float high) {
 #endif
 }
 
+/// The maxima of two pairs of halves. As fmaxf() does, it passes over a NaN.
+inline unsigned larger_halves(unsigned a, unsigned b) {
+#if __CUDA_ARCH__ >= 800
+  unsigned bits;
+  asm("max.f16x2 %0, %1, %2;" : "=r"(bits) : "r"(a), "r"(b));
+  return bits;
+#else
+  return pack_halves(fmaxf(half_bits_to_float(a), half_bits_to_float(b)),
+                     fmaxf(half_bits_to_float(a >> 16), half_bits_to_float(b >> 16)));
+#endif
+}
+
 /// A warp's d [16,8] += a [16,16] b [16,8], with the fragments of PTX's mma.m16n8k16.
 inline void multiply_tiles(float (&d)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
 #if __CUDA_ARCH__ >= 800

@@ -76,9 +76,10 @@ inline void sort_best_first(u64* keys, u32 count) {
   __syncthreads();
 }
 
-/// Radix select by the whole block: a bound that exactly `wanted` of the `count` keys reach.
-template <class Key, class KeyAt>
-Key find_cut(u32 count, u32 wanted, const KeyAt& key_at) {
+/// Radix select by the whole block: a bound that `wanted` of the keys reach, and at most `spare`
+/// more. for_own_keys(visit) visits each key in one of the threads.
+template <class Key, class ForOwnKeys>
+__forceinline__ Key find_loose_cut(u32 wanted, u32 spare, const ForOwnKeys& for_own_keys) {
   constexpr u32 kDigits = 256;
   constexpr u32 kDigitsOfLane = kDigits / 32;
   __shared__ u32 histogram[kDigits];
@@ -86,50 +87,91 @@ Key find_cut(u32 count, u32 wanted, const KeyAt& key_at) {
 
   Key cut = 0;
   Key known = 0;
+#pragma unroll 1
   for (int shift = 8 * sizeof(Key) - 8; shift >= 0; shift -= 8) {
     for (u32 digit = threadIdx.x; digit < kDigits; digit += blockDim.x) histogram[digit] = 0;
     __syncthreads();
-#pragma unroll 4
-    for (u32 i = threadIdx.x; i < count; i += blockDim.x) {
-      const Key key = key_at(i);
+    for_own_keys([&](Key key) {
       if ((key & known) == cut) atomicAdd(&histogram[static_cast<u32>(key >> shift) % kDigits], 1);
-    }
+    });
     __syncthreads();
     if (threadIdx.x < 32) {
-      u32 digit = kDigits - 1 - threadIdx.x * kDigitsOfLane;
+      const u32 highest = kDigits - 1 - threadIdx.x * kDigitsOfLane;
+      const auto counts = each<u32, kDigitsOfLane>([&](int i) { return histogram[highest - i]; });
       u32 own = 0;
-      for (u32 i = 0; i < kDigitsOfLane; ++i) own += histogram[digit - i];
+#pragma unroll
+      for (const u32 count : counts.lanes) own += count;
       u32 above = warp_prefix_sum(own) - own;
-      if (above < wanted && wanted <= above + own) {
-        while (above + histogram[digit] < wanted) above += histogram[digit--];
-        found_digit = digit;
+#pragma unroll
+      for (u32 i = 0; i < kDigitsOfLane; above += counts[i++]) {
+        if (wanted <= above || above + counts[i] < wanted) continue;
+        found_digit = highest - i;
         found_wanted = wanted - above;
-        found_count = histogram[digit];
+        found_count = counts[i];
       }
     }
     __syncthreads();
     cut |= static_cast<Key>(found_digit) << shift;
     known |= static_cast<Key>(kDigits - 1) << shift;
     wanted = found_wanted;
-    if (wanted == found_count) break;
+    if (found_count - wanted <= spare) break;
   }
   return cut;
 }
 
-/// Copies the best `wanted` of the `count` keys to `best`, in no particular order.
+/// A for_own_keys() that asks for each of `count` keys anew.
+template <class KeyAt>
+__forceinline__ auto reread_keys(u32 count, const KeyAt& key_at) {
+  return [count, key_at](const auto& visit) {
+#pragma unroll 4
+    for (u32 i = threadIdx.x; i < count; i += blockDim.x) visit(key_at(i));
+  };
+}
+
+/// A bound that exactly `wanted` of the `count` keys reach.
 template <class Key, class KeyAt>
-__forceinline__ void gather_best(u32 count, u32 wanted, Key* best, const KeyAt& key_at) {
+Key find_cut(u32 count, u32 wanted, const KeyAt& key_at) {
+  return find_loose_cut<Key>(wanted, 0, reread_keys(count, key_at));
+}
+
+/// Copies the best `wanted` keys, and at most `spare` more, to `best`, in no particular order.
+template <class Key, class ForOwnKeys>
+__forceinline__ void gather_best(u32 wanted, u32 spare, Key* best, const ForOwnKeys& for_own_keys) {
   __shared__ u32 taken;
   if (threadIdx.x == 0) taken = 0;
-  const Key cut = find_cut<Key>(count, wanted, key_at);
-  for (u32 i = threadIdx.x; i < count; i += blockDim.x) {
-    const Key key = key_at(i);
-    if (key >= cut) best[atomicAdd(&taken, 1)] = key;
+  const Key cut = find_loose_cut<Key>(wanted, spare, for_own_keys);
+  u32 own = 0;
+  for_own_keys([&](Key key) { own += key >= cut; });
+  if (own == 0) return;
+  best += atomicAdd(&taken, own);
+  for_own_keys([&](Key key) {
+    if (key >= cut) *best++ = key;
+  });
+}
+
+/// A for_own_keys() for a block of kThreads, which reads each key once if registers hold them.
+template <u32 kCount, u32 kThreads, class KeyAt>
+__forceinline__ auto hold_keys(const KeyAt& key_at) {
+  using Key = decltype(key_at(0));
+  constexpr int kOwn = (kCount + kThreads - 1) / kThreads;
+  if constexpr (kOwn * sizeof(Key) > 192) {
+    return reread_keys(kCount, key_at);
+  } else {
+    const auto keys = each<Key, kOwn>([&](int own) {
+      const u32 i = own * kThreads + threadIdx.x;
+      return key_at(own + 1 < kOwn ? i : min(i, kCount - 1));
+    });
+    return [keys](const auto& visit) {
+#pragma unroll
+      for (int own = 0; own < kOwn; ++own) {
+        if (own + 1 < kOwn || own * kThreads + threadIdx.x < kCount) visit(keys[own]);
+      }
+    };
   }
 }
 
 // The TopK kernels. `Io` gives Key, kLines, kLength, kCount, key(line, index) and
-// output(line, place, index). All but the last need kSlices and scratch() too.
+// output(line, place, index). All but the last need kSlices, kThreads and scratch() too.
 
 /// A line's part of the scratch memory: its best keys, and then those of each of its slices.
 template <class Io>
@@ -145,30 +187,30 @@ __forceinline__ void top_k_of_slices(const Io& io) {
   const u32 slice = blockIdx.x % Io::kSlices;
   const u32 first = u64{Io::kLength} * slice / Io::kSlices;
   const u32 end = u64{Io::kLength} * (slice + 1) / Io::kSlices;
-  gather_best(end - first, Io::kCount, best_keys(io, line) + (1 + slice) * Io::kCount,
-              [&](u32 i) { return io.key(line, first + i); });
+  gather_best(Io::kCount, 0, best_keys(io, line) + (1 + slice) * Io::kCount,
+              reread_keys(end - first, [&](u32 i) { return io.key(line, first + i); }));
 }
 
-/// One block a line. Unless Io::kSorts, it leaves the order and the outputs to top_k_sort().
+/// One block a line. It sorts Io::kSorted keys, a power of two that the best are among. If that is
+/// 0, it leaves the order and the outputs to top_k_sort().
 template <class Io>
 __forceinline__ void top_k_by_blocks(const Io& io) {
   const u32 line = blockIdx.x;
   auto* best = best_keys(io, line);
-  if constexpr (Io::kSlices > 0) {
-    gather_best(Io::kSlices * Io::kCount, Io::kCount, best,
-                [&](u32 i) { return best[Io::kCount + i]; });
+  const auto keys =
+      hold_keys<(Io::kSlices > 0 ? Io::kSlices * Io::kCount : Io::kLength), Io::kThreads>(
+          [&](u32 i) { return Io::kSlices > 0 ? best[Io::kCount + i] : io.key(line, i); });
+  if constexpr (Io::kSorted == 0) {
+    gather_best(Io::kCount, 0, best, keys);
   } else {
-    gather_best(Io::kLength, Io::kCount, best, [&](u32 i) { return io.key(line, i); });
-  }
-  if constexpr (Io::kSorts) {
+    __shared__ u64 sorted[Io::kSorted];
+    if (threadIdx.x < Io::kSorted) sorted[threadIdx.x] = 0;
+    gather_best(Io::kCount, Io::kSorted - Io::kCount, sorted, keys);
     __syncthreads();
-    for (u32 i = threadIdx.x; i < Io::kCount; i += blockDim.x) {
-      const auto key = best[i];
-      u32 place = 0;
-#pragma unroll 8
-      for (u32 other = 0; other < Io::kCount; ++other) place += best[other] > key;
-      io.output(line, place, index_of(key));
-    }
+    // Barriers do not wait for warps that have ended.
+    if (threadIdx.x >= Io::kSorted) return;
+    sort_best_first(sorted, Io::kSorted);
+    if (threadIdx.x < Io::kCount) io.output(line, threadIdx.x, index_of(sorted[threadIdx.x]));
   }
 }
 

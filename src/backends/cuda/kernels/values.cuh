@@ -57,11 +57,26 @@ __forceinline__ Vec<T, kLanes> splat(T value) {
   return each<T, kLanes>([&](int) { return value; });
 }
 
+/// Unlike `?:`, it works out both addresses, which leaves the compiler no reason to branch.
+template <class T>
+__forceinline__ T* either(bool is_first, T* first, T* second) {
+  T* chosen;
+  asm("{ .reg .pred p; setp.ne.s32 p, %1, 0; selp.b64 %0, %2, %3, p; }"
+      : "=l"(chosen)
+      : "r"(int{is_first}), "l"(first), "l"(second));
+  __builtin_assume(__isGlobal(chosen));
+  return chosen;
+}
+
 /// What one instruction loads or stores.
 template <class T, int kCount>
 struct alignas(sizeof(T) * kCount) Chunk {
   T items[kCount];
 };
+
+/// The compiler moves no more than four bytes at once, unless they are packed in words.
+template <class Stored, int kChunk>
+constexpr bool kIsInWords = (kSame<Stored, i8> || kSame<Stored, u8>) && kChunk % 4 == 0;
 
 /// Reads lanes that lie `kStride` apart, `kChunk` at a time. A `watch` sees the halves.
 template <class T, int kLanes, int kChunk, u32 kStride, class Stored>
@@ -71,7 +86,11 @@ __forceinline__ Vec<T, kLanes> load(const Stored* from, Watch* watch = nullptr) 
   for (int first = 0; first < kLanes; first += kChunk) {
     const Stored* source = from + first * kStride;
     T* to = result.lanes + first;
-    if constexpr (!kSame<Stored, f16>) {
+    if constexpr (kIsInWords<Stored, kChunk>) {
+      const auto words = *reinterpret_cast<const Chunk<u32, kChunk / 4>*>(source);
+#pragma unroll
+      for (int i = 0; i < kChunk; ++i) to[i] = static_cast<Stored>(words.items[i / 4] >> i % 4 * 8);
+    } else if constexpr (!kSame<Stored, f16>) {
       const auto chunk = *reinterpret_cast<const Chunk<Stored, kChunk>*>(source);
 #pragma unroll
       for (int i = 0; i < kChunk; ++i) to[i] = chunk.items[i];
@@ -98,7 +117,16 @@ __forceinline__ void store(Stored* to, const Vec<T, kLanes>& value) {
 #pragma unroll
   for (int first = 0; first < kCount; first += kChunk) {
     Stored* target = to + first * kStride;
-    if constexpr (!kSame<Stored, f16>) {
+    if constexpr (kIsInWords<Stored, kChunk>) {
+      Chunk<u32, kChunk / 4> words;
+      const auto byte = [&](int i) -> u32 { return static_cast<Stored>(item(first + i)); };
+#pragma unroll
+      for (int i = 0; i < kChunk; i += 4) {
+        words.items[i / 4] = __byte_perm(__byte_perm(byte(i), byte(i + 1), 0x40),
+                                         __byte_perm(byte(i + 2), byte(i + 3), 0x40), 0x5410);
+      }
+      *reinterpret_cast<Chunk<u32, kChunk / 4>*>(target) = words;
+    } else if constexpr (!kSame<Stored, f16>) {
       Chunk<Stored, kChunk> chunk;
 #pragma unroll
       for (int i = 0; i < kChunk; ++i) chunk.items[i] = item(first + i);

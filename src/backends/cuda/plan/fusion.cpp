@@ -95,6 +95,7 @@ class Fuser {
     }
     if (is_tuned_conv(graph_, node)) task.method = Task::kConv;
     if (is_one_of<op::Attention>(node)) task.method = Task::kAttention;
+    if (is_one_of<op::DeformableAttention>(node)) task.method = Task::kDeformableAttention;
     if (needs_lines(node)) task.method = Task::kLines;
     if (is_one_of<op::TopK>(node)) task.method = Task::kTopK;
     if (is_one_of<op::Compact>(node)) task.method = Task::kCompact;
@@ -138,7 +139,6 @@ class Fuser {
       return true;
     }
     if (only_moves(node)) return false;
-    if (is_one_of<op::DeformableAttention>(node)) return true;
     // RoiAlign is fast only with its lanes along the channels, so it gets a kernel of its own. That
     // kernel takes in a Counted that follows, and so skips the boxes past the count.
     if (is_one_of<op::RoiAlign>(node)) return !demand.is_counted || uses_[node.output()] > 1;
@@ -167,10 +167,10 @@ class Fuser {
   double reads(const Node& node, Task::Method method, int index) const {
     if (method == Task::kPoolChain || is_one_of<op::Concat, op::Pad, op::Reduce>(node)) return 1;
     if (method == Task::kTopK) return kTopKPasses;
+    if (method == Task::kDeformableAttention) return index == 0 ? kManyReads : 1;
     if (method != Task::kFormula) return 2;
     // Boxes sample all over the maps, so a map's formula would be repeated without a bound.
     if (is_one_of<op::RoiAlign>(node)) return kManyReads;
-    if (is_one_of<op::DeformableAttention>(node)) return index == 0 ? kManyReads : 1;
     const int64_t input_size = std::max<int64_t>(graph_.type(node.inputs[index]).size(), 1);
     return taps(node, index) * static_cast<double>(graph_.type(node.output()).size()) /
            static_cast<double>(input_size);

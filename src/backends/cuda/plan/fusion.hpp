@@ -24,6 +24,7 @@ struct Task {
     kScatter,
     kMatMul,
     kAttention,
+    kDeformableAttention,
     kPoolChain,
     kCustom,
   };

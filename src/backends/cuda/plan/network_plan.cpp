@@ -9,9 +9,11 @@
 #include "backends/cuda/plan/layer_norms.hpp"
 #include "backends/cuda/plan/patches.hpp"
 #include "backends/cuda/plan/schedule.hpp"
+#include "backends/cuda/plan/siblings.hpp"
 #include "backends/cuda/plan/split_reductions.hpp"
 #include "core/limits.hpp"
 #include "graph/rewrite.hpp"
+#include "passes/optional_passes.hpp"
 #include "passes/quantization.hpp"
 
 namespace besra::cuda {
@@ -138,7 +140,8 @@ class Planner {
       return add_step({index, CustomStep{}, scratch}, accesses);
     }
     int scratch = -1;
-    for (const GeneratedKernel& kernel : generate({graph_, storage_, plan_.layout, task})) {
+    for (const GeneratedKernel& kernel :
+         generate({graph_, storage_, plan_.layout, task, plan_.images})) {
       if (scratch < 0) scratch = add_scratch(kernel.scratch_bytes * plan_.images);
       add_step({index, kernel, scratch}, kernel.accesses);
     }
@@ -278,8 +281,8 @@ class Planner {
 NetworkPlan plan_network(const Graph& graph, const PlanOptions& options) {
   Graph result = options.allows_integers ? with_integer_convs(graph) : graph;
   if (options.allows_half) result = balance_gains(result);
-  for (const auto pass :
-       {multiply_patches_as_rows, with_attention_in_arena, split_long_reductions}) {
+  for (const auto pass : {multiply_patches_as_rows, with_attention_in_arena, split_long_reductions,
+                          chain_max_pools, merge_sibling_convs}) {
     result = pass(result);
   }
   return Planner(result, options).finish();
