@@ -10,10 +10,9 @@ namespace besra::cuda {
 using Pixel = Vec<int, kChannels>;
 using Values = Vec<float, kChannels>;
 
-/// The taps of an axis that are worked out beforehand. Only antialiasing may have more.
-constexpr int kColumnTaps = is_antialiased(kInterpolation) ? 8 : fixed_tap_count(kInterpolation);
-constexpr int kRowTaps =
-    is_antialiased(kInterpolation) ? kPreprocessColumns / kPreprocessRows : kColumnTaps;
+/// The taps of a row that are worked out beforehand. Only antialiasing may have more.
+constexpr int kRowTaps = is_antialiased(kInterpolation) ? kPreprocessColumns / kPreprocessRows
+                                                        : fixed_tap_count(kInterpolation);
 
 inline int clamped(int x, int highest) { return min(max(x, 0), highest); }
 
@@ -49,18 +48,23 @@ class Source {
     });
   }
 
-  Column column(int x) const {
+  int stored_column(int x) const {
     x = image_.first_column + clamped(x, image_.columns.source - 1);
-    if (image_.stored_columns != nullptr) x = image_.stored_columns[x];
-    return each<u32, kGrids>(
-        [&](int c) { return (x >> image_.samples[c].x_shift) * image_.samples[c].step; });
+    return image_.stored_columns != nullptr ? image_.stored_columns[x] : x;
+  }
+
+  /// `x` is from stored_column().
+  Column column(int x) const {
+    return each<u32, kGrids>([&](int c) {
+      return (kIsPacked ? x : x >> image_.samples[c].x_shift) * image_.samples[c].step;
+    });
   }
 
   Tap<Row> row_tap(const PositionTaps& taps, int t) const {
     return {row(line_of(taps, t)), taps.weight(t)};
   }
   Tap<Column> column_tap(const PositionTaps& taps, int t) const {
-    return {column(line_of(taps, t)), taps.weight(t)};
+    return {column(stored_column(line_of(taps, t))), taps.weight(t)};
   }
 
   Pixel read(const Row& row, const Column& column) const {
@@ -83,9 +87,11 @@ class Source {
   }
 
  private:
-  /// The bilinear filters read both taps without a branch, so one without weight repeats the other.
+  /// A tap without weight repeats one that has some, so that it can be read without a branch.
   static int line_of(const PositionTaps& taps, int t) {
-    return taps.first() + (is_bilinear(kInterpolation) && taps.weight(t) == 0 ? 1 - t : t);
+    if (is_antialiased(kInterpolation) || taps.weight(t) != 0) return taps.first() + t;
+    constexpr int kMiddle = (kRowTaps - 1) / 2;
+    return taps.first() + (taps.weight(kMiddle) != 0 ? kMiddle : kMiddle + 1);
   }
 
   const ImageParameters& image_;
@@ -94,20 +100,23 @@ class Source {
   bool is_reversed_;
 };
 
-/// One column of the resized picture.
+inline void add_weighted(Pixel& sums, int weight, const Pixel& pixel) {
+  sums = each<int, kChannels>([&](int c) { return sums[c] + weight * pixel[c]; });
+}
+
+/// One column of the resized picture, for the filters with a fixed number of taps.
 template <bool kIsPacked>
-class ResizedColumn {
+class NarrowColumn {
  public:
   using Row = Source<kIsPacked>::Row;
 
-  ResizedColumn(const ImageParameters& image, int x)
-      : image_(image), source_(image), taps_(kInterpolation, image.columns, x) {
+  NarrowColumn(const ImageParameters& image, int x) : source_(image) {
+    const PositionTaps taps(kInterpolation, image.columns, x);
 #pragma unroll
-    for (int t = 0; t < kColumnTaps; ++t) kept_[t] = source_.column_tap(taps_, t);
+    for (int t = 0; t < kRowTaps; ++t) taps_[t] = source_.column_tap(taps, t);
   }
 
-  /// `rows` are the first taps of the resized row `y`.
-  Pixel at(int y, const Tap<Row> (&rows)[kRowTaps]) const {
+  Pixel at(int /*y*/, const Tap<Row> (&rows)[kRowTaps]) const {
     if constexpr (is_bilinear(kInterpolation)) {
       const Pixel upper = across_row(rows[0].place);
       const Pixel lower = across_row(rows[1].place);
@@ -115,51 +124,91 @@ class ResizedColumn {
           [&](int c) { return down_bilinear(upper[c], rows[0].weight, lower[c], rows[1].weight); });
     } else {
       auto sums = splat<int, kChannels>(0);
-      const auto add = [&](const Tap<Row>& tap) {
-        if (tap.weight == 0) return;
-        const Pixel pixel = across_row(tap.place);
-        sums = each<int, kChannels>([&](int c) { return sums[c] + tap.weight * pixel[c]; });
-      };
-      if constexpr (is_antialiased(kInterpolation)) {
 #pragma unroll 1
-        for (int t = 0; t < min(image_.rows.taps, kRowTaps); ++t) add(rows[t]);
-        if (image_.rows.taps > kRowTaps) {
-          const PositionTaps taps(kInterpolation, image_.rows, y);
-#pragma unroll 1
-          for (int t = kRowTaps; t < image_.rows.taps; ++t) add(source_.row_tap(taps, t));
-        }
-      } else {
-#pragma unroll 1
-        for (const Tap<Row>& tap : rows) add(tap);
+      for (const Tap<Row>& tap : rows) {
+        if (tap.weight != 0) add_weighted(sums, tap.weight, across_row(tap.place));
       }
       return each<int, kChannels>([&](int c) { return down(sums[c]); });
     }
   }
 
  private:
-  using ColumnTap = Tap<typename Source<kIsPacked>::Column>;
-
   Pixel across_row(const Row& row) const {
     auto sums = splat<int, kChannels>(0);
-    const auto add = [&](const ColumnTap& tap) {
-      if (!is_bilinear(kInterpolation) && tap.weight == 0) return;
-      const Pixel pixel = source_.read(row, tap.place);
-      sums = each<int, kChannels>([&](int c) { return sums[c] + tap.weight * pixel[c]; });
-    };
 #pragma unroll
-    for (const ColumnTap& tap : kept_) add(tap);
-    if constexpr (is_antialiased(kInterpolation)) {
+    for (const auto& tap : taps_) add_weighted(sums, tap.weight, source_.read(row, tap.place));
+    return each<int, kChannels>([&](int c) { return across(kInterpolation, sums[c]); });
+  }
+
+  Source<kIsPacked> source_;
+  Tap<typename Source<kIsPacked>::Column> taps_[kRowTaps];
+};
+
+/// Each thread's first column weights under antialiasing, where a weight takes two FP64 divisions.
+constexpr int kKeptWeights = 24;
+__shared__ int column_weights[kKeptWeights][kPreprocessColumns];
+
+/// The same for the antialiasing filters, whose taps are neighbours and grow with the ratio.
+template <bool kIsPacked>
+class WideColumn {
+ public:
+  using Row = Source<kIsPacked>::Row;
+
+  WideColumn(const ImageParameters& image, int x)
+      : image_(image),
+        source_(image),
+        taps_(kInterpolation, image.columns, x),
+        first_(source_.stored_column(taps_.first())),
+        count_(min(image.columns.taps, image.columns.source - taps_.first())) {
 #pragma unroll 1
-      for (int t = kColumnTaps; t < image_.columns.taps; ++t) add(source_.column_tap(taps_, t));
+    for (int t = 0; t < min(count_, kKeptWeights); ++t)
+      column_weights[t][threadIdx.x] = taps_.weight(t);
+  }
+
+  /// `rows` are the first taps of the resized row `y`.
+  Pixel at(int y, const Tap<Row> (&rows)[kRowTaps]) const {
+    auto sums = splat<int, kChannels>(0);
+    const auto add = [&](const Tap<Row>& tap) {
+      if (tap.weight != 0) add_weighted(sums, tap.weight, across_row(tap.place));
+    };
+#pragma unroll 1
+    for (int t = 0; t < min(image_.rows.taps, kRowTaps); ++t) add(rows[t]);
+    if (image_.rows.taps > kRowTaps) {
+      const PositionTaps taps(kInterpolation, image_.rows, y);
+#pragma unroll 1
+      for (int t = kRowTaps; t < image_.rows.taps; ++t) add(source_.row_tap(taps, t));
     }
+    return each<int, kChannels>([&](int c) { return down(sums[c]); });
+  }
+
+ private:
+  Pixel across_row(const Row& row) const {
+    auto sums = splat<int, kChannels>(0);
+    const auto add = [&](int t, int weight) {
+      add_weighted(sums, weight, source_.read(row, source_.column(first_ + t)));
+    };
+#pragma unroll(kIsPacked ? 2 : 1)
+    for (int t = 0; t < min(count_, kKeptWeights); ++t) add(t, column_weights[t][threadIdx.x]);
+#pragma unroll 1
+    for (int t = kKeptWeights; t < count_; ++t) add(t, taps_.weight(t));
     return each<int, kChannels>([&](int c) { return across(kInterpolation, sums[c]); });
   }
 
   const ImageParameters& image_;
   Source<kIsPacked> source_;
   PositionTaps taps_;
-  ColumnTap kept_[kColumnTaps];
+  int first_;
+  int count_;
 };
+
+template <bool kIsPacked>
+inline auto resized_column(const ImageParameters& image, int x) {
+  if constexpr (is_antialiased(kInterpolation)) {
+    return WideColumn<kIsPacked>(image, x);
+  } else {
+    return NarrowColumn<kIsPacked>(image, x);
+  }
+}
 
 class Normalization {
  public:
@@ -196,7 +245,7 @@ inline Values blurred_pixel(const ImageParameters& image, int column, int row) {
       const int x = columns.pixel(i);
       if (x < 0) continue;
       const float weight = row_weight * columns.weight(i);
-      const Values value = normalized(source.read(samples, source.column(x)));
+      const Values value = normalized(source.read(samples, source.column(source.stored_column(x))));
       rise = each<float, kChannels>(
           [&](int c) { return fmaf(weight, value[c] - image.padding[c], rise[c]); });
     }
@@ -243,7 +292,7 @@ inline void resize_strip(const ImageParameters& image, const Strip& strip) {
   const int x = strip.column - image.left;
   if (x < 0 || x >= image.columns.resized) end = first;
   if (first < end) {
-    const ResizedColumn<kIsPacked> column(image, x);
+    const auto column = resized_column<kIsPacked>(image, x);
     const Normalization normalized(image);
 #pragma unroll(is_bilinear(kInterpolation) && kIsPacked ? 2 : 1)
     for (int i = first; i < end; ++i) {
