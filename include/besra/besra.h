@@ -22,7 +22,7 @@ extern "C" {
 /* ---- Versions, errors and messages ---- */
 
 /* Rises with each release that adds to this header. */
-#define BESRA_API_VERSION 2
+#define BESRA_API_VERSION 3
 int32_t besra_api_version(void);
 /* The release, as MAJOR.MINOR.PATCH. */
 const char* besra_version(void);
@@ -217,6 +217,8 @@ typedef struct besra_model_info {
   size_t size_range_count;
   int32_t takes_prompts; /* Its classes are those that the option "prompt" names. */
   int32_t reserved;
+  int32_t keypoint_count, has_masks, has_rotated_boxes; /* Of each detection. */
+  int32_t reserved_2;
 } besra_model_info;
 void besra_model_info_destroy(besra_model_info* info);
 
@@ -241,6 +243,15 @@ typedef struct besra_device_detections {
   float* boxes;       /* [images, capacity, 4] */
   float* scores;      /* [images, capacity] */
   int32_t* class_ids; /* [images, capacity] */
+  /* The rest is optional. besra_model_info says which of it a model gives. */
+  int32_t* truncated;     /* [images]: 1 where `capacity` or an option left out boxes. */
+  float* rotated;         /* [images, capacity, 5] */
+  int32_t keypoint_count; /* It must be the model's. */
+  float* keypoints;       /* [images, capacity, keypoint_count, 3] */
+  int64_t mask_capacity;
+  uint8_t* mask_pixels;  /* [images, mask_capacity]: an image's masks, one after another. */
+  int32_t* mask_rects;   /* [images, capacity, 4]: left, top, width, height. */
+  int64_t* mask_offsets; /* [images, capacity], within the image's part; -1 if it had no room. */
 } besra_device_detections;
 
 typedef struct besra_detector besra_detector;

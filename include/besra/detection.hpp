@@ -67,6 +67,21 @@ struct DeviceDetections {
   float* boxes = nullptr;             ///< [images, capacity, 4]: x1, y1, x2, y2, as in Box.
   float* scores = nullptr;            ///< [images, capacity]
   std::int32_t* class_ids = nullptr;  ///< [images, capacity]
+
+  // The rest is optional. DetectorInfo says which of it a model gives.
+  /// [images]: 1 where `capacity`, `top_k` or `max_detections` left out boxes, else 0.
+  std::int32_t* truncated = nullptr;
+  float* rotated = nullptr;    ///< [images, capacity, 5]: as in RotatedBox.
+  int keypoint_count = 0;      ///< It must be the model's.
+  float* keypoints = nullptr;  ///< [images, capacity, keypoint_count, 3]: as in Keypoint.
+
+  /// An image's masks lie one after another in its part of `mask_pixels`, each as in Mask. No mask
+  /// is larger than the image.
+  std::int64_t mask_capacity = 0;
+  std::uint8_t* mask_pixels = nullptr;  ///< [images, mask_capacity]
+  std::int32_t* mask_rects = nullptr;   ///< [images, capacity, 4]: left, top, width, height.
+  /// [images, capacity]: where a mask starts in its image's part; -1 if there was no room for it.
+  std::int64_t* mask_offsets = nullptr;
 };
 
 /// Draws the boxes with their labels, and any masks and keypoints.

@@ -22,6 +22,9 @@ struct DetectorInfo {
   /// Options::levels, or a config file's or an engine's: what to read picture files with.
   std::optional<Levels> levels{};
   bool takes_prompts = false;  ///< Its classes are those that DetectOptions::prompt names.
+  int keypoint_count = 0;      ///< Of each detection.
+  bool has_masks = false;
+  bool has_rotated_boxes = false;
 };
 
 struct ModelInfo {

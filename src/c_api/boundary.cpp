@@ -44,8 +44,10 @@ besra_status record_failure() noexcept {
   }
 }
 
-void read_sized(const void* given, void* copy, std::size_t size, std::string_view name) {
+void read_sized(const void* given, void* copy, std::size_t size, std::size_t first_size,
+                std::string_view name) {
   const std::size_t stated = *static_cast<const std::size_t*>(given);
+  if (stated == first_size) size = first_size;
   require(stated >= size && stated <= kLargestStruct && stated % alignof(std::size_t) == 0,
           ErrorCode::kInvalidArgument,
           "`{}` has a struct_size of {}: set it to the struct's sizeof", name, stated);

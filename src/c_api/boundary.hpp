@@ -54,13 +54,21 @@ inline std::span<const std::byte> bytes_at(const void* data, std::size_t size,
 }
 
 /// Copies a caller's struct, which may be from a later header as long as it sets no later field.
-/// When a struct grows, this must learn its earlier sizes, and leave the new fields zero.
-void read_sized(const void* given, void* copy, std::size_t size, std::string_view name);
+/// It may also have `first_size`, from before it grew; the newer fields are then left as they are.
+void read_sized(const void* given, void* copy, std::size_t size, std::size_t first_size,
+                std::string_view name);
+
+/// The size that a struct had when it was first released.
+template <class Struct>
+inline constexpr std::size_t kFirstSize = sizeof(Struct);
+template <>
+inline constexpr std::size_t kFirstSize<besra_device_detections> =
+    offsetof(besra_device_detections, truncated);
 
 template <class Struct>
 Struct read_struct(const Struct* given, std::string_view name) {
   Struct copy{};
-  read_sized(not_null(given, name), &copy, sizeof copy, name);
+  read_sized(not_null(given, name), &copy, sizeof copy, kFirstSize<Struct>, name);
   return copy;
 }
 

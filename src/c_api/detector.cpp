@@ -73,8 +73,11 @@ besra_status besra_detector_enqueue(const besra_detector* detector, const besra_
     for (const Frame& frame : frames_of(frames, count)) images.push_back(frame.image);
     const besra_device_detections to = read_struct(results, "results");
     BESRA_GIVEN(detector)->value.enqueue(
-        images, {to.capacity, to.counts, to.boxes, to.scores, to.class_ids}, stream,
-        options_of(options, {kSelection}).selection());
+        images,
+        {to.capacity, to.counts, to.boxes, to.scores, to.class_ids, to.truncated, to.rotated,
+         to.keypoint_count, to.keypoints, to.mask_capacity, to.mask_pixels, to.mask_rects,
+         to.mask_offsets},
+        stream, options_of(options, {kSelection}).selection());
   });
 }
 

@@ -83,6 +83,9 @@ class HeldModelInfo : public besra_model_info {
       max_detections = detector->max_detections;
       top_k = detector->top_k;
       takes_prompts = detector->takes_prompts ? 1 : 0;
+      keypoint_count = detector->keypoint_count;
+      has_masks = detector->has_masks ? 1 : 0;
+      has_rotated_boxes = detector->has_rotated_boxes ? 1 : 0;
     }
   }
 

@@ -31,9 +31,22 @@ std::vector<ImageView> Backend::decode(std::span<const std::span<const std::byte
 }
 
 DeviceDetections from_image(const DeviceDetections& results, std::size_t first) {
-  const std::size_t places = first * results.capacity;
-  return {results.capacity, results.counts + first, results.boxes + 4 * places,
-          results.scores + places, results.class_ids + places};
+  DeviceDetections part = results;
+  const auto skip = [&](auto*& array, std::size_t each) {
+    if (array != nullptr) array += first * each;
+  };
+  const std::size_t places = results.capacity;
+  skip(part.counts, 1);
+  skip(part.boxes, 4 * places);
+  skip(part.scores, places);
+  skip(part.class_ids, places);
+  skip(part.truncated, 1);
+  skip(part.rotated, 5 * places);
+  skip(part.keypoints, 3 * places * results.keypoint_count);
+  skip(part.mask_pixels, results.mask_capacity);
+  skip(part.mask_rects, 4 * places);
+  skip(part.mask_offsets, places);
+  return part;
 }
 
 std::vector<Tensor> allocate(const std::vector<TensorType>& types) {

@@ -14,6 +14,8 @@
 
 namespace besra {
 
+class TileMerger;
+
 using Caches = std::map<std::string, Bytes>;
 
 struct StepTime {
@@ -34,7 +36,7 @@ struct StageTimes {
 /// Zeroed tensors, as for a program's inputs or outputs.
 std::vector<Tensor> allocate(const std::vector<TensorType>& types);
 
-/// The part of `results` that starts at image number `first`.
+/// The part of `results` that starts at image number `first`. Null arrays stay null.
 DeviceDetections from_image(const DeviceDetections& results, std::size_t first);
 
 /// A graph made ready to run.
@@ -68,7 +70,7 @@ class Pipeline {
  public:
   virtual ~Pipeline() = default;
   /// Takes any number of images that have the graph's input size and interpolation, and writes one
-  /// result for each, without labels. Adds to `times`.
+  /// result for each. Adds to `times`.
   virtual void detect(std::span<const PlacedImage> images, const Selection& selection,
                       std::span<Detections> results, StageTimes& times) = 0;
   /// Puts the same on a CUDA stream, for images in the GPU's memory. Throws on a CPU.
@@ -76,14 +78,18 @@ class Pipeline {
                        const DeviceDetections& results, void* stream);
   /// Later calls feed these in place of DetectionGraph::text, whose types they have.
   void set_text(TextValues text) { text_ = std::move(text); }
+  /// Later calls name the classes by these, which must last as long as they are used.
+  void set_labels(std::span<const std::string> labels) { labels_ = labels; }
 
  protected:
   const TextValues& text_for(const DetectionGraph& graph) const {
     return text_ ? text_ : graph.text;
   }
+  std::span<const std::string> labels() const { return labels_; }
 
  private:
   TextValues text_;
+  std::span<const std::string> labels_;
 };
 
 /// A device with its threads or its stream. One thread at a time may use a back end and what it
@@ -111,6 +117,8 @@ class Backend {
   /// Decodes those image files that the device can, into its memory. The views of the others have
   /// no width. They are all valid until the next call.
   virtual std::vector<ImageView> decode(std::span<const std::span<const std::byte>> files);
+  /// Null, unless the device merges the detections of tiles itself.
+  virtual TileMerger* tile_merger() { return nullptr; }
   /// The most images that it runs as one.
   virtual int largest_batch() const { return 1; }
   /// What compiling has worked out that an engine file should keep, and the way back. Keys name

@@ -19,9 +19,11 @@ TEST(CLayout, IsThatOfVersionOne) {
   EXPECT_ENDS(besra_detection, track_id, 96);
   EXPECT_ENDS(besra_detections, reserved, 40);
   EXPECT_EQ(offsetof(besra_model_info, takes_prompts), 120);  // Where it first ended.
-  EXPECT_ENDS(besra_model_info, reserved, 128);
+  EXPECT_EQ(offsetof(besra_model_info, keypoint_count), 128);
+  EXPECT_ENDS(besra_model_info, reserved_2, 144);
   EXPECT_ENDS(besra_statistics, total, 144);
-  EXPECT_ENDS(besra_device_detections, class_ids, 48);
+  EXPECT_EQ(offsetof(besra_device_detections, truncated), 48);  // Where it first ended.
+  EXPECT_ENDS(besra_device_detections, mask_offsets, 112);
   EXPECT_ENDS(besra_input, frame_count, 32);
   EXPECT_ENDS(besra_event, output_count, 64);
   EXPECT_ENDS(besra_task, user, 32);
