@@ -3,6 +3,7 @@
 #include <random>
 
 #include "backends/cuda/conv/launchers/family.hpp"
+#include "backends/cuda/conv/launchers/mma.hpp"
 #include "backends/cuda/conv/launchers/rounding.hpp"
 #include "backends/cuda/conv/launchers/wgmma.hpp"
 #include "backends/cuda/conv/tuning/trial.hpp"
@@ -146,6 +147,10 @@ std::vector<ConvTactic> tactics_to_test(const ConvProblem& problem) {
   for (const int multiprocessors : {device.multiprocessors, 2}) {
     device.multiprocessors = multiprocessors;
     std::vector<conv::Candidate> candidates = conv::all_candidates(problem, device);
+    if (device.has_wgmma) {  // It would not choose these itself.
+      std::ranges::copy(conv::wide_candidates(conv::Geometry(problem), under_limits(device, "mma")),
+                        std::back_inserter(candidates));
+    }
     std::ranges::shuffle(candidates, engine);
     std::map<std::pair<ConvTactic::Family, bool>, int> taken;
     for (const conv::Candidate& candidate : candidates) {

@@ -98,6 +98,8 @@ const std::vector<NamedProblem>& sweep() {
       Geometry({3, 13, 17, 96}, 128, 1).then(kRelu).adding(kBefore, f16(128)).named("pointwise"),
       Geometry({2, 23, 30, 32}, 48, 3, 2).then(kSilu).named("strided"),
       Geometry({2, 15, 14, 128}, 72, 1, 2).named("strided_pointwise"),
+      Geometry({7, 5, 6, 48}, 64, 3).then(kRelu).named("stacked"),
+      Geometry({6, 9, 7, 32}, 32, 3, 2).adding(kAfter, f16(32)).named("stacked_strided"),
       Geometry({1, 7, 7, 384}, 256, 3).then(kRelu).named("deep"),
       Geometry({1, 9, 11, 200}, 76, 3)
           .whole()

@@ -8,7 +8,7 @@ namespace {
 
 /// In the order of ConvTactic::Family.
 constexpr std::array kFamilies{&conv::kPlainFamily, &conv::kDirectFamily, &conv::kDepthwiseFamily,
-                               &conv::kMmaFamily, &conv::kWgmmaFamily};
+                               &conv::kMmaFamily,   &conv::kWideFamily,   &conv::kWgmmaFamily};
 
 const conv::Family& family_of(const ConvTactic& tactic) { return *kFamilies.at(tactic.family); }
 

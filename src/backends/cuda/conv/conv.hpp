@@ -66,7 +66,7 @@ std::string to_string(const ConvProblem& problem);
 
 /// One way to run a problem.
 struct ConvTactic {
-  enum Family { kPlain, kDirect, kDepthwise, kMma, kWgmma };
+  enum Family { kPlain, kDirect, kDepthwise, kMma, kWide, kWgmma };
   Family family = kPlain;
   std::vector<int> parameters;  ///< Their meaning is the family's.
   bool operator==(const ConvTactic&) const = default;

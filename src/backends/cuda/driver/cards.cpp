@@ -60,6 +60,15 @@ DeviceInfo card_named(std::string_view name) {
   return with_architecture(*card);
 }
 
+std::string to_string(const DeviceInfo& device) {
+  return fmt::format(
+      "{}: {} multiprocessors at {} MHz, {} GB/s, {} bytes of L2, {} FP16 and {} INT8 products a "
+      "cycle, async copies {:d}, programmatic launch {:d}",
+      device.name, device.multiprocessors, device.megahertz, device.gigabytes_per_second,
+      device.l2_bytes, device.half_products, device.integer_products, device.has_async_copy,
+      device.has_programmatic_launch);
+}
+
 DeviceInfo held_to_capability(DeviceInfo device, int capability) {
   if (capability == device.capability) return device;
   if (capability < 90) keep_to_mma(device);

@@ -14,6 +14,9 @@ DeviceInfo with_architecture(DeviceInfo device);
 /// "t4", "a10", "a100" or "h100", to plan and compile for without having it.
 DeviceInfo card_named(std::string_view name);
 
+/// For the debug log, with all that the cost model asks. bench/gpu/fit_costs.cpp reads it.
+std::string to_string(const DeviceInfo& device);
+
 /// The device with its kernels compiled for an older architecture, and only what that one has.
 DeviceInfo held_to_capability(DeviceInfo device, int capability);
 

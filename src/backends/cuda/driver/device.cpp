@@ -9,6 +9,7 @@
 #include "backends/cuda/driver/compiler.hpp"
 #include "backends/cuda/driver/kernels.hpp"
 #include "core/error.hpp"
+#include "core/log.hpp"
 
 namespace besra::cuda {
 namespace {
@@ -78,6 +79,7 @@ std::shared_ptr<const Device> Device::open(int ordinal) {
   const Scope scope(*device);
   // Both came with compute capability 9.0, and all limits take both away.
   if (device->info_.has_programmatic_launch) device->info_.largest_cluster = ask_largest_cluster();
+  log_at(LogLevel::kDebug, "opened {}", to_string(device->info_));
   return device;
 }
 

@@ -27,6 +27,7 @@ extern const Family kPlainFamily;
 extern const Family kDirectFamily;
 extern const Family kDepthwiseFamily;
 extern const Family kMmaFamily;
+extern const Family kWideFamily;
 extern const Family kWgmmaFamily;
 
 /// Of every family but the plain one.

@@ -40,10 +40,10 @@ void arrange_loads(MmaPlan& plan, int threads, int pieces) {
   }
 }
 
-/// Appends the B fragments of one warp for one chunk, in the order of read_weights().
-void pack_warp(std::vector<std::uint16_t>& packed, const Geometry& layer, const Mma& mma,
-               const MmaPlan& plan, const Weights& weights, int group, int first_filter,
-               int first_unit) {
+/// Appends the B fragments of one slice of a chunk, in the order of read_weights().
+void pack_slice(std::vector<std::uint16_t>& packed, const Geometry& layer, const Mma& mma,
+                const MmaPlan& plan, const Weights& weights, int group, int first_filter,
+                int first_unit) {
   const int column_taps = plan.units.columns.taps;
   const auto weight = [&](int filter, int unit, int element) -> std::uint16_t {
     const int tap = unit / mma.slice_units;
@@ -55,13 +55,15 @@ void pack_warp(std::vector<std::uint16_t>& packed, const Geometry& layer, const 
     if (x >= layer.x.taps) return 0;
     return weights.bits_at(group, filter, element % 4 * 2, tap / column_taps * layer.x.taps + x);
   };
-  std::vector<int> filters(8 * mma.fragments_n);
+  const int warp_filters = 8 * mma.fragments_n;
+  std::vector<int> filters(mma.tile_filters());
   for (int column = 0; column < std::ssize(filters); ++column) {
-    filters[column] = first_filter + filter_of_column(column, mma.fragments_n, plan.run_fragments);
+    filters[column] = first_filter + column / warp_filters * warp_filters +
+                      filter_of_column(column % warp_filters, mma.fragments_n, plan.run_fragments);
   }
   const int together = mma.fragments_n % 2 == 0 ? 2 : 1;
   for (int step = 0; step < plan.depth_steps; ++step) {
-    for (int first = 0; first < mma.fragments_n; first += together) {
+    for (int first = 0; first < mma.warps_n * mma.fragments_n; first += together) {
       for (int lane = 0; lane < 32; ++lane) {
         for (int index = 0; index < 4 * together; ++index) {
           packed.push_back(weight(filters[(first + index / 4) * 8 + lane / 4],
@@ -81,10 +83,7 @@ std::vector<std::byte> pack(const Geometry& layer, const ConvTactic& tactic,
   for (int group = 0; group < layer.groups; ++group) {
     for (int first = 0; first < layer.filters; first += mma.tile_filters()) {
       for (int slice = 0; slice < mma.slices() * plan.chunks; ++slice) {
-        for (int warp = 0; warp < mma.warps_n; ++warp) {
-          pack_warp(packed, layer, mma, plan, weights, group, first + warp * mma.fragments_n * 8,
-                    slice * mma.slice_units);
-        }
+        pack_slice(packed, layer, mma, plan, weights, group, first, slice * mma.slice_units);
       }
     }
   }
@@ -116,7 +115,11 @@ Launch kernel(const Geometry& layer, const ConvTactic& tactic) {
                  {"kSliceUnits", mma.slice_units},
                  {"kChunks", plan.chunks},
                  {"kStages", mma.stages},
-                 {"kWeightsInRegisters", mma.weights_in_registers},
+                 {"kPatchStages", plan.patch_stages},
+                 {"kPartSteps", mma.part_steps},
+                 {"kKeepsWeights", mma.keeps_weights},
+                 {"kFetchesEarly", plan.fetches_early},
+                 {"kStackedRows", mma.stacks_images != 0 ? stacked_rows(layer.y) : 0},
                  {"kWorkers", mma.workers},
                  {"kBlocksPerMultiprocessor", mma.blocks_per_multiprocessor},
                  {"kPaired", units.paired},
@@ -142,7 +145,7 @@ Launch kernel(const Geometry& layer, const ConvTactic& tactic) {
                  {"kWeightsOffset", plan.weights_offset},
                  {"kPartialsOffset", plan.partials_offset},
                  {"kBiasBytes", bias_bytes(layer, mma.tile_filters())}});
-  return {.kernel = source.finish("mma"),
+  return {.kernel = source.finish(mma.is_wide() ? "wide" : "mma"),
           .grid = {plan.block_columns, mma.workers},
           .block = {32 * mma.warps()},
           .cluster = {mma.ranks},
@@ -159,8 +162,19 @@ Units::Units(const Geometry& layer)
       rows(patch_axis(layer.y)),
       columns(paired ? paired_axis(layer.x) : patch_axis(layer.x)) {}
 
+int stacked_rows(const Axis& rows) {
+  const int64_t needed =
+      std::max<int64_t>(rows.input + rows.pad, rows.span(rows.output) - rows.pad);
+  return static_cast<int>(std::max<int64_t>(rows.output, ceil_div(needed, rows.stride)));
+}
+
+int64_t tiled_rows(const Geometry& layer, const Mma& mma) {
+  return int64_t{mma.stacks_images} * (layer.batch - 1) * stacked_rows(layer.y) + layer.y.output;
+}
+
 MmaPlan::MmaPlan(const Geometry& layer, const Mma& mma) : units(layer) {
-  tiles = layer.batch * ceil_div(layer.y.output, mma.tile_height) *
+  tiles = (mma.stacks_images != 0 ? 1 : layer.batch) *
+          ceil_div(tiled_rows(layer, mma), mma.tile_height) *
           ceil_div(layer.x.output, mma.tile_width);
   block_columns = mma.ranks * ceil_div(layer.filters, mma.tile_filters()) * layer.groups;
   chunks = static_cast<int>(ceil_div(units.in_pixel, mma.slices() * mma.slice_units));
@@ -185,21 +199,37 @@ MmaPlan::MmaPlan(const Geometry& layer, const Mma& mma) : units(layer) {
 
   chunk_weight_bytes = int64_t{256} * depth_steps * mma.fragments_n * mma.warps_n * mma.warps_k;
   partial_stride = mma.tile_filters() + (mma.tile_filters() % 32 == 0 ? 16 : 0);
-  weights_offset = mma.stages * patch_bytes;
-  partials_offset =
-      weights_offset +
-      (mma.weights_in_registers != 0 ? 0 : std::min(chunks, mma.stages) * chunk_weight_bytes);
+  parts = mma.is_wide() ? depth_steps / mma.part_steps : 1;
+  patch_stages = 1 + static_cast<int>(ceil_div(mma.stages - 1, parts));
+  weights_offset = patch_stages * patch_bytes;
+  const int weight_stages = mma.is_wide()
+                                ? (mma.keeps_weights != 0 ? chunks * parts : mma.stages)
+                                : (mma.keeps_weights != 0 ? 0 : std::min(chunks, mma.stages));
+  partials_offset = weights_offset + weight_stages * chunk_weight_bytes / parts;
   const int64_t partial_rows = mma.slices() * ceil_div(mma.tile_height * mma.tile_width, mma.ranks);
   shared_bytes = partials_offset + (mma.slices() > 1 ? 4 * partial_rows * partial_stride : 0);
+
+  const int sums = 4 * mma.fragments_m * mma.fragments_n;
+  residual_registers = layer.has_residual() ? sums * layer.residual.bytes / (4 * mma.slices()) : 0;
+  fetches_early = layer.has_residual() && sums + residual_registers <= 144;
 }
 
-int MmaPlan::registers(const Geometry& layer, const Mma& mma) const {
+int MmaPlan::registers(const Mma& mma, const DeviceInfo& device) const {
   const int sums = 4 * mma.fragments_m * mma.fragments_n;
-  const int residual = layer.has_residual() ? sums * layer.residual.bytes / (4 * mma.slices()) : 0;
-  const int weights = 2 * mma.fragments_n * (mma.weights_in_registers != 0 ? depth_steps : 2);
-  return sums + residual + weights + 2 * mma.fragments_n + 8 * mma.fragments_m;
+  if (!mma.is_wide()) {
+    const int weights = 2 * mma.fragments_n * (mma.keeps_weights != 0 ? depth_steps : 2);
+    return sums + residual_registers + weights + 2 * mma.fragments_n + 8 * mma.fragments_m;
+  }
+  const int64_t weight_passes =
+      mma.keeps_weights != 0 ? 0 : ceil_div(chunk_weight_bytes / parts, 512 * mma.warps());
+  const int64_t in_transit =
+      device.has_async_copy ? 0 : 4 * (weight_passes + ceil_div(load_passes, parts));
+  const int multiplying = 6 * mma.fragments_m + 4 * mma.fragments_n + static_cast<int>(in_transit);
+  return sums + (fetches_early ? multiplying + residual_registers
+                               : std::max(multiplying, residual_registers + 16));
 }
 
 const Family kMmaFamily{"mma", mma_candidates, pack, packing, kernel, address_arguments};
+const Family kWideFamily{"wide", wide_candidates, pack, packing, kernel, address_arguments};
 
 }  // namespace besra::cuda::conv

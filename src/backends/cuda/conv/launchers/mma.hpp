@@ -1,6 +1,6 @@
 #pragma once
 
-// The shape of one instance of kernels/mma.cu.
+// The shape of one instance of kernels/mma.cu or kernels/wide.cu.
 
 #include "backends/cuda/conv/launchers/family.hpp"
 
@@ -13,10 +13,13 @@ struct Mma {
   int ranks;                      ///< The blocks of a cluster, for split-K across blocks.
   int slice_units;                ///< What one warp takes of each pixel of a chunk.
   int stages;
-  int weights_in_registers;
-  int workers;                    ///< The blocks that share the tiles for one range of filters.
+  int keeps_weights;  ///< For all tiles: in registers, or in a wide kernel's shared memory.
+  int workers;        ///< The blocks that share the tiles for one range of filters.
   int blocks_per_multiprocessor;  ///< Bounds the registers.
+  int part_steps;                 ///< Between a wide kernel's barriers; 0 for the other kernel.
+  int stacks_images;              ///< Tiles run from one image into the next.
 
+  bool is_wide() const { return part_steps > 0; }
   int warps() const { return warps_m * warps_n * warps_k; }
   int slices() const { return warps_k * ranks; }
   int tile_filters() const { return warps_n * fragments_n * 8; }
@@ -40,12 +43,17 @@ struct Units {
   PatchAxis rows, columns;
 };
 
+/// The rows of the output that each image takes when they are stacked, with padding between them.
+int stacked_rows(const Axis& rows);
+/// The rows that tiles have to cover: of all the images if they are stacked, and else of one.
+int64_t tiled_rows(const Geometry& layer, const Mma& mma);
+
 /// What follows from the parameters.
 struct MmaPlan {
   MmaPlan(const Geometry& layer, const Mma& mma);
 
   /// What the registers of one lane hold at most, besides addresses.
-  int registers(const Geometry& layer, const Mma& mma) const;
+  int registers(const Mma& mma, const DeviceInfo& device) const;
 
   Units units;
   int64_t tiles;
@@ -58,10 +66,15 @@ struct MmaPlan {
   int load_pieces, load_columns, load_rows;
   int64_t load_passes;
   int64_t chunk_weight_bytes;
+  int parts;  ///< In which the weights of a chunk come.
+  int patch_stages;
+  int residual_registers;
+  bool fetches_early;  ///< Registers can be spared for the residual while a tile is multiplied.
   int partial_stride;
   int64_t weights_offset, partials_offset, shared_bytes;
 };
 
 std::vector<Candidate> mma_candidates(const Geometry& layer, const DeviceInfo& device);
+std::vector<Candidate> wide_candidates(const Geometry& layer, const DeviceInfo& device);
 
 }  // namespace besra::cuda::conv
