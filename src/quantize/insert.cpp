@@ -256,18 +256,18 @@ Network with_quantization(const Network& network, const Targets& targets, const 
                           const Table& table) {
   Inserter inserter(network, table);
   std::vector<const Target*> by_layer(network.layers.size());
-  std::map<std::string_view, bool> is_convolved;
+  std::map<std::string_view, bool> replaces;  // For each value to round.
   for (const Target* target : chosen) {
     by_layer[target->layer] = target;
     inserter.take_real_type(network.layers[target->layer]);
-    for (const Channel& channel : target->channels)
-      is_convolved[channel.stored] |= !target->is_linear;
+    for (const Channel& channel : target->channels) replaces[channel.stored] |= !target->is_linear;
+    if (table.scales.contains(target->summed_result)) replaces[target->summed_result] = true;
   }
   for (std::size_t i = 0; i < network.layers.size(); ++i) {
     inserter.add(network.layers[i], by_layer[i]);
     for (const std::string& name : network.layers[i].outputs) {
-      const auto found = is_convolved.find(name);
-      if (found != is_convolved.end()) inserter.round(name, targets.stored.at(name), found->second);
+      const auto found = replaces.find(name);
+      if (found != replaces.end()) inserter.round(name, targets.stored.at(name), found->second);
     }
   }
   return std::move(inserter).finish();

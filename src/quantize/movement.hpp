@@ -13,6 +13,9 @@ struct ImageDetections {
 ImageDetections decode_detections(Decoding decoding, std::span<const Tensor> outputs,
                                   const Placement& placement, const Selection& defaults);
 
+/// In Movement::loss(). More draws a warning.
+constexpr double kFarLoss = 0.01;
+
 /// How far two networks' detections are apart. Each object of either is paired with the nearest
 /// proposal of the other, so one that only crosses a threshold, or loses NMS, moves little.
 class Movement {

@@ -25,8 +25,6 @@ using namespace quantize;
 constexpr std::size_t kSearchImages = 16;
 constexpr std::size_t kReportImages = 64;
 constexpr std::size_t kCheckImages = 32;
-/// In Movement::loss(). More draws a warning.
-constexpr double kFarLoss = 0.01;
 
 Graph lowered(const Model& model, Size size) {
   return heads::lower_for_one_image(model, size).graph;
@@ -75,7 +73,8 @@ class Quantizer {
     Table table{.float_layers = given.float_layers, .zeros = given.zeros};
     for (const auto& [name, stored] : targets_.stored) {
       const auto found = given.scales.find(name);
-      if (found == given.scales.end()) continue;
+      // TensorRT gives every value a scale, so one of its tables does not ask for this rounding.
+      if (found == given.scales.end() || (stored.is_summed && !given.is_own())) continue;
       std::vector<float> scales = found->second;
       require(scales.size() == 1 || std::ssize(scales) == stored.channels,
               "it has {} channels for '{}', and the model {}", scales.size(), printable(name),
@@ -101,9 +100,16 @@ class Quantizer {
               "it keeps '{}' in float, which is the output of no layer that INT8 would take",
               printable(name));
     }
-    if (const std::size_t missing = targets_.stored.size() - table.scales.size(); missing > 0) {
+    int needed = 0;
+    int missing = 0;
+    for (const auto& [name, stored] : targets_.stored) {
+      if (stored.is_summed) continue;
+      ++needed;
+      if (!table.scales.contains(name)) ++missing;
+    }
+    if (missing > 0) {
       warn("the calibration table lacks {} of {} values, whose layers stay in float", missing,
-           targets_.stored.size());
+           needed);
     }
     return table;
   }

@@ -19,8 +19,8 @@ struct Search {
 /// How many trials a search gets if one takes `flops`. The number of layers has no bearing on it.
 int affordable_trials(double flops);
 
-/// Those of `layers` that hurt most for what they cost. With trials enough, each layer is tried
-/// alone. Otherwise groups of neighbours are, and the worst group is halved again and again.
+/// Those of `layers` that hurt clearly more than they would cost in float. Groups of neighbours are
+/// tried, and the worst group is halved until the trials are used up or no group loses much.
 Chosen choose_float_layers(const Chosen& layers, const Search& search);
 
 }  // namespace besra::quantize

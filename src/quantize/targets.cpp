@@ -1,17 +1,17 @@
 #include "quantize/targets.hpp"
 
+#include <numeric>
 #include <set>
 #include <unordered_map>
 
 #include "network/order.hpp"
 #include "quantize/prediction_heads.hpp"
+#include "quantize/summed_maps.hpp"
 #include "reference/reference.hpp"
 
 namespace besra::quantize {
 namespace {
 
-/// Fewer channels than this are a picture or a decoder's, and leave a vector nearly empty.
-constexpr int64_t kLeastChannels = 8;
 /// Bounds the recursion in a hostile graph.
 constexpr int kLongestTrace = 64;
 
@@ -129,8 +129,15 @@ Targets find_convolutions(const Network& network, const Graph& graph) {
     // A window may also meet padding that a layer of its own adds.
     const op::Window& window = node.as<op::Conv>()->window;
     const bool is_padded = window != op::Window{.stride = window.stride};
-    result.layers.push_back({i, layer.outputs[0], channels, graph.constant(node.inputs[1]),
-                             graph.constant(node.inputs[2]), count_flops(graph, node), is_padded});
+    result.layers.push_back(
+        {.layer = i,
+         .name = layer.outputs[0],
+         .channels = channels,
+         .weights = graph.constant(node.inputs[1]),
+         .bias = graph.constant(node.inputs[2]),
+         .flops = count_flops(graph, node),
+         .is_padded = is_padded,
+         .stored_elements = static_cast<double>(graph.type(node.inputs[0]).size())});
   }
   return result;
 }
@@ -174,6 +181,7 @@ void add_linear_layers(const Network& network, const Graph& graph, Targets& targ
                                                         .name = layer.outputs[0],
                                                         .flops = count_flops(graph, *node),
                                                         .is_linear = true});
+    target.stored_elements = static_cast<double>(graph.type(input).size());
     for (int64_t c = 0; c < stored.channels; ++c) target.channels.push_back({name, c});
     const Tensor matrix =
         graph.constant(node->inputs[1]).reshaped({stored.channels, filters, 1, 1});
@@ -189,10 +197,33 @@ double flops_of(const Chosen& chosen) {
   return total;
 }
 
+std::vector<Chosen> group_by_inputs(const Chosen& layers) {
+  // A union-find, in which a group's root is its first layer.
+  std::vector<std::size_t> parents(layers.size());
+  std::iota(parents.begin(), parents.end(), 0);
+  const auto root_of = [&](std::size_t i) {
+    while (parents[i] != i) i = parents[i] = parents[parents[i]];
+    return i;
+  };
+  std::map<std::string_view, std::size_t> first_readers;
+  for (std::size_t i = 0; i < layers.size(); ++i) {
+    for (const Channel& channel : layers[i]->channels) {
+      const std::size_t other = root_of(first_readers.try_emplace(channel.stored, i).first->second);
+      const std::size_t own = root_of(i);
+      parents[std::max(own, other)] = std::min(own, other);
+    }
+  }
+  std::vector<Chosen> groups(layers.size());
+  for (std::size_t i = 0; i < layers.size(); ++i) groups[root_of(i)].push_back(layers[i]);
+  std::erase(groups, Chosen{});
+  return groups;
+}
+
 Targets find_targets(const Network& network, const Graph& graph) {
   Targets targets = find_convolutions(network, graph);
   add_linear_layers(network, graph, targets);
   std::ranges::sort(targets.layers, {}, &Target::layer);
+  add_summed_maps(network, graph, targets);
   return targets;
 }
 
@@ -201,6 +232,7 @@ Targets without_linear_layers(Targets targets) {
   std::set<std::string_view> read;
   for (const Target& target : targets.layers) {
     for (const Channel& channel : target.channels) read.insert(channel.stored);
+    read.insert(target.summed_result);
   }
   std::erase_if(targets.stored, [&](const auto& entry) { return !read.contains(entry.first); });
   return targets;

@@ -16,18 +16,15 @@ struct Group {
 };
 
 std::vector<Group> find_groups(const Targets& targets) {
+  Chosen all;
+  for (const Target& layer : targets.layers) all.push_back(&layer);
   std::vector<Group> groups;
-  for (const Target& target : targets.layers) {
-    Group joined{.is_padded = target.is_padded};
-    for (const Channel& channel : target.channels) joined.names.insert(channel.stored);
-    std::erase_if(groups, [&](const Group& other) {
-      const auto is_shared = [&](const std::string& name) { return joined.names.contains(name); };
-      if (std::ranges::none_of(other.names, is_shared)) return false;
-      joined.names.insert(other.names.begin(), other.names.end());
-      joined.is_padded |= other.is_padded;
-      return true;
-    });
-    groups.push_back(std::move(joined));
+  for (const Chosen& readers : group_by_inputs(all)) {
+    Group& group = groups.emplace_back();
+    for (const Target* layer : readers) {
+      for (const Channel& channel : layer->channels) group.names.insert(channel.stored);
+      group.is_padded |= layer->is_padded;
+    }
   }
   return groups;
 }

@@ -281,6 +281,57 @@ TEST_F(Quantised, WhatABackEndRefusesStaysInFloat) {
   EXPECT_TRUE(all_close(run(fused), run(graph_), 1e-3, 1e-4));
 }
 
+/// A ResNet's block with a projection shortcut and its batch norm, and a global mean.
+class SummedMaps : public Quantised {
+ protected:
+  SummedMaps() {
+    NetworkBuilder b;
+    unsigned seed = 0;
+    const auto conv = [&](const std::string& x, int64_t in, int64_t out) {
+      return b.add("Conv", {x, b.weight(random_tensor({out, in, 1, 1}, ++seed, -0.4F, 0.4F))});
+    };
+    const std::string stem = b.add("Relu", {conv(b.input({"x", DType::kF32, x_.shape()}), 3, 8)});
+    const std::string branch = conv(b.add("Relu", {conv(stem, 8, 8)}), 8, 16);
+    shortcut_ = b.add("Mul", {conv(stem, 8, 16), b.weight(random_tensor({1, 16, 1, 1}, 9))});
+    last_ = b.add("Relu", {b.add("Add", {branch, shortcut_})});
+    b.output(b.add("GlobalAveragePool", {last_}), {"y"});
+    network_ = std::move(b).finish();
+    graph_ = lower(network_, {&x_.shape(), 1}).graph;
+    targets_ = find_targets(network_, graph_);
+    for (const auto& [name, stored] : targets_.stored) {
+      table_.scales[name].assign(stored.channels, 0.01F);
+    }
+  }
+
+  Graph fused() const {
+    Chosen all;
+    for (const Target& conv : targets_.layers) all.push_back(&conv);
+    const Network rounded = with_quantization(network_, targets_, all, table_);
+    return fuse_quantization(optimize(lower(rounded, {&x_.shape(), 1}).graph),
+                             {DType::kI8, [](const op::Conv&, auto) { return true; }});
+  }
+
+  std::string shortcut_, last_;
+  Network network_;
+  Targets targets_;
+  Table table_;
+};
+
+TEST_F(SummedMaps, AreStoredInEightBits) {
+  EXPECT_TRUE(targets_.stored.at(shortcut_).is_summed);
+  EXPECT_TRUE(targets_.stored.at(last_).is_summed);
+  EXPECT_THAT(convolutions(fused()),
+              ElementsAre("f32 to i8", "i8 to i8", "i8 to i8", "i8 to i8", "Dequantize"));
+  EXPECT_LT(test::relative_error(run(fused()), run(graph_)), 0.01);
+}
+
+TEST_F(SummedMaps, StayInFloatWithATableThatLacksThem) {
+  table_.scales.erase(shortcut_);
+  table_.scales.erase(last_);
+  EXPECT_THAT(convolutions(fused()),
+              testing::UnorderedElementsAre("f32 to i8", "i8 to i8", "i8 to f32", "i8 to f32"));
+}
+
 TEST(Fusion, LeavesWeightsThatAreNotEightBitAlone) {
   Graph graph;
   const ValueId x =

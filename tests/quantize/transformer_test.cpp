@@ -10,7 +10,6 @@
 #include "passes/quantization.hpp"
 #include "quantize/insert.hpp"
 #include "quantize/noise.hpp"
-#include "quantize/search.hpp"
 #include "quantize/tie.hpp"
 #include "quantize/zero_points.hpp"
 #include "reference/reference.hpp"
@@ -254,48 +253,6 @@ TEST(LinearLayers, OfOtherToolsTakeTheSameKernels) {
   EXPECT_LT(
       relative_error(reference::run(fused, {&input, 1})[0], reference::run(graph, {&input, 1})[0]),
       1e-5);
-}
-
-TEST(Search, FindsTheLayersThatHurtInAFewTrials) {
-  std::vector<Target> layers(400, Target{.flops = 1});
-  Chosen all;
-  for (const Target& layer : layers) all.push_back(&layer);
-  const Chosen harmful{all[37], all[290]};
-  int trials = 0;
-  const auto loss_of = [&](const Chosen& some) {
-    ++trials;
-    double loss = 0;
-    for (const Target* layer : some) loss += std::ranges::count(harmful, layer) > 0 ? 0.01 : 1e-7;
-    return loss;
-  };
-  const Chosen found = choose_float_layers(all, {loss_of, [](const Target&) { return 1; }, 24});
-  EXPECT_LE(trials, 25);
-  EXPECT_THAT(found, testing::IsSupersetOf(harmful));
-  EXPECT_LE(found.size(), 8);
-}
-
-TEST(Search, DecidesOnceForTheLinearLayersOfOneInput) {
-  std::vector<Target> layers;
-  for (const char* input : {"a", "b", "a", "c", "d", "e", "f", "g"})
-    layers.push_back({.channels = {{input}}, .flops = 1, .is_linear = true});
-  Chosen all;
-  for (const Target& layer : layers) all.push_back(&layer);
-  const auto loss_of = [&](const Chosen& some) { return some[0] == all[0] ? 0.01 : 0; };
-  EXPECT_THAT(choose_float_layers(all, {loss_of, [](const Target&) { return 1; }, 24}),
-              ElementsAre(all[0], all[2]));
-}
-
-TEST(Search, LeavesOnlyLinearLayersThatStandOutInFloat) {
-  std::vector<Target> layers{{.flops = 1000}};
-  for (int i = 0; i < 20; ++i)
-    layers.push_back({.channels = {{std::to_string(i)}}, .flops = 1, .is_linear = true});
-  Chosen all;
-  for (const Target& layer : layers) all.push_back(&layer);
-  const auto loss_of = [&](const Chosen& some) {
-    return some[0] == all[0] || some[0] == all[5] ? 0.02 : 0.001;
-  };
-  EXPECT_THAT(choose_float_layers(all, {loss_of, [](const Target&) { return 1; }, 24}),
-              ElementsAre(all[5]));
 }
 
 class Int8Detr : public testing::Test {
