@@ -58,6 +58,18 @@ struct Thresholds {
   bool multi_label;
 };
 
+/// A team is `size` threads that share out a candidate's class channels. This is the team of one.
+struct Alone {
+  static constexpr int lane = 0;
+  static constexpr int size = 1;
+
+  /// Combines the members' values, and gives each of them the result.
+  template <class T, class Combine>
+  BESRA_ANYWHERE T reduce(T own, const Combine& /*combine*/) const {
+    return own;
+  }
+};
+
 /// One candidate of a level.
 template <class Read>
 class CandidateReader {
@@ -85,17 +97,19 @@ class CandidateReader {
   }
 
   /// The first of the channels with the largest value; -1 if none is a number.
-  BESRA_ANYWHERE int best_channel() const {
+  template <class Team = Alone>
+  BESRA_ANYWHERE int best_channel(const Team& team = {}) const {
     int best = -1;
     float largest = -kHugeFloat;
-    for (int channel = 0; channel < level_.class_channels; ++channel) {
+    for (int channel = team.lane; channel < level_.class_channels; channel += team.size) {
       const float x = raw(level_.classes, channel);
       if (x > largest && channel != level_.background) {
         largest = x;
         best = channel;
       }
     }
-    return best;
+    if (largest != largest_in(team, largest)) best = -1;
+    return team.reduce(best, [](int a, int b) { return a < 0 || (b >= 0 && b < a) ? b : a; });
   }
 
   /// Negative if the channel stands for no class.
@@ -106,7 +120,8 @@ class CandidateReader {
   }
 
   /// The score of a channel is scorer()(raw(level.classes, channel)).
-  BESRA_ANYWHERE Scorer scorer() const {
+  template <class Team = Alone>
+  BESRA_ANYWHERE Scorer scorer(const Team& team = {}) const {
     Scorer scorer;
     scorer.squash = level_.classes.squash;
     scorer.root = level_.root_score;
@@ -117,12 +132,16 @@ class CandidateReader {
       scorer.factor *= 1 - sum / 4;
     }
     if (scorer.squash == Field::kSoftmax) {
-      scorer.largest = largest_of(level_.classes, 0, level_.class_channels);
+      float largest = -kHugeFloat;
+      for (int i = team.lane; i < level_.class_channels; i += team.size) {
+        largest = fmaxf(largest, raw(level_.classes, i));
+      }
+      scorer.largest = largest_in(team, largest);
       float sum = 0;
-      for (int i = 0; i < level_.class_channels; ++i) {
+      for (int i = team.lane; i < level_.class_channels; i += team.size) {
         sum += expf(raw(level_.classes, i) - scorer.largest);
       }
-      scorer.factor /= sum;
+      scorer.factor /= team.reduce(sum, [](float a, float b) { return a + b; });
     }
     return scorer;
   }
@@ -134,13 +153,23 @@ class CandidateReader {
     return coding.scale * value(level_.angles, 0) + coding.shift;
   }
 
+  /// One of the four numbers that make the box.
+  BESRA_ANYWHERE float box_value(int which) const {
+    const bool is_size = level_.box_coding.form == BoxCoding::kCenterSize && which >= 2;
+    return is_size ? growth(which) : coordinate(which);
+  }
+
   /// Drop the candidate unless is_finite() holds for this.
   BESRA_ANYWHERE Outline outline() const {
     if (!level_.boxes.exists()) return {};
+    return outline_from({box_value(0), box_value(1), box_value(2), box_value(3)});
+  }
+
+  BESRA_ANYWHERE Outline outline_from(const float (&values)[4]) const {
     const BoxCoding& coding = level_.box_coding;
-    Outline box = coding.form == BoxCoding::kCenterSize  ? from_center_and_size()
-                  : coding.form == BoxCoding::kDistances ? from_distances()
-                                                         : from_corners();
+    Outline box = coding.form == BoxCoding::kCenterSize  ? from_center_and_size(values)
+                  : coding.form == BoxCoding::kDistances ? from_distances(values)
+                                                         : from_corners(values);
     box.x2 -= coding.far_inset;
     box.y2 -= coding.far_inset;
     if (coding.clip_x > 0) {
@@ -153,30 +182,37 @@ class CandidateReader {
     return box;
   }
 
-  /// Calls pass(outline, score, class id, channel) for each class that passes, if the box is
-  /// finite.
-  template <class Pass>
-  BESRA_ANYWHERE void examine(const Thresholds& thresholds, const Pass& pass) const {
+  /// Calls pass(score, class id, channel) for each class that passes, on one member of the team.
+  template <class Team, class Pass>
+  BESRA_ANYWHERE void find_classes(const Thresholds& thresholds, const Team& team,
+                                   const Pass& pass) const {
     if (!is_counted()) return;
-    const int first = thresholds.multi_label ? 0 : best_channel();
+    const int first = thresholds.multi_label ? 0 : best_channel(team);
     if (first < 0) return;
     const int end = thresholds.multi_label ? level_.class_channels : first + 1;
-    const Scorer score_of = scorer();
+    const Scorer score_of = scorer(team);
     const float cut = level_.classes.squash == Field::kSoftmax ? -kHugeFloat : thresholds.class_cut;
-    Outline box;
-    bool has_box = false;
-    for (int channel = first; channel < end; ++channel) {
+    for (int channel = first + team.lane; channel < end; channel += team.size) {
       const float x = raw(level_.classes, channel);
       if (!(x > cut)) continue;
       const int id = class_id(channel);
       if (id < 0 || id >= thresholds.classes) continue;
       const float score = score_of(x);
-      if (!(score > thresholds.scores[id] && score < kHugeFloat)) continue;
+      if (score > thresholds.scores[id] && score < kHugeFloat) pass(score, id, channel);
+    }
+  }
+
+  /// Calls pass(outline, score, class id, channel) for each class that passes, if the box is
+  /// finite.
+  template <class Pass>
+  BESRA_ANYWHERE void examine(const Thresholds& thresholds, const Pass& pass) const {
+    Outline box;
+    bool has_box = false;
+    find_classes(thresholds, Alone{}, [&](float score, int id, int channel) {
       if (!has_box) box = outline();
       has_box = true;
-      if (!is_finite(box)) return;
-      pass(box, score, id, channel);
-    }
+      if (is_finite(box)) pass(box, score, id, channel);
+    });
   }
 
   /// Writes level.extras() floats: x, y and score of each keypoint, then the mask's weights. Each
@@ -203,6 +239,11 @@ class CandidateReader {
     p.x += static_cast<float>(cell_ - row * level_.columns) * level_.stride_x;
     p.y += static_cast<float>(row) * level_.stride_y;
     return p;
+  }
+
+  template <class Team>
+  BESRA_ANYWHERE static float largest_in(const Team& team, float own) {
+    return team.reduce(own, [](float a, float b) { return fmaxf(a, b); });
   }
 
   BESRA_ANYWHERE float largest_of(const Field& field, int first, int count) const {
@@ -238,30 +279,30 @@ class CandidateReader {
     return coding.growth == BoxCoding::kSquare ? t * t : t;
   }
 
-  BESRA_ANYWHERE Outline from_corners() const {
+  BESRA_ANYWHERE Outline from_corners(const float (&values)[4]) const {
     const Prior p = prior();
-    return {p.x + coordinate(0) * p.unit_x, p.y + coordinate(1) * p.unit_y,
-            p.x + coordinate(2) * p.unit_x, p.y + coordinate(3) * p.unit_y, angle()};
+    return {p.x + values[0] * p.unit_x, p.y + values[1] * p.unit_y, p.x + values[2] * p.unit_x,
+            p.y + values[3] * p.unit_y, angle()};
   }
 
-  BESRA_ANYWHERE Outline from_center_and_size() const {
+  BESRA_ANYWHERE Outline from_center_and_size(const float (&values)[4]) const {
     const Prior p = prior();
-    const float x = p.x + coordinate(0) * p.unit_x;
-    const float y = p.y + coordinate(1) * p.unit_y;
-    const float width = p.width * growth(2);
-    const float height = p.height * growth(3);
+    const float x = p.x + values[0] * p.unit_x;
+    const float y = p.y + values[1] * p.unit_y;
+    const float width = p.width * values[2];
+    const float height = p.height * values[3];
     const float before = level_.box_coding.pivot;
     const float after = 1 - before;
     return {x - before * width, y - before * height, x + after * width, y + after * height,
             angle()};
   }
 
-  BESRA_ANYWHERE Outline from_distances() const {
+  BESRA_ANYWHERE Outline from_distances(const float (&values)[4]) const {
     Prior p = prior();
-    const float left = coordinate(0) * p.unit_x;
-    const float top = coordinate(1) * p.unit_y;
-    const float right = coordinate(2) * p.unit_x;
-    const float bottom = coordinate(3) * p.unit_y;
+    const float left = values[0] * p.unit_x;
+    const float top = values[1] * p.unit_y;
+    const float right = values[2] * p.unit_x;
+    const float bottom = values[3] * p.unit_y;
     const float turn = angle();
     if (turn != 0) {
       const float dx = (right - left) / 2;

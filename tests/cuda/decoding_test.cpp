@@ -196,6 +196,40 @@ TEST_F(Decoders, DropScoresThatAreNotNumbers) {
   EXPECT_EQ(expect_as_on_the_host({}).size(), 1);
 }
 
+TEST_F(Decoders, DropBoxesThatAreNotFiniteBeforeTopK) {
+  Level level = list(3, 1);
+  level.classes = field_of(make_tensor<float>({3, 1}, {0.9F, 0.8F, 0.7F}));
+  level.boxes = field_of(make_tensor<float>({3, 4}, {NAN, 5, 5, 5, 20, 20, 5, 5, 40, 40, 5, 5}));
+  decoding().add(level);
+  for (int run = 0; run < 2; ++run) EXPECT_EQ(expect_as_on_the_host({.top_k = 2}).size(), 2);
+}
+
+TEST_F(Decoders, FindScoresInRowsAndInPlanesOfAnyWidth) {
+  for (const int classes : {3, 8, 91, 300}) {
+    for (const bool in_planes : {false, true}) {
+      Level level = list(3 * 100, classes);
+      level.columns = 100;
+      level.background = classes / 2;
+      for (auto [own, channels] : {std::pair(&level.classes, classes), {&level.boxes, 4}}) {
+        own->anchor_stride = channels;
+        own->cell_stride = 3 * channels;
+      }
+      if (in_planes) level.classes = {level.classes.output, 0, 100 * classes, 1, 100};
+      decoding().add(level, std::array<Prior, 3>{});
+    }
+  }
+  EXPECT_GT(expect_as_on_the_host({.score = 0.998F}).size(), 100);
+  EXPECT_GT(expect_as_on_the_host({.score = 0.998F, .multi_label = true}).size(), 100);
+}
+
+TEST_F(Decoders, RankAClassifiersSoftmax) {
+  decoding().classes = 3001;
+  decoding().add({.classes = scores(1, 3001, -9, 9, Field::kSoftmax), .class_channels = 3001});
+  const Selection five{.score = 0, .max_detections = 5, .nms = NmsMode::kNone, .multi_label = true};
+  EXPECT_EQ(expect_as_on_the_host(five).size(), 5);
+  EXPECT_EQ(expect_as_on_the_host({.score = 0}).size(), 1);
+}
+
 TEST_F(Decoders, ReadDistributionsKeypointsAndMasks) {
   set_space(Decoding::Space::kInputPixels);
   decoding().classes = 10;

@@ -74,7 +74,8 @@ LaunchGraph Batch::make_graph(const Selection& selection) {
                            plan.images, decoder_.image_parameters(), network_.address(id))});
   }
   network_.add_to(order);
-  order.add_in_turn(decoder_.launches(selection));
+  order.add_in_turn(decoder_.search_launches());
+  order.add_in_turn(decoder_.selection_launches(selection));
 
   // All at once, so that they compile side by side.
   std::vector<KernelSource> sources{deliver_kernel()};

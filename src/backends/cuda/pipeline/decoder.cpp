@@ -7,8 +7,6 @@ namespace {
 
 constexpr int64_t kFirstCapacity = 1024;
 constexpr int kRescoreBlocks = 64;
-/// Neighbouring channels that fill a sector of memory.
-constexpr int kLanesOfSector = 8;
 
 KernelSource kernel_named(const std::string& name) {
   return {name, fmt::format("#include \"backends/cuda/pipeline/{}.cu\"\n", name), true};
@@ -17,6 +15,26 @@ KernelSource kernel_named(const std::string& name) {
 CallParameters::Grouping grouping_of(const Selection& selection) {
   if (selection.nms == NmsMode::kNone || selection.matrix) return CallParameters::kNoNms;
   return selection.nms == NmsMode::kClass ? CallParameters::kByClass : CallParameters::kAllTogether;
+}
+
+void plan_search(PlacedLevel& placed, int64_t block_scores,
+                 const std::vector<std::vector<Address>>& outputs) {
+  constexpr int kFloatsOfSector = 8;
+  const Level& level = placed.level;
+  const Field& field = level.classes;
+  const int channels = level.class_channels;
+  placed.block_boxes = kFindThreads;
+  placed.team = 1;
+  // Where a box's classes lie apart, neighbouring threads had better take neighbouring boxes.
+  if (field.channel_stride != 1 || channels < kFloatsOfSector) return;
+  placed.team = channels <= 256 ? kFloatsOfSector : level.size() > 1 ? 32 : kFindThreads;
+  if (level.objectness.exists()) return;
+  placed.block_boxes =
+      static_cast<int>(std::clamp<int64_t>(block_scores / channels, 1, kFindThreads));
+  const bool is_aligned =
+      (field.offset | field.anchor_stride | field.cell_stride | channels) % 4 == 0 &&
+      std::ranges::all_of(outputs, [&](const auto& own) { return own[field.output] % 16 == 0; });
+  placed.load_width = is_aligned ? 4 : 1;
 }
 
 template <class Argument>
@@ -31,7 +49,8 @@ Launch decoder_launch(const std::string& name, Dim3 grid, int threads, const Arg
 }  // namespace
 
 std::vector<KernelSource> decoder_kernels() {
-  return {kernel_named("find"), kernel_named("suppress"), kernel_named("matrix_overlaps"),
+  return {kernel_named("find"),         kernel_named("decode_boxes"),
+          kernel_named("suppress"),     kernel_named("matrix_overlaps"),
           kernel_named("matrix_decay"), kernel_named("calibrate")};
 }
 
@@ -40,7 +59,7 @@ Decoder::Decoder(Kernels& kernels, const Decoding& decoding,
                  const Stream& stream)
     : kernels_(kernels), decoding_(decoding), room_(std::ssize(outputs)) {
   call_.doubts_nans = doubts_nans;
-  place_levels();
+  place_levels(outputs);
   const auto zeroed = [&]<class T>(T*& pointer, int64_t count) {
     const DeviceMemory& memory = fixed_memory_.emplace_back(count * sizeof(T));
     stream.fill(memory.address(), 0, memory.size());
@@ -69,6 +88,9 @@ Decoder::Decoder(Kernels& kernels, const Decoding& decoding,
   uploaded(curves_, curves);
   zeroed(arguments_.outlines, room_ * boxes_);
   zeroed(arguments_.found, room_);
+  zeroed(arguments_.listed, room_ * boxes_);
+  zeroed(arguments_.listed_counts, room_);
+  zeroed(arguments_.bad_boxes, room_);
   zeroed(arguments_.counters, room_ * (std::ssize(levels_) + decoding.classes));
   reserve_passes(1);
   reserve_keys(false, stream);
@@ -76,13 +98,18 @@ Decoder::Decoder(Kernels& kernels, const Decoding& decoding,
   stream.synchronize();
 }
 
-void Decoder::place_levels() {
+void Decoder::place_levels(const std::vector<std::vector<Address>>& outputs) {
+  int64_t scores = 0;
+  for (const Level& level : decoding_.levels)
+    scores += int64_t{level.size()} * level.class_channels;
+  // Enough blocks to fill the GPU, but none so small that its start outweighs its loads.
+  const int64_t block_scores = std::clamp<int64_t>(
+      room_ * scores / (Device::current().info().resident_threads() / kFindThreads), 4096, 24576);
   for (const Level& level : decoding_.levels) {
-    const bool shares = !level.objectness.exists() && level.classes.channel_stride == 1 &&
-                        level.class_channels >= kLanesOfSector;
     levels_.push_back({level, static_cast<unsigned>(blocks_), static_cast<unsigned>(boxes_),
-                       static_cast<unsigned>(labelled_boxes_), shares ? kLanesOfSector : 1});
-    blocks_ += ceil_div(int64_t{level.size()} * levels_.back().lanes, kFindThreads);
+                       static_cast<unsigned>(labelled_boxes_)});
+    plan_search(levels_.back(), block_scores, outputs);
+    blocks_ += ceil_div(level.size(), levels_.back().block_boxes);
     boxes_ += level.size();
     labelled_boxes_ += int64_t{level.size()} * level.class_channels;
   }
@@ -114,12 +141,20 @@ void Decoder::reserve_passes(std::size_t count) {
   }
 }
 
-std::vector<Launch> Decoder::launches(const Selection& selection) {
+std::vector<Launch> Decoder::search_launches() const {
+  if (blocks_ == 0) return {};
+  return {decoder_launch("find", {blocks_, room_}, kFindThreads, arguments())};
+}
+
+std::vector<Launch> Decoder::selection_launches(const Selection& selection) {
   const std::vector<SelectionPass> wanted = selection_passes(decoding_, selection);
   reserve_passes(wanted.size());
   std::vector<Launch> result;
-  if (blocks_ > 0) {
-    result.push_back(decoder_launch("find", {blocks_, room_}, kFindThreads, passes_[0].arguments));
+  if (boxes_ > 0 && levels_.front().level.boxes.exists()) {
+    const int64_t blocks =
+        std::min(ceil_div(4 * boxes_, kDecodeThreads),
+                 ceil_div(Device::current().info().resident_threads() / 2, room_ * kDecodeThreads));
+    result.push_back(decoder_launch("decode_boxes", {blocks, room_}, kDecodeThreads, arguments()));
   }
   for (std::size_t i = 0; i < wanted.size(); ++i) {
     result.push_back(decoder_launch("suppress", {room_}, kSuppressThreads, passes_[i].arguments));

@@ -23,9 +23,12 @@ class Decoder {
           const std::vector<std::vector<Address>>& outputs, bool doubts_nans, const Stream& stream);
 
   Address image_parameters() const;
-  /// To follow the network, one after the other. They hold for all selections of which
-  /// uses_matrix_nms() says the same.
-  std::vector<Launch> launches(const Selection& selection);
+  const DecoderArguments& arguments() const { return passes_.front().arguments; }
+  /// They list the boxes whose scores pass, and read no field that the scores do not need.
+  std::vector<Launch> search_launches() const;
+  /// To follow those, one after the other. They read only the listed boxes, and hold for all
+  /// selections of which uses_matrix_nms() says the same.
+  std::vector<Launch> selection_launches(const Selection& selection);
 
   /// Sets the next run's parameters. Without `results`, the detections are for read().
   void prepare(std::span<const ImageParameters> images, const Selection& selection,
@@ -47,7 +50,7 @@ class Decoder {
     DeviceMemory kept;  ///< What it hands to the next pass.
   };
 
-  void place_levels();
+  void place_levels(const std::vector<std::vector<Address>>& outputs);
   void reserve_passes(std::size_t count);
   void set_selection(Pass& pass, const SelectionPass& wanted) const;
   void set_handover(Pass& pass, const Selection& selection, const Stream& stream) const;

@@ -1,83 +1,212 @@
-// Lists, in no particular order, the keys of the candidates that pass their thresholds, and decodes
-// their boxes. Raw values are compared first, so that nearly all candidates cost only their loads.
+// Lists, in no particular order, the keys of the candidates that pass their thresholds, and their
+// boxes. A block first compares the raw values of its boxes with a bound, which is all that nearly
+// all of them cost. Teams of threads then score the suspects that are left.
 
 #include "backends/cuda/kernels/select.cuh"
 #include "backends/cuda/pipeline/parameters.cuh"
 
 namespace besra::cuda {
 
-/// Looks at every `lanes`th channel from `lane` on.
-inline bool may_pass(const Level& level, const CandidateReader<FloatOutputs>& reader, float lowest,
-                     int lane, int lanes) {
-  if (level.objectness.exists()) {
-    return reader.raw(level.objectness, 0) > raw_threshold(level, level.objectness, lowest);
+/// Neighbouring threads, as `Alone` describes: a power of two up to a warp, or the whole block.
+struct Team {
+  int lane;
+  int size;
+
+  template <class T, class Combine>
+  __forceinline__ T reduce(T x, const Combine& combine) const {
+    const int width = min(size, 32);
+    const u32 members = kWholeWarp >> (32 - width) << (threadIdx.x - lane) % 32;
+    for (int distance = 1; distance < width; distance *= 2) {
+      x = combine(x, __shfl_xor_sync(members, x, distance));
+    }
+    if (size <= 32) return x;
+    __shared__ T of_warps[kFindThreads / 32];
+    __syncthreads();
+    if (lane % 32 == 0) of_warps[lane / 32] = x;
+    __syncthreads();
+    x = of_warps[0];
+    for (int warp = 1; warp < kFindThreads / 32; ++warp) x = combine(x, of_warps[warp]);
+    return x;
   }
-  float cut = raw_threshold(level, level.classes, lowest);
-  if (level.classes.squash == Field::kSoftmax) {
-    if (level.background < 0) return true;
-    cut += reader.raw(level.classes, level.background);
+};
+
+/// A list in global memory that a block adds to with one atomic, unless it has more than kRoom.
+template <class T, u32 kRoom>
+struct StagedList {
+  T items[kRoom];
+  u32 count;
+  u32 first;
+
+  void add(T item, T* list, u32* length) {
+    const u32 place = atomicAdd(&count, 1U);
+    (place < kRoom ? items[place] : list[atomicAdd(length, 1U)]) = item;
   }
+  // With a barrier before each of these two.
+  void reserve(u32* length) { first = atomicAdd(length, min(count, kRoom)); }
+  void flush(T* list) const {
+    for (u32 i = threadIdx.x; i < min(count, kRoom); i += kFindThreads) list[first + i] = items[i];
+  }
+};
+
+struct SearchState {
+  u32 level_words[sizeof(PlacedLevel) / 4];
+  // These three by the block's boxes.
+  int starts[kFindThreads];
+  float bounds[kFindThreads];
+  bool is_suspect[kFindThreads];
+  int suspects[kFindThreads];  ///< Indices within the level.
+  u32 suspect_count;
+  StagedList<u64, 1024> keys;
+  StagedList<u32, kFindThreads> boxes;
+};
+
+/// A NaN makes a suspect too, so that it is looked at.
+inline bool exceeds(float x, float bound) { return !(x <= bound); }
+
+/// Reads the block's class values in the order in which they lie, several loads at a time.
+template <int kWidth>
+__forceinline__ void scan_rows(const Level& level, const float* values, u32 boxes,
+                               SearchState& state) {
+  constexpr int kLoads = kWidth == 4 ? 4 : 8;
+  const u32 chunks_of_box = level.class_channels / kWidth;
+  const u32 chunks = boxes * chunks_of_box;
+  const u32 reciprocal = ~0U / chunks_of_box + 1;
+  const int background = level.background;
+  for (u32 first = threadIdx.x; first < chunks; first += kLoads * kFindThreads) {
+    Chunk<float, kWidth> loaded[kLoads];
+    u32 box[kLoads];
+    int channel[kLoads];
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) {
+      const u32 chunk = min(first + i * kFindThreads, chunks - 1);
+      box[i] = min(__umulhi(chunk, reciprocal), boxes - 1);
+      channel[i] = (chunk - box[i] * chunks_of_box) * kWidth;
+      loaded[i] = *reinterpret_cast<const Chunk<float, kWidth>*>(
+          values + (state.starts[box[i]] + channel[i]));
+    }
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) {
+      const float bound = state.bounds[box[i]];
+      bool found = false;
+#pragma unroll
+      for (int j = 0; j < kWidth; ++j) {
+        found |= exceeds(loaded[i].items[j], bound) & (channel[i] + j != background);
+      }
+      if (found) state.is_suspect[box[i]] = true;
+    }
+  }
+}
+
+inline bool scan_box(const Level& level, const float* values, float bound) {
+  const int stride = level.classes.channel_stride;
   bool found = false;
-#pragma unroll 5
-  for (int channel = lane; channel < level.class_channels; channel += lanes) {
-    found |= (reader.raw(level.classes, channel) > cut) & (channel != level.background);
+#pragma unroll 16
+  for (int channel = 0; channel < level.class_channels; ++channel) {
+    found |= exceeds(values[channel * stride], bound) & (channel != level.background);
   }
   return found;
 }
 
-extern "C" __global__ void __launch_bounds__(kFindThreads) find(const DecoderArguments head) {
-  __shared__ u32 words[sizeof(PlacedLevel) / 4];
+/// Lists those of the block's boxes that may have a score above `lowest`.
+__forceinline__ void find_suspects(const PlacedLevel& placed, const FloatOutputs& read,
+                                   float lowest, SearchState& state) {
+  const Level& level = placed.level;
+  const Field& first_read = level.objectness.exists() ? level.objectness : level.classes;
+  const int first = (blockIdx.x - placed.first_block) * placed.block_boxes;
+  const u32 boxes = min(placed.block_boxes, level.size() - first);
+  // Where each anchor has planes of its own, neighbouring threads take neighbouring cells.
+  const int position = first + threadIdx.x;
+  const int cells = level.rows * level.columns;
+  const bool by_planes = first_read.cell_stride == 1;
+  const int anchor = by_planes ? position / cells : position % level.anchors;
+  const int cell = by_planes ? position % cells : position / level.anchors;
+
+  const float* values = read.outputs[first_read.output];
+  const int start = first_read.at(anchor, cell, 0);
+  const bool is_softmax = first_read.squash == Field::kSoftmax;
+  const bool has_no_bound = is_softmax && level.background < 0;
+  float bound = raw_threshold(level, first_read, lowest);
+  bool is_suspect = threadIdx.x < boxes;
+  if (is_suspect && !has_no_bound) {
+    if (is_softmax) bound += values[first_read.at(anchor, cell, level.background)];
+    if (level.objectness.exists()) {
+      is_suspect = exceeds(values[start], bound);
+    } else if (placed.load_width == 0) {
+      is_suspect = scan_box(level, values + start, bound);
+    }
+  }
+  if (placed.load_width > 0 && !has_no_bound) {
+    state.starts[threadIdx.x] = start;
+    state.bounds[threadIdx.x] = bound;
+    state.is_suspect[threadIdx.x] = false;
+    __syncthreads();
+    if (placed.load_width == 4) {
+      scan_rows<4>(level, values, boxes, state);
+    } else {
+      scan_rows<1>(level, values, boxes, state);
+    }
+    __syncthreads();
+    is_suspect = state.is_suspect[threadIdx.x];
+  }
+  if (is_suspect)
+    state.suspects[atomicAdd(&state.suspect_count, 1U)] = cell * level.anchors + anchor;
+  __syncthreads();
+}
+
+extern "C" __global__ void __launch_bounds__(kFindThreads, 4)
+    find(const __grid_constant__ DecoderArguments head) {
+  __shared__ SearchState state;
   int number = head.level_count - 1;
   while (head.levels[number].first_block > blockIdx.x) --number;
-  for (u32 i = threadIdx.x; i < sizeof words / 4; i += kFindThreads) {
-    words[i] = reinterpret_cast<const u32*>(head.levels + number)[i];
+  for (u32 i = threadIdx.x; i < sizeof(PlacedLevel) / 4; i += kFindThreads) {
+    state.level_words[i] = reinterpret_cast<const u32*>(head.levels + number)[i];
   }
-  const CallParameters call = *head.call;
+  if (threadIdx.x == 0) state.suspect_count = state.keys.count = state.boxes.count = 0;
+  const CallParameters& call = *head.call;
+  const u32 image = blockIdx.y;
+  const bool is_spare = image >= call.images;
+  const float lowest = call.lowest_score;
   __syncthreads();
   await_inputs();
   release_dependents();
+  if (is_spare) return;
 
-  const u32 image = blockIdx.y;
-  if (image >= call.images) return;
-  const PlacedLevel& placed = *reinterpret_cast<const PlacedLevel*>(words);
+  const PlacedLevel& placed = *reinterpret_cast<const PlacedLevel*>(state.level_words);
   const Level& level = placed.level;
-  const u32 thread = (blockIdx.x - placed.first_block) * kFindThreads + threadIdx.x;
-  const int index = thread / placed.lanes;
-  const int lane = thread % placed.lanes;
   const FloatOutputs read{head.outputs + image * head.output_count};
-  const CandidateReader reader(level, head.priors, read, index);
-  const u32 votes =
-      __ballot_sync(kWholeWarp, index < level.size() &&
-                                    may_pass(level, reader, call.lowest_score, lane, placed.lanes));
-  if (call.doubts_nans && index < level.size() && lane == 0 &&
-      isnan(reader.raw(level.objectness.exists() ? level.objectness : level.classes, 0)) &&
-      reader.is_counted()) {
-    call.alarms.raised[image] = 1;
-  }
-  if (lane != 0 || (votes >> threadIdx.x % 32 & ((1U << placed.lanes) - 1)) == 0) return;
+  find_suspects(placed, read, lowest, state);
+  if (state.suspect_count == 0) return;
 
+  u64* keys = call.keys + image * call.key_capacity;
+  u32* listed = head.listed + u64{image} * head.boxes;
   const Thresholds thresholds{head.score_thresholds, head.classes,
-                              raw_threshold(level, level.classes, call.lowest_score),
-                              call.multi_label};
-  // A box with many classes counts them first, since each atomic takes a trip to memory.
-  u32 count = 0;
-  u64* keys = nullptr;
-#pragma unroll 1
-  for (int pass = call.multi_label ? 0 : 1; pass < 2; ++pass) {
-    reader.examine(thresholds, [&](const Outline& outline, float score, int, int channel) {
-      if (pass == 0) {
-        ++count;
-        return;
-      }
-      if (keys == nullptr) {
-        keys =
-            call.keys + image * call.key_capacity + atomicAdd(head.found + image, max(count, 1U));
-        head.outlines[u64{image} * head.boxes + placed.first_box + index] = outline;
-      }
-      *keys++ = make_key(rank_of(score), placed.number_of(index, channel));
+                              raw_threshold(level, level.classes, lowest), call.multi_label};
+  const Team team{static_cast<int>(threadIdx.x % placed.team), placed.team};
+  for (u32 i = threadIdx.x / team.size; i < state.suspect_count; i += kFindThreads / team.size) {
+    const int index = state.suspects[i];
+    const CandidateReader reader(level, head.priors, read, index);
+    if (call.doubts_nans && team.lane == 0 &&
+        isnan(reader.raw(level.objectness.exists() ? level.objectness : level.classes, 0)) &&
+        reader.is_counted()) {
+      call.alarms.raised[image] = 1;
+    }
+    int passes = 0;
+    reader.find_classes(thresholds, team, [&](float score, int, int channel) {
+      state.keys.add(make_key(rank_of(score), placed.number_of(index, channel)), keys,
+                     head.found + image);
+      passes = 1;
     });
-    if (count == 0) break;
+    passes = team.reduce(passes, [](int a, int b) { return a | b; });
+    if (passes != 0 && team.lane == 0) {
+      state.boxes.add(placed.first_box + index, listed, head.listed_counts + image);
+    }
   }
+  __syncthreads();
+  if (threadIdx.x == 0) state.keys.reserve(head.found + image);
+  if (threadIdx.x == 32) state.boxes.reserve(head.listed_counts + image);
+  __syncthreads();
+  state.keys.flush(keys);
+  state.boxes.flush(listed);
 }
 
 }  // namespace besra::cuda

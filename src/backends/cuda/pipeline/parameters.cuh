@@ -95,7 +95,10 @@ struct PlacedLevel {
   unsigned first_block;
   unsigned first_box;
   unsigned first_key;
-  int lanes;  ///< Threads that share a candidate.
+  // How find.cu shares out the work.
+  int block_boxes;  ///< The boxes that a block takes.
+  int load_width;   ///< Of a box's neighbouring class values: 1 or 4. With 0, a thread takes a box.
+  int team;         ///< Threads that score a box together.
 
   /// The number of one class of one box, which breaks ties as ranks_before() does.
   BESRA_ANYWHERE unsigned number_of(int index, int channel) const {
@@ -119,9 +122,19 @@ struct DecoderArguments {
   int classes;
   unsigned boxes;  ///< Of an image.
 
-  Outline* outlines;   ///< [images, boxes]
-  unsigned* found;     ///< [images]; zero between runs.
-  unsigned* counters;  ///< [images, level_count + classes]
+  // What the search leaves. The three counts are zero between runs.
+  unsigned* found;          ///< [images]: keys, which are at CallParameters::keys.
+  unsigned* listed;         ///< [images, boxes]: first_box + index of each box that has a key.
+  unsigned* listed_counts;  ///< [images]
+  Outline* outlines;        ///< [images, boxes]; only those of listed boxes are decoded.
+  unsigned* bad_boxes;      ///< [images]: not 0 if some of those are not finite.
+  unsigned* counters;       ///< [images, level_count + classes]
+
+  BESRA_ANYWHERE int level_of_box(unsigned number) const {
+    int level = level_count - 1;
+    while (levels[level].first_box > number) --level;
+    return level;
+  }
 };
 
 /// The argument of the kernels between two passes.
@@ -134,6 +147,7 @@ struct RescoreArguments {
 constexpr int kPreprocessColumns = 128;
 constexpr int kPreprocessRows = 8;  ///< The most that a block makes.
 constexpr int kFindThreads = 256;
+constexpr int kDecodeThreads = 256;
 constexpr int kSuppressThreads = 1024;
 constexpr int kRescoreThreads = 256;
 

@@ -55,7 +55,11 @@ class Suppression {
         shared_(shared) {}
 
   __forceinline__ void run() {
-    const u32 found = head_.found[blockIdx.x];
+    u32 found = head_.found[blockIdx.x];
+    if (head_.bad_boxes[blockIdx.x] != 0) {
+      found =
+          keep_keys(found, [&](u64 key) { return is_finite(candidate_of(index_of(key)).outline); });
+    }
     const u32 total = call_.top_k == 0 || call_.top_k_per_level ? found : min(found, call_.top_k);
     if (threadIdx.x == 0) {
       shared_.kept = shared_.with_extras = shared_.suppressors_before[0] = 0;
@@ -78,6 +82,20 @@ class Suppression {
   }
 
  private:
+  /// Moves the keys that `keeps` holds for to the front, and counts them.
+  template <class Keeps>
+  __forceinline__ u32 keep_keys(u32 found, const Keeps& keeps) {
+    __syncthreads();
+    if (threadIdx.x == 0) shared_.gathered = 0;
+    for (u32 first = 0; first < found; first += kRound) {
+      const u64 key = first + threadIdx.x < found ? keys_[first + threadIdx.x] : 0;
+      __syncthreads();
+      if (key != 0 && keeps(key)) keys_[atomicAdd(&shared_.gathered, 1U)] = key;
+    }
+    __syncthreads();
+    return shared_.gathered;
+  }
+
   /// Sorts the best `count` keys below `ceiling` into shared memory.
   __forceinline__ void sort_next_round(u32 found, u32 count, bool leaves_some, u64 ceiling) {
     const auto key_at = [&](u32 i) { return keys_[i] < ceiling ? keys_[i] : 0; };
@@ -261,7 +279,9 @@ class Suppression {
 
   void finish() const {
     const int kept = shared_.kept;
-    if (threadIdx.x == 0) head_.found[blockIdx.x] = 0;
+    if (threadIdx.x == 0) {
+      head_.found[blockIdx.x] = head_.listed_counts[blockIdx.x] = head_.bad_boxes[blockIdx.x] = 0;
+    }
     if (call_.kept != nullptr) {
       if (threadIdx.x == 0) call_.tallies[blockIdx.x] = {kept, shared_.truncated};
       return;
@@ -277,7 +297,7 @@ class Suppression {
   const ImageParameters& image_;
   const OverlapRule rule_;
   const FloatOutputs read_;
-  const u64* keys_;
+  u64* keys_;
   u32* earlier_suppressors_;
   u32* counters_;
   SharedState& shared_;
