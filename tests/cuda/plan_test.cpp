@@ -194,9 +194,9 @@ TEST(Scheduling, RunsBranchesSideBySideAndReusesAChainsMemory) {
     return std::vector<Touch>{{from, false, 8, 0, 8}, {to, true, 8, column, columns}};
   };
   const std::vector steps{step(0, 1), step(1, 2, 0, 4), step(1, 2, 4, 4), step(2, 3), step(3, 4)};
-  const Schedule schedule = make_schedule(steps, std::vector<BufferRequest>(5, {256}));
+  const Schedule schedule = make_schedule(steps);
   EXPECT_EQ(schedule.after, (std::vector<std::vector<int>>{{}, {0}, {0}, {2, 1}, {3}}));
-  EXPECT_EQ(schedule.memory.bytes, 512);
+  EXPECT_EQ(plan_arena(steps, schedule.after, std::vector<BufferRequest>(5, {256})).bytes, 512);
 }
 
 TEST(Scheduling, NeverSharesMemoryBetweenStepsThatMayRunTogether) {
@@ -211,7 +211,11 @@ TEST(Scheduling, NeverSharesMemoryBetweenStepsThatMayRunTogether) {
       }
       steps[i].push_back({i, true});
     }
-    const Schedule schedule = make_schedule(steps, std::vector<BufferRequest>(kSteps, {256}));
+    const Schedule schedule = make_schedule(steps);
+    std::vector<std::vector<Touch>> ordered(kSteps);
+    std::ranges::transform(schedule.order, ordered.begin(), [&](int step) { return steps[step]; });
+    const MemoryPlan memory =
+        plan_arena(ordered, schedule.after, std::vector<BufferRequest>(kSteps, {256}));
     std::vector<std::set<int>> before(kSteps);
     for (int place = 0; place < kSteps; ++place) {
       for (const int earlier : schedule.after[place]) {
@@ -224,8 +228,7 @@ TEST(Scheduling, NeverSharesMemoryBetweenStepsThatMayRunTogether) {
       for (const Touch& touch : steps[user]) {
         ASSERT_TRUE(touch.writes || before[user].contains(touch.buffer));
         for (int other = 0; other < kSteps; ++other) {
-          if (other == touch.buffer ||
-              schedule.memory.offsets[other] != schedule.memory.offsets[touch.buffer])
+          if (other == touch.buffer || memory.offsets[other] != memory.offsets[touch.buffer])
             continue;
           ASSERT_TRUE(before[other].contains(user) || before[touch.buffer].contains(other));
         }

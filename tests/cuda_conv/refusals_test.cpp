@@ -51,8 +51,9 @@ class ConvRefusals : public besra::test::GpuTest {
   void expect_no_cluster(double seconds) {
     Kernels kernels;
     const ConvTactic tactic =
-        tune_layers(std::array<TunedProblem, 1>{problem_}, {.seconds = seconds}, known_, kernels)
-            .at(0);
+        tune_layers(std::array{TunedSteps{problem_}}, {.seconds = seconds}, known_, kernels)
+            .at(0)
+            .value();
     EXPECT_FALSE(has_cluster(tactic)) << to_string(tactic);
     EXPECT_NE(tactic.family, ConvTactic::kPlain);
     EXPECT_GT(refusals, 0);

@@ -32,9 +32,9 @@ class ConvTuner : public besra::test::GpuTest {
     return trials_;
   }
 
-  const std::vector<TunedProblem> problems{problem_named("narrowest"), problem_named("framed"),
-                                           problem_named("narrowest")};
-  std::vector<ConvTactic> tactics;
+  const std::vector<TunedSteps> problems{
+      {problem_named("narrowest")}, {problem_named("framed")}, {problem_named("narrowest")}};
+  std::vector<std::optional<ConvTactic>> tactics;
   Caches caches, made;  ///< An engine's, before and after.
 
  private:
@@ -45,7 +45,7 @@ class ConvTuner : public besra::test::GpuTest {
 
 TEST_F(ConvTuner, ChecksOneCandidateHoweverShortTheTimeAndThenTrustsItsCache) {
   EXPECT_EQ(trials_of({.seconds = 1e-9}), 2);
-  const std::vector<ConvTactic> first = tactics;
+  const auto first = tactics;
   EXPECT_EQ(first[0], first[2]);
   EXPECT_EQ(trials_of({.seconds = 1e-9}), 0);
   EXPECT_EQ(tactics, first);
@@ -54,7 +54,7 @@ TEST_F(ConvTuner, ChecksOneCandidateHoweverShortTheTimeAndThenTrustsItsCache) {
 TEST_F(ConvTuner, SearchesAgainOnlyIfGivenMoreTime) {
   trials_of({.seconds = 1e-9});
   EXPECT_GE(trials_of({.seconds = 1}), 2);
-  const std::vector<ConvTactic> tuned = tactics;
+  const auto tuned = tactics;
   EXPECT_EQ(trials_of({.seconds = 0}), 0);
   EXPECT_EQ(tactics, tuned);
 }
@@ -72,7 +72,7 @@ TEST_F(ConvTuner, GuessesWithoutTimeOrWorkspaceAndCachesNoGuess) {
        {TuningOptions{.seconds = 0}, TuningOptions{.workspace_limit = 4096, .seconds = 1}}) {
     EXPECT_EQ(trials_of(options), 0);
     EXPECT_EQ(tactics[1], likeliest_tactics(problem_named("framed"), device).front());
-    EXPECT_FALSE(conv::load_choice(problems[1], device));
+    EXPECT_FALSE(conv::load_choice(problems[1].problem, device));
   }
 }
 

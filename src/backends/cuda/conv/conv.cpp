@@ -63,7 +63,10 @@ std::string to_string(const ConvProblem& problem) {
 }
 
 std::string to_string(const ConvTactic& tactic) {
-  std::string text(family_of(tactic).name);
+  constexpr std::array kChainNames{"tail", "tiles", "stem"};
+  std::string text(tactic.family < ConvTactic::kTail
+                       ? family_of(tactic).name
+                       : kChainNames.at(tactic.family - ConvTactic::kTail));
   for (const int parameter : tactic.parameters) text += fmt::format(" {}", parameter);
   return text;
 }

@@ -66,7 +66,19 @@ std::string to_string(const ConvProblem& problem);
 
 /// One way to run a problem.
 struct ConvTactic {
-  enum Family { kPlain, kDirect, kDepthwise, kMma, kWide, kWgmma };
+  /// Those from kTail on are for chains, for which kPlain means that the layers run one by one.
+  enum Family {
+    kPlain,
+    kDirect,
+    kDepthwise,
+    kMma,
+    kWide,
+    kWgmma,
+    kTail,
+    kTiles,
+    kStem,
+    kFamilyCount
+  };
   Family family = kPlain;
   std::vector<int> parameters;  ///< Their meaning is the family's.
   bool operator==(const ConvTactic&) const = default;

@@ -8,7 +8,6 @@
 #include "backends/cuda/plan/balance.hpp"
 #include "backends/cuda/plan/layer_norms.hpp"
 #include "backends/cuda/plan/patches.hpp"
-#include "backends/cuda/plan/schedule.hpp"
 #include "backends/cuda/plan/siblings.hpp"
 #include "backends/cuda/plan/split_reductions.hpp"
 #include "core/limits.hpp"
@@ -84,11 +83,13 @@ class Planner {
   }
 
   NetworkPlan finish() && {
-    Schedule schedule = make_schedule(touches_, buffers_);
-    for (const int step : schedule.order) plan_.steps.push_back(std::move(steps_[step]));
+    Schedule schedule = make_schedule(touches_);
+    for (const int step : schedule.order) {
+      plan_.steps.push_back(std::move(steps_[step]));
+      plan_.touches.push_back(std::move(touches_[step]));
+    }
     plan_.after = std::move(schedule.after);
-    plan_.memory = std::move(schedule.memory);
-    alternate_orders();
+    plan_.buffers = std::move(buffers_);
     return std::move(plan_);
   }
 
@@ -250,20 +251,6 @@ class Planner {
                       graph_.constant(bias) && packs_bias(graph_.shape(bias))};
     }
     return problem;
-  }
-
-  void alternate_orders() {
-    const auto order_of = [](Step& step) -> ConvOrder* {
-      if (auto* conv = std::get_if<ConvStep>(&step.work)) return &conv->order;
-      auto* mlp = std::get_if<MlpStep>(&step.work);
-      return mlp == nullptr ? nullptr : &mlp->order;
-    };
-    for (std::size_t i = 0; i < plan_.steps.size(); ++i) {
-      ConvOrder* order = order_of(plan_.steps[i]);
-      if (order == nullptr || plan_.after[i].empty()) continue;
-      const ConvOrder* before = order_of(plan_.steps[plan_.after[i].front()]);
-      if (before == nullptr || *before == ConvOrder::kForwards) *order = ConvOrder::kBackwards;
-    }
   }
 
   NetworkPlan plan_;

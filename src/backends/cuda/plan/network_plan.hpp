@@ -6,7 +6,7 @@
 #include "backends/cuda/attention/attention.hpp"
 #include "backends/cuda/codegen/writer.hpp"
 #include "backends/cuda/conv/launchers/mlp.hpp"
-#include "plan/memory_plan.hpp"
+#include "backends/cuda/plan/schedule.hpp"
 
 namespace besra::cuda {
 
@@ -24,7 +24,6 @@ struct PlanOptions {
 struct ConvStep {
   ConvProblem problem;
   ValueId input = kNoValue;  ///< The node's, or that of a layer norm before it.
-  ConvOrder order = ConvOrder::kForwards;
 };
 
 /// The step's node is the second layer.
@@ -32,7 +31,6 @@ struct MlpStep {
   MlpProblem problem;
   int first_node = 0;
   ValueId input = kNoValue;
-  ConvOrder order = ConvOrder::kForwards;
 };
 
 struct AttentionStep {
@@ -56,8 +54,9 @@ struct NetworkPlan {
   /// The computed values and inputs that are rounded to FP16, in memory or for the tensor cores.
   std::vector<ValueId> halves;
   std::vector<Step> steps;
-  std::vector<std::vector<int>> after;  ///< The steps that each step waits for.
-  MemoryPlan memory;                    ///< By buffer.
+  std::vector<std::vector<int>> after;      ///< The steps that each step waits for.
+  std::vector<std::vector<Touch>> touches;  ///< By step.
+  std::vector<BufferRequest> buffers;
 };
 
 NetworkPlan plan_network(const Graph& graph, const PlanOptions& options);

@@ -16,6 +16,12 @@ struct Touch {
   std::int64_t row_stride = 1;
   std::int64_t first_column = 0;
   std::int64_t columns = 1;
+
+  bool overlaps(const Touch& other) const {
+    return buffer == other.buffer &&
+           (row_stride != other.row_stride || (first_column < other.first_column + other.columns &&
+                                               other.first_column < first_column + columns));
+  }
 };
 
 struct BufferRequest {
@@ -28,12 +34,19 @@ struct Schedule {
   std::vector<int> order;  ///< The steps, with those that can start soonest first.
   /// By place in `order`, the places of the steps to wait for, less those that others imply.
   std::vector<std::vector<int>> after;
-  MemoryPlan memory;
 };
 
-/// Lets steps run side by side unless one needs what the other writes. Two buffers share memory
-/// only where those waits already keep them apart, so saving memory never holds a branch back.
-Schedule make_schedule(std::span<const std::vector<Touch>> steps,
-                       std::span<const BufferRequest> buffers);
+/// Lets steps run side by side unless one needs what the other writes.
+Schedule make_schedule(std::span<const std::vector<Touch>> steps);
+
+/// Each step must come after those that it waits for.
+void drop_implied_waits(std::vector<std::vector<int>>& after);
+
+/// For steps in a schedule's order. Two buffers share memory only where the waits already keep them
+/// apart, so saving memory never holds a branch back. The steps of a group may run as one.
+MemoryPlan plan_arena(std::span<const std::vector<Touch>> steps,
+                      std::span<const std::vector<int>> after,
+                      std::span<const BufferRequest> buffers,
+                      std::span<const std::vector<int>> groups = {});
 
 }  // namespace besra::cuda

@@ -18,17 +18,32 @@ std::vector<std::byte> repeated(const Tensor& tensor, int64_t times) {
 
 }  // namespace
 
-/// Gives one step its addresses.
+/// Gives one launch its addresses.
 class LoadedNetwork::StepBinder {
  public:
-  StepBinder(const LoadedNetwork& network, const std::vector<Address>& buffers, int step)
-      : plan_(network.plan_),
+  StepBinder(const LoadedNetwork& network, const std::vector<Address>& buffers,
+             const PlannedLaunch& launch)
+      : network_(network),
+        plan_(network.plan_),
         buffers_(buffers),
-        step_(plan_.steps[step]),
+        launch_(launch),
+        step_(plan_.steps[launch.steps.back()]),
         node_(plan_.graph.nodes()[step_.node]),
-        resources_(network.resources_[step]),
-        layers_(network.layers_),
+        resources_(network.resources_[launch.steps.back()]),
         alarms_(network.alarms_.address()) {}
+
+  Launch bind() const {
+    if (launch_.chain < 0) return std::visit(*this, step_.work);
+    const LoadedLayer& loaded = network_.layer_of(launch_);
+    ChainAddresses addresses{.weights = loaded.packed_weights->address(), .alarms = alarms_};
+    for (const int step : launch_.steps) {
+      const Node& node = plan_.graph.nodes()[plan_.steps[step].node];
+      addresses.layers.push_back({address(node.inputs[0]), address(node.output()),
+                                  node.inputs.size() > 3 ? address(node.inputs[3]) : 0});
+    }
+    return chain_launch(std::get<ChainProblem>(loaded.problem), *loaded.tactic, addresses,
+                        launch_.order);
+  }
 
   Launch operator()(const GeneratedKernel& kernel) const {
     std::vector<Address> operands;
@@ -45,14 +60,14 @@ class LoadedNetwork::StepBinder {
   }
 
   Launch operator()(const ConvStep& conv) const {
-    const LoadedLayer& loaded = layers_[resources_.layer];
-    return conv_launch(conv.problem, loaded.tactic,
+    const LoadedLayer& loaded = network_.layer_of(launch_);
+    return conv_launch(conv.problem, *loaded.tactic,
                        {.input = address(conv.input),
                         .output = address(node_.output()),
                         .residual = node_.inputs.size() > 3 ? address(node_.inputs[3]) : 0,
                         .weights = loaded.packed_weights->address(),
                         .alarms = alarms_},
-                       conv.order);
+                       launch_.order);
   }
 
   Launch operator()(const MlpStep& mlp) const {
@@ -62,13 +77,13 @@ class LoadedNetwork::StepBinder {
                        .residual = node_.inputs.size() > 3 ? address(node_.inputs[3]) : 0,
                        .weights = resources_.mlp_weights->address(),
                        .alarms = alarms_},
-                      mlp.order);
+                      launch_.order);
   }
 
   Launch operator()(const AttentionStep& attention) const {
-    const LoadedLayer& loaded = layers_[resources_.layer];
+    const LoadedLayer& loaded = network_.layer_of(launch_);
     const bool reads_bias = node_.inputs.size() > 3 && !attention.problem.bias.is_packed;
-    return attention_launch(attention.problem, loaded.tactic,
+    return attention_launch(attention.problem, *loaded.tactic,
                             {.queries = address(node_.inputs[0]),
                              .keys = address(node_.inputs[1]),
                              .values = address(node_.inputs[2]),
@@ -110,30 +125,40 @@ class LoadedNetwork::StepBinder {
     return result;
   }
 
+  const LoadedNetwork& network_;
   const NetworkPlan& plan_;
   const std::vector<Address>& buffers_;
+  const PlannedLaunch& launch_;
   const Step& step_;
   const Node& node_;
   const Resources& resources_;
-  const std::vector<LoadedLayer>& layers_;
   Address alarms_;
 };
 
 LoadedNetwork::LoadedNetwork(Gpu& gpu, NetworkPlan plan, Tuning tuning, const Stream& stream)
     : plan_(std::move(plan)),
       resources_(plan_.steps.size()),
-      arena_(plan_.memory.bytes),
+      chains_(list_chains(plan_, Device::current().info())),
       alarms_(plan_.images, stream) {
-  // No result depends on the padding of rows, but kernels load it, and checkers would object.
-  stream.fill(arena_.address(), 0, arena_.size());
   list_tuned_layers();
   TuningOptions options{.workspace_limit = gpu.options.workspace_limit,
                         .only_guesses = tuning != Tuning::kMeasure};
   choose_tactics(gpu, layers_, options);
+  arrange_launches();
   const Device& device = Device::current();
-  run_side_by_side(std::ssize(resources_), [&](int64_t step) {
+  const auto is_tuned = [&](const LoadedLayer& layer) {
+    return gpu.choices.find(layer.problem, device.info()).has_value();
+  };
+  const bool is_tuned_later = tuning == Tuning::kInBackground && options.seconds > 0 &&
+                              !std::ranges::all_of(layers_, is_tuned);
+  memory_ = is_tuned_later ? plan_arena(plan_, chains_) : plan_arena(plan_, chains_, launch_plan_);
+  arena_ = DeviceMemory(memory_.bytes);
+  // No result depends on the padding of rows, but kernels load it, and checkers would object.
+  stream.fill(arena_.address(), 0, arena_.size());
+  run_side_by_side(std::ssize(layers_) + std::ssize(resources_), [&](int64_t job) {
     const Device::Scope scope(device);
-    load_resources(gpu, static_cast<int>(step), stream);
+    if (job < std::ssize(layers_)) return layers_[job].upload(gpu, stream);
+    load_resources(gpu, static_cast<int>(job - std::ssize(layers_)), stream);
   });
   // A plug-in's code runs on the caller's thread.
   for (int step = 0; step < std::ssize(resources_); ++step) {
@@ -142,37 +167,55 @@ LoadedNetwork::LoadedNetwork(Gpu& gpu, NetworkPlan plan, Tuning tuning, const St
   }
   stream.synchronize();
 
-  const auto is_tuned = [&](const LoadedLayer& layer) {
-    return gpu.choices.find(layer.problem, device.info()).has_value();
-  };
-  if (tuning == Tuning::kInBackground && options.seconds > 0 &&
-      !std::ranges::all_of(layers_, is_tuned)) {
+  if (is_tuned_later) {
     options.only_guesses = false;
     retuning_.emplace(gpu, layers_, options);
   }
 }
 
 void LoadedNetwork::list_tuned_layers() {
-  for (std::size_t step = 0; step < plan_.steps.size(); ++step) {
+  const auto constants_of = [&](int step) -> LayerConstants {
     const auto& work = plan_.steps[step].work;
     const Node& node = graph().nodes()[plan_.steps[step].node];
     const auto constant = [&](int input) { return graph().constant(node.inputs[input]); };
+    if (std::holds_alternative<ConvStep>(work)) return {constant(1), constant(2)};
+    const auto* attention = std::get_if<AttentionStep>(&work);
+    return {{}, attention != nullptr && attention->problem.bias.is_packed ? constant(3) : Tensor()};
+  };
+  const auto add = [&](TunedProblem problem, const std::vector<int>& steps) {
+    LoadedLayer& layer = layers_.emplace_back(LoadedLayer{{std::move(problem), steps}});
+    for (const int step : steps) layer.constants.push_back(constants_of(step));
+    return static_cast<int>(layers_.size()) - 1;
+  };
+  for (int step = 0; step < std::ssize(plan_.steps); ++step) {
+    const auto& work = plan_.steps[step].work;
     if (const auto* conv = std::get_if<ConvStep>(&work)) {
-      layers_.push_back({conv->problem, constant(1), constant(2)});
+      resources_[step].layer = add(conv->problem, {step});
     } else if (const auto* attention = std::get_if<AttentionStep>(&work)) {
-      layers_.push_back(
-          {attention->problem, {}, attention->problem.bias.is_packed ? constant(3) : Tensor()});
-    } else {
-      continue;
+      resources_[step].layer = add(attention->problem, {step});
     }
-    resources_[step].layer = static_cast<int>(layers_.size()) - 1;
   }
+  for (const PlannedChain& chain : chains_) add(chain.problem, chain.steps);
+}
+
+void LoadedNetwork::arrange_launches() {
+  std::vector<int> taken;
+  for (int chain = 0; chain < std::ssize(chains_); ++chain) {
+    if (layer_of({.chain = chain}).tactic) taken.push_back(chain);
+  }
+  launch_plan_ = plan_launches(plan_, chains_, taken);
+}
+
+const LoadedLayer& LoadedNetwork::layer_of(const PlannedLaunch& launch) const {
+  return launch.chain >= 0 ? layers_[layers_.size() - chains_.size() + launch.chain]
+                           : layers_[resources_[launch.steps.front()].layer];
 }
 
 bool LoadedNetwork::switch_to_tuned(const Stream& stream) {
   if (!retuning_ || !retuning_->has_ended()) return false;
   const bool has_changed = retuning_->finish(layers_, stream);
   retuning_.reset();
+  arrange_launches();
   return has_changed;
 }
 
@@ -199,7 +242,6 @@ void LoadedNetwork::load_resources(Gpu& gpu, int step, const Stream& stream) {
                           [&] { return pack_mlp_weights(mlp->problem, constants); });
     if (node.inputs.size() > 3) load_constant(node.inputs[3], plan_.images);
   } else if (resources.layer >= 0) {
-    layers_[resources.layer].upload(gpu, stream);
     if (node.inputs.size() < 4) return;
     if (const auto* attention = std::get_if<AttentionStep>(&work)) {
       if (!attention->problem.bias.is_packed) load_constant(node.inputs[3], 1);
@@ -214,24 +256,23 @@ void LoadedNetwork::load_resources(Gpu& gpu, int step, const Stream& stream) {
 
 Address LoadedNetwork::address(ValueId id, int64_t image) const {
   const Place& place = plan_.layout.places[id];
-  return arena_.address() + plan_.memory.offsets[place.buffer] +
+  return arena_.address() + memory_.offsets[place.buffer] +
          (place.offset + image * place.image_stride) * size_of(place.dtype);
 }
 
 void LoadedNetwork::add_to(LaunchOrder& order, const Bindings& bindings) const {
-  order.add(launches(bindings), plan_.after);
+  order.add(launches(bindings), launch_plan_.after);
 }
 
 std::vector<Launch> LoadedNetwork::launches(const Bindings& bindings) const {
   std::vector<Address> buffers;
-  buffers.reserve(plan_.memory.offsets.size());
-  for (const std::size_t offset : plan_.memory.offsets)
-    buffers.push_back(arena_.address() + offset);
+  buffers.reserve(memory_.offsets.size());
+  for (const std::size_t offset : memory_.offsets) buffers.push_back(arena_.address() + offset);
   for (const auto& [id, address] : bindings) buffers[plan_.layout.places[id].buffer] = address;
   std::vector<Launch> result;
-  result.reserve(plan_.steps.size());
-  for (int step = 0; step < std::ssize(plan_.steps); ++step) {
-    result.push_back(std::visit(StepBinder(*this, buffers, step), plan_.steps[step].work));
+  result.reserve(launch_plan_.launches.size());
+  for (const PlannedLaunch& launch : launch_plan_.launches) {
+    result.push_back(StepBinder(*this, buffers, launch).bind());
   }
   return result;
 }
@@ -244,7 +285,11 @@ Tensor LoadedNetwork::download(int output, int64_t image, const Stream& stream) 
   return values;
 }
 
-std::string LoadedNetwork::describe(int step) const {
+std::string LoadedNetwork::describe(int launch) const {
+  const PlannedLaunch& planned = launch_plan_.launches[launch];
+  const auto tactic = [&] { return to_string(*layer_of(planned).tactic); };
+  if (planned.chain >= 0) return fmt::format("chain of {} {}", planned.steps.size(), tactic());
+  const int step = planned.steps.front();
   const auto& work = plan_.steps[step].work;
   if (const auto* kernel = std::get_if<GeneratedKernel>(&work)) {
     const Node& node = graph().nodes()[plan_.steps[step].node];
@@ -252,13 +297,11 @@ std::string LoadedNetwork::describe(int step) const {
   }
   if (const auto* conv = std::get_if<ConvStep>(&work)) {
     return fmt::format("conv {} {} {}", fmt::join(conv->problem.conv.window.size, "x"),
-                       name_of(conv->problem.input.dtype),
-                       to_string(layers_[resources_[step].layer].tactic));
+                       name_of(conv->problem.input.dtype), tactic());
   }
   if (std::holds_alternative<MlpStep>(work)) return "conv 1x1 f16 mlp";
   if (const auto* attention = std::get_if<AttentionStep>(&work)) {
-    return fmt::format("attention {} {}", name_of(attention->problem.query.dtype),
-                       to_string(layers_[resources_[step].layer].tactic));
+    return fmt::format("attention {} {}", name_of(attention->problem.query.dtype), tactic());
   }
   return resources_[step].custom->name();
 }

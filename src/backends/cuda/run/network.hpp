@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "backends/cuda/plan/network_plan.hpp"
+#include "backends/cuda/plan/chains.hpp"
 #include "backends/cuda/run/alarms.hpp"
 #include "backends/cuda/run/retuning.hpp"
 
@@ -31,7 +31,8 @@ class LoadedNetwork {
   Address address(ValueId id, int64_t image = 0) const;
   /// Adds a run of the network after all that `order` has.
   void add_to(LaunchOrder& order, const Bindings& bindings = {}) const;
-  /// One for each step.
+  /// Which steps each launch runs.
+  const LaunchPlan& launch_plan() const { return launch_plan_; }
   std::vector<Launch> launches(const Bindings& bindings = {}) const;
   /// Takes the kernels that tuning in the background has chosen, if it has just ended. Returns
   /// whether the launches have changed. `stream` must wait for all the earlier runs.
@@ -42,8 +43,8 @@ class LoadedNetwork {
   bool may_overflow() const { return !plan_.halves.empty(); }
   /// One image's part of an f32 output in the arena. It waits for `stream`.
   Tensor download(int output, int64_t image, const Stream& stream) const;
-  /// What runs a step, for people.
-  std::string describe(int step) const;
+  /// What a launch runs, for people.
+  std::string describe(int launch) const;
 
  private:
   /// What a step needs besides the arena.
@@ -56,11 +57,16 @@ class LoadedNetwork {
   class StepBinder;
 
   void list_tuned_layers();
+  void arrange_launches();
+  const LoadedLayer& layer_of(const PlannedLaunch& launch) const;
   void load_resources(Gpu& gpu, int step, const Stream& stream);
 
   NetworkPlan plan_;
   std::vector<Resources> resources_;
-  std::vector<LoadedLayer> layers_;
+  std::vector<PlannedChain> chains_;
+  std::vector<LoadedLayer> layers_;  ///< The chains come last.
+  LaunchPlan launch_plan_;
+  MemoryPlan memory_;
   std::optional<Retuning> retuning_;
   DeviceMemory arena_;
   Alarms alarms_;

@@ -33,15 +33,19 @@ class CudaProgram : public Program {
     std::vector<StepTime> times;
     on_host_tensors(inputs, outputs, [&] {
       const std::vector<Launch> launches = network().launches();
-      for (int step = 0; step < std::ssize(launches); ++step) {
-        const LaunchGraph repeated(gpu_.kernels, std::vector(kRepeats, launches[step]));
+      for (int index = 0; index < std::ssize(launches); ++index) {
+        const LaunchGraph repeated(gpu_.kernels, std::vector(kRepeats, launches[index]));
         repeated.run(stream_);
-        const Step& planned = network().plan().steps[step];
-        const Node& node = graph().nodes()[planned.node];
-        double flops = count_flops(graph(), node);
-        if (const auto* mlp = std::get_if<MlpStep>(&planned.work))
-          flops += count_flops(graph(), graph().nodes()[mlp->first_node]);
-        times.push_back({node.name, network().describe(step), graph().type(node.output()),
+        const std::vector<int>& steps = network().launch_plan().launches[index].steps;
+        double flops = 0;
+        for (const int step : steps) {
+          const Step& planned = network().plan().steps[step];
+          flops += count_flops(graph(), graph().nodes()[planned.node]);
+          if (const auto* mlp = std::get_if<MlpStep>(&planned.work))
+            flops += count_flops(graph(), graph().nodes()[mlp->first_node]);
+        }
+        const Node& node = graph().nodes()[network().plan().steps[steps.back()].node];
+        times.push_back({node.name, network().describe(index), graph().type(node.output()),
                          flops * static_cast<double>(parts_), time_of(repeated) / kRepeats});
       }
       execution_->in_arena().run(stream_);  // It reports the alarms that the steps raised.

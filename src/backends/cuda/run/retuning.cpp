@@ -24,10 +24,24 @@ void start_compiler(const TunedProblem& problem) {
 }  // namespace
 
 void LoadedLayer::upload(Gpu& gpu, const Stream& stream) {
+  packed_weights.reset();
+  if (!tactic) return;
+  if (const auto* chain = std::get_if<ChainProblem>(&problem)) {
+    std::vector<Tensor> sources;
+    for (const LayerConstants& own : constants) {
+      if (own.weights) sources.insert(sources.end(), {own.weights, own.bias});
+    }
+    packed_weights = gpu.constants.get(sources, chain_packing_key(*chain, *tactic), stream, [&] {
+      return pack_chain_weights(*chain, *tactic, constants);
+    });
+    return;
+  }
+  const Tensor& weights = constants.front().weights;
+  const Tensor& bias = constants.front().bias;
   if (const auto* conv = std::get_if<ConvProblem>(&problem)) {
     packed_weights =
-        gpu.constants.get({weights, bias}, conv_packing_key(*conv, tactic), stream,
-                          [&] { return pack_conv_weights(*conv, tactic, weights, bias); });
+        gpu.constants.get({weights, bias}, conv_packing_key(*conv, *tactic), stream,
+                          [&] { return pack_conv_weights(*conv, *tactic, weights, bias); });
     return;
   }
   const auto& attention = std::get<AttentionProblem>(problem);
@@ -37,10 +51,8 @@ void LoadedLayer::upload(Gpu& gpu, const Stream& stream) {
 }
 
 bool choose_tactics(Gpu& gpu, std::span<LoadedLayer> layers, const TuningOptions& options) {
-  std::vector<TunedProblem> problems;
-  problems.reserve(layers.size());
-  for (const LoadedLayer& layer : layers) problems.push_back(layer.problem);
-  const std::vector<ConvTactic> tactics = tune_layers(problems, options, gpu.choices, gpu.kernels);
+  const std::vector<TunedSteps> problems(layers.begin(), layers.end());
+  const auto tactics = tune_layers(problems, options, gpu.choices, gpu.kernels);
   for (std::size_t i = 0; i < tactics.size(); ++i) layers[i].tactic = tactics[i];
   return tactics.size() == layers.size();
 }
@@ -102,7 +114,8 @@ bool Retuning::finish(std::vector<LoadedLayer>& layers, const Stream& stream) {
   if (!state_->has_succeeded) return false;
   const bool changes =
       !std::ranges::equal(layers, state_->layers, {}, &LoadedLayer::tactic, &LoadedLayer::tactic);
-  log_at(LogLevel::kInfo, "the tuning of {} layers in the background has ended", layers.size());
+  log_at(LogLevel::kInfo, "the tuning of {} layers and chains in the background has ended",
+         layers.size());
   if (!changes) return false;
 
   // Freeing memory waits for the whole GPU, so the worker does it.

@@ -8,12 +8,10 @@
 
 namespace besra::cuda {
 
-/// One convolution or attention of a plan, and how it is run.
-struct LoadedLayer {
-  TunedProblem problem;
-  Tensor weights;
-  Tensor bias;  ///< Attention has only this, and only if it is packed.
-  ConvTactic tactic;
+/// A convolution, an attention or a chain of a plan, and how it is run.
+struct LoadedLayer : TunedSteps {
+  std::vector<LayerConstants> constants;  ///< By step. Attention has only a bias, if it is packed.
+  std::optional<ConvTactic> tactic;       ///< None if it is not run: see tune_layers().
   std::shared_ptr<const DeviceMemory> packed_weights;
 
   /// Packs the weights for the tactic and uploads them, unless another plan has.

@@ -33,7 +33,7 @@ std::optional<Choice> from_line(const std::string& line) {
   Choice choice;
   int family = 0;
   words >> choice.microseconds >> choice.tuning_seconds >> family;
-  if (!words || family < 0 || family > ConvTactic::kWgmma) return std::nullopt;
+  if (!words || family < 0 || family >= ConvTactic::kFamilyCount) return std::nullopt;
   choice.tactic.family = static_cast<ConvTactic::Family>(family);
   for (int parameter = 0; words >> parameter;) choice.tactic.parameters.push_back(parameter);
   return choice;
@@ -74,7 +74,8 @@ std::optional<Choice> ModelChoices::find(const TunedProblem& problem, const Devi
   auto& [choice, is_trusted] = found->second;
   // The cache on disk saves listing thousands of candidates.
   is_trusted =
-      is_trusted || load_choice(problem, device) == choice ||
+      is_trusted || (is_chain(problem) && choice.tactic == ConvTactic{}) ||
+      load_choice(problem, device) == choice ||
       std::ranges::count(candidates_of(problem, device), choice.tactic, &Candidate::tactic) > 0;
   return is_trusted ? std::optional(choice) : std::nullopt;
 }

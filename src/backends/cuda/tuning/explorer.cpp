@@ -9,7 +9,6 @@ namespace besra::cuda::conv {
 namespace {
 
 constexpr int kMostOfFamily = 1000;
-constexpr double kCyclesPerMicrosecond = 1750;
 
 // The variance of the logarithm of an estimate's error, by what shares it.
 constexpr double kOfProblem = 0.004;

@@ -6,6 +6,8 @@
 
 namespace besra::cuda::conv {
 
+constexpr double kCyclesPerMicrosecond = 1750;
+
 /// Decides which of a problem's thousands of candidates to try next. It is Bayesian
 /// optimisation: the estimates of similar candidates err alike, so it models that error as a
 /// Gaussian process, and picks the candidate with the greatest expected improvement.

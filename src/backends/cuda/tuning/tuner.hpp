@@ -28,16 +28,24 @@ struct TuningOptions {
   /// With this it takes fewer threads for longer, and gives no tactics once it is stopped.
   const BackgroundTuning* background = nullptr;
 
+  bool is_stopped() const { return background != nullptr && background->stop.stop_requested(); }
   /// $BESRA_TUNING_SECONDS, or else 20.
   static double default_seconds();
+};
+
+/// A problem, and the steps of a network that it runs.
+struct TunedSteps {
+  TunedProblem problem;
+  std::vector<int> steps{};
 };
 
 /// The fastest tactic for each problem on the current device. It times the likeliest candidates,
 /// holds each against the plain kernel, and keeps its choices in the cache on disk. A problem that
 /// is listed several times gets more of the time. What `known` holds stands, and it gains the rest.
 /// Whatever the device refuses is chosen anew, wherever it came from; `kernels` keeps those asked.
-std::vector<ConvTactic> tune_layers(std::span<const TunedProblem> problems,
-                                    const TuningOptions& options, conv::ModelChoices& known,
-                                    Kernels& kernels);
+/// There is no tactic for a chain that is not worth taking, nor for the layers of one that is.
+std::vector<std::optional<ConvTactic>> tune_layers(std::span<const TunedSteps> layers,
+                                                   const TuningOptions& options,
+                                                   conv::ModelChoices& known, Kernels& kernels);
 
 }  // namespace besra::cuda

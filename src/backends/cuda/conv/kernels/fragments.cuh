@@ -10,24 +10,15 @@
 
 namespace besra::cuda {
 
-using Sum = Either<kQuantized, int, float>::Type;
-
-/// Sums that are yet to be scaled start without the bias.
-constexpr bool kAddsBiasLast = kScalesSums || kNormalizes;
+using Sum = Own::Sum;
 
 /// Epilogue::finish() for complete sums. `norm_factor` is that of the pixel's layer norm.
 template <int kRun>
 void finish_sums(const Epilogue& epilogue, const Sum (&sums)[kRun], const unsigned* residual,
                  int pixel, int filter, const float* bias, Watch& watch, int watched = 1,
                  float norm_factor = 1) {
-  const Constants<kRun, 0, kAddsBiasLast> offsets(bias);
-  const Constants<kRun, kSumRow, kScalesSums> factors(bias);
   float values[kRun];
-#pragma unroll
-  for (int index = 0; index < kRun; ++index) {
-    values[index] =
-        kAddsBiasLast ? sums[index] * factors[index] * norm_factor + offsets[index] : sums[index];
-  }
+  Own::scale(values, sums, bias, norm_factor);
   epilogue.finish(values, residual, pixel, filter, bias, watch, watched);
 }
 
@@ -64,7 +55,7 @@ struct FragmentRow {
         const auto both = *reinterpret_cast<const Words<2>*>(bias + filter + 2 * pair);
 #pragma unroll
         for (int index = 0; index < 4; ++index) {
-          sums[first + pair][index] = kAddsBiasLast ? 0 : __uint_as_float(both.at[index % 2]);
+          sums[first + pair][index] = Own::kAddsBiasLast ? 0 : __uint_as_float(both.at[index % 2]);
         }
       }
     });

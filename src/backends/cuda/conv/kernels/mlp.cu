@@ -7,6 +7,7 @@
 // The layer's constants (kFilters, kActivation and so on) are those of the second layer.
 
 #include "backends/cuda/conv/kernels/fragments.cuh"
+#include "backends/cuda/conv/kernels/rotation.cuh"
 #include "backends/cuda/conv/kernels/stages.cuh"
 
 namespace besra::cuda {
@@ -37,14 +38,6 @@ inline void find_pixels(int (&pixels)[2], int warp, int turn, bool backwards) {
     const int pixel = first + threadIdx.x % 32 / 4 + 8 * half;
     pixels[half] = block < kBlocks && pixel < kOutputPixels ? pixel : -1;
   }
-}
-
-inline void pin(unsigned& operand) { asm volatile("" : "+r"(operand)::"memory"); }
-
-template <class T, int kRows>
-void pin(T (&values)[kRows][4]) {
-#pragma unroll
-  for (int index = 0; index < 4 * kRows; ++index) pin(values[index / 4][index % 4]);
 }
 
 /// The first layer's A operands. A lane loads 16 bytes of every 64, and the weights' channels are
@@ -123,8 +116,9 @@ struct Hidden {
 #pragma unroll
     for (int index = 0; index < kChunk / 4; ++index) {
       const float* pair = sums[index / 2] + index % 2 * 2;
-      steps[index / 4][index % 4] = pack_halves(activate<kFirstActivation, true>(pair[0]),
-                                                activate<kFirstActivation, true>(pair[1]));
+      steps[index / 4][index % 4] =
+          pack_halves(activate<OwnLayer, kFirstActivation, true>(pair[0]),
+                      activate<OwnLayer, kFirstActivation, true>(pair[1]));
     }
     pin(steps);
   }
@@ -141,36 +135,10 @@ struct Hidden {
   unsigned steps[kChunk / 16][4];
 };
 
-/// Named barriers give the warpgroups the tensor cores in rotation. Left alone, they would all
-/// multiply at once, and then all activate at once.
-class Rotation {
- public:
-  explicit Rotation(int warpgroup) : own_(warpgroup) {
-    if (own_ == kConsumerWarpgroups - 1) pass_on();
-  }
-
-  template <class Multiplications>
-  void run(const Multiplications& multiplications) const {
-    asm volatile("bar.sync %0, 256;" ::"r"(1 + own_) : "memory");
-    begin_multiplications();
-    multiplications();
-    commit_multiplications();
-    pass_on();
-    await_multiplications<0>();
-  }
-
- private:
-  void pass_on() const {
-    asm volatile("bar.arrive %0, 256;" ::"r"(1 + (own_ + 1) % kConsumerWarpgroups) : "memory");
-  }
-
-  int own_;
-};
-
 inline void consume(Source source, const Epilogue& epilogue, int warp, bool backwards) {
   const auto* constants = reinterpret_cast<const float*>(dynamic_shared() + kBiasOffset);
   const int turns = turn_count();
-  const Rotation rotation(warp / 4);
+  const Rotation<true> rotation(warp / 4);
   WeightRing ring(0);
   // Returns the stage that it leaves.
   const auto advance = [&] {

@@ -2,34 +2,9 @@
 // needs to hold other kernels against it.
 
 #include "backends/cuda/conv/kernels/activation.cuh"
-#include "backends/cuda/conv/kernels/plain.cuh"
-#include "backends/cuda/kernels/ptx.cuh"
+#include "backends/cuda/conv/kernels/plain_image.cuh"
 
 namespace besra::cuda {
-
-inline float read(const PlainImage& image, long long pixel, int channel) {
-  const long long index = pixel * image.pixel_stride + channel;
-  if (image.bytes == 1) return reinterpret_cast<signed char*>(image.address)[index];
-  if (image.bytes == 4) return reinterpret_cast<float*>(image.address)[index];
-  return half_bits_to_float(reinterpret_cast<unsigned short*>(image.address)[index]);
-}
-
-inline float saturate(const PlainImage& image, float value) {
-  return image.bytes == 1 ? fminf(fmaxf(value, -128), 127) : value;
-}
-
-inline void write(const PlainImage& image, long long pixel, int channel, float value) {
-  const long long index = pixel * image.pixel_stride + channel;
-  if (image.bytes == 1) {
-    reinterpret_cast<signed char*>(image.address)[index] = rintf(saturate(image, value));
-  } else if (image.bytes == 2) {
-    reinterpret_cast<unsigned short*>(image.address)[index] = float_to_half_bits(value);
-  } else {
-    reinterpret_cast<float*>(image.address)[index] = value;
-  }
-}
-
-inline unsigned own_element() { return blockIdx.x * blockDim.x + threadIdx.x; }
 
 /// What a layer norm takes off a pixel's channels, and then multiplies them by.
 struct PlainNorm {

@@ -68,6 +68,18 @@ Work Geometry::work() const {
 }
 
 Specialization::Specialization(const Geometry& layer) {
+  define_members(layer, "");
+  define_layer("OwnLayer", layer);
+}
+
+void Specialization::define_layer(std::string_view name, const Geometry& layer, Constants more) {
+  fmt::format_to(std::back_inserter(text_), "struct {} {{\n", name);
+  define_members(layer, "static ");
+  define(more, "static ");
+  text_ += "};\n";
+}
+
+void Specialization::define_members(const Geometry& layer, std::string_view prefix) {
   define({{"kBatch", layer.batch},
           {"kHeight", layer.y.input},
           {"kWidth", layer.x.input},
@@ -103,22 +115,23 @@ Specialization::Specialization(const Geometry& layer) {
           {"kResidualAfter", layer.conv.residual == op::Conv::kAfterActivation},
           {"kActivation", layer.conv.activation.kind},
           {"kAlphaBits", std::bit_cast<int>(layer.conv.activation.alpha)},
-          {"kBetaBits", std::bit_cast<int>(layer.conv.activation.beta)}});
+          {"kBetaBits", std::bit_cast<int>(layer.conv.activation.beta)}},
+         prefix);
 }
 
-void Specialization::define(std::initializer_list<std::pair<std::string_view, int64_t>> constants) {
+void Specialization::define(Constants constants, std::string_view prefix) {
   for (const auto& [name, value] : constants) {
-    fmt::format_to(std::back_inserter(text_), "constexpr int {} = {};\n", name, value);
+    fmt::format_to(std::back_inserter(text_), "{}constexpr int {} = {};\n", prefix, name, value);
   }
 }
 
-KernelSource Specialization::finish(std::string_view family) const {
+KernelSource Specialization::finish(std::string_view family, std::string_view folder) const {
   // Diagnostic 177 is about the constants that this family does not use.
   return {
-      fmt::format("conv_{}", family),
+      fmt::format("{}_{}", folder, family),
       fmt::format("#pragma nv_diag_suppress 177\n"
-                  "namespace besra::cuda {{\n{}}}\n#include \"backends/cuda/conv/kernels/{}.cu\"\n",
-                  text_, family)};
+                  "namespace besra::cuda {{\n{}}}\n#include \"backends/cuda/{}/kernels/{}.cu\"\n",
+                  text_, folder, family)};
 }
 
 Weights::Weights(const Geometry& layer, const Tensor& weights, const Tensor& bias)

@@ -78,14 +78,21 @@ struct Geometry {
 /// The text of a specialised kernel: constants, then an #include.
 class Specialization {
  public:
-  /// Starts with the layer's own constants.
+  using Constants = std::initializer_list<std::pair<std::string_view, int64_t>>;
+
+  Specialization() = default;
+  /// Starts with the layer's constants, by themselves and as the struct OwnLayer.
   explicit Specialization(const Geometry& layer);
-  void define(std::initializer_list<std::pair<std::string_view, int64_t>> constants);
+  void define(Constants constants, std::string_view prefix = "");
+  /// A struct for kernels/layer.cuh, with `more` among its members.
+  void define_layer(std::string_view name, const Geometry& layer, Constants more = {});
   void append(std::string_view code) { text_ += code; }
-  /// For the kernel conv_`family` in kernels/`family`.cu.
-  KernelSource finish(std::string_view family) const;
+  /// For the kernel `folder`_`family` in `folder`/kernels/`family`.cu.
+  KernelSource finish(std::string_view family, std::string_view folder = "conv") const;
 
  private:
+  void define_members(const Geometry& layer, std::string_view prefix);
+
   std::string text_;
 };
 
@@ -99,7 +106,7 @@ class Weights {
   /// The two bytes from `byte` on of a tap's channels, in the input's type: FP16 or INT8.
   std::uint16_t bits_at(int group, int filter, int byte, int tap) const;
   /// Appends filter_constants() rows for `count` filters, of which only `existing` are real, from
-  /// `first` on among those of all groups. The rows are those of kernels/epilogue.cuh.
+  /// `first` on among those of all groups. The rows are those of kernels/layer.cuh.
   void append_constants(std::vector<float>& packed, int first, int existing, int count) const;
 
  private:

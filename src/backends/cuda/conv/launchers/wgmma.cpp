@@ -1,7 +1,5 @@
 #include "backends/cuda/conv/launchers/wgmma.hpp"
 
-#include "backends/cuda/driver/api.hpp"
-
 namespace besra::cuda::conv {
 namespace {
 
@@ -10,14 +8,48 @@ constexpr int kAddressRegisters = 30;
 std::vector<std::byte> pack(const Geometry& layer, const ConvTactic& tactic,
                             const Weights& weights) {
   const auto wgmma = parameters_of<Wgmma>(tactic);
+  const std::vector<std::uint16_t> packed =
+      pack_wgmma_weights(layer, wgmma, weights, run_fragments(layer, wgmma.tile_filters));
+  return after_bias(layer, weights, wgmma.tile_filters, std::as_bytes(std::span(packed)));
+}
+
+std::vector<int> packing(const Geometry& layer, const ConvTactic& tactic) {
+  const auto wgmma = parameters_of<Wgmma>(tactic);
+  return {wgmma.tile_filters, wgmma.chunk_bytes, run_fragments(layer, wgmma.tile_filters)};
+}
+
+Launch kernel(const Geometry& layer, const ConvTactic& tactic) {
+  const auto wgmma = parameters_of<Wgmma>(tactic);
+  const WgmmaPlan plan(layer, wgmma);
+  Specialization source = wgmma_source(layer, wgmma, plan);
+  source.define({{"kBiasBytes", bias_bytes(layer, wgmma.tile_filters)}, {"kLaterParts", 0}});
+  return {.kernel = source.finish("wgmma"),
+          .grid = {plan.filter_tiles, wgmma.workers},
+          .block = {plan.threads},
+          .cluster = {wgmma.multicasts != 0 ? 2 : 1},
+          .shared_bytes = static_cast<int>(plan.shared_bytes),
+          // An early start can crowd blocks onto few multiprocessors, unless each fills one.
+          .programmatic = wgmma.blocks_per_multiprocessor == 1};
+}
+
+Arguments arguments(const Geometry& layer, const ConvTactic& tactic, const ConvAddresses& addresses,
+                    ConvOrder order) {
+  return Arguments::of(map_wgmma_input(layer, parameters_of<Wgmma>(tactic), addresses.input),
+                       addresses.output, addresses.residual, addresses.weights,
+                       static_cast<int>(order), addresses.alarms);
+}
+
+}  // namespace
+
+std::vector<std::uint16_t> pack_wgmma_weights(const Geometry& layer, const Wgmma& wgmma,
+                                              const Weights& weights, int run) {
   const WgmmaPlan plan(layer, wgmma);
   std::vector<std::uint16_t> packed;
   packed.reserve(plan.filter_tiles * plan.tile_weight_bytes / 2);
   std::vector<int> filters(wgmma.tile_filters);
   for (int first = 0; first < layer.filters; first += wgmma.tile_filters) {
     for (int column = 0; column < wgmma.tile_filters; ++column) {
-      filters[column] = first + filter_of_column(column, wgmma.tile_filters / 8,
-                                                 run_fragments(layer, wgmma.tile_filters));
+      filters[column] = first + filter_of_column(column, wgmma.tile_filters / 8, run);
     }
     for (int chunk = 0; chunk < layer.depth_bytes(); chunk += wgmma.chunk_bytes) {
       const int end = std::min(chunk + wgmma.chunk_bytes, layer.depth_bytes());
@@ -30,17 +62,10 @@ std::vector<std::byte> pack(const Geometry& layer, const ConvTactic& tactic,
       }
     }
   }
-  return after_bias(layer, weights, wgmma.tile_filters, std::as_bytes(std::span(packed)));
+  return packed;
 }
 
-std::vector<int> packing(const Geometry& layer, const ConvTactic& tactic) {
-  const auto wgmma = parameters_of<Wgmma>(tactic);
-  return {wgmma.tile_filters, wgmma.chunk_bytes, run_fragments(layer, wgmma.tile_filters)};
-}
-
-Launch kernel(const Geometry& layer, const ConvTactic& tactic) {
-  const auto wgmma = parameters_of<Wgmma>(tactic);
-  const WgmmaPlan plan(layer, wgmma);
+Specialization wgmma_source(const Geometry& layer, const Wgmma& wgmma, const WgmmaPlan& plan) {
   Specialization source(layer);
   source.define({{"kPatches", wgmma.patches},
                  {"kPointwise", layer.is_pointwise},
@@ -67,19 +92,14 @@ Launch kernel(const Geometry& layer, const ConvTactic& tactic) {
                  {"kThreads", plan.threads},
                  {"kConsumerRegisters", plan.consumer_registers},
                  {"kProducerRegisters", plan.producer_registers},
-                 {"kBiasBytes", bias_bytes(layer, wgmma.tile_filters)}});
+                 {"kResident", plan.resident},
+                 {"kStageBytes", plan.stage_bytes}});
   source.append(wgmma_code("multiply_block", wgmma.tile_filters, layer.is_quantized(), false));
-  return {.kernel = source.finish("wgmma"),
-          .grid = {plan.filter_tiles, wgmma.workers},
-          .block = {plan.threads},
-          .cluster = {wgmma.multicasts != 0 ? 2 : 1},
-          .shared_bytes = static_cast<int>(plan.shared_bytes),
-          // An early start can crowd blocks onto few multiprocessors, unless each fills one.
-          .programmatic = wgmma.blocks_per_multiprocessor == 1};
+  return source;
 }
 
-/// Describes the input to the TMA. Its axes go from the channels outwards.
-CUtensorMap map_input(const Geometry& layer, const Wgmma& wgmma, Address address) {
+// The TMA's axes go from the channels outwards.
+CUtensorMap map_wgmma_input(const Geometry& layer, const Wgmma& wgmma, Address address) {
   const auto sizes = [](auto... values) { return std::array{static_cast<cuuint32_t>(values)...}; };
   const auto offsets = [](auto... values) {
     return std::array{static_cast<cuuint64_t>(values)...};
@@ -124,37 +144,6 @@ CUtensorMap map_input(const Geometry& layer, const Wgmma& wgmma, Address address
   }
   return map;
 }
-
-Arguments arguments(const Geometry& layer, const ConvTactic& tactic, const ConvAddresses& addresses,
-                    ConvOrder order) {
-  return Arguments::of(map_input(layer, parameters_of<Wgmma>(tactic), addresses.input),
-                       addresses.output, addresses.residual, addresses.weights,
-                       static_cast<int>(order), addresses.alarms);
-}
-
-/// There are two producer warps. If the consumers need more than an even share of the registers,
-/// the producers are a whole warpgroup, since only that can give registers up.
-void share_registers(WgmmaPlan& plan, const Geometry& layer, const Wgmma& wgmma) {
-  const int sums = wgmma.warpgroup_blocks * wgmma.tile_filters / 2;
-  const int residual = layer.has_residual() ? sums * layer.residual.bytes / 4 : 0;
-  const int moments = layer.norm_epsilon ? 4 * wgmma.warpgroup_blocks + 4 : 0;
-  const int needed = sums + residual + moments + 2 * wgmma.warpgroup_blocks + kAddressRegisters;
-  const int groups = wgmma.warpgroups();
-  int available = register_limit(4 * groups + 2, wgmma.blocks_per_multiprocessor);
-  // Whatever is handed over later, one multiplication must fit in what each thread starts with.
-  const bool can_compile = wgmma.tile_filters / 2 + kAddressRegisters <= available;
-  plan.threads = 128 * groups + 64;
-  plan.consumer_registers = 0;
-  plan.producer_registers = layer.is_pointwise ? 24 : 40;
-  if (needed > available && groups > 1 && wgmma.blocks_per_multiprocessor == 1) {
-    available = (available * (groups + 1) - plan.producer_registers) / groups / 8 * 8;
-    plan.threads = 128 * (groups + 1);
-    plan.consumer_registers = available;
-  }
-  plan.has_enough_registers = can_compile && needed <= available;
-}
-
-}  // namespace
 
 std::string wgmma_code(std::string_view name, int filters, bool is_quantized, bool holds_a) {
   const int count = filters / 2;
@@ -209,14 +198,42 @@ WgmmaPlan::WgmmaPlan(const Geometry& layer, const Wgmma& wgmma) {
   part_bytes = wgmma.part_taps * wgmma.tile_filters * wgmma.chunk_bytes;
   tile_weight_bytes = round_up(layer.depth_bytes(), 32) * layer.taps() * wgmma.tile_filters;
   resident = wgmma.weight_stages == parts;
+  stage_bytes = part_bytes;
+  place_in_shared(wgmma, tile_weight_bytes, 4 * layer.filter_constants() * wgmma.tile_filters);
 
+  const int sums = wgmma.warpgroup_blocks * wgmma.tile_filters / 2;
+  const int residual = layer.has_residual() ? sums * layer.residual.bytes / 4 : 0;
+  const int moments = layer.norm_epsilon ? 4 * wgmma.warpgroup_blocks + 4 : 0;
+  share_registers(layer, wgmma,
+                  sums + residual + moments + 2 * wgmma.warpgroup_blocks + kAddressRegisters,
+                  wgmma.tile_filters);
+}
+
+void WgmmaPlan::place_in_shared(const Wgmma& wgmma, int64_t weight_bytes, int constant_bytes) {
   weights_offset = int64_t{wgmma.input_stages} * slab_bytes;
   bias_offset =
-      weights_offset + (resident ? tile_weight_bytes : int64_t{wgmma.weight_stages} * part_bytes);
-  barriers_offset = bias_offset + 4 * layer.filter_constants() * wgmma.tile_filters;
+      weights_offset + (resident ? weight_bytes : int64_t{wgmma.weight_stages} * stage_bytes);
+  barriers_offset = bias_offset + constant_bytes;
   shared_bytes =
       barriers_offset + 16 * (wgmma.input_stages + wgmma.weight_stages + wgmma.consumers);
-  share_registers(*this, layer, wgmma);
+}
+
+// There are two producer warps. If the consumers need more than an even share of the registers,
+// the producers are a whole warpgroup, since only that can give registers up.
+void WgmmaPlan::share_registers(const Geometry& layer, const Wgmma& wgmma, int needed, int widest) {
+  const int groups = wgmma.warpgroups();
+  int available = register_limit(4 * groups + 2, wgmma.blocks_per_multiprocessor);
+  // Whatever is handed over later, one multiplication must fit in what each thread starts with.
+  const bool can_compile = widest / 2 + kAddressRegisters <= available;
+  threads = 128 * groups + 64;
+  consumer_registers = 0;
+  producer_registers = layer.is_pointwise ? 24 : 40;
+  if (needed > available && groups > 1 && wgmma.blocks_per_multiprocessor == 1) {
+    available = (available * (groups + 1) - producer_registers) / groups / 8 * 8;
+    threads = 128 * (groups + 1);
+    consumer_registers = available;
+  }
+  has_enough_registers = can_compile && needed <= available;
 }
 
 const Family kWgmmaFamily{"wgmma", wgmma_candidates, pack, packing, kernel, arguments};

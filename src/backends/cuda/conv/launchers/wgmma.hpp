@@ -3,6 +3,7 @@
 // The shape of one instance of kernels/wgmma.cu.
 
 #include "backends/cuda/conv/launchers/family.hpp"
+#include "backends/cuda/driver/api.hpp"
 
 namespace besra::cuda::conv {
 
@@ -28,14 +29,20 @@ struct Wgmma {
 struct WgmmaPlan {
   WgmmaPlan(const Geometry& layer, const Wgmma& wgmma);
 
+  // A kernel that does more than the one layer calls these again.
+  void place_in_shared(const Wgmma& wgmma, int64_t weight_bytes, int constant_bytes);
+  /// `widest` is the most filters of any multiplication.
+  void share_registers(const Geometry& layer, const Wgmma& wgmma, int needed, int widest);
+
   int64_t tiles;
   int filter_tiles;
   int slabs, parts;  ///< Of a tile.
   int patch_rows, patch_columns, phases;
   int block_pixels;  ///< What one block takes of a slab.
   int block_bytes, slab_bytes, part_bytes;
+  int stage_bytes;  ///< Of the weights.
   int64_t tile_weight_bytes;
-  bool resident;
+  bool resident;  ///< All the weights stay in shared memory.
   int64_t weights_offset, bias_offset, barriers_offset, shared_bytes;
 
   int threads;
@@ -58,6 +65,14 @@ void pack_wgmma_step(std::vector<std::uint16_t>& packed, int rows, const BitsAt&
 /// registers if `holds_a`. An asm statement must list each accumulator, which no template can do.
 std::string wgmma_code(std::string_view name, int filters, bool is_quantized, bool holds_a);
 
+// What kernels/wgmma_loop.cuh needs. `run` is as for filter_of_column().
+std::vector<std::uint16_t> pack_wgmma_weights(const Geometry& layer, const Wgmma& wgmma,
+                                              const Weights& weights, int run);
+Specialization wgmma_source(const Geometry& layer, const Wgmma& wgmma, const WgmmaPlan& plan);
+CUtensorMap map_wgmma_input(const Geometry& layer, const Wgmma& wgmma, Address address);
+
+/// On a device that has the instruction.
+bool wgmma_can_run(const Geometry& layer);
 std::vector<Candidate> wgmma_candidates(const Geometry& layer, const DeviceInfo& device);
 
 }  // namespace besra::cuda::conv

@@ -19,9 +19,9 @@ constexpr int kLongestChain = 32;
 constexpr int kRepeats = 3;
 constexpr int kMostFilterConstants = 4;
 
-Tensor random_tensor(Shape shape, float bound) {
+Tensor random_tensor(Shape shape, float bound, int seed) {
   Tensor tensor(DType::kF32, std::move(shape));
-  std::minstd_rand engine(tensor.size());
+  std::minstd_rand engine(tensor.size() + seed);
   const float scale = 2 * bound / static_cast<float>(std::minstd_rand::max());
   for (float& value : tensor.values<float>()) value = static_cast<float>(engine()) * scale - bound;
   return tensor;
@@ -64,8 +64,8 @@ struct Places {
 
 }  // namespace
 
-TrialWeights::TrialWeights(const ConvProblem& problem)
-    : bias(random_tensor({problem.filters}, 1)), integers(problem.conv.integers) {
+TrialWeights::TrialWeights(const ConvProblem& problem, int seed)
+    : bias(random_tensor({problem.filters}, 1, seed)), integers(problem.conv.integers) {
   const float bound = 3 / std::sqrt(static_cast<float>(depth_of(problem)));
   const auto scales_around = [&](float middle, int period) {
     std::vector<float> scales(problem.filters);
@@ -78,16 +78,16 @@ TrialWeights::TrialWeights(const ConvProblem& problem)
   if (problem.residual.dtype == DType::kI8) integers.residual.scales = scales_around(0.008F, 13);
   if (problem.output.dtype == DType::kI8) integers.output.scales = scales_around(0.02F, 17);
   if (problem.input.dtype == DType::kI8) {
-    weights = random_tensor(weight_shape(problem), 127).to(DType::kI8);
+    weights = random_tensor(weight_shape(problem), 127, seed).to(DType::kI8);
     integers.sum_scales = scales_around(bound / 127 / 128, 11);
   } else if (problem.has_integer_weights) {
-    weights = random_tensor(weight_shape(problem), 127).to(DType::kI8).to(DType::kF32);
+    weights = random_tensor(weight_shape(problem), 127, seed).to(DType::kI8).to(DType::kF32);
     const std::vector<float> steps = scales_around(bound / 127, 11);
     const int64_t depth = depth_of(problem);
     int64_t index = 0;
     for (float& weight : weights.values<float>()) weight *= steps[index++ / depth];
   } else {
-    weights = random_tensor(weight_shape(problem), bound);
+    weights = random_tensor(weight_shape(problem), bound, seed);
   }
   plain = pack(problem, {ConvTactic::kPlain});
 }

@@ -10,7 +10,7 @@ namespace besra::cuda::conv {
 
 /// Seeded weights, a bias and scales under which the outputs are about as large as the inputs.
 struct TrialWeights {
-  explicit TrialWeights(const ConvProblem& problem);
+  explicit TrialWeights(const ConvProblem& problem, int seed = 0);
   std::vector<std::byte> pack(ConvProblem problem, const ConvTactic& tactic) const {
     problem.conv.integers = integers;
     return pack_conv_weights(problem, tactic, weights, bias);

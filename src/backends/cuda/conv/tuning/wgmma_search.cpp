@@ -146,10 +146,14 @@ class Search {
 
 }  // namespace
 
+bool wgmma_can_run(const Geometry& layer) {
+  return layer.input.bytes <= 2 && layer.groups == 1 &&
+         layer.input.alignment * layer.input.bytes == 16 && layer.channels >= 8 &&
+         fits_tma(layer.y) && fits_tma(layer.x);
+}
+
 std::vector<Candidate> wgmma_candidates(const Geometry& layer, const DeviceInfo& device) {
-  const bool can_run = device.has_wgmma && layer.input.bytes <= 2 && layer.groups == 1 &&
-                       layer.input.alignment * layer.input.bytes == 16 && layer.channels >= 8 &&
-                       fits_tma(layer.y) && fits_tma(layer.x);
+  const bool can_run = device.has_wgmma && wgmma_can_run(layer);
   return can_run ? Search(layer, device).run() : std::vector<Candidate>{};
 }
 
