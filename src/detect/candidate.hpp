@@ -215,21 +215,23 @@ class CandidateReader {
     });
   }
 
-  /// Writes level.extras() floats: x, y and score of each keypoint, then the mask's weights. Each
-  /// of `threads` that share the work gives its own number.
-  BESRA_ANYWHERE void read_extras(float* extras, int thread = 0, int threads = 1) const {
+  /// Writes the x, y and score of keypoint `k`.
+  BESRA_ANYWHERE void read_keypoint(int k, float* point) const {
     const KeypointCoding& coding = level_.keypoint_coding;
-    const Field& points = level_.keypoints;
+    const Field& field = level_.keypoints;
     const Prior p = prior();
-    for (int k = thread; k < coding.count; k += threads) {
-      const int first = k * coding.values;
-      extras[3 * k] = p.x + (coding.scale * raw(points, first) + coding.shift) * p.unit_x;
-      extras[3 * k + 1] = p.y + (coding.scale * raw(points, first + 1) + coding.shift) * p.unit_y;
-      extras[3 * k + 2] = coding.values > 2 ? value(points, first + 2) : 1;
-    }
-    for (int i = thread; i < level_.mask_channels; i += threads) {
-      extras[3 * coding.count + i] = value(level_.mask_weights, i);
-    }
+    const int first = k * coding.values;
+    point[0] = p.x + (coding.scale * raw(field, first) + coding.shift) * p.unit_x;
+    point[1] = p.y + (coding.scale * raw(field, first + 1) + coding.shift) * p.unit_y;
+    point[2] = coding.values > 2 ? value(field, first + 2) : 1;
+  }
+
+  BESRA_ANYWHERE float mask_value(int channel) const { return value(level_.mask_weights, channel); }
+
+  /// Writes level.extras() floats: the keypoints, then the mask's values.
+  BESRA_ANYWHERE void read_extras(float* extras) const {
+    for (int k = 0; k < level_.keypoint_coding.count; ++k, extras += 3) read_keypoint(k, extras);
+    for (int i = 0; i < level_.mask_channels; ++i) extras[i] = mask_value(i);
   }
 
  private:

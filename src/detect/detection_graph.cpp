@@ -139,8 +139,14 @@ Detections decode(const Decoding& decoding, std::span<const float* const> output
         .read_extras(&extras[i * each]);
   }
   const Field& maps = decoding.prototypes.field;
-  return to_detections(decoding, kept, extras, maps.exists() ? outputs[maps.output] : nullptr,
-                       placement);
+  Detections result = to_detections(decoding, kept, extras,
+                                    maps.exists() ? outputs[maps.output] : nullptr, placement);
+  if (selection.drops_empty_masks) {
+    std::erase_if(result.items, [](const Detection& found) {
+      return found.mask && std::ranges::find(found.mask->pixels, 1) == found.mask->pixels.end();
+    });
+  }
+  return result;
 }
 
 }  // namespace besra

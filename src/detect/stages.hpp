@@ -1,6 +1,6 @@
 #pragma once
 
-// The stages of decode(). A device may do the first ones itself and hand over at any point.
+// The stages of decode().
 
 #include <span>
 #include <vector>
@@ -23,6 +23,16 @@ std::vector<float> score_thresholds(const Selection& selection, int classes);
 OverlapRule overlap_rule(const Selection& selection, const Placement& placement);
 
 ToSource way_to_source(Decoding::Space space, const Placement& placement);
+/// The columns and the rows.
+std::pair<InputAxis, InputAxis> input_axes(const Placement& placement);
+
+/// What a decoding's detections have besides a box, a score and a class.
+struct ResultParts {
+  int keypoint_count = 0;
+  bool has_masks = false;
+  bool has_rotated_boxes = false;
+};
+ResultParts parts_of(const Decoding& decoding);
 
 /// All that pass their thresholds and have finite boxes, in no particular order.
 std::vector<Candidate> find_candidates(const Decoding& decoding,
@@ -44,5 +54,15 @@ CalibrationCurve curve_of(const ScoreCalibration& calibration, int class_id);
 Detections to_detections(const Decoding& decoding, const Candidates& kept,
                          std::span<const float> extras, const float* prototypes,
                          const Placement& placement);
+
+/// A class that has no name goes by its id.
+inline void set_label(Detection& detection, std::span<const std::string> labels) {
+  const int id = detection.class_id;
+  if (id >= 0 && id < std::ssize(labels)) {
+    detection.label = labels[id];
+  } else {
+    detection.label = std::to_string(id);
+  }
+}
 
 }  // namespace besra

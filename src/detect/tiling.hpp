@@ -4,6 +4,7 @@
 
 #include "besra/detection.hpp"
 #include "besra/frame.hpp"
+#include "detect/sighting.hpp"
 
 namespace besra {
 
@@ -21,17 +22,14 @@ class Tiling {
   /// The whole area, which shows the objects that no tile holds, and then the tiles, if it needs
   /// more than one.
   const std::vector<Rect>& views() const { return views_; }
+  const TileGrid& grid() const { return grid_; }
 
   /// `found` has each view's detections, in pixels of the image. A `limit` of 0 is none.
   Detections merge(std::vector<Detections> found, bool by_class, int limit) const;
 
  private:
-  /// Whether a side of the view that is not a side of the area may have cut the object short.
-  bool is_cut(const Box& box, const Rect& view) const;
-
+  TileGrid grid_{};
   std::vector<Rect> views_;
-  Size tile_;
-  Size shared_;  ///< An object this small is whole in some tile.
 };
 
 }  // namespace besra

@@ -1,24 +1,10 @@
+#include <bit>
+
 #include "detect/mask.hpp"
 #include "detect/stages.hpp"
 
 namespace besra {
 namespace {
-
-/// Unequal factors shear a turned box. Its two axes keep their lengths, and the longer one its
-/// direction.
-RotatedBox rotated_in_source(const ToSource& way, const Outline& box) {
-  const float c = std::cos(box.angle);
-  const float s = std::sin(box.angle);
-  RotatedBox result{way.x((box.x1 + box.x2) / 2), way.y((box.y1 + box.y2) / 2),
-                    positive(box.x2 - box.x1) * std::hypot(c * way.factor_x, s * way.factor_y),
-                    positive(box.y2 - box.y1) * std::hypot(s * way.factor_x, c * way.factor_y),
-                    box.angle};
-  if (way.factor_x != way.factor_y) {
-    result.angle = result.width >= result.height ? std::atan2(s * way.factor_y, c * way.factor_x)
-                                                 : std::atan2(s * way.factor_x, c * way.factor_y);
-  }
-  return result;
-}
 
 void add_roi_maps(Detection& detection, const RoiMaps& maps, std::span<const float> values,
                   const Outline& box, const ToSource& way, const Placement& placement) {
@@ -27,12 +13,9 @@ void add_roi_maps(Detection& detection, const RoiMaps& maps, std::span<const flo
     for (Keypoint& point : detection.keypoints) point = {way.x(point.x), way.y(point.y)};
     return;
   }
-  const Outline area = maps.kind == RoiMaps::kInputMask
-                           ? Outline{0, 0, static_cast<float>(placement.input.width),
-                                     static_cast<float>(placement.input.height)}
-                           : box;
+  const Outline input = PixelRect{0, 0, placement.input.width, placement.input.height}.outline();
   detection.mask =
-      paste_mask(maps, values, {way.x(area.x1), way.y(area.y1), way.x(area.x2), way.y(area.y2)},
+      paste_mask(maps, values, way.unclipped(maps.kind == RoiMaps::kInputMask ? input : box),
                  placement.source.width, placement.source.height);
 }
 
@@ -53,6 +36,21 @@ ToSource way_to_source(Decoding::Space space, const Placement& placement) {
   return way;
 }
 
+std::pair<InputAxis, InputAxis> input_axes(const Placement& placement) {
+  return {{placement.source.width, placement.input.width, placement.left, placement.scale_x},
+          {placement.source.height, placement.input.height, placement.top, placement.scale_y}};
+}
+
+ResultParts parts_of(const Decoding& decoding) {
+  if (decoding.levels.empty()) return {};
+  const Level& level = decoding.levels.front();
+  const RoiMaps& maps = decoding.roi_maps;
+  const bool has_heat_maps = maps.kind == RoiMaps::kHeatMaps;
+  return {has_heat_maps ? level.mask_channels / (maps.rows * maps.columns)
+                        : level.keypoint_coding.count,
+          level.mask_channels > 0 && !has_heat_maps, level.angles.exists()};
+}
+
 Detections to_detections(const Decoding& decoding, const Candidates& kept,
                          std::span<const float> extras, const float* prototypes,
                          const Placement& placement) {
@@ -68,11 +66,12 @@ Detections to_detections(const Decoding& decoding, const Candidates& kept,
     detection.score = candidate.score;
     const Outline box = to_source.box(level, candidate.outline);
     detection.box = {box.x1, box.y1, box.x2, box.y2};
-    if (level.angles.exists()) detection.rotated = rotated_in_source(to_source, candidate.outline);
+    if (level.angles.exists())
+      detection.rotated = std::bit_cast<RotatedBox>(to_source.rotated(candidate.outline));
     for (int k = 0; k < level.keypoint_coding.count; ++k, extras = extras.subspan(3)) {
-      const Keypoint point{to_source.x(extras[0]), to_source.y(extras[1]), extras[2]};
-      const bool usable = std::isfinite(point.x + point.y + point.score);
-      detection.keypoints.push_back(usable ? point : Keypoint{.score = 0});
+      std::array<float, 3> point{};
+      to_source.keypoint(extras.data(), point.data());
+      detection.keypoints.push_back({point[0], point[1], point[2]});
     }
     if (level.mask_channels == 0) continue;
     const std::span<const float> own = extras.first(level.mask_channels);

@@ -1,6 +1,7 @@
 #include "plan/host_pipeline.hpp"
 
 #include "core/stopwatch.hpp"
+#include "detect/stages.hpp"
 
 namespace besra {
 namespace {
@@ -46,6 +47,7 @@ class HostPipeline : public Pipeline {
       run_(inputs_, outputs_, selection);
       times.network += stopwatch.lap();
       results[i] = decode(source_.decoding, output_data_, images[i].placement, selection);
+      for (Detection& detection : results[i].items) set_label(detection, labels());
       times.postprocess += stopwatch.lap();
     }
   }

@@ -13,9 +13,11 @@
 #include "detect/exported_values.hpp"
 #include "detect/labels.hpp"
 #include "detect/move_into.hpp"
-#include "detect/tiling.hpp"
+#include "detect/stages.hpp"
+#include "plan/tile_merger.hpp"
 #include "quantize/quantize.hpp"
 #include "resolve/resolve.hpp"
+#include "runtime/device_detections.hpp"
 #include "text/prompts.hpp"
 
 namespace besra {
@@ -156,57 +158,47 @@ void ImageRunner::enqueue(std::span<const ImageView> images, const DeviceDetecti
   require(!model().head.clustering, ErrorCode::kUnsupported,
           "{}: a DeepStream config's clustering runs on the CPU, so it needs detect()",
           shared_->name);
-  require(results.capacity > 0 && results.counts != nullptr && results.boxes != nullptr &&
-              results.scores != nullptr && results.class_ids != nullptr,
-          ErrorCode::kInvalidArgument, "the results need a capacity and all four arrays");
-  require(!shared_->fixed.crop, ErrorCode::kUnsupported, "{}: an engine with a crop needs detect()",
-          shared_->name);
-  require(!tile_of(model().head, options), ErrorCode::kUnsupported,
-          "tiles are merged on the CPU, so they need detect()");
+  check_arrays_given(results);
   const Text text = text_for(options);
+  const std::optional<Tiles> tiles = tiles_for(options);
   const std::lock_guard lock(mutex_);
-  for_each_group(placed(as_frames(images)), text, [&](Plan& plan, auto group, std::size_t first) {
-    plan.pipeline->enqueue(group, selection, from_image(results, first), stream);
-  });
+  if (!tiles) {
+    require(!shared_->fixed.crop, ErrorCode::kUnsupported,
+            "{}: an engine with a crop needs detect()", shared_->name);
+    for_each_group(placed(as_frames(images)), text, [&](Plan& plan, auto group, std::size_t first) {
+      check_arrays_fit(results, plan.graph->decoding);
+      plan.pipeline->enqueue(group, selection, from_image(results, first), stream);
+    });
+    return;
+  }
+  TileMerger* merger = backend_->tile_merger();
+  require(merger != nullptr, ErrorCode::kInvalidArgument,
+          "enqueue() needs Besra's own CUDA back end");
+  for (std::size_t i = 0; i < images.size(); ++i) {
+    const Frame frame{images[i]};
+    const TiledImage tiled = tiled_image(frame, tiling_of(frame, *tiles), *tiles, text);
+    with_context(shared_->name, [&] {
+      check_arrays_fit(results, tiled.groups.front().graph->decoding);
+      merger->enqueue(tiled, selection, from_image(results, i), stream);
+    });
+  }
 }
 
 void ImageRunner::release_buffers() {
   const std::lock_guard lock(mutex_);
   plans_.clear();
+  warm_tilings_.clear();
   backend_->release_buffers();
 }
 
 std::vector<Detections> ImageRunner::detect_locked(std::span<const Frame> frames,
                                                    const DetectOptions& options) {
-  const std::optional<Size> tile = tile_of(model().head, options);
-  require(tile || !options.tile_overlap, ErrorCode::kInvalidArgument,
-          "a tile overlap needs a tile size");
-  if (!tile) return detect_whole(frames, options);
-  require(!model().head.clustering || !has_margins(*model().head.clustering),
-          ErrorCode::kInvalidArgument,
-          "tiles cannot go with a DeepStream config's roi-top-offset or roi-bottom-offset");
-  selection_for(options);  // Wrong options are refused even without an image.
-  const float overlap =
-      options.tile_overlap.value_or(model().head.stated.tile_overlap.value_or(kTileOverlap));
-  check_tiles(*tile, overlap);
+  const std::optional<Tiles> tiles = tiles_for(options);
+  if (!tiles) return detect_whole(frames, options);
   std::vector<Detections> results;
   results.reserve(frames.size());
-  for (const Frame& frame : frames)
-    results.push_back(detect_in_tiles(frame, *tile, overlap, options));
+  for (const Frame& frame : frames) results.push_back(detect_in_tiles(frame, *tiles, options));
   return results;
-}
-
-Detections ImageRunner::detect_in_tiles(const Frame& frame, Size tile, float overlap,
-                                        const DetectOptions& options) {
-  const Frame whole = with_defaults(frame, shared_->fixed);
-  placed({&whole, 1});  // Checks the image and its crop.
-  const Tiling tiling(whole.crop.value_or(Rect{0, 0, frame.image.width, frame.image.height}), tile,
-                      overlap);
-  std::vector<Frame> parts;
-  for (const Rect& view : tiling.views()) parts.push_back({frame.image, view, frame.preprocess});
-  const bool by_class = selection_for(options).nms != NmsMode::kAgnostic;
-  const int limit = options.max_detections.value_or(model().head.stated.max_detections.value_or(0));
-  return tiling.merge(detect_whole(parts, options), by_class, limit);
 }
 
 std::vector<Detections> ImageRunner::detect_whole(std::span<const Frame> frames,
@@ -232,17 +224,13 @@ std::vector<Detections> ImageRunner::detect_whole(std::span<const Frame> frames,
   std::vector<Detections> results(images.size());
   for (std::size_t i = 0; i < order.size(); ++i) results[order[i]] = std::move(found[i]);
   for (std::size_t i = 0; i < results.size(); ++i) {
-    if (selection.drops_empty_masks) {
-      std::erase_if(results[i].items, [](const Detection& found) {
-        return found.mask && std::ranges::find(found.mask->pixels, 1) == found.mask->pixels.end();
-      });
-    }
-    if (clustering)
+    if (clustering) {
       cluster(results[i], overridden(*clustering, options), selection, images[i].placement, limit);
+      for (Detection& detection : results[i].items) set_label(detection, labels_for(text));
+    }
     if (const auto& crop = frames[i].crop ? frames[i].crop : shared_->fixed.crop) {
       move_into(results[i], crop->left, crop->top, {frames[i].image.width, frames[i].image.height});
     }
-    add_labels(results[i], text);
   }
   if (is_warm) times_.add(stages, stopwatch.milliseconds());
   return results;
@@ -267,6 +255,7 @@ void ImageRunner::for_each_group(
     with_context(shared_->name, [&] {
       Plan& plan = plan_for(key_of(first).first, key_of(first).second, text);
       if (text) plan.pipeline->set_text(text->values);
+      plan.pipeline->set_labels(labels_for(text));
       visit(plan, images.subspan(first, last - first), first);
     });
   }
@@ -287,6 +276,10 @@ DetectorInfo ImageRunner::info() const {
   for (const Level& level : graph->decoding.levels) {
     info.stride = std::max(info.stride, static_cast<int>(std::lround(level.stride_x)));
   }
+  const ResultParts parts = parts_of(graph->decoding);
+  info.keypoint_count = parts.keypoint_count;
+  info.has_masks = parts.has_masks;
+  info.has_rotated_boxes = parts.has_rotated_boxes;
   return info;
 }
 
@@ -340,12 +333,8 @@ Selection ImageRunner::selection_for(const DetectOptions& options) const {
   return selection;
 }
 
-void ImageRunner::add_labels(Detections& detections, const Text& text) const {
-  const std::vector<std::string>& labels = text ? text->prompts : model().labels;
-  for (Detection& detection : detections.items) {
-    const int id = detection.class_id;
-    detection.label = id >= 0 && id < std::ssize(labels) ? labels[id] : std::to_string(id);
-  }
+std::span<const std::string> ImageRunner::labels_for(const Text& text) const {
+  return text ? text->prompts : model().labels;
 }
 
 }  // namespace besra

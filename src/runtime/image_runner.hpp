@@ -13,6 +13,8 @@
 namespace besra {
 
 class Detector;
+class Tiling;
+struct TiledImage;
 
 /// What a Detector does: runs a model on images, compiling it for each input size it needs.
 class ImageRunner {
@@ -65,18 +67,28 @@ class ImageRunner {
     std::set<std::size_t> warm_batches;
   };
 
+  /// How a call cuts its images, and merges what it finds in them.
+  struct Tiles {
+    Size size;
+    float overlap;
+    bool by_class;
+    int limit;
+  };
+
   /// Compiles now if the input size is known, so that errors and the wait come with loading.
   void prepare();
   /// Calls `visit` for each run of neighbours that need the same plan, with the place of its first
-  /// image. It and the next four need the mutex.
+  /// image. It and the next five need the mutex.
   void for_each_group(
       std::span<const PlacedImage> images, const Text& text,
       const std::function<void(Plan&, std::span<const PlacedImage>, std::size_t)>& visit);
   std::vector<Detections> detect_locked(std::span<const Frame> frames,
                                         const DetectOptions& options);
   std::vector<Detections> detect_whole(std::span<const Frame> frames, const DetectOptions& options);
-  Detections detect_in_tiles(const Frame& frame, Size tile, float overlap,
-                             const DetectOptions& options);
+  Detections detect_in_tiles(const Frame& frame, const Tiles& tiles, const DetectOptions& options);
+  /// For a frame in the device's memory.
+  TiledImage tiled_image(const Frame& frame, const Tiling& tiling, const Tiles& tiles,
+                         const Text& text);
   Plan& plan_for(Size size, Interpolation interpolation, const Text& text);
   std::shared_ptr<const DetectionGraph> graph_for(Size size, Interpolation interpolation,
                                                   const Text& text) const;
@@ -85,12 +97,15 @@ class ImageRunner {
   Text usual_text() const;
   std::vector<PlacedImage> placed(std::span<const Frame> frames) const;
   Selection selection_for(const DetectOptions& options) const;
-  void add_labels(Detections& detections, const Text& text) const;
+  std::optional<Tiles> tiles_for(const DetectOptions& options) const;
+  Tiling tiling_of(const Frame& frame, const Tiles& tiles) const;
+  std::span<const std::string> labels_for(const Text& text) const;
 
   std::shared_ptr<Shared> shared_;
   std::mutex mutex_;
   std::unique_ptr<Backend> backend_;
   RecentCache<Key, Plan> plans_;
+  std::set<std::size_t> warm_tilings_;  ///< By the number of views that a device has merged.
   CallTimes times_;
 };
 

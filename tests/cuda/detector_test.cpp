@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "besra/besra.hpp"
+#include "cuda/caller_arrays.hpp"
 #include "cuda/comparisons.hpp"
 #include "cuda/device_tensor.hpp"
 #include "support/cell_detector.hpp"
@@ -103,6 +104,44 @@ TEST_F(GpuDetector, FillsTheCallersArraysOnTheCallersStream) {
       EXPECT_EQ(arrays[3].values<int>()[at], wanted.class_id);
     }
   }
+}
+
+TEST_F(GpuDetector, MergesTilesInBothKindsOfCall) {
+  const Detector detector(model_, {.device = "cuda", .batch = {1, 1, 4}});
+  const DetectOptions options{.tile = Size{200, 160}};
+  const Frame cropped{views_[4], Rect{7, 5, 400, 300}};
+  const Detections found = detector.detect(cropped, options);
+  ASSERT_FALSE(found.empty());
+  const Detections expected = cpu_.detect(cropped, options);
+  EXPECT_EQ(found[0].label, expected[0].label);
+  expect_same(found, expected);
+
+  std::vector<Tensor> pixels;
+  std::vector<ImageView> views{views_[0], views_[3]};
+  for (ImageView& view : views) {
+    pixels.push_back(test::to_device(Tensor::borrow(
+        DType::kU8, {view.height, view.width, 3}, const_cast<std::uint8_t*>(view.planes[0].data))));
+    view.planes[0].data = pixels.back().values<std::uint8_t>().data();
+    view.on_device = true;
+  }
+  const test::CallerArrays arrays({}, 2, 20);
+  const Stream stream;
+  detector.enqueue(views, arrays.get(), stream.handle(), options);
+  for (int i = 0; i < 2; ++i) {
+    expect_same(arrays.read(i, {views[i].width, views[i].height}, stream),
+                detector.detect(views[i], options));
+  }
+}
+
+TEST_F(GpuDetector, RefusesArraysForWhatTheModelDoesNotGive) {
+  const Detector detector(model_, {.device = "cuda"});
+  const auto refuses = [&](const DeviceDetections& results, const std::string& text) {
+    EXPECT_THAT([&] { detector.enqueue(views_, results, nullptr); }, test::fails_with(text));
+  };
+  refuses(test::CallerArrays({.keypoint_count = 17}, 5, 1).get(), "17 keypoints");
+  refuses(test::CallerArrays({.has_rotated_boxes = true}, 5, 1).get(), "rotated boxes");
+  refuses(test::CallerArrays({.has_masks = true}, 5, 1, 100).get(), "arrays for masks");
+  refuses(test::CallerArrays({.has_masks = true}, 5, 1, 0).get(), "mask_capacity");
 }
 
 TEST_F(GpuDetector, RefusesHostMemoryThatIsMarkedAsTheDevices) {

@@ -62,8 +62,13 @@ INSTANTIATE_TEST_SUITE_P(Samples, Compiling, testing::ValuesIn(test::samples()),
                          testing::PrintToStringParamName());
 
 TEST(CompilingThePipeline, GivesCodeForEveryKernel) {
-  std::vector<KernelSource> sources = decoder_kernels();
-  sources.insert(sources.end(), {deliver_kernel(), report_kernel()});
+  std::vector<KernelSource> sources{deliver_kernel(), report_kernel()};
+  for (const char* name :
+       {"find", "decode_boxes", "suppress", "matrix_overlaps", "matrix_decay", "calibrate",
+        "map_keypoints", "find_peaks", "measure_masks", "place_masks", "write_results",
+        "draw_masks", "list_sightings", "order_sightings", "join_sightings", "rank_objects"}) {
+    sources.push_back(pipeline_kernel(name));
+  }
   using enum Interpolation;
   for (const Interpolation interpolation :
        {kBilinear, kBicubic, kNearest, kAntialias, kAntialiasBicubic, kAlignCorners, kAsymmetric,

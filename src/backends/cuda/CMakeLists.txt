@@ -11,7 +11,8 @@ endif()
 
 file(GLOB_RECURSE device_files CONFIGURE_DEPENDS *.cu *.cuh)
 foreach(shared core/anywhere core/iou
-               detect/candidate detect/decoding detect/overlap detect/rescoring detect/to_source
+               detect/candidate detect/decoding detect/mask_sampling detect/overlap detect/reach
+               detect/rescoring detect/sighting detect/to_source
                image/gaussian_taps image/levels)
   list(APPEND device_files ${PROJECT_SOURCE_DIR}/src/${shared}.hpp)
 endforeach()

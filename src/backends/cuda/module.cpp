@@ -2,6 +2,7 @@
 
 #include "backends/cuda/pipeline/jpeg.hpp"
 #include "backends/cuda/pipeline/pipeline.hpp"
+#include "backends/cuda/pipeline/tile_merger.hpp"
 #include "backends/cuda/run/program.hpp"
 #include "besra/version.hpp"
 #include "core/device.hpp"
@@ -37,6 +38,7 @@ class CudaBackend : public Backend {
 
   void release_buffers() override {
     const Device::Scope scope(*gpu_->device);
+    tile_merger_.reset();
     staging_.release();
     jpeg_.reset();
   }
@@ -45,6 +47,11 @@ class CudaBackend : public Backend {
     const Device::Scope scope(*gpu_->device);
     if (!jpeg_) jpeg_ = JpegDecoder::open(threads_for(gpu_->options));
     return *jpeg_ ? (*jpeg_)->decode(files, queue_.stream) : Backend::decode(files);
+  }
+
+  TileMerger* tile_merger() override {
+    if (!tile_merger_) tile_merger_ = make_tile_merger(*gpu_, queue_, staging_);
+    return tile_merger_.get();
   }
 
   int largest_batch() const override { return cuda::largest_batch(gpu_->options.batch); }
@@ -65,6 +72,7 @@ class CudaBackend : public Backend {
   Tuning tuning_ = Tuning::kMeasure;
   Staging staging_;
   std::optional<std::unique_ptr<JpegDecoder>> jpeg_;  ///< Opened on first use.
+  std::unique_ptr<TileMerger> tile_merger_;
 };
 
 std::unique_ptr<Backend> make_backend(const Options& options, int ordinal) {

@@ -21,22 +21,6 @@ std::vector<std::vector<Address>> output_addresses(const LoadedNetwork& network)
   return addresses;
 }
 
-/// to_detections(), a candidate at a time. On one thread, the masks would take longer than the
-/// network does.
-Detections draw_masks(HostThreads& threads, const Decoding& decoding, const Candidates& kept,
-                      std::span<const float> extras, const float* prototypes,
-                      const Placement& placement) {
-  Detections result = to_detections(decoding, {{}, kept.truncated}, {}, nullptr, placement);
-  result.items.resize(kept.items.size());
-  const int each = decoding.levels.front().extras();
-  threads.for_each(std::ssize(kept.items), [&](int64_t i) {
-    Detections one = to_detections(decoding, {{kept.items[i]}}, extras.subspan(i * each, each),
-                                   prototypes, placement);
-    result.items[i] = std::move(one.items.front());
-  });
-  return result;
-}
-
 }  // namespace
 
 NetworkPlan plan_detection(const DetectionGraph& source, PlanOptions options) {
@@ -78,7 +62,8 @@ LaunchGraph Batch::make_graph(const Selection& selection) {
   order.add_in_turn(decoder_.selection_launches(selection));
 
   // All at once, so that they compile side by side.
-  std::vector<KernelSource> sources{deliver_kernel()};
+  std::vector<KernelSource> sources = finishing_kernels(source_.decoding);
+  sources.push_back(deliver_kernel());
   for (const Launch& launch : order.launches) {
     if (!launch.foreign) sources.push_back(launch.kernel);
   }
@@ -93,7 +78,7 @@ bool Batch::switch_to_tuned(const Stream& stream) {
 }
 
 void Batch::enqueue(std::span<const DeviceImage> images, const TextValues& text,
-                    const Selection& selection, const std::optional<DeviceDetections>& results,
+                    const Selection& selection, const std::optional<Destination>& results,
                     const AlarmReport& alarms, const Stream& stream) {
   std::vector<ImageParameters> parameters;
   parameters.reserve(images.size());
@@ -106,10 +91,48 @@ void Batch::enqueue(std::span<const DeviceImage> images, const TextValues& text,
     parameters.push_back(describe_image(images[i]));
     parameters.back().rule = overlap_rule(selection, placement);
     parameters.back().to_source = way_to_source(source_.decoding.space, placement);
+    std::tie(parameters.back().input_columns, parameters.back().input_rows) = input_axes(placement);
   }
   const LaunchGraph& graph = graph_for(selection);
-  decoder_.prepare(parameters, selection, results, alarms, stream);
+  const int64_t count = std::ssize(images);
+  const auto [table, arrays] = place_results(results, selection, count, stream);
+  decoder_.prepare(parameters, selection, table, alarms, stream);
   graph.run(stream);
+
+  // These take the call's own arrays as arguments, so they are not in the graph.
+  for (int64_t image = 0; table.prototypes != nullptr && image < count; ++image) {
+    const ValueId maps = network_.graph().outputs()[source_.decoding.prototypes.field.output];
+    stream.copy(reinterpret_cast<Address>(from_image(table, image).prototypes),
+                network_.address(maps, image), table.prototype_floats * sizeof(float));
+  }
+  std::vector<Launch> launches =
+      extras_launches(source_.decoding, selection, decoder_.arguments(), table, count);
+  if (arrays)
+    std::ranges::move(result_launches({table, *arrays}, count), std::back_inserter(launches));
+  for (const Launch& launch : launches) kernels_.launch(launch, stream);
+}
+
+Batch::ResultPlaces Batch::place_results(const std::optional<Destination>& results,
+                                         const Selection& selection, int64_t images,
+                                         const Stream& stream) {
+  if (results && std::holds_alternative<FindingTable>(*results))
+    return {std::get<FindingTable>(*results)};
+  const Decoding& decoding = source_.decoding;
+  int64_t room = results ? std::get<DeviceDetections>(*results).capacity : on_host_.room();
+  // Later boxes move up where masks are empty.
+  if (results && selection.drops_empty_masks) {
+    room = std::max<int64_t>({room, selection.max_detections, kUsualCapacity});
+  }
+  const int capacity = capacity_for(decoding, selection, room);
+  ResultPlaces places{.arrays =
+                          results ? arrays_of(std::get<DeviceDetections>(*results))
+                                  : on_host_.prepare(parts_of(decoding), images, capacity, stream)};
+  const ResultParts parts = parts_needed(decoding, selection, *places.arrays);
+  lay_out(findings_, stream, [&](ArrayLayout& layout) {
+    places.table = add_table(layout, network_.plan().images, capacity, parts);
+    add_mask_values(layout, places.table, network_.plan().images, decoding);
+  });
+  return places;
 }
 
 void Batch::write_side_inputs(int image, const Placement& placement, const Stream& stream) const {
@@ -128,21 +151,13 @@ void Batch::write_text(int image, const TextValues& text, const Stream& stream) 
   }
 }
 
-bool Batch::read(std::span<Detections> results, Staging& staging, const Stream& stream) {
-  if (decoder_.grow_if_full()) return false;
-  const Decoding& decoding = source_.decoding;
-  const Field& field = decoding.prototypes.field;
-  for (int image = 0; image < std::ssize(results); ++image) {
-    if (network_.alarms().is_reported(image)) continue;
-    const Candidates kept = decoder_.read(image);
-    const std::span<const float> extras = decoder_.read_extras(image);
-    if (kept.items.empty() || decoding.levels.front().mask_channels == 0) {
-      results[image] = to_detections(decoding, kept, extras, nullptr, placements_[image]);
-      continue;
-    }
-    const Tensor maps = field.exists() ? network_.download(field.output, image, stream) : Tensor();
-    results[image] = draw_masks(staging.workers(), decoding, kept, extras,
-                                maps ? maps.values<float>().data() : nullptr, placements_[image]);
+bool Batch::read(std::span<Detections> results, std::span<const std::string> labels,
+                 HostThreads& threads) {
+  if (on_host_.grow_if_full()) return false;
+  on_host_.read(results, labels, threads);
+  for (std::size_t image = 0; image < results.size(); ++image) {
+    results[image].width = placements_[image].source.width;
+    results[image].height = placements_[image].source.height;
   }
   return true;
 }

@@ -2,19 +2,24 @@
 
 #include <limits>
 
+#include "backends/cuda/pipeline/finishing.hpp"
+
 namespace besra::cuda {
 namespace {
 
-constexpr int64_t kFirstCapacity = 1024;
 constexpr int kRescoreBlocks = 64;
-
-KernelSource kernel_named(const std::string& name) {
-  return {name, fmt::format("#include \"backends/cuda/pipeline/{}.cu\"\n", name), true};
-}
 
 CallParameters::Grouping grouping_of(const Selection& selection) {
   if (selection.nms == NmsMode::kNone || selection.matrix) return CallParameters::kNoNms;
   return selection.nms == NmsMode::kClass ? CallParameters::kByClass : CallParameters::kAllTogether;
+}
+
+void set_results(CallParameters& call, const Selection& selection, const FindingTable& results) {
+  call.capacity = results.capacity;
+  call.tallies = results.tallies;
+  call.findings = results.findings;
+  call.wants_more = selection.max_detections == 0 || selection.max_detections > call.capacity;
+  call.most = call.wants_more ? call.capacity : selection.max_detections;
 }
 
 void plan_search(PlacedLevel& placed, int64_t block_scores,
@@ -37,22 +42,7 @@ void plan_search(PlacedLevel& placed, int64_t block_scores,
   placed.load_width = is_aligned ? 4 : 1;
 }
 
-template <class Argument>
-Launch decoder_launch(const std::string& name, Dim3 grid, int threads, const Argument& argument) {
-  return {.kernel = kernel_named(name),
-          .grid = grid,
-          .block = {threads},
-          .arguments = Arguments::of(argument),
-          .programmatic = true};
-}
-
 }  // namespace
-
-std::vector<KernelSource> decoder_kernels() {
-  return {kernel_named("find"),         kernel_named("decode_boxes"),
-          kernel_named("suppress"),     kernel_named("matrix_overlaps"),
-          kernel_named("matrix_decay"), kernel_named("calibrate")};
-}
 
 Decoder::Decoder(Kernels& kernels, const Decoding& decoding,
                  const std::vector<std::vector<Address>>& outputs, bool doubts_nans,
@@ -94,7 +84,6 @@ Decoder::Decoder(Kernels& kernels, const Decoding& decoding,
   zeroed(arguments_.counters, room_ * (std::ssize(levels_) + decoding.classes));
   reserve_passes(1);
   reserve_keys(false, stream);
-  reserve_results(static_cast<int>(std::min(kFirstCapacity, labelled_boxes_ + 1)));
   stream.synchronize();
 }
 
@@ -143,7 +132,7 @@ void Decoder::reserve_passes(std::size_t count) {
 
 std::vector<Launch> Decoder::search_launches() const {
   if (blocks_ == 0) return {};
-  return {decoder_launch("find", {blocks_, room_}, kFindThreads, arguments())};
+  return {pipeline_launch("find", {blocks_, room_}, kFindThreads, arguments())};
 }
 
 std::vector<Launch> Decoder::selection_launches(const Selection& selection) {
@@ -152,16 +141,15 @@ std::vector<Launch> Decoder::selection_launches(const Selection& selection) {
   std::vector<Launch> result;
   if (boxes_ > 0 && levels_.front().level.boxes.exists()) {
     const int64_t blocks =
-        std::min(ceil_div(4 * boxes_, kDecodeThreads),
-                 ceil_div(Device::current().info().resident_threads() / 2, room_ * kDecodeThreads));
-    result.push_back(decoder_launch("decode_boxes", {blocks, room_}, kDecodeThreads, arguments()));
+        blocks_for(ceil_div(4 * boxes_, kDecodeThreads), 2 * room_, kDecodeThreads);
+    result.push_back(pipeline_launch("decode_boxes", {blocks, room_}, kDecodeThreads, arguments()));
   }
   for (std::size_t i = 0; i < wanted.size(); ++i) {
-    result.push_back(decoder_launch("suppress", {room_}, kSuppressThreads, passes_[i].arguments));
+    result.push_back(pipeline_launch("suppress", {room_}, kSuppressThreads, passes_[i].arguments));
     const auto rescore = [&](const std::string& name) {
       const RescoreArguments arguments{passes_[i].arguments.call, passes_[i + 1].arguments,
                                        curves_};
-      result.push_back(decoder_launch(name, {kRescoreBlocks, room_}, kRescoreThreads, arguments));
+      result.push_back(pipeline_launch(name, {kRescoreBlocks, room_}, kRescoreThreads, arguments));
     };
     if (wanted[i].rescoring == SelectionPass::kCalibration) rescore("calibrate");
     if (wanted[i].rescoring == SelectionPass::kMatrixNms) {
@@ -183,12 +171,6 @@ void Decoder::reserve_keys(bool multi_label, const Stream& stream) {
   call_.key_capacity = capacity;
 }
 
-void Decoder::reserve_results(int capacity) {
-  const std::size_t each = sizeof(Candidate) + extras() * sizeof(float);
-  host_results_ = PinnedMemory(room_ * (sizeof(Tally) + capacity * each));
-  host_capacity_ = capacity;
-}
-
 void Decoder::set_selection(Pass& pass, const SelectionPass& wanted) const {
   const Selection& selection = wanted.selection;
   const std::vector<float> scores = score_thresholds(selection, decoding_.classes);
@@ -204,6 +186,7 @@ void Decoder::set_selection(Pass& pass, const SelectionPass& wanted) const {
   pass.block.set<unsigned>(thresholds_offset(2), limits);
   CallParameters& call = pass.call;
   call.lowest_score = scores.empty() ? 1 : std::ranges::min(scores);
+  call.lowest_iou = ious.empty() ? 0 : std::ranges::min(ious);
   call.limits_classes = std::ranges::any_of(limits, [](unsigned limit) { return limit > 0; });
   call.multi_label = selection.multi_label;
   call.top_k = selection.top_k;
@@ -237,26 +220,8 @@ void Decoder::set_handover(Pass& pass, const Selection& selection, const Stream&
   call.kept = as_pointer<Candidate>(pass.kept.address() + room_ * sizeof(Tally));
 }
 
-void Decoder::set_results(CallParameters& call, const Selection& selection,
-                          const std::optional<DeviceDetections>& results) {
-  const DeviceDetections arrays = results.value_or(DeviceDetections{.capacity = host_capacity_});
-  call.capacity = arrays.capacity;
-  call.counts = arrays.counts;
-  call.boxes = arrays.boxes;
-  call.scores = arrays.scores;
-  call.class_ids = arrays.class_ids;
-  call.tallies = as_pointer<Tally>(host_results_.address());
-  if (!results) {
-    call.kept = reinterpret_cast<Candidate*>(call.tallies + room_);
-    if (extras() > 0) call.extras = reinterpret_cast<float*>(call.kept + room_ * host_capacity_);
-  }
-  wants_more_ = selection.max_detections == 0 || selection.max_detections > call.capacity;
-  call.most = wants_more_ ? call.capacity : selection.max_detections;
-  last_ = call;
-}
-
 void Decoder::prepare(std::span<const ImageParameters> images, const Selection& selection,
-                      const std::optional<DeviceDetections>& results, const AlarmReport& alarms,
+                      const FindingTable& results, const AlarmReport& alarms,
                       const Stream& stream) {
   const std::vector<SelectionPass> wanted = selection_passes(decoding_, selection);
   reserve_passes(wanted.size());
@@ -281,27 +246,6 @@ void Decoder::prepare(std::span<const ImageParameters> images, const Selection& 
     pass.block.set<CallParameters>(0, {&pass.call, 1});
     pass.block.deliver(stream);
   }
-}
-
-bool Decoder::grow_if_full() {
-  const auto is_full = [&](const Tally& tally) {
-    return tally.count == host_capacity_ && tally.truncated != 0;
-  };
-  if (!wants_more_ || std::none_of(last_.tallies, last_.tallies + last_.images, is_full)) {
-    return false;
-  }
-  reserve_results(static_cast<int>(std::min(int64_t{8} * host_capacity_, labelled_boxes_ + 1)));
-  return true;
-}
-
-Candidates Decoder::read(int image) const {
-  const Candidate* first = last_.kept + int64_t{image} * host_capacity_;
-  return {{first, first + last_.tallies[image].count}, last_.tallies[image].truncated != 0};
-}
-
-std::span<const float> Decoder::read_extras(int image) const {
-  const std::size_t each = static_cast<std::size_t>(host_capacity_) * extras();
-  return {last_.extras + image * each, each};
 }
 
 }  // namespace besra::cuda

@@ -1,18 +1,13 @@
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "backends/cuda/pipeline/parameter_block.hpp"
 #include "backends/cuda/pipeline/parameters.cuh"
 #include "backends/cuda/pipeline/selection_passes.hpp"
-#include "besra/detection.hpp"
 #include "detect/stages.hpp"
 
 namespace besra::cuda {
-
-/// All that a decoder may launch.
-std::vector<KernelSource> decoder_kernels();
 
 /// Thresholds, decodes and suppresses a batch on the device, and holds each call's parameters.
 class Decoder {
@@ -30,16 +25,9 @@ class Decoder {
   /// selections of which uses_matrix_nms() says the same.
   std::vector<Launch> selection_launches(const Selection& selection);
 
-  /// Sets the next run's parameters. Without `results`, the detections are for read().
+  /// Sets the next run's parameters. It fills the tallies and the findings of `results`.
   void prepare(std::span<const ImageParameters> images, const Selection& selection,
-               const std::optional<DeviceDetections>& results, const AlarmReport& alarms,
-               const Stream& stream);
-
-  // These need the run to have ended.
-  /// Makes more room if some image had too little, in which case the run must be repeated.
-  bool grow_if_full();
-  Candidates read(int image) const;
-  std::span<const float> read_extras(int image) const;
+               const FindingTable& results, const AlarmReport& alarms, const Stream& stream);
 
  private:
   /// The device's side of a SelectionPass.
@@ -54,12 +42,8 @@ class Decoder {
   void reserve_passes(std::size_t count);
   void set_selection(Pass& pass, const SelectionPass& wanted) const;
   void set_handover(Pass& pass, const Selection& selection, const Stream& stream) const;
-  void set_results(CallParameters& call, const Selection& selection,
-                   const std::optional<DeviceDetections>& results);
   void reserve_keys(bool multi_label, const Stream& stream);
-  void reserve_results(int capacity);
   std::size_t thresholds_offset(int table) const;
-  int extras() const { return levels_.empty() ? 0 : levels_.front().level.extras(); }
 
   Kernels& kernels_;
   const Decoding& decoding_;
@@ -72,12 +56,8 @@ class Decoder {
   CallParameters call_{};         ///< Likewise.
   const CalibrationCurve* curves_ = nullptr;
   std::vector<Pass> passes_;
-  CallParameters last_{};    ///< Of the last run's last pass.
-  bool wants_more_ = false;  ///< The call allows more detections than there is room for.
   std::vector<DeviceMemory> fixed_memory_;
   DeviceMemory keys_;
-  int host_capacity_ = 0;
-  PinnedMemory host_results_;
 };
 
 }  // namespace besra::cuda

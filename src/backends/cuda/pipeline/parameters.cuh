@@ -2,6 +2,7 @@
 
 // What the kernels around the network read, as plain data that the host fills in.
 
+#include "backends/cuda/pipeline/findings.cuh"
 #include "backends/cuda/run/report.cuh"
 #include "detect/candidate.hpp"
 #include "detect/overlap.hpp"
@@ -43,12 +44,8 @@ struct ImageParameters {
   float padding[3];  ///< Normalised.
   OverlapRule rule;
   ToSource to_source;
-};
-
-/// What the host reads of one image before its boxes.
-struct Tally {
-  int count;
-  int truncated;
+  InputAxis input_columns;
+  InputAxis input_rows;
 };
 
 /// What all the images of a call have in common, for one pass: see selection_passes.hpp.
@@ -57,12 +54,14 @@ struct CallParameters {
 
   int images;
   float lowest_score;
+  float lowest_iou;
   bool multi_label;
   bool top_k_per_level;
   bool limits_classes;
   Grouping grouping;
-  unsigned top_k;  ///< 0 for all.
-  unsigned most;   ///< Detections of an image; at most `capacity`.
+  unsigned top_k;   ///< 0 for all.
+  unsigned most;    ///< Detections of an image; at most `capacity`.
+  bool wants_more;  ///< The selection allows more than that.
 
   /// Scratch memory, with `key_capacity` places an image.
   unsigned long long* keys;
@@ -73,20 +72,15 @@ struct CallParameters {
   /// A score that is not a number raises the alarm, since FP16 may be the cause.
   bool doubts_nans;
 
-  bool is_last;                  ///< Only the last pass reports alarms and writes extras.
+  bool is_last;                  ///< Only the last pass reports alarms.
   const Tally* earlier_tallies;  ///< Of the pass before, if any.
   bool decays_by_class;          ///< These two if Matrix NMS follows.
   MatrixDecay decay;
 
-  /// The results go either to the first three or to the last four, `capacity` places an image.
-  int capacity;
+  int capacity;  ///< Places for an image's results.
   Tally* tallies;
-  Candidate* kept;
-  float* extras;
-  int* counts;
-  float* boxes;
-  float* scores;
-  int* class_ids;
+  Candidate* kept;    ///< For the next pass.
+  Finding* findings;  ///< Of the last.
 };
 
 /// A level's place among those of a head.
@@ -142,6 +136,25 @@ struct RescoreArguments {
   const CallParameters* earlier;
   DecoderArguments next;
   const CalibrationCurve* curves;  ///< By class id.
+};
+
+/// The prototypes, or else each finding's own maps.
+struct MapLayout {
+  Field prototypes;
+  int rows;
+  int columns;
+  bool covers_input;     ///< A mask is not bound to its box.
+  bool in_whole_pixels;  ///< These three as in PastedAxis and HeatMapAxis.
+  float density_x;
+  float density_y;
+};
+
+/// The argument of the kernels that give findings their keypoints and masks.
+struct ExtrasArguments {
+  DecoderArguments head;
+  FindingTable table;
+  MapLayout maps;
+  bool drops_empty_masks;
 };
 
 constexpr int kPreprocessColumns = 128;

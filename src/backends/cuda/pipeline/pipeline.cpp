@@ -25,14 +25,6 @@ void check_planes(const ImageView& image) {
   }
 }
 
-template <class T>
-void check_array(const T* first, std::size_t count, std::string_view what) {
-  require(reinterpret_cast<Address>(first) % sizeof(T) == 0, ErrorCode::kInvalidArgument,
-          "the address of {} is not a multiple of {} bytes", what, sizeof(T));
-  check_reachable(first, what);
-  check_reachable(first + count - 1, what);
-}
-
 /// A stream, with the order of the runs that start on it.
 struct Lane {
   Lane(Gpu& gpu, const RunQueue& queue) : stream(queue.stream), order(gpu, queue) {}
@@ -65,7 +57,7 @@ struct RunningPart {
   std::span<Detections> results;
 };
 
-class CudaPipeline : public Pipeline {
+class CudaPipeline : public DevicePipeline {
  public:
   CudaPipeline(Gpu& gpu, const RunQueue& queue, Staging& staging, const DetectionGraph& source,
                Tuning tuning)
@@ -95,23 +87,23 @@ class CudaPipeline : public Pipeline {
   void enqueue(std::span<const PlacedImage> images, const Selection& selection,
                const DeviceDetections& results, void* stream) override {
     const Device::Scope scope(*gpu_.device);
+    check_arrays(results, images.size());
+    enqueue_to(results, images, selection, Stream(static_cast<CUstream>(stream)), /*waits=*/false);
+  }
+
+  void enqueue_to(const Destination& results, std::span<const PlacedImage> images,
+                  const Selection& selection, const Stream& callers, bool waits) override {
     for (const PlacedImage& image : images) {
       require(image.view.on_device, ErrorCode::kInvalidArgument,
               "enqueue() takes only images in the GPU's memory, marked on_device");
       check_planes(image.view);
     }
-    const std::size_t places = images.size() * results.capacity;
-    check_array(results.counts, images.size(), "the array of counts");
-    check_array(results.boxes, 4 * places, "the array of boxes");
-    check_array(results.scores, places, "the array of scores");
-    check_array(results.class_ids, places, "the array of class ids");
-    const Stream callers(static_cast<CUstream>(stream));
     in_parts(images, [&](Batch& batch, std::span<const PlacedImage> part, std::size_t first) {
       std::vector<DeviceImage> views;
       for (const PlacedImage& image : part) views.push_back({image});
       const Alarms& alarms = batch.network().alarms();
       if (!batch.network().may_overflow() ||
-          (!gpu_.overflows.wants_check() && alarms.has_been_checked())) {
+          (!waits && !gpu_.overflows.wants_check() && alarms.has_been_checked())) {
         const AlarmReport report = alarms.to_flag(gpu_.overflows.flag());
         return lane_.order.add(callers, [&] {
           batch.switch_to_tuned(callers);
@@ -182,10 +174,11 @@ class CudaPipeline : public Pipeline {
       for (;; start(batch, first, count)) {
         lane.order.finish();
         times.network += stopwatch.lap();
-        if (batch.read(part.results.subspan(first, count), staging_, lane.stream)) break;
+        if (batch.read(part.results.subspan(first, count), labels(), staging_.workers())) break;
       }
       times.postprocess += stopwatch.lap();
     };
+    part.batch->allocate(part.results);
     read(*part.batch, 0, part.images.size());
     mend(*part.batch, part.images.size(), [&](Batch& batch, std::size_t first, std::size_t count) {
       start(batch, first, count);
@@ -195,7 +188,7 @@ class CudaPipeline : public Pipeline {
 
   /// Starts a run whose alarms the host will read. It takes newly tuned kernels if it `may_switch`.
   void start_checked(Batch& batch, std::span<const DeviceImage> images, const Selection& selection,
-                     const std::optional<DeviceDetections>& results, const RunOrder& order,
+                     const std::optional<Destination>& results, const RunOrder& order,
                      const Stream& stream, bool may_switch = true) const {
     Alarms& alarms = batch.network().alarms();
     alarms.forget();  // A call that ended in an error may have left some.
