@@ -8,6 +8,8 @@ namespace {
 
 constexpr std::array kChainFamilies{
     &chain::kTailFamily,
+    &chain::kStemFamily,
+    &chain::kStemPoolFamily,
 };
 
 const chain::Family& chain_family(const ConvTactic& tactic) {

@@ -21,6 +21,8 @@ struct Family {
 };
 
 extern const Family kTailFamily;
+extern const Family kStemFamily;
+extern const Family kStemPoolFamily;
 
 std::vector<Candidate> all_candidates(const ChainProblem& problem, const DeviceInfo& device);
 

@@ -63,7 +63,7 @@ std::string to_string(const ConvProblem& problem) {
 }
 
 std::string to_string(const ConvTactic& tactic) {
-  constexpr std::array kChainNames{"tail", "tiles", "stem"};
+  constexpr std::array kChainNames{"tail", "tiles", "stem", "stem_pool"};
   std::string text(tactic.family < ConvTactic::kTail
                        ? family_of(tactic).name
                        : kChainNames.at(tactic.family - ConvTactic::kTail));

@@ -77,6 +77,7 @@ struct ConvTactic {
     kTail,
     kTiles,
     kStem,
+    kStemPool,
     kFamilyCount
   };
   Family family = kPlain;
