@@ -10,6 +10,7 @@ constexpr std::array kChainFamilies{
     &chain::kTailFamily,
     &chain::kStemFamily,
     &chain::kStemPoolFamily,
+    &chain::kTilesFamily,
 };
 
 const chain::Family& chain_family(const ConvTactic& tactic) {

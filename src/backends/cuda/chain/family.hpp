@@ -23,6 +23,7 @@ struct Family {
 extern const Family kTailFamily;
 extern const Family kStemFamily;
 extern const Family kStemPoolFamily;
+extern const Family kTilesFamily;
 
 std::vector<Candidate> all_candidates(const ChainProblem& problem, const DeviceInfo& device);
 
