@@ -1,4 +1,5 @@
 #include "backends/cuda/driver/kernels.hpp"
+#include "backends/cuda/plan/network_plan.hpp"
 #include "backends/registry/registry.hpp"
 #include "cuda/device_tensor.hpp"
 #include "cuda/samples.hpp"
@@ -68,6 +69,28 @@ INSTANTIATE_TEST_SUITE_P(Samples, Primitives, testing::ValuesIn(test::samples())
                          testing::PrintToStringParamName());
 
 using Networks = test::GpuTest;
+
+TEST_F(Networks, StoreALargeHeadsScoresBesideItsDecodedBoxes) {
+  Sketch s;
+  const ValueId map = s.conv(s.input({1, 40, 48, 8}), 16);
+  std::vector<ValueId> sides;
+  std::vector<ValueId> logits;
+  for (const ValueId level : {map, s.conv(map, 16, 3, 2)}) {
+    const int64_t pixels = s.graph.type(level).size() / 16;
+    sides.push_back(s.add(op::Reshape{{1, pixels, 4, 16}}, {s.conv(level, 64)}));
+    const ValueId sums = s.add(op::Conv{}, {level, s.constant({300, 16, 1, 1}), s.constant({300})});
+    logits.push_back(s.add(op::Reshape{{1, pixels, 300}}, {sums}));
+  }
+  const ValueId bins = s.add(op::Softmax{3}, {s.add(op::Concat{1}, sides)});
+  const ValueId boxes =
+      s.add(op::Reshape{{1, 2400, 4}}, {s.add(op::Reduce{op::Reduce::kMax, {3}}, {bins})});
+  const ValueId scores = s.add(op::Unary{op::Unary::kSigmoid}, {s.add(op::Concat{1}, logits)});
+  s.show(op::Transpose{{0, 2, 1}}, {s.add(op::Concat{2}, {boxes, scores})});
+
+  const NetworkPlan plan = plan_network(s.graph, {.images = 3});
+  EXPECT_EQ(std::ranges::count(plan.layout.places, 2400, &Place::column_stride), 2);
+  expect_reference(s, Precision::kFp16, 3, true);
+}
 
 // The squares of these values are past FP16's largest number.
 TEST_F(Networks, NormaliseLargeValuesInFp16) {

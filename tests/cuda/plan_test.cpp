@@ -84,10 +84,10 @@ TEST(CompilingThePipeline, GivesCodeForEveryKernel) {
 }
 
 TEST(Planning, JoinsPoolsAndMakesSplitsAndConcatsFree) {
-  // The kernels that are left turn the input, pool, upsample, and turn an output.
-  EXPECT_THAT(kernel_names(plan_network(test::sample_named("detector").graph, {})),
-              testing::UnorderedElementsAre("elements_kernel", "pool_chain_kernel",
-                                            "elements_kernel", "elements_kernel"));
+  // The kernels that are left turn the input, pool, and upsample.
+  EXPECT_THAT(
+      kernel_names(plan_network(test::sample_named("detector").graph, {})),
+      testing::UnorderedElementsAre("elements_kernel", "pool_chain_kernel", "elements_kernel"));
 }
 
 TEST(Planning, MergesSiblingConvolutionsWithoutCopies) {
@@ -100,6 +100,13 @@ TEST(Planning, MergesSiblingConvolutionsWithoutCopies) {
   std::erase(filters, 16);
   EXPECT_THAT(filters, testing::UnorderedElementsAre(16 + 48, 16 + 32, 16 + 16));
   EXPECT_THAT(kernel_names(plan), testing::IsEmpty());
+}
+
+TEST(Planning, LeavesUpsamplingAndJoiningToTheConvolutions) {
+  for (const char* name : {"pyramid", "joined_levels"}) {
+    EXPECT_THAT(kernel_names(plan_network(test::sample_named(name).graph, {})), testing::IsEmpty())
+        << name;
+  }
 }
 
 TEST(Planning, GivesAttentionHalvesInFp16Only) {

@@ -328,6 +328,27 @@ void siblings(Sketch& s) {
   s.show(s.conv(s.add(op::Concat{3}, {b, a, s.conv(b, 16, 3)}), 16));
 }
 
+/// A top-down path that adds, and one that concatenates.
+void pyramid(Sketch& s) {
+  const ValueId fine = s.conv(s.input({2, 8, 12, 8}), 16);
+  const ValueId coarse = s.conv(fine, 32, 3, 2);
+  s.show(s.conv(fine, 32, 3, 1, s.add(op::Upsample{}, {coarse})));
+  s.show(s.conv(s.add(op::Concat{3}, {s.add(op::Upsample{}, {coarse}), fine}), 24));
+}
+
+/// The levels of heads, joined as planes, and as rows that a further layer reads.
+void joined_levels(Sketch& s) {
+  const ValueId fine = s.conv(s.input({1, 8, 12, 8}), 16);
+  const ValueId coarse = s.conv(fine, 16, 3, 2);
+  const auto join = [&](int64_t filters, int size) {
+    return s.add(op::Concat{1},
+                 {s.add(op::Reshape{{1, 96, filters}}, {s.conv(fine, filters, size)}),
+                  s.add(op::Reshape{{1, 24, filters}}, {s.conv(coarse, filters)})});
+  };
+  s.show(op::Transpose{{0, 2, 1}}, {s.add(op::Concat{2}, {join(5, 3), join(21, 1)})});
+  s.show(s.conv(s.add(op::Reshape{{1, 1, 120, 24}}, {join(24, 3)}), 8));
+}
+
 /// A stem, a split block, a pool chain, and two branches that end in a head.
 void detector(Sketch& s) {
   const ValueId stem =
@@ -375,6 +396,8 @@ const std::vector<Sample>& samples() {
                                        {"attention", attention, true},
                                        {"deformable_attention", deformable_attention},
                                        {"siblings", siblings, true},
+                                       {"pyramid", pyramid, true},
+                                       {"joined_levels", joined_levels, true},
                                        {"detector", detector, true}};
   return all;
 }

@@ -59,6 +59,17 @@ const std::vector<ChainCase> kTailCases{
        s.end(s.layer(s.layer(s.layer(x, {50}), {150}), {.filters = 72, .residual = x}));
      },
      3},
+    {"upsampled_residuals",
+     [](ChainSketch& s) {
+       const ValueId first = s.add(op::Upsample{}, {s.map(5, 9, 32)});
+       const ValueId second = s.add(op::Upsample{{1, 3}}, {s.map(10, 6, 64)});
+       const ValueId inner = s.layer(s.map(10, 18, 16), {.filters = 32, .residual = first});
+       s.end(s.layer(inner, {.filters = 64, .residual = second}));
+     }},
+    {"planes",
+     [](ChainSketch& s) {
+       s.show(op::Transpose{{0, 3, 1, 2}}, {s.layer(s.layer(s.map(9, 20, 32), {32, 3}), {45})});
+     }},
     {"int8_bottleneck", [](ChainSketch& s) { s.is_quantized = true, bottleneck(s, 64); }, 3, 3,
      kInt8Tolerance},
     {"int8_streamed_bottleneck", [](ChainSketch& s) { s.is_quantized = true, bottleneck(s, 256); },
@@ -73,8 +84,7 @@ const std::vector<ChainCase> kTailCases{
 class Tails : public testing::TestWithParam<ChainCase> {};
 
 TEST_P(Tails, Compile) {
-  test::expect_chain_compiles(GetParam(), ConvTactic::kTail,
-                              card_named("h100"));
+  test::expect_chain_compiles(GetParam(), ConvTactic::kTail, card_named("h100"));
 }
 
 class TailsOnAGpu : public test::GpuTest, public testing::WithParamInterface<ChainCase> {};

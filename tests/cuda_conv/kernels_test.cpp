@@ -27,7 +27,7 @@ class DeviceImage {
         scales_(std::move(coding.scales)),
         zero_(static_cast<float>(coding.zero)),
         margin_(operand.aligned ? 64 : 65),
-        size_(2 * margin_ + extent_between(shape, 0, 3) * operand.pixel_stride),
+        size_(2 * margin_ + shape[0] * operand.image_size(shape)),
         memory_(size_ * size_of(operand.dtype)) {}
 
   Address address() const { return memory_.address() + margin_ * size_of(operand_.dtype); }
@@ -37,7 +37,7 @@ class DeviceImage {
     std::vector<float> all(size_, is_int8() ? -1 : NAN);
     const std::span<const float> from = values.values<const float>();
     for (int64_t index = 0; index < values.size(); ++index) {
-      all[margin_ + index / shape_[3] * operand_.pixel_stride + index % shape_[3]] =
+      all[place_of(index)] =
           is_int8() ? std::clamp(from[index] / scale_at(index) + zero_, -128.0F, 127.0F)
                     : from[index];
     }
@@ -101,6 +101,13 @@ class DeviceImage {
     stream.download({static_cast<std::byte*>(stored.data()), memory_.size()}, memory_.address());
     stream.synchronize();
     return stored;
+  }
+
+  int64_t place_of(int64_t index) const {
+    const int64_t pixel = index / shape_[3];
+    const int64_t pixels = shape_[1] * shape_[2];
+    return margin_ + pixel / pixels * operand_.image_size(shape_) +
+           pixel % pixels * operand_.pixel_stride + index % shape_[3] * operand_.channel_stride;
   }
 
   bool is_int8() const { return operand_.dtype == DType::kI8; }
@@ -172,7 +179,7 @@ TEST_P(ConvKernels, MatchTheReferenceWriteNothingElseAndLoseNoOverflow) {
   const conv::TrialWeights weights(problem);
   const DeviceImage input(problem.input_shape, problem.input,
                           {.zero = weights.integers.input_zero});
-  const DeviceImage residual(problem.output_shape(), problem.residual, weights.integers.residual);
+  const DeviceImage residual(problem.residual_shape(), problem.residual, weights.integers.residual);
   const DeviceImage output(problem.output_shape(), problem.output, weights.integers.output);
   std::vector operands{input.randomize(stream, 3), effective_weights(problem, weights),
                        weights.bias};
@@ -182,6 +189,9 @@ TEST_P(ConvKernels, MatchTheReferenceWriteNothingElseAndLoseNoOverflow) {
   op::Conv on_reals = problem.conv;
   on_reals.integers = {};
   std::vector seen = operands;
+  if (seen.size() > 3) {
+    seen[3] = reference::evaluate(op::Upsample{problem.residual_upsampling}, {&seen[3], 1}).front();
+  }
   if (problem.norm_epsilon) {
     const int64_t channels = problem.input_shape[3];
     const std::array inputs{operands[0], make_vector(std::vector(channels, 1.0F)),

@@ -30,6 +30,9 @@ struct Geometry {
     problem.conv.residual = when;
     return set(problem.residual, residual);
   }
+  Geometry& upsampled(int rows, int columns) {
+    return set(problem.residual_upsampling, {rows, columns});
+  }
   Geometry& zero_points(int input, int residual, int output) {
     return set(problem.conv.integers,
                {.input_zero = input, .residual = {.zero = residual}, .output = {.zero = output}});
@@ -48,6 +51,10 @@ struct Geometry {
 ConvOperand i8(int64_t stride, bool aligned = true) { return {DType::kI8, stride, aligned}; }
 ConvOperand f16(int64_t stride, bool aligned = true) { return {DType::kF16, stride, aligned}; }
 ConvOperand f32(int64_t stride, bool aligned = true) { return {DType::kF32, stride, aligned}; }
+
+ConvOperand planes(int64_t stride, int64_t count) {
+  return {DType::kF32, 1, true, stride * count, stride};
+}
 
 NamedProblem random_problem(unsigned seed) {
   std::mt19937 engine(seed);
@@ -147,6 +154,26 @@ const std::vector<NamedProblem>& sweep() {
           .to(f16(15, false))
           .adding(kBefore, f16(13, false))
           .named("unaligned"),
+      Geometry({3, 10, 18, 64}, 72, 1)
+          .then(kSilu)
+          .adding(kBefore, f16(80))
+          .upsampled(2, 2)
+          .named("upsampled_residual"),
+      Geometry({2, 9, 14, 32}, 32, 3)
+          .from(i8(32))
+          .to({DType::kI8, 48, true, 6400})
+          .adding(kAfter, i8(32))
+          .upsampled(3, 2)
+          .named("int8_upsampled_to_part"),
+      Geometry({3, 11, 13, 48}, 45, 3).then({Unary::kSigmoid}).to(planes(143, 45)).named("planes"),
+      Geometry({2, 9, 7, 80}, 80, 1).to(planes(100, 84)).named("planes_in_part"),
+      Geometry({2, 6, 8, 24}, 24, 3)
+          .groups(24)
+          .to({DType::kF16, 24, true, 2000})
+          .adding(kBefore, f16(24))
+          .upsampled(1, 4)
+          .named("depthwise_to_part"),
+      Geometry({2, 7, 6, 8}, 12, 3).groups(2).from(f32(8)).to(planes(42, 12)).named("fp32_planes"),
       Geometry({5, 1, 1, 512}, 100, 1).to(f32(100)).named("classifier"),
       Geometry({2, 37, 41, 3}, 16, 3, 2).then(kSilu).from(f16(4)).named("stem"),
       Geometry({1, 33, 30, 3}, 64, 7, 2).then(kRelu).from(f16(4)).named("wide_stem"),

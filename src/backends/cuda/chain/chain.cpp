@@ -20,6 +20,13 @@ const chain::Family& chain_family(const ConvTactic& tactic) {
   return **found;
 }
 
+bool is_taken_by(const chain::Family& family, const ChainProblem& problem,
+                 const DeviceInfo& device) {
+  const auto is_plain = [](const ChainLayer& layer) { return layer.problem.has_plain_pixels(); };
+  return (family.maps_pixels || std::ranges::all_of(problem.layers, is_plain)) &&
+         family.takes(problem, device);
+}
+
 /// Of the view's first `count` channels, as the layer number `reader` finds them.
 std::vector<ChainPiece> pieces_of(const ChainProblem& problem, int reader, const ChainView& view,
                                   int count) {
@@ -79,7 +86,8 @@ double ChainProblem::traffic() const {
     const auto& [rows, columns] = problem.conv.window.size;
     add(input_pieces(index), layer.input, problem.input.dtype,
         std::min<double>(extent_between(problem.input_shape, 0, 3), pixels * rows * columns));
-    add(residual_pieces(index), layer.residual, problem.residual.dtype, pixels);
+    add(residual_pieces(index), layer.residual, problem.residual.dtype,
+        static_cast<double>(extent_between(problem.residual_shape(), 0, 3)));
     if (layer.is_stored) bytes += pixels * layer.filters() * size_of(problem.output.dtype);
   }
   return bytes;
@@ -98,15 +106,16 @@ std::string to_string(const ChainProblem& problem) {
 }
 
 bool can_chain(const ChainProblem& problem, const DeviceInfo& device) {
-  return std::ranges::any_of(
-      kChainFamilies, [&](const chain::Family* family) { return family->takes(problem, device); });
+  return std::ranges::any_of(kChainFamilies, [&](const chain::Family* family) {
+    return is_taken_by(*family, problem, device);
+  });
 }
 
 std::vector<chain::Candidate> chain::all_candidates(const ChainProblem& problem,
                                                     const DeviceInfo& device) {
   std::vector<Candidate> candidates;
   for (const Family* family : kChainFamilies) {
-    if (!family->takes(problem, device)) continue;
+    if (!is_taken_by(*family, problem, device)) continue;
     std::ranges::move(family->candidates(problem, device), std::back_inserter(candidates));
   }
   return candidates;

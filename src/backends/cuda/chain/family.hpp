@@ -18,6 +18,9 @@ struct Family {
                                  std::span<const LayerConstants>);
   Launch (*kernel)(const ChainProblem&, const ConvTactic&);
   Arguments (*arguments)(const ChainProblem&, const ConvTactic&, const ChainAddresses&, ConvOrder);
+  /// Whether its kernel finds residuals and outputs through Arithmetic's types. Otherwise it is
+  /// offered only layers for which has_plain_pixels() holds.
+  bool maps_pixels = false;
 };
 
 extern const Family kTailFamily;

@@ -303,7 +303,7 @@ std::vector<const TailLayer*> TailPlan::layers() const {
   return all;
 }
 
-const Family kTailFamily{ConvTactic::kTail, takes_tail,  tail_candidates,
-                         pack_tail,         tail_kernel, tail_arguments};
+const Family kTailFamily{ConvTactic::kTail, takes_tail, tail_candidates, pack_tail, tail_kernel,
+                         tail_arguments,    true};
 
 }  // namespace besra::cuda::chain

@@ -36,13 +36,13 @@ class Maps {
       : images_(images), image_bytes_(problem.buffers()) {
     const auto note = [&](ChainView view, const Shape& shape, const ConvOperand& operand) {
       image_bytes_[view.buffer] =
-          shape[1] * shape[2] * operand.pixel_stride * static_cast<int64_t>(size_of(operand.dtype));
+          operand.image_size(shape) * static_cast<int64_t>(size_of(operand.dtype));
     };
     for (const ChainLayer& layer : problem.layers) {
       const ConvProblem& own = layer.problem;
       note(layer.input, own.input_shape, own.input);
       note(layer.output, own.output_shape(), own.output);
-      if (layer.has_residual()) note(layer.residual, own.output_shape(), own.residual);
+      if (layer.has_residual()) note(layer.residual, own.residual_shape(), own.residual);
     }
     for (const int64_t bytes : image_bytes_) {
       starts_.push_back(std::exchange(end, end + round_up(images * bytes, 256)));
@@ -102,8 +102,13 @@ Launch plain_launch(std::string entry, int64_t elements, const Values&... values
           .arguments = Arguments::of(values...)};
 }
 
-PlainImage plain_image(Address address, const ConvOperand& operand) {
-  return {address, operand.pixel_stride, static_cast<int>(size_of(operand.dtype))};
+PlainImage plain_image(Address address, const ConvOperand& operand, int64_t pixels = 0) {
+  return {address,
+          operand.pixel_stride,
+          static_cast<int>(size_of(operand.dtype)),
+          static_cast<int>(pixels),
+          operand.image_stride,
+          operand.channel_stride};
 }
 
 Launch layer_launch(ChainLayer layer, int64_t images, const ConvAddresses& at) {
@@ -148,7 +153,7 @@ void fill_inputs(const ChainProblem& problem, const Maps& maps, conv::TrialBench
     const ChainLayer& layer = problem.layers[index];
     const ConvProblem& own = layer.problem;
     fill(problem.input_pieces(index), layer.input, own.input_shape, own.input);
-    fill(problem.residual_pieces(index), layer.residual, own.output_shape(), own.residual);
+    fill(problem.residual_pieces(index), layer.residual, own.residual_shape(), own.residual);
   }
 }
 
@@ -200,10 +205,12 @@ std::optional<double> Trial::run(conv::TrialBench& bench) const {
     bench.launch(layer_launch(layer, images, at));
     const ConvOperand& output = layer.problem.output;
     if (layer.is_stored) {
-      const int64_t elements = images * extent_between(layer.problem.output_shape(), 1, 4);
-      const PlainImage wanted = plain_image(at.output, output);
-      const PlainImage found = plain_image(
-          room.tested.at(layer.output, output, Workspace::batch_of(problem_) - images), output);
+      const int64_t pixels = extent_between(layer.problem.output_shape(), 1, 3);
+      const int64_t elements = images * pixels * layer.filters();
+      const PlainImage wanted = plain_image(at.output, output, pixels);
+      const PlainImage found =
+          plain_image(room.tested.at(layer.output, output, Workspace::batch_of(problem_) - images),
+                      output, pixels);
       const Address square = room.squares + 4 * index;
       bench.launch(
           plain_launch("chain_measure", elements, wanted, layer.filters(), elements, square));

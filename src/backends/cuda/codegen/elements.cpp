@@ -60,9 +60,10 @@ std::vector<Part> parts_of(const TaskContext& c) {
   for (int i = 0; i < std::ssize(node->inputs); ++i) {
     Shape shape = c.graph.shape(target);
     shape[axis] = c.graph.shape(node->inputs[i])[concat->axis];
-    if (shape[axis] > 0 && (node != &c.node() || !c.storage.is_in_place(c.graph, *node, i))) {
+    const bool is_in_place = std::ranges::count(c.task.in_place, node->inputs[i]) > 0 ||
+                             (node == &c.node() && c.storage.is_in_place(c.graph, *node, i));
+    if (shape[axis] > 0 && !is_in_place)
       parts.push_back({node->inputs[i], target, order, shape, axis, start});
-    }
     start += shape[axis];
   }
   return parts;

@@ -14,7 +14,7 @@ struct TaskContext {
   int64_t images = 1;  ///< Of the batch. It may change how work is shared out, but no result.
 
   const Node& node() const { return *task.node; }
-  KernelWriter writer() const { return {graph, layout}; }
+  KernelWriter writer() const { return {graph, layout, images}; }
 };
 
 /// The launches that do a task, in order. Convolutions and attention are not generated here.

@@ -15,6 +15,9 @@ constexpr int64_t kWidestAccessBytes = 16;
 /// A load stalls its thread and a store does not.
 constexpr double kLoadCost = 2;
 constexpr double kStoreCost = 1;
+/// On each multiprocessor, which leaves them 80 registers.
+constexpr int kResidentThreads = 768;
+constexpr int64_t kFewThreads = 100'000;
 
 std::string literal_of(const Tensor& element) {
   if (!is_float(element.dtype())) {
@@ -257,7 +260,7 @@ struct Io {{
   Operands<{count}> operands;
   mutable Watch watch;
 {members}}};
-extern "C" __global__ void __launch_bounds__({threads}) {entry}_kernel(Operands<{count}> operands, int* alarms) {{
+extern "C" __global__ void __launch_bounds__({bounds}) {entry}_kernel(Operands<{count}> operands, int* alarms) {{
   await_inputs();
   release_dependents();
   const Io io{{operands}};
@@ -265,10 +268,16 @@ extern "C" __global__ void __launch_bounds__({threads}) {entry}_kernel(Operands<
   if (io.watch.is_alarmed()) alarms[blockIdx.y] = 1;
 }}
 )";
+  // Left to itself, the compiler saves registers by making loads wait for each other. That gains
+  // nothing where all the blocks are resident anyway.
+  const std::string bounds =
+      blocks * threads * images_ <= kFewThreads
+          ? fmt::format("{}, {}", threads, std::max(1, kResidentThreads / threads))
+          : std::to_string(threads);
   kernel_.source = {
       entry + "_kernel",
       fmt::format(kFrame, fmt::arg("header", header), fmt::arg("count", kernel_.operands.size()),
-                  fmt::arg("members", members_), fmt::arg("threads", threads),
+                  fmt::arg("members", members_), fmt::arg("bounds", bounds),
                   fmt::arg("entry", entry), fmt::arg("statement", statement))};
   kernel_.blocks = blocks;
   kernel_.threads = threads;

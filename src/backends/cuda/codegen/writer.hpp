@@ -56,7 +56,8 @@ class KernelWriter {
     Index index;
   };
 
-  KernelWriter(const Graph& graph, const Layout& layout) : graph_(graph), layout_(layout) {}
+  KernelWriter(const Graph& graph, const Layout& layout, int64_t images)
+      : graph_(graph), layout_(layout), images_(images) {}
 
   const Graph& graph() const { return graph_; }
   const Shape& shape(ValueId id) const { return graph_.shape(id); }
@@ -127,6 +128,7 @@ class KernelWriter {
 
   const Graph& graph_;
   const Layout& layout_;
+  int64_t images_;
   std::map<std::tuple<ValueId, Lanes, bool>, Function> functions_;
   std::map<ValueId, std::string> bound_;
   std::string members_;

@@ -13,8 +13,10 @@ constexpr std::array kFamilies{&conv::kPlainFamily, &conv::kDirectFamily, &conv:
 const conv::Family& family_of(const ConvTactic& tactic) { return *kFamilies.at(tactic.family); }
 
 std::string to_string(const ConvOperand& operand) {
-  return fmt::format("{}/{}{}", name_of(operand.dtype), operand.pixel_stride,
-                     operand.aligned ? "" : " unaligned");
+  std::string text = fmt::format("{}/{}", name_of(operand.dtype), operand.pixel_stride);
+  if (operand.image_stride != 0)
+    text += fmt::format("/{}/{}", operand.channel_stride, operand.image_stride);
+  return operand.aligned ? text : text + " unaligned";
 }
 
 }  // namespace
@@ -22,6 +24,12 @@ std::string to_string(const ConvOperand& operand) {
 Shape ConvProblem::output_shape() const {
   return {input_shape[0], conv.window.positions(0, input_shape[1]),
           conv.window.positions(1, input_shape[2]), filters};
+}
+
+Shape ConvProblem::residual_shape() const {
+  Shape shape = output_shape();
+  for (const int axis : {0, 1}) shape[1 + axis] /= residual_upsampling[axis];
+  return shape;
 }
 
 bool takes_integers(const op::Conv& conv, std::span<const TensorType> inputs) {
@@ -53,6 +61,8 @@ std::string to_string(const ConvProblem& problem) {
     text += fmt::format(" {} adding {}",
                         conv.residual == op::Conv::kBeforeActivation ? "after" : "before",
                         to_string(problem.residual));
+    if (problem.residual_upsampling != std::array{1, 1})
+      text += fmt::format(" upsampled {}", problem.residual_upsampling);
   }
   const std::array zeros{conv.integers.residual.zero, conv.integers.output.zero};
   if (zeros != std::array{0, 0}) text += fmt::format(", zero points {}", zeros);

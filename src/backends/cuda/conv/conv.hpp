@@ -24,6 +24,17 @@ struct ConvOperand {
   /// Whether the first element's address is a multiple of 16 bytes. Any view is right, but the fast
   /// kernels need this of the input, with a pixel stride that is such a multiple too.
   bool aligned = true;
+
+  // Only an output may differ in these.
+  /// From each image of the batch to the next, where it is a part of a larger tensor; otherwise 0.
+  int64_t image_stride = 0;
+  /// Above 1 for FP32 planes, whose pixel stride is 1.
+  int64_t channel_stride = 1;
+
+  /// The elements from the start of one image of that shape to the next.
+  int64_t image_size(const Shape& shape) const {
+    return image_stride != 0 ? image_stride : shape[1] * shape[2] * pixel_stride;
+  }
   bool operator==(const ConvOperand&) const = default;
 };
 
@@ -41,6 +52,8 @@ struct ConvProblem {
   ConvOperand input;
   ConvOperand output;
   ConvOperand residual;  ///< Ignored unless the convolution has one.
+  /// Each pixel of the residual is added to so many rows and columns of the output.
+  std::array<int, 2> residual_upsampling{1, 1};
   /// For an FP16 input: find_integer_weights() succeeds, so the weights need not be rounded.
   bool has_integer_weights = false;
   /// For an FP16 input: needs_filter_scales() holds, so each filter gets a power of two.
@@ -51,6 +64,11 @@ struct ConvProblem {
   int64_t images = 1;  ///< Equal parts of the batch, each with an alarm.
 
   Shape output_shape() const;
+  Shape residual_shape() const;
+  /// Whether the output and the residual are plain lists of the same pixels.
+  bool has_plain_pixels() const {
+    return output.image_stride == 0 && residual_upsampling == std::array{1, 1};
+  }
   bool operator==(const ConvProblem&) const = default;
 };
 

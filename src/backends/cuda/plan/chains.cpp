@@ -110,6 +110,7 @@ class ChainLister {
   /// The 1x1 layer that gives `step` its residual and does nothing else, or -1.
   int shortcut_of(int step) const {
     const ChainLayer& layer = *layers_[step];
+    if (layer.problem.residual_upsampling != std::array{1, 1}) return -1;
     for (const int writer : writers_[step]) {
       const std::optional<ChainLayer>& other = layers_[writer];
       if (other && other->kind == ChainLayer::kConv && !other->has_residual() &&
@@ -125,6 +126,7 @@ class ChainLister {
 
   void extend(const std::vector<int>& steps) {
     const ChainLayer& last = *layers_[steps.back()];
+    if (last.problem.output.image_stride != 0) return;  // Its readers see the larger tensor.
     for (const int next : readers_[steps.back()]) {
       const std::optional<ChainLayer>& layer = layers_[next];
       if (!layer || !meet(last.output, last.filters(), layer->input, layer->channels())) continue;
@@ -171,7 +173,7 @@ class ChainLister {
           !std::ranges::all_of(readers_[step], [&](int reader) { return has(steps, reader); });
       const ConvProblem& own = layer.problem;
       renumber(layer.input, own.input_shape, own.input);
-      if (layer.has_residual()) renumber(layer.residual, own.output_shape(), own.residual);
+      if (layer.has_residual()) renumber(layer.residual, own.residual_shape(), own.residual);
       renumber(layer.output, own.output_shape(), own.output);
     }
     return agree ? std::optional(std::move(problem)) : std::nullopt;

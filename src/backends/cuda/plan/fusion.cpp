@@ -11,8 +11,9 @@ constexpr int kMostCopies = 12;
 constexpr int kDeepestFormula = 48;
 constexpr std::size_t kMostBranches = 16;
 
-constexpr double kTopKPasses = 5;
 constexpr double kManyReads = 100;
+/// So many evaluations of the formula of some indices cost less than a launch.
+constexpr double kFewEvaluations = 1 << 17;
 
 template <class... Ops>
 bool is_one_of(const Node& node) {
@@ -33,9 +34,10 @@ bool fits_pool_chain(const Graph& graph, const Node& node) {
 struct Demand {
   bool must_store = false;
   bool is_counted = false;  ///< Some reader is an op::Counted.
-  double evaluations = 0;   ///< Of each element.
-  int copies = 0;           ///< Of its code.
-  int depth = 0;            ///< Of the calls that lead to it.
+  int residual_reads = 0;
+  double evaluations = 0;  ///< Of each element.
+  int copies = 0;          ///< Of its code.
+  int depth = 0;           ///< Of the calls that lead to it.
 };
 
 /// Goes from the outputs back, so that all the readers of a value are known when it is met.
@@ -64,6 +66,13 @@ class Fuser {
     if (std::ranges::all_of(node.outputs, [&](ValueId id) { return graph_.type(id).size() == 0; }))
       return;
     const Demand demand = demands_[node.output()];
+    if (is_one_of<op::Upsample>(node) && demand.residual_reads == uses_[node.output()] &&
+        !graph_.constant(node.inputs[0])) {
+      result_.is_stored[node.output()] = false;
+      result_.upsampled_residuals.push_back(node.output());
+      demands_[node.inputs[0]].must_store = true;
+      return;
+    }
     Task task = task_for(node);
     if (task.method == Task::kFormula && !is_worth_storing(node, demand)) {
       result_.is_stored[node.output()] = false;
@@ -81,6 +90,8 @@ class Fuser {
         demands_[node.inputs[i]].must_store = true;
       }
     }
+    if (task.method == Task::kConv && node.inputs.size() > 3)
+      ++demands_[node.inputs[3]].residual_reads;
     // Each box is read once for each tile of worse ones.
     if (task.method == Task::kNms) demands_[node.inputs[0]].must_store = true;
     pass_on(node, task.method, {.evaluations = 1, .copies = 1});
@@ -146,7 +157,10 @@ class Fuser {
       return true;
     if (is_one_of<op::MatMul, op::Conv>(node) && taps(node, 0) > kShortLine) return true;
     if (is_one_of<op::Pool, op::Resample, op::GridSample>(node)) return demand.evaluations > 1;
-    return demand.evaluations > 3;
+    const auto size = static_cast<double>(graph_.type(node.output()).size());
+    const bool is_index = graph_.type(node.output()).dtype == DType::kI64 &&
+                          is_one_of<op::Binary, op::Gather, op::GatherElements>(node);
+    return demand.evaluations > 3 && !(is_index && demand.evaluations * size <= kFewEvaluations);
   }
 
   /// How many elements of input number `index` a formula reads for one result.
@@ -166,7 +180,8 @@ class Fuser {
   /// How often each element of input number `index` is read, for each evaluation of the results.
   double reads(const Node& node, Task::Method method, int index) const {
     if (method == Task::kPoolChain || is_one_of<op::Concat, op::Pad, op::Reduce>(node)) return 1;
-    if (method == Task::kTopK) return kTopKPasses;
+    // One block ranks a line, so a formula is better left to a kernel with many.
+    if (method == Task::kTopK) return kManyReads;
     if (method == Task::kDeformableAttention) return index == 0 ? kManyReads : 1;
     if (method != Task::kFormula) return 2;
     // Boxes sample all over the maps, so a map's formula would be repeated without a bound.

@@ -35,12 +35,16 @@ struct Task {
   /// A layer norm that a convolution takes in, and the value that it then reads.
   const Node* norm = nullptr;
   ValueId norm_input = kNoValue;
+  /// The inputs of its Concat that convolutions store in place, so that it need not copy them.
+  std::vector<ValueId> in_place;
 };
 
 /// Which values are stored. Any other is a formula, computed within the kernels that read it.
 struct Fusion {
   std::vector<bool> is_stored;  ///< By ValueId. Inputs and constants are.
   std::vector<Task> tasks;      ///< Producers before consumers.
+  /// The results of Upsamples that convolutions only add, and so read from the smaller map.
+  std::vector<ValueId> upsampled_residuals;
 };
 
 /// Whether each element of the result is one of an input's, or a constant.

@@ -117,6 +117,9 @@ std::vector<Needs> gather_needs(const Graph& graph, const Storage& storage, cons
     if (node.inputs.size() > 3 && !graph.constant(node.inputs[3]))
       needs_of(node.inputs[3]).meets_conv = true;
   }
+  for (const ValueId id : fusion.upsampled_residuals) {
+    needs_of(graph.producer(id)->inputs[0]).meets_conv = true;
+  }
   return all;
 }
 
@@ -154,6 +157,11 @@ Layout lay_out(const Graph& graph, const Storage& storage, const Fusion& fusion,
             ErrorCode::kLimitExceeded, "{} is too large for the GPU once its rows are padded",
             type);
     layout.buffer_bytes[view.buffer] = place.image_stride * size_of(place.dtype);
+  }
+  for (const ValueId id : fusion.upsampled_residuals) {
+    const Node& upsample = *graph.producer(id);
+    layout.places[id] = layout.places[upsample.inputs[0]];
+    layout.places[id].upsampling = upsample.as<op::Upsample>()->factor;
   }
   return layout;
 }

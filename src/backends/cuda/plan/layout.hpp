@@ -16,6 +16,13 @@ struct Place {
   int64_t row_stride = 0;
   int64_t image_stride = 0;
   bool is_padded = false;  ///< Nothing lies between the end of a row and the start of the next.
+
+  // Only convolutions meet places with these.
+  int64_t column_stride = 1;
+  /// It lies within a larger value, by whose name it is read: see direct_results.hpp.
+  bool is_part = false;
+  /// The place is that of a smaller map, each of whose pixels stands for so many rows and columns.
+  std::array<int, 2> upsampling{1, 1};
 };
 
 struct Layout {

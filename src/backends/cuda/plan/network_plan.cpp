@@ -6,6 +6,7 @@
 #include "backends/cuda/codegen/generate.hpp"
 #include "backends/cuda/conv/launchers/rounding.hpp"
 #include "backends/cuda/plan/balance.hpp"
+#include "backends/cuda/plan/direct_results.hpp"
 #include "backends/cuda/plan/layer_norms.hpp"
 #include "backends/cuda/plan/patches.hpp"
 #include "backends/cuda/plan/siblings.hpp"
@@ -75,6 +76,7 @@ class Planner {
       return device_.has_wgmma && takes_layer_norm(conv_problem(conv, input));
     };
     fuse_layer_norms(graph_, takes_norm, fusion, plan_.layout);
+    store_results_directly(graph_, plan_.images, fusion, plan_.layout);
     list_halves(fusion);
     request_buffers();
     for (const Task& task : fusion.tasks) {
@@ -180,10 +182,11 @@ class Planner {
     std::vector<Touch>& touches = touches_.emplace_back();
     for (const Access& access : accesses) {
       if (access.value == kNoValue) {
-        touches.push_back({.buffer = step.scratch, .writes = true});
+        for (const bool writes : {false, true}) touches.push_back({step.scratch, writes});
       } else if (const Place& at = place(access.value); at.buffer >= 0) {
-        touches.push_back({at.buffer, access.writes, at.row_stride, at.offset + access.first_column,
-                           access.columns});
+        // No reader has rows of a stride of 0, so each waits for a part.
+        touches.push_back({at.buffer, access.writes, at.is_part ? 0 : at.row_stride,
+                           at.offset + access.first_column, access.columns});
       }
     }
     steps_.push_back(std::move(step));
@@ -205,7 +208,8 @@ class Planner {
     require(at.image_stride * plan_.images <= limits::kTensorElements, ErrorCode::kLimitExceeded,
             "a batch of {} makes {} too large for the GPU: use a smaller one", plan_.images,
             graph_.type(id));
-    return {at.dtype, at.row_stride, at.offset * size_of(at.dtype) % kVectorBytes == 0};
+    return {at.dtype, at.row_stride, at.offset * size_of(at.dtype) % kVectorBytes == 0,
+            at.is_part ? at.image_stride / graph_.shape(id)[0] : 0, at.column_stride};
   }
 
   ConvProblem conv_problem(const Node& node, ValueId input) const {
@@ -216,7 +220,10 @@ class Planner {
                         .output = conv_operand(node.output()),
                         .images = plan_.images};
     problem.input_shape[0] *= plan_.images;
-    if (node.inputs.size() > 3) problem.residual = conv_operand(node.inputs[3]);
+    if (node.inputs.size() > 3) {
+      problem.residual = conv_operand(node.inputs[3]);
+      problem.residual_upsampling = place(node.inputs[3]).upsampling;
+    }
     if (problem.input.dtype != DType::kF16) return problem;
     const Tensor& weights = graph_.constant(node.inputs[1]);
     problem.has_integer_weights = conv::find_integer_weights(weights).has_value();
@@ -267,11 +274,15 @@ class Planner {
 
 NetworkPlan plan_network(const Graph& graph, const PlanOptions& options) {
   Graph result = options.allows_integers ? with_integer_convs(graph) : graph;
-  if (options.allows_half) result = balance_gains(result);
+  if (options.allows_half) result = activate_before_joining(balance_gains(result), options.images);
   for (const auto pass : {multiply_patches_as_rows, with_attention_in_arena, split_long_reductions,
                           chain_max_pools, merge_sibling_convs}) {
     result = pass(result);
   }
+  result = convolve_before_upsampling(result, [](const op::Conv& conv, const Shape& weights) {
+    return !is_tiny_conv(conv, weights) &&
+           (conv.integers.sum_scales.empty() || weights[1] % kVectorBytes == 0);
+  });
   return Planner(result, options).finish();
 }
 

@@ -17,8 +17,9 @@ struct Touch {
   std::int64_t first_column = 0;
   std::int64_t columns = 1;
 
+  /// Two writes never do, since each element is written once. Scratch memory is read as well.
   bool overlaps(const Touch& other) const {
-    return buffer == other.buffer &&
+    return buffer == other.buffer && !(writes && other.writes) &&
            (row_stride != other.row_stride || (first_column < other.first_column + other.columns &&
                                                other.first_column < first_column + columns));
   }

@@ -53,7 +53,8 @@ struct Image {
     return __uint_as_float(bits) - (0x1p23F + 128 + kZero);
   }
 
-  static bool is_whole(int run, int left) { return kGroupSize % run == 0 || left >= run; }
+  static constexpr bool is_in_runs_of(int run) { return kGroupSize % run == 0; }
+  static bool is_whole(int run, int left) { return is_in_runs_of(run) || left >= run; }
 
   /// Loads a run, of which only `left` channels may exist.
   template <int kRun>
@@ -109,6 +110,38 @@ struct Image {
   }
 
   char* data;
+};
+
+/// An output that is a part of a larger tensor, with kPixels in each image. If its channels are not
+/// neighbours, they are planes of FP32.
+template <class Whole, int kPixels, int kImageStride, int kChannelStride>
+struct ImagePart : Whole {
+  char* address(unsigned pixel, int channel) const {
+    const long long start = 1LL * (pixel / kPixels) * kImageStride + 1LL * channel * kChannelStride;
+    return Whole::address(pixel % kPixels, 0) + start * (4 / Whole::kInWord);
+  }
+
+  template <int kRun>
+  static void store(char* to, const float (&values)[kRun], int left) {
+    if constexpr (kChannelStride == 1) {
+      Whole::store(to, values, left);
+    } else {
+#pragma unroll
+      for (int index = 0; index < kRun; ++index) {
+        store_if(Whole::is_in_runs_of(kRun) ? left > 0 : index < left,
+                 to + 4LL * index * kChannelStride, {__float_as_uint(values[index])});
+      }
+    }
+  }
+};
+
+/// A residual of which each pixel is added to kRows x kColumns of a map that is kWidth wide.
+template <class Small, int kWidth, int kRows, int kColumns>
+struct UpsampledImage : Small {
+  char* address(unsigned pixel, int channel) const {
+    return Small::address(
+        pixel / (kWidth * kRows) * (kWidth / kColumns) + pixel % kWidth / kColumns, channel);
+  }
 };
 
 }  // namespace besra::cuda

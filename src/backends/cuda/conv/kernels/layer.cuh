@@ -41,10 +41,17 @@ struct Arithmetic {
   using Sum = Either<Layer::kInputBytes == 1, int, float>::Type;
   using Input =
       Image<Layer::kInputBytes, Layer::kInputStride, Layer::kInputAlignment, Layer::kChannels>;
-  using Output =
+  using OutputPixels =
       Image<Layer::kOutputBytes, Layer::kOutputStride, Layer::kOutputAlignment, Layer::kFilters>;
-  using Residual = Image<Layer::kResidualBytes, Layer::kResidualStride, Layer::kResidualAlignment,
-                         Layer::kFilters, Layer::kResidualZero>;
+  using Output = Either<Layer::kOutputImageStride == 0, OutputPixels,
+                        ImagePart<OutputPixels, Layer::kMapPixels, Layer::kOutputImageStride,
+                                  Layer::kOutputChannelStride>>::Type;
+  using ResidualPixels = Image<Layer::kResidualBytes, Layer::kResidualStride,
+                               Layer::kResidualAlignment, Layer::kFilters, Layer::kResidualZero>;
+  using Residual =
+      Either<Layer::kResidualUpsamplingY * Layer::kResidualUpsamplingX == 1, ResidualPixels,
+             UpsampledImage<ResidualPixels, Layer::kMapWidth, Layer::kResidualUpsamplingY,
+                            Layer::kResidualUpsamplingX>>::Type;
 
   static constexpr bool kHasResidual = Layer::kResidualBefore || Layer::kResidualAfter;
   /// Sums that are yet to be scaled start at 0, and the others at the bias.

@@ -52,9 +52,12 @@ inline float convolve(const PlainConv& conv, int pixel, int filter) {
              weights[all_filters * channel];
     }
   }
+  const int small = pixel / conv.map_width / conv.residual_upsampling_y *
+                        (conv.map_width / conv.residual_upsampling_x) +
+                    pixel % conv.map_width / conv.residual_upsampling_x;
   const bool has_residual = conv.residual_before || conv.residual_after;
   const float added = has_residual ? factor_for(conv.residual) *
-                                         (read(conv.residual, pixel, filter) - conv.residual_zero)
+                                         (read(conv.residual, small, filter) - conv.residual_zero)
                                    : 0;
   const bool overflowed =
       (conv.input.bytes == 2 && !isfinite(sum)) || (conv.residual.bytes == 2 && !isfinite(added));

@@ -8,6 +8,8 @@ struct PlainImage {
   unsigned long long address;
   long long pixel_stride;
   int bytes;  ///< Of an element.
+  int image_pixels;
+  long long image_stride, channel_stride;
 };
 
 struct PlainAxis {
@@ -29,6 +31,7 @@ struct PlainConv {
   int activation;
   float alpha, beta;
   int residual_before, residual_after;
+  int map_width, residual_upsampling_y, residual_upsampling_x;
   int residual_zero, output_zero;
 };
 

@@ -7,8 +7,14 @@
 
 namespace besra::cuda {
 
+inline long long index_of(const PlainImage& image, long long pixel, int channel) {
+  if (image.image_stride == 0) return pixel * image.pixel_stride + channel;
+  return pixel / image.image_pixels * image.image_stride +
+         pixel % image.image_pixels * image.pixel_stride + channel * image.channel_stride;
+}
+
 inline float read(const PlainImage& image, long long pixel, int channel) {
-  const long long index = pixel * image.pixel_stride + channel;
+  const long long index = index_of(image, pixel, channel);
   if (image.bytes == 1) return reinterpret_cast<signed char*>(image.address)[index];
   if (image.bytes == 4) return reinterpret_cast<float*>(image.address)[index];
   return half_bits_to_float(reinterpret_cast<unsigned short*>(image.address)[index]);
@@ -19,7 +25,7 @@ inline float saturate(const PlainImage& image, float value) {
 }
 
 inline void write(const PlainImage& image, long long pixel, int channel, float value) {
-  const long long index = pixel * image.pixel_stride + channel;
+  const long long index = index_of(image, pixel, channel);
   if (image.bytes == 1) {
     reinterpret_cast<signed char*>(image.address)[index] = rintf(saturate(image, value));
   } else if (image.bytes == 2) {

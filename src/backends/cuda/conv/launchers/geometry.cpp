@@ -25,11 +25,19 @@ Operand operand_of(const ConvOperand& operand, int groups, int group_size) {
   require(
       operand.dtype == DType::kI8 || operand.dtype == DType::kF16 || operand.dtype == DType::kF32,
       ErrorCode::kInternal, "a convolution cannot store {}", name_of(operand.dtype));
+  require(operand.channel_stride == 1 || (operand.dtype == DType::kF32 && operand.image_stride > 0),
+          ErrorCode::kInternal, "a convolution stores only planes of FP32, with an image stride");
   const int bytes = static_cast<int>(size_of(operand.dtype));
-  const int alignment =
-      operand.aligned ? static_cast<int>(std::gcd(operand.pixel_stride, 16 / bytes)) : 1;
-  return {bytes, operand.pixel_stride, alignment,
-          groups == 1 ? alignment : std::gcd(alignment, group_size)};
+  const int alignment = operand.aligned
+                            ? static_cast<int>(std::gcd(
+                                  std::gcd(operand.pixel_stride, operand.image_stride), 16 / bytes))
+                            : 1;
+  return {bytes,
+          operand.pixel_stride,
+          alignment,
+          groups == 1 ? alignment : std::gcd(alignment, group_size),
+          operand.image_stride,
+          operand.channel_stride};
 }
 
 }  // namespace
@@ -40,6 +48,8 @@ Geometry::Geometry(const ConvProblem& problem)
       y(axis_of(conv.window, 0, problem.input_shape[1])),
       x(axis_of(conv.window, 1, problem.input_shape[2])),
       image_pixels(static_cast<int>(output_pixels() / problem.images)),
+      map_height(y.output),
+      map_width(x.output),
       groups(conv.groups),
       channels(static_cast<int>(problem.input_shape[3] / groups)),
       filters(static_cast<int>(problem.filters / groups)),
@@ -48,7 +58,8 @@ Geometry::Geometry(const ConvProblem& problem)
       has_scaled_filters(problem.has_scaled_filters),
       norm_epsilon(problem.norm_epsilon),
       input(operand_of(problem.input, groups, channels)),
-      output(operand_of(problem.output, groups, filters)) {
+      output(operand_of(problem.output, groups, filters)),
+      residual_upsampling(problem.residual_upsampling) {
   if (has_residual()) residual = operand_of(problem.residual, groups, filters);
   if (is_pointwise) {
     x.input = x.output = static_cast<int>(output_pixels());
@@ -59,8 +70,9 @@ Geometry::Geometry(const ConvProblem& problem)
 double Geometry::traffic() const {
   const double pixels = static_cast<double>(output_pixels());
   const double read = std::min(1.0 * batch * y.input * x.input, pixels * taps());
-  return groups * (read * channels * input.bytes +
-                   pixels * filters * (output.bytes + (has_residual() ? residual.bytes : 0)));
+  const double added =
+      has_residual() ? 1.0 * residual.bytes / (residual_upsampling[0] * residual_upsampling[1]) : 0;
+  return groups * (read * channels * input.bytes + pixels * filters * (output.bytes + added));
 }
 
 Work Geometry::work() const {
@@ -106,6 +118,13 @@ void Specialization::define_members(const Geometry& layer, std::string_view pref
           {"kOutputBytes", layer.output.bytes},
           {"kOutputStride", layer.output.stride},
           {"kOutputAlignment", layer.output.alignment},
+          {"kOutputImageStride", layer.output.image_stride},
+          {"kOutputChannelStride", layer.output.channel_stride},
+          // Left out where they do not matter, so that more layers have equal kernels.
+          {"kMapPixels", layer.output.image_stride == 0 ? 0 : layer.map_height * layer.map_width},
+          {"kMapWidth", layer.residual_upsampling == std::array{1, 1} ? 0 : layer.map_width},
+          {"kResidualUpsamplingY", layer.residual_upsampling[0]},
+          {"kResidualUpsamplingX", layer.residual_upsampling[1]},
           {"kResidualBytes", layer.residual.bytes},
           {"kResidualStride", layer.residual.stride},
           {"kResidualAlignment", layer.residual.alignment},

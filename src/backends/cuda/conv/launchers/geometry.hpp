@@ -33,6 +33,8 @@ struct Operand {
   int64_t stride = 0;
   int pixel_alignment = 1;  ///< In elements, and at most 16 bytes.
   int alignment = 1;        ///< The same of each group within a pixel.
+  int64_t image_stride = 0;
+  int64_t channel_stride = 1;
 };
 
 /// A pointwise layer's pixels form one long row.
@@ -65,6 +67,8 @@ struct Geometry {
   int batch = 1;
   Axis y, x;
   int image_pixels = 1;  ///< Of the output, for each alarm.
+  int map_height = 1;    ///< Of the output, even for a pointwise layer.
+  int map_width = 1;
   int groups = 1;
   int channels = 0;  ///< Of each group.
   int filters = 0;   ///< Of each group.
@@ -73,6 +77,7 @@ struct Geometry {
   bool has_scaled_filters = false;
   std::optional<float> norm_epsilon;
   Operand input, output, residual;
+  std::array<int, 2> residual_upsampling{1, 1};
 };
 
 /// The text of a specialised kernel: constants, then an #include.

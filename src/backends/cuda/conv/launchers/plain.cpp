@@ -15,8 +15,9 @@ Launch launch_over(std::string entry, int64_t elements) {
           .block = {kThreads}};
 }
 
-PlainImage image_at(Address address, const Operand& operand) {
-  return {address, operand.stride, operand.bytes};
+PlainImage image_at(Address address, const Operand& operand, int pixels = 0) {
+  return {address, operand.stride,       operand.bytes,
+          pixels,  operand.image_stride, operand.channel_stride};
 }
 
 PlainAxis plain_axis(const Axis& axis) {
@@ -47,7 +48,7 @@ std::vector<std::byte> pack(const Geometry& layer, const ConvTactic& /*tactic*/,
 PlainConv describe(const Geometry& layer, const ConvAddresses& addresses) {
   return {
       .input = image_at(addresses.input, layer.input),
-      .output = image_at(addresses.output, layer.output),
+      .output = image_at(addresses.output, layer.output, layer.map_height * layer.map_width),
       .residual = image_at(addresses.residual, layer.residual),
       .weights = addresses.weights,
       .alarms = addresses.alarms,
@@ -66,6 +67,9 @@ PlainConv describe(const Geometry& layer, const ConvAddresses& addresses) {
       .beta = layer.conv.activation.beta,
       .residual_before = layer.conv.residual == op::Conv::kBeforeActivation,
       .residual_after = layer.conv.residual == op::Conv::kAfterActivation,
+      .map_width = layer.map_width,
+      .residual_upsampling_y = layer.residual_upsampling[0],
+      .residual_upsampling_x = layer.residual_upsampling[1],
       .residual_zero = layer.conv.integers.residual.zero,
       .output_zero = layer.conv.integers.output.zero,
   };

@@ -42,7 +42,7 @@ struct Places {
     operands.input = take(problem.input_shape, problem.input);
     operands.output = take(problem.output_shape(), problem.output);
     if (problem.conv.residual != op::Conv::kNoResidual) {
-      operands.residual = take(problem.output_shape(), problem.residual);
+      operands.residual = take(problem.residual_shape(), problem.residual);
     }
     plain_weights = take(4 * problem.filters * (depth_of(problem) + kMostFilterConstants));
     operands.weights = take(static_cast<int64_t>(weight_bytes));
@@ -52,7 +52,7 @@ struct Places {
   /// Off the alignment if the operand is.
   Address take(const Shape& shape, const ConvOperand& operand) {
     const auto element = static_cast<int64_t>(size_of(operand.dtype));
-    return take((extent_between(shape, 0, 3) * operand.pixel_stride + 1) * element) +
+    return take((shape[0] * operand.image_size(shape) + 1) * element) +
            (operand.aligned ? 0 : element);
   }
 
@@ -106,7 +106,7 @@ std::optional<double> TrialBench::run(const ConvProblem& problem, const ConvTact
   stream_.upload(places.plain_weights, plain_weights);
   kernels_.launch(randomize_launch(problem.input_shape, problem.input, at.input, 1), stream_);
   if (at.residual != 0) {
-    kernels_.launch(randomize_launch(problem.output_shape(), problem.residual, at.residual, 2),
+    kernels_.launch(randomize_launch(problem.residual_shape(), problem.residual, at.residual, 2),
                     stream_);
   }
   const double microseconds = time(conv_launch(problem, tactic, at));
