@@ -42,6 +42,25 @@ struct Tile {
   int image, y, x;
 };
 
+/// A pixel of a tile or of its map. Past the end, the last one stands in.
+template <int kRows, int kColumns>
+struct Spot {
+  explicit Spot(unsigned pixel) : exists(pixel < kRows * kColumns) {
+    // The compiler's own division takes three times the instructions.
+    static_assert(kRows * kColumns * kColumns < 1 << 20);
+    pixel = min(pixel, kRows * kColumns - 1U);
+    row = pixel * divide_up(1 << 20, kColumns) >> 20;
+    asm("" : "+r"(row));
+    column = pixel - row * kColumns;
+  }
+  Spot() = default;
+
+  bool exists;
+  unsigned row, column;
+};
+using MapSpot = Spot<kMapRows, kMapColumns>;
+using TileSpot = Spot<kTileHeight, kTileWidth>;
+
 /// A gap after each stride of pixels spreads the readers over the banks.
 constexpr int map_offset(unsigned y, unsigned x) {
   return y * kMapRowBytes + x * 16 * kMapWords + x / kSecondStrideX * kMapGapBytes;
@@ -72,14 +91,31 @@ inline unsigned load_window_word(const unsigned char* corner, int group) {
   return *reinterpret_cast<const unsigned*>(corner + offset);
 }
 
+/// Costs no branch.
+template <int kWords>
+void store_shared_if(bool is_wanted, unsigned to, const unsigned (&words)[kWords]) {
+  const int flag = is_wanted;
+  if constexpr (kWords == 1) {
+    asm volatile("{ .reg .pred p; setp.ne.s32 p, %0, 0; @p st.shared.b32 [%1], %2; }" ::"r"(flag),
+                 "r"(to), "r"(words[0]));
+  } else if constexpr (kWords == 2) {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.s32 p, %0, 0; @p st.shared.v2.b32 [%1], {%2,%3}; }" ::"r"(flag),
+        "r"(to), "r"(words[0]), "r"(words[1]));
+  } else {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.s32 p, %0, 0; @p st.shared.v4.b32 [%1], {%2,%3,%4,%5}; }" ::"r"(
+            flag),
+        "r"(to), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
+  }
+}
+
 /// Puts a pixel of the first layer where it is wanted.
-inline void keep_first(const float (&values)[FirstLayer::kValues], unsigned pixel, const Tile& tile,
+inline void keep_first(const float (&values)[FirstLayer::kValues], MapSpot spot, const Tile& tile,
                        char* output, Watch& watch) {
-  const unsigned row = pixel / kMapColumns;
-  const unsigned column = pixel % kMapColumns;
+  const auto [exists, row, column] = spot;
   const unsigned y = tile.map_y() + row;
   const unsigned x = tile.map_x() + column;
-  const bool exists = pixel < kMapRows * kMapColumns;
   const bool is_inside = y < First::kOutputHeight && x < First::kOutputWidth;
   unsigned words[FirstLayer::kWords];
   FirstLayer::round(words, values);
@@ -95,22 +131,22 @@ inline void keep_first(const float (&values)[FirstLayer::kValues], unsigned pixe
   if constexpr (kLayers > 1) {
     // A pool's is the lowest finite half, lest windows past the edge raise an alarm.
     constexpr unsigned kPadding = kPools ? 0xfbfffbff : 0;
-    unsigned char* to = dynamic_shared() + kMapOffset + map_offset(row, column);
+    const unsigned to = shared_address(dynamic_shared()) + kMapOffset + map_offset(row, column);
     for_each_word_run<kMapWords>([&](auto run, int first) {
-      Words<run.kIs> kept;
+      unsigned kept[run.kIs];
 #pragma unroll
       for (int index = 0; index < run.kIs; ++index) {
         const int word = first + index;
         if constexpr (kPoolsIntegers) {
-          kept.at[index] =
+          kept[index] =
               pack_halves(values[2 * word] + kIntegerOffset, values[2 * word + 1] + kIntegerOffset);
         } else {
-          kept.at[index] = words[word];
+          kept[index] = words[word];
           if constexpr (kPools) watch.see_halves(words[word]);
         }
-        if (!is_inside) kept.at[index] = kPadding;
+        if (!is_inside) kept[index] = kPadding;
       }
-      if (exists) *reinterpret_cast<Words<run.kIs>*>(to + run_offset(run.kIs, first)) = kept;
+      store_shared_if(exists, to + run_offset(run.kIs, first), kept);
     });
   }
 }
@@ -121,13 +157,14 @@ inline void run_first(int warp, const Tile& tile, char* output, Watch& watch) {
   layer.hold_weights();
   for_each_group<kMapRows * kMapColumns, kCount, First::kUsesWgmma>(warp, [&](int first) {
     const unsigned own = first + threadIdx.x % 32 / 4;
+    MapSpot spots[2 * kCount];
     const unsigned char* corners[2 * kCount];
 #pragma unroll
     for (int index = 0; index < 2 * kCount; ++index) {
-      const unsigned pixel = min(own + 8 * index, kMapRows * kMapColumns - 1U);
+      spots[index] = MapSpot(own + 8 * index);
       corners[index] = dynamic_shared() + kPatchOffset + kPatchShift * kPixelHalves / 2 * 4 +
-                       pixel / kMapColumns * (First::kStrideY * kPatchRowBytes) +
-                       pixel % kMapColumns * (First::kStrideX * kPixelHalves * 2);
+                       spots[index].row * (First::kStrideY * kPatchRowBytes) +
+                       spots[index].column * (First::kStrideX * kPixelHalves * 2);
     }
     FirstLayer::Sums sums[kCount];
     layer.multiply(sums, [&](unsigned(&a)[4], int fragment, int step) {
@@ -140,16 +177,16 @@ inline void run_first(int warp, const Tile& tile, char* output, Watch& watch) {
     for (int fragment = 0; fragment < kCount; ++fragment) {
       float values[2][FirstLayer::kValues];
       FirstLayer::finish(values, sums[fragment], watch);
-      keep_first(values[0], own + 16 * fragment, tile, output, watch);
-      keep_first(values[1], own + 16 * fragment + 8, tile, output, watch);
+      keep_first(values[0], spots[2 * fragment], tile, output, watch);
+      keep_first(values[1], spots[2 * fragment + 1], tile, output, watch);
     }
   });
 }
 
 inline const unsigned char* window_in_map(unsigned pixel) {
-  pixel = min(pixel, kTileHeight * kTileWidth - 1U);
-  return dynamic_shared() + kMapOffset + pixel / kTileWidth * map_offset(kSecondStrideY, 0) +
-         pixel % kTileWidth * map_offset(0, kSecondStrideX);
+  const TileSpot spot(pixel);
+  return dynamic_shared() + kMapOffset + spot.row * map_offset(kSecondStrideY, 0) +
+         spot.column * map_offset(0, kSecondStrideX);
 }
 
 /// Of the halves that stand for integers, the nearest to each that INT8 holds.
@@ -214,11 +251,10 @@ void store_pixels(const unsigned (&words)[kPixels][Layer::kWords], unsigned own,
                   char* output) {
 #pragma unroll
   for (int index = 0; index < kPixels; ++index) {
-    const unsigned pixel = own + 8 * index;
-    const int y = tile.y + pixel / kTileWidth;
-    const int x = tile.x + pixel % kTileWidth;
-    const bool exists = pixel < kTileHeight * kTileWidth &&
-                        (kOutputHeight % kTileHeight == 0 || y < kOutputHeight) &&
+    const TileSpot spot(own + 8 * index);
+    const int y = tile.y + spot.row;
+    const int x = tile.x + spot.column;
+    const bool exists = spot.exists && (kOutputHeight % kTileHeight == 0 || y < kOutputHeight) &&
                         (kOutputWidth % kTileWidth == 0 || x < kOutputWidth);
     Layer::store(exists, output, (tile.image * kOutputHeight + y) * kOutputWidth + x, words[index]);
   }
