@@ -8,6 +8,7 @@ Threads may share any object but a ModelBuilder, and the GIL is released while B
 
 from . import _native
 from ._detections import Detection, Detections, Mask
+from ._device import DeviceDetections
 from ._errors import Error, ErrorCode
 from ._images import Frame, ImageReader, draw, read_image, write_image
 from ._info import Compatibility, DetectorInfo, ModelInfo, Statistics, TensorInfo, Timing
@@ -24,6 +25,7 @@ __all__ = [
     "Detections",
     "Detector",
     "DetectorInfo",
+    "DeviceDetections",
     "Error",
     "ErrorCode",
     "Frame",

@@ -90,10 +90,14 @@ def _array_of(image: Any, as_stored: bool = False, levels: Levels = lambda: None
         return read_image(bytes(image), levels=levels())
     if hasattr(image, "getbands"):
         return pil_pixels(image, as_stored, levels())
-    if hasattr(image, "__dlpack_device__") and image.__dlpack_device__()[0] == _DLPACK_CUDA:
-        # The owner orders its pending work before this stream, for which Besra waits.
-        return image.__dlpack__(stream=_LEGACY_DEFAULT_STREAM)
-    return image
+    return lent_to(0, image)  # Besra waits for that stream.
+
+
+def lent_to(stream: int, array: Any) -> Any:
+    """The owner of an array on a GPU orders its pending work before `stream`."""
+    if hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] == _DLPACK_CUDA:
+        return array.__dlpack__(stream=stream or _LEGACY_DEFAULT_STREAM)
+    return array
 
 
 def native_frame(image: Image, levels: Levels = lambda: None) -> _native.Frame:

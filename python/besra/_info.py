@@ -34,6 +34,9 @@ class DetectorInfo:
     """What picture files are read with."""
     takes_prompts: bool = False
     """Its classes are those that `prompt` names."""
+    keypoint_count: int = 0
+    has_masks: bool = False
+    has_rotated_boxes: bool = False
 
 
 @dataclass(frozen=True)

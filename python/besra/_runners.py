@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, overload
 
@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._detections import Detections, from_native
+from ._device import DeviceDetections, native_arrays
 from ._errors import Error
-from ._images import Array, Frame, Image, native_frame
+from ._images import Array, Frame, Image, lent_to, native_frame
 from ._info import DetectorInfo, Statistics, TensorInfo, Timing, model_info
 from ._models import Model, native_model
 from ._options import DetectorLoad, Load, Selection, StrPath, native_options
@@ -97,6 +98,21 @@ class Detector(_Runner[_native.Detector]):
                 [native_frame(image, self._levels) for image in batch], selection
             )
         return list(map(from_native, found)) if many else from_native(found[0])
+
+    def enqueue(
+        self,
+        images: Iterable[Array | Frame],
+        results: DeviceDetections,
+        stream: int = 0,
+        **options: Unpack[Selection],
+    ) -> None:
+        """Puts the detection of images on the GPU on a CUDA stream, and does not wait for it.
+
+        `stream` is a cudaStream_t. Keep the images and the results until it has done the work.
+        """
+        frames = [native_frame(lent_to(stream, image)) for image in images]
+        arrays = native_arrays(results, stream)
+        self._native.enqueue(frames, arrays, stream, native_options(options))
 
     def evaluate(
         self,

@@ -85,7 +85,7 @@ nb::dict to_dict(const ModelInfo& info) {
         to_text(d->family), to_pair(d->input_size), d->stride, d->max_batch, d->max_detections,
         d->top_k, d->has_nms,
         d->levels ? nb::object(nb::make_tuple(d->levels->low, d->levels->high)) : nb::none(),
-        d->takes_prompts);
+        d->takes_prompts, d->keypoint_count, d->has_masks, d->has_rotated_boxes);
   }
   return dict;
 }

@@ -68,6 +68,8 @@ class HeldFrame {
 };
 
 std::vector<Frame> frames_of(nb::handle frames);
+/// `arrays` has each of its arrays by name, or None.
+DeviceDetections device_detections_of(const nb::dict& arrays, std::int64_t images);
 nb::dict to_dict(const ModelInfo& info);
 
 void bind_images(nb::module_& module);

@@ -1,4 +1,7 @@
 // Detector and Session.
+#include <bit>
+
+#include "core/error.hpp"
 #include "eval/evaluate.hpp"
 #include "native.hpp"
 
@@ -50,6 +53,23 @@ nb::class_<Held<Runner>> bind_runner(nb::module_& module, const char* name) {
            [](Self& self) { without_gil([&] { self.get().release_buffers(); }); });
 }
 
+void enqueue(Held<Detector>& detector, const nb::list& frames, const nb::dict& arrays,
+             std::uintptr_t stream, const NamedOptions& options) {
+  std::vector<ImageView> images;
+  for (const Frame& frame : frames_of(frames)) {
+    const auto& [size, resize, interpolation, pad_value, color, mean, std] = frame.preprocess;
+    require(!(frame.crop || size || resize || interpolation || pad_value || color || mean || std),
+            ErrorCode::kUnsupported,
+            "an enqueued frame cannot have its own crop or pre-processing");
+    images.push_back(frame.image);
+  }
+  const DeviceDetections results = device_detections_of(arrays, std::ssize(images));
+  without_gil([&] {
+    detector.get().enqueue(images, results, std::bit_cast<void*>(stream),
+                           options.only({kSelection}).selection());
+  });
+}
+
 std::string evaluate_as_json(Held<Detector>& detector, const fs::path& annotations,
                              const fs::path& images, const NamedOptions& options, int batch,
                              const fs::path& results) {
@@ -96,6 +116,7 @@ void bind_runners(nb::module_& module) {
                return ModelInfo{.detector = self.get().info(), .labels = self.get().labels()};
              }));
            })
+      .def("enqueue", enqueue)
       .def("evaluate", evaluate_as_json);
 
   bind_runner<Session>(module, "Session")

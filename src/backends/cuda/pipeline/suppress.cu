@@ -21,6 +21,11 @@ struct SharedState {
   u32 gathered;
 };
 
+static __noinline__ void place_rotated(Finding& finding, const Level& level, ToSource way) {
+  finding.box = way.box(level, finding.candidate.outline);
+  finding.rotated = way.rotated(finding.candidate.outline);
+}
+
 class Suppression {
  public:
   Suppression(const DecoderArguments& head, SharedState& shared)
@@ -44,6 +49,7 @@ class Suppression {
     truncated_ = allowed < stored || (call_.earlier_tallies != nullptr &&
                                       call_.earlier_tallies[blockIdx.x].truncated != 0);
     if (call_.top_k_per_level || call_.limits_classes) {
+#pragma unroll 1
       for (u32 i = threadIdx.x; i < head_.level_count + head_.classes; i += kRound)
         counters_[i] = 0;
     }
@@ -72,6 +78,7 @@ class Suppression {
   __forceinline__ u32 keep_keys(u32 stored, const Keeps& keeps) {
     __syncthreads();
     if (threadIdx.x == 0) shared_.gathered = 0;
+#pragma unroll 1
     for (u32 first = 0; first < stored; first += kRound) {
       const u64 key = first + threadIdx.x < stored ? keys_[first + threadIdx.x] : 0;
       __syncthreads();
@@ -130,6 +137,7 @@ class Suppression {
     const u32 bits = 32 - __clz(slots);
     if (!takes_part) slot = slots;
     __syncthreads();
+#pragma unroll 1
     for (u32 bit = 0; bit < bits; ++bit) {
       const u32 lanes = __ballot_sync(kWholeWarp, (slot >> bit & 1) != 0);
       if (threadIdx.x % 32 == 0) shared_.bit_planes[bit][threadIdx.x / 32] = lanes;
@@ -138,6 +146,7 @@ class Suppression {
     __syncthreads();
     if (!takes_part) return 0;
     u32 peers = 0;
+#pragma unroll 1
     for (u32 warp = 0; warp <= threadIdx.x / 32; ++warp) {
       number += __popc(peers);
       peers = ~0U;
@@ -225,9 +234,9 @@ class Suppression {
       return;
     }
     const Level& level = head_.levels[own.level].level;
-    const ToSource& way = image_.to_source;
-    call_.findings[at] = {own, way.box(level, own.outline),
-                          level.angles.exists() ? way.rotated(own.outline) : TurnedBox{}};
+    const Outline upright{own.outline.x1, own.outline.y1, own.outline.x2, own.outline.y2};
+    call_.findings[at] = {own, image_.to_source.box(level, upright)};
+    if (level.angles.exists()) place_rotated(call_.findings[at], level, image_.to_source);
   }
 
   const DecoderArguments& head_;

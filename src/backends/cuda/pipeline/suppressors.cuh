@@ -17,12 +17,16 @@ struct Suppressor {
   u32 first_column = 0, first_row = 0, last_column = 0, last_row = 0;
 };
 
+static __noinline__ Outline any_reach(Outline box, OverlapRule rule, float lowest_iou) {
+  return reach_of(box, rule, lowest_iou);
+}
+
 inline Suppressor make_suppressor(const Outline& box, int group, const OverlapRule& rule,
                                   const ToSource& way, float lowest_iou) {
-  const Outline reach = reach_of(box, rule, lowest_iou);
   // An IoU above t needs a shared width above t / (1 + t) of the two widths together, so the boxes
   // still meet with that part taken off each side. The factor of 0.99 allows for rounding.
   const bool is_below_iou = rule.measure == Overlap::kIou || rule.measure == Overlap::kDiou;
+  const Outline reach = is_below_iou ? box : any_reach(box, rule, lowest_iou);
   const float inset = is_below_iou ? 0.99F * lowest_iou / (1 + lowest_iou) : 0;
   const float dx = inset * (box.x2 - box.x1);
   const float dy = inset * (box.y2 - box.y1);
