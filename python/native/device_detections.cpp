@@ -21,8 +21,8 @@ T* array_named(const nb::dict& arrays, const char* name, const char* dtype,
     if (shape[axis] == kAnyExtent) shape[axis] = actual[axis];
   }
   require(std::ranges::equal(actual, shape), ErrorCode::kInvalidArgument,
-          "`{}` must have the shape ({}), not ({})", name, fmt::join(shape, ", "),
-          fmt::join(actual, ", "));
+          "`{}` must have the shape ({}), not ({})", name, fmt::to_string(fmt::join(shape, ", ")),
+          fmt::to_string(fmt::join(actual, ", ")));
   return array.data();
 }
 

@@ -38,18 +38,34 @@ BESRA_ANYWHERE PixelRect pixels_in(const Outline& box) {
                       static_cast<int>(ceilf(box.x2)), static_cast<int>(ceilf(box.y2)));
 }
 
+/// A sum of products in eight parts, which suits vector units.
+class DotProduct {
+ public:
+  static constexpr int kLanes = 8;
+
+  BESRA_ANYWHERE void add_lanes(const float* values, const float* weights) {
+    for (int i = 0; i < kLanes; ++i) sums_[i] += values[i] * weights[i];
+  }
+  BESRA_ANYWHERE void add(float value, float weight) { sums_[0] += value * weight; }
+  BESRA_ANYWHERE float total() const {
+    float total = 0;
+    for (const float sum : sums_) total += sum;
+    return total;
+  }
+
+ private:
+  float sums_[kLanes] = {};
+};
+
 BESRA_ANYWHERE float weighted_sum(const float* values, int stride, const float* weights,
                                   int count) {
-  constexpr int kLanes = 8;
-  float sums[kLanes] = {};
+  DotProduct sum;
   int done = 0;
-  for (; stride == 1 && done + kLanes <= count; done += kLanes) {
-    for (int i = 0; i < kLanes; ++i) sums[i] += values[done + i] * weights[done + i];
+  for (; stride == 1 && done + DotProduct::kLanes <= count; done += DotProduct::kLanes) {
+    sum.add_lanes(values + done, weights + done);
   }
-  for (; done < count; ++done) sums[0] += values[done * stride] * weights[done];
-  float total = 0;
-  for (const float sum : sums) total += sum;
-  return total;
+  for (; done < count; ++done) sum.add(values[done * stride], weights[done]);
+  return sum.total();
 }
 
 /// One axis of prototypes, which cover the whole input.

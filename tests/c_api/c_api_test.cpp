@@ -236,6 +236,20 @@ TEST_F(CApi, StructsFromALaterHeaderWorkUntilTheySetALaterField) {
   EXPECT_THAT(found, ElementsAre(nullptr, nullptr));
 }
 
+TEST_F(CApi, ResultsFromTheFirstHeaderEndBeforeTheNewerArrays) {
+  int32_t ints[1];
+  float floats[5];
+  besra_device_detections results{sizeof results, 1, ints, floats, floats, ints, nullptr, floats};
+  EXPECT_FAILS(besra_detector_enqueue(detector_, &frame_, 1, nullptr, &results, nullptr),
+               BESRA_INVALID_ARGUMENT, "rotated boxes");
+  results.struct_size = offsetof(besra_device_detections, truncated);
+  EXPECT_FAILS(besra_detector_enqueue(detector_, &frame_, 1, nullptr, &results, nullptr),
+               BESRA_INVALID_ARGUMENT, "needs a GPU");
+  results.struct_size -= sizeof(void*);
+  EXPECT_FAILS(besra_detector_enqueue(detector_, &frame_, 1, nullptr, &results, nullptr),
+               BESRA_INVALID_ARGUMENT, "struct_size");
+}
+
 TEST_F(CApi, ThresholdsGivenAtLoadAreTheDefaultsOfCalls) {
   ASSERT_OK(besra_options_set(options_, "classes", "1"));
   ASSERT_OK(besra_detector_create(model_, options_, detector_.place()));

@@ -122,7 +122,7 @@ class Finishing : public test::Decoders {
 };
 
 TEST_F(Finishing, DrawsMasksFromPrototypes) {
-  decoding().add(with_keypoints(with_prototypes(boxes(30), 12, 9, 7)));
+  decoding().add(with_keypoints(with_prototypes(boxes(30), 16, 9, 7)));
   EXPECT_GT(mask_bytes(expect_both_ways()), 10'000);
 }
 
@@ -157,7 +157,7 @@ TEST_F(Finishing, DropsBoxesWithEmptyMasks) {
 }
 
 TEST_F(Finishing, MarksTheMasksThatHaveNoRoom) {
-  decoding().add(with_prototypes(boxes(20), 4, 8, 8));
+  decoding().add(with_prototypes(boxes(20), 11, 8, 8));
   const PlacedImage image = place(source().preprocess, Frame{picture(kImage)});
   Detections expected = decode_on_host(image.placement, {});
   while (expected.items.back().mask->pixels.empty()) expected.items.pop_back();

@@ -16,15 +16,21 @@ static __noinline__ float cell_of(const MaskPiece& piece, int row, int column) {
   }
   if (row >= piece.rows.cells || column >= columns) return 0;
   const float* values = piece.prototypes + (row * columns + column) * piece.cell_stride;
-  if (piece.channel_stride == 1 &&
-      (reinterpret_cast<u64>(values) | reinterpret_cast<u64>(piece.values)) % 16 == 0) {
-    // The same sum, with four values in each load.
-    const auto aligned = [](const float* at) {
-      return static_cast<const float*>(__builtin_assume_aligned(at, 16));
-    };
-    return weighted_sum(aligned(values), 1, aligned(piece.values), piece.channels);
+  const float* weights = piece.values;
+  const int channels = piece.channels;
+  constexpr int kLanes = DotProduct::kLanes;
+  if (piece.channel_stride != 1 || channels % kLanes != 0 ||
+      (reinterpret_cast<u64>(values) | reinterpret_cast<u64>(weights)) % 16 != 0) {
+    return weighted_sum(values, piece.channel_stride, weights, channels);
   }
-  return weighted_sum(values, piece.channel_stride, piece.values, piece.channels);
+  // The same sum, with four values in each load.
+  DotProduct sum;
+#pragma unroll 2
+  for (int done = 0; done < channels; done += kLanes) {
+    sum.add_lanes(load<float, kLanes, 4, 1>(values + done).lanes,
+                  load<float, kLanes, 4, 1>(weights + done).lanes);
+  }
+  return sum.total();
 }
 
 /// A warp draws the patch that starts at `left` and `top` in the image. Each lane gets one row.
