@@ -1,1 +1,1 @@
-besra_library(detect PUBLIC besra_graph besra_image besra_network)
+besra_library(detect PUBLIC besra_graph besra_image besra_network PRIVATE besra_reference)

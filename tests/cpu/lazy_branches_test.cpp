@@ -1,5 +1,6 @@
 #include "backends/cpu/lazy_branches.hpp"
 
+#include "detect/sparse_head.hpp"
 #include "detect/stages.hpp"
 #include "reference/reference.hpp"
 #include "trial.hpp"
@@ -102,7 +103,7 @@ TEST(LazyNetwork, ComputesTheObjectnessOfAJointOutputFirst) {
   const Selection some{.score = (all[9].score + all[10].score) / 2};
   const Tensor expected = corners_and_scores(model.candidates(full, some));
 
-  cpu::separate_objectness(graph, model.decoding);
+  separate_objectness(graph, model.decoding);
   cpu::LazyNetwork network = model.compile();
   EXPECT_EQ(network.lazy_convolutions(), 1);
   // Stale values that would pass if they were read.

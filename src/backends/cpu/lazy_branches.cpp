@@ -2,72 +2,14 @@
 
 #include "backends/cpu/rewrites.hpp"
 #include "detect/candidate.hpp"
+#include "detect/sparse_head.hpp"
 #include "detect/stages.hpp"
 #include "graph/rewrite.hpp"
+#include "passes/sparse_convs.hpp"
 #include "plan/host_pipeline.hpp"
-#include "reference/reference.hpp"
 
 namespace besra::cpu {
 namespace {
-
-/// What is read only at the cells that pass a first test, each with its number of channels. That
-/// test is of the objectness if there is one, and else of the scores.
-std::vector<std::pair<Field, int>> detail_fields(const Level& level) {
-  std::vector<std::pair<Field, int>> fields{
-      {level.boxes, 4 * level.box_coding.bins},
-      {level.angles, level.angle_coding.sine_cosine ? 2 : 1},
-      {level.keypoints, level.keypoint_coding.count * level.keypoint_coding.values},
-      {level.mask_weights, level.mask_channels}};
-  if (level.objectness.exists()) {
-    fields.insert(fields.end(), {{level.classes, level.class_channels}, {level.uncertainties, 4}});
-  }
-  std::erase_if(fields, [](const auto& field) { return !field.first.exists(); });
-  return fields;
-}
-
-/// Whether each of the level's cells has the field in its own pixel of an image of `shape`.
-bool lies_in_pixels(const Level& level, const Field& field, int channels, const Shape& shape) {
-  return shape == Shape{1, level.rows, level.columns, field.cell_stride} &&
-         std::min({field.offset, field.anchor_stride, field.channel_stride}) >= 0 &&
-         field.at(level.anchors - 1, 0, channels - 1) < field.cell_stride;
-}
-
-/// By node: the convolutions that only the details of candidates depend on.
-std::vector<bool> find_lazy_nodes(const Graph& graph, const Decoding& decoding) {
-  std::vector<bool> is_lazy(graph.nodes().size());
-  std::vector<bool> is_needed_whole(graph.values().size());
-  const auto need = [&](const Field& field) {
-    if (field.exists()) is_needed_whole[graph.outputs()[field.output]] = true;
-  };
-  need(decoding.prototypes.field);
-  for (const Level& level : decoding.levels) {
-    for (const Field& field : {level.objectness, level.class_ids, level.count}) need(field);
-    if (!level.objectness.exists()) {
-      need(level.classes);
-      need(level.uncertainties);
-    }
-    for (const auto& [field, channels] : detail_fields(level)) {
-      if (!lies_in_pixels(level, field, channels, graph.shape(graph.outputs()[field.output]))) {
-        need(field);
-      }
-    }
-  }
-  // An output that is an input, a constant or a repeat is filled only after the run, which is too
-  // late to choose cells by it.
-  for (const ValueId id : graph.outputs()) {
-    if (graph.producer(id) == nullptr || std::ranges::count(graph.outputs(), id) > 1)
-      return is_lazy;
-  }
-  for (auto i = std::ssize(graph.nodes()) - 1; i >= 0; --i) {
-    const Node& node = graph.nodes()[i];
-    const auto* conv = node.as<op::Conv>();
-    is_lazy[i] = conv != nullptr && conv->residual == op::Conv::kNoResidual &&
-                 graph.shape(node.output())[0] == 1 && !is_needed_whole[node.output()];
-    for (std::size_t k = is_lazy[i] ? 1 : 0; k < node.inputs.size(); ++k)
-      is_needed_whole[node.inputs[k]] = true;
-  }
-  return is_lazy;
-}
 
 Graph move_to_end(const Graph& graph, const std::vector<bool>& moves) {
   Rewriter rewriter(graph);
@@ -80,39 +22,6 @@ Graph move_to_end(const Graph& graph, const std::vector<bool>& moves) {
 }
 
 }  // namespace
-
-void separate_objectness(Graph& graph, Decoding& decoding) {
-  // With fewer filters, the whole convolution takes hardly longer than its objectness alone.
-  constexpr int64_t kLeastFilters = 24;
-  for (Level& level : decoding.levels) {
-    Field& field = level.objectness;
-    if (!field.exists()) continue;
-    const Node* producer = graph.produced_by<op::Conv>(graph.outputs()[field.output]);
-    if (producer == nullptr || producer->inputs.size() != 3 ||
-        producer->as<op::Conv>()->groups != 1 || field.cell_stride < kLeastFilters ||
-        !lies_in_pixels(level, field, 1, graph.shape(producer->output()))) {
-      continue;
-    }
-    // A quantised convolution would need its input in floats for this.
-    if (!graph.constant(producer->inputs[1]) ||
-        graph.produced_by<op::Dequantize>(producer->inputs[0]) != nullptr)
-      continue;
-    Node conv = *producer;
-    std::vector<int64_t> filters(level.anchors);
-    for (int anchor = 0; anchor < level.anchors; ++anchor) filters[anchor] = field.at(anchor, 0, 0);
-    const ValueId chosen = graph.add_constant(make_vector(filters));
-    for (const int i : {1, 2})
-      conv.inputs[i] = reference::add_or_fold(graph, op::Gather{0}, {conv.inputs[i], chosen});
-
-    std::vector<ValueId> outputs = graph.outputs();
-    field = {.output = static_cast<int>(outputs.size()),
-             .anchor_stride = 1,
-             .cell_stride = level.anchors,
-             .squash = field.squash};
-    outputs.push_back(graph.add(conv.op, conv.inputs, conv.name));
-    graph.set_outputs(std::move(outputs));
-  }
-}
 
 std::unique_ptr<Pipeline> make_lazy_pipeline(const DetectionGraph& source, const Machine& machine,
                                              ThreadPool& pool, WeightCache& weights) {
@@ -131,7 +40,8 @@ LazyNetwork::LazyNetwork(const Graph& source, const Decoding& decoding, const Ma
                          ThreadPool& pool, WeightCache& weights)
     : levels_(decoding.levels), scoring_(decoding) {
   Graph graph = rewrite_for_cpu(source, machine);
-  const std::vector<bool> is_lazy = find_lazy_nodes(graph, decoding);
+  const std::vector<bool> is_lazy = find_sparse_convs(graph, find_sparse_outputs(graph, decoding),
+                                                      [](const Node&) { return true; });
   graph = move_to_end(graph, is_lazy);
   first_lazy_ = static_cast<int>(std::ranges::count(is_lazy, false));
   const auto conv_of = [&](ValueId id) {
@@ -144,7 +54,7 @@ LazyNetwork::LazyNetwork(const Graph& source, const Decoding& decoding, const Ma
   }
   for (Level& level : scoring_.levels) {
     std::vector<int>& convs = level_convs_.emplace_back();
-    for (const auto& [field, channels] : detail_fields(level)) {
+    for (const Field& field : sparse_fields(level)) {
       const int conv = conv_of(graph.outputs()[field.output]);
       if (conv >= 0) convs.push_back(conv);
     }

@@ -4,10 +4,6 @@
 
 namespace besra::cpu {
 
-/// Gives each level's objectness a convolution and an output of its own, where it shares one with
-/// many other values, so that those need not be computed everywhere.
-void separate_objectness(Graph& graph, Decoding& decoding);
-
 /// A pipeline around a LazyNetwork. `machine` and `pool` must outlive it.
 std::unique_ptr<Pipeline> make_lazy_pipeline(const DetectionGraph& source, const Machine& machine,
                                              ThreadPool& pool, WeightCache& weights);
