@@ -26,7 +26,7 @@ std::vector<std::vector<Address>> output_addresses(const LoadedNetwork& network)
 NetworkPlan plan_detection(const DetectionGraph& source, PlanOptions options) {
   const auto image = std::ranges::find_if(source.input_roles, is_image);
   options.free_input = static_cast<int>(image - source.input_roles.begin());
-  return plan_network(source.graph, options);
+  return plan_with_sparse_head(source, options);
 }
 
 Batch::Batch(Gpu& gpu, const DetectionGraph& source, NetworkPlan plan, Tuning tuning,
@@ -34,8 +34,9 @@ Batch::Batch(Gpu& gpu, const DetectionGraph& source, NetworkPlan plan, Tuning tu
     : kernels_(gpu.kernels),
       source_(source),
       network_(gpu, std::move(plan), tuning, stream),
-      decoder_(gpu.kernels, source.decoding, output_addresses(network_), network_.may_overflow(),
-               stream),
+      decoding_(network_.plan().decoding ? *network_.plan().decoding : source.decoding),
+      sparse_head_(gpu, network_, decoding_, stream),
+      decoder_(gpu.kernels, decoding_, output_addresses(network_), network_.may_overflow(), stream),
       placements_(network_.plan().images),
       texts_(network_.plan().images) {
   graph_for({});
@@ -58,7 +59,7 @@ LaunchGraph Batch::make_graph(const Selection& selection) {
                            plan.images, decoder_.image_parameters(), network_.address(id))});
   }
   network_.add_to(order);
-  order.add_in_turn(decoder_.search_launches());
+  sparse_head_.add_with_search(order, decoder_);
   order.add_in_turn(decoder_.selection_launches(selection));
 
   // All at once, so that they compile side by side.

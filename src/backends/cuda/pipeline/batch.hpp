@@ -5,6 +5,7 @@
 #include "backends/cuda/pipeline/preprocess.hpp"
 #include "backends/cuda/pipeline/staging.hpp"
 #include "backends/cuda/run/network.hpp"
+#include "backends/cuda/sparse/sparse_head.hpp"
 #include "image/placed_image.hpp"
 
 namespace besra::cuda {
@@ -49,6 +50,8 @@ class Batch {
   Kernels& kernels_;
   const DetectionGraph& source_;
   LoadedNetwork network_;
+  const Decoding& decoding_;  ///< Of the plan's outputs.
+  SparseHead sparse_head_;
   Decoder decoder_;
   DeviceMemory findings_;
   HostResults on_host_;

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "backends/cuda/codegen/generate.hpp"
+#include "backends/cuda/conv/launchers/gather.hpp"
 #include "backends/cuda/conv/launchers/rounding.hpp"
 #include "backends/cuda/plan/balance.hpp"
 #include "backends/cuda/plan/direct_results.hpp"
@@ -15,6 +16,7 @@
 #include "graph/rewrite.hpp"
 #include "passes/optional_passes.hpp"
 #include "passes/quantization.hpp"
+#include "passes/sparse_convs.hpp"
 
 namespace besra::cuda {
 namespace {
@@ -79,7 +81,9 @@ class Planner {
     store_results_directly(graph_, plan_.images, fusion, plan_.layout);
     list_halves(fusion);
     request_buffers();
+    const std::vector<bool> is_sparse = add_sparse_layers(fusion, options.sparse_outputs);
     for (const Task& task : fusion.tasks) {
+      if (is_sparse[graph_.value(task.node->output()).producer]) continue;
       with_context(task.node->name, [&] { add_task(task); });
     }
   }
@@ -120,6 +124,29 @@ class Planner {
       buffers_[place(id).buffer].from_start = buffers_[place(id).buffer].to_end = true;
     }
     for (const ValueId id : graph_.outputs()) buffers_[place(id).buffer].to_end = true;
+  }
+
+  /// Returns, by node, which they are. Their maps outlast the steps.
+  std::vector<bool> add_sparse_layers(const Fusion& fusion, const std::vector<bool>& outputs) {
+    std::set<const Node*> convs;
+    for (const Task& task : fusion.tasks) {
+      if (task.method == Task::kConv && task.norm == nullptr) convs.insert(task.node);
+    }
+    std::vector<bool> is_sparse = find_sparse_convs(graph_, outputs, [&](const Node& node) {
+      return convs.contains(&node) && may_be_sparse(graph_, node) &&
+             can_gather(conv_problem(node, node.inputs[0]));
+    });
+    const std::vector<BranchPlace> places = place_in_branches(graph_, is_sparse);
+    for (int index = 0; index < std::ssize(is_sparse); ++index) {
+      if (!is_sparse[index]) continue;
+      const Node& node = graph_.nodes()[index];
+      plan_.sparse_layers.push_back({index, conv_problem(node, node.inputs[0]), places[index]});
+      for (const ValueId id : {node.inputs[0], node.output()})
+        buffers_[place(id).buffer].to_end = true;
+    }
+    std::ranges::stable_sort(plan_.sparse_layers, {},
+                             [](const SparseLayer& layer) { return layer.place.depth; });
+    return is_sparse;
   }
 
   int add_scratch(std::size_t bytes) {
@@ -276,14 +303,19 @@ NetworkPlan plan_network(const Graph& graph, const PlanOptions& options) {
   Graph result = options.allows_integers ? with_integer_convs(graph) : graph;
   if (options.allows_half) result = activate_before_joining(balance_gains(result), options.images);
   for (const auto pass : {multiply_patches_as_rows, with_attention_in_arena, split_long_reductions,
-                          chain_max_pools, merge_sibling_convs}) {
+                          chain_max_pools}) {
     result = pass(result);
   }
+  const std::vector<bool> is_sparse =
+      choose_sparse_convs(result, options.sparse_outputs, options.images, options.device);
+  PlanOptions settled = options;
+  if (std::ranges::count(is_sparse, true) == 0) settled.sparse_outputs.clear();
+  result = merge_sibling_convs(result, is_sparse);
   result = convolve_before_upsampling(result, [](const op::Conv& conv, const Shape& weights) {
     return !is_tiny_conv(conv, weights) &&
            (conv.integers.sum_scales.empty() || weights[1] % kVectorBytes == 0);
   });
-  return Planner(result, options).finish();
+  return Planner(result, settled).finish();
 }
 
 }  // namespace besra::cuda

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <variant>
 #include <vector>
 
@@ -7,6 +8,11 @@
 #include "backends/cuda/codegen/writer.hpp"
 #include "backends/cuda/conv/launchers/mlp.hpp"
 #include "backends/cuda/plan/schedule.hpp"
+#include "backends/cuda/sparse/choice.hpp"
+
+namespace besra {
+struct Decoding;
+}  // namespace besra
 
 namespace besra::cuda {
 
@@ -19,6 +25,8 @@ struct PlanOptions {
   /// An input that may be padded and FP16, because pre-processing writes it; -1 for none.
   int free_input = -1;
   ValueNames wide;  ///< Values that calls have shown to be too large for FP16.
+  /// By output, for a detector: see find_sparse_outputs().
+  std::vector<bool> sparse_outputs{};
 };
 
 struct ConvStep {
@@ -46,9 +54,19 @@ struct Step {
   int scratch = -1;  ///< A buffer.
 };
 
+/// A convolution that is left for a SparseHead to run after the steps.
+struct SparseLayer {
+  int node = 0;
+  ConvProblem problem;
+  BranchPlace place;
+};
+
 /// All that can be settled without a GPU: the kernels, their order, and the memory.
 struct NetworkPlan {
   Graph graph;  ///< The given one, but each output has a buffer of its own.
+  /// Takes the place of a detector's own, if the graph was given more outputs for a sparse head.
+  std::shared_ptr<const Decoding> decoding{};
+  std::vector<SparseLayer> sparse_layers{};  ///< In the order of their depth.
   int64_t images = 1;
   Layout layout;
   /// The computed values and inputs that are rounded to FP16, in memory or for the tensor cores.

@@ -31,7 +31,8 @@ struct Siblings {
 
 class SiblingMerger {
  public:
-  explicit SiblingMerger(const Graph& graph) : graph_(graph), readers_(graph.values().size()) {
+  SiblingMerger(const Graph& graph, const std::vector<bool>& kept_apart)
+      : graph_(graph), kept_apart_(kept_apart), readers_(graph.values().size()) {
     for (const Node& node : graph.nodes()) {
       for (const ValueId id : node.inputs) readers_[id].push_back(&node);
     }
@@ -60,6 +61,7 @@ class SiblingMerger {
 
   bool can_merge(const Node* node) const {
     if (!is_conv(node)) return false;
+    if (!kept_apart_.empty() && kept_apart_[graph_.value(node->output()).producer]) return false;
     const op::Conv& conv = *node->as<op::Conv>();
     const std::vector<const Node*>& readers = readers_[node->output()];
     const auto concats = std::ranges::count_if(readers, joins_channels);
@@ -159,6 +161,7 @@ class SiblingMerger {
   }
 
   const Graph& graph_;
+  const std::vector<bool>& kept_apart_;
   std::vector<std::vector<const Node*>> readers_;  ///< By ValueId. Null stands for the caller.
   std::map<const Node*, Siblings> by_node_;        ///< By convolution, and by lengthened Concat.
   std::map<const Node*, ValueId> results_;         ///< In the target.
@@ -166,6 +169,8 @@ class SiblingMerger {
 
 }  // namespace
 
-Graph merge_sibling_convs(const Graph& graph) { return SiblingMerger(graph).run(); }
+Graph merge_sibling_convs(const Graph& graph, const std::vector<bool>& kept_apart) {
+  return SiblingMerger(graph, kept_apart).run();
+}
 
 }  // namespace besra::cuda

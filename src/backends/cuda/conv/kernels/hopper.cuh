@@ -15,8 +15,10 @@ inline void barrier_initialize(unsigned barrier, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
 }
 
+/// Lets the TMA and wgmma see what this thread has written to shared memory.
+inline void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 /// Lets the TMA see the barriers that this thread has initialised.
-inline void publish_barriers() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+inline void publish_barriers() { fence_async_proxy(); }
 
 inline void barrier_arrive(unsigned barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
@@ -100,6 +102,15 @@ inline void load_tap(unsigned to, const TensorMap& map, int channel, int x, int 
       "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(image), "r"(barrier), "h"(dx), "h"(dy)
       : "memory");
 }
+
+/// The upper half of a matrix descriptor: the distance between groups of eight rows, and the
+/// swizzle.
+constexpr unsigned describe_rows(int group_bytes, int swizzle_bytes) {
+  const unsigned mode = swizzle_bytes == 128 ? 1 : swizzle_bytes == 64 ? 2 : 3;
+  return group_bytes / 16 | mode << 30;
+}
+/// The lower half, to which a sixteenth of an offset can be added.
+inline unsigned describe_start(unsigned address) { return (address & 0x3ffff) / 16 | 1 << 16; }
 
 /// Orders the registers' earlier uses before the multiplications that follow.
 inline void begin_multiplications() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }

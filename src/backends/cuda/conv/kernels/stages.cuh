@@ -60,13 +60,4 @@ struct Ring {
   unsigned stage, parity;
 };
 
-/// The upper half of a matrix descriptor: the distance between groups of eight rows, and the
-/// swizzle.
-constexpr unsigned describe_rows(int group_bytes, int swizzle_bytes) {
-  const unsigned mode = swizzle_bytes == 128 ? 1 : swizzle_bytes == 64 ? 2 : 3;
-  return group_bytes / 16 | mode << 30;
-}
-/// The lower half, to which a sixteenth of an offset can be added.
-inline unsigned describe_start(unsigned address) { return (address & 0x3ffff) / 16 | 1 << 16; }
-
 }  // namespace besra::cuda
