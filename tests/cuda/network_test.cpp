@@ -88,7 +88,8 @@ TEST_F(Networks, StoreALargeHeadsScoresBesideItsDecodedBoxes) {
   s.show(op::Transpose{{0, 2, 1}}, {s.add(op::Concat{2}, {boxes, scores})});
 
   const NetworkPlan plan = plan_network(s.graph, {.images = 3});
-  EXPECT_EQ(std::ranges::count(plan.layout.places, 2400, &Place::column_stride), 2);
+  const auto is_planar = [](const Place& at) { return at.part && at.part->band_stride == 2400; };
+  EXPECT_EQ(std::ranges::count_if(plan.layout.places, is_planar), 2);
   expect_reference(s, Precision::kFp16, 3, true);
 }
 

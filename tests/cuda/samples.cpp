@@ -118,6 +118,9 @@ void movement(Sketch& s) {
                   s.add(op::Concat{2}, {x, x}), s.add(op::Gather{1}, {x, s.whole({2, 3}, -8, 8)}),
                   s.add(op::GatherElements{3}, {x, s.whole({2, 6, 5, 3}, -16, 15)})});
   s.show(op::Transpose{{0, 3, 1, 2}}, {s.add(op::Concat{3}, {s.channels(x, 1, 3), x})});
+  const ValueId odd = s.input({2, 3, 16, 43});
+  const ValueId sum = s.add(Binary{Binary::kAdd}, {s.channels(odd, 0, 41), s.channels(odd, 1, 41)});
+  s.show(op::Transpose{{0, 3, 1, 2}}, {s.add(op::Concat{3}, {odd, sum})});
   s.show(op::ScatterElements{1}, {x, s.whole({2, 9, 5, 16}, -6, 5), s.input({2, 9, 5, 16})});
 }
 
@@ -328,12 +331,15 @@ void siblings(Sketch& s) {
   s.show(s.conv(s.add(op::Concat{3}, {b, a, s.conv(b, 16, 3)}), 16));
 }
 
-/// A top-down path that adds, and one that concatenates.
+/// A top-down path that adds, one that concatenates, and a transposed convolution.
 void pyramid(Sketch& s) {
   const ValueId fine = s.conv(s.input({2, 8, 12, 8}), 16);
   const ValueId coarse = s.conv(fine, 32, 3, 2);
   s.show(s.conv(fine, 32, 3, 1, s.add(op::Upsample{}, {coarse})));
   s.show(s.conv(s.add(op::Concat{3}, {s.add(op::Upsample{}, {coarse}), fine}), 24));
+  const ValueId blocks = s.add(op::Reshape{{2, 4, 6, 2, 32}}, {s.conv(coarse, 64)});
+  const ValueId spread = s.add(op::Transpose{{0, 1, 3, 2, 4}}, {blocks});
+  s.show(s.conv(s.add(op::Reshape{{2, 8, 12, 16}}, {spread}), 16, 3));
 }
 
 /// The levels of heads, joined as planes, and as rows that a further layer reads.

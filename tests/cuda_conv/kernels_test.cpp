@@ -104,10 +104,13 @@ class DeviceImage {
   }
 
   int64_t place_of(int64_t index) const {
-    const int64_t pixel = index / shape_[3];
-    const int64_t pixels = shape_[1] * shape_[2];
-    return margin_ + pixel / pixels * operand_.image_size(shape_) +
-           pixel % pixels * operand_.pixel_stride + index % shape_[3] * operand_.channel_stride;
+    const auto [channel, x] = std::pair(index % shape_[3], index / shape_[3] % shape_[2]);
+    const int64_t row = index / shape_[3] / shape_[2];
+    const ConvOperand& at = operand_;
+    return margin_ + row / shape_[1] * at.image_size(shape_) +
+           row % shape_[1] * (at.row_stride != 0 ? at.row_stride : shape_[2] * at.pixel_stride) +
+           x * at.pixel_stride +
+           (at.band_stride != 0 ? channel / at.band * at.band_stride + channel % at.band : channel);
   }
 
   bool is_int8() const { return operand_.dtype == DType::kI8; }

@@ -167,6 +167,9 @@ const std::vector<NamedProblem>& sweep() {
           .named("int8_upsampled_to_part"),
       Geometry({3, 11, 13, 48}, 45, 3).then({Unary::kSigmoid}).to(planes(143, 45)).named("planes"),
       Geometry({2, 9, 7, 80}, 80, 1).to(planes(100, 84)).named("planes_in_part"),
+      Geometry({2, 5, 9, 32}, 96, 1)
+          .to({DType::kF16, 48, true, 5 * 9 * 96, 9 * 48, 48, 9 * 96})
+          .named("depth_to_space"),
       Geometry({2, 6, 8, 24}, 24, 3)
           .groups(24)
           .to({DType::kF16, 24, true, 2000})

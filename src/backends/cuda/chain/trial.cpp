@@ -102,13 +102,16 @@ Launch plain_launch(std::string entry, int64_t elements, const Values&... values
           .arguments = Arguments::of(values...)};
 }
 
-PlainImage plain_image(Address address, const ConvOperand& operand, int64_t pixels = 0) {
+PlainImage plain_image(Address address, const ConvOperand& operand, const Shape& shape = Shape(4)) {
   return {address,
           operand.pixel_stride,
           static_cast<int>(size_of(operand.dtype)),
-          static_cast<int>(pixels),
+          static_cast<int>(shape[1]),
+          static_cast<int>(shape[2]),
           operand.image_stride,
-          operand.channel_stride};
+          operand.band_stride,
+          operand.band,
+          operand.row_stride};
 }
 
 Launch layer_launch(ChainLayer layer, int64_t images, const ConvAddresses& at) {
@@ -205,12 +208,12 @@ std::optional<double> Trial::run(conv::TrialBench& bench) const {
     bench.launch(layer_launch(layer, images, at));
     const ConvOperand& output = layer.problem.output;
     if (layer.is_stored) {
-      const int64_t pixels = extent_between(layer.problem.output_shape(), 1, 3);
-      const int64_t elements = images * pixels * layer.filters();
-      const PlainImage wanted = plain_image(at.output, output, pixels);
+      const Shape shape = layer.problem.output_shape();
+      const int64_t elements = images * extent_between(shape, 1, 4);
+      const PlainImage wanted = plain_image(at.output, output, shape);
       const PlainImage found =
           plain_image(room.tested.at(layer.output, output, Workspace::batch_of(problem_) - images),
-                      output, pixels);
+                      output, shape);
       const Address square = room.squares + 4 * index;
       bench.launch(
           plain_launch("chain_measure", elements, wanted, layer.filters(), elements, square));

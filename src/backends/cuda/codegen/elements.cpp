@@ -16,6 +16,8 @@ constexpr double kLeastSaving = 0.2;
 constexpr double kCostOfLines = 16;
 constexpr int64_t kManyElements = 1 << 18;
 constexpr int64_t kBoxCoordinates = 4;
+/// The floats in a sector of memory.
+constexpr int64_t kTileLength = 8;
 
 /// Elements for a kernel to write: all of `target`, or one input of the Concat that makes it.
 struct Part {
@@ -81,12 +83,44 @@ std::vector<Lanes> possible_lanes(const Shape& shape, DType dtype) {
   return result;
 }
 
-/// The lanes that take the fewest memory instructions, found by writing the part with each.
-Lanes choose_lanes(const TaskContext& c, const Part& part) {
+/// How threads share a part's elements.
+struct Sharing {
+  Lanes lanes;
+  /// If not -1, threads take kTileLength places along the last axis, and then step along this one.
+  int tile_axis = -1;
+};
+
+/// A transposition whose lanes do not follow its source's rows has its threads follow them.
+int tile_axis_for(const TaskContext& c, const Part& part, Lanes lanes) {
+  const auto* transpose = c.node().as<op::Transpose>();
+  const int last = static_cast<int>(part.shape.size()) - 1;
+  if (transpose == nullptr || last < 1 || transpose->order[last] == last ||
+      c.layout.places[part.target].dtype != DType::kF32 || part.shape[last] % kTileLength != 0 ||
+      (lanes.width > 1 && (lanes.axis != last || kTileLength % lanes.width != 0))) {
+    return -1;
+  }
+  return static_cast<int>(std::ranges::find(transpose->order, last) - transpose->order.begin());
+}
+
+/// `shape` and `length` count vectors.
+Index tiled_index(const Shape& shape, int tile_axis, int64_t length) {
+  Shape outer = shape;
+  outer.back() /= length;
+  outer.push_back(std::exchange(outer[tile_axis], 1));
+  outer.push_back(length);
+  const Index digits = unflatten("flat", outer);
+  Index index(digits.begin(), digits.end() - 2);
+  index[tile_axis] = digits.end()[-2];
+  index.back() = fmt::format("({} * {}U + {})", index.back(), length, digits.back());
+  return index;
+}
+
+/// With the lanes that take the fewest memory instructions, found by writing the part with each.
+Sharing choose_sharing(const TaskContext& c, const Part& part) {
   const Shape& shape = part.shape;
   const int rank = static_cast<int>(shape.size());
   const Place& place = c.layout.places[part.target];
-  if (place.is_padded && place.row_stride <= 8) return lanes_along(rank - 1, shape.back());
+  if (place.is_padded && place.row_stride <= 8) return {lanes_along(rank - 1, shape.back())};
 
   const auto cost_of = [&](Lanes lanes) {
     KernelWriter trial = c.writer();
@@ -101,14 +135,13 @@ Lanes choose_lanes(const TaskContext& c, const Part& part) {
     best = lanes;
     best_cost = cost;
   }
+  if (best.width > 1 || best_cost < kCostOfLines) return {best, tile_axis_for(c, part, best)};
   // The coordinates of a box are made from the same lines, which one thread need load only once.
   // The costs do not show that, and it pays only where there are threads to spare.
-  if (best.width > 1 || best_cost < kCostOfLines || c.images * element_count(shape) < kManyElements)
-    return best;
-  for (int axis = 0; axis + 1 < rank; ++axis) {
-    if (shape[axis] > 1 && shape[axis] <= kBoxCoordinates) return {axis, shape[axis]};
+  for (int axis = 0; axis + 1 < rank && c.images * element_count(shape) >= kManyElements; ++axis) {
+    if (shape[axis] > 1 && shape[axis] <= kBoxCoordinates) return {{axis, shape[axis]}};
   }
-  return best;
+  return {};
 }
 
 /// Gives each of several loops over the elements of a shape its own range of threads.
@@ -117,9 +150,12 @@ class ElementKernel {
   explicit ElementKernel(KernelWriter& writer) : writer_(writer) {}
 
   /// `statements` use `flat`, the thread's number, and i0, i1 and so on.
-  void add_loop(Shape shape, Lanes lanes, std::string_view statements) {
+  void add_loop(Shape shape, const Sharing& sharing, std::string_view statements) {
+    const Lanes lanes = sharing.lanes;
     if (lanes.width > 1) shape[lanes.axis] /= lanes.width;
-    const Index index = unflatten("flat", shape);
+    const Index index = sharing.tile_axis < 0
+                            ? unflatten("flat", shape)
+                            : tiled_index(shape, sharing.tile_axis, kTileLength / lanes.width);
     std::string coordinates;
     for (int axis = 0; axis < std::ssize(shape); ++axis) {
       coordinates += fmt::format("const u32 i{} = {} * {}U; ", axis, index[axis],
@@ -152,8 +188,8 @@ std::vector<GeneratedKernel> generate_elements(const TaskContext& c) {
     KernelWriter writer = c.writer();
     ElementKernel kernel(writer);
     for (std::size_t i = first; i < std::min(first + kPartsInKernel, parts.size()); ++i) {
-      const Lanes lanes = choose_lanes(c, parts[i]);
-      kernel.add_loop(parts[i].shape, lanes, parts[i].statement(writer, lanes));
+      const Sharing sharing = choose_sharing(c, parts[i]);
+      kernel.add_loop(parts[i].shape, sharing, parts[i].statement(writer, sharing.lanes));
     }
     kernels.push_back(std::move(kernel).finish("elements"));
   }

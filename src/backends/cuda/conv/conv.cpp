@@ -14,8 +14,10 @@ const conv::Family& family_of(const ConvTactic& tactic) { return *kFamilies.at(t
 
 std::string to_string(const ConvOperand& operand) {
   std::string text = fmt::format("{}/{}", name_of(operand.dtype), operand.pixel_stride);
-  if (operand.image_stride != 0)
-    text += fmt::format("/{}/{}", operand.channel_stride, operand.image_stride);
+  if (operand.image_stride != 0) {
+    text += fmt::format("/{}/{} in bands {}/{}", operand.row_stride, operand.image_stride,
+                        operand.band, operand.band_stride);
+  }
   return operand.aligned ? text : text + " unaligned";
 }
 

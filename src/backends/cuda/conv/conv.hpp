@@ -25,11 +25,14 @@ struct ConvOperand {
   /// kernels need this of the input, with a pixel stride that is such a multiple too.
   bool aligned = true;
 
-  // Only an output may differ in these.
+  // Only an output may differ in these. All are in elements.
   /// From each image of the batch to the next, where it is a part of a larger tensor; otherwise 0.
   int64_t image_stride = 0;
-  /// Above 1 for FP32 planes, whose pixel stride is 1.
-  int64_t channel_stride = 1;
+  /// A part's channels may lie in bands of `band`, so far apart: a multiple of 16 of them, as after
+  /// a depth-to-space, or 1 for planes of FP32.
+  int64_t band_stride = 0;
+  int64_t band = 1;
+  int64_t row_stride = 0;  ///< Of a part whose rows do not follow each other; otherwise 0.
 
   /// The elements from the start of one image of that shape to the next.
   int64_t image_size(const Shape& shape) const {

@@ -41,40 +41,35 @@ bool find_sources(const Graph& graph, const std::vector<int>& uses, ValueId id,
 struct Region {
   ValueId id = kNoValue;
   int64_t offset = 0;
-  Shape strides;
+  std::vector<Modes> axes;
 };
 
-/// The regions of a move's inputs; none if an axis of one would not have one stride.
+/// The regions of a move's inputs; none if one has no such description.
 std::vector<Region> input_regions(const Graph& graph, const Region& region) {
   const Node& node = *graph.producer(region.id);
-  const Shape& shape = graph.shape(region.id);
   if (const auto* concat = node.as<op::Concat>()) {
+    const Modes along = coalesced(region.axes[concat->axis]);
+    if (along.size() != 1) return {};
     std::vector<Region> regions;
     int64_t offset = region.offset;
     for (const ValueId id : node.inputs) {
-      regions.push_back({id, offset, region.strides});
-      offset += graph.shape(id)[concat->axis] * region.strides[concat->axis];
+      const int64_t extent = graph.shape(id)[concat->axis];
+      regions.push_back({id, offset, region.axes});
+      regions.back().axes[concat->axis] = {{extent, along[0].stride}};
+      offset += extent * along[0].stride;
     }
     return regions;
   }
-  Region input{node.inputs[0], region.offset};
+  Region input{node.inputs[0], region.offset, region.axes};
   if (const auto* transpose = node.as<op::Transpose>()) {
-    input.strides.resize(shape.size());
-    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-      input.strides[transpose->order[axis]] = region.strides[axis];
+    for (std::size_t axis = 0; axis < region.axes.size(); ++axis) {
+      input.axes[transpose->order[axis]] = region.axes[axis];
     }
     return {input};
   }
-  Modes modes;
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    modes.push_back({shape[axis], region.strides[axis]});
-  }
-  const auto axes = split_by_axes(coalesced(modes), graph.shape(input.id));
+  const auto axes = split_by_axes(joined(region.axes), graph.shape(input.id));
   if (!axes) return {};
-  for (const Modes& axis : *axes) {
-    if (axis.size() > 1) return {};
-    input.strides.push_back(axis.empty() ? 0 : axis[0].stride);
-  }
+  input.axes = *axes;
   return {input};
 }
 
@@ -103,8 +98,12 @@ class DirectStorer {
   std::vector<Region> parts_of(const Task& task) const {
     const ValueId id = task.node->output();
     const Place& place = layout_.places[id];
-    std::vector<Region> parts =
-        input_regions(graph_, {id, place.offset, strides_of(graph_.shape(id), place)});
+    const Shape strides = strides_of(graph_.shape(id), place);
+    Region whole{id, place.offset};
+    for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+      whole.axes.push_back({{graph_.shape(id)[axis], strides[axis]}});
+    }
+    std::vector<Region> parts = input_regions(graph_, whole);
     if (task.node->as<op::Transpose>() == nullptr) return parts;
     const ValueId turned = parts[0].id;
     return graph_.produced_by<op::Concat>(turned) != nullptr && !fusion_.is_stored[turned] &&
@@ -160,31 +159,46 @@ class DirectStorer {
   /// None unless the convolution's stores would fill whole sectors of memory there.
   std::optional<Place> conv_place(const Region& region, const Place& target) const {
     const Node& conv = *graph_.producer(region.id);
+    const Modes images = coalesced(region.axes[0]);
+    const Modes pixels = joined({region.axes[1], region.axes[2]});
+    const Modes channels = coalesced(region.axes[3]);
     const Shape& shape = graph_.shape(region.id);
-    const Shape& strides = region.strides;
-    const Modes pixels = coalesced({{shape[1], strides[1]}, {shape[2], strides[2]}});
-    if (pixels.size() != 1 || layout_.places[region.id].buffer == target.buffer ||
-        (shape[0] > 1 && shape[0] * strides[0] != target.image_stride)) {
+    const bool has_rows = pixels.size() == 2 && pixels[1].extent == shape[2];
+    const bool fills_batch =
+        images.empty() || images == Modes{{shape[0], target.image_stride / shape[0]}};
+    if ((pixels.size() != 1 && !has_rows) || channels.size() > 2 || !fills_batch ||
+        target.image_stride % shape[0] != 0 || layout_.places[region.id].buffer == target.buffer) {
       return std::nullopt;
     }
-    const Place place{.is_stored = true,
-                      .buffer = target.buffer,
-                      .dtype = target.dtype,
-                      .offset = region.offset,
-                      .row_stride = pixels[0].stride,
-                      .image_stride = target.image_stride,
-                      .column_stride = shape[3] == 1 ? 1 : strides[3],
-                      .is_part = true};
+    Place place{.is_stored = true,
+                .buffer = target.buffer,
+                .dtype = target.dtype,
+                .offset = region.offset,
+                .row_stride = pixels.back().stride,
+                .image_stride = target.image_stride,
+                .part = Place::Part{.map_row_stride = has_rows ? pixels[0].stride : 0}};
+    const bool is_dense = conv.as<op::Conv>()->groups == 1;
     if (place.row_stride == 1) {
       // Only on the tensor cores does a warp hold neighbouring pixels of one filter.
-      const bool has_fragments =
-          conv.as<op::Conv>()->groups == 1 && layout_.places[conv.inputs[0]].dtype != DType::kF32;
-      return has_fragments && place.dtype == DType::kF32 ? std::optional(place) : std::nullopt;
+      if (!is_dense || layout_.places[conv.inputs[0]].dtype == DType::kF32 ||
+          place.dtype != DType::kF32 || channels.size() > 1) {
+        return std::nullopt;
+      }
+      if (!channels.empty()) place.part->band_stride = channels[0].stride;
+      return place;
     }
-    const auto vector = static_cast<int64_t>(16 / size_of(place.dtype));
-    const bool is_aligned = place.offset % vector == 0 && place.row_stride % vector == 0 &&
-                            place.image_stride / shape[0] % vector == 0;
-    return place.column_stride == 1 && is_aligned ? std::optional(place) : std::nullopt;
+    if (channels.empty() || channels.back().stride != 1) return std::nullopt;
+    if (channels.size() == 2) {
+      if (!is_dense || channels[1].extent % 16 != 0) return std::nullopt;
+      place.part->band_stride = channels[0].stride;
+      place.part->band = channels[1].extent;
+    }
+    const auto is_aligned = [&](int64_t elements) {
+      return elements * size_of(place.dtype) % 16 == 0;
+    };
+    const std::array steps{place.offset, place.row_stride, place.image_stride / shape[0],
+                           place.part->band_stride, place.part->map_row_stride};
+    return std::ranges::all_of(steps, is_aligned) ? std::optional(place) : std::nullopt;
   }
 
   const Graph& graph_;

@@ -1,7 +1,8 @@
 #pragma once
 
 // A convolution whose result is only transposed or joined to others stores it where those moves
-// would put it: as the planes of an NCHW output, or as some rows of a longer list.
+// would put it: as the planes of an NCHW output, as some rows of a longer list, or as the
+// pixels of a transposed convolution's larger map.
 
 #include "backends/cuda/plan/layout.hpp"
 

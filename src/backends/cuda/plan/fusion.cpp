@@ -149,7 +149,8 @@ class Fuser {
         node.inputs.size() > kMostBranches) {
       return true;
     }
-    if (only_moves(node)) return false;
+    // Integers are smaller than what Dequantize makes of them.
+    if (only_moves(node) || is_one_of<op::Dequantize>(node)) return false;
     // RoiAlign is fast only with its lanes along the channels, so it gets a kernel of its own. That
     // kernel takes in a Counted that follows, and so skips the boxes past the count.
     if (is_one_of<op::RoiAlign>(node)) return !demand.is_counted || uses_[node.output()] > 1;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <optional>
 #include <vector>
 
 #include "backends/cuda/plan/fusion.hpp"
@@ -9,6 +11,13 @@ namespace besra::cuda {
 /// Where, and as what, a stored value lies: a View, with the buffer's element type. In a batch,
 /// each image's rows follow those of the image before, and constants are common to all.
 struct Place {
+  /// As in a ConvOperand.
+  struct Part {
+    int64_t band_stride = 0;
+    int64_t band = 1;
+    int64_t map_row_stride = 0;
+  };
+
   bool is_stored = false;
   int buffer = -1;  ///< -1 for constants.
   DType dtype = DType::kF32;
@@ -18,9 +27,8 @@ struct Place {
   bool is_padded = false;  ///< Nothing lies between the end of a row and the start of the next.
 
   // Only convolutions meet places with these.
-  int64_t column_stride = 1;
-  /// It lies within a larger value, by whose name it is read: see direct_results.hpp.
-  bool is_part = false;
+  /// It lies so within a larger value, by whose name it is read: see direct_results.hpp.
+  std::optional<Part> part{};
   /// The place is that of a smaller map, each of whose pixels stands for so many rows and columns.
   std::array<int, 2> upsampling{1, 1};
 };

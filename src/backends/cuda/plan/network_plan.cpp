@@ -212,7 +212,7 @@ class Planner {
         for (const bool writes : {false, true}) touches.push_back({step.scratch, writes});
       } else if (const Place& at = place(access.value); at.buffer >= 0) {
         // No reader has rows of a stride of 0, so each waits for a part.
-        touches.push_back({at.buffer, access.writes, at.is_part ? 0 : at.row_stride,
+        touches.push_back({at.buffer, access.writes, at.part ? 0 : at.row_stride,
                            at.offset + access.first_column, access.columns});
       }
     }
@@ -235,8 +235,15 @@ class Planner {
     require(at.image_stride * plan_.images <= limits::kTensorElements, ErrorCode::kLimitExceeded,
             "a batch of {} makes {} too large for the GPU: use a smaller one", plan_.images,
             graph_.type(id));
-    return {at.dtype, at.row_stride, at.offset * size_of(at.dtype) % kVectorBytes == 0,
-            at.is_part ? at.image_stride / graph_.shape(id)[0] : 0, at.column_stride};
+    const bool is_aligned = at.offset * size_of(at.dtype) % kVectorBytes == 0;
+    if (!at.part) return {at.dtype, at.row_stride, is_aligned};
+    return {at.dtype,
+            at.row_stride,
+            is_aligned,
+            at.image_stride / graph_.shape(id)[0],
+            at.part->band_stride,
+            at.part->band,
+            at.part->map_row_stride};
   }
 
   ConvProblem conv_problem(const Node& node, ValueId input) const {

@@ -112,24 +112,35 @@ struct Image {
   char* data;
 };
 
-/// An output that is a part of a larger tensor, with kPixels in each image. If its channels are not
-/// neighbours, they are planes of FP32.
-template <class Whole, int kPixels, int kImageStride, int kChannelStride>
+/// An output that is a part of a larger tensor: see ConvOperand.
+template <class Whole, class Layer>
 struct ImagePart : Whole {
-  char* address(unsigned pixel, int channel) const {
-    const long long start = 1LL * (pixel / kPixels) * kImageStride + 1LL * channel * kChannelStride;
-    return Whole::address(pixel % kPixels, 0) + start * (4 / Whole::kInWord);
+  static constexpr int kBand = Layer::kOutputBand;
+  static constexpr long long kBandStride = Layer::kOutputBandStride;
+
+  char* address(unsigned pixel, unsigned channel) const {
+    long long start = 1LL * (pixel / Layer::kMapPixels) * Layer::kOutputImageStride;
+    pixel %= Layer::kMapPixels;
+    if constexpr (Layer::kOutputRowStride != 0) {
+      start += pixel / Layer::kMapWidth * Layer::kOutputRowStride;
+      pixel %= Layer::kMapWidth;
+    }
+    if constexpr (kBandStride != 0) {
+      start += channel / kBand * kBandStride;
+      channel %= kBand;
+    }
+    return Whole::address(pixel, channel) + start * (4 / Whole::kInWord);
   }
 
   template <int kRun>
   static void store(char* to, const float (&values)[kRun], int left) {
-    if constexpr (kChannelStride == 1) {
+    if constexpr (kBandStride == 0 || kBand > 1) {
       Whole::store(to, values, left);
     } else {
 #pragma unroll
       for (int index = 0; index < kRun; ++index) {
-        store_if(Whole::is_in_runs_of(kRun) ? left > 0 : index < left,
-                 to + 4LL * index * kChannelStride, {__float_as_uint(values[index])});
+        store_if(Whole::is_in_runs_of(kRun) ? left > 0 : index < left, to + 4 * index * kBandStride,
+                 {__float_as_uint(values[index])});
       }
     }
   }

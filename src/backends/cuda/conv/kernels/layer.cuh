@@ -43,9 +43,8 @@ struct Arithmetic {
       Image<Layer::kInputBytes, Layer::kInputStride, Layer::kInputAlignment, Layer::kChannels>;
   using OutputPixels =
       Image<Layer::kOutputBytes, Layer::kOutputStride, Layer::kOutputAlignment, Layer::kFilters>;
-  using Output = Either<Layer::kOutputImageStride == 0, OutputPixels,
-                        ImagePart<OutputPixels, Layer::kMapPixels, Layer::kOutputImageStride,
-                                  Layer::kOutputChannelStride>>::Type;
+  using Output =
+      Either<Layer::kOutputImageStride == 0, OutputPixels, ImagePart<OutputPixels, Layer>>::Type;
   using ResidualPixels = Image<Layer::kResidualBytes, Layer::kResidualStride,
                                Layer::kResidualAlignment, Layer::kFilters, Layer::kResidualZero>;
   using Residual =

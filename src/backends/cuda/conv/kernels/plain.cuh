@@ -7,9 +7,9 @@ namespace besra::cuda {
 struct PlainImage {
   unsigned long long address;
   long long pixel_stride;
-  int bytes;  ///< Of an element.
-  int image_pixels;
-  long long image_stride, channel_stride;
+  int bytes;          ///< Of an element.
+  int height, width;  ///< These and the rest are for a part of a larger tensor: see ConvOperand.
+  long long image_stride, band_stride, band, row_stride;
 };
 
 struct PlainAxis {

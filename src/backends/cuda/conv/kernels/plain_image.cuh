@@ -9,8 +9,14 @@ namespace besra::cuda {
 
 inline long long index_of(const PlainImage& image, long long pixel, int channel) {
   if (image.image_stride == 0) return pixel * image.pixel_stride + channel;
-  return pixel / image.image_pixels * image.image_stride +
-         pixel % image.image_pixels * image.pixel_stride + channel * image.channel_stride;
+  const long long row = pixel / image.width;
+  const long long row_stride =
+      image.row_stride != 0 ? image.row_stride : image.width * image.pixel_stride;
+  const long long in_pixel = image.band_stride == 0
+                                 ? channel
+                                 : channel / image.band * image.band_stride + channel % image.band;
+  return row / image.height * image.image_stride + row % image.height * row_stride +
+         pixel % image.width * image.pixel_stride + in_pixel;
 }
 
 inline float read(const PlainImage& image, long long pixel, int channel) {

@@ -25,19 +25,24 @@ Operand operand_of(const ConvOperand& operand, int groups, int group_size) {
   require(
       operand.dtype == DType::kI8 || operand.dtype == DType::kF16 || operand.dtype == DType::kF32,
       ErrorCode::kInternal, "a convolution cannot store {}", name_of(operand.dtype));
-  require(operand.channel_stride == 1 || (operand.dtype == DType::kF32 && operand.image_stride > 0),
-          ErrorCode::kInternal, "a convolution stores only planes of FP32, with an image stride");
+  require(operand.band_stride == 0 || (operand.band == 1 ? operand.dtype == DType::kF32
+                                                         : operand.band % 16 == 0 && groups == 1),
+          ErrorCode::kInternal, "a convolution cannot store bands of {} channels", operand.band);
   const int bytes = static_cast<int>(size_of(operand.dtype));
-  const int alignment = operand.aligned
-                            ? static_cast<int>(std::gcd(
-                                  std::gcd(operand.pixel_stride, operand.image_stride), 16 / bytes))
-                            : 1;
+  int64_t common = operand.aligned ? 16 / bytes : 1;
+  for (const int64_t stride :
+       {operand.pixel_stride, operand.image_stride, operand.band_stride, operand.row_stride}) {
+    common = std::gcd(common, stride);
+  }
+  const auto alignment = static_cast<int>(common);
   return {bytes,
           operand.pixel_stride,
           alignment,
           groups == 1 ? alignment : std::gcd(alignment, group_size),
           operand.image_stride,
-          operand.channel_stride};
+          operand.band_stride,
+          operand.band,
+          operand.row_stride};
 }
 
 }  // namespace
@@ -92,6 +97,8 @@ void Specialization::define_layer(std::string_view name, const Geometry& layer, 
 }
 
 void Specialization::define_members(const Geometry& layer, std::string_view prefix) {
+  const bool has_rows =
+      layer.residual_upsampling != std::array{1, 1} || layer.output.row_stride != 0;
   define({{"kBatch", layer.batch},
           {"kHeight", layer.y.input},
           {"kWidth", layer.x.input},
@@ -119,10 +126,12 @@ void Specialization::define_members(const Geometry& layer, std::string_view pref
           {"kOutputStride", layer.output.stride},
           {"kOutputAlignment", layer.output.alignment},
           {"kOutputImageStride", layer.output.image_stride},
-          {"kOutputChannelStride", layer.output.channel_stride},
+          {"kOutputBandStride", layer.output.band_stride},
+          {"kOutputBand", layer.output.band},
+          {"kOutputRowStride", layer.output.row_stride},
           // Left out where they do not matter, so that more layers have equal kernels.
           {"kMapPixels", layer.output.image_stride == 0 ? 0 : layer.map_height * layer.map_width},
-          {"kMapWidth", layer.residual_upsampling == std::array{1, 1} ? 0 : layer.map_width},
+          {"kMapWidth", has_rows ? layer.map_width : 0},
           {"kResidualUpsamplingY", layer.residual_upsampling[0]},
           {"kResidualUpsamplingX", layer.residual_upsampling[1]},
           {"kResidualBytes", layer.residual.bytes},

@@ -34,7 +34,9 @@ struct Operand {
   int pixel_alignment = 1;  ///< In elements, and at most 16 bytes.
   int alignment = 1;        ///< The same of each group within a pixel.
   int64_t image_stride = 0;
-  int64_t channel_stride = 1;
+  int64_t band_stride = 0;
+  int64_t band = 1;
+  int64_t row_stride = 0;
 };
 
 /// A pointwise layer's pixels form one long row.

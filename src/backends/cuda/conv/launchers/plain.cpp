@@ -15,9 +15,16 @@ Launch launch_over(std::string entry, int64_t elements) {
           .block = {kThreads}};
 }
 
-PlainImage image_at(Address address, const Operand& operand, int pixels = 0) {
-  return {address, operand.stride,       operand.bytes,
-          pixels,  operand.image_stride, operand.channel_stride};
+PlainImage image_at(Address address, const Operand& operand, int height = 0, int width = 0) {
+  return {address,
+          operand.stride,
+          operand.bytes,
+          height,
+          width,
+          operand.image_stride,
+          operand.band_stride,
+          operand.band,
+          operand.row_stride};
 }
 
 PlainAxis plain_axis(const Axis& axis) {
@@ -48,7 +55,7 @@ std::vector<std::byte> pack(const Geometry& layer, const ConvTactic& /*tactic*/,
 PlainConv describe(const Geometry& layer, const ConvAddresses& addresses) {
   return {
       .input = image_at(addresses.input, layer.input),
-      .output = image_at(addresses.output, layer.output, layer.map_height * layer.map_width),
+      .output = image_at(addresses.output, layer.output, layer.map_height, layer.map_width),
       .residual = image_at(addresses.residual, layer.residual),
       .weights = addresses.weights,
       .alarms = addresses.alarms,
