@@ -1,7 +1,8 @@
 // What a detector takes on the GPU from pixels to boxes, beside the full network.
 //   besra_cuda_pipeline MODEL PHOTO [BATCH [WIDTHxHEIGHT...]]
 // The photo is stretched to each size, or else keeps its own. Each image of the batch has a buffer
-// of its own. The cases take turns in short bursts, and each figure is a median.
+// of its own. The cases take turns in short bursts, and each figure is a median. That of detect()
+// includes freeing its results.
 #include <thread>
 
 #include "backends/cuda/run/gpu.hpp"
@@ -38,8 +39,9 @@ void report(const Detector& detector, const std::vector<Case>& cases) {
     fmt::print("{:9.4f} ms  (p90 {:.3f})  {}", times[i][times[i].size() / 2],
                times[i][times[i].size() * 9 / 10], cases[i].name);
     if (const Statistics& each = stages[i]; each.calls > 0) {
-      fmt::print(": {:.3f} staging, {:.3f} waiting, {:.3f} reading", each.preprocess.median,
-                 each.network.median, each.postprocess.median);
+      fmt::print(": {:.3f} staging, {:.3f} waiting, {:.3f} reading, {:.3f} until it returns",
+                 each.preprocess.median, each.network.median, each.postprocess.median,
+                 each.total.median);
     }
     fmt::print("\n");
   }
@@ -140,7 +142,7 @@ void measure(const fs::path& path, const Image& photo, int batch, const std::vec
              device->info().name, batch, (free_bytes - device->free_bytes()) >> 20);
   std::optional<FullNetwork> full;
   try {
-    if (!getenv("X_QUICK")) full.emplace(path, options, detector.info().input_size, stream);
+    full.emplace(path, options, detector.info().input_size, stream);
   } catch (const Error& error) {
     fmt::print("the full network is not timed: {}\n", error.what());
   }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstdlib>
 
 #include "core/device.hpp"
 
@@ -10,10 +9,9 @@ namespace besra::cuda {
 namespace {
 
 /// So many cores copy faster than the bus does.
-const int kMostHostThreads = std::getenv("X_THREADS") ? atoi(std::getenv("X_THREADS")) : 12;
+constexpr int kMostHostThreads = 12;
 /// It bridges the gap between two parts of a batch.
-const std::chrono::microseconds kHostSpinTime{std::getenv("X_SPIN") ? atoi(std::getenv("X_SPIN"))
-                                                                    : 300};
+constexpr std::chrono::microseconds kHostSpinTime{300};
 
 }  // namespace
 

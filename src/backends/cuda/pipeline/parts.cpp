@@ -1,12 +1,11 @@
 #include "backends/cuda/pipeline/parts.hpp"
 
 #include <bit>
-#include <cstdlib>
+#include <cmath>
 
 namespace besra::cuda {
 
 int part_size(const DetectionGraph& source, int room, const DeviceInfo& device, bool allows_half) {
-  if (const char* forced = getenv("X_PART")) return atoi(forced) < room ? atoi(forced) : 0;
   // A smaller part saves less than its launches cost.
   constexpr double kLeastPartBytes = 8 << 20;
   constexpr int kMostParts = 4;

@@ -56,7 +56,7 @@ std::optional<ImageView> as_pinned(const ImageView& image) {
 }
 
 int count_sequences(const PlaneRows& from) {
-  // Each is a call of the driver, which takes as long as 100 kB do on the bus.
+  // Each is a transfer, which costs as much as 200 kB more would.
   constexpr int kMostSequences = 8;
   for (int sequences = 1; sequences <= std::min(kMostSequences, from.count); ++sequences) {
     const std::ptrdiff_t pitch = sequence_pitch(from, sequences);

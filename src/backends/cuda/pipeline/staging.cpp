@@ -10,12 +10,12 @@
 namespace besra::cuda {
 namespace {
 
-int x_env(const char* name, int usual) { return getenv(name) ? atoi(getenv(name)) : usual; }
 /// What one thread stages at a time.
-const std::size_t kPieceBytes = x_env("X_PIECE", 64) << 10;
-/// The first transfers are small, so that the bus starts early, and the later ones efficient.
-const std::size_t kLeastTransfer = x_env("X_LEAST", 256) << 10;
-const std::size_t kAmpleTransfer = x_env("X_AMPLE", 2048) << 10;
+constexpr std::size_t kPieceBytes = 64 << 10;
+/// The first transfers are small, so that the bus starts early. They grow, since each costs as much
+/// as 200 kB more would.
+constexpr std::size_t kLeastTransfer = 512 << 10;
+constexpr std::size_t kAmpleTransfer = 2 << 20;
 constexpr int kPlaneAlignment = 128;
 
 template <class Memory>
@@ -102,8 +102,6 @@ class Staging::Upload {
   /// Widens the footprint of a page-locked image to what the copy engines can take. Returns false
   /// if that would be over twice the rows, so that the kernel had better fetch them itself.
   static bool fit_to_copy_engines(const ImageView& view, Footprint& footprint) {
-    static const bool in_place = x_env("X_INPLACE", 0);
-    if (in_place) return false;
     footprint.columns = nullptr;
     for (int plane = 0; plane < plane_count(view.format); ++plane) {
       const PlaneRows wanted(view, plane, footprint);
