@@ -1,14 +1,12 @@
 if(TARGET besra_cuda)
   add_executable(besra_gpu_contestant contestant.cpp)
   add_executable(besra_gpu_detector detector_contestant.cpp)
-  foreach(program besra_gpu_contestant besra_gpu_detector)
+  add_executable(besra_fit_costs fit_costs.cpp tuning_log.cpp)
+  target_compile_definitions(besra_fit_costs PRIVATE
+    BESRA_COSTS_HEADER="${PROJECT_SOURCE_DIR}/src/backends/cuda/conv/tuning/costs.hpp")
+  foreach(program besra_gpu_contestant besra_gpu_detector besra_fit_costs)
     target_link_libraries(${program} PRIVATE besra_cuda besra_runtime)
     target_precompile_headers(${program} REUSE_FROM besra_headers)
     add_dependencies(${program} besra_cuda_module)
   endforeach()
-  add_executable(besra_fit_costs fit_costs.cpp tuning_log.cpp)
-  target_link_libraries(besra_fit_costs PRIVATE besra_cuda)
-  target_precompile_headers(besra_fit_costs REUSE_FROM besra_headers)
-  target_compile_definitions(besra_fit_costs PRIVATE
-    BESRA_COSTS_HEADER="${PROJECT_SOURCE_DIR}/src/backends/cuda/conv/tuning/costs.hpp")
 endif()

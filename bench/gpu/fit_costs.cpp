@@ -1,10 +1,11 @@
 // Fits the constants of conv/tuning/costs.hpp to the tuner's debug logs, and prints them in that
-// file's form. It needs no GPU. docs/cuda-cards.md says how to make the logs.
+// file's form. With --time, it tunes a model and prints such a log.
 
 #include <bit>
 #include <numeric>
 #include <regex>
 
+#include "besra/besra.hpp"
 #include "core/text.hpp"
 #include "tuning_log.hpp"
 
@@ -129,12 +130,23 @@ void fit_and_print(std::span<const fs::path> logs) {
   report("Half the layers, fitted to the others", halves[1], fit(halves[0]));
 }
 
+void print_tuning_log(const fs::path& model, int batch) {
+  set_log_callback([](LogLevel, std::string_view message) { fmt::print("{}\n", message); });
+  const Detector tuned(model, {.device = "cuda", .batch = {batch, batch, batch}});
+}
+
 }  // namespace
 }  // namespace besra::cuda
 
 int main(int count, char** arguments) try {
-  besra::require(count > 1, "usage: besra_fit_costs LOG...");
-  besra::cuda::fit_and_print(std::vector<besra::fs::path>(arguments + 1, arguments + count));
+  const std::vector<besra::fs::path> words(arguments + 1, arguments + count);
+  besra::require(!words.empty() && (words[0] != "--time" || words.size() == 3),
+                 "usage: besra_fit_costs LOG..., or besra_fit_costs --time MODEL BATCH");
+  if (words[0] == "--time") {
+    besra::cuda::print_tuning_log(words[1], std::stoi(words[2]));
+  } else {
+    besra::cuda::fit_and_print(words);
+  }
 } catch (const std::exception& error) {
   fmt::print(stderr, "{}\n", error.what());
   return 1;

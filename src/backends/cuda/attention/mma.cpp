@@ -5,6 +5,8 @@ namespace besra::cuda::attention {
 namespace {
 
 constexpr int kMmaSpareRegisters = 40;
+/// What this kernel reaches in a cycle of one multiprocessor, however fast the tensor cores are.
+constexpr int kMostMmaProducts = 1024;
 /// Programmatic launch spreads the blocks unevenly if a multiprocessor gets more.
 constexpr int64_t kMostEarlyBlocks = 16;
 
@@ -45,7 +47,8 @@ double estimate(const AttentionProblem& problem, const DeviceInfo& device,
       {own_blocks, std::floor(device.shared_bytes_per_block / (tiling.shared_bytes(problem) + 1.0)),
        std::floor(2048.0 / tiling.registers(problem) / tiling.warps())});
   // Of one warp on one tile, with a quarter of the multiprocessor to itself.
-  const double tile = tiling.tile_keys * (tiling.row_blocks * (width / 16 + 3) + width / 32) + 120;
+  const double multiplying = 64 * width / std::min(device.half_products, kMostMmaProducts);
+  const double tile = tiling.tile_keys * (tiling.row_blocks * (multiplying + 3) + width / 32) + 120;
   const double copies = tiling.key_groups * tiling.tile_keys * width / 20;
   const double steps = tiling.steps(problem);
   const double busy = own_blocks * (steps + 0.5) * (tiling.warps() * tile / 4 + copies);
