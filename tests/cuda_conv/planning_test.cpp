@@ -140,7 +140,7 @@ TEST(ConvExplorer, FindsTheBestDespiteEstimatesThatMisjudgeAParameter) {
     const std::vector<int>& at = tactic.parameters;
     return 7 - 0.4 * std::log2(at[0]) + 0.4 * std::log2(at[1] * at[2]);
   };
-  conv::Explorer explorer(candidates);
+  conv::Explorer explorer(candidates, kH100);
   double best = INFINITY;
   while (explorer.attempts() < 6) {
     const int attempt = explorer.start_next();
@@ -153,7 +153,8 @@ TEST(ConvExplorer, FindsTheBestDespiteEstimatesThatMisjudgeAParameter) {
 }
 
 TEST(ConvExplorer, GoesOnPastFailuresUntilNothingIsLeft) {
-  conv::Explorer explorer({{{ConvTactic::kMma, {1}}, 100}, {{ConvTactic::kDirect, {1}}, 9000}});
+  conv::Explorer explorer({{{ConvTactic::kMma, {1}}, 100}, {{ConvTactic::kDirect, {1}}, 9000}},
+                          kH100);
   explorer.finish(explorer.start_next(), std::nullopt);
   ASSERT_TRUE(explorer.has_more());
   EXPECT_EQ(explorer.tactic(explorer.start_next()).family, ConvTactic::kDirect);

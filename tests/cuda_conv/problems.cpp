@@ -255,7 +255,7 @@ const ConvProblem& problem_named(std::string_view name) {
 }
 
 std::vector<ConvTactic> likeliest_tactics(const ConvProblem& problem, const DeviceInfo& device) {
-  conv::Explorer explorer(conv::all_candidates(problem, device));
+  conv::Explorer explorer(conv::all_candidates(problem, device), device);
   std::vector<ConvTactic> tactics;
   while (tactics.size() < 24 && explorer.has_more())
     tactics.push_back(explorer.tactic(explorer.start_next()));

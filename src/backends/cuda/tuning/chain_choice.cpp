@@ -24,7 +24,8 @@ double generated_time(const ChainLayer& layer, const DeviceInfo& device) {
   const ConvProblem& problem = layer.problem;
   const double bytes = 1.0 * element_count(problem.input_shape) * size_of(problem.input.dtype) +
                        1.0 * element_count(problem.output_shape()) * size_of(problem.output.dtype);
-  return kLaunchMicroseconds + 1.1 * device.memory_cycles(bytes) / conv::kCyclesPerMicrosecond;
+  return kLaunchMicroseconds +
+         1.1 * device.memory_cycles(bytes) / conv::cycles_per_microsecond(device);
 }
 
 /// Follows each set from one item to the next, so that a network's branches come one after another.

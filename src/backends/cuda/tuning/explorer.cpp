@@ -33,13 +33,13 @@ double dot(const std::vector<double>& shorter, const std::vector<double>& longer
 
 }  // namespace
 
-Explorer::Explorer(std::vector<Candidate> candidates) {
+Explorer::Explorer(std::vector<Candidate> candidates, const DeviceInfo& device) {
   std::ranges::stable_sort(candidates, {}, &Candidate::cycles);
   std::map<ConvTactic::Family, int> taken;
   for (Candidate& candidate : candidates) {
     if (++taken[candidate.tactic.family] > kMostOfFamily) continue;
-    Point& point = points_.emplace_back(
-        Point{std::move(candidate.tactic), std::log(candidate.cycles / kCyclesPerMicrosecond)});
+    Point& point = points_.emplace_back(Point{
+        std::move(candidate.tactic), std::log(candidate.cycles / cycles_per_microsecond(device))});
     for (const int parameter : point.tactic.parameters) {
       point.features.push_back(parameter == 0 ? -1 : std::log2(parameter));
     }

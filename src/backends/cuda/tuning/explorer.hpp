@@ -2,18 +2,16 @@
 
 #include <optional>
 
-#include "backends/cuda/conv/launchers/family.hpp"
+#include "backends/cuda/conv/tuning/costs.hpp"
 
 namespace besra::cuda::conv {
-
-constexpr double kCyclesPerMicrosecond = 1750;
 
 /// Decides which of a problem's thousands of candidates to try next. It is Bayesian
 /// optimisation: the estimates of similar candidates err alike, so it models that error as a
 /// Gaussian process, and picks the candidate with the greatest expected improvement.
 class Explorer {
  public:
-  explicit Explorer(std::vector<Candidate> candidates);
+  Explorer(std::vector<Candidate> candidates, const DeviceInfo& device);
 
   bool has_more() const { return next_ >= 0; }
   /// The share of the best time so far that the next candidate is expected to save.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/cuda/driver/device.hpp"
 #include "backends/cuda/tuning/choices.hpp"
 #include "backends/cuda/tuning/explorer.hpp"
 
@@ -11,7 +12,8 @@ struct ProblemSearch {
   Launch launch() const { return kernel_of(problem, tactic()); }
   /// Measured, or else estimated.
   double microseconds() const {
-    return best ? best->microseconds : guess.cycles / conv::kCyclesPerMicrosecond;
+    return best ? best->microseconds
+                : guess.cycles / conv::cycles_per_microsecond(Device::current().info());
   }
 
   TunedProblem problem;

@@ -118,7 +118,7 @@ class Tuner {
     if (candidates.empty() && !is_chain(search.problem)) return;
     if (search.best && is_chain(search.problem) && search.tactic() == ConvTactic{})
       search.best.reset();
-    search.explorer.emplace(std::move(candidates));
+    search.explorer.emplace(std::move(candidates), device_.info());
     if (const auto* conv = std::get_if<ConvProblem>(&search.problem)) one.weights.emplace(*conv);
   }
 

@@ -21,6 +21,15 @@ inline float approximate_tanh(float x) {
   return result;
 }
 
+/// Zeroes all but the first `valid` bytes.
+template <int kWords>
+void keep_bytes(unsigned (&words)[kWords], int valid) {
+#pragma unroll
+  for (int word = 0; word < kWords; ++word) {
+    if (valid < 4 * word + 4) words[word] &= (1U << 8 * max(valid - 4 * word, 0)) - 1;
+  }
+}
+
 /// Writes kBytes to shared memory: `valid` bytes from global memory, then zeros. Both addresses are
 /// multiples of kBytes. The copy may be under way until await_copies().
 template <int kBytes>
@@ -42,10 +51,7 @@ void start_copy(unsigned char* to, const char* from, int valid) {
       unsigned words[kBytes / 4];
     } piece{};
     if (valid > 0) piece = *reinterpret_cast<const Piece*>(from);
-#pragma unroll
-    for (int word = 0; word < kBytes / 4; ++word) {
-      if (valid < 4 * word + 4) piece.words[word] &= (1U << 8 * max(valid - 4 * word, 0)) - 1;
-    }
+    keep_bytes(piece.words, valid);
     *reinterpret_cast<Piece*>(to) = piece;
 #endif
   }

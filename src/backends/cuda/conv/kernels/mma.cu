@@ -2,7 +2,7 @@
 // is short, so that it starts fast. With split-K, the channels are divided among warps and among
 // the blocks of a cluster, whose partial sums are added in a fixed order.
 
-#include "backends/cuda/conv/kernels/patches.cuh"
+#include "backends/cuda/conv/kernels/copies.cuh"
 
 namespace besra::cuda {
 

@@ -74,7 +74,8 @@ struct StackedRow {
     if constexpr (kPitch == 0) {
       exists = row < kRows;
     } else {
-      exists = row < kBatch * kPitch && row % kPitch < kRows;
+      // With && the compiler would branch around the division.
+      exists = (row < kBatch * kPitch) & (row % kPitch < kRows);
       gaps = static_cast<int>(row / kPitch * (kPitch - kRows));
     }
   }
@@ -98,7 +99,7 @@ struct Tile {
     const unsigned output_y = y + row / kTileWidth;
     const unsigned output_x = x + row % kTileWidth;
     const StackedRow<kStackedRows, kOutputHeight> place(output_y);
-    const bool exists = row < kTilePixels && place.exists && output_x < kOutputWidth;
+    const bool exists = (row < kTilePixels) & place.exists & (output_x < kOutputWidth);
     return exists ? static_cast<int>(
                         (image * kOutputHeight + output_y - place.gaps) * kOutputWidth + output_x)
                   : -1;
@@ -110,85 +111,6 @@ struct Tile {
 /// Columns that a stride keeps apart lie together, so that ldmatrix meets no bank conflicts.
 constexpr int column_offset(unsigned column) {
   return (column % kColumnStride * kPhaseColumns + column / kColumnStride) * kPixelBytes;
-}
-
-/// One thread's piece of a stage: `bytes` bytes, then zeros.
-struct Copy {
-  bool is_wanted;
-  int own_offset;   ///< From the start of the stage.
-  int pass_offset;  ///< From there; a constant.
-  const char* from;
-  int bytes;
-};
-
-/// The copies that bring one chunk of a tile's patch. The threads form a box of pieces, columns and
-/// rows that is stepped over the patch in passes, so that most of each address is a constant.
-struct PatchCopies {
-  static constexpr int kPieces = kInputBytes * kChunkChannels / kPieceBytes;
-  static constexpr int kRowPasses = divide_up(kPatchRows, kLoadRows);
-  static constexpr int kColumnPasses = divide_up(kPatchColumns, kLoadColumns);
-  static constexpr int kPasses = divide_up(kPieces, kLoadPieces) * kColumnPasses * kRowPasses;
-
-  PatchCopies(Input input, const Role& role, const Tile& tile, int chunk)
-      : y(tile.y * kStrideY - kPadY + own_row * kRowStep),
-        x(tile.x * kStrideX - kPadX + own_column * kColumnStep + (kPaired ? own_piece : 0)),
-        channel(kPaired ? 0
-                        : (role.rank * kChunks + chunk) * kChunkChannels +
-                              own_piece * (kPieceBytes / kInputBytes)),
-        corner(
-            as_base(input.address((static_cast<long long>(tile.image) * kHeight + y) * kWidth + x,
-                                  role.group * kChannels + channel))) {}
-
-  bool takes_part() const {
-    return kLoadPieces * kLoadColumns * kLoadRows == kThreads || own_row < kLoadRows;
-  }
-
-  Copy operator[](int pass) const {
-    const int piece = pass / (kRowPasses * kColumnPasses) * kLoadPieces;
-    const int column = pass / kRowPasses % kColumnPasses * kLoadColumns;
-    const int row = pass % kRowPasses * kLoadRows;
-    const bool is_wanted =
-        (piece + kLoadPieces <= kPieces || piece + own_piece < kPieces) &&
-        (column + kLoadColumns <= kPatchColumns || column + own_column < kPatchColumns) &&
-        (row + kLoadRows <= kPatchRows || row + own_row < kPatchRows);
-    const int bytes =
-        kChannels == kRanks * kChunks * kChunkChannels
-            ? kPieceBytes
-            : min(max(kInputBytes * (kChannels - channel) - piece * kPieceBytes, 0), kPieceBytes);
-    const StackedRow<kStackedRows * kStrideY, kHeight> place(y + row * kRowStep);
-    const bool exists = place.exists && static_cast<unsigned>(x + column * kColumnStep) < kWidth;
-    const long long pixels =
-        static_cast<long long>(row * kRowStep - place.gaps) * kWidth + column * kColumnStep;
-    const int phase = column % kColumnStride;
-    return {is_wanted,
-            own_row * kRowBytes + column_offset(own_column + phase) + own_piece * kPieceBytes,
-            row * kRowBytes + column_offset(column - phase) + piece * kPieceBytes,
-            corner + pixels * kInputStride * kInputBytes + piece * kPieceBytes, exists ? bytes : 0};
-  }
-
-  int own_piece = threadIdx.x % kLoadPieces;
-  int own_column = threadIdx.x / kLoadPieces % kLoadColumns;
-  int own_row = threadIdx.x / (kLoadPieces * kLoadColumns);
-  int y, x, channel;
-  const char* corner;
-};
-
-inline void load_patch(unsigned char* patch, const PatchCopies& copies) {
-  if (!copies.takes_part()) return;
-#pragma unroll
-  for (int pass = 0; pass < PatchCopies::kPasses; ++pass) {
-    const Copy copy = copies[pass];
-    if (copy.is_wanted)
-      start_copy<kPieceBytes>(patch + copy.own_offset + copy.pass_offset, copy.from, copy.bytes);
-  }
-}
-
-template <int kBytes>
-void load_weights(unsigned char* to, const char* from) {
-#pragma unroll 8
-  for (int offset = 16 * threadIdx.x; offset < kBytes; offset += 16 * kThreads) {
-    start_copy<16>(to + offset, from + offset, 16);
-  }
 }
 
 inline void read_weights(WeightFragments& b, const void* lane_weights, int step) {

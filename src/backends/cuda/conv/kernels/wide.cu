@@ -5,7 +5,7 @@
 // The weights of a chunk come in parts of kPartSteps steps, with one barrier for each part. So
 // large tiles fit in Turing's 64 KiB too.
 
-#include "backends/cuda/conv/kernels/patches.cuh"
+#include "backends/cuda/conv/kernels/copies.cuh"
 
 namespace besra::cuda {
 
@@ -22,12 +22,6 @@ constexpr int kPartPasses = kWeightPasses + kPatchPasses;
 /// early.
 constexpr int kCopySteps = kStages > 2 ? kPartSteps - 1 : divide_up(kPartSteps - 1, 3);
 
-#if __CUDA_ARCH__ >= 800
-constexpr bool kHasAsyncCopy = true;
-#else
-constexpr bool kHasAsyncCopy = false;
-#endif
-
 /// A copy of 16 bytes that costs no branch. Without cp.async, they wait in registers.
 struct Transfer {
   static unsigned target(unsigned char* stage, const Copy& copy) {
@@ -42,11 +36,7 @@ struct Transfer {
           "@p cp.async.cg.shared.global.L2::128B [%1], [%2], 16, %3; }" ::"r"(int{copy.is_wanted}),
           "r"(target(stage, copy)), "l"(copy.from), "r"(copy.bytes));
     } else {
-      words = {};
-      asm volatile(
-          "{ .reg .pred p; setp.ne.s32 p, %4, 0; @p ld.global.v4.b32 {%0,%1,%2,%3}, [%5]; }"
-          : "+r"(words.at[0]), "+r"(words.at[1]), "+r"(words.at[2]), "+r"(words.at[3])
-          : "r"(int{copy.is_wanted && copy.bytes > 0}), "l"(copy.from));
+      words = fetch_piece<16>(copy);
     }
   }
 
@@ -61,6 +51,15 @@ struct Fragments {
   unsigned a[kFragmentsM][4];
   WeightFragments b;
 };
+
+inline void multiply_fragments(Sums& sums, const Fragments& fragments) {
+#pragma unroll
+  for (int m = 0; m < kFragmentsM; ++m) {
+#pragma unroll
+    for (int n = 0; n < kFragmentsN; ++n)
+      multiply_tiles(sums[m][n], fragments.a[m], fragments.b[n]);
+  }
+}
 
 /// Steps and parts are counted through all of the block's tiles.
 class Pipeline {
@@ -82,7 +81,7 @@ class Pipeline {
       if (part % kParts == 0 && step < steps) load_patch(patch_of(step), copies_for(step));
       commit_copies();
     }
-    if constexpr (!kHasAsyncCopy) start_copies(0, 0);
+    if constexpr (!kHasAsyncCopy) start_copies<0>(0);
     await_copies<kStages - 2>();
     __syncthreads();
   }
@@ -98,26 +97,20 @@ class Pipeline {
     }
   }
 
-  /// `fragments` are the first of this step, and then of the next.
-  void multiply(Sums& sums, Fragments& fragments, unsigned step) {
-#pragma unroll
-    for (int depth = 0; depth < kDepthSteps; ++depth) {
-      if (depth % kPartSteps == kPartSteps - 1) {
-        end_part(step, depth / kPartSteps);
-      } else if constexpr (kHasAsyncCopy) {
-        start_copies(step, depth / kPartSteps, depth % kPartSteps, kCopySteps);
-      }
-      Fragments next;
-      read(next, step, depth + 1);
-#pragma unroll
-      for (int m = 0; m < kFragmentsM; ++m) {
-#pragma unroll
-        for (int n = 0; n < kFragmentsN; ++n) {
-          multiply_tiles(sums[m][n], fragments.a[m], fragments.b[n]);
-        }
-      }
-      fragments = next;
+  /// `fragments` are the first of this step, and then of the next. It recurs, because the compiler
+  /// gives up on unrolling so long a loop, and the registers then become arrays in memory.
+  template <int kDepth = 0>
+  __forceinline__ void multiply(Sums& sums, Fragments& fragments, unsigned step) {
+    if constexpr (kDepth % kPartSteps == kPartSteps - 1) {
+      end_part<kDepth / kPartSteps>(step);
+    } else if constexpr (kHasAsyncCopy && kDepth % kPartSteps < kCopySteps) {
+      start_copies<kDepth / kPartSteps, kDepth % kPartSteps, kCopySteps>(step);
     }
+    Fragments next;
+    read(next, step, kDepth + 1);
+    multiply_fragments(sums, fragments);
+    fragments = next;
+    if constexpr (kDepth + 1 < kDepthSteps) multiply<kDepth + 1>(sums, fragments, step);
   }
 
   const unsigned steps =
@@ -134,46 +127,49 @@ class Pipeline {
     return {input_, role_, Tile(step / kChunks, backwards_), static_cast<int>(step % kChunks)};
   }
 
-  /// Calls visit(pass, stage, copy) for this thread's copies during a part of a step.
-  template <class Visit>
-  void for_each_copy(unsigned step, int part, const Visit& visit) const {
-    const unsigned patch_step = step + kPatchStages - 1;
-    const PatchCopies patch = copies_for(patch_step);
+  /// Calls visit(transfer, stage, copy) for this thread's copies during a part of a step, or for
+  /// one of kShares shares of them.
+  template <int kPart, int kShare = 0, int kShares = 1, class Visit>
+  void for_each_copy(unsigned step, const Visit& visit) {
+    constexpr int kFirst = divide_up(kShare * kPartPasses, kShares);
+    constexpr int kEnd = divide_up((kShare + 1) * kPartPasses, kShares);
+    constexpr int kPatchEnd = smaller(kPatchPasses, PatchCopies::kPasses - kPart * kPatchPasses);
+    if constexpr (kFirst < kPatchEnd) {
+      const unsigned patch_step = step + kPatchStages - 1;
+      const PatchCopies patch = copies_for(patch_step);
 #pragma unroll
-    for (int pass = 0; pass < kPatchPasses; ++pass) {
-      if (part * kPatchPasses + pass >= PatchCopies::kPasses) continue;
-      Copy copy = patch[part * kPatchPasses + pass];
-      copy.is_wanted &= patch.takes_part() && patch_step < steps;
-      visit(pass, patch_of(patch_step), copy);
+      for (int pass = kFirst; pass < smaller(kEnd, kPatchEnd); ++pass) {
+        Copy copy = patch[kPart * kPatchPasses + pass];
+        copy.is_wanted &= patch.takes_part() & (patch_step < steps);
+        visit(transfers_[pass], patch_of(patch_step), copy);
+      }
     }
     // Past the last tile these fill a stage that nobody reads.
-    const unsigned ahead = step * kParts + part + kStages - 1;
+    const unsigned ahead = step * kParts + kPart + kStages - 1;
     const int own = 16 * threadIdx.x;
     const char* from = as_base(weights_ + (ahead % kAllParts * kPartBytes + own));
 #pragma unroll
-    for (int pass = 0; pass < kWeightPasses; ++pass) {
-      const int offset = 16 * kThreads * pass;
+    for (int pass = kFirst > kPatchPasses ? kFirst : kPatchPasses; pass < kEnd; ++pass) {
+      const int offset = 16 * kThreads * (pass - kPatchPasses);
       const bool is_wanted = offset + 16 * kThreads <= kPartBytes || offset + own < kPartBytes;
-      visit(kPatchPasses + pass, weights_of(ahead),
-            Copy{is_wanted, own, offset, from + offset, 16});
+      visit(transfers_[pass], weights_of(ahead), Copy{is_wanted, own, offset, from + offset, 16});
     }
   }
 
-  /// Starts one of `shares` shares of a part's copies.
-  void start_copies(unsigned step, int part, int share = 0, int shares = 1) {
-    for_each_copy(step, part, [&](int pass, unsigned char* stage, const Copy& copy) {
-      if (pass * shares / kPartPasses == share) transfers_[pass].start(stage, copy);
-    });
+  template <int kPart, int kShare = 0, int kShares = 1>
+  void start_copies(unsigned step) {
+    for_each_copy<kPart, kShare, kShares>(
+        step, [](Transfer& transfer, auto... copy) { transfer.start(copy...); });
   }
 
   /// The part's last fragments are in registers, so its stage is free from here on.
-  void end_part(unsigned step, int part) {
+  template <int kPart>
+  void end_part(unsigned step) {
     if constexpr (!kHasAsyncCopy) {
-      for_each_copy(step, part, [&](int pass, unsigned char* stage, const Copy& copy) {
-        transfers_[pass].finish(stage, copy);
-      });
+      for_each_copy<kPart>(step,
+                           [](Transfer& transfer, auto... copy) { transfer.finish(copy...); });
       // After the barrier, the assembler would delay these loads until they are needed.
-      start_copies(step + (part + 1) / kParts, (part + 1) % kParts);
+      start_copies<(kPart + 1) % kParts>(step + (kPart + 1) / kParts);
     }
     commit_copies();
     await_copies<kStages - 2>();

@@ -113,7 +113,11 @@ double estimate_mma(const Geometry& layer, const Mma& mma, const DeviceInfo& dev
   const double alone = overlapped({busy, costs.serial_instruction * instructions + multiplying,
                                    steps * costs.dependent_step}) +
                        (is_split ? costs.split : 0) + (mma.ranks > 1 ? costs.cluster : 0);
-  const double waiting = (costs.latency + transfer / plan.chunks) * plan.chunks;
+  // Without cp.async, a thread waits for every eight of its copies.
+  const double waits =
+      std::ceil(plan.load_passes / 8.0) + std::ceil(streamed / plan.chunks / (4096 * warps));
+  const double latency = device.has_async_copy ? costs.latency : costs.blocking_latency * waits;
+  const double waiting = latency * plan.chunks + transfer;
   const double rounds = std::ceil(blocks / mma.blocks_per_multiprocessor);
   const double running =
       overlapped({tiles * busy, costs.memory * memory_cycles(layer, device), rounds * turns * alone,

@@ -25,6 +25,7 @@ struct MmaCosts {
   double weight_byte = 0.0064;
   double hidden_weight_byte = 0.0024;
   double latency = 79;
+  double blocking_latency = 700;
   double serial_instruction = 3.3;
   double split = 26;
   double cluster = 2300;
@@ -33,28 +34,28 @@ struct MmaCosts {
 };
 
 struct WideCosts {
-  double launch = 2500;
-  double first_byte = 0.02;
-  double multiplication = 0.98;  ///< As a share of the time at the tensor cores' peak.
-  double shared_wavefront = 1;
-  double instruction = 1.5;
-  double copy = 6;  ///< In instructions.
-  double input_byte = 0.02;
-  double input_pixel = 0.8;  ///< For each chunk of a pixel.
-  double streamed_byte = 0.02;
-  double output_byte = 0.025;
-  double output = 3;  ///< For each of a lane's, in one quarter of a multiprocessor.
-  double special_output = 5;
-  double residual_output = 2;
-  double exposed_epilogue = 0.4;  ///< The share that other blocks do not hide.
-  double lone_warp = 1.1;         ///< A factor where a quarter has only one warp of the block.
-  double barrier = 60;
-  double exposed_barrier = 15;
-  double contention = 0.05;
-  double latency = 800;
-  double tile = 400;
-  double late_residual = 900;
-  double memory = 1.04;
+  double launch = 2590;
+  double first_byte = 0.0301;
+  double multiplication = 1;  ///< As a share of the time at the tensor cores' peak.
+  double shared_wavefront = 0.961;
+  double instruction = 1.75;
+  double copy = 6.06;  ///< In instructions.
+  double input_byte = 0.0204;
+  double input_pixel = 1.72;  ///< For each chunk of a pixel.
+  double streamed_byte = 0.0153;
+  double output_byte = 0.0442;
+  double output = 3.98;  ///< For each of a lane's, in one quarter of a multiprocessor.
+  double special_output = 7.96;
+  double residual_output = 1.94;
+  double exposed_epilogue = 0.92;  ///< The share that other blocks do not hide.
+  double lone_warp = 1.07;         ///< A factor where a quarter has only one warp of the block.
+  double barrier = 49.3;
+  double exposed_barrier = 15.4;
+  double contention = 0.0647;
+  double latency = 703;
+  double tile = 307;
+  double late_residual = 801;
+  double memory = 0.902;
 };
 
 struct WgmmaCosts {

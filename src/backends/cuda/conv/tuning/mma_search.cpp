@@ -110,6 +110,7 @@ class Search {
       if (4 * round_up(units_.in_pixel, mma.slices() * slice_units) > 5 * units_.in_pixel + 4)
         continue;
       for (const int stages : {1, 2, 3, 4}) {
+        if (stages > 1 && !device_.has_async_copy) continue;
         mma.stages = stages;
         mma.keeps_weights = 0;
         vary_grid(mma);
