@@ -55,6 +55,15 @@ const std::vector<ChainCase> kTileCases{
        s.show(s.layer(inner, {.filters = 85, .activation = {}}));
      },
      3},
+    {"upsampled_residual",
+     [](ChainSketch& s) {
+       const ValueId small = s.add(op::Upsample{{2, 3}}, {s.map(7, 6, 32)});
+       s.end(s.layer(s.layer(s.map(14, 18, 16), {.filters = 32, .residual = small}), {16, 3}));
+     }},
+    {"planes",
+     [](ChainSketch& s) {
+       s.show(op::Transpose{{0, 3, 1, 2}}, {s.layer(s.layer(s.map(9, 20, 32), {32, 3}), {45})});
+     }},
     {"int8_c2f",
      [](ChainSketch& s) { s.is_quantized = true, c2f_block(s, s.map(13, 18, 48), 32, 16); }, 4, 3,
      kIntegerTolerance},

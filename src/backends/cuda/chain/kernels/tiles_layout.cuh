@@ -17,6 +17,8 @@ struct TileMap {
   TileAxis y, x;
   int element_bytes, channels;
   int pixel_stride;  ///< In global memory, in elements.
+  /// A residual is upsampled as it is loaded, and `y` and `x` are those of the result.
+  int upsampling_y, upsampling_x;
   int units;         ///< That a block holds.
   int is_sliced;     ///< A block holds only the channels of its rank.
   int is_exchanged;  ///< Each rank computes some channels, and sends them to the whole cluster.

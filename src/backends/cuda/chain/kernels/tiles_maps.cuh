@@ -70,12 +70,14 @@ struct Map {
   }
   static int top(const Tile& tile) { return tile.y * kIs.y.step + kIs.y.first; }
   static int left(const Tile& tile) { return tile.x * kIs.x.step + kIs.x.first; }
+  static constexpr int kMemoryWidth = kIs.x.extent / kIs.upsampling_x;
+  static constexpr long long kMemoryRowBytes =
+      1LL * kMemoryWidth * kIs.pixel_stride * kIs.element_bytes;
   static char* in_memory(const MapAddresses& addresses, const Tile& tile, int y, int x) {
-    const int pixel = (tile.image * kIs.y.extent + y) * kIs.x.extent + x;
+    const int top = tile.image * (kIs.y.extent / kIs.upsampling_y);
+    const int pixel = (top + y / kIs.upsampling_y) * kMemoryWidth + x / kIs.upsampling_x;
     return addresses.at[kIndex] + 1LL * pixel * (kIs.pixel_stride * kIs.element_bytes);
   }
-  static constexpr long long kMemoryRowBytes =
-      1LL * kIs.x.extent * kIs.pixel_stride * kIs.element_bytes;
 
   /// Counts the bytes that the cluster has sent.
   static unsigned barrier() {
@@ -113,7 +115,9 @@ struct Map {
         if (row + kRowsAtOnce > kIs.y.length && kRowsAtOnce > 1 && row + own_row >= kIs.y.length) {
           continue;
         }
-        start_copy<16>(dynamic_shared() + to + row * kIs.row_bytes, from + row * kMemoryRowBytes,
+        start_copy<16>(dynamic_shared() + to + row * kIs.row_bytes,
+                       kIs.upsampling_y == 1 ? from + row * kMemoryRowBytes
+                                             : in_memory(addresses, tile, y + row, x) + byte,
                        y + row < height ? valid : 0);
       }
       piece += kThreads;
@@ -255,8 +259,9 @@ class StripWriter {
           (kX.length == kX.step || static_cast<unsigned>(strip.column + kX.first) < kX.step) &&
           (kPlan.is_split || own_rank() == 0);
       rows_ |= (owns_column ? owned : 0) << kOwned;
-      stored_ = Own::in_memory(addresses, tile, y, x) + channel * Own::kIs.element_bytes;
-      filters_left_ = Layer<kLayer>::kFilters - channel;
+      stored_ =
+          stored_at(addresses.at[kLayer], (tile.image * kY.extent + y) * kX.extent + x, channel);
+      channel_ = channel;
     }
   }
 
@@ -271,7 +276,7 @@ class StripWriter {
   void skip_to(int row) {
     rows_ >>= row;
     held_ += row * Own::kIs.row_bytes;
-    stored_ += row * Own::kMemoryRowBytes;
+    stored_ += row * kStoredRowBytes;
     if constexpr (Math::kHasResidual) {
       residual_ += row * Map<kSources[kResidual].map>::kIs.row_bytes;
     }
@@ -292,9 +297,13 @@ class StripWriter {
     if constexpr (Own::kIs.size > 0) hold(row, offset, values);
     if constexpr (kPlan.is_stored) {
       constexpr bool kIsPadded = Layer<kLayer>::kFilters < kPlan.filters;
-      const int left = kIsPadded ? filters_left_ - offset : kRun;
-      Math::Output::store(stored_ + row * Own::kMemoryRowBytes + offset * Own::kIs.element_bytes,
-                          values, has(kOwned, row) ? left : 0);
+      const int left = kIsPadded ? Layer<kLayer>::kFilters - channel_ - offset : kRun;
+      const long long further =
+          Layer<kLayer>::kOutputBandStride == 0
+              ? offset * Own::kIs.element_bytes
+              : stored_at(stored_, 0, channel_ + offset) - stored_at(stored_, 0, channel_);
+      Math::Output::store(stored_ + row * kStoredRowBytes + further, values,
+                          has(kOwned, row) ? left : 0);
     }
   }
 
@@ -303,6 +312,16 @@ class StripWriter {
   /// Where each set of rows starts among the bits of rows_.
   static constexpr int kInImage = 0, kFresh = 8, kOwned = 16;
 
+  static constexpr long long kStoredRowBytes =
+      Layer<kLayer>::kOutputRowStride != 0
+          ? 1LL * Layer<kLayer>::kOutputRowStride * Own::kIs.element_bytes
+          : Own::kMemoryRowBytes;
+
+  static char* stored_at(char* start, int pixel, int channel) {
+    typename Math::Output output;
+    output.data = start;
+    return output.address(pixel, channel);
+  }
   static unsigned rows_from(int first) {
     constexpr int kRows = kPlan.strip_rows;
     return ~0U << min(max(first, 0), kRows) & ((1U << kRows) - 1);
@@ -332,7 +351,7 @@ class StripWriter {
   unsigned rows_ = 0;
   unsigned held_ = 0, residual_ = 0;  ///< In shared memory.
   char* stored_ = nullptr;
-  int filters_left_ = 0;
+  int channel_ = 0;
 };
 
 }  // namespace besra::cuda

@@ -104,10 +104,11 @@ class FormFinder {
     }
     map.view = is_residual ? layer.residual : layer.input;
     map.view.first += first;
+    if (is_residual) map.upsampling = layer.problem.residual_upsampling;
     map.viewer = index;
     map.is_viewed_as_residual = is_residual;
     const auto known = std::ranges::find_if(form_.maps, [&](const MapForm& other) {
-      return other.view == map.view && other.channels == count;
+      return other.view == map.view && other.channels == count && other.upsampling == map.upsampling;
     });
     const int number = static_cast<int>(known - form_.maps.begin());
     if (known == form_.maps.end()) form_.maps.push_back(map);
@@ -129,7 +130,11 @@ class FormFinder {
   std::optional<SourceForm> whole_source(int index, bool is_residual) {
     const auto pieces =
         is_residual ? problem_.residual_pieces(index) : problem_.input_pieces(index);
-    if (pieces.size() != 1) return std::nullopt;
+    const bool is_upsampled =
+        is_residual && problem_.layers[index].problem.residual_upsampling != std::array{1, 1};
+    if (pieces.size() != 1 || (is_upsampled && pieces[0].layer != ChainPiece::kOutside)) {
+      return std::nullopt;
+    }
     const std::optional<SourceForm> source =
         pieces[0].layer == ChainPiece::kOutside
             ? outside_source(index, is_residual, 0, pieces[0].count)
@@ -249,7 +254,11 @@ class FormFinder {
     constexpr int kWidth = 16;
     const int pixels = form_.layers[0].geometry.image_pixels;
     const auto is_pointwise = [](const LayerForm& layer) { return layer.geometry.is_pointwise; };
-    if (pixels % kWidth != 0 || !std::ranges::all_of(form_.layers, is_pointwise)) return;
+    const auto is_plain = [](const ChainLayer& layer) { return layer.problem.has_plain_pixels(); };
+    if (pixels % kWidth != 0 || !std::ranges::all_of(form_.layers, is_pointwise) ||
+        !std::ranges::all_of(problem_.layers, is_plain)) {
+      return;
+    }
     form_.batch = form_.images;
     for (MapForm& map : form_.maps) {
       map.y.extent = pixels / kWidth;

@@ -26,6 +26,7 @@ struct MapForm {
   int channels = 0;
   int units = 0;  ///< Of 16 bytes, which hold the channels.
   int64_t pixel_stride = 0;
+  std::array<int, 2> upsampling{1, 1};
   int first_reader = -1, last_reader = -1;  ///< -1 if no layer reads it.
   int main_reader = -1;                     ///< The dense layer with the most taps.
   /// Its readers need only the channel that has their filter's number.

@@ -220,6 +220,6 @@ std::vector<Candidate> candidates(const ChainProblem& problem, const DeviceInfo&
 }  // namespace tiles
 
 const Family kTilesFamily{ConvTactic::kTiles, tiles::takes,  tiles::candidates,
-                          tiles::pack,        tiles::kernel, tiles::arguments};
+                          tiles::pack,        tiles::kernel, tiles::arguments, /*maps_pixels=*/true};
 
 }  // namespace besra::cuda::chain

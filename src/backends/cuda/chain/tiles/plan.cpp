@@ -70,6 +70,8 @@ TileMap plan_map(const Form& form, const Tactic& tactic, int index) {
   map.element_bytes = own.element_bytes;
   map.channels = own.channels;
   map.pixel_stride = static_cast<int>(own.pixel_stride);
+  map.upsampling_y = own.upsampling[0];
+  map.upsampling_x = own.upsampling[1];
   map.is_sliced = is_sliced(form, tiling, index);
   map.units = map.is_sliced != 0 ? own.units / tiling.ranks : own.units;
   map.is_exchanged = is_exchanged(form, tiling, index);
