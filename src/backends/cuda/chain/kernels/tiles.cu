@@ -7,34 +7,19 @@
 // weights. Where a later layer needs all channels, the ranks are a cluster, and write into each
 // other's shared memory. chain/tiles/plan.cpp works out the constants.
 
+#include "backends/cuda/chain/kernels/tiles_inputs.cuh"
 #include "backends/cuda/chain/kernels/tiles_layers.cuh"
 
 namespace besra::cuda {
 
-/// Starts the copies of the maps from outside that are late, or of the others, as one group.
-template <bool kIsLate, bool kAwaits = false>
-__forceinline__ void load_maps(const MapAddresses& addresses, const Tile& tile) {
-  if (!kIsPersistent || kAwaits || tile.exists) {
-    for_each_constant<kLayerCount, kMapCount>([&](auto index) {
-      if constexpr (kMaps[index.kIs].is_late == kIsLate) {
-        Map<index.kIs>::template load<(kAwaits && index.kIs == kLayerCount)>(addresses, tile);
-      }
-    });
-  }
-  commit_copies();
-}
-
-/// Waits for what the layer reads, and refills the maps that all warps are then done with.
+/// Waits for what the layer reads.
 template <int kLayer>
-__forceinline__ void await_maps(const MapAddresses& addresses, const Tile& tile, const Tile& next) {
-  if constexpr (kLayer == 0) await_copies<kIsPersistent ? 0 : 1>();
-  if constexpr (kLayer == kLateReader) await_copies<(kIsPersistent && kRefillLayer < kLayer)>();
+__forceinline__ void await_maps(const InputMaps<>& inputs) {
+  if constexpr (kLayer == 1) inputs.store<true>();
   __syncthreads();
   if constexpr (kLayer > 0) {
     if constexpr (kMaps[kLayer - 1].is_exchanged) barrier_wait(Map<kLayer - 1>::barrier(), 0);
   }
-  if constexpr (kIsPersistent && kLayer == 0) load_maps<true>(addresses, tile);
-  if constexpr (kIsPersistent && kLayer == kRefillLayer) load_maps<false>(addresses, next);
 }
 
 /// The layers from `kFirst` on, with the weights that they keep in registers.
@@ -45,10 +30,10 @@ struct Layers {
     first.prepare(addresses, tile);
     rest.prepare(addresses, tile);
   }
-  __forceinline__ void run(const MapAddresses& addresses, const Tile& tile, const Tile& next,
-                           Watch& watch) {
-    first.run(addresses, tile, watch, [&] { await_maps<kFirst>(addresses, tile, next); });
-    rest.run(addresses, tile, next, watch);
+  __forceinline__ void run(const MapAddresses& addresses, const Tile& tile,
+                           const InputMaps<>& inputs, Watch& watch) {
+    first.run(addresses, tile, watch, [&] { await_maps<kFirst>(inputs); });
+    rest.run(addresses, tile, inputs, watch);
   }
 
   Either<kLayers[kFirst].is_depthwise != 0, DepthwiseLayer<kFirst>, DenseLayer<kFirst>>::Type first;
@@ -59,7 +44,7 @@ template <>
 struct Layers<kLayerCount> {
   explicit Layers(const char* /*packed*/) {}
   void prepare(const MapAddresses&, const Tile&) const {}
-  void run(const MapAddresses&, const Tile&, const Tile&, Watch&) const {}
+  void run(const MapAddresses&, const Tile&, const InputMaps<>&, Watch&) const {}
 };
 
 /// A cluster has only one tile, so each barrier has only one phase.
@@ -87,6 +72,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
   for (int offset = 16 * threadIdx.x; offset < kResidentBytes; offset += 16 * kThreads) {
     start_copy<16>(dynamic_shared() + offset, packed + offset, 16);
   }
+  commit_copies();
   Layers<0> layers(packed);
   Tile tile(0, backwards);
   if constexpr (kPreparesEarly) layers.prepare(addresses, tile);
@@ -95,17 +81,24 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     cluster_wait();
   }
 
-  load_maps<false, true>(addresses, tile);
+  InputMaps<> inputs;
+  inputs.load<true>(addresses, tile);
   release_dependents();
-  if constexpr (!kIsPersistent) load_maps<true>(addresses, tile);
+  await_copies<0>();
 #pragma unroll 1
   for (unsigned turn = 1;; ++turn) {
     const Tile next(turn, backwards);
+    const bool goes_on = kIsPersistent && next.exists;
+    inputs.store<false>();
+    if (goes_on && kHoldsNextInput) inputs.load(addresses, next);
+    if (goes_on && !kHoldsNextInput) inputs.prefetch(addresses, next);
     Watch watch;
-    layers.run(addresses, tile, next, watch);
+    layers.run(addresses, tile, inputs, watch);
     if (watch.is_alarmed()) alarms[tile.image / kBatchPerAlarm] = 1;
-    if (!kIsPersistent || !next.exists) break;
+    if (!goes_on) break;
+    if constexpr (!kHoldsNextInput) inputs.load(addresses, next);
     tile = next;
+    __syncthreads();
   }
 }
 

@@ -69,7 +69,7 @@ class DenseLayer {
   /// Works out the addresses of a warp that has only one task.
   __forceinline__ void prepare(const MapAddresses& addresses, const Tile& tile) {
     if constexpr (kTasks > kBusyWarps) return;
-    find_windows(tile, threadIdx.x / 32);
+    find_windows(threadIdx.x / 32);
     find_writers(addresses, tile, threadIdx.x / 32);
     if constexpr (kPreparesEarly) {
 #pragma unroll
@@ -93,7 +93,7 @@ class DenseLayer {
       if (kBusyWarps < kWarps && task >= kBusyWarps) return;
 #pragma unroll 1
       do {
-        find_windows(tile, task);
+        find_windows(task);
         find_writers(addresses, tile, task);
         run_task(task, watch);
       } while ((task += kBusyWarps) < kTasks);
@@ -122,13 +122,13 @@ class DenseLayer {
   }
 
   /// Of the lane's row of ldmatrix, at the first unit of the task's slice or the one after it.
-  __forceinline__ void find_windows(const Tile& tile, unsigned task) {
+  __forceinline__ void find_windows(unsigned task) {
     const Strip<kLayer> strip = strip_of(task / kPlan.slices, threadIdx.x % 16);
     for_each_constant<0, kPlan.sources>([&](auto index) {
       constexpr int kSource = kPlan.first_source + index.kIs;
       constexpr TileSource kFrom = kSources[kSource];
       const int unit = task % kPlan.slices * (kFrom.units / kPlan.slices) + threadIdx.x % 32 / 16;
-      windows_[index.kIs] = strip.template window<kSource, Shape::kStrideY, Shape::kStrideX>(tile) +
+      windows_[index.kIs] = strip.template window<kSource, Shape::kStrideY, Shape::kStrideX>() +
                             unit * Map<kFrom.map>::kIs.unit_bytes;
     });
   }
@@ -346,8 +346,7 @@ class DepthwiseLayer {
       const Strip<kLayer> strip(item / kLanes % kStrips);
       const int filter = 4 * (item / (kLanes * kStrips) * kLanes + item % kLanes);
       const unsigned char* window =
-          dynamic_shared() +
-          strip.template window<kSource, Shape::kStrideY, Shape::kStrideX>(tile) +
+          dynamic_shared() + strip.template window<kSource, Shape::kStrideY, Shape::kStrideX>() +
           strip.template own_channel_offset<kSource>(filter);
       const typename Writer::Constants constants(filter);
       float sums[kRows][4];

@@ -23,7 +23,7 @@ struct TileMap {
   int is_sliced;     ///< A block holds only the channels of its rank.
   int is_exchanged;  ///< Each rank computes some channels, and sends them to the whole cluster.
   int is_padding;    ///< Its pixels outside the image must be zeros.
-  int is_late;       ///< It is loaded during its own tile, and not ahead of it.
+  int is_late;       ///< It stays in registers while the first layer runs.
   int phases;        ///< Columns this far apart lie side by side, for a reader with that stride.
   int unit_bytes, row_bytes;
   int offset, size;  ///< In shared memory. A map that no layer reads takes none.

@@ -1,6 +1,6 @@
 #pragma once
 
-// The maps of the `tiles` kernel: how they are loaded, and how a layer's results get into them.
+// The maps of the `tiles` kernel: where they lie, and how a layer's results get into them.
 
 #include "backends/cuda/conv/kernels/hopper.cuh"
 #include "backends/cuda/conv/kernels/layer.cuh"
@@ -23,15 +23,6 @@ __forceinline__ void for_each_constant(const Visit& visit) {
 inline void settle(unsigned& value) { asm volatile("" : "+r"(value)); }
 inline void settle(char*& value) { asm volatile("" : "+l"(value)); }
 
-/// The assembler moves a plain wait ahead of all the arithmetic before it. This one seems to depend
-/// on `address`, which is even.
-inline void await_inputs_after(const char* address) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("{ .reg .pred p; setp.ne.u64 p, %0, 1; @p griddepcontrol.wait; }" ::"l"(address)
-               : "memory");
-#endif
-}
-
 /// In global memory. The layers' outputs come first.
 struct MapAddresses {
   char* at[kMapCount];
@@ -41,7 +32,7 @@ inline unsigned own_rank() { return blockIdx.x % kRanks; }
 
 struct Tile {
   /// The block's tile number `turn`.
-  Tile(unsigned turn, bool backwards) : stage(turn % kStages) {
+  Tile(unsigned turn, bool backwards) {
     const unsigned forward = blockIdx.x / kRanks + turn * kWorkers;
     const unsigned index = kIsPersistent && backwards ? kTiles - 1 - forward : forward;
     exists = forward < kTiles;
@@ -51,7 +42,7 @@ struct Tile {
   }
 
   bool exists;
-  int stage, image, y, x;
+  int image, y, x;
 };
 
 template <int kIndex>
@@ -64,10 +55,7 @@ struct Map {
   static constexpr int channel_offset(unsigned channel) {
     return channel * kIs.element_bytes / 16 * kIs.unit_bytes + channel * kIs.element_bytes % 16;
   }
-  static unsigned row_offset(const Tile& tile, int row) {
-    const int stage = kIndex >= kLayerCount ? tile.stage : 0;
-    return kIs.offset + stage * kIs.size + row * kIs.row_bytes;
-  }
+  static unsigned row_offset(int row) { return kIs.offset + row * kIs.row_bytes; }
   static int top(const Tile& tile) { return tile.y * kIs.y.step + kIs.y.first; }
   static int left(const Tile& tile) { return tile.x * kIs.x.step + kIs.x.first; }
   static constexpr int kMemoryWidth = kIs.x.extent / kIs.upsampling_x;
@@ -84,45 +72,6 @@ struct Map {
     return shared_address(dynamic_shared()) + kBarriersOffset + 8 * kIndex;
   }
   static constexpr int kBytes = 16 * kIs.units * kIs.y.length * kIs.x.length;
-
-  /// A thread keeps its column and unit, and steps down the rows. With `kAwaits`, it waits for the
-  /// kernels before this one, as late as it can.
-  template <bool kAwaits>
-  static __forceinline__ void load(const MapAddresses& addresses, const Tile& tile) {
-    constexpr int kRowUnits = kIs.x.length * kIs.units;
-    constexpr bool kFits = kRowUnits <= kThreads;
-    constexpr int kRowsAtOnce = kFits ? smaller(kThreads / kRowUnits, kIs.y.length) : 1;
-    const int own_row = kFits ? threadIdx.x / kRowUnits : 0;
-    unsigned piece = kFits ? threadIdx.x % kRowUnits : threadIdx.x;
-    const unsigned y = top(tile) + own_row;
-#pragma unroll 1
-    do {
-      const unsigned column = piece / kIs.units;
-      const int unit = piece % kIs.units;
-      const int x = left(tile) + column;
-      const int byte = 16 * (unit + (kIs.is_sliced ? own_rank() * kIs.units : 0));
-      constexpr int kDepth = kIs.channels * kIs.element_bytes;
-      const int valid = kDepth % 16 == 0 ? 16 : min(kDepth - byte, 16);
-      const unsigned height = static_cast<unsigned>(x) < kIs.x.extent ? kIs.y.extent : 0;
-      const char* from = in_memory(addresses, tile, y, x) + byte;
-      const unsigned to = row_offset(tile, own_row) + unit * kIs.unit_bytes + column_offset(column);
-      if constexpr (kAwaits) {
-        if (kFits || piece < kThreads) await_inputs_after(from + to);
-      }
-      if (kFits && own_row >= kRowsAtOnce) break;
-#pragma unroll
-      for (int row = 0; row < kIs.y.length; row += kRowsAtOnce) {
-        if (row + kRowsAtOnce > kIs.y.length && kRowsAtOnce > 1 && row + own_row >= kIs.y.length) {
-          continue;
-        }
-        start_copy<16>(dynamic_shared() + to + row * kIs.row_bytes,
-                       kIs.upsampling_y == 1 ? from + row * kMemoryRowBytes
-                                             : in_memory(addresses, tile, y + row, x) + byte,
-                       y + row < height ? valid : 0);
-      }
-      piece += kThreads;
-    } while (!kFits && piece < kRowUnits);
-  }
 };
 
 /// Stores to the same place in the cluster's block `rank`, and counts the bytes on its barrier.
@@ -172,12 +121,11 @@ struct Strip {
 
   /// The first pixel of the first window, from which tap_offset() counts.
   template <int kSource, int kStrideY = 1, int kStrideX = 1>
-  unsigned window(const Tile& tile) const {
+  unsigned window() const {
     constexpr TileSource kFrom = kSources[kSource];
     using From = Map<kFrom.map>;
     constexpr int kPhases = From::kIs.phases;
-    return From::row_offset(tile, row * kStrideY + kFrom.top) +
-           kFrom.first_unit * From::kIs.unit_bytes +
+    return From::row_offset(row * kStrideY + kFrom.top) + kFrom.first_unit * From::kIs.unit_bytes +
            (kStrideX % kPhases == 0
                 ? 16 * (kStrideX / kPhases) * column + From::column_offset(kFrom.left)
                 : From::column_offset(column * kStrideX + kFrom.left));
@@ -243,12 +191,12 @@ class StripWriter {
     if constexpr (Own::kIs.is_padding) rows_ |= in_image << kInImage;
     if constexpr (Own::kIs.size > 0) {
       if constexpr (kRepeats) rows_ |= fresh << kFresh;
-      held_ = Own::row_offset(tile, strip.row) + Own::column_offset(strip.column) +
+      held_ = Own::row_offset(strip.row) + Own::column_offset(strip.column) +
               Own::channel_offset(Own::kIs.is_sliced ? filter : channel);
     }
     if constexpr (Math::kHasResidual) {
-      residual_ = strip.template window<kResidual>(tile) +
-                  strip.template own_channel_offset<kResidual>(filter);
+      residual_ =
+          strip.template window<kResidual>() + strip.template own_channel_offset<kResidual>(filter);
     }
     if constexpr (kPlan.is_stored) {
       unsigned owned = in_image & fresh;

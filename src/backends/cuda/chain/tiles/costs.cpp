@@ -11,27 +11,30 @@ using conv::overlapped;
 
 /// Mostly cycles for each of something, fitted to timings on an H100.
 struct Costs {
-  double launch = 1800;
-  double block = 100;
-  double layer = 170;
-  double task = 60;
-  double split = 110;
-  double cluster = 300;
-  double exchange = 300;
-  double sent_byte = 0.02;
-  double multiplication = 3.6;
-  double dependent_step = 30;
-  double streamed_step = 100;
-  double wavefront = 1.15;
-  double instruction = 1.2;
-  double serial_instruction = 2.6;
-  double special = 8;
-  double input_byte = 0.022;
-  double input_latency = 900;
-  double weight_byte = 0.022;
-  double hidden_weight_byte = 0.003;
-  double crowding = 500;
-  double memory = 1.04;
+  double launch = 1500;
+  double block = 124;
+  double layer = 92.7;
+  double task = 54.4;
+  double split = 79.9;
+  double cluster = 170;
+  double crowded_cluster = 0.0841;  ///< As a share of the time, for each doubling of the ranks.
+  double contention = 0.0956;       ///< The share of the units' times that does not overlap.
+  double exchange = 117;
+  double sent_byte = 0.0362;
+  double hopper_multiplication = 1.82;  ///< A factor on the time at the peak rate.
+  double dependent_step = 29;
+  double streamed_step = 125;
+  double wavefront = 1.42;
+  double instruction = 1.46;
+  double serial_instruction = 1.75;
+  double special = 10.5;
+  double input_byte = 0.03;
+  double input_wavefront = 3;
+  double input_latency = 600;
+  double weight_byte = 0.00543;
+  double hidden_weight_byte = 0.00265;
+  double crowding = 331;
+  double memory = 0.909;
 };
 
 constexpr Costs kCosts;
@@ -47,7 +50,8 @@ bool needs_special_function(const conv::Geometry& layer) {
 /// Hopper reaches its peak only with wgmma.
 double multiplication_cycles(const conv::Geometry& layer, const DeviceInfo& device) {
   const double products = 4 * 16 * 8 * 32.0 / layer.input.bytes;
-  return std::max(kCosts.multiplication, products / device.products_per_cycle(layer.input.bytes));
+  return (device.has_wgmma ? kCosts.hopper_multiplication : 1) * products /
+         device.products_per_cycle(layer.input.bytes);
 }
 
 int input_rows(const conv::Axis& y, int strip_rows) {
@@ -166,7 +170,8 @@ void Load::operator+=(const Load& other) {
 
 double Load::cycles(double blocks) const {
   return blocks <= 1 ? alone
-                     : overlapped({shared, tensor, issue, special, transfer, alone / blocks});
+                     : overlapped({shared, tensor, issue, special, transfer, alone / blocks}) +
+                           kCosts.contention * (shared + tensor + issue + special);
 }
 
 LayerSize::LayerSize(const Form& form, const Tiling& tiling, int index, const DeviceInfo& device)
@@ -203,11 +208,14 @@ int working_registers(const LayerSize& size, const Mapping& mapping) {
 }
 
 double blocks_on_busiest(const Form& form, const Tiling& tiling, const DeviceInfo& device) {
-  // A cluster lies within one group of multiprocessors, and the groups' sizes vary.
-  const int stranded =
-      tiling.ranks > 2 && is_cluster(form, tiling) ? tiling.ranks * device.multiprocessors / 88 : 0;
-  return static_cast<double>(
-      ceil_div(int64_t{tiling.workers} * tiling.ranks, device.multiprocessors - stranded));
+  // A cluster lies within a group of about so many multiprocessors, and a few groups have fewer.
+  constexpr int kGroup = 16;
+  int usable = device.multiprocessors;
+  if (tiling.ranks > 2 && is_cluster(form, tiling)) {
+    usable = std::max(tiling.ranks, std::min(usable / kGroup * (kGroup - kGroup % tiling.ranks),
+                                             usable * 10 / 11));
+  }
+  return static_cast<double>(ceil_div(int64_t{tiling.workers} * tiling.ranks, usable));
 }
 
 double rough_cycles(const Form& form, const Tiling& tiling, const DeviceInfo& device) {
@@ -219,9 +227,11 @@ double rough_cycles(const Form& form, const Tiling& tiling, const DeviceInfo& de
     const int filters = block_filters(form, tiling, index);
     const double fragments =
         std::ceil(1.0 * map.y.length(tiling.height) * map.x.length(tiling.width) / 16);
-    const double depth = layer.is_depthwise() ? 0.2 * layer.geometry.taps() * filters
-                                              : window_columns(layer, 1) * layer.geometry.y.taps *
-                                                    (2 + filters * kCosts.multiplication / 32);
+    const double depth =
+        layer.is_depthwise()
+            ? 0.2 * layer.geometry.taps() * filters
+            : window_columns(layer, 1) * layer.geometry.y.taps *
+                  (2 + filters * multiplication_cycles(layer.geometry, device) / 32);
     tile += kCosts.layer + fragments * (depth + filters);
     if (is_exchanged(form, tiling, index)) tile += kCosts.exchange;
     weights += static_cast<double>(weight_bytes(layer, filters));
@@ -234,10 +244,10 @@ double estimate_cycles(const Form& form, const Tactic& tactic, const Plan& plan,
                        const DeviceInfo& device) {
   const Tiling& tiling = tactic.tiling;
   const double loaded = loaded_bytes(form, tiling);
-  Load load{.shared = kCosts.wavefront * loaded / 128,
+  Load load{.shared = kCosts.input_wavefront * loaded / 128,
             .issue = kCosts.instruction * loaded / 400,
             .transfer = kCosts.input_byte * loaded};
-  load.alone = plan.is_persistent ? load.shared : load.transfer;
+  load.alone = tiling.holds_next_input != 0 ? load.shared : load.transfer;
   double weights = plan.resident_bytes;
   for (int index = 0; index < form.size(); ++index) {
     const LayerSize size(form, tiling, index, device);
@@ -250,10 +260,7 @@ double estimate_cycles(const Form& form, const Tactic& tactic, const Plan& plan,
           kCosts.exchange + kCosts.sent_byte * static_cast<double>(held_bytes(form, tiling, index));
     }
   }
-  // With one stage, the loads have only a part of a tile's time to arrive.
-  if (plan.is_persistent && tiling.stages == 1) {
-    load.alone += (kCosts.input_latency + load.transfer) * plan.refill_layer / form.size() / 2;
-  }
+  if (plan.is_persistent && tiling.holds_next_input == 0) load.alone += kCosts.input_latency;
 
   const double blocks = blocks_on_busiest(form, tiling, device);
   const double together = std::min<double>(blocks, tiling.blocks_per_multiprocessor);
@@ -261,7 +268,11 @@ double estimate_cycles(const Form& form, const Tactic& tactic, const Plan& plan,
   const double turns = static_cast<double>(ceil_div(all, tiling.workers));
   const double tiles =
       std::max(turns, static_cast<double>(ceil_div(all * tiling.ranks, device.multiprocessors)));
+  // Clusters are not spread evenly, so some of their blocks share a multiprocessor.
+  const double unevenness =
+      is_cluster(form, tiling) ? 1 + kCosts.crowded_cluster * std::log2(tiling.ranks) : 1;
   const double running =
+      unevenness *
       overlapped({std::max(std::max(tiles, blocks) * load.cycles(together), turns * load.alone),
                   kCosts.memory * device.memory_cycles(form.traffic)});
 

@@ -108,7 +108,8 @@ class FormFinder {
     map.viewer = index;
     map.is_viewed_as_residual = is_residual;
     const auto known = std::ranges::find_if(form_.maps, [&](const MapForm& other) {
-      return other.view == map.view && other.channels == count && other.upsampling == map.upsampling;
+      return other.view == map.view && other.channels == count &&
+             other.upsampling == map.upsampling;
     });
     const int number = static_cast<int>(known - form_.maps.begin());
     if (known == form_.maps.end()) form_.maps.push_back(map);

@@ -161,10 +161,8 @@ Launch kernel(const ChainProblem& problem, const ConvTactic& parameters) {
                  {"kWarps", tiling.warps},
                  {"kBlocksPerMultiprocessor", tiling.blocks_per_multiprocessor},
                  {"kWorkers", tiling.workers},
-                 {"kStages", tiling.stages},
+                 {"kHoldsNextInput", tiling.holds_next_input},
                  {"kPreparesEarly", prepares_early(form, tiling)},
-                 {"kLateReader", plan.late_reader},
-                 {"kRefillLayer", plan.refill_layer},
                  {"kResidentBytes", plan.resident_bytes},
                  {"kRankBytes", plan.rank_bytes},
                  {"kBarriersOffset", plan.barriers_offset}});
@@ -219,7 +217,7 @@ std::vector<Candidate> candidates(const ChainProblem& problem, const DeviceInfo&
 }  // namespace
 }  // namespace tiles
 
-const Family kTilesFamily{ConvTactic::kTiles, tiles::takes,  tiles::candidates,
-                          tiles::pack,        tiles::kernel, tiles::arguments, /*maps_pixels=*/true};
+const Family kTilesFamily{ConvTactic::kTiles, tiles::takes,     tiles::candidates,   tiles::pack,
+                          tiles::kernel,      tiles::arguments, /*maps_pixels=*/true};
 
 }  // namespace besra::cuda::chain

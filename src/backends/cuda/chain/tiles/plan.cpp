@@ -76,7 +76,7 @@ TileMap plan_map(const Form& form, const Tactic& tactic, int index) {
   map.units = map.is_sliced != 0 ? own.units / tiling.ranks : own.units;
   map.is_exchanged = is_exchanged(form, tiling, index);
   map.is_padding = own.is_padding;
-  map.is_late = index >= form.size() && own.first_reader > 0 && tiling.stages == 1;
+  map.is_late = is_late(form, tiling, index);
   map.phases = own.phases;
   if (own.first_reader < 0) return map;
 
@@ -143,19 +143,11 @@ void place_constants(Plan& plan, const Form& form) {
   }
 }
 
-void place_maps(Plan& plan, const Form& form, const Tiling& tiling) {
+void place_maps(Plan& plan, const Form& form) {
   plan.barriers_offset = plan.resident_bytes;
   SharedMemory memory(plan.barriers_offset + padded(8 * int64_t{form.size()}));
   for (int index = form.size(); index < std::ssize(plan.maps); ++index) {
-    TileMap& map = plan.maps[index];
-    const MapForm& own = form.maps[index];
-    const bool is_refilled = plan.is_persistent && map.is_late == 0;
-    map.offset =
-        memory.take(tiling.stages * map.size, 0, is_refilled ? form.size() : own.last_reader);
-    if (map.is_late != 0 && plan.late_reader < 0) plan.late_reader = own.first_reader;
-    if (is_refilled && tiling.stages == 1) {
-      plan.refill_layer = std::max(plan.refill_layer, own.last_reader + 1);
-    }
+    plan.maps[index].offset = memory.take(plan.maps[index].size, 0, form.maps[index].last_reader);
   }
   // Another block may send its part of a map while this one is still some layers behind.
   int settled = 0;
@@ -230,6 +222,20 @@ bool prepares_early(const Form& form, const Tiling& tiling) {
          conv::register_limit(tiling.warps, tiling.blocks_per_multiprocessor) >= 128;
 }
 
+int input_registers(const Form& form, const Tiling& tiling, int map) {
+  const int rows = form.maps[map].y.length(tiling.height);
+  const int64_t row_units = held_bytes(form, tiling, map) / 16 / rows;
+  const int threads = 32 * tiling.warps;
+  return 4 * static_cast<int>(row_units <= threads ? ceil_div(rows, threads / row_units)
+                                                   : rows * ceil_div(row_units, threads));
+}
+
+bool is_late(const Form& form, const Tiling& tiling, int map) {
+  constexpr int kMostRegisters = 32;
+  return map >= form.size() && form.maps[map].first_reader > 0 && prepares_early(form, tiling) &&
+         input_registers(form, tiling, map) <= kMostRegisters;
+}
+
 int64_t held_bytes(const Form& form, const Tiling& tiling, int map) {
   const MapForm& own = form.maps[map];
   if (own.first_reader < 0) return 0;
@@ -272,7 +278,7 @@ Plan::Plan(const Form& form, const Tactic& tactic)
   }
   for (int index = 0; index < form.size(); ++index) add_layer(*this, form, tactic, index);
   place_constants(*this, form);
-  place_maps(*this, form, tactic.tiling);
+  place_maps(*this, form);
 }
 
 }  // namespace besra::cuda::chain::tiles

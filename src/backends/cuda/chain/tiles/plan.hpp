@@ -15,7 +15,8 @@ struct Tiling {
   int warps = 4;
   int blocks_per_multiprocessor = 1;
   int workers = 1;  ///< Sets of ranks, which take the tiles in turn.
-  int stages = 1;   ///< Of the maps from outside.
+  /// A persistent block loads the next tile's input into registers, and not just into the L2 cache.
+  int holds_next_input = 0;
 
   bool splits(int layer) const { return ranks > 1 && layer >= first_split; }
 };
@@ -43,6 +44,9 @@ bool is_exchanged(const Form& form, const Tiling& tiling, int map);
 bool is_cluster(const Form& form, const Tiling& tiling);
 /// Whether the addresses of all layers are worked out before the inputs are waited for.
 bool prepares_early(const Form& form, const Tiling& tiling);
+/// Those that a map from outside passes through.
+int input_registers(const Form& form, const Tiling& tiling, int map);
+bool is_late(const Form& form, const Tiling& tiling, int map);
 /// Without padding.
 int64_t held_bytes(const Form& form, const Tiling& tiling, int map);
 
@@ -61,10 +65,6 @@ struct Plan {
   std::vector<TileSource> sources;
   std::vector<TileLayer> layers;
   bool is_persistent = false;
-  int late_reader = -1;  ///< The first layer that reads a late map.
-  /// The next tile's maps are loaded from the start of this layer on. If there is no such layer,
-  /// the tactic needs a second stage.
-  int refill_layer = 0;
   int resident_bytes = 0;  ///< The start of a rank's constants, which goes to shared memory.
   int rank_bytes = 0;
   int barriers_offset = 0;

@@ -195,20 +195,14 @@ class Search {
       constexpr int kMostWarps = 24;  // More would have too few registers.
       if (warps * blocks > kMostWarps || warps * blocks < 8) continue;
       tiling.warps = warps;
-      Tactic tactic{tiling};
-      if (!map_layers(tactic, place)) continue;
-      std::optional<conv::Candidate> best;
-      for (int stages = 1; stages <= (tiling.workers < tiles ? 2 : 1); ++stages) {
-        tactic.tiling.stages = stages;
+      for (int holds = 0; holds <= (tiling.workers < tiles ? 1 : 0); ++holds) {
+        tiling.holds_next_input = holds;
+        Tactic tactic{tiling};
+        if (!map_layers(tactic, place)) continue;
         const Plan plan(form_, tactic);
-        if (plan.refill_layer == form_.size() ||
-            plan.shared_bytes > conv::shared_limit(device_, blocks)) {
-          continue;
-        }
-        const double cycles = estimate_cycles(form_, tactic, plan, device_);
-        if (!best || cycles < best->cycles) best = {to_parameters(tactic), cycles};
+        if (plan.shared_bytes > conv::shared_limit(device_, blocks)) continue;
+        found_.push_back({to_parameters(tactic), estimate_cycles(form_, tactic, plan, device_)});
       }
-      if (best) found_.push_back(std::move(*best));
     }
     return found_.size() > before;
   }
@@ -218,12 +212,20 @@ class Search {
     constexpr int64_t kAlwaysResident = 4096;
     constexpr int kLeastWorking = 56;
     constexpr int kAddressRegisters = 7;
+    constexpr int kBesideInputs = 20;
     const Tiling& tiling = tactic.tiling;
     const double together = std::min<double>(blocks_on_busiest(form_, tiling, device_),
                                              tiling.blocks_per_multiprocessor);
     int free = conv::register_limit(tiling.warps, tiling.blocks_per_multiprocessor);
     if (prepares_early(form_, tiling)) free -= kAddressRegisters * (form_.size() - 1);
-    int most_working = kLeastWorking;
+    int inputs = 0;
+    for (int map = form_.size(); map < std::ssize(form_.maps); ++map) {
+      const bool stays = tiling.holds_next_input != 0 || is_late(form_, tiling, map);
+      const int registers = input_registers(form_, tiling, map);
+      free -= stays ? registers : 0;
+      inputs += stays ? 0 : registers;
+    }
+    int most_working = std::max(kLeastWorking, inputs + kBesideInputs);
     tactic.layers.resize(form_.size());
     for (const int index : order_) {
       const LayerSize size(form_, tiling, index, device_);
