@@ -2,6 +2,7 @@
 
 #include "backends/cuda/driver/cards.hpp"
 #include "backends/cuda/pipeline/batch.hpp"
+#include "cuda/comparisons.hpp"
 #include "cuda/samples.hpp"
 #include "detect/candidate.hpp"
 #include "reference/reference.hpp"
@@ -98,70 +99,106 @@ std::vector<const float*> data_of(const std::vector<Tensor>& outputs) {
   return data;
 }
 
+/// A sparse batch of two random images, with room for a third.
+class SparseRun {
+ public:
+  explicit SparseRun(const DetectionGraph& source)
+      : source_(source),
+        batch_(gpu_, source, plan_detection(source, favouring_sparse(gpu_.plan_options(kRoom))),
+               Tuning::kGuess, stream_) {
+    for (int seed = 1; Image & image : images_) {
+      image = Image(source.input_size.width, source.input_size.height);
+      std::ranges::generate(image.pixels(), std::minstd_rand(seed++));
+      placed_.push_back(place(source.preprocess, Frame{image}));
+    }
+  }
+
+  std::vector<Detections> detect(const Selection& selection) {
+    LoadedNetwork& network = batch_.network();
+    std::vector<Detections> results(images_.size());
+    do {
+      // NaNs, which would reach a box or raise an alarm if they were read.
+      for (const SparseLayer& layer : network.plan().sparse_layers) {
+        const ValueId id = network.graph().nodes()[layer.node].output();
+        stream_.fill(network.address(id), 0xff, network.address(id, kRoom) - network.address(id));
+      }
+      batch_.enqueue(staging_.upload(placed_, stream_), {}, selection, {},
+                     network.alarms().to_host(), stream_);
+      stream_.synchronize();
+    } while (!batch_.read(results, {}, staging_.workers()));
+    alarms = network.alarms().take();
+    return results;
+  }
+
+  /// Those of the last run.
+  std::vector<Tensor> outputs(int image) {
+    std::vector<Tensor> result(batch_.network().graph().outputs().size());
+    for (int i = 0; Tensor & output : result)
+      output = batch_.network().download(i++, image, stream_);
+    return result;
+  }
+  int64_t skipped_values(int image) {
+    const Tensor boxes = outputs(image).front();
+    return std::ranges::count_if(boxes.values<float>(), [](float x) { return std::isnan(x); });
+  }
+  const Decoding& decoding() {
+    const NetworkPlan& plan = batch_.network().plan();
+    return plan.decoding ? *plan.decoding : source_.decoding;
+  }
+  const Placement& placement() const { return placed_.front().placement; }
+
+  std::vector<Tensor> reference_outputs(int image) const {
+    const std::vector input{Tensor(DType::kF32, source_.graph.shape(source_.graph.inputs()[0]))};
+    ThreadPool pool(1);
+    preprocess_image(images_[image], source_.preprocess, placement(),
+                     input[0].values<float>().data(), pool);
+    return reference::run(source_.graph, input);
+  }
+
+  std::vector<int> alarms;
+
+ private:
+  static constexpr int kRoom = 3;
+
+  const DetectionGraph& source_;
+  const Stream stream_;
+  Gpu gpu_{Device::current().shared_from_this()};
+  Batch batch_;
+  Staging staging_{std::make_shared<HostThreads>(Options{.threads = 1}), {}};
+  std::array<Image, 2> images_;
+  std::vector<PlacedImage> placed_;
+};
+
+/// A row of the finer level has three words of marks.
+constexpr Size kHeadInput{140, 22};
+
 class SparseHeads : public test::GpuTest, public testing::WithParamInterface<HeadSketch::Kind> {};
 
 TEST_P(SparseHeads, GiveTheBoxesOfAFullRunAndSkipTheOthers) {
-  const Size size{140, 22};  // A row of the finer level has three words of marks.
-  const HeadSketch sketch(GetParam(), size, 16);
-  const DetectionGraph& source = sketch.source;
-  std::vector<Image> images;
-  std::vector<PlacedImage> placed;
-  std::vector<std::vector<Tensor>> full;
-  ThreadPool pool(1);
-  images.reserve(2);
-  for (const int seed : {1, 2}) {
-    Image& image = images.emplace_back(size.width, size.height);
-    std::ranges::generate(image.pixels(), std::minstd_rand(seed));
-    placed.push_back(place(source.preprocess, Frame{image}));
-    const std::vector input{Tensor(DType::kF32, {1, size.height, size.width, 3})};
-    preprocess_image(image, source.preprocess, placed.back().placement,
-                     input[0].values<float>().data(), pool);
-    full.push_back(reference::run(source.graph, input));
-  }
-  std::vector<Candidate> ranked = find_candidates(source.decoding, data_of(full[0]), {.score = 0});
+  const HeadSketch sketch(GetParam(), kHeadInput, 16);
+  const Decoding& plain = sketch.source.decoding;
+  SparseRun run(sketch.source);
+  const std::array full{run.reference_outputs(0), run.reference_outputs(1)};
+  std::vector<Candidate> ranked = find_candidates(plain, data_of(full[0]), {.score = 0});
   std::ranges::sort(ranked, ranks_before);
 
-  const Stream stream;
-  Gpu gpu{Device::current().shared_from_this()};
-  // It has room for a third image, which stays spare.
-  Batch batch(gpu, source, plan_detection(source, favouring_sparse(gpu.plan_options(3))),
-              Tuning::kGuess, stream);
-  LoadedNetwork& network = batch.network();
-  const NetworkPlan& plan = network.plan();
-  ASSERT_FALSE(plan.sparse_layers.empty());
-  Staging staging(std::make_shared<HostThreads>(Options{.threads = 1}), {});
   for (const float score : {ranked[5].score, 1.0F, 0.0F, ranked[60].score}) {
     SCOPED_TRACE(score);
-    // NaNs, which would reach a box or raise an alarm if they were read.
-    for (const SparseLayer& layer : plan.sparse_layers) {
-      const ValueId id = plan.graph.nodes()[layer.node].output();
-      stream.fill(network.address(id), 0xff, network.address(id, 3) - network.address(id));
-    }
     const Selection selection{.score = score, .nms = NmsMode::kNone};
-    batch.enqueue(staging.upload(placed, stream), {}, selection, {}, network.alarms().to_host(),
-                  stream);
-    stream.synchronize();
-    EXPECT_TRUE(network.alarms().take().empty());
-    std::vector<Detections> results(2);
-    const bool is_read = batch.read(results, {}, staging.workers());
+    const std::vector<Detections> results = run.detect(selection);
+    EXPECT_EQ(run.alarms, std::vector<int>{});
     for (int image = 0; image < 2; ++image) {
-      std::vector<Tensor> outputs;
-      for (int i = 0; i < std::ssize(plan.graph.outputs()); ++i)
-        outputs.push_back(network.download(i, image, stream));
-      const Decoding& decoding = plan.decoding ? *plan.decoding : source.decoding;
       std::map<std::pair<int, int>, Candidate> found;
-      for (const Candidate& c : find_candidates(decoding, data_of(outputs), selection))
-        found[{c.level, c.index}] = c;
-      if (is_read) {
-        EXPECT_NEAR(results[image].size(), found.size(), 1);
+      for (const Candidate& each :
+           find_candidates(run.decoding(), data_of(run.outputs(image)), selection)) {
+        found[{each.level, each.index}] = each;
       }
-      const auto skipped =
-          std::ranges::count_if(outputs[0].values<float>(), [](float x) { return std::isnan(x); });
-      EXPECT_TRUE(score > 0 || skipped == 0) << skipped;
-      EXPECT_TRUE(score < ranked[5].score || skipped > 0);
+      EXPECT_NEAR(results[image].size(), found.size(), 1);
+      EXPECT_TRUE(score > 0 || run.skipped_values(image) == 0);
+      EXPECT_TRUE(score < ranked[5].score || run.skipped_values(image) > 0);
       // These are further above the threshold than rounding moves a score.
       const std::vector<Candidate> sure =
-          find_candidates(source.decoding, data_of(full[image]), {.score = score + 2e-3F});
+          find_candidates(plain, data_of(full[image]), {.score = score + 2e-3F});
       EXPECT_TRUE(score == 1 || image == 1 || !sure.empty());
       for (const Candidate& expected : sure) {
         ASSERT_TRUE(found.contains({expected.level, expected.index}));
@@ -175,6 +212,42 @@ TEST_P(SparseHeads, GiveTheBoxesOfAFullRunAndSkipTheOthers) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, SparseHeads, testing::Values(HeadSketch::kTowers, HeadSketch::kJoint));
+
+using SparseHeadsUnderTopK = test::GpuTest;
+
+TEST_F(SparseHeadsUnderTopK, SkipTheBoxesThatCannotEnterIt) {
+  const HeadSketch sketch(HeadSketch::kTowers, kHeadInput, 16);
+  SparseRun run(sketch.source);
+  run.detect({.score = 0});
+  const std::array full{run.outputs(0), run.outputs(1)};
+  for (const auto& [top_k, per_level] :
+       {std::pair{20, false}, {20, true}, {1, true}, {90, false}}) {
+    SCOPED_TRACE(top_k);
+    const Selection selection{.score = 0,
+                              .top_k = top_k,
+                              .top_k_per_level = per_level,
+                              .nms = NmsMode::kNone,
+                              .multi_label = true};
+    const std::vector<Detections> results = run.detect(selection);
+    EXPECT_EQ(run.alarms, std::vector<int>{});
+    for (int image = 0; image < 2; ++image) {
+      test::expect_same(results[image],
+                        decode(run.decoding(), data_of(full[image]), run.placement(), selection),
+                        1e-4, 1e-6);
+      EXPECT_GT(2 * run.skipped_values(image), full[image].front().size());
+    }
+  }
+}
+
+TEST_F(SparseHeadsUnderTopK, AskForAFullRunIfTooFewOfTheBestBoxesAreFinite) {
+  HeadSketch sketch(HeadSketch::kTowers, kHeadInput, 16);
+  for (Prior& prior : sketch.source.decoding.priors) prior.unit_x = 1e30F;
+  SparseRun run(sketch.source);
+  run.detect({.score = 0, .top_k = 20});
+  EXPECT_EQ(run.alarms, (std::vector{0, 1}));
+  run.detect({.score = 0});
+  EXPECT_EQ(run.alarms, std::vector<int>{});
+}
 
 }  // namespace
 }  // namespace besra::cuda

@@ -27,7 +27,11 @@ extern "C" __global__ void __launch_bounds__(kDecodeThreads)
     const Outline outline = reader.outline_from({value(0), value(1), value(2), value(3)});
     if (threadIdx.x % 4 != 0) continue;
     head.outlines[first + number] = outline;
-    if (!is_finite(outline)) head.bad_boxes[image] = 1;
+    if (is_finite(outline)) continue;
+    // Such a box gives its place in the top-k to the next. If there may be none left, the alarm has
+    // the image run again in full.
+    if (atomicAdd(head.bad_boxes + image, 1U) + 1 == head.spare_keys[image])
+      head.call->alarms.raised[image] = 1;
   }
 }
 

@@ -81,6 +81,7 @@ Decoder::Decoder(Kernels& kernels, const Decoding& decoding,
   zeroed(arguments_.listed, room_ * boxes_);
   zeroed(arguments_.listed_counts, room_);
   zeroed(arguments_.bad_boxes, room_);
+  zeroed(arguments_.spare_keys, room_);
   zeroed(arguments_.counters, room_ * (std::ssize(levels_) + decoding.classes));
   reserve_passes(1);
   reserve_keys(false, stream);

@@ -116,13 +116,16 @@ struct DecoderArguments {
   int classes;
   unsigned boxes;  ///< Of an image.
 
-  // What the search leaves. The three counts are zero between runs.
+  // What the search leaves. The counts are zero between runs.
   unsigned* found;          ///< [images]: keys, which are at CallParameters::keys.
   unsigned* listed;         ///< [images, boxes]: first_box + index of each box that has a key.
   unsigned* listed_counts;  ///< [images]
   Outline* outlines;        ///< [images, boxes]; only those of listed boxes are decoded.
-  unsigned* bad_boxes;      ///< [images]: not 0 if some of those are not finite.
-  unsigned* counters;       ///< [images, level_count + classes]
+  unsigned* bad_boxes;      ///< [images]: how many of those are not finite.
+  /// [images]. Not 0 if a sparse head has cut the keys to this many more than the top-k. There is
+  /// then an entry in `listed` for each key.
+  unsigned* spare_keys;
+  unsigned* counters;  ///< [images, level_count + classes]
 
   BESRA_ANYWHERE int level_of_box(unsigned number) const {
     int level = level_count - 1;

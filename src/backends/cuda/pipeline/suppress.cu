@@ -272,6 +272,7 @@ extern "C" __global__ void __launch_bounds__(kSuppressThreads, 1)
   const Tally tally = suppression.run();
   if (!is_last_thread) return;
   head.found[image] = head.listed_counts[image] = head.bad_boxes[image] = 0;
+  head.spare_keys[image] = 0;
   call.tallies[image] = has_overflowed ? Tally{Tally::kOverflowed} : tally;
   if (has_overflowed) call.alarms.reported[image * call.alarms.step] = 1;
 }

@@ -15,7 +15,7 @@ constexpr int64_t kMostBitmapWords = 12000;
 
 /// The share of a map that a layer is expected to compute. Objects fill a few percent of a photo's
 /// cells, in clusters that each step back along the branch widens.
-double expected_share(int radius) { return std::min(1.0, 0.03 + 0.06 * radius); }
+double expected_share(int radius) { return std::min(1.0, 0.05 + 0.1 * radius); }
 
 double dense_cycles(const Graph& graph, const Node& node, int64_t images,
                     const DeviceInfo& device) {

@@ -2,11 +2,23 @@
 
 #include <cstddef>
 
+#include "backends/cuda/sparse/score_histogram.cuh"
 #include "core/thread_pool.hpp"
 #include "detect/sparse_head.hpp"
 
 namespace besra::cuda {
 namespace {
+
+constexpr int64_t kMostKeysAfterCut = 1 << 15;
+constexpr int64_t kMostCutBlocks = 64;  ///< For each image.
+
+Launch sparse_launch(const std::string& name, Dim3 grid, int threads, Arguments arguments) {
+  return {.kernel = {name, fmt::format("#include \"backends/cuda/sparse/{}.cu\"\n", name), true},
+          .grid = grid,
+          .block = {threads},
+          .arguments = std::move(arguments),
+          .programmatic = true};
+}
 
 PixelList list_for(const SparseLayer& layer, const Decoding& decoding) {
   PixelList list{.rows = static_cast<int>(layer.problem.input_shape[1]),
@@ -52,6 +64,14 @@ SparseHead::SparseHead(Gpu& gpu, const LoadedNetwork& network, const Decoding& d
   if (plan.sparse_layers.empty()) return;
   const std::vector<int> list_of = make_lists(plan, decoding, stream);
   load_weights(gpu, plan, stream);
+  if (!has_objectness_) {
+    int64_t boxes = 0;
+    for (const Level& level : decoding.levels) boxes += level.size();
+    cut_room_ = static_cast<unsigned>(std::min(boxes, kMostKeysAfterCut));
+    cut_memory_ =
+        DeviceMemory(images_ * (sizeof(ScoreHistogram) + cut_room_ * sizeof(std::uint64_t)));
+    stream.fill(cut_memory_.address(), 0, cut_memory_.size());
+  }
   stream.synchronize();
 
   std::map<std::pair<int, std::string>, int> open_groups;  // By depth and kernel.
@@ -126,20 +146,31 @@ void SparseHead::load_weights(Gpu& gpu, const NetworkPlan& plan, const Stream& s
 void SparseHead::add_with_search(LaunchOrder& order, const Decoder& decoder) const {
   if (has_objectness_) add_layers(order, decoder);
   order.add_in_turn(decoder.search_launches());
-  if (!has_objectness_) add_layers(order, decoder);
+  if (has_objectness_ || groups_.empty()) return;
+  add_top_k_cut(order, decoder);
+  add_layers(order, decoder);
+}
+
+void SparseHead::add_top_k_cut(LaunchOrder& order, const Decoder& decoder) const {
+  const int64_t room = Device::current().info().multiprocessors / images_;
+  const Dim3 grid{std::clamp<int64_t>(room, 1, kMostCutBlocks), images_};
+  const Address histograms = cut_memory_.address();
+  const Address scratch = histograms + images_ * sizeof(ScoreHistogram);
+  order.add_in_turn(
+      {sparse_launch("count_scores", grid, ScoreHistogram::kThreads,
+                     Arguments::of(decoder.arguments(), histograms)),
+       sparse_launch("cut_keys", grid, ScoreHistogram::kThreads,
+                     Arguments::of(decoder.arguments(), histograms, scratch, cut_room_))});
 }
 
 void SparseHead::add_layers(LaunchOrder& order, const Decoder& decoder) const {
   if (groups_.empty()) return;
   int words = 0;
   for (const PixelList& list : lists_) words = std::max(words, list.rows * list.row_words());
-  order.add_in_turn(
-      {{.kernel = {"list_pixels", "#include \"backends/cuda/sparse/list_pixels.cu\"\n", true},
-        .grid = {std::ssize(lists_), images_},
-        .block = {kListThreads},
-        .shared_bytes = words * static_cast<int>(sizeof(unsigned)),
-        .arguments = Arguments::of(decoder.arguments(), list_memory_.address()),
-        .programmatic = true}});
+  Launch listing = sparse_launch("list_pixels", {std::ssize(lists_), images_}, kListThreads,
+                                 Arguments::of(decoder.arguments(), list_memory_.address()));
+  listing.shared_bytes = words * static_cast<int>(sizeof(unsigned));
+  order.add_in_turn({std::move(listing)});
   std::vector<Launch> launches;
   launches.reserve(groups_.size());
   for (const Group& group : groups_) {

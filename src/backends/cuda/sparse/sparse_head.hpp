@@ -32,11 +32,14 @@ class SparseHead {
   std::vector<int> make_lists(const NetworkPlan& plan, const Decoding& decoding,
                               const Stream& stream);
   void load_weights(Gpu& gpu, const NetworkPlan& plan, const Stream& stream);
+  void add_top_k_cut(LaunchOrder& order, const Decoder& decoder) const;
   void add_layers(LaunchOrder& order, const Decoder& decoder) const;
 
   int64_t images_;
   bool has_objectness_;
   Address alarms_;
+  unsigned cut_room_ = 0;    ///< The most keys of an image that a cut to the top-k may leave.
+  DeviceMemory cut_memory_;  ///< The histograms, and then room for those.
   std::vector<PixelList> lists_;
   DeviceMemory list_memory_;                                  ///< The lists, and then their pixels.
   std::vector<std::shared_ptr<const DeviceMemory>> weights_;  ///< By layer.
