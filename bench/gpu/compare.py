@@ -73,6 +73,7 @@ class Process:
             print(request, file=self.child.stdin)
 
     def has_answered(self) -> bool:
+        assert self.child.stdout
         return bool(select.select([self.child.stdout], [], [], 0)[0])
 
     def answer(self) -> float:
