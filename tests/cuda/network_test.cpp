@@ -78,8 +78,8 @@ TEST_F(Networks, StoreALargeHeadsScoresBesideItsDecodedBoxes) {
   for (const ValueId level : {map, s.conv(map, 16, 3, 2)}) {
     const int64_t pixels = s.graph.type(level).size() / 16;
     sides.push_back(s.add(op::Reshape{{1, pixels, 4, 16}}, {s.conv(level, 64)}));
-    const ValueId sums = s.add(op::Conv{}, {level, s.constant({300, 16, 1, 1}), s.constant({300})});
-    logits.push_back(s.add(op::Reshape{{1, pixels, 300}}, {sums}));
+    const ValueId sums = s.add(op::Conv{}, {level, s.constant({21, 16, 1, 1}), s.constant({21})});
+    logits.push_back(s.add(op::Reshape{{1, pixels, 21}}, {sums}));
   }
   const ValueId bins = s.add(op::Softmax{3}, {s.add(op::Concat{1}, sides)});
   const ValueId boxes =

@@ -170,7 +170,7 @@ void pools(Sketch& s) {
     const ValueId once = s.add(pool, {x});
     return s.add(op::Concat{3}, {x, once, s.add(pool, {once})});
   };
-  s.show(s.conv(chain(s.conv(s.input({1, 23, 13, 8}), 352), square_max(5)), 8));
+  s.show(s.conv(chain(s.conv(s.input({1, 23, 13, 8}), 704), square_max(5)), 8));
   s.show(chain(s.input({2, 3, 9, 6}), {op::Pool::kMax, {{4, 6}, {1, 1}, {1, 1}, {0, 4}, {3, 1}}}));
   const ValueId x = s.conv(s.input({1, 15, 14, 8}), 16);
   s.show(s.conv(s.add(op::Concat{3}, {s.add(square_max(5), {x}), s.add(square_max(9), {x}),

@@ -66,7 +66,7 @@ int64_t power_of_two_between(int64_t wanted, int64_t least, int64_t most) {
 int64_t group_size(const LineShape& shape) {
   const int64_t most = shape.lines() >= 256 ? 32 : shape.lanes_are_along() ? 1024 : 128;
   // Lanes across the lines are each exchanged by themselves, so a thread should sum more first.
-  const int64_t steps_of_thread = shape.lanes_are_along() ? 2 : 8;
+  const int64_t steps_of_thread = !shape.lanes_are_along() ? 8 : shape.lines() >= 1024 ? 4 : 2;
   return power_of_two_between(shape.steps() / steps_of_thread, 1, most);
 }
 

@@ -136,8 +136,19 @@ Formula formula_of(const op::Pad& pad, const FormulaContext& c) {
     index[axis] += fmt::format(" - {}U", pad.before[axis]);
     is_outside += fmt::format(" || {} >= {}U", index[axis], from[axis]);
   }
-  return fmt::format("if ({}) return {}; {}", is_outside,
-                     c.splat(literal(pad.value, c.type().dtype)), forward(c, index, c.lanes));
+  const std::string value = literal(pad.value, c.type().dtype);
+  if (!c.writer.is_stored(c.input(0))) {
+    return fmt::format("if ({}) return {}; {}", is_outside, c.splat(value),
+                       forward(c, index, c.lanes));
+  }
+  // A branch would keep the loads of a window's taps from overlapping.
+  for (int axis = 0; axis < std::ssize(index); ++axis) {
+    if (pad.before[axis] != 0 || pad.after[axis] != 0)
+      index[axis] = fmt::format("({0} < {1}U ? {0} : 0U)", index[axis], from[axis]);
+  }
+  return fmt::format("const bool is_outside = {}; const auto x = {}; return {};", is_outside,
+                     c.writer.read(c.input(0), index, c.lanes),
+                     c.each(fmt::format("is_outside ? {} : x[l]", value)));
 }
 
 Formula formula_of(const op::Gather& gather, const FormulaContext& c) {

@@ -107,6 +107,14 @@ std::optional<std::string> KernelWriter::read_one_of(std::span<const Choice> cho
   return load(choices.front().id, all, lanes);
 }
 
+std::optional<std::string> KernelWriter::read_halves(ValueId id, const Index& index, Lanes lanes) {
+  if (!is_stored(id) || !is_half(stored_as(id))) return std::nullopt;
+  const Footprint at = locate(id, index, lanes, 0);
+  if (at.chunk != lanes.width || at.chunk % 2 != 0) return std::nullopt;
+  kernel_.accesses.push_back({.value = stored_as(id), .columns = row_length(shape(id))});
+  return fmt::format("*reinterpret_cast<const Chunk<u32, {}>*>({})", at.chunk / 2, at.pointer);
+}
+
 /// The stored value that has the rows of `id`: itself, one that it reshapes, or kNoValue.
 ValueId KernelWriter::stored_as(ValueId id) const {
   while (!layout_.places[id].is_stored) {

@@ -73,6 +73,9 @@ class KernelWriter {
   /// As read() of the first choice whose condition holds, or of the last, but with one load and no
   /// branch. There is none unless all are stored alike.
   std::optional<std::string> read_one_of(std::span<const Choice> choices, Lanes lanes);
+  /// An expression for a Chunk of the pairs of halves as they lie in memory, which are not watched.
+  /// There is none unless one load gives them.
+  std::optional<std::string> read_halves(ValueId id, const Index& index, Lanes lanes);
   /// An expression that stores `vector`.
   std::string write(ValueId id, const Index& index, Lanes lanes, const std::string& vector);
   /// The same for the part of a value that starts at `start` along `axis` and has so many columns.
@@ -89,6 +92,7 @@ class KernelWriter {
   /// Whether the halves that later expressions load must be watched for infinities, as they are at
   /// first. They need not be if whatever takes the expression keeps one: see kernels/watch.cuh.
   void watch_loads(bool watches) { watches_loads_ = watches; }
+  bool is_stored(ValueId id) const { return stored_as(id) != kNoValue; }
   bool is_half(ValueId id) const { return layout_.places[id].dtype == DType::kF16; }
 
   /// An estimate of the memory instructions in the expressions so far.

@@ -10,7 +10,7 @@ inline float clip(float x, float low, float high) {
   const float raised = x < low ? low : x;
   return raised > high ? high : raised;
 }
-inline float sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
+inline float sigmoid(float x) { return quick_reciprocal(1 + quick_exp(-x)); }
 inline float softplus(float x) { return fmaxf(x, 0) + log1pf(expf(-fabsf(x))); }
 inline float gelu(float x) { return 0.5F * x * erfcf(-0.70710678F * x); }
 inline float gelu_tanh(float x) { return x * sigmoid(1.59576912F * (x + 0.044715F * x * x * x)); }
@@ -193,9 +193,9 @@ template <int kLength, int kLanes>
 __forceinline__ Vec<float, kLanes> softmax(const Vec<float, kLength>& line,
                                            const Vec<float, kLanes>& x) {
   const float highest = reduce_lanes<Max, float>(line);
-  const auto powers = each<float, kLength>([&](int i) { return __expf(line[i] - highest); });
-  const float scale = __fdividef(1, reduce_lanes<Sum, float>(powers));
-  return each<float, kLanes>([&](int lane) { return __expf(x[lane] - highest) * scale; });
+  const auto powers = each<float, kLength>([&](int i) { return quick_exp(line[i] - highest); });
+  const float scale = quick_reciprocal(reduce_lanes<Sum, float>(powers));
+  return each<float, kLanes>([&](int lane) { return quick_exp(x[lane] - highest) * scale; });
 }
 
 }  // namespace besra::cuda

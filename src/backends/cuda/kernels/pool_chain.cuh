@@ -1,11 +1,14 @@
 #pragma once
 
 // Equal max pools of stride 1, each on the result of the one before, as in YOLO's SPPF. A block
-// keeps a few channels of a whole map in shared memory, and pools rows, then columns. `Io` gives:
-//   kThreads, kStages, kRows, kColumns, kWindowRows, kWindowColumns, kTop, kLeft
-//   kVectors, kLanes  a block takes so many vectors of so many channels from each pixel
-//   kInHalves         whether FP16 holds all that the results can
+// takes a few channels of a few rows. It pools down the columns from global memory, and then along
+// the rows in shared memory. `Io` gives:
+//   kStages, kRows, kColumns, kBlockRows
+//   kTop, kBottom, kLeft, kRight  how far one window reaches
+//   kVectors, kLanes              a block takes so many vectors of so many channels from each pixel
+//   kInHalves                     whether FP16 holds all that the results can
 //   input(vector, row, column), output(stage, vector, row, column, values)
+//   neighbour(vector, row, column), which is input() as a PoolVector, and need not be watched
 
 #include "backends/cuda/kernels/values.cuh"
 
@@ -46,52 +49,51 @@ struct PoolVector {
   Chunk<u32, kWords> words;
 };
 
-/// The maximum of kTaps vectors that lie kStep apart, around `own`, which is at `place` of a line
-/// of kExtent. A tap outside the line repeats one inside, which needs no branch.
-template <int kTaps, int kBefore, int kExtent, int kStep, class Vector>
-__forceinline__ Vector highest_around(const Vector* own, int place) {
-  Vector result = *own;
-#pragma unroll
-  for (int tap = -kBefore; tap < kTaps - kBefore; ++tap) {
-    if (tap == 0) continue;
-    result.raise_to(own[(tap < 0 ? max(tap, -place) : min(tap, kExtent - 1 - place)) * kStep]);
-  }
-  return result;
-}
-
+/// A chain of n pools is one pool whose window reaches n times as far.
 template <class Io>
 __forceinline__ void pool_chain(const Io& io) {
   using Vector = PoolVector<Io::kLanes, Io::kInHalves>;
-  constexpr u32 kRowVectors = Io::kColumns * Io::kVectors;
-  constexpr u32 kCount = Io::kRows * kRowVectors;
-  __shared__ Vector whole[kCount], across[kCount];
-  const auto for_own_vectors = [](const auto& visit) {
-#pragma unroll
-    for (u32 first = 0; first < kCount; first += Io::kThreads) {
-      const u32 at = first + threadIdx.x;
-      if (at >= kCount) break;
-      visit(at, blockIdx.x * Io::kVectors + at % Io::kVectors, at / kRowVectors,
-            at % kRowVectors / Io::kVectors);
-    }
-  };
+  constexpr u32 kInRow = Io::kColumns * Io::kVectors;
+  constexpr u32 kBands = (Io::kRows + Io::kBlockRows - 1) / Io::kBlockRows;
+  __shared__ Vector tall[Io::kStages][Io::kBlockRows * kInRow];
+  const u32 own = threadIdx.x;
+  const u32 vector = blockIdx.x / kBands * Io::kVectors + own % Io::kVectors;
+  const int row = blockIdx.x % kBands * Io::kBlockRows + own / kInRow;
+  const int column = own % kInRow / Io::kVectors;
+  const bool is_active = own < Io::kBlockRows * kInRow && row < int{Io::kRows};
 
-  for_own_vectors([&](u32 at, u32 vector, u32 row, u32 column) {
-    whole[at] = Vector::of(io.input(vector, row, column));
-  });
-#pragma unroll 1
+  // A tap outside the map repeats one inside, which needs no branch.
+  if (is_active) {
+    Vector x = Vector::of(io.input(vector, row, column));
+#pragma unroll
+    for (int stage = 0; stage < Io::kStages; ++stage) {
+#pragma unroll
+      for (int tap = 1; tap <= Io::kTop; ++tap) {
+        x.raise_to(io.neighbour(vector, max(row - stage * int{Io::kTop} - tap, 0), column));
+      }
+#pragma unroll
+      for (int tap = 1; tap <= Io::kBottom; ++tap) {
+        x.raise_to(
+            io.neighbour(vector, min(row + stage * Io::kBottom + tap, Io::kRows - 1), column));
+      }
+      tall[stage][own] = x;
+    }
+  }
+  __syncthreads();
+  if (!is_active) return;
+#pragma unroll
   for (int stage = 0; stage < Io::kStages; ++stage) {
-    __syncthreads();
-    for_own_vectors([&](u32 at, u32, u32, u32 column) {
-      across[at] = highest_around<Io::kWindowColumns, Io::kLeft, Io::kColumns, Io::kVectors>(
-          whole + at, column);
-    });
-    __syncthreads();
-    for_own_vectors([&](u32 at, u32 vector, u32 row, u32 column) {
-      const Vector x =
-          highest_around<Io::kWindowRows, Io::kTop, Io::kRows, kRowVectors>(across + at, row);
-      whole[at] = x;
-      io.output(stage, vector, row, column, x.values());
-    });
+    const Vector* line = tall[stage] + own - column * Io::kVectors;
+    Vector x = tall[stage][own];
+#pragma unroll
+    for (int tap = 1; tap <= (stage + 1) * Io::kLeft; ++tap) {
+      x.raise_to(line[max(column - tap, 0) * Io::kVectors]);
+    }
+#pragma unroll
+    for (int tap = 1; tap <= (stage + 1) * Io::kRight; ++tap) {
+      x.raise_to(line[min(column + tap, int{Io::kColumns} - 1) * Io::kVectors]);
+    }
+    io.output(stage, vector, row, column, x.values());
   }
 }
 

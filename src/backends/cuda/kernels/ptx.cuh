@@ -42,6 +42,20 @@ inline unsigned pack_halves(float low, float high) {
 #endif
 }
 
+// As __expf() and __fdividef(), without the instructions that they spend on subnormal numbers.
+
+inline float quick_exp(float x) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * 1.44269504F));
+  return power;
+}
+
+inline float quick_reciprocal(float x) {
+  float reciprocal;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(x));
+  return reciprocal;
+}
+
 /// The maxima of two pairs of halves. As fmaxf() does, it passes over a NaN.
 inline unsigned larger_halves(unsigned a, unsigned b) {
 #if __CUDA_ARCH__ >= 800

@@ -11,7 +11,7 @@ namespace besra::cuda {
 namespace {
 
 /// A kernel that runs anyway copies fewer elements than this in next to no time.
-constexpr int64_t kLeastSavedElements = 1 << 21;
+constexpr int64_t kLeastSavedElements = 1 << 17;
 
 bool only_rearranges(const Node& node) {
   return node.as<op::Reshape>() != nullptr || node.as<op::Transpose>() != nullptr ||

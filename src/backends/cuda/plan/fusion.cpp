@@ -10,6 +10,7 @@ namespace {
 constexpr int kMostCopies = 12;
 constexpr int kDeepestFormula = 48;
 constexpr std::size_t kMostBranches = 16;
+constexpr int kWidestChainedPool = 41;
 
 constexpr double kManyReads = 100;
 /// So many evaluations of the formula of some indices cost less than a launch.
@@ -27,7 +28,7 @@ bool fits_pool_chain(const Graph& graph, const Node& node) {
   const op::Window& window = pool->window;
   return window.stride == std::array{1, 1} && window.dilation == std::array{1, 1} &&
          window.size[0] * window.size[1] > 9 && shape == graph.shape(node.inputs[0]) &&
-         shape[1] * shape[2] <= kPoolChainPixels;
+         shape[2] <= kPoolChainColumns && std::ranges::max(window.size) <= kWidestChainedPool;
 }
 
 /// How much of a formula the kernels that read it would repeat.
@@ -92,8 +93,9 @@ class Fuser {
     }
     if (task.method == Task::kConv && node.inputs.size() > 3)
       ++demands_[node.inputs[3]].residual_reads;
-    // Each box is read once for each tile of worse ones.
-    if (task.method == Task::kNms) demands_[node.inputs[0]].must_store = true;
+    // Each box is read once for each tile of worse ones, and each pixel by many rows.
+    if (task.method == Task::kNms || task.method == Task::kPoolChain)
+      demands_[node.inputs[0]].must_store = true;
     pass_on(node, task.method, {.evaluations = 1, .copies = 1});
     result_.tasks.push_back(std::move(task));
   }
@@ -137,7 +139,7 @@ class Fuser {
     const ValueId input = task.node->inputs[0];
     const Node* earlier = graph_.producer(input);
     if (earlier == nullptr || earlier->op != task.node->op || !later_pools_[input].empty() ||
-        task.results.size() >= kMostBranches) {
+        task.results.size() >= kLongestPoolChain) {
       return false;
     }
     later_pools_[input] = task.results;
@@ -180,7 +182,7 @@ class Fuser {
 
   /// How often each element of input number `index` is read, for each evaluation of the results.
   double reads(const Node& node, Task::Method method, int index) const {
-    if (method == Task::kPoolChain || is_one_of<op::Concat, op::Pad, op::Reduce>(node)) return 1;
+    if (is_one_of<op::Concat, op::Pad, op::Reduce>(node)) return 1;
     // One block ranks a line, so a formula is better left to a kernel with many.
     if (method == Task::kTopK) return kManyReads;
     if (method == Task::kDeformableAttention) return index == 0 ? kManyReads : 1;

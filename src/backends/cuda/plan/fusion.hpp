@@ -9,8 +9,9 @@ namespace besra::cuda {
 
 /// The longest line that one thread holds in registers: enough for a box side's distribution.
 constexpr int64_t kShortLine = 40;
-/// The most pixels of a map that a pool chain holds in shared memory.
-constexpr int64_t kPoolChainPixels = 1536;
+/// A block of a pool chain has a thread for each column, and shared memory for three pools of them.
+constexpr int64_t kPoolChainColumns = 1024;
+constexpr std::size_t kLongestPoolChain = 3;
 
 /// Work that ends in a stored value.
 struct Task {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "backends/cuda/kernels/ptx.cuh"
+
 namespace besra::cuda {
 
 /// The kinds of op::Unary that a convolution can end in, with the same values.
@@ -23,7 +25,9 @@ constexpr bool keeps_infinities(Activation kind) {
          kind != Activation::kHardSigmoid;
 }
 
-inline float times_sigmoid(float factor, float x) { return __fdividef(factor, 1 + __expf(-x)); }
+inline float times_sigmoid(float factor, float x) {
+  return factor * quick_reciprocal(1 + quick_exp(-x));
+}
 
 /// Unlike fmaxf() and fminf(), these keep the NaN that shows an overflow in an earlier layer.
 #if __CUDA_ARCH__ >= 800
