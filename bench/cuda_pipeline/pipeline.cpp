@@ -3,6 +3,9 @@
 // The photo is stretched to each size, or else keeps its own. Each image of the batch has a buffer
 // of its own. The cases take turns in short bursts, and each figure is a median. That of detect()
 // includes freeing its results.
+#include <fcntl.h>
+#include <sys/file.h>
+
 #include <thread>
 
 #include "backends/cuda/run/gpu.hpp"
@@ -14,7 +17,7 @@
 namespace besra::cuda {
 namespace {
 
-constexpr int kBursts = 5;
+const int kBursts = getenv("X_LOCK") ? 2 : 5;
 constexpr int kCallsInBurst = 12;  ///< After one that is not timed.
 constexpr int kCapacity = 300;
 
@@ -142,7 +145,7 @@ void measure(const fs::path& path, const Image& photo, int batch, const std::vec
              device->info().name, batch, (free_bytes - device->free_bytes()) >> 20);
   std::optional<FullNetwork> full;
   try {
-    full.emplace(path, options, detector.info().input_size, stream);
+    if (!getenv("X_QUICK")) full.emplace(path, options, detector.info().input_size, stream);
   } catch (const Error& error) {
     fmt::print("the full network is not timed: {}\n", error.what());
   }
@@ -180,6 +183,21 @@ void measure(const fs::path& path, const Image& photo, int batch, const std::vec
         {"detect(), pinned memory", detect(copies.pinned)},
         {"detect(), ordinary memory", detect(copies.ordinary)},
         {"detect(), ordinary memory, after a pause", detect(copies.ordinary, 1)}};
+    if (const char* lock = getenv("X_LOCK")) {
+      cases = {{"enqueue()", enqueue({})},
+               {"enqueue(), 0.6", enqueue({.score = 0.6F})},
+               {"enqueue(), everything", enqueue({.score = 0.001F, .top_k = 0})}};
+      if (path.string().starts_with("retina")) cases.pop_back();
+      for (const float score : {0.05F, 0.25F, 0.6F}) {
+        if (!full) break;
+        cases.push_back({fmt::format("detect(), {}", score), [&, score] {
+                           const Stopwatch stopwatch;
+                           detector.detect(copies.device, {.score = score});
+                           return stopwatch.milliseconds();
+                         }});
+      }
+      ::flock(::open(lock, O_CREAT | O_RDWR, 0600), LOCK_EX);
+    }
     if (full) {
       cases.insert(cases.begin(), {"full network", on_stream([&] {
                                      full->session.enqueue(full->inputs, full->outputs,
