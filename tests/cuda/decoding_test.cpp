@@ -99,6 +99,22 @@ TEST_F(Decoders, KeepOneOfManyLargeDuplicates) {
   EXPECT_EQ(expect_as_on_the_host({}, 8).size(), 1);
 }
 
+// Each box overlaps only its neighbours, so its fate hangs on those of all the better ones.
+TEST_F(Decoders, KeepEveryOtherBoxOfALongChain) {
+  constexpr int kCount = 1100;
+  Level level = list(kCount, 1);
+  const Tensor scores(DType::kF32, {kCount, 1});
+  const Tensor boxes(DType::kF32, {kCount, 4});
+  for (int i = 0; i < kCount; ++i) {
+    scores.values<float>()[i] = 1 - i / 2000.F;
+    std::ranges::copy(std::array{5 + i / 2.F, 50.F, 2.F, 20.F}, &boxes.values<float>()[4 * i]);
+  }
+  level.classes = field_of(scores);
+  level.boxes = field_of(boxes);
+  decoding().add(level);
+  EXPECT_EQ(expect_as_on_the_host({}, 1).size(), kCount / 2);
+}
+
 TEST_F(Decoders, DropScoresThatAreNotNumbers) {
   Level level = list(2, 1);
   level.classes = field_of(make_tensor<float>({2, 1}, {0.9F, std::nanf("")}));

@@ -99,6 +99,14 @@ class Finishing : public test::Decoders {
                 view.top, kImage);
     }
     const Detections expected = tiling.merge(of_views, by_class, limit);
+    for (const Detection& merged : expected) {
+      const auto is_it = [&](const Detection& d) {
+        return std::tie(d.box.x1, d.box.y1, d.box.x2, d.box.y2) ==
+               std::tie(merged.box.x1, merged.box.y1, merged.box.x2, merged.box.y2);
+      };
+      joined_ += std::ranges::none_of(
+          of_views, [&](const Detections& own) { return std::ranges::any_of(own, is_it); });
+    }
 
     TileMerger& merger = *backend().tile_merger();
     StageTimes times;
@@ -117,6 +125,7 @@ class Finishing : public test::Decoders {
     if (!IsSkipped()) stream_ = Stream();
   }
 
+  int joined_ = 0;  ///< The merged boxes so far that no single view gave.
   std::vector<Tensor> pictures_;
   Stream stream_{CUstream{}};
 };
@@ -206,7 +215,9 @@ TEST_F(Finishing, MapsRotatedBoxesThroughAStretch) {
 }
 
 TEST_F(Finishing, MergesTheBoxesOfTiles) {
-  decoding().add(boxes(14, 60));
+  // Where a class has few boxes, fewer pieces lie within a whole box, and so more are joined.
+  decoding().add(boxes(14, 40));
+  decoding().add(boxes(30, 40, 20));
   for (const float overlap : {0.0F, 0.2F, 0.6F}) {
     SCOPED_TRACE(overlap);
     expect_merged_as_on_the_host({.score = 0.1F}, overlap);
@@ -214,12 +225,14 @@ TEST_F(Finishing, MergesTheBoxesOfTiles) {
   }
   EXPECT_TRUE(expect_merged_as_on_the_host({}, 0.2F, 17).truncated);
   EXPECT_TRUE(expect_merged_as_on_the_host({.score = 1}, 0.2F).empty());
+  EXPECT_GT(joined_, 10);
 }
 
 TEST_F(Finishing, JoinsTheMasksAndKeypointsOfTiles) {
   decoding().add(with_keypoints(with_prototypes(boxes(28, 16), 4, 6, 6)));
   expect_merged_as_on_the_host({}, 0.3F);
   expect_merged_as_on_the_host({.drops_empty_masks = true}, 0.1F, 20);
+  EXPECT_GT(joined_, 2);
 }
 
 TEST_F(Finishing, JoinsTheRotatedBoxesOfTiles) {
@@ -227,6 +240,7 @@ TEST_F(Finishing, JoinsTheRotatedBoxesOfTiles) {
   level.angles = field(20, 1, -0.4F, 0.4F);
   decoding().add(level);
   expect_merged_as_on_the_host({.overlap = Overlap::kPolygon}, 0.3F);
+  EXPECT_GT(joined_, 0);
 }
 
 }  // namespace

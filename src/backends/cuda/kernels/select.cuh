@@ -53,27 +53,45 @@ inline u32 warp_prefix_sum(u32 x) {
   return x;
 }
 
-/// A bitonic sort with a key for each thread of the block. Those past `count` must be zero.
+/// Sorts a key for each thread of the block, whose size is a power of two. Those past `count` must
+/// be zero. Each warp does a bitonic sort, and then pairs of runs are merged: a key's new place is
+/// its old one plus the number of better keys in the other run.
 inline void sort_best_first(u64* keys, u32 count) {
   u64 key = keys[threadIdx.x];
-  const bool has_keys = threadIdx.x / 32 * 32 < 2 * count;
-  for (u32 run = 2; run / 2 < count; run *= 2) {
-    for (u32 distance = run / 2; distance > 0; distance /= 2) {
-      u64 other = 0;
-      if (distance >= 32) {
-        keys[threadIdx.x] = key;
-        __syncthreads();
-        other = keys[threadIdx.x ^ distance];
-        __syncthreads();
-      } else if (has_keys) {
-        other = __shfl_xor_sync(kWholeWarp, key, distance);
+  const u32 lane = threadIdx.x % 32;
+  if (threadIdx.x - lane < count) {
+#pragma unroll
+    for (u32 run = 2; run <= 32; run *= 2) {
+#pragma unroll
+      for (u32 distance = run / 2; distance > 0; distance /= 2) {
+        const u64 other = __shfl_xor_sync(kWholeWarp, key, distance);
+        const bool wants_better = ((lane & run) == 0) == ((lane & distance) == 0);
+        if ((other > key) == wants_better) key = other;
       }
-      const bool wants_better = ((threadIdx.x & run) == 0) == ((threadIdx.x & distance) == 0);
-      if ((other > key) == wants_better) key = other;
     }
+    keys[threadIdx.x] = key;
   }
-  keys[threadIdx.x] = key;
   __syncthreads();
+#pragma unroll 1
+  for (u32 run = 32; run < count; run *= 2) {
+    u32 place = threadIdx.x;
+    if (threadIdx.x < count) {
+      key = keys[threadIdx.x];
+      const u64* others = keys + ((threadIdx.x & ~(run - 1)) ^ run);
+      // Only zeros are equal. Those of the second run go behind all of the first.
+      u32 better = 0;
+#pragma unroll 1
+      for (u32 step = run / 2; step > 0; step /= 2) {
+        if (others[better + step - 1] > key) better += step;
+      }
+      if (key != 0 || (threadIdx.x & run) == 0) {
+        place = (threadIdx.x & ~run) + better + (others[better] > key ? 1 : 0);
+      }
+    }
+    __syncthreads();
+    if (threadIdx.x < count) keys[place] = key;
+    __syncthreads();
+  }
 }
 
 /// Radix select by the whole block: a bound that `wanted` of the keys reach, and at most `spare`

@@ -39,6 +39,20 @@ T element_at(const Element* array, int64_t place) {
   return value;
 }
 
+/// What the GPU has written is in no cache, and misses one after another would take most of the
+/// time.
+template <class T>
+void prefetch(const T* array, int64_t first, int64_t count) {
+  constexpr int64_t kLine = 64 / sizeof(T);
+  for (int64_t i = 0; i < count; i += kLine) __builtin_prefetch(array + first + i);
+}
+
+void share_out(HostThreads& threads, bool pays, int64_t count,
+               const std::function<void(int64_t)>& task) {
+  if (pays) return threads.for_each(count, task);
+  for (int64_t i = 0; i < count; ++i) task(i);
+}
+
 }  // namespace
 
 const ResultArrays& HostResults::prepare(const ResultParts& parts, int64_t images, int capacity,
@@ -95,11 +109,15 @@ bool HostResults::grow_if_full() {
 
 void HostResults::read(std::span<Detections> results, std::span<const std::string> labels,
                        HostThreads& threads) {
+  // Waking other threads takes as long as this many detections.
+  constexpr int kFewDetections = 2000;
   last_counts_.resize(results.size());
+  int64_t detections = 0;
   for (int64_t image = 0; image < std::ssize(results); ++image) {
-    last_counts_[image] = std::max(arrays_.counts[image], 0);
-    read_image(image, results[image], labels);
+    detections += last_counts_[image] = std::max(arrays_.counts[image], 0);
   }
+  share_out(threads, detections > kFewDetections, std::ssize(results),
+            [&](int64_t image) { read_image(image, results[image], labels); });
   if (arrays_.mask_rects != nullptr) read_masks(results, threads);
 }
 
@@ -110,6 +128,9 @@ void HostResults::read_image(int64_t image, Detections& result,
   // A caller who keeps its results should not keep the memory of a wrong guess too.
   if (result.items.capacity() > 2 * result.items.size()) result.items.shrink_to_fit();
   int64_t place = image * arrays_.capacity;
+  prefetch(arrays_.class_ids, place, last_counts_[image]);
+  prefetch(arrays_.scores, place, last_counts_[image]);
+  prefetch(arrays_.boxes, 4 * place, int64_t{4} * last_counts_[image]);
   for (Detection& detection : result.items) {
     detection.class_id = arrays_.class_ids[place];
     set_label(detection, labels);
@@ -140,9 +161,8 @@ void HostResults::read_masks(std::span<Detections> results, HostThreads& threads
       pixels += int64_t{width} * height;
     }
   }
-  const auto unpack_one = [&](int64_t i) { unpack(masks[i].second, *masks[i].first); };
-  if (pixels > kFewPixels) return threads.for_each(std::ssize(masks), unpack_one);
-  for (int64_t i = 0; i < std::ssize(masks); ++i) unpack_one(i);
+  share_out(threads, pixels > kFewPixels, std::ssize(masks),
+            [&](int64_t i) { unpack(masks[i].second, *masks[i].first); });
 }
 
 }  // namespace besra::cuda

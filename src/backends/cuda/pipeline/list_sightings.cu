@@ -13,7 +13,6 @@ extern "C" __global__ void __launch_bounds__(kMergeThreads)
   const int view = blockIdx.x;
   const PixelRect rect = merge.grid.view(view);
   const Outline origin = rect.outline();
-  if (threadIdx.x == 0) merge.reaches[view] = origin;
   for (int i = threadIdx.x; i < table.tallies[view].count; i += kMergeThreads) {
     const int place = view * table.capacity + i;
     Finding& finding = table.findings[place];
@@ -41,9 +40,9 @@ extern "C" __global__ void __launch_bounds__(kMergeThreads)
                             .seen = rect};
     const bool takes_part = !finding.is_dropped && !merge.grid.is_coarse_copy(box, view);
     const u64 key = sighting_key(sighting, place);
-    merge.entries[place] = {sighting, takes_part ? MergeEntry::kUndecided : MergeEntry::kDropped, 0,
+    merge.entries[place] = {sighting, takes_part ? MergeEntry::kUndecided : MergeEntry::kDropped,
                             -1, key};
-    if (takes_part) merge.keys[atomicAdd(merge.count, 1U)] = key;
+    if (takes_part) merge.keys[atomicAdd(&merge.counts->sightings, 1U)] = key;
   }
 }
 

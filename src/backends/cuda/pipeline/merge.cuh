@@ -14,9 +14,15 @@ struct MergeEntry {
 
   Sighting sighting;
   State state;
-  int turn;     ///< Its number in the order in which sightings are taken.
   int claimer;  ///< The place of an earlier whole sighting that claims it, or -1.
   unsigned long long key;
+};
+
+/// A turn in the list of one block of join_sightings.cu.
+struct alignas(16) MergeTurn {
+  float x1, y1, x2, y2;  ///< A copy of the box, for quick searches.
+  int place;             ///< Of the object that has this turn now, or -1.
+  int number;            ///< Among all turns.
 };
 
 struct MergeArguments {
@@ -26,11 +32,19 @@ struct MergeArguments {
   bool is_rotated;
   int limit;  ///< 0 for none.
 
+  struct Counts {
+    unsigned sightings;
+    unsigned turns;
+    unsigned objects;
+  };
+
+  Counts* counts;  ///< Zero before the merge.
   MergeEntry* entries;
-  Outline* reaches;          ///< By view: around all the boxes at its places.
-  unsigned* count;           ///< Of the sightings; zero before the merge.
-  unsigned long long* keys;  ///< These two for each sighting.
-  int* in_turn;
+  // These have a place for each sighting.
+  unsigned long long* keys;
+  int* in_turn;  ///< The places of the sightings, in the order in which they are taken.
+  MergeTurn* turns;
+  int* objects;  ///< The place of what has each turn in the end.
   Tally* merged;
 };
 

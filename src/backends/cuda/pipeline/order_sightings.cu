@@ -13,7 +13,6 @@ extern "C" __global__ void __launch_bounds__(kMergeThreads)
     MergeEntry& own = merge.entries[place];
     const int claimer = find_claimer(merge, own);
     if (threadIdx.x % 32 != 0) return;
-    own.turn = turn;
     own.claimer = claimer;
     merge.in_turn[turn] = place;
   });

@@ -17,34 +17,27 @@ static __noinline__ bool claims(const Sighting& kept, const Sighting& later) {
   return kept.claims(later);
 }
 
-/// Calls visit(place, entry) for the entries whose boxes meet `box`. Whole warps call it, and each
-/// of the `threads` that share the work gives its own number.
-template <class Visit>
-__forceinline__ void for_each_near(const MergeArguments& merge, const Outline& box, int thread,
-                                   int threads, const Visit& visit) {
+/// A warp finds the first whole sighting that claims this one and is not known to be dropped.
+inline int find_claimer(const MergeArguments& merge, const MergeEntry& own) {
+  const int lane = threadIdx.x % 32;
   const int views = merge.grid.views();
+  const Outline box = own.sighting.box;
+  u64 best = 0;
   for (int first = 0; first < views; first += 32) {
-    const int own = first + thread % 32;
-    u32 near = __ballot_sync(kWholeWarp, own < views && meet(merge.reaches[own], box));
-    for (; near != 0; near &= near - 1) {
+    const bool is_near = first + lane < views && meet(merge.grid.view(first + lane).outline(), box);
+    for (u32 near = __ballot_sync(kWholeWarp, is_near); near != 0; near &= near - 1) {
       const int view = first + __ffs(near) - 1;
-      for (int i = thread; i < merge.table.tallies[view].count; i += threads) {
-        const int place = view * merge.table.capacity + i;
-        if (meet(merge.entries[place].sighting.box, box)) visit(place, merge.entries[place]);
+      const int count = view == own.sighting.view ? 0 : merge.table.tallies[view].count;
+      for (int i = lane; i < count; i += 32) {
+        const MergeEntry& other = merge.entries[view * merge.table.capacity + i];
+        if (other.key > max(own.key, best) && !other.sighting.is_cut &&
+            other.state != MergeEntry::kDropped && other.sighting.group == own.sighting.group &&
+            meet(other.sighting.box, box) && claims(other.sighting, own.sighting)) {
+          best = other.key;
+        }
       }
     }
   }
-}
-
-/// A warp finds the first whole sighting that claims this one and is not known to be dropped.
-inline int find_claimer(const MergeArguments& merge, const MergeEntry& own) {
-  u64 best = 0;
-  for_each_near(merge, own.sighting.box, threadIdx.x % 32, 32, [&](int, const MergeEntry& other) {
-    if (other.state != MergeEntry::kDropped && !other.sighting.is_cut &&
-        other.key > max(own.key, best) && claims(other.sighting, own.sighting)) {
-      best = other.key;
-    }
-  });
   for (u32 distance = 1; distance < 32; distance *= 2) {
     best = max(best, __shfl_xor_sync(kWholeWarp, best, distance));
   }
@@ -55,7 +48,7 @@ inline int find_claimer(const MergeArguments& merge, const MergeEntry& own) {
 template <class Visit>
 __forceinline__ void rank_keys(const MergeArguments& merge, const Visit& visit) {
   constexpr u32 kWarps = kMergeThreads / 32;
-  const u32 count = *merge.count;
+  const u32 count = merge.counts->sightings;
   for (u32 i = blockIdx.x * kWarps + threadIdx.x / 32; i < count; i += gridDim.x * kWarps) {
     const u64 key = merge.keys[i];
     if (key == 0) continue;

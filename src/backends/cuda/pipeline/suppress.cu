@@ -12,6 +12,8 @@ constexpr u32 kRound = kSuppressThreads;
 
 struct SharedState {
   CallParameters call;
+  OverlapRule rule;
+  ToSource to_source;
   /// One after another, with barriers between.
   union {
     u64 keys[kRound];
@@ -29,15 +31,7 @@ static __noinline__ void place_rotated(Finding& finding, const Level& level, ToS
 class Suppression {
  public:
   Suppression(const DecoderArguments& head, SharedState& shared)
-      : head_(head),
-        call_(shared.call),
-        image_(head.images[blockIdx.x]),
-        rule_(image_.rule),
-        read_{head.outputs + blockIdx.x * head.output_count},
-        keys_(call_.keys + blockIdx.x * call_.key_capacity),
-        earlier_suppressors_(call_.suppressors + blockIdx.x * call_.key_capacity),
-        counters_(head.counters + u64{blockIdx.x} * (head.level_count + head.classes)),
-        shared_(shared) {}
+      : head_(head), call_(shared.call), shared_(shared) {}
 
   __forceinline__ Tally run() {
     u32 stored = head_.found[blockIdx.x];
@@ -51,19 +45,18 @@ class Suppression {
     if (call_.top_k_per_level || call_.limits_classes) {
 #pragma unroll 1
       for (u32 i = threadIdx.x; i < head_.level_count + head_.classes; i += kRound)
-        counters_[i] = 0;
+        counters()[i] = 0;
     }
     u64 ceiling = ~u64{0};
     for (u32 left = stored; allowed > 0 && kept_ <= call_.most;) {
-      const u32 count = min(kRound, allowed);
-      sort_next_round(stored, count, left > count, ceiling);
+      const u32 count = sort_next_round(stored, left, allowed, ceiling);
       ceiling = shared_.keys[count - 1];
       left -= count;
       allowed -= count;
       const bool has_filled_level = suppress_round(count, allowed > 0);
       if (has_filled_level && allowed > 0 && kept_ <= call_.most) {
         allowed = left = stored = keep_keys(stored, [&](u64 key) {
-          return key < ceiling && counters_[level_of(index_of(key))] < call_.top_k;
+          return key < ceiling && counters()[level_of(index_of(key))] < call_.top_k;
         });
       }
     }
@@ -73,6 +66,13 @@ class Suppression {
   }
 
  private:
+  // Worked out when they are needed, since a block of this size has few registers to keep them in.
+  u64* keys() const { return call_.keys + blockIdx.x * call_.key_capacity; }
+  u32* earlier_suppressors() const { return call_.suppressors + blockIdx.x * call_.key_capacity; }
+  u32* counters() const {
+    return head_.counters + u64{blockIdx.x} * (head_.level_count + head_.classes);
+  }
+
   /// Moves the keys that `keeps` holds for to the front, and counts them.
   template <class Keeps>
   __forceinline__ u32 keep_keys(u32 stored, const Keeps& keeps) {
@@ -80,30 +80,48 @@ class Suppression {
     if (threadIdx.x == 0) shared_.gathered = 0;
 #pragma unroll 1
     for (u32 first = 0; first < stored; first += kRound) {
-      const u64 key = first + threadIdx.x < stored ? keys_[first + threadIdx.x] : 0;
+      const u64 key = first + threadIdx.x < stored ? keys()[first + threadIdx.x] : 0;
       __syncthreads();
-      if (key != 0 && keeps(key)) keys_[atomicAdd(&shared_.gathered, 1U)] = key;
+      if (key != 0 && keeps(key)) keys()[atomicAdd(&shared_.gathered, 1U)] = key;
     }
     __syncthreads();
     return shared_.gathered;
   }
 
-  /// Sorts the best `count` keys below `ceiling` into shared memory.
-  __forceinline__ void sort_next_round(u32 stored, u32 count, bool leaves_some, u64 ceiling) {
-    const auto key_at = [&](u32 i) { return keys_[i] < ceiling ? keys_[i] : 0; };
-    __syncthreads();
-    shared_.keys[threadIdx.x] = stored == count && threadIdx.x < count ? keys_[threadIdx.x] : 0;
-    if (stored > count) {
-      if (threadIdx.x == 0) shared_.gathered = 0;
-      const u64 cut = leaves_some ? find_cut<u64>(stored, count, key_at) : 1;
-      __syncthreads();
-      for (u32 i = threadIdx.x; i < stored; i += kRound) {
-        if (const u64 key = key_at(i); key >= cut)
-          shared_.keys[atomicAdd(&shared_.gathered, 1U)] = key;
+  /// Sorts the best of the `left` keys below `ceiling` into shared memory. Returns how many of them
+  /// the round takes.
+  __forceinline__ u32 sort_next_round(u32 stored, u32 left, u32 allowed, u64 ceiling) {
+    const u64* all = keys();
+    const auto for_own_keys = [&](const auto& visit) {
+      constexpr int kLoads = 4;
+#pragma unroll 1
+      for (u32 first = threadIdx.x; first < stored; first += kLoads * kRound) {
+        const auto loaded = each<u64, kLoads>(
+            [&](int i) { return first + i * kRound < stored ? all[first + i * kRound] : ceiling; });
+#pragma unroll
+        for (const u64 key : loaded.lanes) {
+          if (key < ceiling) visit(key);
+        }
       }
-    }
+    };
     __syncthreads();
+    shared_.keys[threadIdx.x] = stored <= kRound && threadIdx.x < stored ? all[threadIdx.x] : 0;
+    u32 count = stored;
+    if (stored > kRound) {
+      if (threadIdx.x == 0) shared_.gathered = 0;
+      // A round need not be full, which spares the search for the cut its last digits.
+      const u32 wanted = allowed <= kRound ? allowed : kRound * 3 / 4;
+      const u64 cut =
+          left > kRound ? find_loose_cut<u64>(wanted, kRound - wanted, for_own_keys) : 0;
+      __syncthreads();
+      for_own_keys([&](u64 key) {
+        if (key >= cut) shared_.keys[atomicAdd(&shared_.gathered, 1U)] = key;
+      });
+      __syncthreads();
+      count = shared_.gathered;
+    }
     sort_best_first(shared_.keys, count);
+    return min(count, allowed);
   }
 
   int level_of(u32 number) const {
@@ -118,7 +136,8 @@ class Suppression {
     const PlacedLevel& placed = head_.levels[candidate.level];
     const u32 within = number - placed.first_key;
     candidate.index = within / placed.level.class_channels;
-    candidate.class_id = CandidateReader(placed.level, head_.priors, read_, candidate.index)
+    const FloatOutputs read{head_.outputs + blockIdx.x * head_.output_count};
+    candidate.class_id = CandidateReader(placed.level, head_.priors, read, candidate.index)
                              .class_id(within % placed.level.class_channels);
     candidate.outline =
         head_.outlines[u64{blockIdx.x} * head_.boxes + placed.first_box + candidate.index];
@@ -128,7 +147,7 @@ class Suppression {
   Suppressor as_suppressor(const Candidate& candidate) const {
     return make_suppressor(candidate.outline,
                            call_.grouping == CallParameters::kByClass ? candidate.class_id : 0,
-                           rule_, image_.to_source, call_.lowest_iou);
+                           shared_.rule, shared_.to_source, call_.lowest_iou);
   }
 
   /// Counts the threads that take part on counters[slot], in order, and gives each its number.
@@ -165,13 +184,13 @@ class Suppression {
     const u32 first_of_warp = threadIdx.x / 32 * 32;
     bool is_left = enters;
     const auto meet_all_before = [&](u32 end) {
-      if (is_left) is_left = HitSearch(list, self, end).next(rule_, iou) == HitSearch::kNone;
+      if (is_left) is_left = HitSearch(list, self, end).next(shared_.rule, iou) == HitSearch::kNone;
     };
     for (u32 first = 0; first < earlier_count_; first += kRound) {
       const u32 listed = min(kRound, earlier_count_ - first);
       __syncthreads();
       if (first_of_warp < listed) {
-        const u32 number = earlier_suppressors_[first + min(threadIdx.x, listed - 1)];
+        const u32 number = earlier_suppressors()[first + min(threadIdx.x, listed - 1)];
         list.set(as_suppressor(candidate_of(number)), threadIdx.x < listed);
       }
       __syncthreads();
@@ -180,12 +199,13 @@ class Suppression {
     __syncthreads();
     if (first_of_warp < count) list.set(self, dropped_boxes_suppress() ? enters : is_left);
     __syncthreads();
-    if (!dropped_boxes_suppress()) return survives_greedy_nms(list, self, is_left, rule_, iou);
+    if (!dropped_boxes_suppress())
+      return survives_greedy_nms(list, self, is_left, shared_.rule, iou);
     meet_all_before(threadIdx.x);
     return is_left;
   }
 
-  bool dropped_boxes_suppress() const { return rule_.measure == Overlap::kProbabilistic; }
+  bool dropped_boxes_suppress() const { return shared_.rule.measure == Overlap::kProbabilistic; }
 
   /// Returns whether some level has had more than its top-k.
   __forceinline__ bool suppress_round(u32 count, bool more_follow) {
@@ -199,7 +219,7 @@ class Suppression {
     bool has_filled_level = false;
     if (call_.top_k_per_level && call_.top_k > 0) {
       const bool is_cut =
-          take_number(counters_, head_.level_count, own.level, enters) >= call_.top_k;
+          take_number(counters(), head_.level_count, own.level, enters) >= call_.top_k;
       enters &= !is_cut;
       has_filled_level = __syncthreads_or(is_cut);
       truncated_ |= has_filled_level;
@@ -211,13 +231,13 @@ class Suppression {
       if (more_follow) {
         const bool suppresses = dropped_boxes_suppress() ? enters : is_kept;
         const u32 place = add_up_block<u32>(suppresses, earlier_count_);
-        if (suppresses) earlier_suppressors_[place] = index_of(key);
+        if (suppresses) earlier_suppressors()[place] = index_of(key);
       }
     }
     if (call_.limits_classes) {
       const u32 limit = is_kept ? head_.class_limits[own.class_id] : 0;
       const u32 number =
-          take_number(counters_ + head_.level_count, head_.classes, own.class_id, limit > 0);
+          take_number(counters() + head_.level_count, head_.classes, own.class_id, limit > 0);
       if (limit > 0 && number >= limit) {
         truncated_ = true;
         is_kept = false;
@@ -235,18 +255,12 @@ class Suppression {
     }
     const Level& level = head_.levels[own.level].level;
     const Outline upright{own.outline.x1, own.outline.y1, own.outline.x2, own.outline.y2};
-    call_.findings[at] = {own, image_.to_source.box(level, upright)};
-    if (level.angles.exists()) place_rotated(call_.findings[at], level, image_.to_source);
+    call_.findings[at] = {own, shared_.to_source.box(level, upright)};
+    if (level.angles.exists()) place_rotated(call_.findings[at], level, shared_.to_source);
   }
 
   const DecoderArguments& head_;
   const CallParameters& call_;
-  const ImageParameters& image_;
-  const OverlapRule rule_;
-  const FloatOutputs read_;
-  u64* keys_;
-  u32* earlier_suppressors_;
-  u32* counters_;
   SharedState& shared_;
   u32 earlier_count_ = 0;
   u32 kept_ = 0;            ///< Past `most` once one too many has been found.
@@ -258,6 +272,10 @@ extern "C" __global__ void __launch_bounds__(kSuppressThreads, 1)
     suppress(const __grid_constant__ DecoderArguments head) {
   __shared__ SharedState shared;
   if (threadIdx.x == 0) shared.call = *head.call;
+  if (threadIdx.x == 32) {
+    shared.rule = head.images[blockIdx.x].rule;
+    shared.to_source = head.images[blockIdx.x].to_source;
+  }
   __syncthreads();
   const CallParameters& call = shared.call;
   const u32 image = blockIdx.x;

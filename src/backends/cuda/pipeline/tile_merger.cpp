@@ -29,10 +29,11 @@ struct Merge {
                  .is_rotated = parts.has_rotated_boxes,
                  .limit = image.limit};
     layout.add(arguments.entries, places());
-    layout.add(arguments.reaches, image.grid.views());
-    layout.add(arguments.count, 1);
+    layout.add(arguments.counts, 1);
     layout.add(arguments.keys, places());
     layout.add(arguments.in_turn, places());
+    layout.add(arguments.turns, places());
+    layout.add(arguments.objects, places());
     layout.add(arguments.merged, 1);
     tables.clear();
     std::size_t first = 0;
@@ -49,10 +50,13 @@ struct Merge {
 
   std::vector<Launch> launches(const ResultArrays& arrays) const {
     const Dim3 warp_each{blocks_for(ceil_div(32 * places(), kMergeThreads), 1, kMergeThreads)};
+    const int groups =
+        image.by_class ? std::max(image.groups.front().graph->decoding.classes, 1) : 1;
     std::vector<Launch> result{
         pipeline_launch("list_sightings", {image.grid.views()}, kMergeThreads, arguments),
         pipeline_launch("order_sightings", warp_each, kMergeThreads, arguments),
-        pipeline_launch("join_sightings", {1}, kMergeThreads, arguments),
+        pipeline_launch("join_sightings", {blocks_for(groups, 1, 8 * kMergeThreads)}, kMergeThreads,
+                        arguments),
         pipeline_launch("rank_objects", warp_each, kMergeThreads, arguments)};
     // From here on, all the views' places are those of one image.
     FindingTable merged = arguments.table;
@@ -129,7 +133,8 @@ class CudaTileMerger : public TileMerger {
            const Stream& stream, bool waits) {
     order_.add(stream, [&] {
       lay_out(memory_, stream, [&](ArrayLayout& layout) { merge.add_arrays(layout); });
-      stream.fill(reinterpret_cast<Address>(merge.arguments.count), 0, sizeof(unsigned));
+      stream.fill(reinterpret_cast<Address>(merge.arguments.counts), 0,
+                  sizeof(MergeArguments::Counts));
     });
     for (std::size_t i = 0; i < merge.tables.size(); ++i) {
       const TiledImage::Group& group = merge.image.groups[i];
