@@ -1,5 +1,5 @@
-// A chain of convolutions on mma.sync, for Turing and later. A block takes a tile of the last
-// output through all the layers, and keeps the maps between them, with their halos, in shared
+// A chain of convolutions on the tensor cores, for Turing and later. A block takes a tile of the
+// last output through all the layers, and keeps the maps between them, with their halos, in shared
 // memory.
 //
 // Persistent blocks load the next tile's input while they work on this one. On small maps, several
@@ -11,6 +11,11 @@
 #include "backends/cuda/chain/kernels/tiles_layers.cuh"
 
 namespace besra::cuda {
+
+inline void await_weights() {
+  await_copies<0>();
+  if constexpr (kUsesWgmma) publish_barriers();  // Its fence serves wgmma as it does the TMA.
+}
 
 /// Waits for what the layer reads.
 template <int kLayer>
@@ -81,10 +86,13 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     cluster_wait();
   }
 
+  // The fence would wait for the inputs too. A block that starts early has time for it now.
+  constexpr bool kFencesEarly = kUsesWgmma && !kIsPersistent && kBlocksPerMultiprocessor > 1;
+  if constexpr (kFencesEarly) await_weights();
   InputMaps<> inputs;
   inputs.load<true>(addresses, tile);
   release_dependents();
-  await_copies<0>();
+  if constexpr (!kFencesEarly) await_weights();
 #pragma unroll 1
   for (unsigned turn = 1;; ++turn) {
     const Tile next(turn, backwards);

@@ -36,7 +36,9 @@ class DenseLayer {
   static constexpr int kRun = 2 * kPlan.run_fragments;
   static constexpr int kRuns = kFragments / kPlan.run_fragments;
   static constexpr int kGroups = kPlan.filters / (8 * kFragments);
-  static constexpr int kTasks = divide_up(Strip<kLayer>::kCount, 16) * kGroups * kPlan.slices;
+  static constexpr int kJoined = Strip<kLayer>::kAtOnce / 16;  ///< Warps that multiply as one.
+  static constexpr int kTasks =
+      divide_up(Strip<kLayer>::kCount, 16 * kJoined) * kJoined * kGroups * kPlan.slices;
   static constexpr bool kHoldsWeights = kPlan.weight_place == kInRegisters;
   /// A warp that holds weights takes only the tasks that need those.
   static constexpr int kKinds = kGroups * kPlan.slices;
@@ -104,10 +106,10 @@ class DenseLayer {
  private:
   /// A target is 16 strips and a group of filters. A lane writes two of the strips.
   static Strip<kLayer> strip_of(unsigned target, unsigned index) {
-    return Strip<kLayer>(target / kGroups * 16 + index);
+    return Strip<kLayer>((target / (kGroups * kJoined) * kJoined + target % kJoined) * 16 + index);
   }
   static int filter_of(unsigned target) {
-    return target % kGroups * 8 * kFragments + threadIdx.x % 4 * kRun;
+    return target / kJoined % kGroups * 8 * kFragments + threadIdx.x % 4 * kRun;
   }
 
   __forceinline__ void find_writers(const MapAddresses& addresses, const Tile& tile,
@@ -188,39 +190,116 @@ class DenseLayer {
     return count > 1 ? count : 1;
   }
 
+  /// The columns of the source's windows, in the order of the steps: those of each pair of units,
+  /// and then those of a unit that is left over. That pairs with its next tap, or with itself under
+  /// weights of zero.
   template <int kSource>
-  __forceinline__ void multiply_source(Sums& sums, const unsigned char* window,
-                                       unsigned task) const {
-    constexpr TileSource kFrom = kSources[kSource];
-    constexpr int kUnitBytes = kMaps[kFrom.map].unit_bytes, kRowBytes = kMaps[kFrom.map].row_bytes;
-    constexpr int kWidth = Shape::kWindowWidth, kHeight = Shape::kWindowHeight;
-    constexpr int kPairs = kFrom.units / (2 * kPlan.slices);
-    constexpr int kUnrolled = unrolled_pairs(kPairs);
-    const int half = threadIdx.x % 32 / 16;
-    const int kind = task % kKinds;
+  struct Columns {
+    static constexpr TileSource kFrom = kSources[kSource];
+    static constexpr int kUnitBytes = kMaps[kFrom.map].unit_bytes;
+    static constexpr int kRowBytes = kMaps[kFrom.map].row_bytes;
+    static constexpr int kWidth = Shape::kWindowWidth;
+    static constexpr int kPairs = kFrom.units / (2 * kPlan.slices);
+    static constexpr int kPaired = kPairs * kWidth;
+    static constexpr int kCount = kPaired + kFrom.units % 2 * divide_up(kWidth, 2);
+
+    static int offset(int column) {
+      const auto of_tap = [](int tap) { return tap_offset<kSource>(tap * Shape::kDilationX); };
+      if (column < kPaired) return column / kWidth * 2 * kUnitBytes + of_tap(column % kWidth);
+      const int tap = 2 * (column - kPaired);
+      const int second = of_tap(smaller(tap + 1, kWidth - 1)) - of_tap(tap) - kUnitBytes;
+      return 2 * kPairs * kUnitBytes + of_tap(tap) +
+             static_cast<int>(threadIdx.x % 32 / 16) * second;
+    }
+    static constexpr int step(int column) {
+      return kFrom.first_step + column * Shape::kWindowHeight;
+    }
+  };
+
+  template <int kSource>
+  __forceinline__ void multiply_in_warp(Sums& sums, const unsigned char* window, int kind) const {
+    using All = Columns<kSource>;
+    constexpr int kUnrolled = unrolled_pairs(All::kPairs);
     const auto multiply_pairs = [&](int first) {
 #pragma unroll
-      for (int turn = 0; turn < kUnrolled * kWidth; ++turn) {
-        const unsigned char* column = window + (first + turn / kWidth) * 2 * kUnitBytes +
-                                      tap_offset<kSource>(turn % kWidth * Shape::kDilationX);
-        multiply_column<kRowBytes>(sums, column, kind,
-                                   kFrom.first_step + (first * kWidth + turn) * kHeight, turn);
+      for (int turn = 0; turn < kUnrolled * All::kWidth; ++turn) {
+        multiply_column<All::kRowBytes>(sums,
+                                        window + 2 * first * All::kUnitBytes + All::offset(turn),
+                                        kind, All::step(first * All::kWidth + turn), turn);
       }
     };
-    if constexpr (kPairs == kUnrolled) {
+    if constexpr (All::kPairs == kUnrolled) {
       multiply_pairs(0);
     } else {
 #pragma unroll 1
-      for (int first = 0; first != kPairs; first += kUnrolled) multiply_pairs(first);
+      for (int first = 0; first != All::kPairs; first += kUnrolled) multiply_pairs(first);
     }
-    // A unit that is left over pairs with its next tap, or with itself under weights of zero.
 #pragma unroll
-    for (int tap = 0; tap < kWidth * (kFrom.units % 2); tap += 2) {
-      const int offset = tap_offset<kSource>(tap * Shape::kDilationX);
-      const int next = tap_offset<kSource>(smaller(tap + 1, kWidth - 1) * Shape::kDilationX);
-      multiply_column<kRowBytes>(
-          sums, window + 2 * kPairs * kUnitBytes + offset + half * (next - offset - kUnitBytes),
-          kind, kFrom.first_step + (kPairs * kWidth + tap / 2) * kHeight, tap / 2);
+    for (int column = All::kPaired; column < All::kCount; ++column) {
+      multiply_column<All::kRowBytes>(sums, window + All::offset(column), kind, All::step(column),
+                                      column);
+    }
+  }
+
+  /// The A fragments of a few columns are loaded while those before them are being multiplied. A
+  /// step's weights are [fragments, 2 units, 8 filters], without a swizzle.
+  template <int kSource>
+  __forceinline__ void multiply_in_warpgroup(Sums& sums, const unsigned char* window,
+                                             int group) const {
+    using All = Columns<kSource>;
+    using Rows = WindowRows<kLayer>;
+    constexpr int kAtOnce = kPlan.columns_at_once;
+    constexpr int kEach = Shape::kWindowHeight * kRows;
+    constexpr unsigned kUnitDistance = 128 / 16 << 16, kFragmentDistance = 256 / 16;
+    const unsigned weights = (shared_address(dynamic_shared()) & 0x3ffff) / 16 + kUnitDistance +
+                             kPlan.weights_offset / 16 + group * kPlan.steps * kFragments * 16;
+#pragma unroll
+    for (int first = 0; first < All::kCount; first += kAtOnce) {
+      unsigned a[kAtOnce][Rows::kSpan][4];
+      const auto for_each_product = [&](const auto& visit) {
+#pragma unroll
+        for (int index = 0; index < kAtOnce * kEach; ++index) {
+          if (first + index / kEach >= All::kCount) continue;
+          const int tap = index % kEach / kRows, row = index % kRows;
+          visit(first + index / kEach, tap, row, a[index / kEach][Rows::of(row, tap)]);
+        }
+      };
+      for_each_product([&](int column, int tap, int row, unsigned(&fragment)[4]) {
+        if (Rows::is_known(row, tap)) return;
+        load_fragment(fragment, window + All::offset(column) + Rows::of(row, tap) * All::kRowBytes);
+      });
+      begin_multiplications();
+      for_each_product([&](int column, int tap, int row, const unsigned(&fragment)[4]) {
+        multiply_strips(sums[0][row], fragment,
+                        weights + (All::step(column) + tap) * kFragments * 16, kFragmentDistance);
+      });
+      commit_multiplications();
+      await_multiplications<1>();
+    }
+  }
+
+  static __forceinline__ void pin_all(Sums& sums) {
+#pragma unroll
+    for (int index = 0; index < 4 * kRows * kFragments; ++index) {
+      pin(sums[0][index / 4 / kFragments][index / 4 % kFragments][index % 4]);
+    }
+  }
+
+  __forceinline__ void multiply(Sums& sums, unsigned task) const {
+    if constexpr (kJoined > 1) pin_all(sums);
+    for_each_constant<0, kPlan.sources>([&](auto index) {
+      constexpr int kSource = kPlan.first_source + index.kIs;
+      const unsigned char* window = dynamic_shared() + windows_[index.kIs];
+      if constexpr (kJoined > 1) {
+        const int group = kGroups == 1 ? 0 : __shfl_sync(~0U, task / kJoined % kGroups, 0);
+        multiply_in_warpgroup<kSource>(sums, window, group);
+      } else {
+        multiply_in_warp<kSource>(sums, window, task % kKinds);
+      }
+    });
+    if constexpr (kJoined > 1) {
+      await_multiplications<0>();
+      pin_all(sums);
     }
   }
 
@@ -269,10 +348,7 @@ class DenseLayer {
 #pragma unroll
       for (int row = 0; row < kRows; ++row) start(sums[0][row], filter_of(task));
     }
-    for_each_constant<0, kPlan.sources>([&](auto index) {
-      multiply_source<kPlan.first_source + index.kIs>(sums, dynamic_shared() + windows_[index.kIs],
-                                                      task);
-    });
+    multiply(sums, task);
 #pragma unroll
     for (int index = 0; index < kRows * kFragments; ++index) {
       const int row = index / kFragments, fragment = index % kFragments;

@@ -36,7 +36,12 @@ struct TileSource {
   int first_step;  ///< Among those of a warp.
 };
 
-enum TileWeightPlace { kInSharedMemory, kInRegisters, kInGlobalMemory };
+enum TileWeightPlace {
+  kInSharedMemory,
+  kInRegisters,
+  kInGlobalMemory,
+  kForWgmma,  ///< In shared memory, where Hopper's wgmma reads them for four warps at once.
+};
 
 /// A layer's pixels are cut into strips, each one column wide. A task is 16 strips, which make an
 /// A fragment of each of their rows, times a group of filters and a slice of the depth.
@@ -46,12 +51,13 @@ struct TileLayer {
   int is_split;  ///< The ranks divide its filters. Otherwise each computes all of them.
   int filters;   ///< Of a block, padded to whole units.
   int strip_rows;
-  int fragments;      ///< Of eight filters each, in a group.
-  int run_fragments;  ///< Whose columns are neighbouring channels in a lane.
-  int slices;         ///< For split-K among warps.
-  int accumulators;   ///< Sets of them, which take the steps in turn to hide the latency.
-  int steps;          ///< Of a task, each two units deep.
-  int weight_place;   ///< A TileWeightPlace.
+  int fragments;        ///< Of eight filters each, in a group.
+  int run_fragments;    ///< Whose columns are neighbouring channels in a lane.
+  int slices;           ///< For split-K among warps.
+  int accumulators;     ///< Sets of them, which take the steps in turn to hide the latency.
+  int steps;            ///< Of a task, each two units deep.
+  int weight_place;     ///< A TileWeightPlace.
+  int columns_at_once;  ///< Of the windows, for wgmma.
   /// Both count from the start of the rank's packed constants, which start shared memory too.
   int constants_offset, weights_offset;
   int partials_offset;

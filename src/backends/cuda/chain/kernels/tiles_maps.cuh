@@ -74,6 +74,26 @@ struct Map {
   static constexpr int kBytes = 16 * kIs.units * kIs.y.length * kIs.x.length;
 };
 
+/// A store to shared memory that costs no branch.
+template <int kCount>
+void hold_if(bool wanted, const void* to, const Words<kCount>& words) {
+  const int flag = wanted;
+  const unsigned place = shared_address(to);
+  if constexpr (kCount == 1) {
+    asm volatile("{ .reg .pred p; setp.ne.s32 p, %0, 0; @p st.shared.b32 [%1], %2; }" ::"r"(flag),
+                 "r"(place), "r"(words.at[0]));
+  } else if constexpr (kCount == 2) {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.s32 p, %0, 0; @p st.shared.v2.b32 [%1], {%2,%3}; }" ::"r"(flag),
+        "r"(place), "r"(words.at[0]), "r"(words.at[1]));
+  } else {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.s32 p, %0, 0; @p st.shared.v4.b32 [%1], {%2,%3,%4,%5}; }" ::"r"(
+            flag),
+        "r"(place), "r"(words.at[0]), "r"(words.at[1]), "r"(words.at[2]), "r"(words.at[3]));
+  }
+}
+
 /// Stores to the same place in the cluster's block `rank`, and counts the bytes on its barrier.
 template <int kCount>
 void send_to_rank(int rank, const void* to, unsigned barrier, const Words<kCount>& words) {
@@ -108,7 +128,8 @@ struct Strip {
   static constexpr TileLayer kPlan = kLayers[kLayer];
   static constexpr int kHeight = kMaps[kLayer].y.length, kWidth = kMaps[kLayer].x.length;
   static constexpr int kCount = divide_up(kHeight, kPlan.strip_rows) * kWidth;
-  static constexpr bool kHasSpare = !kPlan.is_depthwise && kCount % 16 != 0;
+  static constexpr int kAtOnce = kPlan.is_depthwise ? 1 : kPlan.weight_place == kForWgmma ? 64 : 16;
+  static constexpr bool kHasSpare = kCount % kAtOnce != 0;
   static constexpr bool kOverlaps = kHeight % kPlan.strip_rows != 0;
 
   explicit Strip(unsigned number) {
@@ -287,12 +308,12 @@ class StripWriter {
     }
     unsigned char* to =
         dynamic_shared() + held_ + row * Own::kIs.row_bytes + Own::channel_offset(offset);
-    if (kRepeats && !has(kFresh, row)) return;
-    if constexpr (Own::kIs.is_exchanged) {
+    const bool is_fresh = !kRepeats || has(kFresh, row);
+    if constexpr (!Own::kIs.is_exchanged) {
+      hold_if(is_fresh, to, words);
+    } else if (is_fresh) {
 #pragma unroll
       for (int rank = 0; rank < kRanks; ++rank) send_to_rank(rank, to, Own::barrier(), words);
-    } else {
-      *reinterpret_cast<Words<kWords>*>(to) = words;
     }
   }
 

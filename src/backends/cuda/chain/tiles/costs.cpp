@@ -22,6 +22,10 @@ struct Costs {
   double exchange = 117;
   double sent_byte = 0.0362;
   double hopper_multiplication = 1.82;  ///< A factor on the time at the peak rate.
+  double wgmma_fragment = 4.6;
+  double least_wgmma = 15;
+  double wgmma_batch = 70;
+  double wgmma_task = 100;
   double dependent_step = 29;
   double streamed_step = 125;
   double wavefront = 1.42;
@@ -54,10 +58,6 @@ double multiplication_cycles(const conv::Geometry& layer, const DeviceInfo& devi
          device.products_per_cycle(layer.input.bytes);
 }
 
-int input_rows(const conv::Axis& y, int strip_rows) {
-  return std::min(static_cast<int>(y.span(strip_rows)), strip_rows * y.taps);
-}
-
 /// The instructions that finish a row of a strip, for `values` filters in runs of `run`.
 double finishing(const LayerSize& size, int values, int run) {
   const conv::Geometry& layer = size.layer.geometry;
@@ -82,7 +82,7 @@ Load depthwise_load(const LayerSize& size, const Mapping& mapping) {
   const conv::Geometry& layer = size.layer.geometry;
   const int rows = mapping.strip_rows;
   const int tasks = divide_up(divide_up(size.height, rows) * size.width * size.filters, 128);
-  const int reads = layer.x.taps * input_rows(layer.y, rows);
+  const int reads = layer.x.taps * input_rows(size.layer, rows);
   const double instructions = 50 + reads * (layer.is_quantized() ? 10 : 5) +
                               layer.taps() * (1 + 4 * rows) + rows * finishing(size, 4, 4);
   Load load;
@@ -100,10 +100,12 @@ Load dense_load(const LayerSize& size, const Mapping& mapping) {
   const conv::Geometry& layer = size.layer.geometry;
   const auto [rows, fragments, slices, place] = mapping;
   const int groups = size.filters / (8 * fragments);
-  const int targets = divide_up(divide_up(size.height, rows) * size.width, 16) * groups;
+  const int joined = mapping.uses_wgmma() ? 4 : 1;
+  const int targets =
+      divide_up(divide_up(size.height, rows) * size.width, 16 * joined) * joined * groups;
   const int tasks = targets * slices;
   const int steps = size.columns / slices * layer.y.taps;
-  const int reads = size.columns / slices * input_rows(layer.y, rows);
+  const int reads = size.columns / slices * input_rows(size.layer, rows);
   const int run = 2 * run_fragments(size.layer, fragments);
   const int warps = size.warps - (place == kInRegisters ? size.warps % (groups * slices) : 0);
   const int rounds = divide_up(tasks, warps);
@@ -111,17 +113,23 @@ Load dense_load(const LayerSize& size, const Mapping& mapping) {
   const bool conflicts = size.width % std::gcd(rows * layer.y.stride, 8) != 0;
 
   // The products, of one task.
-  const double weight_reads = place == kInRegisters ? 0 : steps * fragments;
+  const double weight_reads = place == kInRegisters ? 0 : 1.0 * steps * fragments / joined;
   const double products = 1.0 * steps * rows * fragments;
   const double partials = slices > 1 ? rows * fragments : 0;
-  const double instructions = 20 + reads + weight_reads / 2 + products + partials;
+  const double instructions =
+      20 + reads + (joined > 1 ? steps * (rows + 2) : weight_reads / 2 + products + partials);
+  const double multiplying =
+      joined > 1 ? steps * rows * std::max(kCosts.least_wgmma, kCosts.wgmma_fragment * fragments)
+                 : products * size.multiplication;
   const double wavefronts = 4.0 * reads * (conflicts ? 1 + std::min(1.0, 6.0 / size.width) : 1) +
-                            2 * weight_reads + 4 * partials;
+                            2 * weight_reads * (joined > 1 ? rows : 1) + 4 * partials;
   const double waits =
-      steps * (kCosts.dependent_step / accumulator_sets(mapping, steps, size.is_persistent) +
-               (place == kInGlobalMemory ? kCosts.streamed_step : 0));
-  const double serial = kCosts.task + overlapped({products * size.multiplication, waits,
-                                                  kCosts.serial_instruction * instructions});
+      joined > 1
+          ? kCosts.wgmma_batch * divide_up(size.columns, columns_at_once(size.layer, rows))
+          : steps * (kCosts.dependent_step / accumulator_sets(mapping, steps, size.is_persistent) +
+                     (place == kInGlobalMemory ? kCosts.streamed_step : 0));
+  const double serial = (joined > 1 ? kCosts.wgmma_task : kCosts.task) +
+                        overlapped({multiplying, waits, kCosts.serial_instruction * instructions});
 
   // The epilogue, of a whole target or, with split-K, of one of its rows.
   const int items = slices > 1 ? targets * rows : targets;
@@ -134,18 +142,17 @@ Load dense_load(const LayerSize& size, const Mapping& mapping) {
 
   Load load;
   load.shared = kCosts.wavefront * (tasks * wavefronts + ending_wavefronts);
-  load.tensor = tasks * products * size.multiplication / 4;
+  load.tensor = tasks * multiplying / 4;
   load.issue = kCosts.instruction * (tasks * instructions + items * ending) / 4;
   load.special = items * special / 4;
   load.transfer = place == kInGlobalMemory ? kCosts.weight_byte * 128 * tasks * weight_reads : 0;
-  load.alone =
-      overlapped({kCosts.wavefront * tasks * wavefronts,
-                  in_quarter * products * size.multiplication, rounds * serial, load.transfer}) +
-      overlapped({kCosts.wavefront * ending_wavefronts,
-                  divide_up(items, 4) * std::max(special, kCosts.instruction * ending),
-                  divide_up(items, slices > 1 ? size.warps : warps) * kCosts.serial_instruction *
-                      ending}) +
-      (slices > 1 ? kCosts.split : 0);
+  load.alone = overlapped({kCosts.wavefront * tasks * wavefronts, in_quarter * multiplying,
+                           rounds * serial, load.transfer}) +
+               overlapped({kCosts.wavefront * ending_wavefronts,
+                           divide_up(items, 4) * std::max(special, kCosts.instruction * ending),
+                           divide_up(items, slices > 1 ? size.warps : warps) *
+                               kCosts.serial_instruction * ending}) +
+               (slices > 1 ? kCosts.split : 0);
   return load;
 }
 
@@ -183,6 +190,7 @@ LayerSize::LayerSize(const Form& form, const Tiling& tiling, int index, const De
       warps(tiling.warps),
       copies(is_exchanged(form, tiling, index) ? tiling.ranks : form.maps[index].first_reader >= 0),
       is_persistent(tiling.workers < count_tiles(form, tiling)),
+      has_wgmma(device.has_wgmma),
       multiplication(multiplication_cycles(layer.geometry, device)) {}
 
 Load estimate_load(const LayerSize& size, const Mapping& mapping) {
@@ -199,11 +207,15 @@ int held_registers(const LayerSize& size, const Mapping& mapping) {
 int working_registers(const LayerSize& size, const Mapping& mapping) {
   const conv::Geometry& layer = size.layer.geometry;
   const int rows = mapping.strip_rows;
-  if (size.layer.is_depthwise()) return 36 + 4 * rows + 4 * input_rows(layer.y, rows);
+  if (size.layer.is_depthwise()) return 36 + 4 * rows + 4 * input_rows(size.layer, rows);
+  if (mapping.uses_wgmma()) {
+    return (size.is_persistent ? 36 : 24) + 4 * rows * mapping.fragments +
+           8 * columns_at_once(size.layer, rows) * input_rows(size.layer, rows);
+  }
   const int steps = size.columns / mapping.slices * layer.y.taps;
   return (size.is_persistent ? 36 : 24) +
          4 * rows * mapping.fragments * accumulator_sets(mapping, steps, size.is_persistent) +
-         4 * std::min(rows + 1, input_rows(layer.y, rows)) +
+         4 * std::min(rows + 1, input_rows(size.layer, rows)) +
          (mapping.weight_place == kInRegisters ? 0 : 8);
 }
 

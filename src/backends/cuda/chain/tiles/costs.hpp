@@ -25,7 +25,7 @@ struct LayerSize {
   int columns;  ///< window_columns() without split-K.
   int warps;
   int copies;  ///< Of its output in shared memory: none, one, or one for each rank.
-  bool is_persistent;
+  bool is_persistent, has_wgmma;
   double multiplication;  ///< The cycles of one mma.sync in a quarter of a multiprocessor.
 };
 

@@ -1,10 +1,12 @@
 // The host's side of kernels/tiles.cu.
 
 #include <cstring>
+#include <set>
 #include <utility>
 
 #include "backends/cuda/chain/family.hpp"
 #include "backends/cuda/chain/tiles/search.hpp"
+#include "backends/cuda/conv/launchers/wgmma.hpp"
 
 namespace besra::cuda::chain {
 namespace tiles {
@@ -22,7 +24,7 @@ struct StepUnit {
   int unit, tap;
 };
 
-/// In the order of DenseLayer::multiply_source().
+/// In the order of DenseLayer::Columns.
 std::vector<StepUnit> units_of_slice(const LayerForm& layer, int slices, int slice) {
   const int width = layer.geometry.x.taps;
   std::vector<StepUnit> units;
@@ -59,10 +61,11 @@ std::uint32_t weight_word(const conv::Weights& weights, int element_bytes, int f
   return word;
 }
 
-/// The B fragments, in the order of DenseLayer::read_weights().
+/// The B fragments, in the order of DenseLayer::read_weights() or of wgmma.
 std::vector<std::uint32_t> dense_weights(const LayerForm& form, const TileLayer& layer,
                                          const conv::Weights& weights, int first_filter) {
-  const int together = layer.fragments % 2 == 0 ? 2 : 1;
+  const bool is_for_wgmma = layer.weight_place == kForWgmma;
+  const int together = layer.fragments % 2 == 0 && !is_for_wgmma ? 2 : 1;
   std::vector<int> filters;
   for (int column = 0; column < 8 * layer.fragments; ++column) {
     filters.push_back(conv::filter_of_column(column, layer.fragments, layer.run_fragments));
@@ -74,10 +77,11 @@ std::vector<std::uint32_t> dense_weights(const LayerForm& form, const TileLayer&
     for (int step = 0; step < layer.steps; ++step) {
       for (int first = 0; first < layer.fragments; first += together) {
         for (int index = 0; index < 64 * together; ++index) {
-          const int lane = index / (2 * together);
+          const int lane = is_for_wgmma ? index % 32 : index / (2 * together);
+          const int half = is_for_wgmma ? index / 32 : index % 2;
           const int filter = start + filters[8 * (first + index / 2 % together) + lane / 4];
           packed.push_back(weight_word(weights, form.geometry.input.bytes, filter,
-                                       units[2 * step + index % 2], lane % 4 * 4));
+                                       units[2 * step + half], lane % 4 * 4));
         }
       }
     }
@@ -144,6 +148,20 @@ std::string table(std::string_view declaration, const std::vector<Entry>& entrie
   return text + "};\n";
 }
 
+/// The overloads of multiply_strips() that the layers need.
+std::string wgmma_functions(const Form& form, const Tactic& tactic) {
+  std::set<std::pair<int, bool>> shapes;
+  for (int index = 0; index < form.size(); ++index) {
+    if (!tactic.layers[index].uses_wgmma()) continue;
+    shapes.emplace(8 * tactic.layers[index].fragments, form.layers[index].geometry.is_quantized());
+  }
+  std::string text;
+  for (const auto& [filters, is_quantized] : shapes) {
+    text += conv::wgmma_code("multiply_strips", filters, is_quantized, /*holds_a=*/true);
+  }
+  return text;
+}
+
 Launch kernel(const ChainProblem& problem, const ConvTactic& parameters) {
   const Form form = required_form(problem);
   const Tactic tactic = from_parameters(form, parameters);
@@ -163,6 +181,7 @@ Launch kernel(const ChainProblem& problem, const ConvTactic& parameters) {
                  {"kWorkers", tiling.workers},
                  {"kHoldsNextInput", tiling.holds_next_input},
                  {"kPreparesEarly", prepares_early(form, tiling)},
+                 {"kUsesWgmma", std::ranges::any_of(tactic.layers, &Mapping::uses_wgmma)},
                  {"kResidentBytes", plan.resident_bytes},
                  {"kRankBytes", plan.rank_bytes},
                  {"kBarriersOffset", plan.barriers_offset}});
@@ -173,6 +192,7 @@ Launch kernel(const ChainProblem& problem, const ConvTactic& parameters) {
     source.define_layer(fmt::format("Layer<{}>", index),
                         without_groups(form.layers[index].geometry));
   }
+  source.append(wgmma_functions(form, tactic));
   KernelSource code = source.finish("tiles", "chain");
   code.text.insert(0, "#include \"backends/cuda/chain/kernels/tiles_layout.cuh\"\n");
   Launch launch;

@@ -108,6 +108,7 @@ void add_layer(Plan& plan, const Form& form, const Tactic& tactic, int index) {
   layer.run_fragments = run_fragments(own, mapping.fragments);
   layer.slices = mapping.slices;
   layer.weight_place = mapping.weight_place;
+  layer.columns_at_once = columns_at_once(own, mapping.strip_rows);
 
   const TileMap& output = plan.maps[index];
   const auto add_source = [&](const SourceForm& source, const conv::Axis& y, const conv::Axis& x) {
@@ -124,6 +125,10 @@ void add_layer(Plan& plan, const Form& form, const Tactic& tactic, int index) {
   layer.accumulators = accumulator_sets(mapping, layer.steps, plan.is_persistent);
 }
 
+bool has_resident_weights(const TileLayer& layer) {
+  return layer.weight_place == kInSharedMemory || layer.weight_place == kForWgmma;
+}
+
 void place_constants(Plan& plan, const Form& form) {
   const auto take = [&](int64_t bytes) {
     return std::exchange(plan.rank_bytes, plan.rank_bytes + padded(bytes));
@@ -132,13 +137,13 @@ void place_constants(Plan& plan, const Form& form) {
     TileLayer& layer = plan.layers[index];
     const LayerForm& own = form.layers[index];
     layer.constants_offset = take(int64_t{4} * own.geometry.filter_constants() * layer.filters);
-    if (layer.weight_place != kInSharedMemory) continue;
+    if (!has_resident_weights(layer)) continue;
     layer.weights_offset = take(weight_bytes(own, layer.filters));
   }
   plan.resident_bytes = plan.rank_bytes;
   for (int index = 0; index < form.size(); ++index) {
     TileLayer& layer = plan.layers[index];
-    if (layer.weight_place == kInSharedMemory) continue;
+    if (has_resident_weights(layer)) continue;
     layer.weights_offset = take(weight_bytes(form.layers[index], layer.filters));
   }
 }
@@ -265,9 +270,19 @@ int run_fragments(const LayerForm& layer, int fragments) {
   return std::gcd(fragments, has_floats ? 2 : 4);
 }
 
+int input_rows(const LayerForm& layer, int strip_rows) {
+  const conv::Axis& y = layer.geometry.y;
+  return std::min(static_cast<int>(y.span(strip_rows)), strip_rows * y.taps);
+}
+
+int columns_at_once(const LayerForm& layer, int strip_rows) {
+  constexpr int kFragments = 6;
+  return std::max(1, kFragments / input_rows(layer, strip_rows));
+}
+
 int accumulator_sets(const Mapping& mapping, int steps, bool is_persistent) {
   const int fragments = mapping.strip_rows * mapping.fragments;
-  if (is_persistent || steps < 8 || fragments > 4) return 1;
+  if (is_persistent || mapping.uses_wgmma() || steps < 8 || fragments > 4) return 1;
   return fragments > 2 ? 2 : 3;
 }
 

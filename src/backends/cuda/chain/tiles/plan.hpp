@@ -27,6 +27,8 @@ struct Mapping {
   int fragments = 1;
   int slices = 1;
   int weight_place = kInSharedMemory;
+
+  bool uses_wgmma() const { return weight_place == kForWgmma; }
 };
 
 struct Tactic {
@@ -56,6 +58,9 @@ int window_columns(const LayerForm& layer, int slices);
 /// Of a block.
 int64_t weight_bytes(const LayerForm& layer, int filters);
 int run_fragments(const LayerForm& layer, int fragments);
+/// Those that a column of a strip's windows covers.
+int input_rows(const LayerForm& layer, int strip_rows);
+int columns_at_once(const LayerForm& layer, int strip_rows);
 int accumulator_sets(const Mapping& mapping, int steps, bool is_persistent);
 
 struct Plan {

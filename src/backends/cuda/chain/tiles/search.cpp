@@ -96,6 +96,10 @@ void for_each_mapping(const LayerSize& size, TileWeightPlace other_place, const 
     for (int fragments = least; fragments * rows <= kMostFragments; fragments += least) {
       if (all % fragments != 0) continue;
       const int groups = all / fragments;
+      if (size.has_wgmma && other_place == kInSharedMemory &&
+          size.columns * layer.geometry.y.taps * rows <= kMostUnrolled / 2) {
+        visit(Mapping{rows, fragments, 1, kForWgmma});
+      }
       for (int slices = 1; slices == 1 || strips * groups * slices <= size.warps; ++slices) {
         if (pairs % slices != 0) continue;
         visit(Mapping{rows, fragments, slices, other_place});
