@@ -205,9 +205,13 @@ class CudaPipeline : public DevicePipeline {
     const NetworkPlan& plan = batch.network().plan();
     for (const int image : batch.network().alarms().take()) {
       if (image >= images) break;
-      if (!survey_) survey_.emplace(gpu_, source_, plan_survey(plan), Tuning::kGuess, lane_.stream);
-      run(*survey_, image, 1);
-      learn_from(gpu_, survey_->network(), plan, lane_.stream);
+      if (!surveys_.contains(plan.images)) {
+        surveys_.try_emplace(plan.images, gpu_, source_, plan_survey(plan), Tuning::kGuess,
+                             lane_.stream);
+      }
+      Batch& survey = surveys_.at(plan.images);
+      run(survey, image, 1);
+      learn_from(gpu_, survey.network(), plan, lane_.stream);
     }
   }
 
@@ -226,7 +230,7 @@ class CudaPipeline : public DevicePipeline {
     lane_.order.finish();
     batches_.clear();
     pairs_.clear();
-    survey_.reset();
+    surveys_.clear();
     revision_ = gpu_.overflows.revision();
     options_ = gpu_.plan_options(1);
   }
@@ -272,11 +276,13 @@ class CudaPipeline : public DevicePipeline {
   Staging& staging_;
   const DetectionGraph& source_;
   int revision_ = gpu_.overflows.revision();
-  PlanOptions options_ = gpu_.plan_options(1);  ///< Kept, so that one survey fits all the batches.
+  PlanOptions options_ =
+      gpu_.plan_options(1);  ///< Kept, so that batches of one size have one plan.
   std::map<int, Batch> batches_;
   std::map<int, std::deque<Batch>> pairs_;  ///< By the size of a part.
   bool lacks_memory_for_parts_ = false;
-  std::optional<Batch> survey_;
+  /// By the size of the surveyed batch, on which the graph of its plan depends.
+  std::map<int64_t, Batch> surveys_;
   std::optional<Overlap> overlap_;
   Lane lane_;
 };
