@@ -84,7 +84,7 @@ const ChainCase kOtherStems[] = {
      [](ChainSketch& s) { s.is_quantized = true, yolo_stem(s, planes(s, 40, 56), 16); }, 4, 3,
      kThreeIntegerMapsTolerance},
     {"int8_wide_yolo",
-     [](ChainSketch& s) { s.is_quantized = true, yolo_stem(s, planes(s, 33, 41), 48); }, 4, 2,
+     [](ChainSketch& s) { s.is_quantized = true, yolo_stem(s, planes(s, 33, 41), 40); }, 4, 2,
      kThreeIntegerMapsTolerance},
     {"alone", [](ChainSketch& s) { s.end(s.layer(planes(s, 35, 50), {80, 3, 2, 1, kSwish})); }},
     {"yolov5_with_every_map_stored",

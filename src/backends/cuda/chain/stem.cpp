@@ -53,7 +53,7 @@ std::vector<std::byte> pack_stem(const ChainProblem& problem, const ConvTactic& 
                                  std::span<const LayerConstants> constants) {
   const StemLayers chain(problem);
   const StemPlan plan(chain, conv::parameters_of<Stem>(tactic));
-  std::vector<std::byte> packed(plan.patch_offset);
+  std::vector<std::byte> packed(plan.table_offset);
   for (int index = 0; index < chain.size(); ++index) {
     const StemPlan::Layer& own = plan.layers[index];
     if (own.steps == 0) continue;
@@ -72,6 +72,10 @@ std::vector<std::byte> pack_stem(const ChainProblem& problem, const ConvTactic& 
     }
     std::vector<float> rows;
     weights.append_constants(rows, 0, layer.filters, 8 * own.fragments);
+    if (layer.conv.activation.kind == op::Unary::kSilu) {  // See StemLayer::kIsSilu.
+      const int rows_halved = layer.scales_sums() ? 2 : 1;
+      for (float& constant : std::span(rows).first(rows_halved * 8 * own.fragments)) constant /= 2;
+    }
     std::ranges::copy(std::as_bytes(std::span(bits)), packed.begin() + own.weights_offset);
     std::ranges::copy(std::as_bytes(std::span(rows)), packed.begin() + own.constants_offset);
   }
@@ -101,8 +105,10 @@ Launch stem_kernel(const ChainProblem& problem, const ConvTactic& tactic) {
          {"kIsStored", chain.is_stored[index]},
          {"kStoreWords", chain.store_words[index]}});
     if (own.uses_wgmma) {
-      multiplications.insert(conv::wgmma_code("multiply_fragments", 8 * own.fragments,
-                                              chain.layers[index].is_quantized(), true));
+      const bool is_quantized = chain.layers[index].is_quantized();
+      multiplications.insert(
+          conv::wgmma_code("start_fragments", 8 * own.fragments, is_quantized, true, false) +
+          conv::wgmma_code("add_to_fragments", 8 * own.fragments, is_quantized, true));
     }
   }
   for (const std::string& code : multiplications) source.append(code);
@@ -112,12 +118,15 @@ Launch stem_kernel(const ChainProblem& problem, const ConvTactic& tactic) {
                  {"kTileWidth", stem.tile_width},
                  {"kWarps", stem.warps},
                  {"kBlocks", stem.blocks},
-                 {"kBlocksPerMultiprocessor", stem.blocks_per_multiprocessor},
+                 {"kWorkers", stem.workers},
                  {"kMapRows", plan.map_rows},
                  {"kMapColumns", plan.map_columns},
                  {"kMapGapBytes", plan.map_gap_bytes},
                  {"kMapRowBytes", plan.map_row_bytes},
-                 {"kMapOffset", plan.map_offset},
+                 {"kTableOffset", plan.table_offset},
+                 {"kTablePixels", plan.table_pixels},
+                 {"kPatchBytes", plan.patch_bytes},
+                 {"kWorkerBytes", plan.worker_bytes},
                  {"kPixelHalves", plan.pixel_halves},
                  {"kWindowWords", plan.window_words},
                  {"kPatchShift", plan.patch_shift},
@@ -127,8 +136,8 @@ Launch stem_kernel(const ChainProblem& problem, const ConvTactic& tactic) {
                  {"kPatchOffset", plan.patch_offset}});
   return {.kernel = source.finish("stem", "chain"),
           .grid = {stem.blocks},
-          .block = {32 * stem.warps},
-          .shared_bytes = plan.shared_bytes,
+          .block = {32 * stem.warps * stem.workers},
+          .shared_bytes = plan.shared_bytes(stem.workers),
           .work = chain.work};
 }
 
@@ -144,7 +153,7 @@ Arguments stem_arguments(const ChainProblem& problem, const ConvTactic& /*tactic
 bool takes_stem(const ChainProblem& problem, const DeviceInfo& device) {
   if (!StemLayers::matches(problem)) return false;
   const StemPlan smallest(StemLayers(problem), {.tile_height = 4, .tile_width = 8});
-  return smallest.shared_bytes <= device.shared_bytes_per_block;
+  return smallest.shared_bytes(1) <= device.shared_bytes_per_block;
 }
 
 }  // namespace
@@ -178,13 +187,16 @@ StemPlan::StemPlan(const StemLayers& chain, const Stem& stem) {
     own.steps = (units + 1) / 2;
     own.holds_weights = index == 0 && 2 * own.steps * own.fragments <= kMostHeldWords;
     own.uses_wgmma = stem.uses_wgmma != 0 && !own.holds_weights;
-    own.weights_offset = patch_offset;
+    own.weights_offset = table_offset;
     own.constants_offset = own.weights_offset + 256 * own.steps * own.fragments;
-    patch_offset = static_cast<int>(
+    table_offset = static_cast<int>(
         round_up(own.constants_offset + 32 * own.fragments * layer.filter_constants(), 128));
   }
 
   if (chain.size() > 1) {
+    // As many as a warpgroup's last turn can ask for.
+    table_pixels =
+        static_cast<int>(round_up(map_rows * map_columns, layers[0].uses_wgmma ? 128 : 32));
     map_words = chain.pools ? layers[0].fragments : layers[0].words;
     // The banks serve a pool 64 bytes of two pixels at once, and ldmatrix 16 bytes of eight.
     const int piece = chain.pools ? std::min(64, 16 * map_words) : 16;
@@ -193,8 +205,9 @@ StemPlan::StemPlan(const StemLayers& chain, const Stem& stem) {
         static_cast<int>(round_up(stride_bytes - piece, 2 * piece)) + piece - stride_bytes;
     map_row_bytes = 16 * map_words * map_columns + map_columns / chain.x.stride * map_gap_bytes;
   }
-  map_offset = static_cast<int>(round_up(patch_offset + patch_rows * patch_row_bytes, 128));
-  shared_bytes = map_offset + map_rows * map_row_bytes;
+  patch_offset = table_offset + 4 * table_pixels;
+  patch_bytes = patch_rows * patch_row_bytes;
+  worker_bytes = patch_bytes + map_rows * map_row_bytes;
 }
 
 const Family kStemFamily{ConvTactic::kStem, takes_stem,  stem_candidates,

@@ -9,12 +9,12 @@ namespace besra::cuda::chain {
 struct Stem {
   int tile_height;  ///< In the second layer's outputs.
   int tile_width;
-  int warps;
+  int warps;            ///< Of each worker.
   int first_fragments;  ///< Of 16 pixels, which a warp takes at once.
   int second_fragments;
   int uses_wgmma;
-  int blocks;
-  int blocks_per_multiprocessor;
+  int blocks;   ///< At most one for each multiprocessor.
+  int workers;  ///< In each block.
 };
 
 /// What follows from a tactic.
@@ -31,6 +31,8 @@ struct StemPlan {
 
   StemPlan(const StemLayers& chain, const Stem& stem);
 
+  int shared_bytes(int workers) const { return patch_offset + workers * worker_bytes; }
+
   std::array<Layer, 3> layers{};
   int64_t tiles;
   int map_rows, map_columns;  ///< Of the first layer's outputs, for one tile.
@@ -42,8 +44,10 @@ struct StemPlan {
   int window_lead;   ///< Likewise the halves in a window's first word: 0 or 1.
   int window_words;  ///< In each of its rows.
   int patch_rows, patch_quads, patch_row_bytes;
-  int patch_offset = 0;  ///< Before it lie the packed constants.
-  int map_offset, shared_bytes;
+  int table_offset = 0;  ///< Before it lie the packed constants.
+  int table_pixels = 0;
+  int patch_offset;  ///< From here on, each worker has a patch and a map.
+  int patch_bytes, worker_bytes;
 };
 
 std::vector<Candidate> stem_candidates(const ChainProblem& problem, const DeviceInfo& device);

@@ -69,7 +69,12 @@ bool StemLayers::matches(const ChainProblem& problem) {
     const conv::Axis axis = second_axis(layers[1].problem, index);
     return axis.taps >= axis.stride && axis.span(axis.output) - axis.pad >= axis.input;
   };
-  return has_window_within(layers[1], 3, 3) &&
+  // Only the tiles at the edges look out for padding.
+  const op::Window& window = layers[1].problem.conv.window;
+  const bool pads_little =
+      std::max(window.pad_before[0], window.pad_after[0]) <= window.stride[0] &&
+      std::max(window.pad_before[1], window.pad_after[1]) <= window.stride[1];
+  return has_window_within(layers[1], 3, 3) && pads_little &&
          (!layers[0].is_stored || (reads_all(0) && reads_all(1))) &&
          (count == 2 ||
           (layers[2].kind == ChainLayer::kConv && conv::Geometry(layers[2].problem).is_pointwise));

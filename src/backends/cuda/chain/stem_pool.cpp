@@ -57,7 +57,9 @@ bool takes_stem_pool(const ChainProblem& problem, const DeviceInfo& device) {
   const StemLayers chain(problem);
   const conv::Geometry& first = chain.layers[0];
   const auto halves = [](const conv::Axis& axis) {
-    return axis.taps == 3 && axis.stride == 2 && axis.pad <= 1;
+    // Each window's middle is in the map.
+    return axis.taps == 3 && axis.stride == 2 && axis.pad <= 1 &&
+           2 * axis.output - 1 - axis.pad < axis.input;
   };
   return !chain.is_stored[0] && first.filters <= kStripFilters && first.y.stride == 2 &&
          first.x.stride == 2 && first.x.pad % 2 + first.x.taps <= 8 && halves(chain.y) &&
@@ -68,17 +70,17 @@ double estimate_strips(const StemLayers& chain, const StemPool& tactic, const St
                        const DeviceInfo& device) {
   // Cycles fitted on an H100.
   constexpr double kLaunch = 5000;
-  constexpr double kMultiplication = 1.08;
+  constexpr double kMultiplication = 1.15;
   constexpr double kRow = 500;
   constexpr double kColumn = 14;
   const double rows = static_cast<double>(ceil_div(plan.rows, tactic.blocks));
   const double starts = 1 + rows / chain.y.output;
   const double multiplying = kMultiplication * plan.steps * tactic.columns;
   const double others = kRow + kColumn * tactic.columns;
-  const double together = tactic.blocks_per_multiprocessor * std::max(multiplying, others / 3);
-  return kLaunch +
-         conv::overlapped({(rows + starts / 2) * together, (rows + starts) * (multiplying + others),
-                           device.memory_cycles(chain.work.bytes)});
+  const double together = tactic.blocks_per_multiprocessor * (multiplying + kRow / 3);
+  return kLaunch + conv::overlapped({(rows + starts / 2) * together,
+                                     (rows + starts) * (multiplying + others / 2),
+                                     device.memory_cycles(chain.work.bytes)});
 }
 
 std::vector<Candidate> stem_pool_candidates(const ChainProblem& problem, const DeviceInfo& device) {
@@ -90,8 +92,8 @@ std::vector<Candidate> stem_pool_candidates(const ChainProblem& problem, const D
     if (plan.strips >= fewest_strips) continue;
     fewest_strips = plan.strips;
     const int fetched = (chain.reads_planes ? 4 * chain.layers[0].channels : 8) *
-                        static_cast<int>(ceil_div(4 * plan.quads, kStripThreads));
-    const int registers = 4 * plan.steps + 3 * columns / 4 + fetched + 26;
+                        static_cast<int>(ceil_div(4, kStripThreads / plan.quads));
+    const int registers = 4 * plan.steps + 5 * columns / 4 + fetched + 26;
     for (int blocks = 1; blocks <= 4 && registers <= conv::register_limit(4, blocks); ++blocks) {
       const int64_t count = std::min<int64_t>(plan.rows, blocks * device.multiprocessors);
       if (count <= (blocks - 1) * device.multiprocessors) break;
@@ -145,7 +147,8 @@ Launch stem_pool_kernel(const ChainProblem& problem, const ConvTactic& tactic) {
                  {"kFirstPair", plan.first_pair},
                  {"kQuads", plan.quads},
                  {"kStrips", plan.strips}});
-  source.append(conv::wgmma_code("multiply_row", own.columns, false, true));
+  source.append(conv::wgmma_code("start_row", own.columns, false, true, false));
+  source.append(conv::wgmma_code("add_to_row", own.columns, false, true));
   return {.kernel = source.finish("stem_pool", "chain"),
           .grid = {own.blocks},
           .block = {kStripThreads},

@@ -11,17 +11,21 @@ constexpr std::size_t kMostStemCandidates = 24;
 
 /// Cycles, or factors on them, fitted on an H100.
 struct StemCosts {
-  double launch = 2600;
-  double weight_byte = 0.02;
-  double instruction = 1.3;
-  double wavefront = 1.1;
-  double mma_on_hopper = 1.55;
-  double special = 9;             ///< A warp's special-function instruction.
-  double serial_instruction = 3;  ///< In a warp that nothing else hides.
-  double tile = 300;
-  double latency = 1400;
-  double memory = 1.1;
-  double fetched_byte = 0.035;
+  double launch = 2460;
+  double weight_byte = 0.0139;
+  double instruction = 2.38;
+  double wavefront = 1.22;
+  double wgmma = 2.07;  ///< Of the tensor cores' least time.
+  double mma_on_hopper = 1.42;
+  double special = 6.93;             ///< A warp's special-function instruction.
+  double serial_instruction = 4.49;  ///< In a warp that nothing else hides.
+  double in_step = 0.0811;  ///< The share of the units' work that a lone worker does not overlap.
+  double tile = 205;
+  double latency = 1180;
+  double memory = 0.911;
+  double fetched_byte = 0.0278;
+  double wrapped_row =
+      0.0677;  ///< More wavefronts for ldmatrix, where its rows are not neighbours.
 };
 
 constexpr StemCosts kStemCosts;
@@ -47,11 +51,9 @@ struct WarpWork {
 
 int special_instructions(const conv::Geometry& layer) {
   const op::Unary::Kind kind = layer.conv.activation.kind;
-  const int rounding = layer.output.bytes == 1 ? 1 : 0;
-  if (kind == op::Unary::kSigmoid || kind == op::Unary::kMish) return 2 + rounding;
-  const bool has_tanh =
-      kind == op::Unary::kSilu || kind == op::Unary::kGelu || kind == op::Unary::kGeluTanh;
-  return (has_tanh ? 1 : 0) + rounding;
+  if (kind == op::Unary::kSigmoid || kind == op::Unary::kMish) return 2;
+  return kind == op::Unary::kSilu || kind == op::Unary::kGelu || kind == op::Unary::kGeluTanh ? 1
+                                                                                              : 0;
 }
 
 /// For `count` fragments of one layer.
@@ -68,10 +70,12 @@ WarpWork layer_work(const StemLayers& chain, const StemPlan& plan, int index, in
     const double values = 4.0 * count * own.fragments;
     const double weight_reads = own.holds_weights ? 0 : own.uses_wgmma ? 0.25 * count : 1;
     const double operand_loads = count * own.steps * std::array{4, 1, 0}[index];
-    const double slowdown = device.has_wgmma && !own.uses_wgmma ? kStemCosts.mma_on_hopper : 1;
+    const double slowdown = own.uses_wgmma     ? kStemCosts.wgmma
+                            : device.has_wgmma ? kStemCosts.mma_on_hopper
+                                               : 1;
     const int specials = special_instructions(layer);
     work = {.instructions =
-                operand_loads + values * (2.5 + 2 * specials) +
+                operand_loads + values * ((layer.output.bytes == 1 ? 3 : 2) + 1.5 * specials) +
                 (own.uses_wgmma ? 4.0 * count * own.steps : products * (count + weight_reads / 2)),
             .multiplying = count * products * slowdown * 8192 / device.products_per_cycle(2),
             .specials = values * specials,
@@ -79,7 +83,7 @@ WarpWork layer_work(const StemLayers& chain, const StemPlan& plan, int index, in
   }
   const double kept = 2.0 * count * (index == 0 ? plan.map_words : 0);
   const double stored = 2.0 * count * (chain.is_stored[index] ? own.words : 0);
-  work.add({.instructions = 24 * count + 1.5 * kept + stored / 2,
+  work.add({.instructions = (chain.is_stored[index] ? 30 : 12) * count + 1.5 * kept + stored / 2,
             .wavefronts = 1.5 * kept + 2 * stored + own.fragments},
            1);
   return work;
@@ -97,7 +101,7 @@ double estimate_stem(const StemLayers& chain, const Stem& stem, const StemPlan& 
   const auto groups = [](int pixels, int fragments, bool in_warpgroups) {
     return round_up(ceil_div(pixels, 16 * fragments), in_warpgroups ? 4 : 1);
   };
-  add_phase({.instructions = 45, .wavefronts = 24}, ceil_div(quads, 32));
+  add_phase({.instructions = 25, .wavefronts = 24}, ceil_div(quads, 32));
   add_phase(
       layer_work(chain, plan, 0, stem.first_fragments, device),
       groups(plan.map_rows * plan.map_columns, stem.first_fragments, plan.layers[0].uses_wgmma));
@@ -109,14 +113,18 @@ double estimate_stem(const StemLayers& chain, const Stem& stem, const StemPlan& 
   // A row of the patch is fetched in sectors, and seldom starts where one does.
   const double fetched = plan.patch_rows * (chain.reads_planes ? chain.layers[0].channels : 1) *
                          (plan.patch_quads * (chain.reads_planes ? 16.0 : 32.0) + 24);
-  const double busy =
-      conv::overlapped({kStemCosts.instruction * (tile.instructions + 40 * stem.warps) / 4,
-                        tile.multiplying / 4, kStemCosts.special * tile.specials / 4,
-                        kStemCosts.wavefront * tile.wavefronts, kStemCosts.fetched_byte * fetched});
+  const double wrapping =
+      stem.tile_width % 8 == 0 || chain.size() == 1 ? 0 : kStemCosts.wrapped_row;
+  const double issuing = kStemCosts.instruction * (tile.instructions + 40 * stem.warps) / 4;
+  const double multiplying = tile.multiplying / 4;
+  const double activating = kStemCosts.special * tile.specials / 4;
+  const double sharing = kStemCosts.wavefront * (1 + wrapping) * tile.wavefronts;
+  const double fetching = kStemCosts.fetched_byte * fetched;
+  const double busy = conv::overlapped({issuing, multiplying, activating, sharing, fetching}) +
+                      kStemCosts.in_step * (multiplying + activating + fetching) / stem.workers;
   const auto tiles = static_cast<double>(ceil_div(plan.tiles, device.multiprocessors));
-  const auto turns = static_cast<double>(ceil_div(plan.tiles, stem.blocks));
-  return kStemCosts.launch +
-         kStemCosts.weight_byte * plan.patch_offset * stem.blocks_per_multiprocessor +
+  const auto turns = static_cast<double>(ceil_div(plan.tiles, stem.blocks * stem.workers));
+  return kStemCosts.launch + kStemCosts.weight_byte * plan.table_offset +
          conv::overlapped({tiles * busy, turns * alone, turns * kStemCosts.latency,
                            kStemCosts.memory * device.memory_cycles(chain.work.bytes)});
 }
@@ -132,24 +140,29 @@ int stem_registers(const StemLayers& chain, const Stem& stem, const StemPlan& pl
   const int in_others = stem.second_fragments *
                             std::max(4 * second.fragments, 4 * third.fragments + 2 * second.words) +
                         operands(second, stem.second_fragments);
-  const auto turns = ceil_div(plan.patch_rows * plan.patch_quads, 32 * stem.warps);
+  const auto turns = ceil_div(plan.patch_rows, 32 * stem.warps / plan.patch_quads);
   const auto fetched =
-      static_cast<int>(turns) * (2 + (chain.reads_planes ? 4 * chain.layers[0].channels : 8));
+      static_cast<int>(turns) * (chain.reads_planes ? 4 * chain.layers[0].channels : 8);
   // With one tile for a block, nothing is fetched while it computes.
   const int computing = std::max(in_first, in_others);
-  return 24 + (stem.blocks < plan.tiles ? fetched + computing : std::max(fetched, computing));
+  return 20 + (stem.blocks * stem.workers < plan.tiles ? fetched + computing
+                                                       : std::max(fetched, computing));
 }
 
-/// Completes the tactic with as many blocks as fit, if any does.
-bool fit_blocks(const StemLayers& chain, Stem& stem, const StemPlan& plan,
-                const DeviceInfo& device) {
-  const int64_t most = std::min<int64_t>(ceil_div(plan.tiles, device.multiprocessors),
-                                         device.threads_per_multiprocessor / (32 * stem.warps));
-  for (int blocks = static_cast<int>(most); blocks > 0; --blocks) {
-    stem.blocks_per_multiprocessor = blocks;
-    stem.blocks = static_cast<int>(std::min<int64_t>(plan.tiles, blocks * device.multiprocessors));
-    if (plan.shared_bytes <= conv::shared_limit(device, blocks) &&
-        stem_registers(chain, stem, plan) <= conv::register_limit(stem.warps, blocks)) {
+/// Completes the tactic with as many workers as fit, if any does.
+bool fit_workers(const StemLayers& chain, Stem& stem, const StemPlan& plan,
+                 const DeviceInfo& device) {
+  constexpr int kMostBytes = 1 << 16;  // That MapPixel has bits for.
+  if (std::max(plan.patch_bytes, plan.map_rows * plan.map_row_bytes) > kMostBytes ||
+      plan.patch_quads > 32 * stem.warps) {
+    return false;
+  }
+  const int64_t most =
+      std::min<int64_t>(ceil_div(plan.tiles, device.multiprocessors), 32 / stem.warps);
+  stem.blocks = static_cast<int>(std::min<int64_t>(plan.tiles, device.multiprocessors));
+  for (stem.workers = static_cast<int>(most); stem.workers > 0; --stem.workers) {
+    if (plan.shared_bytes(stem.workers) <= device.shared_bytes_per_block &&
+        stem_registers(chain, stem, plan) <= conv::register_limit(stem.warps, stem.workers)) {
       return true;
     }
   }
@@ -180,7 +193,7 @@ std::vector<Candidate> stem_candidates(const ChainProblem& problem, const Device
     std::optional<Candidate> best;
     for (stem.first_fragments = 1; stem.first_fragments <= 2; ++stem.first_fragments) {
       for (stem.second_fragments = 1; stem.second_fragments <= 2; ++stem.second_fragments) {
-        if (!fit_blocks(chain, stem, plan, device)) continue;
+        if (!fit_workers(chain, stem, plan, device)) continue;
         const double cycles = estimate_stem(chain, stem, plan, device);
         if (!best || cycles < best->cycles)
           best = {{ConvTactic::kStem, conv::to_list(stem)}, cycles};

@@ -10,12 +10,14 @@ namespace besra::cuda {
 /// Four neighbouring pixels from an x that is a multiple of 4. Those outside the image are zeros.
 class Quad {
  public:
-  void fetch(const char* input, int image, int y, int x, bool is_wanted) {
+  static constexpr int kPlanes = kReadsPlanes ? First::kChannels : 1;
+  static constexpr int kPixelWords = kReadsPlanes ? 1 : 2;  ///< In a plane.
+  static constexpr long long kPlaneBytes = 4LL * kPixelWords * First::kHeight * First::kWidth;
+
+  /// `from` is where the first would lie.
+  void fetch(const char* from, int y, int x, bool is_wanted) {
     constexpr int kPieces = 4 / kPiecePixels;
     constexpr int kPieceWords = kPiecePixels * kPixelWords;
-    constexpr long long kPlaneBytes = 4LL * kPixelWords * First::kHeight * First::kWidth;
-    const char* from =
-        input + image * (kPlanes * kPlaneBytes) + (4LL * kPixelWords) * (y * First::kWidth + x);
 #pragma unroll
     for (int piece = 0; piece < kPieces; ++piece) {
       const bool is_inside = is_wanted && static_cast<unsigned>(y) < First::kHeight &&
@@ -69,8 +71,6 @@ class Quad {
   }
 
  private:
-  static constexpr int kPlanes = kReadsPlanes ? First::kChannels : 1;
-  static constexpr int kPixelWords = kReadsPlanes ? 1 : 2;
   static constexpr int kPiecePixels = First::kWidth % 4 == 0 && kReadsPlanes ? 4
                                       : First::kWidth % 2 == 0               ? 2
                                                                              : 1;
@@ -78,34 +78,39 @@ class Quad {
   unsigned words_[kPlanes][4 * kPixelWords];
 };
 
-/// A thread's share of `kRows` rows of `kQuads` quads.
+/// A thread's share of `kRows` rows of `kQuads` quads: the same place in every few rows.
 template <int kRows, int kQuads, int kSharers>
 class PatchShare {
  public:
   void fetch(const char* input, unsigned thread, int image, int top, int left) {
+    constexpr long long kPixelBytes = 4 * Quad::kPixelWords;
+    const int y = top + thread / kQuads;
+    const int x = left + thread % kQuads * 4;
+    const char* first =
+        input + image * (Quad::kPlanes * Quad::kPlaneBytes) + kPixelBytes * (y * First::kWidth + x);
 #pragma unroll
     for (int turn = 0; turn < kTurns; ++turn) {
-      const unsigned index = thread + turn * kSharers;
-      quads_[turn].fetch(input, image, top + index / kQuads, left + index % kQuads * 4,
-                         exists(turn, index));
+      quads_[turn].fetch(first + turn * kTurnRows * kPixelBytes * First::kWidth,
+                         y + turn * kTurnRows, x, exists(turn, thread));
     }
   }
 
   /// Calls store(the quad, its row, its place in the row).
   template <class Store>
   void for_each(unsigned thread, const Store& store) const {
+    const int row = thread / kQuads;
 #pragma unroll
     for (int turn = 0; turn < kTurns; ++turn) {
-      const unsigned index = thread + turn * kSharers;
-      if (exists(turn, index)) store(quads_[turn], index / kQuads, index % kQuads);
+      if (exists(turn, thread)) store(quads_[turn], row + turn * kTurnRows, thread % kQuads);
     }
   }
 
  private:
-  static constexpr int kTurns = divide_up(kRows * kQuads, kSharers);
+  static constexpr int kTurnRows = kSharers / kQuads;
+  static constexpr int kTurns = divide_up(kRows, kTurnRows);
 
-  static bool exists(int turn, unsigned index) {
-    return (turn + 1) * kSharers <= kRows * kQuads || index < kRows * kQuads;
+  static bool exists(int turn, unsigned thread) {
+    return thread < smaller(kTurnRows, kRows - turn * kTurnRows) * kQuads;
   }
 
   Quad quads_[kTurns];

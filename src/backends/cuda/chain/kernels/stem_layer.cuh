@@ -21,6 +21,28 @@ void for_each_word_run(const Visit& visit) {
 /// Where this lane's run lies in a pixel, in bytes.
 inline int run_offset(int words, int first) { return 16 * first + threadIdx.x % 4 * 4 * words; }
 
+/// multiply_tiles() from zeros, which the compiler would otherwise copy into registers.
+template <class Sum>
+void start_tiles(Sum (&d)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
+#pragma unroll
+  for (Sum& sum : d) sum = 0;
+  multiply_tiles(d, a, b);
+}
+
+#if __CUDA_ARCH__ >= 800
+inline void start_tiles(float (&d)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
+      "{0f00000000,0f00000000,0f00000000,0f00000000};"
+      : "=f"(d[0]), "=f"(d[1]), "=f"(d[2]), "=f"(d[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+}
+#endif
+
+template <class Layer>
+struct WithoutActivation : Layer {
+  static constexpr int kActivation = static_cast<int>(Activation::kIdentity);
+};
+
 template <class Layer>
 struct StemLayer {
   static constexpr int kFragments = Layer::kFragments;
@@ -28,7 +50,12 @@ struct StemLayer {
   static constexpr int kInWord = 4 / Layer::kOutputBytes;
   static constexpr int kValues = 2 * kFragments;  ///< That a lane has of a pixel.
   static constexpr int kWords = kValues / kInWord;
-  using Math = Arithmetic<Layer, 8 * kFragments>;
+  /// SiLU is h + h tanh h, where h is half its argument. The host has halved the bias and the
+  /// factor, so one instruction gives h, and the sums need no first value.
+  static constexpr bool kIsSilu = Layer::kActivation == static_cast<int>(Activation::kSilu);
+  using Math =
+      Arithmetic<typename Either<kIsSilu, WithoutActivation<Layer>, Layer>::Type, 8 * kFragments>;
+  static constexpr bool kAddsBiasLast = Math::kAddsBiasLast || kIsSilu;
   using Sum = Math::Sum;
   using Sums = Sum[kFragments][4];
 
@@ -43,8 +70,10 @@ struct StemLayer {
   /// load(a, fragment, step) gives the A operands.
   template <int kCount, class Load>
   void multiply(Sums (&sums)[kCount], const Load& load) const {
+    if constexpr (!kAddsBiasLast) {
 #pragma unroll
-    for (Sums& own : sums) start(own);
+      for (Sums& own : sums) start_at_bias(own);
+    }
     if constexpr (Layer::kUsesWgmma) {
       multiply_in_warpgroup(sums, load);
     } else {
@@ -60,8 +89,13 @@ struct StemLayer {
           const unsigned* b = Layer::kHoldsWeights ? held[step * kPairs + pair] : loaded;
 #pragma unroll
           for (int index = 0; index < kCount; ++index) {
-            multiply_tiles(sums[index][2 * pair], a[index], {b[0], b[1]});
-            multiply_tiles(sums[index][2 * pair + 1], a[index], {b[2], b[3]});
+            if (kAddsBiasLast && step == 0) {
+              start_tiles(sums[index][2 * pair], a[index], {b[0], b[1]});
+              start_tiles(sums[index][2 * pair + 1], a[index], {b[2], b[3]});
+            } else {
+              multiply_tiles(sums[index][2 * pair], a[index], {b[0], b[1]});
+              multiply_tiles(sums[index][2 * pair + 1], a[index], {b[2], b[3]});
+            }
           }
         }
       }
@@ -82,6 +116,15 @@ struct StemLayer {
         }
         float results[kRun];
         Math::scale(results, gathered, bias);
+        if constexpr (kIsSilu) {
+          const typename Math::template Constants<kRun, 0, !Math::kAddsBiasLast> offsets(bias);
+#pragma unroll
+          for (int index = 0; index < kRun; ++index) {
+            const float h =
+                Math::kAddsBiasLast ? results[index] : 0.5F * results[index] + offsets[index];
+            results[index] = h + h * approximate_tanh(h);
+          }
+        }
         Math::finish(results, nullptr, bias, watch, first == 0 ? 1 : 0);
 #pragma unroll
         for (int index = 0; index < kRun; ++index) {
@@ -120,15 +163,13 @@ struct StemLayer {
            kInWord * (4 * first + threadIdx.x % 4 * words);
   }
 
-  static void start(Sums& sums) {
+  static void start_at_bias(Sums& sums) {
     for_each_word_run<kWords>([&](auto run, int first) {
       constexpr int kRun = run.kIs * kInWord;
-      const typename Math::template Constants<kRun, 0, !Math::kAddsBiasLast> bias(
-          bias_of(run.kIs, first));
+      const typename Math::template Constants<kRun, 0, true> bias(bias_of(run.kIs, first));
 #pragma unroll
       for (int index = 0; index < 2 * kRun; ++index) {
-        sums[first * kInWord / 2 + index / 4][index % 4] =
-            Math::kAddsBiasLast ? 0 : bias[index / 4 * 2 + index % 2];
+        sums[first * kInWord / 2 + index / 4][index % 4] = bias[index / 4 * 2 + index % 2];
       }
     });
   }
@@ -152,7 +193,7 @@ struct StemLayer {
         pin(sums[index / 4 / kFragments][index / 4 % kFragments][index % 4]);
       }
     };
-    pin_sums();
+    if constexpr (!kAddsBiasLast) pin_sums();
 #pragma unroll
     for (int first = 0; first < kSteps; first += kGroup) {
       unsigned a[kGroup * kCount][4];
@@ -168,8 +209,12 @@ struct StemLayer {
       for (int index = 0; index < kGroup * kCount; ++index) {
         const int step = first + index / kCount;
         if (step >= kSteps) continue;
-        multiply_fragments(sums[index % kCount], a[index], weights + step * kFragments * 16,
-                           2 * kMatrixBytes / 16);
+        const unsigned b = weights + step * kFragments * 16;
+        if (kAddsBiasLast && step == 0) {
+          start_fragments(sums[index % kCount], a[index], b, 2 * kMatrixBytes / 16);
+        } else {
+          add_to_fragments(sums[index % kCount], a[index], b, 2 * kMatrixBytes / 16);
+        }
       }
       commit_multiplications();
       if (first + kGroup < kSteps) await_multiplications<1>();

@@ -25,6 +25,7 @@ constexpr long long kPooledRows = 1LL * First::kBatch * kStrips * kOutputHeight;
 
 using Math = Arithmetic<First, 2>;
 using Chunk = PatchShare<4, kQuads, kThreads>;
+using Sums = float[kFragments][4];
 using Row = float[kFragments][2];  ///< Pooled columns 4 f + lane % 4, of two filters.
 
 inline float lowest() { return __int_as_float(0xff800000); }
@@ -40,32 +41,36 @@ class Convolver {
     }
   }
 
-  /// Convolves the ring's rows from `top` on, and calls take(fragment, filter, the largest sum) for
-  /// each pooled column. The first `columns` columns exist.
-  template <class Take>
-  void run(unsigned top, int columns, const Take& take) const {
-    float sums[kFragments][4] = {};
-    pin_all(sums);
+  /// Starts a row of sums from the ring's rows from `top` on.
+  void start(Sums& sums, unsigned top) const {
     begin_multiplications();
     const unsigned ring = shared_address(dynamic_shared()) / 16 % 0x4000 + kFirstPair + (1 << 16);
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
       const unsigned row = (top + step / kRowSteps) % kRingRows;
-      multiply_row(sums, weights_[step], ring + row * (kRowBytes / 16) + step % kRowSteps * 2, 8);
-    }
-    commit_multiplications();
-    await_multiplications<0>();
-    pin_all(sums);
-
-    constexpr int kFewestColumns = First::kOutputWidth - (kStrips - 1) * 2 * kStripStep;
-    const int quarter = threadIdx.x % 4;
-#pragma unroll
-    for (int index = 0; index < 4 * kFragments; ++index) {
-      const int column = index / 4 * 8 + index % 2;
-      if (column + 6 >= kFewestColumns && column + 2 * quarter >= columns) {
-        sums[index / 4][index % 4] = lowest();
+      const unsigned pairs = ring + row * (kRowBytes / 16) + step % kRowSteps * 2;
+      if (step == 0) {
+        start_row(sums, weights_[step], pairs, 8);
+      } else {
+        add_to_row(sums, weights_[step], pairs, 8);
       }
     }
+    commit_multiplications();
+  }
+
+  /// Calls take(fragment, filter, the largest sum) for each pooled column of a row that has ended.
+  /// Its first `columns` columns exist.
+  template <class Take>
+  static void pool(Sums& sums, int columns, const Take& take) {
+    pin_all(sums);
+    constexpr int kFewestColumns = First::kOutputWidth - (kStrips - 1) * 2 * kStripStep;
+    const int quarter = threadIdx.x % 4;
+    const auto sum_at = [&](int fragment, int index) {
+      const int column = 8 * fragment + index % 2;
+      const bool is_outside = fragment < 0 || fragment >= kFragments ||
+                              (column + 6 >= kFewestColumns && column + 2 * quarter >= columns);
+      return is_outside ? lowest() : sums[fragment][index];
+    };
     // The window's third column is a neighbour's: the one before if there is padding.
     constexpr int kSide = kSecondPadX == 1 ? -1 : 1;
     const bool lends_other = quarter == (kSide < 0 ? 3 : 0);
@@ -73,18 +78,16 @@ class Convolver {
     for (int index = 0; index < 2 * kFragments; ++index) {
       const int fragment = index / 2;
       const int even = index % 2 * 2;
-      const int other = fragment + kSide;
-      const float beyond =
-          0 <= other && other < kFragments ? sums[other][even + kSecondPadX] : lowest();
-      const float third = __shfl_sync(
-          ~0U, lends_other ? beyond : sums[fragment][even + kSecondPadX], (quarter + kSide) & 3, 4);
+      const float lent = lends_other ? sum_at(fragment + kSide, even + kSecondPadX)
+                                     : sum_at(fragment, even + kSecondPadX);
+      const float third = __shfl_sync(~0U, lent, (quarter + kSide) & 3, 4);
       take(fragment, index % 2,
-           fmaxf(fmaxf(sums[fragment][even], sums[fragment][even + 1]), third));
+           fmaxf(fmaxf(sum_at(fragment, even), sum_at(fragment, even + 1)), third));
     }
   }
 
  private:
-  static void pin_all(float (&sums)[kFragments][4]) {
+  static void pin_all(Sums& sums) {
 #pragma unroll
     for (int index = 0; index < 4 * kFragments; ++index) pin(sums[index / 4][index % 4]);
   }
@@ -158,36 +161,54 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
 
     // Pooled row y adds the rows bottom(y) - 1 and bottom(y) to the bottom one of y - 1.
     const auto bottom = [](int y) { return 2 * y - kSecondPadY + 2; };
-    const auto exists = [](unsigned row) { return row < First::kOutputHeight; };
-    Chunk chunk;
-    const auto fetch = [&](int y) {
+    const auto fetch = [&](Chunk& chunk, int y) {
       chunk.fetch(input, threadIdx.x, image,
                   2 * bottom(y) - First::kPadY + First::kWindowHeight - 4,
                   4 * strip * kStripStep - divide_up(First::kPadX, 4) * 4);
     };
-    fetch(first - 2);
     Watch watch;
-    Row largest = {};
-#pragma unroll 1
-    for (int y = first - 2; y <= last; ++y) {
+    const auto append = [&](const Chunk& chunk) {
       chunk.for_each(threadIdx.x, [&](const Quad& quad, int row, int place) {
         quad.store<4>(dynamic_shared() + (ring_row % kRingRows + row) * kRowBytes + 32 * place);
 #pragma unroll
         for (int half = 0; half < 16; half += 2) watch.see_halves(quad.pair<4>(half, half + 1));
       });
       ring_row += 4;
-      // wgmma reads the rows through the async proxy.
-      publish_barriers();
-      __syncthreads();
-      if (y < last) fetch(y + 1);
-      if (y < first - 1) continue;
+    };
 
-      if (y >= first && exists(bottom(y) - 1)) {
-        convolver.run(ring_row - First::kWindowHeight - 2, columns,
-                      [&](int at, int filter, float sum) {
-                        largest[at][filter] = fmaxf(largest[at][filter], sum);
-                      });
+    Chunk next;
+    {
+      Chunk earlier;
+      fetch(earlier, first - 2);
+      fetch(next, first - 1);
+      __syncthreads();
+      append(earlier);
+      append(next);
+    }
+    // wgmma reads the rows through the async proxy.
+    publish_barriers();
+    fetch(next, first);
+    Row largest = {};
+#pragma unroll 1
+    for (int y = first - 1; y <= last; ++y) {
+      __syncthreads();
+      // All else is done while the tensor cores work. Of the row before the first, only the bottom
+      // is of use, and the upper sums come from what the ring happens to hold.
+      Sums upper, lower;
+      convolver.start(upper, ring_row - First::kWindowHeight - 2);
+      convolver.start(lower, ring_row - First::kWindowHeight);
+      if (y < last) {
+        append(next);
+        publish_barriers();
+        if (y + 1 < last) fetch(next, y + 2);
       }
+      await_multiplications<1>();
+      if (y >= first) {
+        Convolver::pool(upper, columns, [&](int at, int filter, float sum) {
+          largest[at][filter] = fmaxf(largest[at][filter], sum);
+        });
+      }
+      await_multiplications<0>();
       const int pixel = (image * kOutputHeight + y) * kOutputWidth + strip * kStripStep;
       float pooled[2];
       const auto finish = [&](int at, int filter, float sum) {
@@ -195,8 +216,8 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
         largest[at][filter] = sum;
         if (filter == 1 && y >= first) finisher.store(pooled, at, pixel, strip);
       };
-      if (exists(bottom(y))) {
-        convolver.run(ring_row - First::kWindowHeight, columns, finish);
+      if (static_cast<unsigned>(bottom(y)) < First::kOutputHeight) {
+        Convolver::pool(lower, columns, finish);
       } else {
 #pragma unroll
         for (int index = 0; index < 2 * kFragments; ++index) finish(index / 2, index % 2, lowest());

@@ -145,14 +145,15 @@ CUtensorMap map_wgmma_input(const Geometry& layer, const Wgmma& wgmma, Address a
   return map;
 }
 
-std::string wgmma_code(std::string_view name, int filters, bool is_quantized, bool holds_a) {
+std::string wgmma_code(std::string_view name, int filters, bool is_quantized, bool holds_a,
+                       bool adds) {
   const int count = filters / 2;
   std::vector<std::string> places;
   std::vector<std::string> operands;
   for (int index = 0; index < count; ++index) {
     places.push_back(fmt::format("%{}", index));
-    operands.push_back(
-        fmt::format("\"+{}\"(d[{}][{}])", is_quantized ? 'r' : 'f', index / 4, index % 4));
+    operands.push_back(fmt::format("\"{}{}\"(d[{}][{}])", adds ? '+' : '=',
+                                   is_quantized ? 'r' : 'f', index / 4, index % 4));
   }
   const std::string a_places =
       holds_a ? fmt::format("{{%{},%{},%{},%{}}}", count + 2, count + 3, count + 4, count + 5)
@@ -160,7 +161,7 @@ std::string wgmma_code(std::string_view name, int filters, bool is_quantized, bo
   return fmt::format(
       R"(inline void {}({} (&d)[{}][4], {}, unsigned b_start, unsigned b_rows) {{
   asm volatile("{{ .reg .b64 a, b; mov.b64 b, {{%{},%{}}}; {}"
-               "wgmma.mma_async.sync.aligned.m64n{}{} {{{}}}, {}, b, {}; }}"
+               "wgmma.mma_async.sync.aligned.m64n{}{} {{{}}}, {}, b, {:d}{}; }}"
                : {} : "r"(b_start), "r"(b_rows), {});
 }}
 )",
@@ -168,10 +169,10 @@ std::string wgmma_code(std::string_view name, int filters, bool is_quantized, bo
       holds_a ? "const unsigned (&a)[4]" : "unsigned a_start, unsigned a_rows", count, count + 1,
       holds_a ? "" : fmt::format("mov.b64 a, {};", a_places), filters,
       is_quantized ? "k32.s32.s8.s8" : "k16.f32.f16.f16", fmt::join(places, ","),
-      holds_a ? a_places : "a",
-      is_quantized ? "1"
-      : holds_a    ? "1, 1, 1, 0"
-                   : "1, 1, 1, 0, 0",
+      holds_a ? a_places : "a", adds,
+      is_quantized ? ""
+      : holds_a    ? ", 1, 1, 0"
+                   : ", 1, 1, 0, 0",
       fmt::join(operands, ","),
       holds_a ? R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))" : R"("r"(a_start), "r"(a_rows))");
 }

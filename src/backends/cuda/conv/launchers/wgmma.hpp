@@ -63,7 +63,9 @@ void pack_wgmma_step(std::vector<std::uint16_t>& packed, int rows, const BitsAt&
 
 /// A function that does d += a b for 64 pixels, 32 bytes of each and `filters` filters. `a` is in
 /// registers if `holds_a`. An asm statement must list each accumulator, which no template can do.
-std::string wgmma_code(std::string_view name, int filters, bool is_quantized, bool holds_a);
+/// Unless it `adds`, it does d = a b.
+std::string wgmma_code(std::string_view name, int filters, bool is_quantized, bool holds_a,
+                       bool adds = true);
 
 // What kernels/wgmma_loop.cuh needs. `run` is as for filter_of_column().
 std::vector<std::uint16_t> pack_wgmma_weights(const Geometry& layer, const Wgmma& wgmma,
