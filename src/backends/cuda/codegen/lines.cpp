@@ -73,7 +73,7 @@ int64_t group_size(const LineShape& shape) {
 /// Up to four vectors each leave no thread idle at widths of 3 or 4 times a power of two, and
 /// keep enough loads in flight. A few lines are better spread thinly.
 int64_t norm_group_size(const LineShape& shape) {
-  const int64_t steps_of_thread = shape.lines() >= 1024 ? 4 : 2;
+  const int64_t steps_of_thread = shape.lines() >= 1024 ? 4 : shape.steps() <= 32 ? 1 : 2;
   return power_of_two_between(ceil_div(shape.steps(), steps_of_thread), 1,
                               shape.steps() <= 128 ? 32 : 1024);
 }
@@ -96,18 +96,22 @@ void bind_normalized(KernelWriter& writer, const TaskContext& c, ValueId id) {
 std::string write_normalized(KernelWriter& writer, const TaskContext& c, Lanes lanes) {
   const ValueId own = c.node().output();
   writer.add_member("mutable Vec<f32, kLanes> normalized;");
+  // All the loads come before the stores, which the compiler cannot move them past.
   std::string code = "normalized = x;";
+  std::string stores;
   for (const ValueId id : c.task.results) {
     const LineShape shape(c.graph.shape(id), {c.graph.type(id).rank() - 1}, lanes.width);
     std::string vector = "x";
     if (id != own) {
       bind_normalized(writer, c, id);
       writer.watch_loads(true);
-      vector = writer.compute(id, shape.index("step"), shape.lanes());
+      vector = fmt::format("y{}", std::ranges::find(c.task.results, id) - c.task.results.begin());
+      code += fmt::format(" const auto {} = {};", vector,
+                          writer.compute(id, shape.index("step"), shape.lanes()));
     }
-    code += fmt::format(" {};", writer.write(id, shape.index("step"), shape.lanes(), vector));
+    stores += fmt::format(" {};", writer.write(id, shape.index("step"), shape.lanes(), vector));
   }
-  return code;
+  return code + stores;
 }
 
 /// Adds what only this operator's kernel needs, and returns that kernel's name.

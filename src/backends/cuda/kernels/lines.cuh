@@ -63,7 +63,6 @@ class LineGroup {
   }
 
   u32 line() const { return line_; }
-  bool is_spare() const { return is_spare_; }
 
   template <class Result>
   __forceinline__ void write_once(const Result& result) const {
@@ -153,7 +152,7 @@ __forceinline__ void layer_norm_lines(const Io& io) {
   // Two passes: the mean of squares less the squared mean would cancel for values far from zero.
   const float variance = mean_of([&](float x) { return (x - mean) * (x - mean); });
   const float factor = rsqrtf(variance + Io::kEpsilon);
-  if (group.is_spare()) return;
+  // Spare threads store the last line again: a branch here would hold back the loads that follow.
   group.for_own_steps([&](u32 own, u32 step) {
     const auto x = input(own, step);
     const auto scale = io.scale(step);
