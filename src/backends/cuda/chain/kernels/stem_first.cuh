@@ -25,7 +25,7 @@ class MapPixel {
   /// Call it once in a block, before a barrier. The pixels of a lane are neighbours in the table.
   static void tabulate() {
 #pragma unroll 1
-    for (unsigned index = threadIdx.x; index < kTablePixels; index += kThreads) {
+    for (int index = threadIdx.x; index < kTablePixels; index += kThreads) {
       table()[index] = MapPixel(MapSpot(index / 16 * 16 + index % 16 / 2 + index % 2 * 8)).bits_;
     }
   }
