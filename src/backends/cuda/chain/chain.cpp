@@ -127,7 +127,7 @@ std::vector<std::byte> pack_chain_weights(const ChainProblem& problem, const Con
 }
 
 std::string chain_packing_key(const ChainProblem& problem, const ConvTactic& tactic) {
-  std::string key = to_string(problem) + to_string(tactic);
+  std::string key = to_string(problem) + to_string(ConvTactic{tactic.family, tactic.parameters});
   for (const ChainLayer& layer : problem.layers) {
     if (layer.kind == ChainLayer::kConv) key += conv_packing_key(layer.problem, {});
   }

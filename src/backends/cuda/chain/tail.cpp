@@ -290,8 +290,10 @@ TailPlan::TailPlan(const ChainProblem& problem, const Tail& tail)
   const int in_head = head.span / 2 + head.residual_registers();
   const int in_chunk = head.result_registers() + middle.span / 2 + middle.residual_registers() +
                        (last ? last->span / 2 : 0);
-  loop.share_registers(head.geometry, wgmma,
-                       held + std::max(in_head, in_chunk) + kTailAddressRegisters,
+  // With few registers, the compiler would serialise the multiplications rather than spill.
+  const int sums = held + std::max(in_head, in_chunk);
+  const int needed = sums + (sums < 100 ? kTailAddressRegisters + 8 : kTailAddressRegisters);
+  loop.share_registers(head.geometry, wgmma, needed,
                        std::max({head.span, middle.span, last ? last->span : 0}));
 }
 

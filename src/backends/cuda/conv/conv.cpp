@@ -80,7 +80,7 @@ std::string to_string(const ConvTactic& tactic) {
                        ? family_of(tactic).name
                        : kChainNames.at(tactic.family - ConvTactic::kTail));
   for (const int parameter : tactic.parameters) text += fmt::format(" {}", parameter);
-  return text;
+  return tactic.is_spread ? text + " spread" : text;
 }
 
 std::vector<conv::Candidate> conv::all_candidates(const ConvProblem& problem,
@@ -103,7 +103,7 @@ std::vector<std::byte> pack_conv_weights(const ConvProblem& problem, const ConvT
 std::string conv_packing_key(const ConvProblem& problem, const ConvTactic& tactic) {
   const conv::Geometry layer(problem);
   const op::Integers& integers = problem.conv.integers;
-  std::string scales = std::to_string(integers.input_zero);
+  std::string scales = fmt::format("{} {}", integers.input_zero, layer.folded_levels());
   for (const auto* list :
        {&integers.sum_scales, &integers.residual.scales, &integers.output.scales}) {
     scales +=

@@ -103,6 +103,9 @@ struct ConvTactic {
   };
   Family family = kPlain;
   std::vector<int> parameters;  ///< Their meaning is the family's.
+  /// Whether each block takes so much shared memory that no two share a multiprocessor. Blocks
+  /// that start early would otherwise crowd onto those that the kernel before them left free.
+  bool is_spread = false;
   bool operator==(const ConvTactic&) const = default;
 };
 

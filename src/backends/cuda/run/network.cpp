@@ -1,5 +1,6 @@
 #include "backends/cuda/run/network.hpp"
 
+#include "backends/cuda/run/network_race.hpp"
 #include "core/thread_pool.hpp"
 
 namespace besra::cuda {
@@ -33,7 +34,16 @@ class LoadedNetwork::StepBinder {
         alarms_(network.alarms_.address()) {}
 
   Launch bind() const {
-    if (launch_.chain < 0) return std::visit(*this, step_.work);
+    Launch launch = launch_.chain >= 0 ? bind_chain() : std::visit(*this, step_.work);
+    const bool is_tuned = launch_.chain >= 0 || resources_.layer >= 0;
+    if (is_tuned && network_.layer_of(launch_).tactic->is_spread) {
+      const int half = Device::current().info().shared_bytes_per_multiprocessor / 2;
+      launch.shared_bytes = std::max(launch.shared_bytes, half + 128);
+    }
+    return launch;
+  }
+
+  Launch bind_chain() const {
     const LoadedLayer& loaded = network_.layer_of(launch_);
     ChainAddresses addresses{.weights = loaded.packed_weights->address(), .alarms = alarms_};
     for (const int step : launch_.steps) {
@@ -143,23 +153,25 @@ LoadedNetwork::LoadedNetwork(Gpu& gpu, NetworkPlan plan, Tuning tuning, const St
   list_tuned_layers();
   TuningOptions options{.workspace_limit = gpu.options.workspace_limit,
                         .only_guesses = tuning != Tuning::kMeasure};
-  choose_tactics(gpu, layers_, options);
-  arrange_launches();
+  run_side_by_side(std::ssize(resources_), [&, &device = Device::current()](int64_t step) {
+    const Device::Scope scope(device);
+    load_resources(gpu, static_cast<int>(step), stream);
+  });
+  NetworkRace race(gpu, *this, stream);
+  const auto is_custom = [](const Step& step) {
+    return std::holds_alternative<CustomStep>(step.work);
+  };
+  if (tuning == Tuning::kMeasure && std::ranges::none_of(plan_.steps, is_custom)) {
+    options.is_faster = std::bind_front(&NetworkRace::is_faster, &race);
+  }
+  take(choose_tactics(gpu, layers_, options), gpu, stream);
   const Device& device = Device::current();
   const auto is_tuned = [&](const LoadedLayer& layer) {
     return gpu.choices.find(layer.problem, device.info()).has_value();
   };
   const bool is_tuned_later = tuning == Tuning::kInBackground && options.seconds > 0 &&
                               !std::ranges::all_of(layers_, is_tuned);
-  memory_ = is_tuned_later ? plan_arena(plan_, chains_) : plan_arena(plan_, chains_, launch_plan_);
-  arena_ = DeviceMemory(memory_.bytes);
-  // No result depends on the padding of rows, but kernels load it, and checkers would object.
-  stream.fill(arena_.address(), 0, arena_.size());
-  run_side_by_side(std::ssize(layers_) + std::ssize(resources_), [&](int64_t job) {
-    const Device::Scope scope(device);
-    if (job < std::ssize(layers_)) return layers_[job].upload(gpu, stream);
-    load_resources(gpu, static_cast<int>(job - std::ssize(layers_)), stream);
-  });
+  allocate(is_tuned_later, stream);
   // A plug-in's code runs on the caller's thread.
   for (int step = 0; step < std::ssize(resources_); ++step) {
     if (const auto* custom = graph().nodes()[plan_.steps[step].node].as<op::Custom>())
@@ -171,6 +183,31 @@ LoadedNetwork::LoadedNetwork(Gpu& gpu, NetworkPlan plan, Tuning tuning, const St
     options.only_guesses = false;
     retuning_.emplace(gpu, layers_, options);
   }
+}
+
+void LoadedNetwork::take(const Tactics& tactics, Gpu& gpu, const Stream& stream) {
+  std::vector<LoadedLayer*> changed;
+  for (std::size_t i = 0; i < layers_.size(); ++i) {
+    if (std::exchange(layers_[i].tactic, tactics[i]) != tactics[i] ||
+        (tactics[i] && !layers_[i].packed_weights)) {
+      changed.push_back(&layers_[i]);
+    }
+  }
+  run_side_by_side(std::ssize(changed), [&, &device = Device::current()](int64_t index) {
+    const Device::Scope scope(device);
+    changed[index]->upload(gpu, stream);
+  });
+  arrange_launches();
+}
+
+void LoadedNetwork::allocate(bool for_any_chains, const Stream& stream) {
+  const bool has_run = arena_.size() > 0;
+  memory_ = for_any_chains ? plan_arena(plan_, chains_) : plan_arena(plan_, chains_, launch_plan_);
+  arena_ = {};
+  arena_ = DeviceMemory(memory_.bytes);
+  // No result depends on the padding of rows, but kernels load it, and checkers would object.
+  stream.fill(arena_.address(), 0, arena_.size());
+  if (has_run) alarms_ = Alarms(plan_.images, stream);
 }
 
 void LoadedNetwork::list_tuned_layers() {

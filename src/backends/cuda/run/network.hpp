@@ -55,7 +55,12 @@ class LoadedNetwork {
     std::shared_ptr<CustomOperator> custom;
   };
   class StepBinder;
+  friend class NetworkRace;
 
+  /// Uploads the weights for the tactics, and arranges their launches.
+  void take(const Tactics& tactics, Gpu& gpu, const Stream& stream);
+  /// An arena for the present launches, or one that serves whichever chains are taken.
+  void allocate(bool for_any_chains, const Stream& stream);
   void list_tuned_layers();
   void arrange_launches();
   const LoadedLayer& layer_of(const PlannedLaunch& launch) const;

@@ -50,11 +50,10 @@ void LoadedLayer::upload(Gpu& gpu, const Stream& stream) {
                                      [&] { return pack_attention_tables(attention, bias); });
 }
 
-bool choose_tactics(Gpu& gpu, std::span<LoadedLayer> layers, const TuningOptions& options) {
+Tactics choose_tactics(Gpu& gpu, std::span<const LoadedLayer> layers,
+                       const TuningOptions& options) {
   const std::vector<TunedSteps> problems(layers.begin(), layers.end());
-  const auto tactics = tune_layers(problems, options, gpu.choices, gpu.kernels);
-  for (std::size_t i = 0; i < tactics.size(); ++i) layers[i].tactic = tactics[i];
-  return tactics.size() == layers.size();
+  return tune_layers(problems, options, gpu.choices, gpu.kernels);
 }
 
 struct Retuning::State {
@@ -71,11 +70,12 @@ struct Retuning::State {
       allow_calls_during_captures();
       start_compiler(layers.front().problem);
       options.background = &background;
-      if (!choose_tactics(gpu, layers, options)) return;
+      const Tactics tactics = choose_tactics(gpu, layers, options);
       const Stream stream(Performance::kLow);
-      for (LoadedLayer& layer : layers) {
+      for (std::size_t i = 0; i < layers.size(); ++i) {
         if (stop.stop_requested()) return;
-        layer.upload(gpu, stream);
+        layers[i].tactic = tactics[i];
+        layers[i].upload(gpu, stream);
       }
       has_succeeded = true;
     } catch (const std::exception& error) {

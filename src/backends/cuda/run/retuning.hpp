@@ -18,8 +18,8 @@ struct LoadedLayer : TunedSteps {
   void upload(Gpu& gpu, const Stream& stream);
 };
 
-/// Gives each layer its tactic. Returns false if background tuning was stopped.
-bool choose_tactics(Gpu& gpu, std::span<LoadedLayer> layers, const TuningOptions& options);
+/// Empty if background tuning was stopped.
+Tactics choose_tactics(Gpu& gpu, std::span<const LoadedLayer> layers, const TuningOptions& options);
 
 /// Tunes a plan's layers on the model's worker, while the plan runs on its guesses. The
 /// worker also loads the chosen kernels and uploads their weights, so that little is left for a

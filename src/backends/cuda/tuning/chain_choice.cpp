@@ -91,6 +91,15 @@ std::vector<double> choose_chains(std::span<const ProblemUse> uses, const ChainT
   return result;
 }
 
+Tactics tactics_of(std::span<const ProblemUse> uses) {
+  const std::vector<double> chosen = choose_chains(uses);
+  Tactics tactics(uses.size());
+  for (std::size_t index = 0; index < uses.size(); ++index) {
+    if (chosen[index] > 0) tactics[index] = uses[index].search->tactic();
+  }
+  return tactics;
+}
+
 std::vector<int> pack_sets(std::span<const std::vector<int>> sets,
                            std::span<const double> weights) {
   struct Packing {

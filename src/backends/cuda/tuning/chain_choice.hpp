@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "backends/cuda/tuning/search.hpp"
+#include "backends/cuda/tuning/tuner.hpp"
 
 namespace besra::cuda {
 
@@ -22,6 +23,9 @@ double settled_time(const ProblemSearch& chain);
 /// network, and else 0. That is a layer's own time, and what a chain saves.
 std::vector<double> choose_chains(std::span<const ProblemUse> uses,
                                   const ChainTime& time_of = settled_time);
+
+/// Of the uses that choose_chains() gives a time.
+Tactics tactics_of(std::span<const ProblemUse> uses);
 
 /// Disjoint sets, by their numbers, whose weights have the greatest sum. It is quick for sets that
 /// are short paths in a network.

@@ -22,8 +22,8 @@ fs::path path_of(const TunedProblem& problem, const DeviceInfo& device) {
 }
 
 std::string to_line(const Choice& choice) {
-  return fmt::format(" {} {} {} {}\n", choice.microseconds, choice.tuning_seconds,
-                     static_cast<int>(choice.tactic.family),
+  return fmt::format(" {} {} {:d} {} {}\n", choice.microseconds, choice.tuning_seconds,
+                     choice.tactic.is_spread, static_cast<int>(choice.tactic.family),
                      fmt::join(choice.tactic.parameters, " "));
 }
 
@@ -32,7 +32,7 @@ std::optional<Choice> from_line(const std::string& line) {
   words.imbue(std::locale::classic());
   Choice choice;
   int family = 0;
-  words >> choice.microseconds >> choice.tuning_seconds >> family;
+  words >> choice.microseconds >> choice.tuning_seconds >> choice.tactic.is_spread >> family;
   if (!words || family < 0 || family >= ConvTactic::kFamilyCount) return std::nullopt;
   choice.tactic.family = static_cast<ConvTactic::Family>(family);
   for (int parameter = 0; words >> parameter;) choice.tactic.parameters.push_back(parameter);
@@ -73,10 +73,11 @@ std::optional<Choice> ModelChoices::find(const TunedProblem& problem, const Devi
   if (found == entries_.end()) return std::nullopt;
   auto& [choice, is_trusted] = found->second;
   // The cache on disk saves listing thousands of candidates.
-  is_trusted =
-      is_trusted || (is_chain(problem) && choice.tactic == ConvTactic{}) ||
-      load_choice(problem, device) == choice ||
-      std::ranges::count(candidates_of(problem, device), choice.tactic, &Candidate::tactic) > 0;
+  is_trusted = is_trusted || (is_chain(problem) && choice.tactic == ConvTactic{}) ||
+               load_choice(problem, device) == choice ||
+               std::ranges::count(candidates_of(problem, device),
+                                  ConvTactic{choice.tactic.family, choice.tactic.parameters},
+                                  &Candidate::tactic) > 0;
   return is_trusted ? std::optional(choice) : std::nullopt;
 }
 

@@ -20,6 +20,7 @@ struct ProblemSearch {
   int uses = 0;
   std::optional<conv::Choice> best;
   conv::Candidate guess;                   ///< For want of a checked tactic.
+  std::vector<conv::Choice> timed;         ///< All that passed their trials.
   std::optional<conv::Explorer> explorer;  ///< If it is to have trials.
   bool is_refused = false;                 ///< Some trial gave no time.
 };

@@ -6,6 +6,7 @@
 
 #include "backends/cuda/attention/trial.hpp"
 #include "backends/cuda/chain/trial.hpp"
+#include "backends/cuda/tuning/polish.hpp"
 #include "core/log.hpp"
 #include "core/log_redirect.hpp"
 #include "core/stopwatch.hpp"
@@ -25,6 +26,9 @@ constexpr int kMostAttempts = 32;
 constexpr std::size_t kMostSpareKernels = 128;
 /// A trial must be expected to save this share of its problem's time.
 constexpr double kLeastGain = 0.002;
+/// Of the time limit. Trials that have begun are finished, and then the chosen kernels are loaded.
+constexpr double kShareOfTrials = 0.9;
+constexpr double kShareBeforePolishing = 0.75;
 /// The share of its time that a chain may still lose, until its first trials show otherwise.
 constexpr double kHope = 0.25;
 /// What a gain counts for in a layer that a chain is likely to replace.
@@ -63,6 +67,8 @@ class Tuner {
     if (searches_.empty()) return;
     log_at(LogLevel::kInfo, "tuning {} layers and chains for up to {} s", searches_.size(),
            options_.seconds);
+    limit_ms_ *=
+        options_.is_faster && is_worth_polishing(uses_) ? kShareBeforePolishing : kShareOfTrials;
     weigh();
     in_parallel(pool_.size(), [this](int64_t) { work(); });
     for (const OpenSearch& one : searches_) {
@@ -191,6 +197,7 @@ class Tuner {
       search.explorer->finish(attempt, time);
       if (is_wrong) search.guess.tactic = {ConvTactic::kPlain};
       if (!time) search.is_refused = true;
+      if (time) search.timed.push_back({tactic, static_cast<float>(*time)});
       if (time && (!search.best || *time < search.best->microseconds)) {
         search.best = {tactic, static_cast<float>(*time)};
       }

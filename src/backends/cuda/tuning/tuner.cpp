@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "backends/cuda/tuning/polish.hpp"
 #include "backends/cuda/tuning/trials.hpp"
 #include "core/numbers.hpp"
 
@@ -35,8 +36,8 @@ void guess_again(ProblemSearch& search, Kernels& kernels) {
   } while (!candidates.empty() && !kernels.accepts(search.launch()));
 }
 
-std::vector<ProblemSearch*> searches_in_use(std::span<const ProblemUse> uses,
-                                            std::span<const double> chosen) {
+std::vector<ProblemSearch*> searches_in_use(std::span<const ProblemUse> uses) {
+  const std::vector<double> chosen = choose_chains(uses);
   std::set<ProblemSearch*> distinct;
   for (std::size_t index = 0; index < uses.size(); ++index) {
     if (chosen[index] > 0) distinct.insert(uses[index].search);
@@ -70,9 +71,9 @@ double TuningOptions::default_seconds() {
   return seconds;
 }
 
-std::vector<std::optional<ConvTactic>> tune_layers(std::span<const TunedSteps> layers,
-                                                   const TuningOptions& options,
-                                                   conv::ModelChoices& known, Kernels& kernels) {
+Tactics tune_layers(std::span<const TunedSteps> layers, const TuningOptions& options,
+                    conv::ModelChoices& known, Kernels& kernels) {
+  const Stopwatch clock;
   const DeviceInfo& device = Device::current().info();
   std::map<std::string, ProblemSearch> distinct;
   std::vector<ProblemUse> uses;
@@ -93,15 +94,13 @@ std::vector<std::optional<ConvTactic>> tune_layers(std::span<const TunedSteps> l
   // then guessed, and each time the chains are chosen again.
   std::set<ProblemSearch*> searched;
   std::set<ProblemSearch*> guessed;
-  std::vector<double> chosen;
   for (bool has_changed = true; has_changed;) {
     search_all(open, uses, options, kernels);
     if (options.is_stopped()) return {};
     searched.insert(open.begin(), open.end());
     open.clear();
-    chosen = choose_chains(uses);
     has_changed = false;
-    for (ProblemSearch* search : refused_among(searches_in_use(uses, chosen), kernels)) {
+    for (ProblemSearch* search : refused_among(searches_in_use(uses), kernels)) {
       if (!searched.contains(search)) {
         open.push_back(search);
       } else if (guessed.insert(search).second) {
@@ -112,16 +111,13 @@ std::vector<std::optional<ConvTactic>> tune_layers(std::span<const TunedSteps> l
       has_changed = true;
     }
   }
+  if (options.is_faster && is_worth_polishing(uses))
+    polish(std::vector(searched.begin(), searched.end()), uses, options, clock);
   for (auto& [name, search] : distinct) {
     const bool is_left_open = options.only_guesses && searched.contains(&search);
     if (search.best && !is_left_open) known.keep(search.problem, *search.best);
   }
-
-  std::vector<std::optional<ConvTactic>> tactics(uses.size());
-  for (std::size_t index = 0; index < uses.size(); ++index) {
-    if (chosen[index] > 0) tactics[index] = uses[index].search->tactic();
-  }
-  return tactics;
+  return tactics_of(uses);
 }
 
 }  // namespace besra::cuda

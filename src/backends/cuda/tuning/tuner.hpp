@@ -17,6 +17,10 @@ struct BackgroundTuning {
   LogCallback log;  ///< Takes the messages of the tuner's threads.
 };
 
+/// For each layer and chain. A chain that is not taken has none, nor have the layers of one that
+/// is.
+using Tactics = std::vector<std::optional<ConvTactic>>;
+
 struct TuningOptions {
   /// The tuner's own buffers stay within this. A problem that needs more gets the best guess.
   std::size_t workspace_limit = std::size_t{2} << 30;
@@ -27,6 +31,9 @@ struct TuningOptions {
   bool only_guesses = false;
   /// With this it takes fewer threads for longer, and gives no tactics once it is stopped.
   const BackgroundTuning* background = nullptr;
+
+  /// Races the whole network, if it can be run: see polish.hpp.
+  std::function<bool(const Tactics& challenger, const Tactics& holder)> is_faster;
 
   bool is_stopped() const { return background != nullptr && background->stop.stop_requested(); }
   /// $BESRA_TUNING_SECONDS, or else 20.
@@ -43,9 +50,7 @@ struct TunedSteps {
 /// holds each against the plain kernel, and keeps its choices in the cache on disk. A problem that
 /// is listed several times gets more of the time. What `known` holds stands, and it gains the rest.
 /// Whatever the device refuses is chosen anew, wherever it came from; `kernels` keeps those asked.
-/// There is no tactic for a chain that is not worth taking, nor for the layers of one that is.
-std::vector<std::optional<ConvTactic>> tune_layers(std::span<const TunedSteps> layers,
-                                                   const TuningOptions& options,
-                                                   conv::ModelChoices& known, Kernels& kernels);
+Tactics tune_layers(std::span<const TunedSteps> layers, const TuningOptions& options,
+                    conv::ModelChoices& known, Kernels& kernels);
 
 }  // namespace besra::cuda

@@ -107,7 +107,8 @@ struct Arithmetic {
   static void finish(float (&values)[kRun], const unsigned* residual, const float* bias,
                      Watch& watch, int watched = 1) {
     const Constants<kRun, kResidualRow, Layer::kResidualBytes == 1> added(bias);
-    const Constants<kRun, kOutputRow, Layer::kOutputBytes == 1> stored(bias);
+    const Constants<kRun, kOutputRow, Layer::kOutputBytes == 1 && Layer::kFoldedLevels == 0> stored(
+        bias);
 #pragma unroll
     for (int index = 0; index < kRun; ++index) {
       float& value = values[index];
@@ -115,7 +116,8 @@ struct Arithmetic {
       if (kWatchesResidual && index % 2 == 0) watch.see_halves(residual[index / 2]);
       if constexpr (Layer::kResidualBefore)
         value += added[index] * Residual::element(residual, index);
-      value = activate<Layer>(value);
+      value = Layer::kFoldedLevels > 1 ? __saturatef(value) * Layer::kFoldedLevels
+                                       : activate<Layer>(value);
       if constexpr (Layer::kResidualAfter)
         value += added[index] * Residual::element(residual, index);
       value *= stored[index];

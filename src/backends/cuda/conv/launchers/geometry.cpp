@@ -72,6 +72,14 @@ Geometry::Geometry(const ConvProblem& problem)
   }
 }
 
+int Geometry::folded_levels() const {
+  const bool adds_integers = residual.bytes == 1 && conv.residual == op::Conv::kBeforeActivation;
+  if (!is_quantized() || output.bytes != 1 || (has_residual() && !adds_integers)) return 0;
+  const op::Unary::Kind kind = conv.activation.kind;
+  if (kind == op::Unary::kRelu) return 127 - conv.integers.output.zero;
+  return kind == op::Unary::kIdentity || kind == op::Unary::kLeakyRelu ? 1 : 0;
+}
+
 double Geometry::traffic() const {
   const double pixels = static_cast<double>(output_pixels());
   const double read = std::min(1.0 * batch * y.input * x.input, pixels * taps());
@@ -138,6 +146,7 @@ void Specialization::define_members(const Geometry& layer, std::string_view pref
           {"kResidualStride", layer.residual.stride},
           {"kResidualAlignment", layer.residual.alignment},
           {"kResidualZero", layer.conv.integers.residual.zero},
+          {"kFoldedLevels", layer.folded_levels()},
           {"kOutputZero", layer.conv.integers.output.zero},
           {"kResidualBefore", layer.conv.residual == op::Conv::kBeforeActivation},
           {"kResidualAfter", layer.conv.residual == op::Conv::kAfterActivation},
@@ -196,6 +205,13 @@ Weights::Weights(const Geometry& layer, const Tensor& weights, const Tensor& bia
               weights.dtype() == (layer.is_quantized() ? DType::kI8 : DType::kF32),
           ErrorCode::kInternal, "the weights {} are not those of the convolution",
           type_of(weights));
+  for (int filter = 0; filter < std::ssize(sum_scales_); ++filter)
+    sum_scales_[filter] *= folded(filter);
+}
+
+float Weights::folded(int filter) const {
+  const auto levels = static_cast<float>(layer_.folded_levels());
+  return levels > 0 ? 1 / (levels * layer_.conv.integers.output.scales[filter]) : 1;
 }
 
 float Weights::given(int group, int filter, int channel, int tap) const {
@@ -237,13 +253,15 @@ void Weights::append_constants(std::vector<float>& packed, int first, int existi
     }
   };
   const op::Integers& integers = layer_.conv.integers;
-  append_row([&](int filter) { return offset_of(filter); });
+  append_row([&](int filter) { return offset_of(filter) * folded(filter); });
   if (layer_.scales_sums()) append_row([&](int filter) { return sum_scales_[filter]; });
   if (layer_.residual.bytes == 1) {
-    append_row([&](int filter) { return integers.residual.scales[filter]; });
+    append_row([&](int filter) { return integers.residual.scales[filter] * folded(filter); });
   }
   if (layer_.output.bytes == 1) {
-    append_row([&](int filter) { return 1 / integers.output.scales[filter]; });
+    const auto levels = static_cast<float>(layer_.folded_levels());
+    append_row(
+        [&](int filter) { return levels > 0 ? levels : 1 / integers.output.scales[filter]; });
   }
 }
 

@@ -54,6 +54,10 @@ struct Geometry {
   bool scales_sums() const {
     return is_quantized() || (has_half_weights() && (has_integer_weights || has_scaled_filters));
   }
+  /// Above 0 if the constants of an INT8 layer include the scale of its output, such that a result
+  /// of 1 is this many levels. With ReLU those are all there are, so that an FMA's saturation does
+  /// it.
+  int folded_levels() const;
   /// What one group takes of an input pixel.
   int depth_bytes() const { return channels * input.bytes; }
   /// The bias, a factor if the sums have one, and one for an INT8 residual or output.
@@ -119,6 +123,8 @@ class Weights {
  private:
   /// The bias, less what the input's zero point adds to the filter's sums.
   float offset_of(int filter) const;
+  /// The factor on all of a filter's constants: see Geometry::folded_levels().
+  float folded(int filter) const;
   float given(int group, int filter, int channel, int tap) const;
 
   const Geometry& layer_;
