@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cuda/tuning/timing_lock.hpp"
+#include "core/log.hpp"
 
 namespace besra::cuda {
 namespace {
@@ -51,7 +52,9 @@ double NetworkRace::gain(const Runner& challenger, const Runner& holder) const {
     return times[kRounds / 2];
   };
   const double own = time(challenger);
-  return 1 - own / time(holder);
+  const double other = time(holder);
+  log_at(LogLevel::kDebug, "the network takes {:.4f} ms against {:.4f}", own, other);
+  return 1 - own / other;
 }
 
 }  // namespace besra::cuda
