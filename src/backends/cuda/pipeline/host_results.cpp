@@ -47,8 +47,8 @@ void prefetch(const T* array, int64_t first, int64_t count) {
   for (int64_t i = 0; i < count; i += kLine) __builtin_prefetch(array + first + i);
 }
 
-void share_out(HostThreads& threads, bool pays, int64_t count,
-               const std::function<void(int64_t)>& task) {
+void for_each_on(HostThreads& threads, bool pays, int64_t count,
+                 const std::function<void(int64_t)>& task) {
   if (pays) return threads.for_each(count, task);
   for (int64_t i = 0; i < count; ++i) task(i);
 }
@@ -116,8 +116,8 @@ void HostResults::read(std::span<Detections> results, std::span<const std::strin
   for (int64_t image = 0; image < std::ssize(results); ++image) {
     detections += last_counts_[image] = std::max(arrays_.counts[image], 0);
   }
-  share_out(threads, detections > kFewDetections, std::ssize(results),
-            [&](int64_t image) { read_image(image, results[image], labels); });
+  for_each_on(threads, detections > kFewDetections, std::ssize(results),
+              [&](int64_t image) { read_image(image, results[image], labels); });
   if (arrays_.mask_rects != nullptr) read_masks(results, threads);
 }
 
@@ -161,8 +161,8 @@ void HostResults::read_masks(std::span<Detections> results, HostThreads& threads
       pixels += int64_t{width} * height;
     }
   }
-  share_out(threads, pixels > kFewPixels, std::ssize(masks),
-            [&](int64_t i) { unpack(masks[i].second, *masks[i].first); });
+  for_each_on(threads, pixels > kFewPixels, std::ssize(masks),
+              [&](int64_t i) { unpack(masks[i].second, *masks[i].first); });
 }
 
 }  // namespace besra::cuda
