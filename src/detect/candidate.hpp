@@ -191,15 +191,21 @@ class CandidateReader {
     if (first < 0) return;
     const int end = thresholds.multi_label ? level_.class_channels : first + 1;
     const Scorer score_of = scorer(team);
-    const float cut = level_.classes.squash == Field::kSoftmax ? -kHugeFloat : thresholds.class_cut;
     for (int channel = first + team.lane; channel < end; channel += team.size) {
-      const float x = raw(level_.classes, channel);
-      if (!(x > cut)) continue;
-      const int id = class_id(channel);
-      if (id < 0 || id >= thresholds.classes) continue;
-      const float score = score_of(x);
-      if (score > thresholds.scores[id] && score < kHugeFloat) pass(score, id, channel);
+      try_class(thresholds, score_of, channel, pass);
     }
+  }
+
+  /// The same for one channel of a candidate that is_counted(), with its scorer().
+  template <class Pass>
+  BESRA_ANYWHERE void try_class(const Thresholds& thresholds, const Scorer& score_of, int channel,
+                                const Pass& pass) const {
+    const float x = raw(level_.classes, channel);
+    if (!(x > (score_of.squash == Field::kSoftmax ? -kHugeFloat : thresholds.class_cut))) return;
+    const int id = class_id(channel);
+    if (id < 0 || id >= thresholds.classes) return;
+    const float score = score_of(x);
+    if (score > thresholds.scores[id] && score < kHugeFloat) pass(score, id, channel);
   }
 
   /// Calls pass(outline, score, class id, channel) for each class that passes, if the box is

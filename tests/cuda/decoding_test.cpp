@@ -146,6 +146,11 @@ TEST_F(Decoders, FindScoresInRowsAndInPlanesOfAnyWidth) {
   }
   EXPECT_GT(expect_as_on_the_host({.score = 0.998F}).size(), 100);
   EXPECT_GT(expect_as_on_the_host({.score = 0.998F, .multi_label = true}).size(), 100);
+  // Too many for a block to list one by one.
+  EXPECT_EQ(expect_as_on_the_host(
+                {.score = 0.55F, .top_k = 40, .nms = NmsMode::kNone, .multi_label = true}, 1)
+                .size(),
+            40);
 }
 
 TEST_F(Decoders, RankAClassifiersSoftmax) {

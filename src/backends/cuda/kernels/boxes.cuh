@@ -1,7 +1,6 @@
 #pragma once
 
-// What the two kinds of NMS share: the operator's in nms.cuh, and the decoder's in
-// pipeline/suppress.cu.
+// Tests of boxes for NMS.
 
 #include "backends/cuda/kernels/values.cuh"
 #include "detect/overlap.hpp"

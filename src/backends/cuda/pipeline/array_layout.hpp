@@ -34,6 +34,9 @@ void lay_out(Memory& memory, const Stream& stream, const AddArrays& add_arrays) 
   if (memory.size() > 0) stream.synchronize();
   memory = {};
   memory = Memory(layout.bytes());
+  // Kernels may load the padding of a struct, and checkers would object.
+  if constexpr (std::is_same_v<Memory, DeviceMemory>)
+    stream.fill(memory.address(), 0, memory.size());
   layout = ArrayLayout(memory.address());
   add_arrays(layout);
 }

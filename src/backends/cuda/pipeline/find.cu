@@ -1,6 +1,8 @@
 // Lists, in no particular order, the keys of the candidates that pass their thresholds, and their
 // boxes. A block first compares the raw values of its boxes with a bound, which is all that nearly
-// all of them cost. Teams of threads then score the suspects that are left.
+// all of them cost. Teams of threads then score the suspects that are left. Where a score depends
+// on no other class, a thread takes each suspect value instead, which spares a second reading of
+// the rest.
 
 #include "backends/cuda/kernels/select.cuh"
 #include "backends/cuda/pipeline/parameters.cuh"
@@ -48,17 +50,26 @@ struct StagedList {
   }
 };
 
+/// The most suspect values that a block lists. With more, it goes by their boxes.
+constexpr u32 kMostValues = 1536;
+
 struct SearchState {
   u32 level_words[sizeof(PlacedLevel) / 4];
-  // These three by the block's boxes.
+  // These five by the block's boxes.
+  int indices[kFindThreads];  ///< Within the level.
   int starts[kFindThreads];
   float bounds[kFindThreads];
-  bool is_suspect[kFindThreads];
-  int suspects[kFindThreads];  ///< Indices within the level.
+  u32 is_suspect[kFindThreads];
+  u32 passes[kFindThreads];
+
+  u8 suspects[kFindThreads];
   u32 suspect_count;
-  StagedList<u64, 1024> keys;
+  u32 values[kMostValues];  ///< The channel times kFindThreads, plus the box.
+  u32 value_count;
+  StagedList<u64, kMostValues> keys;
   StagedList<u32, kFindThreads> boxes;
 };
+static_assert(kFindThreads <= 256);
 
 /// A NaN makes a suspect too, so that it is looked at.
 inline bool exceeds(float x, float bound) { return !(x <= bound); }
@@ -66,7 +77,7 @@ inline bool exceeds(float x, float bound) { return !(x <= bound); }
 /// Reads the block's class values in the order in which they lie, several loads at a time.
 template <int kWidth>
 __forceinline__ void scan_rows(const Level& level, const float* values, u32 boxes,
-                               SearchState& state) {
+                               bool lists_values, SearchState& state) {
   constexpr int kLoads = kWidth == 4 ? 4 : 8;
   const u32 chunks_of_box = level.class_channels / kWidth;
   const u32 chunks = boxes * chunks_of_box;
@@ -87,12 +98,19 @@ __forceinline__ void scan_rows(const Level& level, const float* values, u32 boxe
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
       const float bound = state.bounds[box[i]];
-      bool found = false;
+      u32 found = 0;
 #pragma unroll
       for (int j = 0; j < kWidth; ++j) {
-        found |= exceeds(loaded[i].items[j], bound) & (channel[i] + j != background);
+        found |= u32{exceeds(loaded[i].items[j], bound) && channel[i] + j != background} << j;
       }
-      if (found) state.is_suspect[box[i]] = true;
+      if (found == 0 || first + i * kFindThreads >= chunks) continue;
+      atomicOr(&state.is_suspect[box[i]], 1U);
+      if (!lists_values) continue;
+      u32 place = atomicAdd(&state.value_count, __popc(found));
+#pragma unroll 1
+      for (; found != 0 && place < kMostValues; found &= found - 1) {
+        state.values[place++] = (channel[i] + __ffs(found) - 1) * kFindThreads + box[i];
+      }
     }
   }
 }
@@ -109,7 +127,7 @@ inline bool scan_box(const Level& level, const float* values, float bound) {
 
 /// Lists those of the block's boxes that may have a score above `lowest`.
 __forceinline__ void find_suspects(const PlacedLevel& placed, const FloatOutputs& read,
-                                   float lowest, SearchState& state) {
+                                   float lowest, bool lists_values, SearchState& state) {
   const Level& level = placed.level;
   const Field& first_read = level.objectness.exists() ? level.objectness : level.classes;
   const int first = (blockIdx.x - placed.first_block) * placed.block_boxes;
@@ -138,18 +156,19 @@ __forceinline__ void find_suspects(const PlacedLevel& placed, const FloatOutputs
   if (placed.load_width > 0 && !has_no_bound) {
     state.starts[threadIdx.x] = start;
     state.bounds[threadIdx.x] = bound;
-    state.is_suspect[threadIdx.x] = false;
+    state.is_suspect[threadIdx.x] = 0;
     __syncthreads();
     if (placed.load_width == 4) {
-      scan_rows<4>(level, values, boxes, state);
+      scan_rows<4>(level, values, boxes, lists_values, state);
     } else {
-      scan_rows<1>(level, values, boxes, state);
+      scan_rows<1>(level, values, boxes, lists_values, state);
     }
     __syncthreads();
-    is_suspect = state.is_suspect[threadIdx.x];
+    is_suspect = state.is_suspect[threadIdx.x] != 0;
   }
-  if (is_suspect)
-    state.suspects[atomicAdd(&state.suspect_count, 1U)] = cell * level.anchors + anchor;
+  state.indices[threadIdx.x] = cell * level.anchors + anchor;
+  state.passes[threadIdx.x] = 0;
+  if (is_suspect) state.suspects[atomicAdd(&state.suspect_count, 1U)] = threadIdx.x;
   __syncthreads();
 }
 
@@ -161,11 +180,14 @@ extern "C" __global__ void __launch_bounds__(kFindThreads, 4)
   for (u32 i = threadIdx.x; i < sizeof(PlacedLevel) / 4; i += kFindThreads) {
     state.level_words[i] = reinterpret_cast<const u32*>(head.levels + number)[i];
   }
-  if (threadIdx.x == 0) state.suspect_count = state.keys.count = state.boxes.count = 0;
+  if (threadIdx.x == 0)
+    state.suspect_count = state.value_count = state.keys.count = state.boxes.count = 0;
   const CallParameters& call = *head.call;
   const u32 image = blockIdx.y;
   const bool is_spare = image >= call.images;
   const float lowest = call.lowest_score;
+  const bool multi_label = call.multi_label;
+  const bool doubts_nans = call.doubts_nans;
   __syncthreads();
   await_inputs();
   release_dependents();
@@ -174,32 +196,45 @@ extern "C" __global__ void __launch_bounds__(kFindThreads, 4)
   const PlacedLevel& placed = *reinterpret_cast<const PlacedLevel*>(state.level_words);
   const Level& level = placed.level;
   const FloatOutputs read{head.outputs + image * head.output_count};
-  find_suspects(placed, read, lowest, state);
+  const bool lists_values = multi_label && placed.load_width > 0 &&
+                            level.classes.squash != Field::kSoftmax &&
+                            level.class_channels < 1 << 24;
+  find_suspects(placed, read, lowest, lists_values, state);
   if (state.suspect_count == 0) return;
 
   u64* keys = call.keys + image * call.key_capacity;
   u32* listed = head.listed + u64{image} * head.boxes;
   const Thresholds thresholds{head.score_thresholds, head.classes,
-                              raw_threshold(level, level.classes, lowest), call.multi_label};
-  const Team team{static_cast<int>(threadIdx.x % placed.team), placed.team};
-  for (u32 i = threadIdx.x / team.size; i < state.suspect_count; i += kFindThreads / team.size) {
-    const int index = state.suspects[i];
+                              raw_threshold(level, level.classes, lowest), multi_label};
+  const bool goes_by_values = lists_values && state.value_count <= kMostValues;
+  const int size = goes_by_values ? 1 : placed.team;
+  const Team team{static_cast<int>(threadIdx.x & (size - 1)), size};
+  const u32 count = goes_by_values ? state.value_count : state.suspect_count;
+  for (u32 i = threadIdx.x / size; i < count; i += kFindThreads / size) {
+    const u32 box = goes_by_values ? state.values[i] % kFindThreads : state.suspects[i];
+    const int own_channel = goes_by_values ? state.values[i] / kFindThreads : team.lane;
+    const int index = state.indices[box];
     const CandidateReader reader(level, head.priors, read, index);
-    if (call.doubts_nans && team.lane == 0 &&
+    if (doubts_nans && own_channel == 0 &&
         isnan(reader.raw(level.objectness.exists() ? level.objectness : level.classes, 0)) &&
         reader.is_counted()) {
       call.alarms.raised[image] = 1;
     }
-    int passes = 0;
-    reader.find_classes(thresholds, team, [&](float score, int, int channel) {
+    const auto add = [&](float score, int, int channel) {
       state.keys.add(make_key(rank_of(score), placed.number_of(index, channel)), keys,
                      head.found + image);
-      passes = 1;
-    });
-    passes = team.reduce(passes, [](int a, int b) { return a | b; });
-    if (passes != 0 && team.lane == 0) {
-      state.boxes.add(placed.first_box + index, listed, head.listed_counts + image);
+      atomicOr(&state.passes[box], 1U);
+    };
+    if (!goes_by_values) {
+      reader.find_classes(thresholds, team, add);
+    } else if (reader.is_counted()) {
+      reader.try_class(thresholds, reader.scorer(), own_channel, add);
     }
+  }
+  __syncthreads();
+  if (state.passes[threadIdx.x] != 0) {
+    state.boxes.add(placed.first_box + state.indices[threadIdx.x], listed,
+                    head.listed_counts + image);
   }
   __syncthreads();
   if (threadIdx.x == 0) state.keys.reserve(head.found + image);
