@@ -1,3 +1,7 @@
+#include <set>
+
+#include "backends/cuda/chain/tiles/search.hpp"
+#include "backends/cuda/chain/trial.hpp"
 #include "backends/cuda/driver/cards.hpp"
 #include "cuda/chains.hpp"
 #include "support/gpu.hpp"
@@ -40,15 +44,42 @@ void stored_run(ChainSketch& s) {
   for (const int stride : {1, 2, 1}) s.end(x = s.layer(x, {48, 3, stride}));
 }
 
+/// Dilations, even and oblong windows, uneven padding, and a stride of 3.
+void odd_windows(ChainSketch& s) {
+  const auto layer = [&](ValueId x, const op::Window& window) {
+    const Shape shape{16, s.graph.shape(x).back(), window.size[0], window.size[1]};
+    return s.add(op::Conv{window, 1, {op::Unary::kRelu}},
+                 {x, s.constant(shape, -0.2F, 0.2F), s.constant({16})});
+  };
+  const ValueId dilated = layer(s.map(23, 26, 24), {{3, 3}, {1, 1}, {2, 3}, {2, 3}, {2, 3}});
+  const ValueId even = layer(dilated, {{2, 2}, {2, 1}, {1, 1}, {0, 0}, {1, 1}});
+  s.end(layer(even, {{1, 5}, {1, 3}, {1, 1}, {0, 0}, {0, 0}}));
+}
+
+/// Views that end inside a unit of 16 bytes.
+void ragged_views(ChainSketch& s) {
+  const ValueId first = s.layer(s.channels(s.map(8, 11, 32), 0, 13), {32, 3});
+  s.end(s.layer(s.channels(first, 8, 18), {24, 3}));
+}
+
+/// The last layer is a transposed convolution, which writes its pixels in place.
+void depth_to_space(ChainSketch& s) {
+  const ValueId wide = s.layer(s.layer(s.map(6, 9, 16), {24, 3}), {128});
+  const ValueId rows = s.add(op::Reshape{{1, 6, 9, 2, 64}}, {wide});
+  s.end(s.add(op::Reshape{{1, 12, 18, 32}}, {s.add(op::Transpose{{0, 1, 3, 2, 4}}, {rows})}));
+}
+
 const std::vector<ChainCase> kTileCases{
     {"c2f", [](ChainSketch& s) { c2f_block(s, s.map(19, 22, 32), 16, 16); }, 4},
     {"parts_of_a_c2f", [](ChainSketch& s) { c2f_block(s, s.map(11, 9, 24), 16, 8); }, 3},
     {"wide_c2f", [](ChainSketch& s) { c2f_block(s, s.map(10, 10, 64), 64, 64); }, 4, 1},
-    {"many_tiles", [](ChainSketch& s) { c2f_block(s, s.map(150, 130, 8), 8, 8); }, 4, 6},
     {"inverted_residual", [](ChainSketch& s) { inverted_residual(s, 24, 3, 1); }, 3},
     {"strided_inverted_residual", [](ChainSketch& s) { inverted_residual(s, 16, 5, 2); }, 2},
     {"projected_bottleneck", projected_bottleneck, 4},
     {"stored_run", stored_run, 3},
+    {"odd_windows", odd_windows, 3},
+    {"ragged_views", ragged_views},
+    {"depth_to_space", depth_to_space},
     {"head_with_odd_filters",
      [](ChainSketch& s) {
        const ValueId inner = s.layer(s.layer(s.map(9, 20, 40), {20, 5}), {80, 3, 1, 1, kSwish});
@@ -87,6 +118,50 @@ class TilesOnAGpu : public test::GpuTest, public testing::WithParamInterface<Cha
 
 TEST_P(TilesOnAGpu, MatchTheReference) {
   test::expect_chain_agrees(GetParam(), ConvTactic::kTiles);
+}
+
+/// Which of the kernel's paths a tactic takes.
+std::set<std::string> paths_of(const chain::tiles::Form& form, const ConvTactic& parameters) {
+  const chain::tiles::Tactic tactic = chain::tiles::from_parameters(form, parameters);
+  const chain::tiles::Tiling& tiling = tactic.tiling;
+  std::set<std::string> paths{
+      fmt::format("persistent {} {}", tiling.workers < count_tiles(form, tiling),
+                  tiling.holds_next_input),
+      fmt::format("ranks {} {}", tiling.ranks > 1, is_cluster(form, tiling))};
+  for (const chain::tiles::Mapping& layer : tactic.layers) {
+    paths.insert(fmt::format("weights {}", layer.weight_place));
+    if (layer.slices > 1) paths.insert("split-K");
+  }
+  return paths;
+}
+
+// On a whole GPU these small maps get tiny tiles. A smaller one has large tiles and persistent
+// blocks.
+TEST_P(TilesOnAGpu, PassTheTrialOnEveryPath) {
+  ChainSketch sketch;
+  GetParam().draw(sketch);
+  DeviceInfo device = Device::current().info();
+  const NetworkPlan plan = plan_network(sketch.graph, {.images = GetParam().images});
+  const std::vector<PlannedChain> chains = list_chains(plan, device);
+  const auto found = std::ranges::find_if(chains, [](const PlannedChain& chain) {
+    return chain.problem.size() == GetParam().layers && chain::tiles::form_of(chain.problem);
+  });
+  ASSERT_NE(found, chains.end());
+  const chain::tiles::Form form = chain::tiles::form_of(found->problem).value();
+  Kernels kernels;
+  conv::TrialBench bench(kernels);
+  std::set<std::string> taken;
+  for (const int multiprocessors : {1, 24}) {
+    device.multiprocessors = multiprocessors;
+    for (const conv::Candidate& candidate : list_candidates(form, device)) {
+      const std::size_t known = taken.size();
+      taken.merge(paths_of(form, candidate.tactic));
+      if (taken.size() == known) continue;
+      EXPECT_TRUE(chain::Trial(found->problem, candidate.tactic).run(bench))
+          << to_string(candidate.tactic);
+    }
+  }
+  EXPECT_FALSE(taken.empty());
 }
 
 INSTANTIATE_TEST_SUITE_P(Cases, Tiles, testing::ValuesIn(kTileCases),
