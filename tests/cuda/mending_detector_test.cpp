@@ -60,7 +60,8 @@ class MendingADetector : public test::GpuTest {
   }
 
   /// The counts, and the class of each image's first place.
-  static std::vector<int> enqueue(const Detector& detector, std::vector<ImageView> views) {
+  static std::vector<int> enqueue(const Detector& detector, std::vector<ImageView> views,
+                                  const DetectOptions& options = {}) {
     const int64_t images = std::ssize(views);
     std::vector<Tensor> pixels;
     for (ImageView& view : views) {
@@ -74,7 +75,8 @@ class MendingADetector : public test::GpuTest {
     int* counts = whole.values<int>().data();
     float* scores = reals.values<float>().data();
     const Stream stream;
-    detector.enqueue(views, {1, counts, scores + images, scores, counts + images}, stream.handle());
+    detector.enqueue(views, {1, counts, scores + images, scores, counts + images}, stream.handle(),
+                     options);
     return to_vector<int>(test::to_host(whole, stream));
   }
 
@@ -158,6 +160,18 @@ TEST_F(MendingADetector, ServesASession) {
 TEST_F(MendingADetector, AnswersAFirstEnqueueRightly) {
   const Detector detector(model_, {.device = "cuda"});
   for (int i = 0; i < 3; ++i) EXPECT_THAT(enqueue(detector, mixed_), ElementsAre(1, 1, 1, 1, 0, 1));
+}
+
+TEST_F(MendingADetector, MendsOrMarksAnImageInTiles) {
+  const DetectOptions tiles{.tile = Size{64, 64}};
+  const Detector waits(model_, {.device = "cuda"});
+  waits.detect(green_, tiles);
+  test::expect_same(waits.detect(red_, tiles), cpu_.detect(red_, tiles), 0.5F, 5e-3F);
+
+  const Detector detector(model_, {.device = "cuda"});
+  EXPECT_THAT(enqueue(detector, {green_}, tiles), ElementsAre(1, 1));
+  EXPECT_THAT(enqueue(detector, {red_}, tiles), ElementsAre(-1, -1));
+  EXPECT_THAT(enqueue(detector, {red_}, tiles), ElementsAre(1, 0));
 }
 
 TEST_F(MendingADetector, MarksWhatALaterEnqueueGotWrongAndAnswersItsRepeatRightly) {
