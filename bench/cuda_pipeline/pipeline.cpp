@@ -139,10 +139,12 @@ void measure(const fs::path& path, const Image& photo, int batch, const std::vec
   const DeviceDetections results{kCapacity, counts, scores + batch * kCapacity, scores,
                                  counts + batch};
 
-  const std::size_t free_bytes = device->free_bytes();
+  // Signed, since other processes may free memory meanwhile.
+  const auto free_bytes = static_cast<int64_t>(device->free_bytes());
   const Detector detector(path, options);
   fmt::print("{} on the {}, batch {}: {} MiB beyond the context\n", path.filename().string(),
-             device->info().name, batch, (free_bytes - device->free_bytes()) >> 20);
+             device->info().name, batch,
+             (free_bytes - static_cast<int64_t>(device->free_bytes())) >> 20);
   std::optional<FullNetwork> full;
   try {
     if (!getenv("X_QUICK")) full.emplace(path, options, detector.info().input_size, stream);
