@@ -15,6 +15,9 @@ using ConvFilter = std::function<bool(const op::Conv&, const Shape& weights)>;
 /// convolutions must pass `runs_well`.
 Graph convolve_before_upsampling(const Graph& graph, const ConvFilter& runs_well);
 
+/// Zeros around the result of a ReLU change no maximum, so they become the max pool's own padding.
+Graph fold_pool_padding(const Graph& graph);
+
 /// A spatial pyramid takes maxima of 5, 9 and 13 pixels. This makes each a maximum of 5 over the
 /// one before.
 Graph chain_max_pools(const Graph& graph);

@@ -109,6 +109,12 @@ TEST(Planning, LeavesUpsamplingAndJoiningToTheConvolutions) {
   }
 }
 
+TEST(Planning, LeavesZerosAfterAReluToThePool) {
+  const NetworkPlan plan = plan_network(test::sample_named("pools").graph, {});
+  const auto pads = [](const Node& node) { return node.as<op::Pad>() != nullptr; };
+  EXPECT_EQ(std::ranges::count_if(plan.graph.nodes(), pads), 1);
+}
+
 TEST(Planning, GivesAttentionHalvesInFp16Only) {
   for (const bool allows_half : {true, false}) {
     const NetworkPlan plan =

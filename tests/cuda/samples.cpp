@@ -177,6 +177,12 @@ void pools(Sketch& s) {
                                       s.add(square_max(13), {x})}),
                 8));
   s.show(square_max(3, 2), {s.input({1, 8, 7, 8}, -2, -1)});
+  // Zeros around a map count in its maxima, unless a ReLU has left nothing below them.
+  for (const Unary::Kind kind : {Unary::kRelu, Unary::kNeg}) {
+    const ValueId map = s.add(Unary{kind}, {s.input({1, 5, 6, 8})});
+    s.show(op::Pool{op::Pool::kMax, {.size = {2, 2}}},
+           {s.add(op::Pad{{0, 0, 1, 0}, {0, 1, 1, 0}}, {map})});
+  }
 }
 
 void bytes(Sketch& s) {

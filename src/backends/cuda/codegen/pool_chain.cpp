@@ -8,7 +8,7 @@ namespace besra::cuda {
 
 GeneratedKernel generate_pool_chain(const TaskContext& c) {
   constexpr int64_t kFewChannels = 2048;
-  constexpr int64_t kUsualThreads = 320;
+  constexpr int64_t kUsualThreads = 480;
   const Shape& shape = c.graph.shape(c.node().output());
   const op::Window& window = c.node().as<op::Pool>()->window;
   const bool in_halves = shape[3] % 2 == 0 && std::ranges::all_of(c.task.results, [&](ValueId id) {
@@ -16,12 +16,13 @@ GeneratedKernel generate_pool_chain(const TaskContext& c) {
                          });
   const Lanes lanes = lanes_along(3, std::gcd(shape[3], in_halves ? 8 : 4));
   const Shape all_vectors{shape[0], shape[3] / lanes.width};
-  int64_t vectors = std::gcd(all_vectors[1], 4);
+  // A few maps are spread over many blocks. Otherwise a block takes whole cache lines, and its rows
+  // share their neighbours.
+  const bool is_small = c.images * shape[0] * shape[3] <= kFewChannels;
+  int64_t vectors = std::gcd(all_vectors[1], is_small ? 4 : 8);
   while (vectors * shape[2] > kPoolChainColumns) vectors /= 2;
-  // A few maps are spread over many blocks. Otherwise, a block's rows share their neighbours.
-  const int64_t rows = c.images * shape[0] * shape[3] <= kFewChannels
-                           ? 1
-                           : std::clamp<int64_t>(kUsualThreads / (vectors * shape[2]), 1, shape[1]);
+  const int64_t rows =
+      is_small ? 1 : std::clamp<int64_t>(kUsualThreads / (vectors * shape[2]), 1, shape[1]);
 
   KernelWriter writer = c.writer();
   writer.add_constant("kStages", std::ssize(c.task.results));

@@ -63,6 +63,7 @@ class LineGroup {
   }
 
   u32 line() const { return line_; }
+  bool is_spare() const { return is_spare_; }
 
   template <class Result>
   __forceinline__ void write_once(const Result& result) const {
@@ -152,7 +153,9 @@ __forceinline__ void layer_norm_lines(const Io& io) {
   // Two passes: the mean of squares less the squared mean would cancel for values far from zero.
   const float variance = mean_of([&](float x) { return (x - mean) * (x - mean); });
   const float factor = rsqrtf(variance + Io::kEpsilon);
-  // Spare threads store the last line again: a branch here would hold back the loads that follow.
+  // A branch holds back the loads that follow. That saves registers where a thread has many, and
+  // otherwise only costs time, so there spare threads store the last line again.
+  if (Group::kOwnSteps > 1 && group.is_spare()) return;
   group.for_own_steps([&](u32 own, u32 step) {
     const auto x = input(own, step);
     const auto scale = io.scale(step);

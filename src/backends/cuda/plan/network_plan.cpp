@@ -310,7 +310,7 @@ NetworkPlan plan_network(const Graph& graph, const PlanOptions& options) {
   Graph result = options.allows_integers ? with_integer_convs(graph) : graph;
   if (options.allows_half) result = activate_before_joining(balance_gains(result), options.images);
   for (const auto pass : {multiply_patches_as_rows, with_attention_in_arena, split_long_reductions,
-                          chain_max_pools}) {
+                          fold_pool_padding, chain_max_pools}) {
     result = pass(result);
   }
   const std::vector<bool> is_sparse =
