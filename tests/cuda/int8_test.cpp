@@ -8,10 +8,16 @@
 namespace besra::cuda {
 namespace {
 
-/// A bottleneck, a pool chain, a strided pool and an upsampling, with 8 bits between them.
+/// Layers with 8 bits between them.
 class QuantizedSketch : public test::Sketch {
  public:
-  explicit QuantizedSketch(int zero) : zero_(zero) {
+  explicit QuantizedSketch(int zero, bool is_neck = false) : zero_(zero) {
+    is_neck ? draw_neck() : draw_backbone();
+  }
+
+ private:
+  /// A bottleneck, a pool chain, a strided pool and an upsampling.
+  void draw_backbone() {
     const ValueId first = rounded(integer_conv(rounded(input({1, 10, 12, 16}, -3, 3)), 64, 3));
     const ValueId half = channels(first, 32, 32);
     const ValueId second = rounded(integer_conv(half, 32, 3, half));
@@ -23,9 +29,18 @@ class QuantizedSketch : public test::Sketch {
     show(integer_conv(add(op::Upsample{}, {small}), 24, 1));
   }
 
- private:
-  ValueId rounded(ValueId x) {
-    const ValueId scale = graph.add_constant(make_tensor<float>({1, 1, 1, 1}, {0.05F}));
+  /// Two siblings that read an upsampled map and a fine one. Each has a scale of its own.
+  void draw_neck() {
+    const ValueId coarse = rounded(integer_conv(rounded(input({1, 4, 5, 16}, -3, 3)), 32, 1));
+    const ValueId fine = rounded(integer_conv(rounded(input({1, 8, 10, 16}, -3, 3)), 48, 1));
+    const ValueId joined = add(op::Concat{3}, {add(op::Upsample{}, {coarse}), fine});
+    const ValueId first = rounded(integer_conv(joined, 16, 1), 0.04F);
+    const ValueId second = rounded(integer_conv(joined, 32, 1), 0.07F);
+    show(integer_conv(first, 32, 1, second));
+  }
+
+  ValueId rounded(ValueId x, float step = 0.05F) {
+    const ValueId scale = graph.add_constant(make_tensor<float>({1, 1, 1, 1}, {step}));
     const ValueId zero = graph.add_constant(
         make_tensor<std::int8_t>({1, 1, 1, 1}, {static_cast<std::int8_t>(zero_)}));
     return add(op::Dequantize{}, {add(op::Quantize{}, {x, scale, zero}), scale, zero});
@@ -62,6 +77,18 @@ TEST(PlanningInt8, MultipliesIntegersUnlessPaddingMeetsAZeroPoint) {
 }
 
 using Int8 = test::GpuTest;
+
+TEST_F(Int8, MergesSiblingsAndConvolvesBeforeUpsampling) {
+  const QuantizedSketch sketch(-60, true);
+  const NetworkPlan plan = plan_network(sketch.graph, {});
+  EXPECT_EQ(conv_inputs(plan), std::vector(5, DType::kI8));
+  EXPECT_EQ(std::ranges::count(plan.layout.places, std::array{2, 2}, &Place::upsampling), 1);
+  const Tensor expected = reference::run(sketch.graph, sketch.inputs).front();
+  const std::vector outputs{Tensor(DType::kF32, expected.shape())};
+  make_backend({.device = "cuda"})->compile(sketch.graph)->run(sketch.inputs, outputs);
+  // The partial sums are FP16, so a few values round the other way.
+  EXPECT_LT(test::relative_error(outputs[0], expected), 1e-2);
+}
 
 TEST_F(Int8, MatchesTheReference) {
   // A value that lies half-way may round the other way, and in FP16 many do.
