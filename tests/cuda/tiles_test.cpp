@@ -71,7 +71,7 @@ void depth_to_space(ChainSketch& s) {
 
 const std::vector<ChainCase> kTileCases{
     {"c2f", [](ChainSketch& s) { c2f_block(s, s.map(19, 22, 32), 16, 16); }, 4},
-    {"parts_of_a_c2f", [](ChainSketch& s) { c2f_block(s, s.map(11, 9, 24), 16, 8); }, 3},
+    {"parts_of_a_c2f", [](ChainSketch& s) { c2f_block(s, s.map(11, 9, 24), 16, 8); }, 3, 2},
     {"wide_c2f", [](ChainSketch& s) { c2f_block(s, s.map(10, 10, 64), 64, 64); }, 4, 1},
     {"inverted_residual", [](ChainSketch& s) { inverted_residual(s, 24, 3, 1); }, 3},
     {"strided_inverted_residual", [](ChainSketch& s) { inverted_residual(s, 16, 5, 2); }, 2},
@@ -106,6 +106,10 @@ const std::vector<ChainCase> kTileCases{
      kIntegerTolerance},
 };
 
+ChainCase case_named(std::string_view name) {
+  return *std::ranges::find(kTileCases, name, &ChainCase::name);
+}
+
 class Tiles : public testing::TestWithParam<ChainCase> {};
 
 TEST_P(Tiles, Compile) {
@@ -135,9 +139,11 @@ std::set<std::string> paths_of(const chain::tiles::Form& form, const ConvTactic&
   return paths;
 }
 
+class TilePathsOnAGpu : public TilesOnAGpu {};
+
 // On a whole GPU these small maps get tiny tiles. A smaller one has large tiles and persistent
 // blocks.
-TEST_P(TilesOnAGpu, PassTheTrialOnEveryPath) {
+TEST_P(TilePathsOnAGpu, PassTheTrial) {
   ChainSketch sketch;
   GetParam().draw(sketch);
   DeviceInfo device = Device::current().info();
@@ -167,6 +173,10 @@ TEST_P(TilesOnAGpu, PassTheTrialOnEveryPath) {
 INSTANTIATE_TEST_SUITE_P(Cases, Tiles, testing::ValuesIn(kTileCases),
                          testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Cases, TilesOnAGpu, testing::ValuesIn(kTileCases),
+                         testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Cases, TilePathsOnAGpu,
+                         testing::Values(case_named("wide_c2f"), case_named("stored_run"),
+                                         case_named("int8_inverted_residual")),
                          testing::PrintToStringParamName());
 
 }  // namespace

@@ -24,7 +24,7 @@ struct StepUnit {
   int unit, tap;
 };
 
-/// In the order of DenseLayer::Columns.
+/// In the order of Products::Columns.
 std::vector<StepUnit> units_of_slice(const LayerForm& layer, int slices, int slice) {
   const int width = layer.geometry.x.taps;
   std::vector<StepUnit> units;
@@ -61,7 +61,7 @@ std::uint32_t weight_word(const conv::Weights& weights, int element_bytes, int f
   return word;
 }
 
-/// The B fragments, in the order of DenseLayer::read_weights() or of wgmma.
+/// The B fragments, in the order of Products::read_weights() or of wgmma.
 std::vector<std::uint32_t> dense_weights(const LayerForm& form, const TileLayer& layer,
                                          const conv::Weights& weights, int first_filter) {
   const bool is_for_wgmma = layer.weight_place == kForWgmma;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "backends/cuda/chain/tiles/costs.hpp"
 
@@ -15,7 +16,7 @@ constexpr int kMostRanks = 8;
 constexpr int kMostFragments = 20;  ///< Of a warp's accumulators.
 constexpr int kMostUnrolled = 320;  ///< Multiplications whose weights are in registers.
 constexpr std::size_t kTilesTried = 4;
-constexpr std::size_t kMostCandidates = 40;
+constexpr std::size_t kMostCandidates = 24;
 constexpr double kRoughMargin = 1.5;
 
 std::vector<int> tile_lengths(int extent) {
@@ -112,6 +113,29 @@ void for_each_mapping(const LayerSize& size, TileWeightPlace other_place, const 
   }
 }
 
+struct Rated {
+  Tactic tactic;
+  double cycles;
+};
+
+/// The tuner has time for only a few, and learns little from one that is nearly another.
+std::vector<conv::Candidate> best_unlike(std::vector<Rated> all) {
+  std::ranges::stable_sort(all, {}, &Rated::cycles);
+  std::set<std::array<int, 7>> kinds;
+  std::vector<conv::Candidate> best;
+  for (const auto& [tactic, cycles] : all) {
+    const Tiling& tiling = tactic.tiling;
+    const int size = static_cast<int>(2 * std::log2(tiling.height * tiling.width));
+    const bool is_new = kinds
+                            .insert({size, tiling.ranks, tiling.first_split, tiling.warps,
+                                     tiling.blocks_per_multiprocessor, tiling.holds_next_input,
+                                     std::ranges::any_of(tactic.layers, &Mapping::uses_wgmma)})
+                            .second;
+    if (is_new && best.size() < kMostCandidates) best.push_back({to_parameters(tactic), cycles});
+  }
+  return best;
+}
+
 class Search {
  public:
   Search(const Form& form, const DeviceInfo& device)
@@ -137,9 +161,7 @@ class Search {
       if (guesses.empty() || guesses.front().cycles > kRoughMargin * best) continue;
       for (int blocks = 1; blocks <= 4; ++blocks) try_best(guesses, blocks);
     }
-    std::ranges::stable_sort(found_, {}, &conv::Candidate::cycles);
-    if (found_.size() > kMostCandidates) found_.resize(kMostCandidates);
-    return std::move(found_);
+    return best_unlike(std::move(found_));
   }
 
  private:
@@ -205,7 +227,7 @@ class Search {
         if (!map_layers(tactic, place)) continue;
         const Plan plan(form_, tactic);
         if (plan.shared_bytes > conv::shared_limit(device_, blocks)) continue;
-        found_.push_back({to_parameters(tactic), estimate_cycles(form_, tactic, plan, device_)});
+        found_.push_back({tactic, estimate_cycles(form_, tactic, plan, device_)});
       }
     }
     return found_.size() > before;
@@ -256,7 +278,7 @@ class Search {
   const Form& form_;
   const DeviceInfo& device_;
   std::vector<int> order_;
-  std::vector<conv::Candidate> found_;
+  std::vector<Rated> found_;
 };
 
 }  // namespace
