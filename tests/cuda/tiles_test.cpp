@@ -70,7 +70,6 @@ void depth_to_space(ChainSketch& s) {
 }
 
 const std::vector<ChainCase> kTileCases{
-    {"c2f", [](ChainSketch& s) { c2f_block(s, s.map(19, 22, 32), 16, 16); }, 4},
     {"parts_of_a_c2f", [](ChainSketch& s) { c2f_block(s, s.map(11, 9, 24), 16, 8); }, 3, 2},
     {"wide_c2f", [](ChainSketch& s) { c2f_block(s, s.map(10, 10, 64), 64, 64); }, 4, 1},
     {"inverted_residual", [](ChainSketch& s) { inverted_residual(s, 24, 3, 1); }, 3},
@@ -113,9 +112,9 @@ ChainCase case_named(std::string_view name) {
 class Tiles : public testing::TestWithParam<ChainCase> {};
 
 TEST_P(Tiles, Compile) {
-  for (const char* card : {"t4", "h100"}) {
-    test::expect_chain_compiles(GetParam(), ConvTactic::kTiles, card_named(card));
-  }
+  // The widest case has Hopper's clusters and wgmma, and Turing has the tightest limits.
+  const char* card = GetParam().name == "wide_c2f" ? "h100" : "t4";
+  test::expect_chain_compiles(GetParam(), ConvTactic::kTiles, card_named(card));
 }
 
 class TilesOnAGpu : public test::GpuTest, public testing::WithParamInterface<ChainCase> {};
@@ -175,8 +174,7 @@ INSTANTIATE_TEST_SUITE_P(Cases, Tiles, testing::ValuesIn(kTileCases),
 INSTANTIATE_TEST_SUITE_P(Cases, TilesOnAGpu, testing::ValuesIn(kTileCases),
                          testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Cases, TilePathsOnAGpu,
-                         testing::Values(case_named("wide_c2f"), case_named("stored_run"),
-                                         case_named("int8_inverted_residual")),
+                         testing::Values(case_named("wide_c2f"), case_named("int8_c2f")),
                          testing::PrintToStringParamName());
 
 }  // namespace

@@ -9,36 +9,39 @@ namespace {
 
 using conv::overlapped;
 
-/// Mostly cycles for each of something, fitted to timings on an H100.
+/// Mostly cycles for each of something, fitted to some 300 timings on an H200.
 struct Costs {
-  double launch = 1500;
-  double block = 124;
-  double layer = 92.7;
-  double task = 54.4;
-  double split = 79.9;
-  double cluster = 170;
-  double crowded_cluster = 0.0841;  ///< As a share of the time, for each doubling of the ranks.
-  double contention = 0.0956;       ///< The share of the units' times that does not overlap.
-  double exchange = 117;
-  double sent_byte = 0.0362;
-  double hopper_multiplication = 1.82;  ///< A factor on the time at the peak rate.
-  double wgmma_fragment = 4.6;
-  double least_wgmma = 15;
-  double wgmma_batch = 70;
-  double wgmma_task = 100;
-  double dependent_step = 29;
-  double streamed_step = 125;
+  double launch = 1180;
+  double block = 148;
+  double layer = 58.3;
+  double task = 51.2;
+  double split = 58.4;
+  double cluster = 106;
+  double crowded_cluster = 0.0444;  ///< As a share of the time, for each doubling of the ranks.
+  double contention = 0.075;        ///< The share of the units' times that does not overlap.
+  double exchange = 68.6;
+  double sent_byte_for_rank = 0.00792;
+  double sent_byte = 0.0208;
+  double hopper_multiplication = 1.53;  ///< A factor on the time at the peak rate.
+  double wgmma_fragment = 3.79;
+  double least_wgmma = 19;
+  double wgmma_batch = 71.6;
+  double wgmma_task = 226;
+  double dependent_step = 30.8;
+  double streamed_step = 141;
   double wavefront = 1.42;
-  double instruction = 1.46;
-  double serial_instruction = 1.75;
-  double special = 10.5;
-  double input_byte = 0.03;
-  double input_wavefront = 3;
-  double input_latency = 600;
-  double weight_byte = 0.00543;
-  double hidden_weight_byte = 0.00265;
-  double crowding = 331;
-  double memory = 0.909;
+  double instruction = 1.39;
+  double serial_instruction = 1.84;
+  double special = 11;
+  double input_byte = 0.0323;
+  double input_wavefront = 3.46;
+  double input_latency = 594;
+  double streamed_byte = 0.0335;
+  double plane_sector = 3.87;
+  double weight_byte = 0.00547;
+  double hidden_weight_byte = 0.00549;
+  double crowding = 185;
+  double memory = 1.1;
 };
 
 constexpr Costs kCosts;
@@ -145,7 +148,7 @@ Load dense_load(const LayerSize& size, const Mapping& mapping) {
   load.tensor = tasks * multiplying / 4;
   load.issue = kCosts.instruction * (tasks * instructions + items * ending) / 4;
   load.special = items * special / 4;
-  load.transfer = place == kInGlobalMemory ? kCosts.weight_byte * 128 * tasks * weight_reads : 0;
+  load.transfer = place == kInGlobalMemory ? kCosts.streamed_byte * 128 * tasks * weight_reads : 0;
   load.alone = overlapped({kCosts.wavefront * tasks * wavefronts, in_quarter * multiplying,
                            rounds * serial, load.transfer}) +
                overlapped({kCosts.wavefront * ending_wavefronts,
@@ -154,6 +157,13 @@ Load dense_load(const LayerSize& size, const Mapping& mapping) {
                                kCosts.serial_instruction * ending}) +
                (slices > 1 ? kCosts.split : 0);
   return load;
+}
+
+/// In an output of planes, each row of a tile has a few sectors of its own for each filter.
+double plane_cycles(const LayerForm& layer, int height, int width, int filters) {
+  const conv::Operand& output = layer.geometry.output;
+  if (output.band_stride == 0 || output.band > 1) return 0;
+  return kCosts.plane_sector * filters * height * (width + 8 - std::gcd(width, 8)) / 8;
 }
 
 double loaded_bytes(const Form& form, const Tiling& tiling) {
@@ -195,7 +205,9 @@ LayerSize::LayerSize(const Form& form, const Tiling& tiling, int index, const De
 
 Load estimate_load(const LayerSize& size, const Mapping& mapping) {
   Load load = size.layer.is_depthwise() ? depthwise_load(size, mapping) : dense_load(size, mapping);
-  load.alone += kCosts.layer;
+  const double planes = plane_cycles(size.layer, size.height, size.width, size.filters);
+  load.transfer += planes;
+  load.alone += kCosts.layer + planes;
   return load;
 }
 
@@ -244,12 +256,13 @@ double rough_cycles(const Form& form, const Tiling& tiling, const DeviceInfo& de
             ? 0.2 * layer.geometry.taps() * filters
             : window_columns(layer, 1) * layer.geometry.y.taps *
                   (2 + filters * multiplication_cycles(layer.geometry, device) / 32);
-    tile += kCosts.layer + fragments * (depth + filters);
+    tile += kCosts.layer + fragments * (depth + filters) +
+            plane_cycles(layer, tiling.height, tiling.width, filters);
     if (is_exchanged(form, tiling, index)) tile += kCosts.exchange;
     weights += static_cast<double>(weight_bytes(layer, filters));
   }
   return kCosts.launch + blocks_on_busiest(form, tiling, device) * tile +
-         kCosts.weight_byte / 2 * weights;
+         kCosts.weight_byte * weights;
 }
 
 double estimate_cycles(const Form& form, const Tactic& tactic, const Plan& plan,
@@ -269,7 +282,8 @@ double estimate_cycles(const Form& form, const Tactic& tactic, const Plan& plan,
     }
     if (size.copies > 1) {
       load.alone +=
-          kCosts.exchange + kCosts.sent_byte * static_cast<double>(held_bytes(form, tiling, index));
+          kCosts.exchange + (kCosts.sent_byte + kCosts.sent_byte_for_rank * tiling.ranks) *
+                                static_cast<double>(held_bytes(form, tiling, index));
     }
   }
   if (plan.is_persistent && tiling.holds_next_input == 0) load.alone += kCosts.input_latency;
