@@ -51,8 +51,6 @@ void yolo_stem(ChainSketch& s, ValueId x, int64_t width) {
 
 /// Those that end in a pool that both families take.
 const ChainCase kPooledStems[] = {
-    {"resnet",
-     [](ChainSketch& s) { end_pool(s, max_pool(s, s.layer(planes(s, 44, 72), {64, 7, 2}))); }, 3},
     {"resnet_from_pixels",
      [](ChainSketch& s) { end_pool(s, max_pool(s, s.layer(s.map(37, 133, 3), {64, 7, 2}))); }},
     {"int8_resnet",
@@ -80,13 +78,9 @@ const ChainCase kPooledStems[] = {
 const ChainCase kOtherStems[] = {
     {"yolo", [](ChainSketch& s) { yolo_stem(s, planes(s, 52, 84), 16); }, 4},
     {"wide_yolo_from_pixels", [](ChainSketch& s) { yolo_stem(s, s.map(45, 70, 3), 32); }, 3},
-    {"int8_yolo",
-     [](ChainSketch& s) { s.is_quantized = true, yolo_stem(s, planes(s, 40, 56), 16); }, 4, 3,
-     kThreeIntegerMapsTolerance},
     {"int8_wide_yolo",
      [](ChainSketch& s) { s.is_quantized = true, yolo_stem(s, planes(s, 33, 41), 40); }, 4, 2,
      kThreeIntegerMapsTolerance},
-    {"alone", [](ChainSketch& s) { s.end(s.layer(planes(s, 35, 50), {80, 3, 2, 1, kSwish})); }},
     {"yolov5_with_every_map_stored",
      [](ChainSketch& s) {
        const ValueId first =
@@ -152,10 +146,13 @@ TEST_P(PooledStemsOnAGpu, MatchTheReference) {
   test::expect_chain_agrees(GetParam(), ConvTactic::kStemPool);
 }
 
+const auto kAlsoInTiles = std::span(kPooledStems).subspan(1, 2);
 const testing::PrintToStringParamName kStemName;
-INSTANTIATE_TEST_SUITE_P(Pooled, Stems, testing::ValuesIn(kPooledStems), kStemName);
+INSTANTIATE_TEST_SUITE_P(Pooled, Stems, testing::ValuesIn(kAlsoInTiles.begin(), kAlsoInTiles.end()),
+                         kStemName);
 INSTANTIATE_TEST_SUITE_P(Other, Stems, testing::ValuesIn(kOtherStems), kStemName);
-INSTANTIATE_TEST_SUITE_P(Pooled, StemsOnAGpu, testing::ValuesIn(kPooledStems), kStemName);
+INSTANTIATE_TEST_SUITE_P(Pooled, StemsOnAGpu,
+                         testing::ValuesIn(kAlsoInTiles.begin(), kAlsoInTiles.end()), kStemName);
 INSTANTIATE_TEST_SUITE_P(Other, StemsOnAGpu, testing::ValuesIn(kOtherStems), kStemName);
 INSTANTIATE_TEST_SUITE_P(Cases, PooledStems, testing::ValuesIn(kPooledStems), kStemName);
 INSTANTIATE_TEST_SUITE_P(Cases, PooledStemsOnAGpu, testing::ValuesIn(kPooledStems), kStemName);

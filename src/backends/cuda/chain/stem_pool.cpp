@@ -68,19 +68,17 @@ bool takes_stem_pool(const ChainProblem& problem, const DeviceInfo& device) {
 
 double estimate_strips(const StemLayers& chain, const StemPool& tactic, const StripPlan& plan,
                        const DeviceInfo& device) {
-  // Cycles fitted on an H100.
-  constexpr double kLaunch = 5000;
-  constexpr double kMultiplication = 1.15;
-  constexpr double kRow = 500;
-  constexpr double kColumn = 14;
+  // Fitted on a Hopper GPU.
+  constexpr double kLaunchCycles = 2600;
+  constexpr double kMultiplicationFactor = 1.15;
+  constexpr double kRowCycles = 820;  // Other blocks hide them.
   const double rows = static_cast<double>(ceil_div(plan.rows, tactic.blocks));
   const double starts = 1 + rows / chain.y.output;
-  const double multiplying = kMultiplication * plan.steps * tactic.columns;
-  const double others = kRow + kColumn * tactic.columns;
-  const double together = tactic.blocks_per_multiprocessor * (multiplying + kRow / 3);
-  return kLaunch + conv::overlapped({(rows + starts / 2) * together,
-                                     (rows + starts) * (multiplying + others / 2),
-                                     device.memory_cycles(chain.work.bytes)});
+  const double multiplying = kMultiplicationFactor * plan.steps * tactic.columns;
+  return kLaunchCycles +
+         conv::overlapped(
+             {(rows + starts) * (tactic.blocks_per_multiprocessor * multiplying + kRowCycles),
+              0.9 * device.memory_cycles(chain.work.bytes)});
 }
 
 std::vector<Candidate> stem_pool_candidates(const ChainProblem& problem, const DeviceInfo& device) {

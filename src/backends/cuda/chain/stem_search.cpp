@@ -1,5 +1,6 @@
 // The tactics of kernels/stem.cu that are worth a trial, and what each should cost.
 
+#include <map>
 #include <numeric>
 
 #include "backends/cuda/chain/stem.hpp"
@@ -7,25 +8,25 @@
 namespace besra::cuda::chain {
 namespace {
 
-constexpr std::size_t kMostStemCandidates = 24;
+constexpr std::size_t kCandidatesForWorkerSize = 5;
 
-/// Cycles, or factors on them, fitted on an H100.
+/// Cycles, or factors on them, fitted on a Hopper GPU.
 struct StemCosts {
-  double launch = 2460;
-  double weight_byte = 0.0139;
-  double instruction = 2.38;
-  double wavefront = 1.22;
-  double wgmma = 2.07;  ///< Of the tensor cores' least time.
-  double mma_on_hopper = 1.42;
-  double special = 6.93;             ///< A warp's special-function instruction.
-  double serial_instruction = 4.49;  ///< In a warp that nothing else hides.
-  double in_step = 0.0811;  ///< The share of the units' work that a lone worker does not overlap.
-  double tile = 205;
-  double latency = 1180;
-  double memory = 0.911;
-  double fetched_byte = 0.0278;
-  double wrapped_row =
-      0.0677;  ///< More wavefronts for ldmatrix, where its rows are not neighbours.
+  double launch = 2630;
+  double weight_byte = 0.00823;
+  double instruction = 1.51;
+  double wavefront = 1.12;
+  double wgmma = 1.43;  ///< Of the tensor cores' least time.
+  double mma_on_hopper = 1.1;
+  double special = 10.8;             ///< A warp's special-function instruction.
+  double serial_instruction = 3.58;  ///< In a warp that nothing else hides.
+  double in_step = 0.15;  ///< The share of the units' work that a lone worker does not overlap.
+  double tile = 108;
+  double latency = 1030;
+  double memory = 0.935;
+  double fetched_byte = 0.046;
+  double fetch_turn = 0.0346;  ///< A thread stalls when it has many loads under way.
+  double wrapped_row = 0.105;  ///< More wavefronts, where ldmatrix spans two rows.
 };
 
 constexpr StemCosts kStemCosts;
@@ -89,6 +90,11 @@ WarpWork layer_work(const StemLayers& chain, const StemPlan& plan, int index, in
   return work;
 }
 
+/// The quads that each thread fetches for a tile.
+int fetch_turns(const Stem& stem, const StemPlan& plan) {
+  return static_cast<int>(ceil_div(plan.patch_rows, 32 * stem.warps / plan.patch_quads));
+}
+
 double estimate_stem(const StemLayers& chain, const Stem& stem, const StemPlan& plan,
                      const DeviceInfo& device) {
   const int quads = plan.patch_rows * plan.patch_quads;
@@ -110,9 +116,9 @@ double estimate_stem(const StemLayers& chain, const Stem& stem, const StemPlan& 
               groups(stem.tile_height * stem.tile_width, stem.second_fragments,
                      plan.layers[1].uses_wgmma || plan.layers[2].uses_wgmma));
   }
-  // A row of the patch is fetched in sectors, and seldom starts where one does.
+  // A row of the patch is fetched in pairs of sectors, and seldom starts where one does.
   const double fetched = plan.patch_rows * (chain.reads_planes ? chain.layers[0].channels : 1) *
-                         (plan.patch_quads * (chain.reads_planes ? 16.0 : 32.0) + 24);
+                         (plan.patch_quads * (chain.reads_planes ? 16.0 : 32.0) + 64);
   const double wrapping =
       stem.tile_width % 8 == 0 || chain.size() == 1 ? 0 : kStemCosts.wrapped_row;
   const double issuing = kStemCosts.instruction * (tile.instructions + 40 * stem.warps) / 4;
@@ -122,10 +128,11 @@ double estimate_stem(const StemLayers& chain, const Stem& stem, const StemPlan& 
   const double fetching = kStemCosts.fetched_byte * fetched;
   const double busy = conv::overlapped({issuing, multiplying, activating, sharing, fetching}) +
                       kStemCosts.in_step * (multiplying + activating + fetching) / stem.workers;
+  const double stalling = 1 + kStemCosts.fetch_turn * fetch_turns(stem, plan);
   const auto tiles = static_cast<double>(ceil_div(plan.tiles, device.multiprocessors));
   const auto turns = static_cast<double>(ceil_div(plan.tiles, stem.blocks * stem.workers));
   return kStemCosts.launch + kStemCosts.weight_byte * plan.table_offset +
-         conv::overlapped({tiles * busy, turns * alone, turns * kStemCosts.latency,
+         conv::overlapped({tiles * busy * stalling, turns * alone, turns * kStemCosts.latency,
                            kStemCosts.memory * device.memory_cycles(chain.work.bytes)});
 }
 
@@ -137,16 +144,15 @@ int stem_registers(const StemLayers& chain, const Stem& stem, const StemPlan& pl
   const int in_first = stem.first_fragments * (4 * first.fragments + 4) +
                        (first.holds_weights ? 2 * first.steps * first.fragments + 8
                                             : operands(first, stem.first_fragments));
-  const int in_others = stem.second_fragments *
-                            std::max(4 * second.fragments, 4 * third.fragments + 2 * second.words) +
-                        operands(second, stem.second_fragments);
-  const auto turns = ceil_div(plan.patch_rows, 32 * stem.warps / plan.patch_quads);
-  const auto fetched =
-      static_cast<int>(turns) * (chain.reads_planes ? 4 * chain.layers[0].channels : 8);
-  // With one tile for a block, nothing is fetched while it computes.
+  const int count = stem.second_fragments;
+  const int in_others = std::max(count * 4 * second.fragments + operands(second, count),
+                                 count * (4 * third.fragments + 2 * second.words) + 16);
+  const int fetched =
+      fetch_turns(stem, plan) * (chain.reads_planes ? 4 * chain.layers[0].channels : 8);
+  // With one tile for a worker, nothing is fetched while it computes.
   const int computing = std::max(in_first, in_others);
-  return 20 + (stem.blocks * stem.workers < plan.tiles ? fetched + computing
-                                                       : std::max(fetched, computing));
+  return stem.blocks * stem.workers < plan.tiles ? 20 + fetched + computing
+                                                 : 28 + std::max(fetched, computing);
 }
 
 /// Completes the tactic with as many workers as fit, if any does.
@@ -213,8 +219,13 @@ std::vector<Candidate> stem_candidates(const ChainProblem& problem, const Device
     }
   }
   std::ranges::stable_sort(found, {}, &Candidate::cycles);
-  found.resize(std::min(found.size(), kMostStemCandidates));
-  return found;
+  std::map<int, std::size_t> counts;
+  std::vector<Candidate> kept;
+  for (Candidate& candidate : found) {
+    const int warps = conv::parameters_of<Stem>(candidate.tactic).warps;
+    if (counts[warps]++ < kCandidatesForWorkerSize) kept.push_back(std::move(candidate));
+  }
+  return kept;
 }
 
 }  // namespace besra::cuda::chain
