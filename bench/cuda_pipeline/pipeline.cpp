@@ -3,9 +3,6 @@
 // The photo is stretched to each size, or else keeps its own. Each image of the batch has a buffer
 // of its own. The cases take turns in short bursts, and each figure is a median. That of detect()
 // includes freeing its results.
-#include <fcntl.h>
-#include <sys/file.h>
-
 #include <thread>
 
 #include "backends/cuda/run/gpu.hpp"
@@ -17,7 +14,7 @@
 namespace besra::cuda {
 namespace {
 
-const int kBursts = getenv("X_LOCK") ? 2 : 5;
+constexpr int kBursts = 5;
 constexpr int kCallsInBurst = 12;  ///< After one that is not timed.
 constexpr int kCapacity = 300;
 
@@ -147,7 +144,7 @@ void measure(const fs::path& path, const Image& photo, int batch, const std::vec
              (free_bytes - static_cast<int64_t>(device->free_bytes())) >> 20);
   std::optional<FullNetwork> full;
   try {
-    if (!getenv("X_QUICK")) full.emplace(path, options, detector.info().input_size, stream);
+    full.emplace(path, options, detector.info().input_size, stream);
   } catch (const Error& error) {
     fmt::print("the full network is not timed: {}\n", error.what());
   }
@@ -162,11 +159,12 @@ void measure(const fs::path& path, const Image& photo, int batch, const std::vec
       return stop.milliseconds_since(start);
     };
   };
-  const auto detect = [&](const std::vector<ImageView>& images, int pause_ms = 0) {
-    return [&, pause_ms] {
+  const auto detect = [&](const std::vector<ImageView>& images, int pause_ms = 0,
+                          const DetectOptions& asked = {}) {
+    return [&, pause_ms, asked] {
       std::this_thread::sleep_for(std::chrono::milliseconds(pause_ms));
       const Stopwatch stopwatch;
-      detector.detect(images);
+      detector.detect(images, asked);
       return stopwatch.milliseconds();
     };
   };
@@ -182,24 +180,10 @@ void measure(const fs::path& path, const Image& photo, int batch, const std::vec
         {"enqueue()", enqueue({})},
         {"enqueue(), score 0.001, multi-label", enqueue({.score = 0.001F, .multi_label = true})},
         {"detect(), device memory", detect(copies.device)},
+        {"detect(), device memory, score 0.6", detect(copies.device, 0, {.score = 0.6F})},
         {"detect(), pinned memory", detect(copies.pinned)},
         {"detect(), ordinary memory", detect(copies.ordinary)},
         {"detect(), ordinary memory, after a pause", detect(copies.ordinary, 1)}};
-    if (const char* lock = getenv("X_LOCK")) {
-      cases = {{"enqueue()", enqueue({})},
-               {"enqueue(), 0.6", enqueue({.score = 0.6F})},
-               {"enqueue(), everything", enqueue({.score = 0.001F, .top_k = 0})}};
-      if (path.string().starts_with("retina")) cases.pop_back();
-      for (const float score : {0.05F, 0.25F, 0.6F}) {
-        if (!full) break;
-        cases.push_back({fmt::format("detect(), {}", score), [&, score] {
-                           const Stopwatch stopwatch;
-                           detector.detect(copies.device, {.score = score});
-                           return stopwatch.milliseconds();
-                         }});
-      }
-      ::flock(::open(lock, O_CREAT | O_RDWR, 0600), LOCK_EX);
-    }
     if (full) {
       cases.insert(cases.begin(), {"full network", on_stream([&] {
                                      full->session.enqueue(full->inputs, full->outputs,

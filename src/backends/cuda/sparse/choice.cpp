@@ -55,7 +55,6 @@ bool pays(const Graph& graph, const std::vector<bool>& is_sparse, int64_t images
     latency = std::max(latency, gather_latency_cycles(depth_bytes, device));
   }
   for (const auto& [depth, latency] : latencies) saved -= latency;
-  if (const char* x = getenv("X_SPARSE")) return *x == '1';
   return saved > kListingMicroseconds * device.megahertz;
 }
 
