@@ -6,6 +6,7 @@
 // eight units of each row and each filter to shared memory, in wgmma's 128-byte swizzle, which
 // spares ldmatrix bank conflicts too. The lists' lengths are known only here, so the kernel chooses
 // among kShapes of tile itself: large ones are more efficient, and small ones fill the GPU sooner.
+// On Hopper the TMA brings the weights, and keeps the L2 cache busy while the threads synchronise.
 // launchers/gather.cpp works out the constants.
 
 #include "backends/cuda/conv/kernels/fragments.cuh"
@@ -28,6 +29,11 @@ using Counts = unsigned[kLayers];
 
 constexpr int swizzled(unsigned row, unsigned unit) {
   return row * kRowBytes + (unit ^ row % 8) * 16;
+}
+
+/// The weights of a stage arrive at it, on Hopper.
+inline unsigned weight_barrier(unsigned stage) {
+  return shared_address(dynamic_shared()) + kBarriersOffset + 8 * stage;
 }
 
 /// Bit t says whether tap t of the window at (y, x) lies within the map.
@@ -107,7 +113,7 @@ struct Tiling {
     Copies(const Layers& layers, const Tile& tile) {
       const GatheredLayer& layer = layers.at[tile.layer];
       width = layer.width;
-      weights = layer.packed + kBiasBytes + tile.first_filter * kRowBytes + 16 * threadIdx.x;
+      weights = layer.packed + kBiasBytes + tile.first_filter * kRowBytes;
 #pragma unroll
       for (int pass = 0; pass < kInputPasses; ++pass) {
         const int pixel = tile.pixel(layers, pass * kPassRows + threadIdx.x / 8);
@@ -139,9 +145,19 @@ struct Tiling {
         start_copy<16>(to(pass), centers[pass] + offset, (taps[pass] >> tap & 1) != 0 ? bytes : 0);
       }
       const char* from = weights + 1LL * step * (kTileFilters * kRowBytes);
+      if constexpr (kUsesWgmma) {
+        if (threadIdx.x == 0) {
+          barrier_expect(weight_barrier(stage), kColumns * kRowBytes);
+          load_bytes(shared_address(stage_at(stage)) + kRows * kRowBytes, from,
+                     kColumns * kRowBytes, weight_barrier(stage));
+        }
+        __syncwarp();
+      } else {
 #pragma unroll
-      for (int pass = kInputPasses; pass < kPasses; ++pass) {
-        start_copy<16>(to(pass), from + (pass - kInputPasses) * kPassBytes, 16);
+        for (int pass = kInputPasses; pass < kPasses; ++pass) {
+          start_copy<16>(to(pass), from + 16 * threadIdx.x + (pass - kInputPasses) * kPassBytes,
+                         16);
+        }
       }
     }
 
@@ -215,8 +231,9 @@ struct Tiling {
     }
   }
 
-  /// The main loop. When it returns, all stages are free.
-  static void multiply_tile(Sums& sums, Copies& copies, int warp) {
+  /// The main loop. When it returns, all stages are free. `parities` has a bit for each stage's
+  /// weight_barrier().
+  static void multiply_tile(Sums& sums, Copies& copies, int warp, unsigned& parities) {
     pin_sums(sums);
     unsigned stage = 0;
     unsigned free_stage = kAhead;
@@ -224,11 +241,14 @@ struct Tiling {
     for (int step = 0; step < kSteps; ++step) {
       const bool has_more = step + kAhead < kSteps;
       await_copies<kAhead - 1>();
-      if constexpr (kUsesWgmma && kFence) fence_async_proxy();
+      if constexpr (kUsesWgmma) fence_async_proxy();
       __syncthreads();
-      if (!kUsesWgmma && has_more) copies.start(step + kAhead, free_stage);
+      if (has_more) copies.start(step + kAhead, free_stage);
+      if constexpr (kUsesWgmma) {
+        barrier_wait(weight_barrier(stage), parities >> stage & 1);
+        parities ^= 1U << stage;
+      }
       multiply(sums, stage_at(stage), warp);
-      if (kUsesWgmma && has_more) copies.start(step + kAhead, free_stage);
       if (has_more) copies.finish(free_stage);
       commit_copies();
       if constexpr (kUsesWgmma) await_multiplications<1>();
@@ -245,6 +265,7 @@ struct Tiling {
     // registers.
     const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
     unsigned index = blockIdx.x;
+    unsigned parities = 0;
     Tile tile(counts, index);
     if (!tile.exists()) return;
     Copies copies(layers, tile);
@@ -263,7 +284,7 @@ struct Tiling {
         rows[m].pixels[1] = tile.pixel(layers, row + 8);
         Row::start(sums[m], constants);
       }
-      multiply_tile(sums, copies, warp);
+      multiply_tile(sums, copies, warp, parities);
 
       // The next tile's first copies run during this one's epilogue.
       index += gridDim.x;
@@ -299,6 +320,13 @@ void run_cheapest(const Layers& layers, const Counts& counts, int* alarms) {
 
 extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     conv_gather(const __grid_constant__ Layers layers, int* alarms) {
+  if constexpr (kUsesWgmma) {
+    if (threadIdx.x < kMostStages) {
+      barrier_initialize(weight_barrier(threadIdx.x), 1);
+      publish_barriers();
+    }
+    __syncthreads();
+  }
   await_inputs();
   release_dependents();
   Counts counts;

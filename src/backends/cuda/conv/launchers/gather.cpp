@@ -55,7 +55,8 @@ struct GatherPlan {
     blocks = conv::shared_limit(device, 2) >= least_stages * shapes[0].stage_bytes() && widest <= 96
                  ? 2
                  : 1;
-    shared_bytes = conv::shared_limit(device, blocks);
+    barrier_bytes = device.has_wgmma ? 8 * kMostGatherStages : 0;
+    shared_bytes = conv::shared_limit(device, blocks) - barrier_bytes;
     most_stages = device.has_async_copy ? std::min(kMostGatherStages, steps + 2) : 2;
   }
 
@@ -67,7 +68,9 @@ struct GatherPlan {
   int padded_filters;
   std::vector<GatherShape> shapes;
   int run;  ///< As for filter_of_column().
-  int blocks, shared_bytes, most_stages;
+  int blocks, most_stages;
+  int barrier_bytes;
+  int shared_bytes;  ///< The room for the stages.
 };
 
 }  // namespace
@@ -136,7 +139,7 @@ Launch gather_launch(const ConvProblem& problem, const DeviceInfo& device,
   const GatherPlan plan(layer, device);
   conv::Specialization source(layer);
   source.define({{"kLayers", std::ssize(layers)},
-                 {"kFence", !getenv("X_NO_FENCE")},
+                 {"kMostStages", kMostGatherStages},
                  {"kThreads", 32 * kGatherWarps},
                  {"kBlocksPerMultiprocessor", plan.blocks},
                  {"kUsesWgmma", device.has_wgmma},
@@ -156,13 +159,14 @@ Launch gather_launch(const ConvProblem& problem, const DeviceInfo& device,
     shared_bytes = std::max(shared_bytes, plan.stages(shape) * shape.stage_bytes());
   }
   source.append("};\n");
+  source.define({{"kBarriersOffset", shared_bytes}});
   for (const int width : widths) {
     source.append(conv::wgmma_code("multiply_block", width, layer.is_quantized(), false));
   }
   Launch launch{.kernel = source.finish("gather"),
                 .grid = {int64_t{plan.blocks} * device.multiprocessors},
                 .block = {int64_t{32} * kGatherWarps},
-                .shared_bytes = shared_bytes,
+                .shared_bytes = shared_bytes + plan.barrier_bytes,
                 .programmatic = true};
   launch.arguments.add_bytes(std::as_bytes(layers));
   launch.arguments.add(alarms);
