@@ -20,6 +20,8 @@ constexpr int kPassRows = kThreads / 8;  ///< The rows that the block's threads 
 constexpr int kPassBytes = kPassRows * kRowBytes;
 constexpr int kPixelBytes = kChannels * kInputBytes;
 constexpr int kPixelUnits = divide_up(kPixelBytes, 16);
+constexpr int kPixelStride = kInputStride * kInputBytes;
+constexpr long long kTapStride = 1LL * kDilationX * kPixelStride;
 constexpr int kSteps = divide_up(kTaps * kPixelUnits, 8);
 
 struct Layers {
@@ -108,18 +110,40 @@ struct Tiling {
     int first_filter;
   };
 
-  /// This thread's copies for one tile: one unit of every kPassRows-th row.
+  /// This thread's copies for one tile, step after step: one unit of every kPassRows-th row.
   struct Copies {
     Copies(const Layers& layers, const Tile& tile) {
       const GatheredLayer& layer = layers.at[tile.layer];
-      width = layer.width;
+      const long long row_bytes = 1LL * layer.width * kPixelStride;
+      to_next_row = kDilationY * row_bytes - kWindowWidth * kTapStride;
+      offset = -kPadY * row_bytes - 1LL * kPadX * kPixelStride;
       weights = layer.packed + kBiasBytes + tile.first_filter * kRowBytes;
 #pragma unroll
       for (int pass = 0; pass < kInputPasses; ++pass) {
         const int pixel = tile.pixel(layers, pass * kPassRows + threadIdx.x / 8);
         const unsigned row = pixel / layer.width;
-        taps[pass] = pixel < 0 ? 0 : taps_inside(layer, row % layer.height, pixel - row * width);
+        taps[pass] =
+            pixel < 0 ? 0 : taps_inside(layer, row % layer.height, pixel - row * layer.width);
         centers[pass] = Input{layer.input}.address(pixel, 0);
+      }
+      advance(16 * (threadIdx.x % 8));
+    }
+
+    /// Moves up to eight units along the windows. It counts, since divisions would take a good part
+    /// of a small tile's step.
+    void advance(int bytes) {
+      byte += bytes;
+      offset += bytes;
+#pragma unroll
+      for (int turn = 0; turn < divide_up(8, kPixelUnits); ++turn) {
+        const bool ends_tap = byte >= 16 * kPixelUnits;
+        column += ends_tap;
+        const bool ends_row = column == kWindowWidth;
+        byte -= ends_tap ? 16 * kPixelUnits : 0;
+        column = ends_row ? 0 : column;
+        offset += (ends_tap ? kTapStride - 16 * kPixelUnits : 0) + (ends_row ? to_next_row : 0);
+#pragma unroll
+        for (unsigned& inside : taps) inside >>= ends_tap;
       }
     }
 
@@ -128,37 +152,30 @@ struct Tiling {
              (pass < kInputPasses ? swizzled(threadIdx.x / 8, threadIdx.x % 8) : 16 * threadIdx.x);
     }
 
-    void start(unsigned step, unsigned stage) {
-      const unsigned unit = 8 * step + threadIdx.x % 8;
-      const unsigned tap =
-          kPixelUnits % 8 == 0 ? step / divide_up(kPixelUnits, 8) : unit / kPixelUnits;
-      const int byte = (unit - tap * kPixelUnits) * 16;
-      const int down = tap / kWindowWidth * kDilationY - kPadY;
-      const int right = tap % kWindowWidth * kDilationX - kPadX;
-      const long long offset = 1LL * (down * width + right) * (kInputStride * kInputBytes) + byte;
+    void start(unsigned stage, int warp) {
       const int bytes = kPixelBytes % 16 == 0 ? 16 : min(kPixelBytes - byte, 16);
       const auto to = [&](int pass) {
         return kHasAsyncCopy ? target(stage, pass) : reinterpret_cast<unsigned char*>(held + pass);
       };
 #pragma unroll
       for (int pass = 0; pass < kInputPasses; ++pass) {
-        start_copy<16>(to(pass), centers[pass] + offset, (taps[pass] >> tap & 1) != 0 ? bytes : 0);
+        start_copy<16>(to(pass), centers[pass] + offset, (taps[pass] & 1) != 0 ? bytes : 0);
       }
-      const char* from = weights + 1LL * step * (kTileFilters * kRowBytes);
       if constexpr (kUsesWgmma) {
-        if (threadIdx.x == 0) {
+        if (warp == 0 && is_elected()) {
           barrier_expect(weight_barrier(stage), kColumns * kRowBytes);
-          load_bytes(shared_address(stage_at(stage)) + kRows * kRowBytes, from,
+          load_bytes(shared_address(stage_at(stage)) + kRows * kRowBytes, weights,
                      kColumns * kRowBytes, weight_barrier(stage));
         }
-        __syncwarp();
       } else {
 #pragma unroll
         for (int pass = kInputPasses; pass < kPasses; ++pass) {
-          start_copy<16>(to(pass), from + 16 * threadIdx.x + (pass - kInputPasses) * kPassBytes,
+          start_copy<16>(to(pass), weights + 16 * threadIdx.x + (pass - kInputPasses) * kPassBytes,
                          16);
         }
       }
+      weights += kTileFilters * kRowBytes;
+      advance(kRowBytes);
     }
 
     void finish(unsigned stage) const {
@@ -168,11 +185,11 @@ struct Tiling {
       }
     }
 
-    void fill_first_stages() {
+    void fill_first_stages(int warp) {
 #pragma unroll 1
       for (int step = 0; step < kAhead; ++step) {
         if (step < kSteps) {
-          start(step, step);
+          start(step, warp);
           finish(step);
         }
         commit_copies();
@@ -180,9 +197,12 @@ struct Tiling {
     }
 
     const char* centers[kInputPasses];
-    unsigned taps[kInputPasses];
+    unsigned taps[kInputPasses];  ///< From taps_inside(), with the present tap in the lowest bit.
+    int column = 0;               ///< Of that tap.
+    int byte = 0;                 ///< Within its pixel.
+    long long offset;             ///< Of that byte, from a centre.
+    long long to_next_row;
     const char* weights;
-    int width;
     Words<4> held[kPasses];  ///< Without cp.async, the copies wait in registers.
   };
 
@@ -243,7 +263,7 @@ struct Tiling {
       await_copies<kAhead - 1>();
       if constexpr (kUsesWgmma) fence_async_proxy();
       __syncthreads();
-      if (has_more) copies.start(step + kAhead, free_stage);
+      if (has_more) copies.start(free_stage, warp);
       if constexpr (kUsesWgmma) {
         barrier_wait(weight_barrier(stage), parities >> stage & 1);
         parities ^= 1U << stage;
@@ -269,7 +289,7 @@ struct Tiling {
     Tile tile(counts, index);
     if (!tile.exists()) return;
     Copies copies(layers, tile);
-    copies.fill_first_stages();
+    copies.fill_first_stages(warp);
 #pragma unroll 1
     do {
       const GatheredLayer& layer = layers.at[tile.layer];
@@ -291,7 +311,7 @@ struct Tiling {
       tile = Tile(counts, index);
       if (tile.exists()) {
         copies = Copies(layers, tile);
-        copies.fill_first_stages();
+        copies.fill_first_stages(warp);
       }
       const Epilogue epilogue{{layer.output}, {}, alarms, 0};
       Watch watches[2 * kFragmentsM];

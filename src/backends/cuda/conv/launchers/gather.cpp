@@ -11,8 +11,7 @@ namespace {
 constexpr int kGatherWarps = 8;
 constexpr int kGatherRowBytes = 128;  ///< Of each pixel and each filter in a step.
 constexpr int kMostGatherStages = 8;
-/// A window's taps, and those that pad its last step, are the bits of a word.
-constexpr int kMostGatheredTaps = 25;
+constexpr int kMostGatheredTaps = 32;  ///< They are the bits of a word.
 constexpr int kMostGatheredSpan = 64;
 
 struct GatherShape {
