@@ -141,6 +141,18 @@ TEST(PlanningChains, KeepsEveryWaitAndSharesNoMemoryThatIsInUse) {
   EXPECT_GT(joined, 40);
 }
 
+TEST(PlanningChains, LetsAShortBranchGiveWayForOneImage) {
+  test::ChainSketch s;
+  const ValueId map = s.map(8, 8, 16);
+  s.show(s.layer(map, {16}));
+  s.show(s.layer(s.layer(s.layer(map, {24, 3}), {16}), {16}));
+  for (const int images : {1, 2}) {
+    const LaunchPlan plan = plan_launches(plan_network(s.graph, {.images = images}), {}, {});
+    EXPECT_EQ(std::ranges::count(plan.launches, true, &PlannedLaunch::has_slack),
+              images == 1 ? 1 : 0);
+  }
+}
+
 class ChainTuning : public test::GpuTest {
  protected:
   ~ChainTuning() override { set_log_callback({}); }

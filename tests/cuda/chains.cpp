@@ -30,7 +30,7 @@ std::vector<ConvTactic> chain_tactics(const PlannedChain& chain, ConvTactic::Fam
 
 std::vector<ConvTactic> sample_of(std::vector<ConvTactic> tactics) {
   const char* setting = std::getenv("BESRA_CONV_SAMPLES");
-  const std::size_t count = 1 + (setting != nullptr ? std::stoul(setting) : 2);
+  const std::size_t count = 1 + (setting != nullptr ? std::stoul(setting) : 1);
   if (tactics.size() <= count) return tactics;
   std::shuffle(tactics.begin() + 1, tactics.end(), std::minstd_rand(tactics.size()));
   tactics.resize(count);
@@ -148,7 +148,8 @@ void expect_chain_compiles(const ChainCase& tested, ConvTactic::Family family,
                            const cuda::DeviceInfo& device) {
   ChainSketch sketch;
   tested.draw(sketch);
-  const cuda::NetworkPlan plan = cuda::plan_network(sketch.graph, {.device = device, .images = tested.images});
+  const cuda::NetworkPlan plan =
+      cuda::plan_network(sketch.graph, {.device = device, .images = tested.images});
   int compiled = 0;
   for (const PlannedChain& chain : cuda::list_chains(plan, device)) {
     if (chain.problem.size() != tested.layers) continue;

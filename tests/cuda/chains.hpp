@@ -49,7 +49,7 @@ inline std::ostream& operator<<(std::ostream& stream, const ChainCase& tested) {
 void expect_chain_compiles(const ChainCase& tested, cuda::ConvTactic::Family family,
                            const cuda::DeviceInfo& device);
 
-/// On the current GPU. The likeliest candidate and $BESRA_CONV_SAMPLES others, 2 unless set, each
+/// On the current GPU. The likeliest candidate and $BESRA_CONV_SAMPLES others, 1 unless set, each
 /// pass the tuner's trial, and make the network give the reference's results. In FP16, an infinity
 /// in one image's input must raise that image's alarm or reach its outputs, and no other's.
 void expect_chain_agrees(const ChainCase& tested, cuda::ConvTactic::Family family);

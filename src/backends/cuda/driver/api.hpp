@@ -20,7 +20,7 @@ namespace besra::cuda {
   X(cuGraphDestroy) X(cuGraphAddKernelNode) X(cuGraphKernelNodeSetAttribute)                       \
   X(cuGraphAddDependencies_v2) X(cuGraphInstantiateWithFlags) X(cuGraphExecDestroy)                \
   X(cuGraphLaunch) X(cuGraphAddChildGraphNode) X(cuStreamBeginCapture) X(cuStreamEndCapture)       \
-  X(cuStreamIsCapturing) X(cuOccupancyMaxPotentialClusterSize) X(cuOccupancyMaxActiveClusters)   \
+  X(cuStreamIsCapturing) X(cuStreamGetPriority) X(cuOccupancyMaxPotentialClusterSize) X(cuOccupancyMaxActiveClusters)   \
   X(cuThreadExchangeStreamCaptureMode) X(cuMemcpy2DAsync)
 // clang-format on
 

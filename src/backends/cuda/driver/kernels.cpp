@@ -263,31 +263,49 @@ LaunchGraph::LaunchGraph(Kernels& kernels, std::span<const Launch> launches)
 LaunchGraph::LaunchGraph(Kernels& kernels, std::span<const Launch> launches,
                          std::span<const std::vector<int>> after) {
   kernels.prepare(launches);
-  CUgraph graph = nullptr;
-  BESRA_CU(cuGraphCreate, &graph, 0);
-  const auto graph_owner = own(graph);
+  BESRA_CU(cuGraphCreate, &graph_, 0);
+  owner_ = own(graph_);
   std::vector<CUgraphNode> nodes;
   for (const Launch& launch : launches) {
     const std::size_t index = nodes.size();
     if (!launch.foreign) functions_.push_back(kernels.function(launch));
-    nodes.push_back(launch.foreign ? add_captured(graph, launch)
-                                   : add_kernel(graph, functions_.back().get(), launch));
+    nodes.push_back(launch.foreign ? add_captured(graph_, launch)
+                                   : add_kernel(graph_, functions_.back().get(), launch));
     for (const int earlier : after[index]) {
       CUgraphEdgeData edge{};
       if (may_start_early(launch) && !launches[earlier].foreign) {
         edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
         edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
       }
-      BESRA_CU(cuGraphAddDependencies_v2, graph, &nodes[earlier], &nodes[index], &edge, 1);
+      BESRA_CU(cuGraphAddDependencies_v2, graph_, &nodes[earlier], &nodes[index], &edge, 1);
     }
   }
-  BESRA_CU(cuGraphInstantiateWithFlags, &executable_, graph, 0);
-  owner_ = Device::current().on_release(
-      [executable = executable_] { driver().cuGraphExecDestroy(executable); });
+  // Someone else's nodes have no priority of ours.
+  if (std::ranges::any_of(launches, &Launch::has_slack) && functions_.size() == launches.size()) {
+    for (const Launch& launch : launches)
+      slack_.emplace_back(nodes[slack_.size()], launch.has_slack);
+  }
+  executable(0);
+}
+
+CUgraphExec LaunchGraph::executable(int priority) const {
+  std::shared_ptr<CUgraphExec_st>& known = executables_[priority];
+  if (known) return known.get();
+  for (const auto& [node, has_slack] : priority < 0 ? slack_ : decltype(slack_)()) {
+    const CUkernelNodeAttrValue value{.priority = has_slack ? priority + 1 : priority};
+    BESRA_CU(cuGraphKernelNodeSetAttribute, node, CU_LAUNCH_ATTRIBUTE_PRIORITY, &value);
+  }
+  CUgraphExec made = nullptr;
+  BESRA_CU(cuGraphInstantiateWithFlags, &made, graph_,
+           priority < 0 ? CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY : 0);
+  known = {Device::current().on_release([made] { driver().cuGraphExecDestroy(made); }), made};
+  return made;
 }
 
 void LaunchGraph::run(const Stream& stream) const {
-  BESRA_CU(cuGraphLaunch, executable_, stream.handle());
+  int priority = 0;
+  if (!slack_.empty()) BESRA_CU(cuStreamGetPriority, stream.handle(), &priority);
+  BESRA_CU(cuGraphLaunch, executable(std::min(priority, 0)), stream.handle());
 }
 
 }  // namespace besra::cuda

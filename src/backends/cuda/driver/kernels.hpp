@@ -75,9 +75,14 @@ class LaunchGraph {
   void run(const Stream& stream) const;
 
  private:
+  /// With the nodes' own priorities, if `priority` is below 0, which is the lowest.
+  CUgraphExec executable(int priority) const;
+
   std::vector<std::shared_ptr<CUfunc_st>> functions_;
-  CUgraphExec executable_ = nullptr;
+  CUgraph graph_ = nullptr;
   std::shared_ptr<void> owner_;
+  std::vector<std::pair<CUgraphNode, bool>> slack_;  ///< Of each node, or empty if all are alike.
+  mutable std::map<int, std::shared_ptr<CUgraphExec_st>> executables_;
 };
 
 }  // namespace besra::cuda

@@ -80,6 +80,8 @@ struct Launch {
   bool programmatic = false;
   /// If it is given, the launch is programmatic too on a device that finds this brief.
   std::optional<Work> work;
+  /// It is off the longest path, so its blocks give way to those of the other launches.
+  bool has_slack = false;
   /// Takes the place of all the above: someone else's code, which puts its work on a CUstream.
   std::function<void(void* stream)> foreign;
 };

@@ -201,6 +201,24 @@ void alternate_orders(const NetworkPlan& plan, LaunchPlan& result) {
   }
 }
 
+/// By the number of launches on the longest path through each.
+void find_slack(LaunchPlan& result) {
+  const auto count = std::ssize(result.launches);
+  std::vector<int> before(count);
+  std::vector<int> behind(count);
+  int longest = 0;
+  for (int launch = 0; launch < count; ++launch) {
+    for (const int earlier : result.after[launch])
+      before[launch] = std::max(before[launch], before[earlier] + 1);
+    longest = std::max(longest, before[launch]);
+  }
+  for (auto launch = count - 1; launch >= 0; --launch) {
+    for (const int earlier : result.after[launch])
+      behind[earlier] = std::max(behind[earlier], behind[launch] + 1);
+    result.launches[launch].has_slack = before[launch] + behind[launch] < longest - 1;
+  }
+}
+
 }  // namespace
 
 std::vector<PlannedChain> list_chains(const NetworkPlan& plan, const DeviceInfo& device) {
@@ -232,6 +250,8 @@ LaunchPlan plan_launches(const NetworkPlan& plan, std::span<const PlannedChain> 
   }
   drop_implied_waits(result.after);
   alternate_orders(plan, result);
+  // In a batch, each launch fills the GPU, and no path is worth hurrying.
+  if (plan.images == 1) find_slack(result);
   return result;
 }
 

@@ -20,6 +20,7 @@ struct PlannedLaunch {
   std::vector<int> steps;
   int chain = -1;
   ConvOrder order = ConvOrder::kForwards;
+  bool has_slack = false;  ///< As for a Launch.
 };
 
 struct LaunchPlan {

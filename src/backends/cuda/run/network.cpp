@@ -35,6 +35,7 @@ class LoadedNetwork::StepBinder {
 
   Launch bind() const {
     Launch launch = launch_.chain >= 0 ? bind_chain() : std::visit(*this, step_.work);
+    launch.has_slack = launch_.has_slack;
     const bool is_tuned = launch_.chain >= 0 || resources_.layer >= 0;
     if (is_tuned && network_.layer_of(launch_).tactic->is_spread) {
       const int half = Device::current().info().shared_bytes_per_multiprocessor / 2;
