@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(besra VERSION 0.1.0 LANGUAGES C CXX)
+project(besra VERSION 0.2.0 LANGUAGES C CXX)
 
 option(BESRA_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(BESRA_PYTHON "Build the Python package; it needs nanobind" OFF)

@@ -78,6 +78,8 @@ const ChainCase kPooledStems[] = {
 const ChainCase kOtherStems[] = {
     {"yolo", [](ChainSketch& s) { yolo_stem(s, planes(s, 52, 84), 16); }, 4},
     {"wide_yolo_from_pixels", [](ChainSketch& s) { yolo_stem(s, s.map(45, 70, 3), 32); }, 3},
+    {"odd_filters",
+     [](ChainSketch& s) { s.end(s.layer(s.layer(planes(s, 20, 26), {15, 3, 2}), {32, 3, 2})); }, 3},
     {"int8_wide_yolo",
      [](ChainSketch& s) { s.is_quantized = true, yolo_stem(s, planes(s, 33, 41), 40); }, 4, 2,
      kThreeIntegerMapsTolerance},

@@ -100,6 +100,13 @@ const std::vector<ChainCase> kTileCases{
     {"int8_inverted_residual",
      [](ChainSketch& s) { s.is_quantized = true, inverted_residual(s, 16, 3, 1); }, 3, 3,
      kIntegerTolerance},
+    {"half_depthwise_to_int8",
+     [](ChainSketch& s) {
+       const ValueId halves = s.map(12, 11, 32);
+       s.is_quantized = true;
+       s.end(s.layer(s.layer(halves, {32, 3, 1, 32}), {32}));
+     },
+     2, 3, kIntegerTolerance},
     {"int8_projected_bottleneck",
      [](ChainSketch& s) { s.is_quantized = true, projected_bottleneck(s); }, 4, 3,
      kIntegerTolerance},

@@ -158,8 +158,10 @@ std::vector<ConvTactic> tactics_to_test(const ConvProblem& problem) {
     device.multiprocessors = multiprocessors;
     std::vector<conv::Candidate> candidates = conv::all_candidates(problem, device);
     if (device.has_wgmma) {  // It would not choose these itself.
-      std::ranges::copy(conv::wide_candidates(conv::Geometry(problem), under_limits(device, "mma")),
-                        std::back_inserter(candidates));
+      std::ranges::copy_if(conv::all_candidates(problem, under_limits(device, "mma")),
+                           std::back_inserter(candidates), [](const conv::Candidate& candidate) {
+                             return candidate.tactic.family == ConvTactic::kWide;
+                           });
     }
     std::ranges::shuffle(candidates, engine);
     std::map<std::pair<ConvTactic::Family, bool>, int> taken;

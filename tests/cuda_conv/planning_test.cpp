@@ -175,7 +175,8 @@ TEST(ConvChoices, AreKeptForOneProblemOnOneDeviceUntilDamaged) {
   shifted.residual.aligned = false;
   EXPECT_FALSE(conv::load_choice(shifted, kH100));
   for (const auto& entry : fs::recursive_directory_iterator(cache.path())) {
-    if (entry.is_regular_file()) fs::resize_file(entry, entry.file_size() - 4);
+    if (entry.is_regular_file() && entry.file_size() > 4)
+      fs::resize_file(entry, entry.file_size() - 4);
   }
   EXPECT_FALSE(conv::load_choice(problem, kH100));
 }

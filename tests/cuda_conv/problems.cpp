@@ -243,6 +243,12 @@ const std::vector<NamedProblem>& sweep() {
           .from(i8(48))
           .to(i8(48))
           .named("int8_depthwise"),
+      Geometry({1, 9, 8, 32}, 32, 3)
+          .whole()
+          .groups(32)
+          .to(i8(32))
+          .adding(kBefore, i8(32))
+          .named("whole_depthwise_to_int8"),
       Geometry({1, 25, 28, 3}, 88, 3, 2).then(kSilu).from(f16(4)).to(i8(96)).named("int8_stem"),
   });
   return problems;

@@ -103,7 +103,7 @@ Launch stem_kernel(const ChainProblem& problem, const ConvTactic& tactic) {
          {"kWeightsOffset", own.weights_offset},
          {"kConstantsOffset", own.constants_offset},
          {"kIsStored", chain.is_stored[index]},
-         {"kStoreWords", chain.store_words[index]}});
+         {"kStoreWords", std::max(1, chain.store_words[index])}});
     if (own.uses_wgmma) {
       const bool is_quantized = chain.layers[index].is_quantized();
       multiplications.insert(

@@ -30,10 +30,10 @@ NetworkPlan plan_detection(const DetectionGraph& source, PlanOptions options) {
 }
 
 Batch::Batch(Gpu& gpu, const DetectionGraph& source, NetworkPlan plan, Tuning tuning,
-             const Stream& stream)
+             const Stream& stream, const LoadedNetwork* twin)
     : kernels_(gpu.kernels),
       source_(source),
-      network_(gpu, std::move(plan), tuning, stream),
+      network_(gpu, std::move(plan), tuning, stream, twin),
       decoding_(network_.plan().decoding ? *network_.plan().decoding : source.decoding),
       sparse_head_(gpu, network_, decoding_, stream),
       decoder_(gpu.kernels, decoding_, output_addresses(network_), network_.may_overflow(), stream),

@@ -17,7 +17,7 @@ class Batch {
  public:
   /// `source` must outlive this. `plan` is from plan_detection(), or is the survey of such a one.
   Batch(Gpu& gpu, const DetectionGraph& source, NetworkPlan plan, Tuning tuning,
-        const Stream& stream);
+        const Stream& stream, const LoadedNetwork* twin = nullptr);
 
   LoadedNetwork& network() { return network_; }
   /// As that of LoadedNetwork.

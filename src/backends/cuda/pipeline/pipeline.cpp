@@ -259,10 +259,11 @@ class CudaPipeline : public DevicePipeline {
     try {
       if (pair.empty())
         pair.emplace_back(gpu_, source_, plan_for(size), Tuning::kInBackground, lane_.stream);
-      // Only the first is tuned, and the second finds its choices.
+      // Only the first is tuned, and the second takes its choices.
       if (pair.front().switch_to_tuned(lane_.stream) && pair.size() == 2) pair.pop_back();
       if (pair.size() == 1)
-        pair.emplace_back(gpu_, source_, plan_for(size), Tuning::kGuess, lane_.stream);
+        pair.emplace_back(gpu_, source_, plan_for(size), Tuning::kGuess, lane_.stream,
+                          &pair.front().network());
     } catch (const Error& error) {
       if (error.code() != ErrorCode::kOutOfMemory) throw;
       pairs_.erase(size);

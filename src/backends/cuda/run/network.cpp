@@ -15,7 +15,8 @@ std::vector<std::byte> repeated(const Tensor& tensor, int64_t times) {
 
 }  // namespace
 
-LoadedNetwork::LoadedNetwork(Gpu& gpu, NetworkPlan plan, Tuning tuning, const Stream& stream)
+LoadedNetwork::LoadedNetwork(Gpu& gpu, NetworkPlan plan, Tuning tuning, const Stream& stream,
+                             const LoadedNetwork* twin)
     : plan_(std::move(plan)),
       resources_(plan_.steps.size()),
       chains_(list_chains(plan_, Device::current().info())),
@@ -34,7 +35,7 @@ LoadedNetwork::LoadedNetwork(Gpu& gpu, NetworkPlan plan, Tuning tuning, const St
   if (tuning == Tuning::kMeasure && std::ranges::none_of(plan_.steps, is_custom)) {
     options.is_faster = std::bind_front(&NetworkRace::is_faster, &race);
   }
-  take(choose_tactics(gpu, layers_, options), gpu, stream);
+  take(twin != nullptr ? twin->tactics() : choose_tactics(gpu, layers_, options), gpu, stream);
   const Device& device = Device::current();
   const auto is_tuned = [&](const LoadedLayer& layer) {
     return gpu.choices.find(layer.problem, device.info()).has_value();
@@ -53,6 +54,12 @@ LoadedNetwork::LoadedNetwork(Gpu& gpu, NetworkPlan plan, Tuning tuning, const St
     options.only_guesses = false;
     retuning_.emplace(gpu, layers_, options);
   }
+}
+
+Tactics LoadedNetwork::tactics() const {
+  Tactics all(layers_.size());
+  std::ranges::transform(layers_, all.begin(), &LoadedLayer::tactic);
+  return all;
 }
 
 void LoadedNetwork::take(const Tactics& tactics, Gpu& gpu, const Stream& stream) {

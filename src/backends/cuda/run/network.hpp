@@ -23,7 +23,9 @@ class LoadedNetwork {
   /// Memory of the caller's that takes the place of some inputs and outputs.
   using Bindings = std::map<ValueId, Address>;
 
-  LoadedNetwork(Gpu& gpu, NetworkPlan plan, Tuning tuning, const Stream& stream);
+  /// With a `twin` of the same plan, it runs the kernels that that one runs now.
+  LoadedNetwork(Gpu& gpu, NetworkPlan plan, Tuning tuning, const Stream& stream,
+                const LoadedNetwork* twin = nullptr);
 
   const NetworkPlan& plan() const { return plan_; }
   const Graph& graph() const { return plan_.graph; }
@@ -57,6 +59,7 @@ class LoadedNetwork {
   class StepBinder;
   friend class NetworkRace;
 
+  Tactics tactics() const;
   /// Uploads the weights for the tactics, and arranges their launches.
   void take(const Tactics& tactics, Gpu& gpu, const Stream& stream);
   /// An arena for the present launches, or one that serves whichever chains are taken.

@@ -6,6 +6,7 @@
 
 #include "backends/cuda/tuning/polish.hpp"
 #include "backends/cuda/tuning/trials.hpp"
+#include "core/log.hpp"
 #include "core/numbers.hpp"
 
 namespace besra::cuda {
@@ -15,13 +16,24 @@ std::vector<ProblemSearch*> refused_among(std::vector<ProblemSearch*> searches, 
   std::vector<Launch> launches;
   launches.reserve(searches.size());
   for (const ProblemSearch* search : searches) launches.push_back(search->launch());
-  kernels.prepare(launches);
+  try {
+    kernels.prepare(launches);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kInternal) throw;
+    warn("another kernel takes the place of one that failed: {}", error.what());
+  }
   std::erase_if(searches, [&](const ProblemSearch* one) { return kernels.accepts(one->launch()); });
   return searches;
 }
 
 /// The likeliest candidate that the device takes. Each refusal rules out those that ask as much.
+/// A chain gives way to its layers.
 void guess_again(ProblemSearch& search, Kernels& kernels) {
+  if (is_chain(search.problem)) {
+    search.best.reset();
+    search.guess = {};
+    return;
+  }
   std::vector<conv::Candidate> candidates = candidates_of(search.problem, Device::current().info());
   search.best.reset();
   do {
@@ -55,7 +67,8 @@ void search_all(std::span<ProblemSearch* const> open, std::span<const ProblemUse
   for (ProblemSearch* search : open) {
     // If every trial was refused, clusters are given up, even those that the device says it takes.
     const bool failed = search->is_refused && !search->best && !options.is_stopped();
-    while (failed && search->launch().cluster.count() > 1) guess_again(*search, kernels);
+    while (failed && search->tactic() != ConvTactic{} && search->launch().cluster.count() > 1)
+      guess_again(*search, kernels);
   }
 }
 

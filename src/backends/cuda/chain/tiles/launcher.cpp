@@ -131,14 +131,6 @@ std::vector<std::byte> pack(const ChainProblem& problem, const ConvTactic& param
   return packed;
 }
 
-/// The kernel sees the groups of a depthwise layer as one row of filters.
-conv::Geometry without_groups(conv::Geometry layer) {
-  layer.filters *= layer.groups;
-  layer.channels *= std::exchange(layer.groups, 1);
-  layer.output.alignment = layer.output.pixel_alignment;
-  return layer;
-}
-
 template <class Entry>
 std::string table(std::string_view declaration, const std::vector<Entry>& entries) {
   std::string text = fmt::format("constexpr {}[] = {{\n", declaration);
@@ -189,8 +181,7 @@ Launch kernel(const ChainProblem& problem, const ConvTactic& parameters) {
                 table("TileLayer kLayers", plan.layers) + "template <int> struct Layer;\n");
   for (int index = 0; index < form.size(); ++index) {
     source.append("template <> ");
-    source.define_layer(fmt::format("Layer<{}>", index),
-                        without_groups(form.layers[index].geometry));
+    source.define_layer(fmt::format("Layer<{}>", index), form.layers[index].geometry.ungrouped());
   }
   source.append(wgmma_functions(form, tactic));
   KernelSource code = source.finish("tiles", "chain");

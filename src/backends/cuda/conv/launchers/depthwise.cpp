@@ -27,16 +27,6 @@ struct Depthwise {
   }
 };
 
-/// The kernel sees one group with all the channels.
-Geometry ungrouped(Geometry layer) {
-  layer.channels = layer.filters = layer.groups;
-  layer.groups = 1;
-  for (Operand* operand : {&layer.input, &layer.output, &layer.residual}) {
-    operand->alignment = operand->pixel_alignment;
-  }
-  return layer;
-}
-
 double estimate(const Geometry& layer, const Depthwise& tile, const DeviceInfo& device) {
   const double outputs = tile.height * tile.width * tile.run;
   const double patch = static_cast<double>(tile.patch(layer));
@@ -89,7 +79,7 @@ std::vector<int> packing(const Geometry& layer, const ConvTactic& tactic) {
 
 Launch kernel(const Geometry& layer, const ConvTactic& tactic) {
   const auto tile = parameters_of<Depthwise>(tactic);
-  Specialization source(ungrouped(layer));
+  Specialization source(layer.ungrouped());
   source.define({{"kThreads", kThreads},
                  {"kLeastBlocks", tile.least_blocks},
                  {"kRun", tile.run},

@@ -72,6 +72,19 @@ Geometry::Geometry(const ConvProblem& problem)
   }
 }
 
+Geometry Geometry::ungrouped() const {
+  Geometry layer = *this;
+  if (!is_depthwise()) return layer;
+  layer.channels = layer.filters = groups;
+  layer.groups = 1;
+  // Its weights are packed as they are, so its constants have no row of factors for them.
+  layer.has_integer_weights = layer.has_scaled_filters = false;
+  for (Operand* operand : {&layer.input, &layer.output, &layer.residual}) {
+    operand->alignment = operand->pixel_alignment;
+  }
+  return layer;
+}
+
 int Geometry::folded_levels() const {
   const bool adds_integers = residual.bytes == 1 && conv.residual == op::Conv::kBeforeActivation;
   if (!is_quantized() || output.bytes != 1 || (has_residual() && !adds_integers)) return 0;

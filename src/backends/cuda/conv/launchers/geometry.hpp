@@ -58,6 +58,8 @@ struct Geometry {
   /// of 1 is this many levels. With ReLU those are all there are, so that an FMA's saturation does
   /// it.
   int folded_levels() const;
+  /// A depthwise layer as its kernels see it: one group with all the channels. Any other as it is.
+  Geometry ungrouped() const;
   /// What one group takes of an input pixel.
   int depth_bytes() const { return channels * input.bytes; }
   /// The bias, a factor if the sums have one, and one for an INT8 residual or output.
