@@ -30,7 +30,8 @@ struct StripPlan {
     strips = static_cast<int>(std::max<int64_t>(1, ceil_div(needed - 2, columns - 2)));
     rows = int64_t{chain.layers[0].batch} * strips * chain.y.output;
   }
-  int shared_bytes() const { return 16 * 32 * quads; }
+  /// A row's windows overlap, but compute-sanitizer takes each to have 32 bytes of its own.
+  int shared_bytes(int columns) const { return 16 * 32 * quads + 16 * columns; }
 
   int lead;       ///< The pixels before a window in its first pair: 0 or 1.
   int row_steps;  ///< Of four pixels, in each row of the window.
@@ -150,7 +151,7 @@ Launch stem_pool_kernel(const ChainProblem& problem, const ConvTactic& tactic) {
   return {.kernel = source.finish("stem_pool", "chain"),
           .grid = {own.blocks},
           .block = {kStripThreads},
-          .shared_bytes = plan.shared_bytes(),
+          .shared_bytes = plan.shared_bytes(own.columns),
           .work = chain.work};
 }
 

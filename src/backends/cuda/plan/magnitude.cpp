@@ -5,6 +5,8 @@
 #include <limits>
 #include <map>
 
+#include "backends/cuda/conv/launchers/rounding.hpp"
+
 namespace besra::cuda {
 namespace {
 
@@ -13,18 +15,6 @@ constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 double range_of(DType dtype) {
   if (is_float(dtype)) return kUnbounded;
   return dtype == DType::kBool ? 1 : std::exp2(8.0 * static_cast<double>(size_of(dtype))) - 1;
-}
-
-double largest_filter_norm(const Tensor& weights) {
-  const auto values = weights.values<float>();
-  const int64_t depth = weights.size() / weights.shape()[0];
-  double largest = 0;
-  for (int64_t first = 0; first < weights.size(); first += depth) {
-    double squares = 0;
-    for (const double weight : values.subspan(first, depth)) squares += weight * weight;
-    largest = std::max(largest, squares);
-  }
-  return std::sqrt(largest);
 }
 
 double through(const op::Unary& unary, double x) {
@@ -126,7 +116,7 @@ class Estimator {
     const Tensor& weights = graph_.constant(node.inputs[1]);
     if (!weights) return input(node, 0) * input(node, 1) + input(node, 2);
     const std::vector<float>& scales = conv.integers.sum_scales;
-    const double gain = largest_filter_norm(weights.to(DType::kF32)) *
+    const double gain = conv::largest_filter_norm(weights.to(DType::kF32)) *
                         (scales.empty() ? 1 : std::ranges::max(scales));
     sizes_[node.inputs[1]] = gain;
     // Huge filters on a network's own input suggest that it is faint, which no kernel would notice.

@@ -66,9 +66,9 @@ std::vector<std::uint32_t> dense_weights(const LayerForm& form, const TileLayer&
                                          const conv::Weights& weights, int first_filter) {
   const bool is_for_wgmma = layer.weight_place == kForWgmma;
   const int together = layer.fragments % 2 == 0 && !is_for_wgmma ? 2 : 1;
-  std::vector<int> filters;
+  std::vector<int> filters(8 * layer.fragments);
   for (int column = 0; column < 8 * layer.fragments; ++column) {
-    filters.push_back(conv::filter_of_column(column, layer.fragments, layer.run_fragments));
+    filters[column] = conv::filter_of_column(column, layer.fragments, layer.run_fragments);
   }
   std::vector<std::uint32_t> packed;
   for (int kind = 0; kind < layer.filters / (8 * layer.fragments) * layer.slices; ++kind) {
@@ -200,6 +200,7 @@ Arguments arguments(const ChainProblem& problem, const ConvTactic& /*tactic*/,
                     const ChainAddresses& addresses, ConvOrder order) {
   const Form form = required_form(problem);
   std::vector<Address> maps;
+  maps.reserve(form.maps.size());
   for (const ConvAddresses& layer : addresses.layers) maps.push_back(layer.output);
   for (const MapForm& map : std::span(form.maps).subspan(maps.size())) {
     const ChainLayer& layer = problem.layers[map.viewer];

@@ -227,25 +227,11 @@ float Weights::folded(int filter) const {
   return levels > 0 ? 1 / (levels * layer_.conv.integers.output.scales[filter]) : 1;
 }
 
-float Weights::given(int group, int filter, int channel, int tap) const {
-  if (filter >= layer_.filters || channel >= layer_.channels || tap >= layer_.taps()) return 0;
-  return weights_[((int64_t{group} * layer_.filters + filter) * layer_.channels + channel) *
-                      layer_.taps() +
-                  tap];
-}
-
 float Weights::at(int group, int filter, int channel, int tap) const {
   const float weight = given(group, filter, channel, tap);
   const float stored = layer_.has_half_weights() ? half_to_float(float_to_half(weight)) : weight;
   const bool has_factor = layer_.scales_sums() && filter < layer_.filters;
   return has_factor ? stored * sum_scales_[group * layer_.filters + filter] : stored;
-}
-
-std::uint16_t Weights::bits_at(int group, int filter, int byte, int tap) const {
-  if (!layer_.is_quantized()) return float_to_half(given(group, filter, byte / 2, tap));
-  return std::bit_cast<std::uint16_t>(
-      std::array{static_cast<std::int8_t>(given(group, filter, byte, tap)),
-                 static_cast<std::int8_t>(given(group, filter, byte + 1, tap))});
 }
 
 float Weights::offset_of(int filter) const {

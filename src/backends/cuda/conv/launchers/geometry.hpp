@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "backends/cuda/conv/conv.hpp"
+#include "core/half.hpp"
 
 namespace besra::cuda::conv {
 
@@ -134,6 +135,22 @@ class Weights {
   std::vector<float> sum_scales_;
   std::span<const float> weights_, bias_;
 };
+
+// Packing calls these for every weight.
+
+inline float Weights::given(int group, int filter, int channel, int tap) const {
+  if (filter >= layer_.filters || channel >= layer_.channels || tap >= layer_.taps()) return 0;
+  return weights_[((int64_t{group} * layer_.filters + filter) * layer_.channels + channel) *
+                      layer_.taps() +
+                  tap];
+}
+
+inline std::uint16_t Weights::bits_at(int group, int filter, int byte, int tap) const {
+  if (!layer_.is_quantized()) return float_to_half(given(group, filter, byte / 2, tap));
+  return std::bit_cast<std::uint16_t>(
+      std::array{static_cast<std::int8_t>(given(group, filter, byte, tap)),
+                 static_cast<std::int8_t>(given(group, filter, byte + 1, tap))});
+}
 
 /// The room at the start of the packed constants for those of each filter, with each group's
 /// filters padded to whole tiles.

@@ -10,8 +10,9 @@ namespace {
 
 /// The bits of an FP32 that an FP16 lacks.
 constexpr std::uint32_t kLostBits = 0x1fff;
-/// Each rounding depends on the one before it, so interleaving filters hides the latency.
-constexpr int64_t kFiltersAtOnce = 4;
+/// Each step of a rounding, a sum or a maximum depends on the one before it. This many side by side
+/// hide the latency, and fill vector registers.
+constexpr int64_t kLanes = 16;
 /// A filter whose largest weight is below this has mostly subnormal ones in FP16.
 constexpr float kSmallestPeak = 0x1p-12F;
 /// Leaves room for taking the filter's mean off.
@@ -24,18 +25,34 @@ std::span<float> filter_of(const Tensor& weights, int64_t filter) {
   return weights.values<float>().subspan(filter * depth, depth);
 }
 
+/// Folds the values into each lane in turn.
+template <class Total, class Fold>
+std::array<Total, kLanes> fold_in_lanes(std::span<const float> values, const Fold& fold) {
+  std::array<Total, kLanes> totals{};
+  std::size_t first = 0;
+  for (; first + kLanes <= values.size(); first += kLanes) {
+    for (int lane = 0; lane < kLanes; ++lane)
+      totals[lane] = fold(totals[lane], values[first + lane]);
+  }
+  for (; first < values.size(); ++first) totals[0] = fold(totals[0], values[first]);
+  return totals;
+}
+
 float peak_of(std::span<const float> filter) {
-  float peak = 0;
-  for (const float weight : filter) peak = std::max(peak, std::abs(weight));
-  return peak;
+  return std::ranges::max(fold_in_lanes<float>(filter, [](float peak, float weight) {
+    const float size = std::abs(weight);
+    return peak < size ? size : peak;
+  }));
 }
 
 float round_against(float weight, float error_so_far) {
   const auto bits = std::bit_cast<std::uint32_t>(weight);
-  const std::array neighbours{std::bit_cast<float>(bits & ~kLostBits),
-                              std::bit_cast<float>((bits + kLostBits) & ~kLostBits)};
+  const std::uint32_t inner = bits & ~kLostBits;
+  const std::uint32_t outer = (bits + kLostBits) & ~kLostBits;
   const float aim = weight - error_so_far / 2;
-  return neighbours[std::abs(neighbours[1] - aim) < std::abs(neighbours[0] - aim) ? 1 : 0];
+  const bool is_outer =
+      std::abs(std::bit_cast<float>(outer) - aim) < std::abs(std::bit_cast<float>(inner) - aim);
+  return std::bit_cast<float>(inner + ((outer - inner) & (is_outer ? ~0U : 0U)));
 }
 
 /// The largest step of which every weight is a multiple, within FP32's rounding.
@@ -59,15 +76,28 @@ Tensor round_filters(const Tensor& weights) {
   const std::span<const float> from = weights.values<const float>();
   const std::span<float> to = rounded.values<float>();
   const int64_t filters = weights.shape()[0];
-  for (int64_t first = 0; first < filters; first += kFiltersAtOnce) {
+  for (int64_t first = 0; first < filters; first += kLanes) {
     const int64_t depth = weights.size() / filters;
-    const int64_t count = std::min(kFiltersAtOnce, filters - first);
-    std::array<float, kFiltersAtOnce> errors{};
-    for (int64_t place = 0; place < depth; ++place) {
-      for (int64_t filter = 0; filter < count; ++filter) {
-        const int64_t index = (first + filter) * depth + place;
-        to[index] = round_against(from[index], errors[filter]);
-        errors[filter] += to[index] - from[index];
+    const int64_t count = std::min(kLanes, filters - first);
+    std::array<float, kLanes> errors{};
+    // A square of weights is turned, so that a row has one of each filter.
+    std::array<std::array<float, kLanes>, kLanes> square{};
+    for (int64_t start = 0; start < depth; start += kLanes) {
+      const int64_t places = std::min(kLanes, depth - start);
+      for (int64_t lane = 0; lane < count; ++lane) {
+        const float* own = &from[(first + lane) * depth + start];
+        for (int64_t place = 0; place < places; ++place) square[place][lane] = own[place];
+      }
+      for (std::array<float, kLanes>& row : std::span(square).first(places)) {
+        for (int lane = 0; lane < kLanes; ++lane) {
+          const float weight = row[lane];
+          row[lane] = round_against(weight, errors[lane]);
+          errors[lane] += row[lane] - weight;
+        }
+      }
+      for (int64_t lane = 0; lane < count; ++lane) {
+        float* own = &to[(first + lane) * depth + start];
+        for (int64_t place = 0; place < places; ++place) own[place] = square[place][lane];
       }
     }
   }
@@ -83,6 +113,17 @@ Tensor center_filters(const Tensor& weights) {
     for (float& weight : filter) weight = static_cast<float>(weight - mean);
   }
   return centered;
+}
+
+double largest_filter_norm(const Tensor& weights) {
+  double largest = 0;
+  for (int64_t filter = 0; filter < weights.shape()[0]; ++filter) {
+    const auto squares =
+        fold_in_lanes<double>(filter_of(weights, filter),
+                              [](double sum, double weight) { return sum + weight * weight; });
+    largest = std::max(largest, std::accumulate(squares.begin(), squares.end(), 0.0));
+  }
+  return std::sqrt(largest);
 }
 
 bool needs_filter_scales(const Tensor& weights, const Tensor& bias) {

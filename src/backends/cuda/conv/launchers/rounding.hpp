@@ -22,6 +22,9 @@ struct ScaledWeights {
   std::vector<float> steps;
 };
 
+/// The greatest Euclidean length of a filter.
+double largest_filter_norm(const Tensor& weights);
+
 /// Whether FP16 would overflow on some filter, or lose one that its bias does not drown anyway.
 bool needs_filter_scales(const Tensor& weights, const Tensor& bias);
 
