@@ -6,6 +6,7 @@
 #include <map>
 
 #include "backends/cuda/conv/launchers/rounding.hpp"
+#include "core/thread_pool.hpp"
 
 namespace besra::cuda {
 namespace {
@@ -40,6 +41,20 @@ double through(const op::Unary& unary, double x) {
     default:
       return x;
   }
+}
+
+/// By the ValueId of each convolution's constant weights. Every load reads all the weights for
+/// this, so it does them side by side.
+std::map<ValueId, double> find_filter_norms(const Graph& graph) {
+  std::map<ValueId, double> norms;
+  for (const Node& node : graph.nodes()) {
+    if (node.as<op::Conv>() != nullptr && graph.constant(node.inputs[1])) norms[node.inputs[1]] = 0;
+  }
+  run_side_by_side(std::ssize(norms), [&](int64_t index) {
+    auto& [id, norm] = *std::next(norms.begin(), index);
+    norm = conv::largest_filter_norm(graph.constant(id).to(DType::kF32));
+  });
+  return norms;
 }
 
 class Estimator {
@@ -116,8 +131,7 @@ class Estimator {
     const Tensor& weights = graph_.constant(node.inputs[1]);
     if (!weights) return input(node, 0) * input(node, 1) + input(node, 2);
     const std::vector<float>& scales = conv.integers.sum_scales;
-    const double gain = conv::largest_filter_norm(weights.to(DType::kF32)) *
-                        (scales.empty() ? 1 : std::ranges::max(scales));
+    const double gain = norms_.at(node.inputs[1]) * (scales.empty() ? 1 : std::ranges::max(scales));
     sizes_[node.inputs[1]] = gain;
     // Huge filters on a network's own input suggest that it is faint, which no kernel would notice.
     if (const ValueId x = node.inputs[0];
@@ -188,6 +202,7 @@ class Estimator {
   static double estimate(const op::Quantize&, const Node&) { return kUnbounded; }
 
   const Graph& graph_;
+  const std::map<ValueId, double> norms_ = find_filter_norms(graph_);
   std::vector<double> sizes_;  ///< Negative for a constant that has not been looked at.
   std::vector<bool> is_faint_;
   std::vector<bool> is_feature_;  ///< It depends on a convolution or a layer norm.
