@@ -2,6 +2,8 @@
 #include <random>
 #include <set>
 
+#include "backends/cuda/conv/launchers/family.hpp"
+#include "backends/cuda/driver/cards.hpp"
 #include "backends/cuda/driver/compiler.hpp"
 #include "backends/cuda/pipeline/decoder.hpp"
 #include "backends/cuda/pipeline/pipeline.hpp"
@@ -51,8 +53,13 @@ void expect_compiled(const std::vector<KernelSource>& sources, int capability) {
 class Compiling : public testing::TestWithParam<test::Sample> {};
 
 TEST_P(Compiling, GivesCodeForEveryKernel) {
-  const std::vector<KernelSource> sources =
-      generated_kernels(plan_network(GetParam().sketch().graph, {}));
+  const NetworkPlan plan = plan_network(GetParam().sketch().graph, {});
+  std::vector<KernelSource> sources = generated_kernels(plan);
+  if (sources.empty()) {  // The convolutions have taken over all the moves.
+    const ConvProblem& last = std::get<ConvStep>(plan.steps.back().work).problem;
+    sources.push_back(
+        conv_kernel(last, conv::all_candidates(last, card_named("t4")).at(0).tactic).kernel);
+  }
   expect_compiled(sources, 90);
   // Only the products have code of their own for Turing.
   if (GetParam().has_products) expect_compiled(sources, 75);
