@@ -20,6 +20,8 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${root}/src/backends/cpu/*.cpp ${roo
      ${root}/src/graph/*.cpp ${root}/src/plan/*.cpp ${root}/src/reference/*.cpp
      ${root}/src/passes/*quantization.cpp ${root}/src/detect/find_candidates.cpp
      ${root}/src/passes/constants.cpp ${root}/src/passes/counted_rows.cpp
+     ${root}/src/passes/chain_max_pools.cpp ${root}/src/passes/convolve_before_upsampling.cpp
+     ${root}/src/passes/sparse_convs.cpp ${root}/src/detect/sparse_head.cpp
      ${root}/src/detect/detection_graph.cpp)
 list(FILTER sources EXCLUDE REGEX "/(version|cpu|host_pipeline)\\.cpp$")
 add_library(besra STATIC ${sources})
