@@ -231,8 +231,7 @@ std::optional<TailRoles> TailRoles::of(const ChainProblem& problem) {
   if (pieces.size() == 2) {
     roles.outside = pieces[is_inside_first ? 1 : 0];
     roles.first_inside = is_inside_first ? 0 : roles.outside.count;
-    if (roles.outside.layer != ChainPiece::kOutside || !can_hold(middle, roles.outside) ||
-        roles.outside.first % 2 != 0) {
+    if (roles.outside.layer != ChainPiece::kOutside || !can_hold(middle, roles.outside)) {
       return std::nullopt;
     }
   }

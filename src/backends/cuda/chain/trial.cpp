@@ -95,11 +95,9 @@ struct Workspace {
 
 template <class... Values>
 Launch plain_launch(std::string entry, int64_t elements, const Values&... values) {
-  constexpr int kThreads = 256;
-  return {.kernel = {std::move(entry), "#include \"backends/cuda/chain/kernels/plain.cu\"\n"},
-          .grid = {ceil_div(elements, kThreads)},
-          .block = {kThreads},
-          .arguments = Arguments::of(values...)};
+  Launch launch = conv::plain_launch("chain", std::move(entry), elements);
+  launch.arguments = Arguments::of(values...);
+  return launch;
 }
 
 PlainImage plain_image(Address address, const ConvOperand& operand, const Shape& shape = Shape(4)) {

@@ -9,10 +9,7 @@ namespace besra::cuda::conv {
 namespace {
 
 Launch launch_over(std::string entry, int64_t elements) {
-  constexpr int kThreads = 256;
-  return {.kernel = {std::move(entry), "#include \"backends/cuda/conv/kernels/plain.cu\"\n"},
-          .grid = {ceil_div(elements, kThreads)},
-          .block = {kThreads}};
+  return plain_launch("conv", std::move(entry), elements);
 }
 
 PlainImage image_at(Address address, const Operand& operand, int height = 0, int width = 0) {
@@ -108,6 +105,14 @@ const Family kPlainFamily{
                  const ConvTactic&) { return launch_over("conv_plain", output_elements(layer)); },
     .arguments = arguments,
 };
+
+Launch plain_launch(std::string_view folder, std::string entry, int64_t elements) {
+  constexpr int kThreads = 256;
+  return {.kernel = {std::move(entry),
+                     fmt::format("#include \"backends/cuda/{}/kernels/plain.cu\"\n", folder)},
+          .grid = {ceil_div(elements, kThreads)},
+          .block = {kThreads}};
+}
 
 Launch randomize_launch(const Shape& shape, const ConvOperand& operand, Address address,
                         unsigned seed) {

@@ -6,6 +6,9 @@
 
 namespace besra::cuda::conv {
 
+/// A thread for each element, of a kernel in `folder`/kernels/plain.cu, without its arguments.
+Launch plain_launch(std::string_view folder, std::string entry, int64_t elements);
+
 /// Fills the channels of an image with seeded values between -1 and 1, or over all of INT8.
 Launch randomize_launch(const Shape& shape, const ConvOperand& operand, Address address,
                         unsigned seed);
